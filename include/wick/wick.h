@@ -1,0 +1,13 @@
+// All of Wick. The first group is libwick; the second is libwick-models.
+#ifndef WICK_H
+#define WICK_H
+
+#include <wick/base.h>
+#include <wick/device.h>
+#include <wick/functional.h>
+#include <wick/graph.h>
+#include <wick/ops.h>
+#include <wick/tensor.h>
+#include <wick/views.h>
+
+#endif

@@ -1,0 +1,46 @@
+// The function table through which a back end plugs into the core.
+#ifndef WICK_CORE_BACKEND_H
+#define WICK_CORE_BACKEND_H
+
+#include "core/call.h"
+#include "core/pool.h"
+
+// Any thread may call any of these. A failure returns a status from wk_fail. Work takes effect in the order in which
+// it was handed over, which is what lets the pool reuse a buffer as soon as its tensor dies.
+typedef struct wk_backend {
+    // At least 64-byte aligned. Returns WK_NO_MEMORY, with no need for a message, when the memory is not there.
+    wk_status (*allocate)(wk_device *device, size_t bytes, void **handle);
+    void (*free)(wk_device *device, wk_buffer buffer);
+    void (*memory)(wk_device *device, size_t *total, size_t *available);
+
+    // Both are done with the host memory when they return.
+    wk_status (*upload)(wk_device *device, wk_buffer buffer, size_t offset, const void *data, size_t bytes);
+    wk_status (*download)(wk_device *device, wk_buffer buffer, size_t offset, void *data, size_t bytes);
+
+    wk_status (*run)(wk_device *device, const wk_call *call);
+    wk_status (*synchronize)(wk_device *device);
+
+    // Whether the back end runs this fused call, and does so faster than its parts. The views have no memory yet.
+    bool (*accepts)(wk_device *device, const wk_call *call);
+
+    // Optional: turns calls into something that replays without dispatch.
+    wk_status (*record)(wk_device *device, const wk_call *calls, size_t count, void **recording);
+    wk_status (*replay)(wk_device *device, void *recording);
+    void (*discard)(wk_device *device, void *recording);
+} wk_backend;
+
+struct wk_device {
+    const wk_backend *backend;
+    void *state;      // the back end's own
+    bool host_memory; // buffer handles are host pointers
+    char name[32];
+    char description[160];
+    wk_pool pool;
+};
+
+// Each kind of device says how many there are, and fills in `backend`, `state`, `host_memory` and `description`.
+wk_status wk_cpu_open(wk_device *device, int ordinal);
+int wk_cuda_count(void);
+wk_status wk_cuda_open(wk_device *device, int ordinal);
+
+#endif

@@ -1,0 +1,91 @@
+// One application of an op, as the op layer hands it to a back end.
+//
+// By then the op layer has checked everything but the values of indices, and has brought the operands to the forms
+// below. No output is empty, and no output overlaps an input. Unless said otherwise, operands share one dtype and
+// outputs are contiguous. "Rows" means [rows, width], width at least 1, with any row stride and a packed last axis.
+// A stride of an axis of size 1 means nothing. An input in (parentheses) may be NULL.
+//
+//   unary, AFFINE   x -> out, of one shape. x has any strides, 0 included.
+//   binary          a, b -> out, likewise. On bool, ADD and MAXIMUM are "or", MUL and MINIMUM "and".
+//   COPY            x -> out, of one shape. Both have any strides and any dtype.
+//   FILL            -> out, every element the low bytes of `bits`.
+//   EMBEDDING       ids i64 [count], contiguous; table as rows (there may be none) -> out [count, width].
+//   MATMUL          a [batch, m, k]; b [batch, k, n]; (bias [n], contiguous) -> out [batch, m, n]. k is at least 1.
+//                   Batch strides may be 0. Each matrix is row-major or column-major, its rows or columns apart.
+//   LINEAR          x as rows [m, k]; weight as rows [n, k]; (bias [n], contiguous) -> out [m, n]. See below.
+//   SOFTMAX         x as rows -> out.
+//   RMS_NORM        x as rows; (weight [width], contiguous) -> out, rounded once.
+//   LAYER_NORM      x as rows; (weight); (bias) -> out, rounded once.
+//   ARGMAX          x as rows -> out i64 [rows].
+//   TOPK            x as rows -> values [rows, k]; indices i64 [rows, k].
+//   ROPE            x [a, b, c, width]; cosines, sines f32 [a, b, c, n] -> out [a, b, c, width]. All four have a
+//                   packed last axis and any other strides, and the two tables have the same ones.
+//   CACHE_WRITE     values [batch, heads, length, width]; starts i64 [batch], contiguous -> cache
+//                   [batch, heads, capacity, width], in place. Both have a packed last axis and any other strides.
+//   ATTENTION       q [batch, heads, length, dim]; k, v [batch, kv_heads, keys, dim], keys at least 1;
+//                   (key_lengths i64 [batch], contiguous, each from 0 to keys) -> out, shaped like q. All four have a
+//                   packed last axis and any other strides. Memory past a key length may hold anything, NaN too.
+//
+// Fusion (fuse.c) makes two more forms, and only for a back end that accepts them. Each rounds to the dtype wherever
+// its unfused steps would.
+//
+//   LINEAR          With NORM, x first goes through RMS_NORM with that weight and `epsilon`. There may be up to three
+//                   weights, each with its own bias and output. With `gated` there are two weights and one output,
+//                   swiglu(first, second). RESIDUAL [m, n], contiguous, comes with one weight, and is added last.
+//   ROPE_AND_CACHE  ROPE of q into output 0; ROPE of k, then its CACHE_WRITE into output 1; CACHE_WRITE of v into
+//                   output 2. k and v have one shape, and the tables are q's, with stride 0 over the heads.
+#ifndef WICK_CORE_CALL_H
+#define WICK_CORE_CALL_H
+
+#include <wick/functional.h>
+
+#include "core/op_table.h"
+#include "core/view.h"
+
+enum { WK_MAX_INPUTS = 9, WK_MAX_OUTPUTS = 3 };
+
+// LINEAR's inputs. Weight i is at WK_LINEAR_WEIGHT + i, and its bias at WK_LINEAR_BIAS + i.
+enum {
+    WK_LINEAR_MAX_WEIGHTS = 3,
+    WK_LINEAR_X = 0,
+    WK_LINEAR_WEIGHT = 1,
+    WK_LINEAR_BIAS = WK_LINEAR_WEIGHT + WK_LINEAR_MAX_WEIGHTS,
+    WK_LINEAR_NORM = WK_LINEAR_BIAS + WK_LINEAR_MAX_WEIGHTS,
+    WK_LINEAR_RESIDUAL,
+};
+
+// ROPE_AND_CACHE's inputs.
+enum { WK_ROPE_Q, WK_ROPE_K, WK_ROPE_V, WK_ROPE_COSINES, WK_ROPE_SINES, WK_ROPE_STARTS };
+
+typedef union wk_attributes {
+    uint64_t bits;           // FILL
+    float epsilon;           // RMS_NORM, LAYER_NORM
+    bool largest;            // TOPK
+    wk_rope_pairing pairing; // ROPE, ROPE_AND_CACHE
+    struct {
+        float scale;
+        float shift;
+    } affine;
+    struct {
+        float epsilon;
+        bool gated;
+    } linear;
+    struct {
+        float scale;
+        bool causal;
+        int64_t window; // 0 for none
+    } attention;
+} wk_attributes;
+
+typedef struct wk_call {
+    wk_op op;
+    const wk_view *inputs[WK_MAX_INPUTS];
+    const wk_view *outputs[WK_MAX_OUTPUTS];
+    wk_attributes attributes;
+} wk_call;
+
+// Sets the error for an index that `op` found outside 0 to `limit`, in the same words on every device: an id of
+// EMBEDDING (limit: entries - 1), a start of CACHE_WRITE (capacity - length) or a key length of ATTENTION (keys).
+wk_status wk_fail_index(wk_op op, int64_t index, int64_t limit);
+
+#endif

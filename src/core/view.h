@@ -1,0 +1,60 @@
+// Storage, and strided views of it: all that a back end knows of a tensor.
+#ifndef WICK_CORE_VIEW_H
+#define WICK_CORE_VIEW_H
+
+#include <stdatomic.h>
+
+#include <wick/tensor.h>
+
+// A back end's memory. The handle is a host pointer on the CPU, and whatever the driver uses on a GPU.
+typedef struct wk_buffer {
+    void *handle;
+    size_t bytes;
+} wk_buffer;
+
+typedef struct wk_storage {
+    atomic_long references;
+    wk_device *device;
+    size_t bytes;
+    wk_buffer buffer;        // no handle while empty, or while the capture that made it is open
+    bool pooled;             // the buffer goes back to the device's pool with the last reference
+    void (*release)(void *); // for wrapped memory
+    void *release_context;
+    const void *capture; // the open or failed capture that owes this storage its memory, else NULL
+    size_t capture_slot; // its place in that capture's list
+} wk_storage;
+
+// Strides and the offset count elements, and are never negative.
+typedef struct wk_view {
+    wk_storage *storage;
+    wk_dtype dtype;
+    int rank;
+    int64_t offset;
+    int64_t sizes[WK_MAX_RANK];
+    int64_t strides[WK_MAX_RANK];
+} wk_view;
+
+int64_t wk_view_numel(const wk_view *view);
+bool wk_view_is_contiguous(const wk_view *view);
+
+// A row-major view of `storage` from its start.
+wk_view wk_packed_view(wk_storage *storage, wk_dtype dtype, int rank, const int64_t *sizes);
+
+// The first element's distance from the start of the buffer.
+static inline size_t wk_view_byte_offset(const wk_view *view) {
+    return wk_dtype_bytes(view->dtype, view->offset);
+}
+
+enum { WK_MAX_WALKED = 3 };
+
+// Views of one shape, with axes of size 1 dropped and neighbours merged wherever every view allows it. The rank is at
+// least 1, and the last axis is the innermost.
+typedef struct wk_walk {
+    int rank;
+    int64_t sizes[WK_MAX_RANK];
+    int64_t strides[WK_MAX_WALKED][WK_MAX_RANK];
+} wk_walk;
+
+wk_walk wk_coalesce(const wk_view *const *views, int count);
+
+#endif
