@@ -10,4 +10,7 @@
 #include <wick/tensor.h>
 #include <wick/views.h>
 
+#include <wick/source.h>
+#include <wick/weights.h>
+
 #endif

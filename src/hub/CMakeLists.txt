@@ -1,0 +1,1 @@
+target_sources(wick-models PRIVATE paths.c source.c)

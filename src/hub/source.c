@@ -1,0 +1,133 @@
+// Sources: tells a folder, a file and a hub id apart, and turns file names into local paths.
+#include <errno.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include <wick/source.h>
+
+#include "core/options.h"
+#include "hub/paths.h"
+
+typedef struct known_file {
+    struct known_file *next;
+    char *name;
+    char *path;
+} known_file;
+
+struct wk_source {
+    char *name;
+    char *folder;
+    bool is_file;
+    pthread_mutex_t lock; // guards `files`
+    known_file *files;
+};
+
+static wk_status open_local(wk_source *source, const wk_source_options *options) {
+    struct stat facts;
+    if (stat(source->name, &facts) != 0)
+        return wk_fail(errno == ENOENT ? WK_NOT_FOUND : WK_IO, "cannot open %s: %s", source->name, strerror(errno));
+    if (options->revision)
+        return wk_fail(WK_INVALID, "%s is a local path, so it has no revision '%s'", source->name, options->revision);
+
+    source->is_file = !S_ISDIR(facts.st_mode);
+    source->folder = source->is_file ? wk_parent_folder(source->name) : wk_format_text("%s", source->name);
+    return source->folder ? WK_OK : WK_NO_MEMORY;
+}
+
+wk_source *wk_source_open(const char *name, const wk_source_options *given) {
+    wk_source_options options;
+    if (wk_read_options("wk_source_open", &options, sizeof options, given) != WK_OK) return NULL;
+    if (!name || !*name) {
+        wk_fail(WK_INVALID, "wk_source_open: the model's name is empty");
+        return NULL;
+    }
+
+    wk_source *source = calloc(1, sizeof *source);
+    if (!source) {
+        wk_fail(WK_NO_MEMORY, "out of memory");
+        return NULL;
+    }
+    pthread_mutex_init(&source->lock, NULL);
+
+    source->name = wk_format_text("%s", name);
+    if (source->name && open_local(source, &options) == WK_OK) return source;
+
+    wk_source_close(source);
+    return NULL;
+}
+
+static void free_file(known_file *file) {
+    free(file->name);
+    free(file->path);
+    free(file);
+}
+
+void wk_source_close(wk_source *source) {
+    if (!source) return;
+
+    while (source->files) {
+        known_file *file = source->files;
+        source->files = file->next;
+        free_file(file);
+    }
+    pthread_mutex_destroy(&source->lock);
+    free(source->folder);
+    free(source->name);
+    free(source);
+}
+
+const char *wk_source_name(const wk_source *source) {
+    return source ? source->name : NULL;
+}
+
+const char *wk_source_chosen_file(const wk_source *source) {
+    return source && source->is_file ? source->name : NULL;
+}
+
+static wk_status find_local(const wk_source *source, const char *name, char **path) {
+    *path = wk_format_text("%s/%s", source->folder, name);
+    if (!*path) return WK_NO_MEMORY;
+
+    struct stat facts;
+    if (stat(*path, &facts) == 0) return WK_OK;
+    if (errno == ENOENT || errno == ENOTDIR) return wk_fail(WK_NOT_FOUND, "%s has no %s", source->folder, name);
+    return wk_fail(WK_IO, "cannot open %s: %s", *path, strerror(errno));
+}
+
+static wk_status find_file(wk_source *source, const char *name, const char **path) {
+    for (const known_file *file = source->files; file; file = file->next) {
+        if (strcmp(file->name, name) != 0) continue;
+        *path = file->path;
+        return WK_OK;
+    }
+
+    known_file *file = calloc(1, sizeof *file);
+    if (!file) return wk_fail(WK_NO_MEMORY, "out of memory");
+
+    file->name = wk_format_text("%s", name);
+    const wk_status status = file->name ? find_local(source, name, &file->path) : WK_NO_MEMORY;
+    if (status != WK_OK) {
+        free_file(file);
+        return status;
+    }
+
+    file->next = source->files;
+    source->files = file;
+    *path = file->path;
+    return WK_OK;
+}
+
+wk_status wk_source_file(wk_source *source, const char *name, const char **path) {
+    if (path) *path = NULL;
+    if (!source || !name || !path) return wk_fail(WK_INVALID, "wk_source_file: an argument is NULL");
+    if (!wk_stays_inside(name))
+        return wk_fail(WK_INVALID, "%s: '%s' is not a file name inside the model's folder", source->name, name);
+
+    pthread_mutex_lock(&source->lock);
+    const wk_status status = find_file(source, name, path);
+    pthread_mutex_unlock(&source->lock);
+    return status;
+}
