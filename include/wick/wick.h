@@ -10,7 +10,9 @@
 #include <wick/tensor.h>
 #include <wick/views.h>
 
+#include <wick/chat.h>
 #include <wick/source.h>
+#include <wick/tokenizer.h>
 #include <wick/weights.h>
 
 #endif
