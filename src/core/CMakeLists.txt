@@ -1,1 +1,2 @@
-target_sources(wick PRIVATE error.c)
+target_sources(wick PRIVATE
+    capture.c device.c dtype.c error.c fuse.c graph.c op_table.c plan.c pool.c scope.c storage.c tensor.c view.c)

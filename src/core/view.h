@@ -24,6 +24,11 @@ typedef struct wk_storage {
     size_t capture_slot; // its place in that capture's list
 } wk_storage;
 
+// Storage with one reference. If `deferrable` and this thread is capturing, its memory comes when the capture ends.
+wk_status wk_storage_create(wk_device *device, size_t bytes, bool deferrable, wk_storage **storage);
+wk_storage *wk_storage_retain(wk_storage *storage);
+void wk_storage_release(wk_storage *storage);
+
 // Strides and the offset count elements, and are never negative.
 typedef struct wk_view {
     wk_storage *storage;
@@ -39,6 +44,12 @@ bool wk_view_is_contiguous(const wk_view *view);
 
 // A row-major view of `storage` from its start.
 wk_view wk_packed_view(wk_storage *storage, wk_dtype dtype, int rank, const int64_t *sizes);
+
+// Whether two views have the same storage, dtype, offset and sizes, and the same strides where those matter.
+bool wk_views_equal(const wk_view *a, const wk_view *b);
+
+// Whether the stretches of memory from each view's first element to its last one meet.
+bool wk_views_overlap(const wk_view *a, const wk_view *b);
 
 // The first element's distance from the start of the buffer.
 static inline size_t wk_view_byte_offset(const wk_view *view) {

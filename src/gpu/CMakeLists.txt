@@ -1,0 +1,1 @@
+target_sources(wick PRIVATE cuda/absent.c)

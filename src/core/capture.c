@@ -1,0 +1,151 @@
+// Recording a thread's calls into a graph.
+#include "core/capture.h"
+
+#include <stdio.h>
+
+#include "core/array.h"
+#include "core/backend.h"
+#include "core/graph.h"
+
+typedef struct capture {
+    wk_graph *graph;
+    wk_status status;
+    char message[1024];
+} capture;
+
+static _Thread_local capture *current;
+
+// What a failed capture leaves in the storages that it never gave memory to.
+static const char abandoned;
+
+bool wk_is_capturing(void) {
+    return current != NULL;
+}
+
+void wk_capture_note_failure(void) {
+    if (!current || current->status != WK_OK) return;
+
+    current->status = wk_last_status();
+    snprintf(current->message, sizeof current->message, "%s", wk_last_error());
+}
+
+static const char *why_no_values(const wk_storage *storage) {
+    if (!storage->capture || (current && storage->capture == current->graph)) return NULL;
+    return storage->capture == &abandoned ? "the tensor was made in a capture that failed, and has no values"
+                                          : "the tensor belongs to a capture that another thread has not ended";
+}
+
+wk_status wk_check_accessible(const char *function, const wk_storage *storage) {
+    if (current) return wk_fail(WK_INVALID, "%s: values cannot be read, written or moved during a capture", function);
+
+    const char *reason = why_no_values(storage);
+    return reason ? wk_fail(WK_INVALID, "%s: %s", function, reason) : WK_OK;
+}
+
+wk_status wk_capture_adopt(wk_storage *storage) {
+    wk_graph *graph = current->graph;
+    if (storage->device != graph->device)
+        return wk_fail(WK_INVALID, "an op on %s cannot be part of a capture on %s", storage->device->name,
+                       graph->device->name);
+    if (!wk_make_room(&graph->results, &graph->result_capacity, graph->result_count, sizeof *graph->results))
+        return wk_fail_host_memory();
+
+    storage->capture = graph;
+    storage->capture_slot = graph->result_count;
+    graph->results[graph->result_count++] = (wk_graph_result){.storage = wk_storage_retain(storage)};
+    return WK_OK;
+}
+
+static const wk_view *keep_view(wk_graph *graph, wk_graph_views *kept, const wk_view *view) {
+    if (!view) return NULL;
+
+    if (view->storage->capture == graph) {
+        graph->results[view->storage->capture_slot].uses++;
+    } else {
+        wk_storage_retain(view->storage);
+        kept->retained |= 1U << kept->count;
+    }
+    kept->views[kept->count] = *view;
+    return &kept->views[kept->count++];
+}
+
+static wk_status record(wk_graph *graph, const wk_call *call) {
+    size_t count = 0;
+    for (int i = 0; i < WK_MAX_INPUTS; i++) count += call->inputs[i] != NULL;
+    for (int i = 0; i < WK_MAX_OUTPUTS; i++) count += call->outputs[i] != NULL;
+
+    if (!wk_make_room(&graph->calls, &graph->call_capacity, graph->call_count, sizeof *graph->calls))
+        return wk_fail_host_memory();
+    wk_graph_views *kept = malloc(sizeof *kept + count * sizeof(wk_view));
+    if (!kept) return wk_fail_host_memory();
+    *kept = (wk_graph_views){.next = graph->views};
+    graph->views = kept;
+
+    wk_call *copy = &graph->calls[graph->call_count++];
+    *copy = *call;
+    for (int i = 0; i < WK_MAX_INPUTS; i++) copy->inputs[i] = keep_view(graph, kept, call->inputs[i]);
+    for (int i = 0; i < WK_MAX_OUTPUTS; i++) copy->outputs[i] = keep_view(graph, kept, call->outputs[i]);
+    return WK_OK;
+}
+
+wk_status wk_dispatch(const wk_call *call) {
+    const char *name = wk_op_table[call->op].name;
+    for (int i = 0; i < WK_MAX_INPUTS + WK_MAX_OUTPUTS; i++) {
+        const wk_view *view = i < WK_MAX_INPUTS ? call->inputs[i] : call->outputs[i - WK_MAX_INPUTS];
+        const char *reason = view ? why_no_values(view->storage) : NULL;
+        if (reason) return wk_fail(WK_INVALID, "wk_%s: %s", name, reason);
+    }
+
+    wk_device *device = call->outputs[0]->storage->device;
+    if (!current) return device->backend->run(device, call);
+
+    if (device != current->graph->device)
+        return wk_fail(WK_INVALID, "an op on %s cannot be part of a capture on %s", device->name,
+                       current->graph->device->name);
+    return record(current->graph, call);
+}
+
+wk_status wk_capture_begin(wk_device *device) {
+    if (!device) return wk_fail(WK_INVALID, "wk_capture_begin: the device is NULL");
+    if (current) return wk_fail(WK_INVALID, "wk_capture_begin: this thread is already capturing");
+
+    capture *opened = calloc(1, sizeof *opened);
+    wk_graph *graph = calloc(1, sizeof *graph);
+    if (!opened || !graph) {
+        free(opened);
+        free(graph);
+        return wk_fail_host_memory();
+    }
+
+    graph->device = device;
+    pthread_mutex_init(&graph->running, NULL);
+    opened->graph = graph;
+    current = opened;
+    return WK_OK;
+}
+
+wk_graph *wk_capture_end(void) {
+    if (!current) {
+        wk_fail(WK_INVALID, "wk_capture_end: this thread is not capturing");
+        return NULL;
+    }
+
+    wk_graph *graph = current->graph;
+    wk_status status = current->status == WK_OK ? WK_OK : wk_fail(current->status, "%s", current->message);
+    free(current);
+    current = NULL;
+
+    for (size_t i = 0; i < graph->result_count; i++)
+        graph->results[i].temporary = atomic_load(&graph->results[i].storage->references) == 1;
+
+    if (status == WK_OK) {
+        wk_graph_fuse(graph);
+        status = wk_graph_plan(graph);
+    }
+    for (size_t i = 0; i < graph->result_count; i++)
+        graph->results[i].storage->capture = status == WK_OK ? NULL : &abandoned;
+
+    if (status == WK_OK) return graph;
+    wk_graph_free(graph);
+    return NULL;
+}

@@ -1,0 +1,58 @@
+// Running and freeing a captured graph.
+#include "core/graph.h"
+
+#include <stdlib.h>
+
+#include "core/backend.h"
+#include "core/capture.h"
+
+// Recording costs more than one plain run, so it waits until a second run shows that the graph is being replayed.
+static wk_status run(wk_graph *graph) {
+    wk_device *device = graph->device;
+    wk_status status = WK_OK;
+
+    if (graph->has_run && !graph->recording && device->backend->record && graph->call_count > 0)
+        status = device->backend->record(device, graph->calls, graph->call_count, &graph->recording);
+    if (graph->recording) return device->backend->replay(device, graph->recording);
+
+    for (size_t i = 0; status == WK_OK && i < graph->call_count; i++)
+        status = device->backend->run(device, &graph->calls[i]);
+    graph->has_run = true;
+    return status;
+}
+
+wk_status wk_graph_run(wk_graph *graph) {
+    if (!graph) return wk_fail(WK_INVALID, "wk_graph_run: the graph is NULL");
+    if (wk_is_capturing()) return wk_fail(WK_INVALID, "wk_graph_run: a graph cannot run during a capture");
+
+    pthread_mutex_lock(&graph->running);
+    const wk_status status = run(graph);
+    pthread_mutex_unlock(&graph->running);
+    return status;
+}
+
+size_t wk_graph_steps(const wk_graph *graph) {
+    return graph ? graph->call_count : 0;
+}
+
+void wk_graph_free(wk_graph *graph) {
+    if (!graph) return;
+
+    if (graph->recording) graph->device->backend->discard(graph->device, graph->recording);
+
+    while (graph->views) {
+        wk_graph_views *kept = graph->views;
+        graph->views = kept->next;
+        for (int i = 0; i < kept->count; i++)
+            if (kept->retained >> i & 1) wk_storage_release(kept->views[i].storage);
+        free(kept);
+    }
+    for (size_t i = 0; i < graph->result_count; i++) wk_storage_release(graph->results[i].storage);
+    for (size_t i = 0; i < graph->buffer_count; i++) wk_pool_give(graph->device, graph->buffers[i]);
+
+    pthread_mutex_destroy(&graph->running);
+    free(graph->buffers);
+    free(graph->results);
+    free(graph->calls);
+    free(graph);
+}

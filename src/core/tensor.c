@@ -1,0 +1,110 @@
+// Tensor handles: their lifetime, error tensors, and what can be asked of them.
+#include "core/tensor.h"
+
+#include "core/array.h"
+#include "core/capture.h"
+
+static wk_tensor no_memory = {.status = WK_NO_MEMORY, .message = "out of host memory"};
+
+wk_tensor *wk_no_memory_tensor(void) {
+    wk_fail_host_memory();
+    wk_capture_note_failure();
+    return &no_memory;
+}
+
+wk_tensor *wk_error_tensor(void) {
+    if (wk_last_status() == WK_OK) wk_fail(WK_INVALID, "wk_error_tensor: no error has been set");
+
+    const size_t message_bytes = strlen(wk_last_error()) + 1;
+    wk_tensor *tensor = malloc(sizeof *tensor + message_bytes);
+    if (!tensor) return wk_no_memory_tensor();
+
+    *tensor = (wk_tensor){
+        .references = 1,
+        .status = wk_last_status(),
+        .message = memcpy(tensor + 1, wk_last_error(), message_bytes),
+    };
+    wk_capture_note_failure();
+    return wk_scope_adopt(tensor);
+}
+
+wk_tensor *wk_tensor_from_view(const wk_view *view) {
+    wk_tensor *tensor = malloc(sizeof *tensor);
+    if (!tensor) return wk_no_memory_tensor();
+
+    *tensor = (wk_tensor){.references = 1, .view = *view};
+    wk_storage_retain(view->storage);
+    return wk_scope_adopt(tensor);
+}
+
+wk_tensor *wk_tensor_again(wk_tensor *tensor) {
+    return wk_scope_adopt(wk_retain(tensor));
+}
+
+wk_tensor *wk_retain(wk_tensor *tensor) {
+    if (tensor && tensor != &no_memory) atomic_fetch_add_explicit(&tensor->references, 1, memory_order_relaxed);
+    return tensor;
+}
+
+void wk_release(wk_tensor *tensor) {
+    if (!tensor || tensor == &no_memory) return;
+    if (atomic_fetch_sub_explicit(&tensor->references, 1, memory_order_acq_rel) != 1) return;
+
+    if (tensor->view.storage) wk_storage_release(tensor->view.storage);
+    free(tensor);
+}
+
+wk_status wk_check(const wk_tensor *tensor) {
+    if (!tensor) return wk_fail(WK_INVALID, "wk_check: the tensor is NULL");
+    return tensor->status == WK_OK ? WK_OK : wk_fail(tensor->status, "%s", tensor->message);
+}
+
+wk_shape wk_make_shape(int rank, const int64_t *sizes) {
+    wk_shape shape = {.rank = sizes || rank == 0 ? rank : -1};
+    for (int axis = 0; axis < shape.rank && axis < WK_MAX_RANK; axis++) shape.sizes[axis] = sizes[axis];
+    return shape;
+}
+
+static bool has_values(const wk_tensor *tensor) {
+    return tensor && tensor->status == WK_OK;
+}
+
+wk_device *wk_device_of(const wk_tensor *tensor) {
+    return has_values(tensor) ? tensor->view.storage->device : NULL;
+}
+
+wk_dtype wk_dtype_of(const wk_tensor *tensor) {
+    return tensor ? tensor->view.dtype : WK_NO_DTYPE;
+}
+
+wk_shape wk_shape_of(const wk_tensor *tensor) {
+    return tensor ? wk_make_shape(tensor->view.rank, tensor->view.sizes) : (wk_shape){0};
+}
+
+int wk_rank(const wk_tensor *tensor) {
+    return tensor ? tensor->view.rank : 0;
+}
+
+int64_t wk_numel(const wk_tensor *tensor) {
+    return has_values(tensor) ? wk_view_numel(&tensor->view) : 0;
+}
+
+bool wk_is_contiguous(const wk_tensor *tensor) {
+    return has_values(tensor) && wk_view_is_contiguous(&tensor->view);
+}
+
+static int existing_axis(const wk_tensor *tensor, int axis) {
+    const int rank = wk_rank(tensor);
+    if (axis < -rank || axis >= rank) return -1;
+    return axis < 0 ? axis + rank : axis;
+}
+
+int64_t wk_size(const wk_tensor *tensor, int axis) {
+    axis = existing_axis(tensor, axis);
+    return axis < 0 ? -1 : tensor->view.sizes[axis];
+}
+
+int64_t wk_stride(const wk_tensor *tensor, int axis) {
+    axis = existing_axis(tensor, axis);
+    return axis < 0 ? -1 : tensor->view.strides[axis];
+}

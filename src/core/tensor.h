@@ -1,0 +1,27 @@
+// The tensor handle: a view, or an error in its place.
+#ifndef WICK_CORE_TENSOR_H
+#define WICK_CORE_TENSOR_H
+
+#include "core/view.h"
+
+struct wk_tensor {
+    atomic_long references;
+    wk_status status;    // WK_OK, unless this is an error tensor
+    const char *message; // an error tensor's cause
+    wk_view view;        // all zeros in an error tensor
+};
+
+// A new handle on `view`, owned like any result. It takes its own reference to the storage.
+wk_tensor *wk_tensor_from_view(const wk_view *view);
+
+// `tensor` again, as a result of its own: for an op that has nothing to do.
+wk_tensor *wk_tensor_again(wk_tensor *tensor);
+
+// Gives one of the caller's references to the innermost scope, if one is open. Returns the tensor, or an error tensor
+// in its place.
+wk_tensor *wk_scope_adopt(wk_tensor *tensor);
+
+// The error tensor that needs no memory and no owner.
+wk_tensor *wk_no_memory_tensor(void);
+
+#endif

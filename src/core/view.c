@@ -1,0 +1,83 @@
+// Arithmetic on sizes and strides.
+#include "core/view.h"
+
+int64_t wk_view_numel(const wk_view *view) {
+    int64_t count = 1;
+    for (int axis = 0; axis < view->rank; axis++) count *= view->sizes[axis];
+    return count;
+}
+
+bool wk_view_is_contiguous(const wk_view *view) {
+    int64_t expected = 1;
+    for (int axis = view->rank - 1; axis >= 0; axis--) {
+        if (view->sizes[axis] != 1 && view->strides[axis] != expected) return wk_view_numel(view) == 0;
+        expected *= view->sizes[axis];
+    }
+    return true;
+}
+
+wk_view wk_packed_view(wk_storage *storage, wk_dtype dtype, int rank, const int64_t *sizes) {
+    wk_view view = {.storage = storage, .dtype = dtype, .rank = rank};
+    int64_t stride = 1;
+    for (int axis = rank - 1; axis >= 0; axis--) {
+        view.sizes[axis] = sizes[axis];
+        view.strides[axis] = stride;
+        stride *= sizes[axis] > 0 ? sizes[axis] : 1;
+    }
+    return view;
+}
+
+bool wk_views_equal(const wk_view *a, const wk_view *b) {
+    if (a->storage != b->storage || a->dtype != b->dtype || a->offset != b->offset || a->rank != b->rank) return false;
+
+    for (int axis = 0; axis < a->rank; axis++)
+        if (a->sizes[axis] != b->sizes[axis] || (a->sizes[axis] > 1 && a->strides[axis] != b->strides[axis]))
+            return false;
+    return true;
+}
+
+static size_t span_bytes(const wk_view *view) {
+    int64_t last = 0;
+    for (int axis = 0; axis < view->rank; axis++) last += (view->sizes[axis] - 1) * view->strides[axis];
+    return wk_dtype_bytes(view->dtype, last + 1);
+}
+
+static bool is_wrapped(const wk_storage *storage) {
+    return !storage->pooled && storage->buffer.handle;
+}
+
+bool wk_views_overlap(const wk_view *a, const wk_view *b) {
+    // Two storages can share memory only if the caller wrapped it twice.
+    if (a->storage != b->storage && !(is_wrapped(a->storage) && is_wrapped(b->storage))) return false;
+    if (wk_view_numel(a) == 0 || wk_view_numel(b) == 0) return false;
+
+    const uintptr_t a_start = (uintptr_t)a->storage->buffer.handle + wk_view_byte_offset(a);
+    const uintptr_t b_start = (uintptr_t)b->storage->buffer.handle + wk_view_byte_offset(b);
+    return a_start < b_start + span_bytes(b) && b_start < a_start + span_bytes(a);
+}
+
+wk_walk wk_coalesce(const wk_view *const *views, int count) {
+    wk_walk walk = {0};
+
+    for (int axis = 0; axis < views[0]->rank; axis++) {
+        const int64_t size = views[0]->sizes[axis];
+        if (size == 1) continue;
+
+        bool merges = walk.rank > 0;
+        for (int i = 0; merges && i < count; i++)
+            merges = walk.strides[i][walk.rank - 1] == views[i]->strides[axis] * size;
+
+        if (merges)
+            walk.sizes[walk.rank - 1] *= size;
+        else
+            walk.sizes[walk.rank++] = size;
+        for (int i = 0; i < count; i++) walk.strides[i][walk.rank - 1] = views[i]->strides[axis];
+    }
+
+    if (walk.rank == 0) {
+        walk.rank = 1;
+        walk.sizes[0] = 1;
+        for (int i = 0; i < count; i++) walk.strides[i][0] = 1;
+    }
+    return walk;
+}

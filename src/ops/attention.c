@@ -1,0 +1,162 @@
+// Attention and what surrounds it: rotary embedding and writes to a KV cache.
+#include <math.h>
+
+#include "core/options.h"
+#include "ops/operands.h"
+
+static wk_shape with_last_size(wk_shape shape, int64_t size) {
+    shape.sizes[shape.rank - 1] = size;
+    return shape;
+}
+
+static wk_shape with_four_axes(wk_shape shape) {
+    wk_shape padded = WK_SHAPE(1, 1, 1, 1);
+    for (int axis = 0; axis < shape.rank; axis++) padded.sizes[4 - shape.rank + axis] = shape.sizes[axis];
+    return padded;
+}
+
+static bool same_shape(const wk_tensor *a, const wk_tensor *b) {
+    return wk_broadcasts_to(wk_shape_of(a), wk_shape_of(b)) && wk_broadcasts_to(wk_shape_of(b), wk_shape_of(a));
+}
+
+static wk_status check_rope(wk_tensor *x, wk_tensor *cosines, wk_tensor *sines, wk_rope_pairing pairing) {
+    wk_tensor *const operands[] = {x, cosines, sines};
+    wk_status status = wk_check_operands("wk_rope", 3, 3, operands);
+    for (int i = 0; status == WK_OK && i < 3; i++)
+        status = wk_check_dtype("wk_rope", WK_OP_ROPE, wk_dtype_of(operands[i]));
+    if (status != WK_OK) return status;
+
+    if (pairing != WK_ROPE_HALVES && pairing != WK_ROPE_ADJACENT)
+        return wk_fail(WK_INVALID, "wk_rope: %d is not a pairing", (int)pairing);
+    if (wk_rank(x) == 0 || wk_rank(x) > 4)
+        return wk_fail(WK_INVALID, "wk_rope: the input must have 1 to 4 axes, but is %s", WK_SIZES_TEXT(x));
+    if (!same_shape(cosines, sines))
+        return wk_fail(WK_INVALID, "wk_rope: cosines %s and sines %s differ in shape", WK_SIZES_TEXT(cosines),
+                       WK_SIZES_TEXT(sines));
+
+    const int64_t angles = wk_size(cosines, -1);
+    if (angles < 0 || 2 * angles > wk_size(x, -1) ||
+        !wk_broadcasts_to(wk_shape_of(cosines), with_last_size(wk_shape_of(x), angles)))
+        return wk_fail(WK_INVALID, "wk_rope: angles %s do not fit input %s", WK_SIZES_TEXT(cosines), WK_SIZES_TEXT(x));
+    return WK_OK;
+}
+
+static bool same_strides(const wk_tensor *a, const wk_tensor *b) {
+    for (int axis = 0; axis < wk_rank(a); axis++)
+        if (wk_size(a, axis) > 1 && wk_stride(a, axis) != wk_stride(b, axis)) return false;
+    return true;
+}
+
+wk_tensor *wk_rope(wk_tensor *x, wk_tensor *cosines, wk_tensor *sines, wk_rope_pairing pairing) {
+    if (check_rope(x, cosines, sines, pairing) != WK_OK) return wk_error_tensor();
+    if (wk_size(cosines, -1) == 0) return wk_clone(x);
+
+    const wk_shape shape = with_four_axes(wk_shape_of(x));
+    const wk_shape table_shape = with_last_size(shape, wk_size(cosines, -1));
+
+    const wk_scope scope = wk_scope_begin();
+    cosines = wk_with_packed_rows(wk_cast(cosines, WK_F32));
+    sines = wk_with_packed_rows(wk_cast(sines, WK_F32));
+    if (!same_strides(cosines, sines)) {
+        cosines = wk_contiguous(cosines);
+        sines = wk_contiguous(sines);
+    }
+
+    wk_tensor *out = wk_apply(&(wk_application){
+        .op = WK_OP_ROPE,
+        .inputs = {wk_expand(wk_with_packed_rows(x), shape), wk_expand(cosines, table_shape),
+                   wk_expand(sines, table_shape)},
+        .outputs = {wk_empty_as(x, shape)},
+        .attributes.pairing = pairing,
+    });
+    return wk_scope_keep(scope, wk_reshape(out, wk_shape_of(x)));
+}
+
+// Checks a vector that holds one index for each sequence of `x`.
+static wk_status check_per_sequence(const char *function, const char *what, wk_tensor *indices, wk_tensor *x) {
+    wk_status status = wk_check_operands(function, 2, 2, (wk_tensor *[]){x, indices});
+    if (status == WK_OK) status = wk_check_indices(function, what, indices);
+    if (status != WK_OK || (wk_rank(indices) == 1 && wk_size(indices, 0) == wk_size(x, 0))) return status;
+
+    return wk_fail(WK_INVALID, "%s: %s must be [%" PRId64 "], one for each sequence, not %s", function, what,
+                   wk_size(x, 0), WK_SIZES_TEXT(indices));
+}
+
+static wk_status check_cache_write(wk_tensor *cache, wk_tensor *values, wk_tensor *starts) {
+    const char *function = "wk_cache_write_";
+    wk_status status = wk_check_operands(function, 3, 3, (wk_tensor *[]){cache, values, starts});
+    if (status == WK_OK) status = wk_check_alike(function, WK_OP_CACHE_WRITE, 2, 2, (wk_tensor *[]){cache, values});
+    if (status == WK_OK) status = wk_check_writable(function, cache);
+    if (status != WK_OK) return status;
+
+    bool fits = wk_rank(cache) == 4 && wk_rank(values) == 4;
+    for (int axis = 0; fits && axis < 4; axis++)
+        fits =
+            axis == 2 ? wk_size(values, axis) <= wk_size(cache, axis) : wk_size(values, axis) == wk_size(cache, axis);
+    if (!fits)
+        return wk_fail(WK_INVALID, "%s: values %s do not fit cache %s", function, WK_SIZES_TEXT(values),
+                       WK_SIZES_TEXT(cache));
+    if (wk_size(cache, 3) > 1 && wk_stride(cache, 3) != 1)
+        return wk_fail(WK_INVALID, "%s: the cache's last axis must be packed, but has stride %" PRId64, function,
+                       wk_stride(cache, 3));
+    return check_per_sequence(function, "starts", starts, cache);
+}
+
+wk_tensor *wk_cache_write_(wk_tensor *cache, wk_tensor *values, wk_tensor *starts) {
+    if (check_cache_write(cache, values, starts) != WK_OK) return wk_error_tensor();
+    if (wk_numel(values) == 0) return wk_tensor_again(cache);
+
+    const wk_scope scope = wk_scope_begin();
+    values = wk_views_overlap(&values->view, &cache->view) ? wk_clone(values) : wk_with_packed_rows(values);
+    const wk_application write = {
+        .op = WK_OP_CACHE_WRITE, .inputs = {values, wk_as_indices(starts)}, .outputs = {cache}};
+    return wk_scope_keep(scope, wk_apply(&write));
+}
+
+static wk_status check_attention(wk_tensor *q, wk_tensor *k, wk_tensor *v, const wk_attention_options *options) {
+    wk_status status = wk_check_operands("wk_attention", 3, 4, (wk_tensor *[]){q, k, v, options->key_lengths});
+    if (status == WK_OK) status = wk_check_alike("wk_attention", WK_OP_ATTENTION, 3, 3, (wk_tensor *[]){q, k, v});
+    if (status != WK_OK) return status;
+
+    if (wk_rank(q) != 4 || wk_rank(k) != 4 || !same_shape(k, v) || wk_size(q, 0) != wk_size(k, 0) ||
+        wk_size(q, 3) != wk_size(k, 3))
+        return wk_fail(WK_INVALID, "wk_attention: q %s, k %s and v %s do not fit as [batch, heads, length, head_dim]",
+                       WK_SIZES_TEXT(q), WK_SIZES_TEXT(k), WK_SIZES_TEXT(v));
+    if (wk_size(k, 1) == 0 ? wk_size(q, 1) != 0 : wk_size(q, 1) % wk_size(k, 1) != 0)
+        return wk_fail(WK_INVALID, "wk_attention: %" PRId64 " query heads do not divide among %" PRId64 " key heads",
+                       wk_size(q, 1), wk_size(k, 1));
+    if (wk_size(q, 3) > WK_MAX_HEAD_DIM)
+        return wk_fail(WK_UNSUPPORTED, "wk_attention: head size %" PRId64 " is past the limit of %d", wk_size(q, 3),
+                       WK_MAX_HEAD_DIM);
+    if (options->window < 0)
+        return wk_fail(WK_INVALID, "wk_attention: the window is negative (%" PRId64 ")", options->window);
+    if (!isfinite((float)options->scale))
+        return wk_fail(WK_INVALID, "wk_attention: the scale must be finite, but is %g", options->scale);
+    return options->key_lengths ? check_per_sequence("wk_attention", "key_lengths", options->key_lengths, q) : WK_OK;
+}
+
+wk_tensor *wk_attention(wk_tensor *q, wk_tensor *k, wk_tensor *v, const wk_attention_options *options) {
+    wk_attention_options settings;
+    if (wk_read_options("wk_attention", &settings, sizeof settings, options) != WK_OK ||
+        check_attention(q, k, v, &settings) != WK_OK)
+        return wk_error_tensor();
+
+    const wk_scope scope = wk_scope_begin();
+    const wk_shape heads_last = WK_SHAPE(wk_size(q, 0), wk_size(q, 2), wk_size(q, 1), wk_size(q, 3));
+    if (wk_numel(k) == 0)
+        return wk_scope_keep(scope, wk_transpose(wk_zeros(wk_device_of(q), wk_dtype_of(q), heads_last), 1, 2));
+
+    const wk_application attend = {
+        .op = WK_OP_ATTENTION,
+        .inputs = {wk_with_packed_rows(q), wk_with_packed_rows(k), wk_with_packed_rows(v),
+                   wk_as_indices(settings.key_lengths)},
+        .outputs = {wk_transpose(wk_empty_as(q, heads_last), 1, 2)},
+        .attributes.attention =
+            {
+                .scale = (float)(settings.scale != 0 ? settings.scale : 1 / sqrt((double)wk_size(q, 3))),
+                .causal = settings.causal,
+                .window = settings.window < wk_size(k, 2) ? settings.window : 0,
+            },
+    };
+    return wk_scope_keep(scope, wk_apply(&attend));
+}

@@ -1,0 +1,133 @@
+// Moving values: between layouts, dtypes and devices, and to and from the caller's memory.
+#include "core/array.h"
+#include "core/backend.h"
+#include "core/capture.h"
+#include "ops/operands.h"
+
+static size_t byte_count(const wk_tensor *x) {
+    return wk_dtype_bytes(wk_dtype_of(x), wk_numel(x));
+}
+
+static wk_tensor *converted_copy(wk_tensor *x, wk_dtype dtype) {
+    const wk_scope scope = wk_scope_begin();
+    wk_tensor *out = wk_empty(wk_device_of(x), dtype, wk_shape_of(x));
+    return wk_scope_keep(scope, wk_apply(&(wk_application){.op = WK_OP_COPY, .inputs = {x}, .outputs = {out}}));
+}
+
+wk_tensor *wk_clone(wk_tensor *x) {
+    return wk_check_operand("wk_clone", x) == WK_OK ? converted_copy(x, wk_dtype_of(x)) : wk_error_tensor();
+}
+
+wk_tensor *wk_contiguous(wk_tensor *x) {
+    if (wk_check_operand("wk_contiguous", x) != WK_OK) return wk_error_tensor();
+    return wk_is_contiguous(x) ? wk_tensor_again(x) : converted_copy(x, wk_dtype_of(x));
+}
+
+wk_tensor *wk_cast(wk_tensor *x, wk_dtype dtype) {
+    if (wk_check_operand("wk_cast", x) != WK_OK || wk_check_dtype("wk_cast", WK_OP_COPY, dtype) != WK_OK)
+        return wk_error_tensor();
+    return dtype == wk_dtype_of(x) ? wk_tensor_again(x) : converted_copy(x, dtype);
+}
+
+// The next three take contiguous tensors that are not empty.
+
+static wk_status download(const wk_tensor *x, void *data) {
+    wk_device *device = wk_device_of(x);
+    return device->backend->download(device, x->view.storage->buffer, wk_view_byte_offset(&x->view), data,
+                                     byte_count(x));
+}
+
+static wk_status upload(const wk_tensor *x, const void *data) {
+    wk_device *device = wk_device_of(x);
+    return device->backend->upload(device, x->view.storage->buffer, wk_view_byte_offset(&x->view), data, byte_count(x));
+}
+
+static void *host_address(const wk_tensor *x) {
+    return (char *)x->view.storage->buffer.handle + wk_view_byte_offset(&x->view);
+}
+
+static wk_status transfer(const wk_tensor *source, const wk_tensor *destination) {
+    if (wk_device_of(source)->host_memory) return upload(destination, host_address(source));
+    if (wk_device_of(destination)->host_memory) return download(source, host_address(destination));
+
+    void *staged = malloc(byte_count(source));
+    if (!staged) return wk_fail_host_memory();
+
+    wk_status status = download(source, staged);
+    if (status == WK_OK) status = upload(destination, staged);
+    free(staged);
+    return status;
+}
+
+wk_tensor *wk_to(wk_tensor *x, wk_device *device) {
+    if (wk_check_operand("wk_to", x) != WK_OK) return wk_error_tensor();
+    if (device == wk_device_of(x)) return wk_tensor_again(x);
+    if (!device) {
+        wk_fail(WK_INVALID, "wk_to: the device is NULL");
+        return wk_error_tensor();
+    }
+    if (wk_check_accessible("wk_to", x->view.storage) != WK_OK) return wk_error_tensor();
+
+    const wk_scope scope = wk_scope_begin();
+    wk_tensor *packed = wk_contiguous(x);
+    wk_tensor *out = wk_empty(device, wk_dtype_of(x), wk_shape_of(x));
+
+    wk_status status = wk_check(packed);
+    if (status == WK_OK) status = wk_check(out);
+    if (status == WK_OK && wk_numel(x) > 0) status = transfer(packed, out);
+    return wk_scope_keep(scope, status == WK_OK ? out : wk_error_tensor());
+}
+
+wk_tensor *wk_copy_(wk_tensor *destination, wk_tensor *source) {
+    if (wk_check_operand("wk_copy_", destination) != WK_OK || wk_check_operand("wk_copy_", source) != WK_OK ||
+        wk_check_writable("wk_copy_", destination) != WK_OK)
+        return wk_error_tensor();
+    if (!wk_broadcasts_to(wk_shape_of(source), wk_shape_of(destination))) {
+        wk_fail(WK_INVALID, "wk_copy_: cannot copy %s into %s", WK_SIZES_TEXT(source), WK_SIZES_TEXT(destination));
+        return wk_error_tensor();
+    }
+
+    const wk_scope scope = wk_scope_begin();
+    const bool overlap = wk_views_overlap(&source->view, &destination->view);
+    source = wk_to(overlap ? wk_clone(source) : source, wk_device_of(destination));
+    source = wk_expand(source, wk_shape_of(destination));
+    return wk_scope_keep(scope,
+                         wk_apply(&(wk_application){.op = WK_OP_COPY, .inputs = {source}, .outputs = {destination}}));
+}
+
+static wk_status check_access(const char *function, wk_tensor *tensor, const void *data, size_t bytes, bool exact) {
+    wk_status status = wk_check_operand(function, tensor);
+    if (status == WK_OK) status = wk_check_accessible(function, tensor->view.storage);
+    if (status != WK_OK) return status;
+
+    if (bytes < byte_count(tensor) || (exact && bytes > byte_count(tensor)))
+        return wk_fail(WK_INVALID, "%s: %s %s takes %zu bytes, but %zu were given", function,
+                       wk_dtype_name(wk_dtype_of(tensor)), WK_SIZES_TEXT(tensor), byte_count(tensor), bytes);
+    if (!data && byte_count(tensor) > 0) return wk_fail(WK_INVALID, "%s: the data pointer is NULL", function);
+    return WK_OK;
+}
+
+wk_status wk_read(wk_tensor *tensor, void *out, size_t bytes) {
+    wk_status status = check_access("wk_read", tensor, out, bytes, false);
+    if (status != WK_OK || wk_numel(tensor) == 0) return status;
+
+    const wk_scope scope = wk_scope_begin();
+    wk_tensor *packed = wk_contiguous(tensor);
+    status = wk_check(packed);
+    if (status == WK_OK) status = download(packed, out);
+    wk_scope_end(scope);
+    return status;
+}
+
+wk_status wk_write(wk_tensor *tensor, const void *data, size_t bytes) {
+    wk_status status = check_access("wk_write", tensor, data, bytes, true);
+    if (status == WK_OK) status = wk_check_writable("wk_write", tensor);
+    if (status != WK_OK || wk_numel(tensor) == 0) return status;
+    if (wk_is_contiguous(tensor)) return upload(tensor, data);
+
+    const wk_scope scope = wk_scope_begin();
+    wk_tensor *packed = wk_from_data(wk_device_of(tensor), wk_dtype_of(tensor), wk_shape_of(tensor), data);
+    status = wk_check(wk_copy_(tensor, packed));
+    wk_scope_end(scope);
+    return status;
+}

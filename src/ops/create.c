@@ -1,0 +1,127 @@
+// Making tensors.
+#include <math.h>
+
+#include "core/backend.h"
+#include "core/number.h"
+#include "ops/operands.h"
+
+static wk_status check_creation(const char *function, const wk_device *device, wk_dtype dtype, wk_shape shape) {
+    // A NULL device nearly always comes straight from a failed wk_device_open, whose reason is the one to show.
+    if (!device && wk_last_status() == WK_DEVICE) return WK_DEVICE;
+    if (!device) {
+        wk_fail(WK_INVALID, "%s: the device is NULL", function);
+        return WK_INVALID;
+    }
+
+    const wk_status status = wk_check_dtype(function, WK_OP_FILL, dtype);
+    return status == WK_OK ? wk_check_shape(function, shape) : status;
+}
+
+static size_t packed_bytes(wk_dtype dtype, wk_shape shape) {
+    const wk_view view = wk_packed_view(NULL, dtype, shape.rank, shape.sizes);
+    return wk_dtype_bytes(dtype, wk_view_numel(&view));
+}
+
+// Takes over the caller's reference to the storage.
+static wk_tensor *packed_tensor(wk_storage *storage, wk_dtype dtype, wk_shape shape) {
+    const wk_view view = wk_packed_view(storage, dtype, shape.rank, shape.sizes);
+    wk_tensor *tensor = wk_tensor_from_view(&view);
+    wk_storage_release(storage);
+    return tensor;
+}
+
+wk_tensor *wk_empty(wk_device *device, wk_dtype dtype, wk_shape shape) {
+    wk_storage *storage;
+    if (check_creation("wk_empty", device, dtype, shape) != WK_OK) return wk_error_tensor();
+    if (wk_storage_create(device, packed_bytes(dtype, shape), true, &storage) != WK_OK) return wk_error_tensor();
+    return packed_tensor(storage, dtype, shape);
+}
+
+wk_tensor *wk_from_data(wk_device *device, wk_dtype dtype, wk_shape shape, const void *data) {
+    if (check_creation("wk_from_data", device, dtype, shape) != WK_OK) return wk_error_tensor();
+
+    const size_t bytes = packed_bytes(dtype, shape);
+    if (!data && bytes > 0) {
+        wk_fail(WK_INVALID, "wk_from_data: the data is NULL");
+        return wk_error_tensor();
+    }
+
+    wk_storage *storage;
+    if (wk_storage_create(device, bytes, false, &storage) != WK_OK) return wk_error_tensor();
+    if (bytes > 0 && device->backend->upload(device, storage->buffer, 0, data, bytes) != WK_OK) {
+        wk_storage_release(storage);
+        return wk_error_tensor();
+    }
+    return packed_tensor(storage, dtype, shape);
+}
+
+static wk_status check_wrapping(const wk_device *device, wk_dtype dtype, wk_shape shape, const void *data) {
+    const wk_status status = check_creation("wk_wrap", device, dtype, shape);
+    if (status != WK_OK) return status;
+
+    if (!device->host_memory)
+        return wk_fail(WK_UNSUPPORTED, "wk_wrap: %s cannot use the caller's memory", device->name);
+    if (!data && packed_bytes(dtype, shape) > 0) return wk_fail(WK_INVALID, "wk_wrap: the data is NULL");
+    if ((uintptr_t)data % wk_dtype_bytes(dtype, 1) != 0)
+        return wk_fail(WK_INVALID, "wk_wrap: the data is not aligned for %s", wk_dtype_name(dtype));
+    return WK_OK;
+}
+
+wk_tensor *wk_wrap(wk_device *device, wk_dtype dtype, wk_shape shape, void *data, void (*release)(void *),
+                   void *context) {
+    wk_storage *storage;
+    if (check_wrapping(device, dtype, shape, data) != WK_OK || wk_storage_create(device, 0, false, &storage) != WK_OK) {
+        wk_tensor *error = wk_error_tensor();
+        if (release) release(context);
+        return error;
+    }
+
+    storage->bytes = packed_bytes(dtype, shape);
+    storage->buffer = (wk_buffer){data, storage->bytes};
+    storage->release = release;
+    storage->release_context = context;
+    return packed_tensor(storage, dtype, shape);
+}
+
+// One element's bytes, in the low end of `bits`. False if the value does not fit.
+static bool encode(wk_dtype dtype, double value, uint64_t *bits) {
+    if (dtype == WK_BOOL) {
+        *bits = value != 0;
+    } else if (dtype == WK_F16) {
+        *bits = wk_float_to_f16((float)value);
+    } else if (dtype == WK_BF16) {
+        *bits = wk_float_to_bf16((float)value);
+    } else if (dtype == WK_F32) {
+        *bits = wk_float_bits((float)value);
+    } else if (dtype == WK_F64) {
+        memcpy(bits, &value, sizeof value);
+    } else {
+        const bool is_signed = dtype != WK_U8 && dtype != WK_U32;
+        const double end = ldexp(1, 8 * (int)wk_dtype_bytes(dtype, 1) - is_signed);
+        if (!(trunc(value) >= (is_signed ? -end : 0) && value < end)) return false;
+        *bits = (uint64_t)(int64_t)value;
+    }
+    return true;
+}
+
+static wk_tensor *filled(const char *function, wk_device *device, wk_dtype dtype, wk_shape shape, double value) {
+    if (check_creation(function, device, dtype, shape) != WK_OK) return wk_error_tensor();
+
+    wk_application fill = {.op = WK_OP_FILL};
+    if (!encode(dtype, value, &fill.attributes.bits)) {
+        wk_fail(WK_INVALID, "%s: %g is out of range for %s", function, value, wk_dtype_name(dtype));
+        return wk_error_tensor();
+    }
+
+    const wk_scope scope = wk_scope_begin();
+    fill.outputs[0] = wk_empty(device, dtype, shape);
+    return wk_scope_keep(scope, wk_apply(&fill));
+}
+
+wk_tensor *wk_zeros(wk_device *device, wk_dtype dtype, wk_shape shape) {
+    return filled("wk_zeros", device, dtype, shape, 0);
+}
+
+wk_tensor *wk_full(wk_device *device, wk_dtype dtype, wk_shape shape, double value) {
+    return filled("wk_full", device, dtype, shape, value);
+}

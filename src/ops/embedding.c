@@ -1,0 +1,29 @@
+// Looking up rows of a table.
+#include "ops/operands.h"
+
+static wk_status check_embedding(wk_tensor *ids, wk_tensor *table) {
+    wk_status status = wk_check_operands("wk_embedding", 2, 2, (wk_tensor *[]){ids, table});
+    if (status == WK_OK) status = wk_check_indices("wk_embedding", "ids", ids);
+    if (status != WK_OK) return status;
+
+    if (wk_rank(table) != 2)
+        return wk_fail(WK_INVALID, "wk_embedding: the table must be [entries, width], not %s", WK_SIZES_TEXT(table));
+    if (wk_rank(ids) == WK_MAX_RANK)
+        return wk_fail(WK_INVALID, "wk_embedding: rank %d is out of range (0 to %d)", WK_MAX_RANK + 1, WK_MAX_RANK);
+    return WK_OK;
+}
+
+wk_tensor *wk_embedding(wk_tensor *ids, wk_tensor *table) {
+    if (check_embedding(ids, table) != WK_OK) return wk_error_tensor();
+
+    wk_shape shape = wk_shape_of(ids);
+    shape.sizes[shape.rank++] = wk_size(table, 1);
+
+    const wk_scope scope = wk_scope_begin();
+    wk_tensor *out = wk_apply(&(wk_application){
+        .op = WK_OP_EMBEDDING,
+        .inputs = {wk_as_indices(ids), wk_with_packed_rows(table)},
+        .outputs = {wk_empty_as(table, WK_SHAPE(wk_numel(ids), wk_size(table, 1)))},
+    });
+    return wk_scope_keep(scope, wk_reshape(out, shape));
+}

@@ -1,0 +1,205 @@
+// Ops that change only sizes, strides and the offset.
+#include "ops/operands.h"
+
+static wk_status check_axis(const char *function, wk_tensor *x, int *axis) {
+    const wk_status status = wk_check_operand(function, x);
+    if (status != WK_OK) return status;
+    if (wk_rank(x) == 0) return wk_fail(WK_INVALID, "%s: a scalar has no axis", function);
+    return wk_resolve_axis(function, wk_rank(x), axis);
+}
+
+static void remove_axis(wk_view *view, int axis) {
+    view->rank--;
+    for (; axis < view->rank; axis++) {
+        view->sizes[axis] = view->sizes[axis + 1];
+        view->strides[axis] = view->strides[axis + 1];
+    }
+}
+
+// Fills in the size given as -1, and checks the count.
+static wk_status resolve_reshape(const wk_tensor *x, wk_shape *shape) {
+    wk_shape known = *shape;
+    int inferred = -1;
+    for (int axis = 0; inferred < 0 && axis < known.rank && axis < WK_MAX_RANK; axis++)
+        if (known.sizes[axis] == -1) inferred = axis;
+    if (inferred >= 0) known.sizes[inferred] = 1;
+
+    const wk_status status = wk_check_shape("wk_reshape", known);
+    if (status != WK_OK) return status;
+
+    int64_t count = 1;
+    for (int axis = 0; axis < known.rank; axis++) count *= known.sizes[axis];
+    if (inferred >= 0 ? count == 0 || wk_numel(x) % count != 0 : count != wk_numel(x))
+        return wk_fail(WK_INVALID, "wk_reshape: cannot reshape %s to %s", WK_SIZES_TEXT(x), WK_SHAPE_TEXT(*shape));
+
+    if (inferred >= 0) shape->sizes[inferred] = wk_numel(x) / count;
+    return WK_OK;
+}
+
+// Gives `reshaped` the strides that visit `view` in order, if each of its axes lies within one evenly spaced run.
+static bool find_strides(const wk_view *view, wk_view *reshaped) {
+    if (wk_view_is_contiguous(view)) return true;
+
+    const wk_walk runs = wk_coalesce(&view, 1);
+    int run = runs.rank - 1;
+    int64_t covered = 1;
+    for (int axis = reshaped->rank - 1; axis >= 0; axis--) {
+        if (covered == runs.sizes[run] && reshaped->sizes[axis] > 1) {
+            run--;
+            covered = 1;
+        }
+        reshaped->strides[axis] = runs.strides[0][run] * covered;
+        covered *= reshaped->sizes[axis];
+        if (runs.sizes[run] % covered != 0) return false;
+    }
+    return true;
+}
+
+wk_tensor *wk_reshape(wk_tensor *x, wk_shape shape) {
+    if (wk_check_operand("wk_reshape", x) != WK_OK || resolve_reshape(x, &shape) != WK_OK) return wk_error_tensor();
+
+    wk_view view = wk_packed_view(x->view.storage, x->view.dtype, shape.rank, shape.sizes);
+    view.offset = x->view.offset;
+    if (find_strides(&x->view, &view)) return wk_tensor_from_view(&view);
+
+    const wk_scope scope = wk_scope_begin();
+    return wk_scope_keep(scope, wk_reshape(wk_clone(x), shape));
+}
+
+wk_tensor *wk_transpose(wk_tensor *x, int axis0, int axis1) {
+    if (wk_check_operand("wk_transpose", x) != WK_OK || wk_resolve_axis("wk_transpose", wk_rank(x), &axis0) != WK_OK ||
+        wk_resolve_axis("wk_transpose", wk_rank(x), &axis1) != WK_OK)
+        return wk_error_tensor();
+
+    wk_view view = x->view;
+    view.sizes[axis0] = x->view.sizes[axis1];
+    view.sizes[axis1] = x->view.sizes[axis0];
+    view.strides[axis0] = x->view.strides[axis1];
+    view.strides[axis1] = x->view.strides[axis0];
+    return wk_tensor_from_view(&view);
+}
+
+wk_tensor *wk_permute(wk_tensor *x, wk_shape axes) {
+    if (wk_check_operand("wk_permute", x) != WK_OK) return wk_error_tensor();
+
+    wk_view view = x->view;
+    unsigned seen = 0;
+    for (int axis = 0; axes.rank == view.rank && axis < view.rank; axis++) {
+        const int64_t source = axes.sizes[axis] < 0 ? axes.sizes[axis] + view.rank : axes.sizes[axis];
+        if (source < 0 || source >= view.rank) break;
+
+        seen |= 1U << source;
+        view.sizes[axis] = x->view.sizes[source];
+        view.strides[axis] = x->view.strides[source];
+    }
+    if (axes.rank == view.rank && seen == (1U << view.rank) - 1) return wk_tensor_from_view(&view);
+
+    wk_fail(WK_INVALID, "wk_permute: %s is not an order of the axes of %s", WK_SHAPE_TEXT(axes), WK_SIZES_TEXT(x));
+    return wk_error_tensor();
+}
+
+static wk_view narrowed(const wk_tensor *x, int axis, int64_t start, int64_t length) {
+    wk_view view = x->view;
+    view.sizes[axis] = length;
+    if (length > 0) view.offset += start * view.strides[axis];
+    return view;
+}
+
+wk_tensor *wk_narrow(wk_tensor *x, int axis, int64_t start, int64_t length) {
+    if (check_axis("wk_narrow", x, &axis) != WK_OK) return wk_error_tensor();
+
+    const int64_t size = wk_size(x, axis);
+    const int64_t first = start < 0 ? start + size : start;
+    if (first < 0 || length < 0 || length > size - first) {
+        wk_fail(WK_INVALID, "wk_narrow: %" PRId64 " entries from %" PRId64 " are out of range for axis %d of %s",
+                length, start, axis, WK_SIZES_TEXT(x));
+        return wk_error_tensor();
+    }
+
+    const wk_view view = narrowed(x, axis, first, length);
+    return wk_tensor_from_view(&view);
+}
+
+static int64_t clamp_bound(int64_t bound, int64_t size) {
+    if (bound < 0) bound += size;
+    return bound < 0 ? 0 : bound > size ? size : bound;
+}
+
+wk_tensor *wk_slice(wk_tensor *x, int axis, int64_t start, int64_t stop, int64_t step) {
+    if (check_axis("wk_slice", x, &axis) != WK_OK) return wk_error_tensor();
+    if (step <= 0) {
+        wk_fail(WK_INVALID, "wk_slice: the step must be positive, not %" PRId64, step);
+        return wk_error_tensor();
+    }
+
+    start = clamp_bound(start, wk_size(x, axis));
+    stop = clamp_bound(stop, wk_size(x, axis));
+    wk_view view = narrowed(x, axis, start, stop > start ? (stop - start - 1) / step + 1 : 0);
+    if (view.sizes[axis] > 1) view.strides[axis] *= step;
+    return wk_tensor_from_view(&view);
+}
+
+wk_tensor *wk_select(wk_tensor *x, int axis, int64_t index) {
+    if (check_axis("wk_select", x, &axis) != WK_OK) return wk_error_tensor();
+
+    const int64_t size = wk_size(x, axis);
+    if (index < -size || index >= size) {
+        wk_fail(WK_INVALID, "wk_select: index %" PRId64 " is out of range for axis %d of %s", index, axis,
+                WK_SIZES_TEXT(x));
+        return wk_error_tensor();
+    }
+
+    wk_view view = narrowed(x, axis, index < 0 ? index + size : index, 1);
+    remove_axis(&view, axis);
+    return wk_tensor_from_view(&view);
+}
+
+wk_tensor *wk_squeeze(wk_tensor *x, int axis) {
+    if (wk_check_operand("wk_squeeze", x) != WK_OK || wk_resolve_axis("wk_squeeze", wk_rank(x), &axis) != WK_OK)
+        return wk_error_tensor();
+
+    wk_view view = x->view;
+    if (wk_size(x, axis) == 1) remove_axis(&view, axis);
+    return wk_tensor_from_view(&view);
+}
+
+wk_tensor *wk_unsqueeze(wk_tensor *x, int axis) {
+    if (wk_check_operand("wk_unsqueeze", x) != WK_OK || wk_resolve_axis("wk_unsqueeze", wk_rank(x) + 1, &axis) != WK_OK)
+        return wk_error_tensor();
+    if (wk_rank(x) == WK_MAX_RANK) {
+        wk_fail(WK_INVALID, "wk_unsqueeze: rank %d is out of range (0 to %d)", WK_MAX_RANK + 1, WK_MAX_RANK);
+        return wk_error_tensor();
+    }
+
+    wk_view view = x->view;
+    for (int moved = view.rank++; moved > axis; moved--) {
+        view.sizes[moved] = view.sizes[moved - 1];
+        view.strides[moved] = view.strides[moved - 1];
+    }
+    view.sizes[axis] = 1;
+    view.strides[axis] = axis + 1 < view.rank ? view.sizes[axis + 1] * view.strides[axis + 1] : 1;
+    return wk_tensor_from_view(&view);
+}
+
+wk_tensor *wk_expand(wk_tensor *x, wk_shape shape) {
+    if (wk_check_operand("wk_expand", x) != WK_OK) return wk_error_tensor();
+
+    const int added = shape.rank >= 0 && shape.rank <= WK_MAX_RANK ? shape.rank - wk_rank(x) : -1;
+    for (int axis = added; added >= 0 && axis < shape.rank; axis++)
+        if (shape.sizes[axis] == -1) shape.sizes[axis] = x->view.sizes[axis - added];
+
+    if (wk_check_shape("wk_expand", shape) != WK_OK) return wk_error_tensor();
+    if (!wk_broadcasts_to(wk_shape_of(x), shape)) {
+        wk_fail(WK_INVALID, "wk_expand: cannot expand %s to %s", WK_SIZES_TEXT(x), WK_SHAPE_TEXT(shape));
+        return wk_error_tensor();
+    }
+
+    wk_view view = x->view;
+    view.rank = shape.rank;
+    for (int axis = 0; axis < shape.rank; axis++) {
+        const bool kept = axis >= added && x->view.sizes[axis - added] == shape.sizes[axis];
+        view.sizes[axis] = shape.sizes[axis];
+        view.strides[axis] = kept ? x->view.strides[axis - added] : 0;
+    }
+    return wk_tensor_from_view(&view);
+}
