@@ -12,8 +12,8 @@ typedef struct wk_weights wk_weights;
 // checked now; no tensor data is read. Returns NULL on failure.
 WK_API wk_weights *wk_weights_open(const char *path);
 
-// Opens the source's chosen file if it has one, else model.safetensors, else model.safetensors.index.json and the
-// shards that it names. The source may be closed afterwards. Returns NULL on failure.
+// Opens the source's chosen file if that is a checkpoint or an index, else model.safetensors, else
+// model.safetensors.index.json and the shards that it names. The source may be closed afterwards. NULL on failure.
 WK_API wk_weights *wk_weights_from_source(wk_source *source);
 
 // Tensors from wk_weights_get stay valid. NULL is allowed.
@@ -30,7 +30,7 @@ WK_API bool wk_weights_has(const wk_weights *weights, const char *name);
 // A CPU tensor over the mapped file, in the stored dtype. Its pages are read on first use and leave memory when its
 // last view dies. Writing to it changes neither the file nor any other result of this function. The file must not be
 // cut or overwritten in place while the tensor lives. An error tensor if the name is missing (WK_NOT_FOUND) or Wick
-// lacks the dtype (WK_UNSUPPORTED).
+// lacks the dtype (WK_UNSUPPORTED). Data that the file does not align to its dtype is copied instead.
 WK_API wk_tensor *wk_weights_get(const wk_weights *weights, const char *name);
 
 // What is known of a tensor without reading it, even if Wick lacks its dtype. For a missing name these set an error and

@@ -4,6 +4,10 @@
 
 #include <wick/base.h>
 
+// Where a model keeps its weights.
+#define WK_WEIGHTS_FILE "model.safetensors"
+#define WK_INDEX_FILE "model.safetensors.index.json"
+
 char *wk_format_text(const char *format, ...) WK_PRINTF(1);
 
 // All before the last slash; "." if there is none.

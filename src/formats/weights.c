@@ -1,0 +1,236 @@
+// The table of a checkpoint's tensors and metadata, whatever its format.
+#include "formats/weights.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+typedef struct row {
+    char *key;
+    void *value;
+    size_t arrival; // breaks ties between equal keys, as qsort is not stable
+} row;
+
+typedef struct table {
+    row *rows;
+    size_t count;
+    size_t capacity;
+} table;
+
+struct wk_weights {
+    char *name;
+    const char *format;
+    wk_weights_file *files;
+    table tensors;  // of wk_stored_tensor
+    table metadata; // of strings
+};
+
+static wk_status out_of_memory(const char *name) {
+    return wk_fail(WK_NO_MEMORY, "out of memory while opening %s", name);
+}
+
+static bool add_row(table *list, const char *key, const void *value, size_t value_bytes) {
+    if (list->count == list->capacity) {
+        const size_t capacity = list->capacity ? 2 * list->capacity : 64;
+        row *rows = realloc(list->rows, capacity * sizeof *rows);
+        if (!rows) return false;
+        list->rows = rows;
+        list->capacity = capacity;
+    }
+
+    const row added = {.key = strdup(key), .value = malloc(value_bytes), .arrival = list->count};
+    if (!added.key || !added.value) {
+        free(added.key);
+        free(added.value);
+        return false;
+    }
+
+    memcpy(added.value, value, value_bytes);
+    list->rows[list->count++] = added;
+    return true;
+}
+
+static int compare_rows(const void *left, const void *right) {
+    const row *a = left;
+    const row *b = right;
+    const int order = strcmp(a->key, b->key);
+    return order ? order : (a->arrival > b->arrival) - (a->arrival < b->arrival);
+}
+
+static void sort_rows(table *list) {
+    if (list->count) qsort(list->rows, list->count, sizeof *list->rows, compare_rows);
+}
+
+static void drop_repeats(table *list) {
+    size_t kept = 0;
+    for (size_t i = 0; i < list->count; i++) {
+        const row next = list->rows[i];
+        if (kept && strcmp(list->rows[kept - 1].key, next.key) == 0) {
+            free(next.key);
+            free(next.value);
+        } else {
+            list->rows[kept++] = next;
+        }
+    }
+    list->count = kept;
+}
+
+static int compare_key(const void *key, const void *element) {
+    return strcmp(key, ((const row *)element)->key);
+}
+
+static const void *value_for(const table *list, const char *key) {
+    if (!key || !list->count) return NULL;
+    const row *found = bsearch(key, list->rows, list->count, sizeof *list->rows, compare_key);
+    return found ? found->value : NULL;
+}
+
+static const char *key_at(const table *list, int64_t index) {
+    return index >= 0 && (size_t)index < list->count ? list->rows[index].key : NULL;
+}
+
+static void free_rows(table *list) {
+    for (size_t i = 0; i < list->count; i++) {
+        free(list->rows[i].key);
+        free(list->rows[i].value);
+    }
+    free(list->rows);
+}
+
+wk_weights *wk_weights_new(const char *name, const char *format) {
+    wk_weights *weights = malloc(sizeof *weights);
+    if (weights) *weights = (wk_weights){.name = strdup(name), .format = format};
+    if (weights && weights->name) return weights;
+
+    free(weights);
+    out_of_memory(name);
+    return NULL;
+}
+
+static wk_status open_file(wk_weights_file *file) {
+    // Without O_NONBLOCK, opening a named pipe would wait for a writer.
+    file->descriptor = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+
+    struct stat facts;
+    if (file->descriptor < 0 || fstat(file->descriptor, &facts) != 0)
+        return wk_fail(errno == ENOENT ? WK_NOT_FOUND : WK_IO, "cannot open %s: %s", file->path, strerror(errno));
+    if (!S_ISREG(facts.st_mode)) return wk_fail(WK_IO, "cannot map %s: it is not a regular file", file->path);
+
+    file->bytes = facts.st_size;
+    return WK_OK;
+}
+
+const wk_weights_file *wk_weights_add_file(wk_weights *weights, const char *path) {
+    wk_weights_file *file = malloc(sizeof *file);
+    if (file) *file = (wk_weights_file){.next = weights->files, .path = strdup(path)};
+    if (!file || !file->path) {
+        free(file);
+        out_of_memory(path);
+        return NULL;
+    }
+
+    weights->files = file;
+    return open_file(file) == WK_OK ? file : NULL;
+}
+
+wk_status wk_weights_add_tensor(wk_weights *weights, const char *name, const wk_stored_tensor *tensor) {
+    return add_row(&weights->tensors, name, tensor, sizeof *tensor) ? WK_OK : out_of_memory(weights->name);
+}
+
+wk_status wk_weights_add_metadata(wk_weights *weights, const char *key, const char *value) {
+    return add_row(&weights->metadata, key, value, strlen(value) + 1) ? WK_OK : out_of_memory(weights->name);
+}
+
+wk_status wk_weights_finish(wk_weights *weights) {
+    sort_rows(&weights->metadata);
+    drop_repeats(&weights->metadata);
+
+    sort_rows(&weights->tensors);
+    const row *rows = weights->tensors.rows;
+    for (size_t i = 1; i < weights->tensors.count; i++) {
+        const wk_stored_tensor *first = rows[i - 1].value;
+        const wk_stored_tensor *second = rows[i].value;
+        if (strcmp(rows[i - 1].key, rows[i].key) == 0)
+            return wk_fail(WK_CORRUPT, "tensor '%s' is in both %s and %s", rows[i].key, first->file->path,
+                           second->file->path);
+    }
+    return WK_OK;
+}
+
+void wk_weights_close(wk_weights *weights) {
+    if (!weights) return;
+
+    while (weights->files) {
+        wk_weights_file *file = weights->files;
+        weights->files = file->next;
+        if (file->descriptor >= 0) close(file->descriptor);
+        free(file->path);
+        free(file);
+    }
+    free_rows(&weights->tensors);
+    free_rows(&weights->metadata);
+    free(weights->name);
+    free(weights);
+}
+
+static const wk_stored_tensor *find_tensor(const wk_weights *weights, const char *name) {
+    if (!weights || !name) {
+        wk_fail(WK_INVALID, "cannot look up a tensor: the %s NULL", weights ? "name is" : "weights are");
+        return NULL;
+    }
+
+    const wk_stored_tensor *tensor = value_for(&weights->tensors, name);
+    if (!tensor) wk_fail(WK_NOT_FOUND, "%s has no tensor '%s'", weights->name, name);
+    return tensor;
+}
+
+const char *wk_weights_format(const wk_weights *weights) {
+    return weights ? weights->format : NULL;
+}
+
+int64_t wk_weights_count(const wk_weights *weights) {
+    return weights ? (int64_t)weights->tensors.count : 0;
+}
+
+const char *wk_weights_name(const wk_weights *weights, int64_t index) {
+    return weights ? key_at(&weights->tensors, index) : NULL;
+}
+
+bool wk_weights_has(const wk_weights *weights, const char *name) {
+    return weights && value_for(&weights->tensors, name);
+}
+
+wk_tensor *wk_weights_get(const wk_weights *weights, const char *name) {
+    const wk_stored_tensor *tensor = find_tensor(weights, name);
+    return tensor ? wk_map_tensor(name, tensor) : wk_error_tensor();
+}
+
+const char *wk_weights_dtype_name(const wk_weights *weights, const char *name) {
+    const wk_stored_tensor *tensor = find_tensor(weights, name);
+    return tensor ? tensor->dtype_name : NULL;
+}
+
+wk_shape wk_weights_shape(const wk_weights *weights, const char *name) {
+    const wk_stored_tensor *tensor = find_tensor(weights, name);
+    return tensor ? tensor->shape : (wk_shape){.rank = -1};
+}
+
+int64_t wk_weights_bytes(const wk_weights *weights, const char *name) {
+    const wk_stored_tensor *tensor = find_tensor(weights, name);
+    return tensor ? tensor->bytes : -1;
+}
+
+int64_t wk_weights_metadata_count(const wk_weights *weights) {
+    return weights ? (int64_t)weights->metadata.count : 0;
+}
+
+const char *wk_weights_metadata_key(const wk_weights *weights, int64_t index) {
+    return weights ? key_at(&weights->metadata, index) : NULL;
+}
+
+const char *wk_weights_metadata(const wk_weights *weights, const char *key) {
+    return weights ? value_for(&weights->metadata, key) : NULL;
+}

@@ -1,0 +1,133 @@
+// Finding the files of a checkpoint: a single one, or the shards that an index names.
+#include <stdlib.h>
+#include <string.h>
+
+#include "formats/json.h"
+#include "formats/safetensors.h"
+#include "hub/paths.h"
+
+static bool ends_with(const char *text, const char *ending) {
+    const size_t length = strlen(text);
+    return length >= strlen(ending) && strcmp(text + length - strlen(ending), ending) == 0;
+}
+
+static int compare_names(const void *left, const void *right) {
+    return strcmp(*(const char *const *)left, *(const char *const *)right);
+}
+
+// Fills `shards` with every tensor's file name, sorted.
+static wk_status list_shards(const char *index, json_object *map, const char **shards) {
+    size_t count = 0;
+    json_object_object_foreach(map, tensor, value) {
+        const char *shard = json_object_is_type(value, json_type_string) ? json_object_get_string(value) : NULL;
+        if (!shard || strlen(shard) != (size_t)json_object_get_string_len(value) || !wk_stays_inside(shard))
+            return wk_fail(WK_CORRUPT, "%s puts tensor '%s' in %s, which is not a file inside the model's folder",
+                           index, tensor, json_object_to_json_string_ext(value, JSON_C_TO_STRING_NOSLASHESCAPE));
+        shards[count++] = shard;
+    }
+
+    qsort(shards, count, sizeof *shards, compare_names);
+    return WK_OK;
+}
+
+static wk_status add_shard(wk_weights *weights, wk_source *source, const char *shard) {
+    const char *path;
+    const wk_status status = wk_source_file(source, shard, &path);
+    if (status == WK_NOT_FOUND) return wk_fail(status, "a shard that the index names is missing: %s", wk_last_error());
+    return status == WK_OK ? wk_safetensors_add(weights, path) : status;
+}
+
+static wk_status add_shards(wk_weights *weights, wk_source *source, const char *index, json_object *map) {
+    const size_t count = (size_t)json_object_object_length(map);
+    if (count == 0) return wk_fail(WK_CORRUPT, "%s names no tensors", index);
+
+    const char **shards = calloc(count, sizeof *shards);
+    if (!shards) return wk_fail(WK_NO_MEMORY, "out of memory for the shards of %s", index);
+
+    wk_status status = list_shards(index, map, shards);
+    for (size_t i = 0; status == WK_OK && i < count; i++)
+        if (i == 0 || compare_names(&shards[i - 1], &shards[i]) != 0) status = add_shard(weights, source, shards[i]);
+
+    free(shards);
+    return status;
+}
+
+static wk_status check_index(const wk_weights *weights, const char *index, json_object *map) {
+    json_object_object_foreach(map, tensor, shard) {
+        if (!wk_weights_has(weights, tensor))
+            return wk_fail(WK_CORRUPT, "%s puts tensor '%s' in %s, which lacks it", index, tensor,
+                           json_object_get_string(shard));
+    }
+    return WK_OK;
+}
+
+static wk_status read_sharded(wk_weights *weights, wk_source *source, const char *index) {
+    json_object *root;
+    wk_status status = wk_json_read(index, &root);
+    if (status != WK_OK) return status;
+
+    json_object *map;
+    status = wk_json_required(index, root, "weight_map", json_type_object, &map);
+    if (status == WK_OK) status = add_shards(weights, source, index, map);
+    if (status == WK_OK) status = wk_weights_finish(weights);
+    if (status == WK_OK) status = check_index(weights, index, map);
+
+    json_object_put(root);
+    return status;
+}
+
+static wk_status read_single(wk_weights *weights, const char *path) {
+    const wk_status status = wk_safetensors_add(weights, path);
+    return status == WK_OK ? wk_weights_finish(weights) : status;
+}
+
+// `path` is an index if there is a source for its shards.
+static wk_weights *open_checkpoint(const char *name, const char *path, wk_source *shards) {
+    wk_weights *weights = wk_weights_new(name, "safetensors");
+    if (!weights) return NULL;
+    if ((shards ? read_sharded(weights, shards, path) : read_single(weights, path)) == WK_OK) return weights;
+
+    wk_weights_close(weights);
+    return NULL;
+}
+
+wk_weights *wk_weights_open(const char *path) {
+    if (!path) {
+        wk_fail(WK_INVALID, "wk_weights_open: the path is NULL");
+        return NULL;
+    }
+    if (!ends_with(path, ".json")) return open_checkpoint(path, path, NULL);
+
+    // The slash keeps a missing folder from passing for a hub id.
+    char *parent = wk_parent_folder(path);
+    char *folder = parent ? wk_format_text("%s/", parent) : NULL;
+    wk_source *neighbours = folder ? wk_source_open(folder, NULL) : NULL;
+    wk_weights *weights = neighbours ? open_checkpoint(path, path, neighbours) : NULL;
+
+    wk_source_close(neighbours);
+    free(folder);
+    free(parent);
+    return weights;
+}
+
+wk_weights *wk_weights_from_source(wk_source *source) {
+    if (!source) {
+        wk_fail(WK_INVALID, "wk_weights_from_source: the source is NULL");
+        return NULL;
+    }
+
+    // A config or a tokenizer stands for its folder.
+    const char *chosen = wk_source_chosen_file(source);
+    if (chosen && (!ends_with(chosen, ".json") || ends_with(chosen, ".index.json"))) return wk_weights_open(chosen);
+
+    const char *name = wk_source_name(source);
+    const char *path;
+    wk_status status = wk_source_file(source, WK_WEIGHTS_FILE, &path);
+    if (status == WK_OK) return open_checkpoint(name, path, NULL);
+    if (status == WK_NOT_FOUND) status = wk_source_file(source, WK_INDEX_FILE, &path);
+    if (status == WK_OK) return open_checkpoint(name, path, source);
+
+    if (status == WK_NOT_FOUND)
+        wk_fail(status, "%s has neither " WK_WEIGHTS_FILE " nor " WK_INDEX_FILE "; Wick reads only safetensors", name);
+    return NULL;
+}
