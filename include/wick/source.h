@@ -8,15 +8,16 @@
 typedef struct wk_source wk_source;
 
 // Told how a download stands, on the thread that asked for the file: at its start, at least once a second, and last
-// with `done` equal to `total`. `total` is -1 while the size is unknown. Return false to stop with WK_CANCELLED; a
-// later call resumes. Never called for a file that is already here. It must not use the source.
+// with `done` equal to `total`, both in bytes. Return false to stop with WK_CANCELLED; a later call resumes. Never
+// called for a file that is already here. It must not use the source.
 typedef bool (*wk_progress_callback)(void *context, const char *file, int64_t done, int64_t total);
 
-// These apply to hub models. A folder or a file has no revisions, so naming one there is an error.
+// These apply to hub models. A folder or a file has no revisions, so naming one there is an error. The callback and its
+// context must last as long as the source.
 typedef struct wk_source_options {
     size_t size;
     const char *revision; // a branch, a tag or a full commit hash; "main" by default
-    bool refresh;         // ask the hub where the branch or tag points now, even if the cache knows where it did
+    bool refresh;         // ask the hub where the revision points now, and check each cached file's size with it
     wk_progress_callback progress;
     void *progress_context;
 } wk_source_options;
@@ -37,7 +38,8 @@ WK_API const char *wk_source_chosen_file(const wk_source *source);
 
 // Sets `*path` to a local copy of the model's file `name`, such as "config.json", downloading it if need be. The string
 // lives as long as the source. WK_NOT_FOUND means just that the model has no such file, so an optional file may be
-// skipped on it; any other status is a real failure. A name that leads out of the model's folder is WK_INVALID.
+// skipped on it; any other status is a real failure. (Without a network, a cached model is taken to have just the files
+// that the cache knows of.) A name that leads out of the model's folder is WK_INVALID.
 WK_API wk_status wk_source_file(wk_source *source, const char *name, const char **path);
 
 #endif

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "formats/json.h"
+#include "hub/paths.h"
 
 enum { LENGTH_BYTES = 8 };
 
@@ -64,7 +65,7 @@ static wk_status read_at(const wk_weights_file *file, char *out, size_t bytes, o
 static wk_status refuse_other_kind(const wk_weights_file *file, const char *start) {
     start += strspn(start, "\xEF\xBB\xBF \t\r\n");
     for (size_t i = 0; i < sizeof impostors / sizeof *impostors; i++)
-        if (strncmp(start, impostors[i].start, strlen(impostors[i].start)) == 0)
+        if (wk_starts_with(start, impostors[i].start))
             return wk_fail(impostors[i].status, "%s is %s", file->path, impostors[i].what);
     return wk_fail(WK_CORRUPT, "%s is not a safetensors file", file->path);
 }

@@ -6,11 +6,6 @@
 #include "formats/safetensors.h"
 #include "hub/paths.h"
 
-static bool ends_with(const char *text, const char *ending) {
-    const size_t length = strlen(text);
-    return length >= strlen(ending) && strcmp(text + length - strlen(ending), ending) == 0;
-}
-
 static int compare_names(const void *left, const void *right) {
     return strcmp(*(const char *const *)left, *(const char *const *)right);
 }
@@ -96,7 +91,7 @@ wk_weights *wk_weights_open(const char *path) {
         wk_fail(WK_INVALID, "wk_weights_open: the path is NULL");
         return NULL;
     }
-    if (!ends_with(path, ".json")) return open_checkpoint(path, path, NULL);
+    if (!wk_ends_with(path, ".json")) return open_checkpoint(path, path, NULL);
 
     // The slash keeps a missing folder from passing for a hub id.
     char *parent = wk_parent_folder(path);
@@ -118,7 +113,8 @@ wk_weights *wk_weights_from_source(wk_source *source) {
 
     // A config or a tokenizer stands for its folder.
     const char *chosen = wk_source_chosen_file(source);
-    if (chosen && (!ends_with(chosen, ".json") || ends_with(chosen, ".index.json"))) return wk_weights_open(chosen);
+    if (chosen && (!wk_ends_with(chosen, ".json") || wk_ends_with(chosen, ".index.json")))
+        return wk_weights_open(chosen);
 
     const char *name = wk_source_name(source);
     const char *path;

@@ -1,9 +1,20 @@
-// Building and checking paths.
+// Building and checking paths and other short text.
 #include "hub/paths.h"
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+
+wk_status wk_out_of_memory(void) {
+    return wk_fail(WK_NO_MEMORY, "out of memory while finding the model's files");
+}
+
+void *wk_new(size_t bytes) {
+    void *memory = calloc(1, bytes);
+    if (!memory) wk_out_of_memory();
+    return memory;
+}
 
 char *wk_format_text(const char *format, ...) {
     char *text;
@@ -13,8 +24,17 @@ char *wk_format_text(const char *format, ...) {
     va_end(arguments);
 
     if (length >= 0) return text;
-    wk_fail(WK_NO_MEMORY, "out of memory");
+    wk_out_of_memory();
     return NULL;
+}
+
+bool wk_starts_with(const char *text, const char *start) {
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
+bool wk_ends_with(const char *text, const char *ending) {
+    const size_t length = strlen(text);
+    return length >= strlen(ending) && strcmp(text + length - strlen(ending), ending) == 0;
 }
 
 char *wk_parent_folder(const char *path) {

@@ -1,4 +1,4 @@
-// Building and checking paths. A function that returns text allocates it, or returns NULL with the error set.
+// Building and checking paths and other short text. What returns a pointer allocates it, or gives NULL and an error.
 #ifndef WICK_HUB_PATHS_H
 #define WICK_HUB_PATHS_H
 
@@ -8,7 +8,15 @@
 #define WK_WEIGHTS_FILE "model.safetensors"
 #define WK_INDEX_FILE "model.safetensors.index.json"
 
+wk_status wk_out_of_memory(void);
+
+// Zeroed memory.
+void *wk_new(size_t bytes);
+
 char *wk_format_text(const char *format, ...) WK_PRINTF(1);
+
+bool wk_starts_with(const char *text, const char *start);
+bool wk_ends_with(const char *text, const char *ending);
 
 // All before the last slash; "." if there is none.
 char *wk_parent_folder(const char *path);

@@ -10,6 +10,7 @@
 
 #include "core/options.h"
 #include "hub/paths.h"
+#include "hub/repository.h"
 
 typedef struct known_file {
     struct known_file *next;
@@ -19,22 +20,38 @@ typedef struct known_file {
 
 struct wk_source {
     char *name;
-    char *folder;
+    char *folder;              // of a local source
+    wk_repository *repository; // of a hub source
     bool is_file;
-    pthread_mutex_t lock; // guards `files`
+    pthread_mutex_t lock; // guards `repository` and `files`
     known_file *files;
 };
 
-static wk_status open_local(wk_source *source, const wk_source_options *options) {
-    struct stat facts;
-    if (stat(source->name, &facts) != 0)
-        return wk_fail(errno == ENOENT ? WK_NOT_FOUND : WK_IO, "cannot open %s: %s", source->name, strerror(errno));
+static bool is_missing(int cause) {
+    return cause == ENOENT || cause == ENOTDIR;
+}
+
+static wk_status open_local(wk_source *source, const struct stat *facts, const wk_source_options *options) {
     if (options->revision)
         return wk_fail(WK_INVALID, "%s is a local path, so it has no revision '%s'", source->name, options->revision);
 
-    source->is_file = !S_ISDIR(facts.st_mode);
+    source->is_file = !S_ISDIR(facts->st_mode);
     source->folder = source->is_file ? wk_parent_folder(source->name) : wk_format_text("%s", source->name);
     return source->folder ? WK_OK : WK_NO_MEMORY;
+}
+
+static wk_status open_by_kind(wk_source *source, const wk_source_options *options) {
+    struct stat facts;
+    if (stat(source->name, &facts) == 0) return open_local(source, &facts, options);
+
+    const int cause = errno;
+    if (!wk_is_hub_id(source->name))
+        return wk_fail(is_missing(cause) ? WK_NOT_FOUND : WK_IO,
+                       "cannot open %s: %s; nor is it a hub id, such as openai-community/gpt2", source->name,
+                       strerror(cause));
+
+    source->repository = wk_repository_open(source->name, options);
+    return source->repository ? WK_OK : wk_last_status();
 }
 
 wk_source *wk_source_open(const char *name, const wk_source_options *given) {
@@ -45,15 +62,12 @@ wk_source *wk_source_open(const char *name, const wk_source_options *given) {
         return NULL;
     }
 
-    wk_source *source = calloc(1, sizeof *source);
-    if (!source) {
-        wk_fail(WK_NO_MEMORY, "out of memory");
-        return NULL;
-    }
+    wk_source *source = wk_new(sizeof *source);
+    if (!source) return NULL;
     pthread_mutex_init(&source->lock, NULL);
 
     source->name = wk_format_text("%s", name);
-    if (source->name && open_local(source, &options) == WK_OK) return source;
+    if (source->name && open_by_kind(source, &options) == WK_OK) return source;
 
     wk_source_close(source);
     return NULL;
@@ -74,6 +88,7 @@ void wk_source_close(wk_source *source) {
         free_file(file);
     }
     pthread_mutex_destroy(&source->lock);
+    wk_repository_close(source->repository);
     free(source->folder);
     free(source->name);
     free(source);
@@ -88,13 +103,20 @@ const char *wk_source_chosen_file(const wk_source *source) {
 }
 
 static wk_status find_local(const wk_source *source, const char *name, char **path) {
-    *path = wk_format_text("%s/%s", source->folder, name);
+    *path = wk_format_text("%s%s%s", source->folder, wk_ends_with(source->folder, "/") ? "" : "/", name);
     if (!*path) return WK_NO_MEMORY;
 
     struct stat facts;
     if (stat(*path, &facts) == 0) return WK_OK;
-    if (errno == ENOENT || errno == ENOTDIR) return wk_fail(WK_NOT_FOUND, "%s has no %s", source->folder, name);
-    return wk_fail(WK_IO, "cannot open %s: %s", *path, strerror(errno));
+    if (!is_missing(errno)) return wk_fail(WK_IO, "cannot open %s: %s", *path, strerror(errno));
+
+    // A snapshot copied out of the cache without its blobs looks like this. Its files must not pass for optional ones.
+    if (lstat(*path, &facts) == 0) return wk_fail(WK_IO, "%s is a link to a file that is missing", *path);
+    return wk_fail(WK_NOT_FOUND, "%s has no %s", source->folder, name);
+}
+
+static wk_status locate(const wk_source *source, const char *name, char **path) {
+    return source->repository ? wk_repository_file(source->repository, name, path) : find_local(source, name, path);
 }
 
 static wk_status find_file(wk_source *source, const char *name, const char **path) {
@@ -104,11 +126,11 @@ static wk_status find_file(wk_source *source, const char *name, const char **pat
         return WK_OK;
     }
 
-    known_file *file = calloc(1, sizeof *file);
-    if (!file) return wk_fail(WK_NO_MEMORY, "out of memory");
+    known_file *file = wk_new(sizeof *file);
+    if (!file) return WK_NO_MEMORY;
 
     file->name = wk_format_text("%s", name);
-    const wk_status status = file->name ? find_local(source, name, &file->path) : WK_NO_MEMORY;
+    const wk_status status = file->name ? locate(source, name, &file->path) : WK_NO_MEMORY;
     if (status != WK_OK) {
         free_file(file);
         return status;
