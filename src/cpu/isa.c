@@ -1,0 +1,88 @@
+// What this CPU is called, and which of the kernels' instruction sets it has.
+#include "cpu/isa.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#if defined(__APPLE__)
+#include <sys/sysctl.h>
+#elif defined(__x86_64__)
+#include <cpuid.h>
+#else
+#include <sys/utsname.h>
+#endif
+
+enum { AVX512BF16, AVX512, AVX2, NEON, PLAIN, ISA_COUNT };
+enum { NAME_BYTES = 96 };
+
+// Best first.
+static const char *const isa_names[ISA_COUNT] = {"avx512bf16", "avx512", "avx2", "neon", "plain"};
+
+// Leaves NULL for a set that this CPU lacks.
+static void find_usable(const wk_kernels *usable[ISA_COUNT]) {
+#if defined(__x86_64__)
+    __builtin_cpu_init();
+
+    // Every CPU with these two has F16C, which older compilers cannot ask about.
+    const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+
+    if (avx2) usable[AVX2] = &wk_avx2_kernels;
+    if (avx512) usable[AVX512] = &wk_avx512_kernels;
+    if (avx512 && __builtin_cpu_supports("avx512bf16")) usable[AVX512BF16] = &wk_avx512bf16_kernels;
+#elif defined(__aarch64__)
+    usable[NEON] = &wk_neon_kernels;
+#endif
+    usable[PLAIN] = &wk_plain_kernels;
+}
+
+// `name` arrives zeroed, and stays so if the system gives none.
+static void read_cpu_name(char name[NAME_BYTES]) {
+#if defined(__APPLE__)
+    size_t room = NAME_BYTES - 1;
+    sysctlbyname("machdep.cpu.brand_string", name, &room, NULL, 0);
+#elif defined(__x86_64__)
+    const unsigned first_brand_leaf = 0x80000002;
+    unsigned words[3][4] = {{0}};
+    for (unsigned i = 0; i < 3; i++)
+        __get_cpuid(first_brand_leaf + i, &words[i][0], &words[i][1], &words[i][2], &words[i][3]);
+    memcpy(name, words, sizeof words);
+#else
+    struct utsname system;
+    if (uname(&system) == 0) snprintf(name, NAME_BYTES, "%.64s CPU", system.machine);
+#endif
+}
+
+static void describe(int isa, char *description, size_t room) {
+    char padded[NAME_BYTES] = {0};
+    read_cpu_name(padded);
+
+    for (size_t length = strlen(padded); length > 0 && padded[length - 1] == ' '; length--) padded[length - 1] = '\0';
+    const char *name = padded + strspn(padded, " ");
+    snprintf(description, room, "%s (%s)", *name ? name : "CPU", isa_names[isa]);
+}
+
+wk_status wk_choose_isa(const wk_kernels **kernels, char *description, size_t room) {
+    const wk_kernels *usable[ISA_COUNT] = {0};
+    find_usable(usable);
+
+    int best = 0;
+    while (!usable[best]) best++;
+
+    const char *wanted = getenv("WICK_CPU_ISA");
+    if (!wanted || !*wanted) wanted = isa_names[best];
+
+    int isa = 0;
+    while (isa < ISA_COUNT && strcmp(wanted, isa_names[isa]) != 0) isa++;
+    if (isa == ISA_COUNT)
+        return wk_fail(WK_INVALID, "WICK_CPU_ISA is \"%.64s\"; use avx512bf16, avx512, avx2, neon or plain", wanted);
+    if (!usable[isa])
+        return wk_fail(WK_UNSUPPORTED, "WICK_CPU_ISA is %s, which this CPU lacks; its best is %s", wanted,
+                       isa_names[best]);
+
+    *kernels = usable[isa];
+    describe(isa, description, room);
+    return WK_OK;
+}

@@ -1,0 +1,23 @@
+// Choosing the instruction set whose kernels run.
+#ifndef WICK_CPU_ISA_H
+#define WICK_CPU_ISA_H
+
+#include "core/call.h"
+
+typedef wk_status wk_kernel(const wk_call *call);
+
+// One build of the kernels. An op that the CPU does not run has NULL.
+typedef struct wk_kernels {
+    wk_kernel *by_op[WK_OP_COUNT];
+} wk_kernels;
+
+extern const wk_kernels wk_avx512bf16_kernels;
+extern const wk_kernels wk_avx512_kernels;
+extern const wk_kernels wk_avx2_kernels;
+extern const wk_kernels wk_neon_kernels;
+extern const wk_kernels wk_plain_kernels;
+
+// Picks the set that WICK_CPU_ISA names, or else the best that this CPU has, and describes the CPU and the choice.
+wk_status wk_choose_isa(const wk_kernels **kernels, char *description, size_t room);
+
+#endif

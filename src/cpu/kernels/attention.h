@@ -1,0 +1,74 @@
+// What ATTENTION's two kernels share. Both work on one KV head at a time, and treat the queries of all the heads that
+// share it as one list, ordered by position, so that each key and value is read once for the group.
+#ifndef WICK_CPU_KERNELS_ATTENTION_H
+#define WICK_CPU_KERNELS_ATTENTION_H
+
+#include "cpu/kernels/tiles.h"
+
+typedef struct attention {
+    const wk_view *q;
+    const wk_view *k;
+    const wk_view *v;
+    const wk_view *out;
+    const int64_t *key_lengths;
+    float scale;
+    bool causal;
+    int64_t window;
+
+    int64_t dim;
+    int64_t group;   // heads for each KV head
+    int64_t queries; // for each KV head
+    int64_t heads;   // KV heads in the whole batch, which is what `head` counts below
+} attention;
+
+typedef struct key_range {
+    int64_t begin;
+    int64_t end;
+} key_range;
+
+// Neither bound falls as `query` rises.
+static inline key_range visible_keys(const attention *job, int64_t head, int64_t query) {
+    const int64_t count = job->key_lengths ? job->key_lengths[head / job->k->sizes[1]] : job->k->sizes[2];
+    const int64_t position = count - job->q->sizes[2] + query / job->group;
+    return (key_range){
+        .begin = job->window > 0 && position >= job->window ? position - job->window + 1 : 0,
+        .end = job->causal ? most(0, position + 1) : count,
+    };
+}
+
+// A query's row of q or of the output.
+static inline char *query_row(const attention *job, const wk_view *view, int64_t head, int64_t query) {
+    const int64_t kv_heads = job->k->sizes[1];
+    return row_at(view, head / kv_heads, head % kv_heads * job->group + query % job->group, query / job->group);
+}
+
+// Some rows of k or of v, as lines.
+static inline matrix key_rows(const wk_view *view, int64_t head, int64_t first, int64_t count) {
+    const char *data = row_at(view, head / view->sizes[1], head % view->sizes[1], first);
+    return (matrix){data, view->dtype, count, view->sizes[3], view->strides[2], 1};
+}
+
+// Copies queries next to one another.
+static inline matrix gather_queries(const attention *job, void *room, int64_t head, int64_t first, int64_t count) {
+    const int64_t bytes = job->dim * float_bytes(job->q->dtype);
+    for (int64_t i = 0; i < count; i++)
+        memcpy((char *)room + i * bytes, query_row(job, job->q, head, first + i), (size_t)bytes);
+    return (matrix){room, job->q->dtype, count, job->dim, job->dim, 1};
+}
+
+// What to subtract from scores before exp: their maximum, or 0 while all are masked, where that would give NaN.
+INLINE floats shift_for(floats maximum) {
+    return choose(maximum == -__builtin_inff(), splat(0), maximum);
+}
+
+// What turns weighted sums into averages. A query that sees no key gives zeros.
+INLINE floats inverse_of(floats total) {
+    return choose(total == 0, splat(0), 1 / total);
+}
+
+enum { MOST_DECODE_QUERIES = 8 };
+
+wk_status ISA(flash_attention)(const attention *job);
+wk_status ISA(decode_attention)(const attention *job);
+
+#endif

@@ -1,0 +1,151 @@
+// COPY and FILL. A copy follows the output's memory order. Where the input's order crosses it, the copy goes in square
+// tiles, so that both sides use whole cache lines, and transposes blocks of LANES x LANES in registers.
+#include "cpu/kernels/runs.h"
+
+enum { OUT, IN, VIEWS };
+enum { ITEM = 256, ITEM_CYCLES = 32, TILE = 64, TILE_CYCLES = TILE * TILE / 2 };
+
+typedef struct copy_job {
+    wk_view out;
+    wk_view in;
+    wk_walk walk;
+    int64_t numel;
+} copy_job;
+
+static bool copy_runs_task(const void *context, int64_t begin, int64_t end) {
+    const copy_job *job = context;
+    const wk_walk *walk = &job->walk;
+
+    cursor at = cursor_at(walk, VIEWS, begin * ITEM);
+    for (int64_t left = least(end * ITEM, job->numel) - begin * ITEM; left > 0;) {
+        const int64_t count = least(left, left_in_run(walk, &at));
+        ISA(copy_run)(run_at(walk, &at, &job->out, OUT), run_at(walk, &at, &job->in, IN), count);
+        advance(walk, VIEWS, &at, count);
+        left -= count;
+    }
+    return true;
+}
+
+// Strides are in bytes.
+INLINE void transpose_block(char *out, int64_t out_stride, const char *in, int64_t in_stride, int64_t bytes) {
+    floats block[LANES];
+    UNROLLED for (int i = 0; i < LANES; i++) {
+        block[i] = bytes == 4 ? load(in + i * in_stride) : (floats)load_u16(in + i * in_stride);
+    }
+
+    transpose(block);
+    UNROLLED for (int i = 0; i < LANES; i++) {
+        if (bytes == 4)
+            store(out + i * out_stride, block[i]);
+        else
+            store_u16(out + i * out_stride, (words)block[i]);
+    }
+}
+
+// The output's rows are packed and `out.stride` apart; the input's columns are packed and `in.stride` apart.
+static void transpose_tile(run out, run in, int64_t rows, int64_t columns) {
+    const int64_t out_bytes = element_bytes(out.dtype);
+    const int64_t in_bytes = element_bytes(in.dtype);
+    const bool in_registers = out.dtype == in.dtype && (in_bytes == 2 || in_bytes == 4);
+    const int64_t block_rows = in_registers ? rows / LANES * LANES : 0;
+    const int64_t block_columns = columns / LANES * LANES;
+
+    for (int64_t row = 0; row < block_rows; row += LANES) {
+        for (int64_t column = 0; column < block_columns; column += LANES) {
+            char *to = out.data + (row * out.stride + column) * out_bytes;
+            const char *from = in.data + (column * in.stride + row) * in_bytes;
+            if (in_bytes == 4)
+                transpose_block(to, out.stride * 4, from, in.stride * 4, 4);
+            else
+                transpose_block(to, out.stride * 2, from, in.stride * 2, 2);
+        }
+    }
+
+    for (int64_t row = 0; row < rows; row++) {
+        const int64_t column = row < block_rows ? block_columns : 0;
+        if (column == columns) continue;
+
+        const run to = {out.data + (row * out.stride + column) * out_bytes, out.dtype, 1};
+        const run from = {in.data + (column * in.stride + row) * in_bytes, in.dtype, in.stride};
+        ISA(copy_run)(to, from, columns - column);
+    }
+}
+
+typedef struct transpose_job {
+    const copy_job *copy;
+    int row_axis;  // the one along which the input is packed
+    wk_walk tiles; // the copy's walk, with the row axis and the last axis counted in tiles
+} transpose_job;
+
+static bool transpose_task(const void *context, int64_t begin, int64_t end) {
+    const transpose_job *job = context;
+    const copy_job *copy = job->copy;
+    const wk_walk *walk = &copy->walk;
+    const int last = walk->rank - 1;
+
+    cursor at = cursor_at(&job->tiles, VIEWS, begin);
+    for (int64_t tile = begin; tile < end; tile++) {
+        const run out = {element_at(&copy->out, at.offsets[OUT]), copy->out.dtype, walk->strides[OUT][job->row_axis]};
+        const run in = run_at(walk, &at, &copy->in, IN);
+        const int64_t rows = least(TILE, walk->sizes[job->row_axis] - at.indices[job->row_axis] * TILE);
+        const int64_t columns = least(TILE, walk->sizes[last] - at.indices[last] * TILE);
+
+        transpose_tile(out, in, rows, columns);
+        advance(&job->tiles, VIEWS, &at, 1);
+    }
+    return true;
+}
+
+static wk_status copy_transposed(const copy_job *copy, int row_axis) {
+    transpose_job job = {.copy = copy, .row_axis = row_axis, .tiles = copy->walk};
+
+    int64_t count = 1;
+    for (int axis = 0; axis < job.tiles.rank; axis++) {
+        if (axis == row_axis || axis == job.tiles.rank - 1) {
+            job.tiles.sizes[axis] = divide_up(job.tiles.sizes[axis], TILE);
+            for (int view = 0; view < VIEWS; view++) job.tiles.strides[view][axis] *= TILE;
+        }
+        count *= job.tiles.sizes[axis];
+    }
+    return wk_parallel(transpose_task, &job, count, least(TILE_CYCLES, copy->numel / count));
+}
+
+static void swap_with_previous(int64_t *list, int index) {
+    const int64_t held = list[index];
+    list[index] = list[index - 1];
+    list[index - 1] = held;
+}
+
+static void sort_axes_by_output(copy_job *job) {
+    int64_t *const lists[] = {job->out.sizes, job->out.strides, job->in.sizes, job->in.strides};
+    for (int next = 1; next < job->out.rank; next++)
+        for (int axis = next; axis > 0 && job->out.strides[axis] > job->out.strides[axis - 1]; axis--)
+            for (size_t i = 0; i < sizeof lists / sizeof *lists; i++) swap_with_previous(lists[i], axis);
+}
+
+wk_status ISA(copy)(const wk_call *call) {
+    copy_job job = {.out = *call->outputs[0], .in = *call->inputs[0], .numel = wk_view_numel(call->outputs[0])};
+    sort_axes_by_output(&job);
+    job.walk = wk_coalesce((const wk_view *const[]){&job.out, &job.in}, VIEWS);
+
+    const int last = job.walk.rank - 1;
+    if (job.walk.strides[OUT][last] == 1 && job.walk.strides[IN][last] > 1)
+        for (int axis = 0; axis < last; axis++)
+            if (job.walk.strides[IN][axis] == 1) return copy_transposed(&job, axis);
+
+    return wk_parallel(copy_runs_task, &job, divide_up(job.numel, ITEM), ITEM_CYCLES);
+}
+
+static bool fill_task(const void *context, int64_t begin, int64_t end) {
+    const wk_call *call = context;
+    const wk_view *out = call->outputs[0];
+    const run value = {(char *)&call->attributes.bits, out->dtype, 0};
+
+    const int64_t count = least(end * ITEM, wk_view_numel(out)) - begin * ITEM;
+    ISA(copy_run)((run){element_at(out, begin * ITEM), out->dtype, 1}, value, count);
+    return true;
+}
+
+wk_status ISA(fill)(const wk_call *call) {
+    return wk_parallel(fill_task, call, divide_up(wk_view_numel(call->outputs[0]), ITEM), ITEM_CYCLES);
+}

@@ -1,0 +1,219 @@
+// The blocked matrix product. One side gives the tiles' rows and is read in place; the other gives their columns and is
+// packed. Weights that are packed along the depth, as a model's are, give the rows: they are never copied, only the
+// activations are, and the sums are transposed on their way out.
+//
+// A task multiplies up to 192 rows by 256 columns, in slabs of the depth whose packed columns fit in L2, and keeps its
+// sums in f32 until the last slab. Slabs depend on the shape alone, so results do not depend on the number of threads.
+#include "cpu/kernels/linear.h"
+
+enum {
+    GROUP_ROWS = 48, // whole tiles and whole vectors
+    BLOCK_ROWS = 4 * GROUP_ROWS,
+    BLOCK_COLUMNS = 256,
+    SLAB_WORDS = 96 << 10,
+    CHUNK_WORDS = 1 << 20, // what the threads pack together before they multiply
+    ITEMS_PER_THREAD = 4,
+};
+
+typedef struct gemm_job {
+    const product *work;
+    bool weights_are_rows;
+    int64_t slab_depth;
+    int64_t slab_steps;
+    int64_t slabs;
+
+    int64_t item_rows;
+    int64_t row_groups;
+    int64_t block_columns;
+
+    int64_t chunk_start;
+    matrix chunk;  // the columns of this round
+    float *packed; // the chunk as [slab][panel][step][column], or NULL if each task packs its own columns
+} gemm_job;
+
+typedef struct block {
+    stretch rows;
+    int64_t first_column; // within the chunk
+    int64_t columns;
+    int64_t stride;
+    float *sums;
+    float *up_sums;
+    float *row_room;
+    float *column_room;
+} block;
+
+static matrix slab_of(const gemm_job *job, matrix m, int64_t slab) {
+    return some_depth(m, slab * job->slab_depth, job->slab_depth);
+}
+
+static float *packed_at(const gemm_job *job, int64_t slab, int64_t column) {
+    const int64_t before = slab * job->slab_steps * round_up(job->chunk.lines, LANES);
+    return job->packed + before + column * steps_of(slab_of(job, job->chunk, slab));
+}
+
+// An item is one panel of one slab.
+static bool pack_task(const void *context, int64_t begin, int64_t end) {
+    const gemm_job *job = context;
+    const int64_t panels = divide_up(job->chunk.lines, PANEL);
+
+    while (begin < end) {
+        const int64_t slab = begin / panels;
+        const int64_t panel = begin % panels;
+        const int64_t count = least(end - begin, panels - panel);
+
+        const matrix part = some_lines(slab_of(job, job->chunk, slab), panel * PANEL, count * PANEL);
+        ISA(pack)(packed_at(job, slab, panel * PANEL), part, PANEL);
+        begin += count;
+    }
+    return true;
+}
+
+// Rows that must be converted first go a group at a time, which keeps the copy small.
+static void multiply_slab(const block *at, float *sums, bool add, matrix rows, const float *panels) {
+    for (int64_t row = 0; row < rows.lines; row += GROUP_ROWS) {
+        const scalars group = ISA(as_scalars)(some_lines(rows, row, GROUP_ROWS), at->row_room);
+        ISA(multiply_panels)(sums + row * at->stride, at->stride, add, group, panels, at->columns);
+    }
+}
+
+static void multiply_block(const gemm_job *job, const block *at) {
+    const product *work = job->work;
+    const matrix whole = job->weights_are_rows ? work->weights[at->rows.output] : work->x;
+    const matrix rows = some_lines(whole, at->rows.first, at->rows.count);
+    const matrix columns = some_lines(job->chunk, at->first_column, at->columns);
+
+    for (int64_t slab = 0; slab < job->slabs; slab++) {
+        const float *panels = job->packed ? packed_at(job, slab, at->first_column) : at->column_room;
+        if (!job->packed) ISA(pack)(at->column_room, slab_of(job, columns, slab), PANEL);
+
+        multiply_slab(at, at->sums, slab > 0, slab_of(job, rows, slab), panels);
+        if (!work->gated) continue;
+
+        const matrix up_rows = some_lines(work->weights[1], at->rows.first, at->rows.count);
+        multiply_slab(at, at->up_sums, slab > 0, slab_of(job, up_rows, slab), panels);
+    }
+}
+
+static void finish_block(const gemm_job *job, const block *at) {
+    const int64_t first_column = job->chunk_start + at->first_column;
+
+    if (!job->weights_are_rows) {
+        for (int64_t row = 0; row < at->rows.count; row++) {
+            const stretch place = {.token = at->rows.first + row, .first = first_column, .count = at->columns};
+            ISA(finish)(job->work, place, at->sums + row * at->stride, at->sums);
+        }
+        return;
+    }
+
+    _Alignas(CACHE_LINE) float sums[LANES][BLOCK_ROWS];
+    _Alignas(CACHE_LINE) float up_sums[LANES][BLOCK_ROWS];
+    stretch place = at->rows;
+    for (int64_t column = 0; column < at->columns; column += LANES) {
+        ISA(transpose_columns)((float *)sums, BLOCK_ROWS, at->sums + column, at->stride, place.count);
+        if (job->work->gated)
+            ISA(transpose_columns)((float *)up_sums, BLOCK_ROWS, at->up_sums + column, at->stride, place.count);
+
+        for (int64_t i = 0; i < least(LANES, at->columns - column); i++) {
+            place.token = first_column + column + i;
+            ISA(finish)(job->work, place, sums[i], up_sums[i]);
+        }
+    }
+}
+
+static bool make_room(const gemm_job *job, block *at) {
+    // An odd number of vectors spreads a column of the sums over the cache's sets.
+    at->stride = (job->block_columns / LANES | 1) * LANES;
+    const int64_t sum_words = BLOCK_ROWS * at->stride;
+    const int64_t row_words = GROUP_ROWS * job->slab_steps;
+    const int64_t column_words = job->packed ? 0 : job->block_columns * job->slab_steps;
+
+    at->sums = scratch_floats(WK_SCRATCH_TASK, 2 * sum_words + row_words + column_words);
+    if (!at->sums) return false;
+
+    at->up_sums = at->sums + sum_words;
+    at->row_room = at->up_sums + sum_words;
+    at->column_room = at->row_room + row_words;
+    return true;
+}
+
+static stretch rows_of(const gemm_job *job, int64_t group, int64_t count) {
+    if (job->weights_are_rows) return features_of(job->work, job->item_rows, group, count);
+
+    const int64_t first = group * job->item_rows;
+    return (stretch){.first = first, .count = least(count * job->item_rows, job->work->x.lines - first)};
+}
+
+// An item is one group of rows by one block of columns.
+static bool multiply_task(const void *context, int64_t begin, int64_t end) {
+    const gemm_job *job = context;
+    block at;
+    if (!make_room(job, &at)) return false;
+
+    while (begin < end) {
+        at.rows = rows_of(job, begin % job->row_groups, least(end - begin, BLOCK_ROWS / job->item_rows));
+        at.first_column = begin / job->row_groups * job->block_columns;
+        at.columns = least(job->block_columns, job->chunk.lines - at.first_column);
+
+        multiply_block(job, &at);
+        finish_block(job, &at);
+        begin += divide_up(at.rows.count, job->item_rows);
+    }
+    return true;
+}
+
+static int64_t count_row_groups(const gemm_job *job, int64_t size) {
+    return job->weights_are_rows ? feature_groups(job->work, size) : divide_up(job->work->x.lines, size);
+}
+
+static void plan_slabs(gemm_job *job, matrix columns) {
+    const int64_t steps = steps_of(columns);
+    const int64_t most_steps = SLAB_WORDS / most(PANEL, least(BLOCK_COLUMNS, round_up(columns.lines, LANES)));
+
+    job->slab_steps = round_up(divide_up(steps, divide_up(steps, most_steps)), LANES);
+    job->slab_depth = job->slab_steps * (is_paired(columns.dtype) ? 2 : 1);
+    job->slabs = divide_up(steps, job->slab_steps);
+}
+
+static wk_status multiply_chunk(gemm_job *job) {
+    const int64_t columns = job->chunk.lines;
+    const int64_t panels = divide_up(columns, PANEL);
+    if (job->packed) {
+        const wk_status status = wk_parallel(pack_task, job, job->slabs * panels, job->slab_steps * PANEL / 2);
+        if (status != WK_OK) return status;
+    }
+
+    const int64_t wanted_blocks = divide_up((int64_t)ITEMS_PER_THREAD * wk_get_num_threads(), job->row_groups);
+    const int64_t blocks = most(wanted_blocks, divide_up(columns, BLOCK_COLUMNS));
+    job->block_columns = divide_up(panels, blocks) * PANEL;
+
+    const int64_t rows =
+        least(job->item_rows, job->weights_are_rows ? job->work->weights[0].lines : job->work->x.lines);
+    const int64_t cycles = rows * divide_up(least(columns, job->block_columns), LANES) * steps_of(job->chunk);
+    return wk_parallel(multiply_task, job, job->row_groups * divide_up(columns, job->block_columns), cycles);
+}
+
+wk_status ISA(gemm)(const product *work) {
+    gemm_job job = {.work = work, .weights_are_rows = work->weights[0].depth_stride == 1};
+    const matrix columns = job.weights_are_rows ? work->x : work->weights[0];
+    plan_slabs(&job, columns);
+
+    // Packed columns are worth sharing only if several blocks of rows will read them.
+    const bool shared = count_row_groups(&job, BLOCK_ROWS) > 1;
+    job.item_rows = shared ? GROUP_ROWS : BLOCK_ROWS;
+    job.row_groups = count_row_groups(&job, job.item_rows);
+
+    int64_t chunk_columns = columns.lines;
+    if (shared) {
+        const int64_t steps = steps_of(columns);
+        chunk_columns = least(columns.lines, most(1, CHUNK_WORDS / BLOCK_COLUMNS / steps) * BLOCK_COLUMNS);
+        job.packed = scratch_floats(WK_SCRATCH_SHARED, round_up(chunk_columns, LANES) * steps);
+        if (!job.packed) return wk_fail_scratch();
+    }
+
+    wk_status status = WK_OK;
+    for (; status == WK_OK && job.chunk_start < columns.lines; job.chunk_start += chunk_columns) {
+        job.chunk = some_lines(columns, job.chunk_start, chunk_columns);
+        status = multiply_chunk(&job);
+    }
+    return status;
+}

@@ -1,0 +1,135 @@
+// LINEAR, with its fused forms, and MATMUL: stating them as products, choosing a routine, and finishing the sums.
+#include "cpu/kernels/linear.h"
+
+#include "cpu/simd/functions.h"
+
+// Up to these counts of tokens, streaming the weights past them beats tiles whose lanes or rows they would not fill.
+enum { MOST_DOT_TOKENS = LANES < 8 ? 4 : LANES * 3 / 4, MOST_MIXED_TOKENS = 8 };
+
+INLINE floats biased(wk_dtype dtype, const float *sums, const char *bias, stretch place, int64_t i) {
+    const floats sum = load(sums + i);
+    return bias ? sum + load_until(dtype, bias, place.first + i, place.first + place.count) : sum;
+}
+
+INLINE void finish_as(wk_dtype dtype, const product *work, stretch place, const float *sums, const float *up_sums) {
+    const int64_t start = place.token * work->weights[place.output].lines + place.first;
+    const int64_t end = start + place.count;
+    const char *bias = work->biases[place.output];
+    const char *up_bias = work->biases[1];
+    const char *residual = work->residual;
+    const bool gated = work->gated;
+    char *out = work->outputs[place.output];
+
+    for (int64_t i = 0; i < place.count; i += LANES) {
+        floats value = biased(dtype, sums, bias, place, i);
+        if (gated) value = silu(round_as(dtype, value)) * round_as(dtype, biased(dtype, up_sums, up_bias, place, i));
+        if (residual) value = round_as(dtype, value) + load_until(dtype, residual, start + i, end);
+        store_until(dtype, out, start + i, end, value);
+    }
+}
+
+void ISA(finish)(const product *work, stretch place, const float *sums, const float *up_sums) {
+    const wk_dtype dtype = work->weights[0].dtype;
+    if (dtype == WK_F32)
+        finish_as(WK_F32, work, place, sums, up_sums);
+    else if (dtype == WK_BF16)
+        finish_as(WK_BF16, work, place, sums, up_sums);
+    else
+        finish_as(WK_F16, work, place, sums, up_sums);
+}
+
+// Gives x packed lines of `dtype`, in scratch if it lacks them.
+static bool pack_lines(matrix *x, wk_dtype dtype) {
+    if (x->dtype == dtype && x->depth_stride == 1) return true;
+
+    const int64_t line_bytes = x->depth * float_bytes(dtype);
+    char *room = wk_scratch(WK_SCRATCH_OPERAND, (size_t)(x->lines * line_bytes));
+    if (!room) return false;
+
+    for (int64_t i = 0; i < x->lines; i++) {
+        const run line = {(char *)some_lines(*x, i, 1).data, x->dtype, x->depth_stride};
+        ISA(copy_run)((run){room + i * line_bytes, dtype, 1}, line, x->depth);
+    }
+    *x = (matrix){room, dtype, x->lines, x->depth, x->depth, 1};
+    return true;
+}
+
+static wk_status multiply(product *work) {
+    const bool along_depth = work->weights[0].depth_stride == 1;
+    if (work->x.lines > (along_depth ? MOST_DOT_TOKENS : MOST_MIXED_TOKENS)) return ISA(gemm)(work);
+
+    if (!pack_lines(&work->x, along_depth ? work->x.dtype : WK_F32)) return wk_fail_scratch();
+    return along_depth ? ISA(gemv)(work) : ISA(gemv_across)(work);
+}
+
+static matrix matrix_of_rows(const wk_view *rows) {
+    return (matrix){element_at(rows, 0), rows->dtype, rows->sizes[0], rows->sizes[1], rows->strides[0], 1};
+}
+
+wk_status ISA(linear)(const wk_call *call) {
+    const wk_view *x = call->inputs[WK_LINEAR_X];
+    product work = {
+        .x = matrix_of_rows(x),
+        .gated = call->attributes.linear.gated,
+        .residual = data_or_null(call->inputs[WK_LINEAR_RESIDUAL]),
+    };
+    for (int i = 0; i < WK_LINEAR_MAX_WEIGHTS && call->inputs[WK_LINEAR_WEIGHT + i]; i++) {
+        work.weights[i] = matrix_of_rows(call->inputs[WK_LINEAR_WEIGHT + i]);
+        work.biases[i] = data_or_null(call->inputs[WK_LINEAR_BIAS + i]);
+        if (i == 0 || !work.gated) work.outputs[work.output_count++] = element_at(call->outputs[i], 0);
+    }
+
+    if (call->inputs[WK_LINEAR_NORM]) {
+        char *normed = wk_scratch(WK_SCRATCH_OPERAND, wk_dtype_bytes(x->dtype, wk_view_numel(x)));
+        if (!normed) return wk_fail_scratch();
+
+        const wk_status status =
+            ISA(rms_norm_into)(normed, x, call->inputs[WK_LINEAR_NORM], call->attributes.linear.epsilon);
+        if (status != WK_OK) return status;
+
+        work.x.data = normed;
+        work.x.line_stride = work.x.depth;
+    }
+    return multiply(&work);
+}
+
+// One matrix of a batch, with the lines along `axis` and the depth along the other.
+static matrix matrix_of_batch(const wk_view *batch, int64_t index, int axis) {
+    const int other = 3 - axis;
+    return (matrix){
+        .data = element_at(batch, index * batch->strides[0]),
+        .dtype = batch->dtype,
+        .lines = batch->sizes[axis],
+        .depth = batch->sizes[other],
+        .line_stride = batch->sizes[axis] == 1 ? 1 : batch->strides[axis],
+        .depth_stride = batch->sizes[other] == 1 ? 1 : batch->strides[other],
+    };
+}
+
+static bool matmul_task(const void *context, int64_t begin, int64_t end) {
+    const wk_call *call = context;
+    const wk_view *out = call->outputs[0];
+
+    for (int64_t i = begin; i < end; i++) {
+        product work = {
+            .x = matrix_of_batch(call->inputs[0], i, 1),
+            .weights = {matrix_of_batch(call->inputs[1], i, 2)},
+            .biases = {data_or_null(call->inputs[2])},
+            .outputs = {element_at(out, i * out->sizes[1] * out->sizes[2])},
+            .output_count = 1,
+        };
+        if (multiply(&work) != WK_OK) return false;
+    }
+    return true;
+}
+
+wk_status ISA(matmul)(const wk_call *call) {
+    enum { MATRIX_CYCLES = 200, MATRICES_PER_THREAD = 4, SMALL_CYCLES = 50000 };
+    const int64_t *sizes = call->outputs[0]->sizes;
+    const int64_t cycles = MATRIX_CYCLES + sizes[1] * sizes[2] / LANES * call->inputs[0]->sizes[2];
+
+    // Threads take whole matrices if those are many or small, and else share each one.
+    if (sizes[0] >= (int64_t)MATRICES_PER_THREAD * wk_get_num_threads() || cycles < SMALL_CYCLES)
+        return wk_parallel(matmul_task, call, sizes[0], cycles);
+    return matmul_task(call, 0, sizes[0]) ? WK_OK : wk_fail_scratch();
+}

@@ -1,0 +1,127 @@
+// Products of a large matrix with a few vectors. Memory bounds them: the matrix streams past once, several lines at a
+// time, and the vectors stay in the cache.
+#include "cpu/kernels/tiles.h"
+
+enum { DOT_LINES = 4, DOT_TOKENS = REGISTERS / 8, MIX_ROWS = 8 };
+
+// bf16 is multiplied in pairs on every CPU, since splitting a pair costs less than widening.
+INLINE int64_t elements_per_vector(wk_dtype dtype) {
+    return dtype == WK_BF16 ? 2 * LANES : LANES;
+}
+
+INLINE floats load_factors(wk_dtype dtype, const char *line, int64_t index, int64_t depth, bool whole) {
+    if (dtype != WK_BF16) return whole ? load_as(dtype, line, index) : load_until(dtype, line, index, depth);
+    return whole ? load(line + 2 * index) : load_bytes(line + 2 * index, 2 * (depth - index));
+}
+
+typedef struct dot_tile {
+    const char *lines[DOT_LINES];
+    const char *tokens[DOT_TOKENS];
+    int64_t depth;
+    int64_t ahead;
+} dot_tile;
+
+INLINE void dot_step(wk_dtype dtype, int tokens, floats sums[DOT_TOKENS][DOT_LINES], const dot_tile *tile,
+                     int64_t index, bool whole) {
+    floats x[DOT_TOKENS];
+    UNROLLED for (int t = 0; t < tokens; t++) x[t] = load_factors(dtype, tile->tokens[t], index, tile->depth, whole);
+
+    UNROLLED for (int i = 0; i < DOT_LINES; i++) {
+        __builtin_prefetch(tile->lines[i] + index * float_bytes(dtype) + tile->ahead);
+        const floats weight = load_factors(dtype, tile->lines[i], index, tile->depth, whole);
+        UNROLLED for (int t = 0; t < tokens; t++) {
+            sums[t][i] =
+                dtype == WK_BF16 ? dot_pairs(weight, x[t], sums[t][i]) : multiply_add(weight, x[t], sums[t][i]);
+        }
+    }
+}
+
+INLINE void dot_tile_of(wk_dtype dtype, int tokens, float *out, int64_t stride, const dot_tile *tile) {
+    const int64_t step = elements_per_vector(dtype);
+    floats sums[DOT_TOKENS][DOT_LINES] = {0};
+
+    int64_t index = 0;
+    for (; index + step <= tile->depth; index += step) dot_step(dtype, tokens, sums, tile, index, true);
+    if (index < tile->depth) dot_step(dtype, tokens, sums, tile, index, false);
+
+    UNROLLED for (int t = 0; t < tokens; t++) {
+        const floats totals = sum_lanes_of_four(sums[t][0], sums[t][1], sums[t][2], sums[t][3]);
+        memcpy(out + t * stride, &totals, DOT_LINES * sizeof(float));
+    }
+}
+
+INLINE void dot_lines_as(wk_dtype dtype, float *sums, int64_t stride, matrix weight, matrix x) {
+    const int64_t line_bytes = weight.line_stride * float_bytes(dtype);
+    dot_tile tile = {.depth = weight.depth, .ahead = DOT_LINES * line_bytes};
+
+    for (int64_t line = 0; line < weight.lines; line += DOT_LINES) {
+        UNROLLED for (int i = 0; i < DOT_LINES; i++) {
+            tile.lines[i] = weight.data + least(line + i, weight.lines - 1) * line_bytes;
+        }
+
+        for (int64_t token = 0; token < x.lines; token += DOT_TOKENS) {
+            UNROLLED for (int t = 0; t < DOT_TOKENS; t++) {
+                tile.tokens[t] = x.data + (token + t) * x.line_stride * float_bytes(dtype);
+            }
+
+            float *out = sums + token * stride + line;
+            const int64_t left = x.lines - token;
+            if (left == 1)
+                dot_tile_of(dtype, 1, out, stride, &tile);
+            else if (left >= DOT_TOKENS)
+                dot_tile_of(dtype, DOT_TOKENS, out, stride, &tile);
+            else if (left == DOT_TOKENS / 2)
+                dot_tile_of(dtype, DOT_TOKENS / 2, out, stride, &tile);
+            else
+                dot_tile_of(dtype, DOT_TOKENS - 1, out, stride, &tile);
+        }
+    }
+}
+
+void ISA(dot_lines)(float *sums, int64_t stride, matrix weight, matrix x) {
+    if (weight.dtype == WK_F32)
+        dot_lines_as(WK_F32, sums, stride, weight, x);
+    else if (weight.dtype == WK_BF16)
+        dot_lines_as(WK_BF16, sums, stride, weight, x);
+    else
+        dot_lines_as(WK_F16, sums, stride, weight, x);
+}
+
+// Adds `rows` places of the depth, from `first` on.
+INLINE void mix_rows(wk_dtype dtype, int rows, float *sums, int64_t stride, matrix weight, matrix x, int64_t first) {
+    const int64_t row_bytes = weight.depth_stride * float_bytes(dtype);
+    const char *data = weight.data + first * row_bytes;
+
+    for (int64_t line = 0; line < weight.lines; line += LANES) {
+        floats values[MIX_ROWS];
+        UNROLLED for (int i = 0; i < rows; i++) {
+            __builtin_prefetch(data + (i + MIX_ROWS) * row_bytes + line * float_bytes(dtype));
+            values[i] = load_until(dtype, data + i * row_bytes, line, weight.lines);
+        }
+
+        for (int64_t token = 0; token < x.lines; token++) {
+            const float *factors = (const float *)x.data + token * x.line_stride + first;
+            floats sum = values[0] * factors[0];
+            UNROLLED for (int i = 1; i < rows; i++) sum = multiply_add(values[i], splat(factors[i]), sum);
+
+            float *to = sums + token * stride + line;
+            store(to, first ? load(to) + sum : sum);
+        }
+    }
+}
+
+INLINE void mix_lines_as(wk_dtype dtype, float *sums, int64_t stride, matrix weight, matrix x) {
+    int64_t first = 0;
+    for (; first + MIX_ROWS <= weight.depth; first += MIX_ROWS)
+        mix_rows(dtype, MIX_ROWS, sums, stride, weight, x, first);
+    for (; first < weight.depth; first++) mix_rows(dtype, 1, sums, stride, weight, x, first);
+}
+
+void ISA(mix_lines)(float *sums, int64_t stride, matrix weight, matrix x) {
+    if (weight.dtype == WK_F32)
+        mix_lines_as(WK_F32, sums, stride, weight, x);
+    else if (weight.dtype == WK_BF16)
+        mix_lines_as(WK_BF16, sums, stride, weight, x);
+    else
+        mix_lines_as(WK_F16, sums, stride, weight, x);
+}

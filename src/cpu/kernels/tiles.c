@@ -1,0 +1,197 @@
+// The GEMM microkernel and the packing that feeds it. A tile is 6 rows by 4 vectors, or by 2 where there are only 16
+// registers. Each step makes 24 multiply-adds from 10 loads, so the multipliers bound it even with the panel in L2.
+#include "cpu/kernels/tiles.h"
+
+enum { STEPS_PER_LINE = CACHE_LINE / sizeof(float), PACK_AHEAD = 8 };
+
+// A vector of words from a line that is packed along the depth.
+INLINE floats load_steps(wk_dtype dtype, const char *line, int64_t step, int64_t depth) {
+    if (!is_paired(dtype)) return load_until(dtype, line, step, depth);
+
+    const int64_t bytes = 2 * depth - 4 * step;
+    return bytes >= VECTOR_BYTES ? load(line + 4 * step) : load_bytes(line + 4 * step, bytes);
+}
+
+// At most LANES lines.
+INLINE void pack_by_transposing(wk_dtype dtype, float *panel, int64_t width, matrix m) {
+    const int64_t steps = steps_of(m);
+    const int64_t line_bytes = m.line_stride * float_bytes(dtype);
+
+    for (int64_t step = 0; step < steps; step += LANES) {
+        floats block[LANES];
+        UNROLLED for (int i = 0; i < LANES; i++) {
+            block[i] = i < m.lines ? load_steps(dtype, m.data + i * line_bytes, step, m.depth) : splat(0);
+        }
+
+        transpose(block);
+        UNROLLED for (int i = 0; i < LANES; i++) {
+            if (step + i < steps) store(panel + (step + i) * width, block[i]);
+        }
+    }
+}
+
+// A step at a time across all the panels, which reads the longest stretches that the matrix has.
+INLINE void pack_by_copying(wk_dtype dtype, float *panels, int64_t width, matrix m) {
+    const int64_t steps = steps_of(m);
+    const int64_t depth_bytes = m.depth_stride * float_bytes(dtype);
+    const int64_t step_bytes = is_paired(dtype) ? 2 * depth_bytes : depth_bytes;
+
+    for (int64_t step = 0; step < steps; step++) {
+        const char *from = m.data + step * step_bytes;
+        const bool has_second = is_paired(dtype) && 2 * step + 1 < m.depth;
+
+        for (int64_t first = 0; first < m.lines; first += width) {
+            const int64_t own_width = least(width, round_up(m.lines - first, LANES));
+            float *to = panels + first * steps + step * own_width;
+
+            for (int64_t i = 0; i < own_width; i += LANES) {
+                const char *ahead = from + PACK_AHEAD * step_bytes + (first + i) * float_bytes(dtype);
+                __builtin_prefetch(ahead);
+                if (has_second) __builtin_prefetch(ahead + depth_bytes);
+
+                words value = (words)load_until(dtype, from, first + i, m.lines);
+                if (is_paired(dtype)) value >>= 16;
+                if (has_second) value |= (words)load_until(dtype, from + depth_bytes, first + i, m.lines);
+                store(to + i, (floats)value);
+            }
+        }
+    }
+}
+
+INLINE void pack_as(wk_dtype dtype, float *panels, int64_t width, matrix m) {
+    if (m.depth_stride != 1) {
+        pack_by_copying(dtype, panels, width, m);
+        return;
+    }
+
+    for (int64_t first = 0; first < m.lines; first += width) {
+        const int64_t own_width = least(width, round_up(m.lines - first, LANES));
+        for (int64_t i = 0; i < own_width; i += LANES)
+            pack_by_transposing(dtype, panels + first * steps_of(m) + i, own_width, some_lines(m, first + i, LANES));
+    }
+}
+
+void ISA(pack)(float *panels, matrix m, int64_t width) {
+    if (m.dtype == WK_F32)
+        pack_as(WK_F32, panels, width, m);
+    else if (m.dtype == WK_BF16)
+        pack_as(WK_BF16, panels, width, m);
+    else
+        pack_as(WK_F16, panels, width, m);
+}
+
+void ISA(widen)(float *out, matrix m) {
+    if (m.line_stride == m.depth) {
+        copy_packed(out, WK_F32, m.data, m.dtype, m.lines * m.depth);
+        return;
+    }
+    for (int64_t i = 0; i < m.lines; i++)
+        copy_packed(out + i * m.depth, WK_F32, some_lines(m, i, 1).data, m.dtype, m.depth);
+}
+
+void ISA(transpose_columns)(float *out, int64_t out_stride, const float *sums, int64_t stride, int64_t rows) {
+    for (int64_t row = 0; row < rows; row += LANES) {
+        floats square[LANES];
+        UNROLLED for (int i = 0; i < LANES; i++) square[i] = load(sums + (row + i) * stride);
+        transpose(square);
+        UNROLLED for (int i = 0; i < LANES; i++) store(out + i * out_stride + row, square[i]);
+    }
+}
+
+scalars ISA(as_scalars)(matrix m, float *room) {
+    scalars rows = {(const char *)room, m.lines, steps_of(m), 4 * steps_of(m), 4, is_paired(m.dtype)};
+
+    if (m.depth_stride != 1 || (rows.paired && m.depth % 2)) {
+        ISA(pack)(room, m, round_up(m.lines, LANES));
+        rows.row_bytes = 4;
+        rows.step_bytes = 4 * round_up(m.lines, LANES);
+    } else if (rows.paired || m.dtype == WK_F32) {
+        rows.data = m.data;
+        rows.row_bytes = m.line_stride * float_bytes(m.dtype);
+    } else {
+        ISA(widen)(room, m);
+    }
+    return rows;
+}
+
+typedef struct tile {
+    const char *rows[TILE_ROWS];
+    int64_t steps;
+    int64_t step_bytes;
+    int64_t ahead; // from a row to its counterpart in the next tile, which is fetched while this one is multiplied
+    const float *panel;
+    float *sums;
+    int64_t stride;
+    bool add;
+} tile;
+
+INLINE void multiply_step(bool paired, int64_t vectors, floats sums[TILE_ROWS][PANEL_VECTORS], const tile *work,
+                          int64_t offset, const float *panel) {
+    floats columns[PANEL_VECTORS];
+    UNROLLED for (int64_t j = 0; j < vectors; j++) columns[j] = load(panel + j * LANES);
+
+    UNROLLED for (int i = 0; i < TILE_ROWS; i++) {
+        float word;
+        memcpy(&word, work->rows[i] + offset, sizeof word);
+        const floats row = splat(word);
+        UNROLLED for (int64_t j = 0; j < vectors; j++) {
+            sums[i][j] = paired ? dot_pairs(row, columns[j], sums[i][j]) : multiply_add(row, columns[j], sums[i][j]);
+        }
+    }
+}
+
+INLINE void multiply_tile_of(bool paired, int64_t vectors, tile work) {
+    floats sums[TILE_ROWS][PANEL_VECTORS] = {0};
+    const float *panel = work.panel;
+    int64_t offset = 0;
+
+    for (int64_t left = work.steps; left > 0; left -= STEPS_PER_LINE) {
+        UNROLLED for (int i = 0; i < TILE_ROWS; i++) __builtin_prefetch(work.rows[i] + offset + work.ahead, 0, 2);
+
+        const float *end = panel + least(left, STEPS_PER_LINE) * vectors * LANES;
+        for (; panel < end; panel += vectors * LANES, offset += work.step_bytes)
+            multiply_step(paired, vectors, sums, &work, offset, panel);
+    }
+
+    UNROLLED for (int i = 0; i < TILE_ROWS; i++) {
+        UNROLLED for (int64_t j = 0; j < vectors; j++) {
+            float *to = work.sums + i * work.stride + j * LANES;
+            store(to, work.add ? load(to) + sums[i][j] : sums[i][j]);
+        }
+    }
+}
+
+INLINE void multiply_tile_as(bool paired, int64_t vectors, const tile *work) {
+    if (vectors == PANEL_VECTORS)
+        multiply_tile_of(paired, PANEL_VECTORS, *work);
+    else if (vectors == 1)
+        multiply_tile_of(paired, 1, *work);
+    else if (vectors == PANEL_VECTORS / 2)
+        multiply_tile_of(paired, PANEL_VECTORS / 2, *work);
+    else
+        multiply_tile_of(paired, PANEL_VECTORS - 1, *work);
+}
+
+// On its own, so that the compiler has every register for it.
+__attribute__((noinline)) static void multiply_tile(bool paired, int64_t vectors, const tile *work) {
+    if (FAST_PAIRS && paired)
+        multiply_tile_as(true, vectors, work);
+    else
+        multiply_tile_as(false, vectors, work);
+}
+
+void ISA(multiply_panels)(float *sums, int64_t stride, bool add, scalars rows, const float *panels, int64_t columns) {
+    tile work = {.steps = rows.steps, .step_bytes = rows.step_bytes, .stride = stride, .add = add};
+    work.ahead = TILE_ROWS * rows.row_bytes;
+
+    for (int64_t row = 0; row < rows.rows; row += TILE_ROWS) {
+        // A tile that hangs over the edge repeats the last row.
+        for (int i = 0; i < TILE_ROWS; i++) work.rows[i] = rows.data + least(row + i, rows.rows - 1) * rows.row_bytes;
+
+        for (int64_t column = 0; column < columns; column += PANEL) {
+            work.panel = panels + column * rows.steps;
+            work.sums = sums + row * stride + column;
+            multiply_tile(rows.paired, least(PANEL_VECTORS, divide_up(columns - column, LANES)), &work);
+        }
+    }
+}
