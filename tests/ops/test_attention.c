@@ -1,0 +1,236 @@
+// wk_attention.
+#include <math.h>
+
+#include "support/expect.h"
+#include "support/reference.h"
+
+enum { MAX_BATCH = 6 };
+
+typedef struct problem {
+    int64_t heads;
+    int64_t kv_heads;
+    int64_t length;
+    int64_t keys;
+    int64_t dim;
+    int64_t batch; // 1 by default
+    bool causal;
+    int64_t window;
+    double scale;
+    wk_dtype length_dtype; // none for no key lengths
+    double key_lengths[MAX_BATCH];
+    layout layouts[3]; // of q, k and v
+
+    // Each key's value is 1 in a single channel and 0 elsewhere. One key too many or too few then shows even in
+    // bf16, where among random values it would drown in the rounding.
+    bool marked;
+} problem;
+
+// `lengths` may be NULL.
+static void check_arrays(const array *q, const array *k, const array *v, const array *lengths,
+                         wk_attention_options options) {
+    options.size = sizeof options;
+    options.key_lengths = tensor_of(lengths);
+    expect_array(wk_attention(q->tensor, k->tensor, v->tensor, &options), reference_attention(q, k, v, lengths, &options));
+}
+
+static void check_dtype(wk_dtype dtype, const problem *p) {
+    begin_case("attention, causal %d, window %lld", p->causal, (long long)p->window);
+    const int64_t batch = p->batch ? p->batch : 1;
+    array *q = new_array(dtype, WK_SHAPE(batch, p->heads, p->length, p->dim));
+    array *k = new_array(dtype, WK_SHAPE(batch, p->kv_heads, p->keys, p->dim));
+    array *v = new_array(dtype, k->shape);
+    randomize(q, p->marked ? 1 : 4);
+    randomize(k, 1);
+    randomize(v, 1);
+
+    for (int64_t row = 0; row * p->dim < k->count; row++) {
+        const bool is_past = p->length_dtype && (double)(row % p->keys) >= p->key_lengths[row / p->keys / p->kv_heads];
+        for (int64_t i = 0; i < p->dim; i++) {
+            if (p->marked) v->values[row * p->dim + i] = row % p->dim == i;
+            if (is_past) k->values[row * p->dim + i] = v->values[row * p->dim + i] = NAN;
+        }
+    }
+
+    upload(q, p->layouts[0]);
+    upload(k, p->layouts[1]);
+    upload(v, p->layouts[2]);
+    const array *lengths = p->length_dtype ? array_of(p->length_dtype, WK_SHAPE(batch), p->key_lengths) : NULL;
+    check_arrays(q, k, v, lengths, (wk_attention_options){.scale = p->scale, .causal = p->causal, .window = p->window});
+}
+
+static void check(problem p) {
+    for (wk_dtype dtype = WK_F16; dtype <= WK_F32; dtype++) check_dtype(dtype, &p);
+}
+
+#define CHECK(query_heads, ...) check((problem){.heads = query_heads, __VA_ARGS__})
+
+static void every_head_size(void) {
+    static const int64_t dims[] = {1, 7, 8, 20, 32, 64, 80, 96, 128, 256, 512};
+
+    for (int i = 0; i < COUNT(dims); i++) {
+        CHECK(4, 2, 1, 77, dims[i], .batch = 2);
+        CHECK(2, 1, 3, 40, dims[i], .causal = true);
+        CHECK(2, 2, 67, 67, dims[i], .causal = true);
+        CHECK(2, 1, 20, 70, dims[i]);
+    }
+}
+
+static void every_group_size(void) {
+    static const int64_t groups[] = {1, 2, 3, 4, 7, 8, 16, 33};
+
+    for (int i = 0; i < COUNT(groups); i++) {
+        for (int64_t dim = 64; dim <= 128; dim *= 2) {
+            CHECK(2 * groups[i], 2, 1, 150, dim, .batch = 2, .causal = true);
+            CHECK(2 * groups[i], 2, 2, 35, dim, .causal = true);
+            CHECK(2 * groups[i], 2, 19, 19, dim, .causal = true);
+        }
+    }
+}
+
+static void every_length(void) {
+    static const int64_t lengths[] = {1, 2, 4, 5, 8, 9, 16, 17, 33, 63, 64, 65, 127, 128, 129, 200};
+
+    for (int i = 0; i < COUNT(lengths); i++) {
+        const int64_t dim = i % 2 ? 64 : 128;
+        CHECK(2, 1, lengths[i], lengths[i], dim, .causal = true);
+        CHECK(1, 1, lengths[i], lengths[i] + 70, dim, .causal = true, .marked = true);
+        CHECK(1, 1, lengths[i], 45, 192 - dim);
+    }
+}
+
+static void every_count_of_keys_across_tiles(void) {
+    for (int64_t keys = 1; keys <= 136; keys++) {
+        const wk_dtype dtype = WK_F16 + keys % 3;
+        check_dtype(dtype, &(problem){2, 1, 1, keys, 64, .causal = true, .marked = true});
+        check_dtype(dtype, &(problem){1, 1, 18, keys, 64, .causal = true, .marked = true});
+    }
+}
+
+static void long_contexts(void) {
+    CHECK(8, 2, 1, 255, 128, .marked = true);
+    CHECK(3, 1, 1, 513, 64, .marked = true);
+    CHECK(4, 1, 1, 4099, 128, .marked = true);
+    CHECK(2, 2, 1, 2048, 64);
+    CHECK(4, 1, 3, 2500, 80, .causal = true);
+    CHECK(1, 1, 520, 520, 64, .causal = true);
+
+    // The shape on which a peer gave NaN, with an eighth of its heads.
+    check_dtype(WK_F16, &(problem){4, 1, 98, 1748, 128, .causal = true});
+}
+
+static void windows(void) {
+    static const int64_t sizes[] = {1, 2, 17, 64, 65, 149, 150, INT64_MAX};
+
+    for (int i = 0; i < COUNT(sizes); i++) {
+        CHECK(4, 2, 1, 150, 64, .causal = true, .window = sizes[i], .marked = true);
+        CHECK(2, 1, 5, 150, 20, .causal = i % 2, .window = sizes[i], .marked = true);
+        CHECK(1, 1, 140, 150, 64, .causal = true, .window = sizes[i], .marked = true);
+        CHECK(1, 1, 40, 150, 128, .window = sizes[i], .marked = true);
+    }
+    CHECK(4, 1, 1, 3000, 128, .causal = true, .window = 700, .marked = true);
+}
+
+// NaN lies past each length. A query that stands before the first key gives zeros.
+static void key_lengths(void) {
+    static const int64_t lengths[] = {1, 3, 66};
+
+    for (int i = 0; i < COUNT(lengths); i++) {
+        for (int mask = 0; mask < 3; mask++) {
+            CHECK(2, 1, lengths[i], 131, mask == 1 ? 128 : 64, .batch = 6, .causal = mask > 0, .window = mask == 2 ? 30 : 0,
+                  .length_dtype = mask ? WK_I64 : WK_I32, .key_lengths = {131, 0, 1, 64, 65, 100}, .marked = mask > 0);
+        }
+        CHECK(3, 1, lengths[i], 50, 20, .batch = 2, .causal = true, .length_dtype = WK_I64, .key_lengths = {2, 37});
+    }
+
+    // A large cache that is mostly empty, as when decoding starts.
+    CHECK(4, 1, 1, 2048, 64, .batch = 4, .causal = true, .length_dtype = WK_I64, .key_lengths = {3, 0, 2047, 600},
+          .marked = true);
+}
+
+static void nothing_to_attend_to(void) {
+    CHECK(2, 1, 3, 0, 8);
+    CHECK(2, 1, 0, 5, 8);
+    CHECK(2, 1, 70, 3, 64, .causal = true);
+}
+
+static void scales(void) {
+    for (int64_t length = 1; length < 50; length += 39) {
+        CHECK(2, 1, length, 300, 64, .scale = 1.0 / 64);
+        CHECK(2, 1, length, 300, 64, .scale = -0.2, .causal = true);
+
+        // Scores in the hundreds, whose exponentials overflow unless the largest is taken off first.
+        CHECK(2, 1, length, 300, 64, .scale = 10, .causal = true);
+    }
+}
+
+static void every_layout(void) {
+    for (layout kind = PACKED; kind < LAYOUT_COUNT; kind++) {
+        for (int64_t length = 1; length < 30; length += 20) {
+            CHECK(4, 2, length, 23, 64, .batch = 2, .causal = true, .layouts = {kind, kind, kind});
+            for (int operand = 0; operand < 3; operand++) {
+                problem p = {2, 2, length, 23, 64, .batch = 2};
+                p.layouts[operand] = kind;
+                check_dtype(WK_F16 + (kind + operand) % 3, &p);
+            }
+        }
+    }
+}
+
+// Heads `first` onward of the second sequence of [batch, length, heads, dim].
+static array *heads_of(const array *fused, int64_t first, int64_t count) {
+    array *part = reference_transpose(reference_narrow(reference_narrow(fused, 0, 1, 1), 2, first, count), 1, 2);
+    part->tensor = wk_transpose(wk_narrow(wk_narrow(fused->tensor, 0, 1, 1), 2, first, count), 1, 2);
+    return part;
+}
+
+static void slices_of_one_projection(void) {
+    for (wk_dtype dtype = WK_F16; dtype <= WK_F32; dtype++) {
+        for (int64_t length = 1; length < 100; length += 69) {
+            begin_case("attention on a fused qkv");
+            const array *fused = random_array(dtype, WK_SHAPE(2, length, 8, 64), PACKED);
+            check_arrays(heads_of(fused, 0, 4), heads_of(fused, 4, 2), heads_of(fused, 6, 2), NULL,
+                         (wk_attention_options){.causal = true});
+        }
+    }
+}
+
+static void nan_stays_with_its_query(void) {
+    for (wk_dtype dtype = WK_F16; dtype <= WK_F32; dtype++) {
+        for (int64_t length = 1; length < 50; length += 39) {
+            begin_case("attention with NaN in a query");
+            array *q = random_array(dtype, WK_SHAPE(1, 4, length, 64), PACKED);
+            const array *k = random_array(dtype, WK_SHAPE(1, 1, 90, 64), PACKED);
+            q->values[q->count / 2 + 3] = NAN;
+            upload_again(q);
+            check_arrays(q, k, k, NULL, (wk_attention_options){.causal = true});
+        }
+    }
+}
+
+static void merging_the_heads_copies_nothing(void) {
+    const array *q = random_array(WK_F32, WK_SHAPE(2, 3, 5, 8), PACKED);
+    wk_tensor *result = wk_attention(q->tensor, q->tensor, q->tensor, NULL);
+
+    expect_array(result, reference_attention(q, q, q, NULL, &(wk_attention_options){0}));
+    assert_true(wk_is_contiguous(wk_transpose(result, 1, 2)));
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST(every_head_size),
+        TEST(every_group_size),
+        TEST(every_length),
+        TEST(every_count_of_keys_across_tiles),
+        TEST(long_contexts),
+        TEST(windows),
+        TEST(key_lengths),
+        TEST(nothing_to_attend_to),
+        TEST(scales),
+        TEST(every_layout),
+        TEST(slices_of_one_projection),
+        TEST(nan_stays_with_its_query),
+        TEST(merging_the_heads_copies_nothing),
+    };
+    const int status = open_devices();
+    return status ? status : cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,153 @@
+// wk_argmax and wk_topk, against a full sort.
+#include <math.h>
+#include <stdlib.h>
+
+#include "support/expect.h"
+#include "support/reference.h"
+
+typedef struct entry {
+    double key; // the value, negated where the largest come first
+    bool leads; // NaN where the largest come first; any other value where the smallest do
+    int64_t index;
+} entry;
+
+static int compare_entries(const void *left, const void *right) {
+    const entry *a = left;
+    const entry *b = right;
+    if (a->leads != b->leads) return a->leads ? -1 : 1;
+    if (a->key < b->key || a->key > b->key) return a->key < b->key ? -1 : 1;
+    return a->index < b->index ? -1 : 1;
+}
+
+typedef struct sorted {
+    array *values;
+    array *indices;
+} sorted;
+
+static sorted sort_along(const array *x, int axis, bool largest) {
+    const sorted result = {new_array(x->dtype, x->shape), new_array(WK_I64, x->shape)};
+    const int64_t width = x->shape.sizes[axis];
+    const int64_t step = count_after(x->shape, axis);
+    entry *entries = scratch(width, sizeof *entries);
+
+    for (int64_t row = 0; row * width < x->count; row++) {
+        const int64_t first = row / step * width * step + row % step;
+        for (int64_t i = 0; i < width; i++) {
+            const double value = x->values[first + i * step];
+            entries[i] = (entry){largest ? -value : value, (isnan(value) != 0) == largest, i};
+        }
+
+        qsort(entries, (size_t)width, sizeof *entries, compare_entries);
+        for (int64_t i = 0; i < width; i++) {
+            result.values->values[first + i * step] = x->values[first + entries[i].index * step];
+            result.indices->values[first + i * step] = (double)entries[i].index;
+        }
+    }
+    return result;
+}
+
+static void check_topk(const array *x, sorted order, int64_t k, int axis, bool largest) {
+    describe_case(", %s %lld", largest ? "top" : "bottom", (long long)k);
+    const wk_selection got = wk_topk(x->tensor, k, axis - x->shape.rank, largest);
+    expect_array(got.indices, reference_narrow(order.indices, axis, 0, k));
+    expect_array(got.values, reference_narrow(order.values, axis, 0, k));
+}
+
+static void check_argmax(const array *x, sorted order, int axis) {
+    describe_case(", argmax on axis %d", axis);
+    const array *wanted = reference_narrow(order.indices, axis, 0, 1);
+    expect_array(wk_argmax(x->tensor, axis, true), wanted);
+
+    wk_shape dropped = x->shape;
+    dropped.rank--;
+    for (int i = axis; i < dropped.rank; i++) dropped.sizes[i] = x->shape.sizes[i + 1];
+    expect_array(wk_argmax(x->tensor, axis - x->shape.rank, false), reference_reshape(wanted, dropped));
+}
+
+static void check(const array *x, int axis) {
+    static const int64_t counts[] = {0, 1, 2, 50, 513, 1025, 3000};
+    const int64_t width = x->shape.sizes[axis];
+
+    for (int largest = 1; largest >= 0; largest--) {
+        const sorted order = sort_along(x, axis, largest);
+        if (largest) check_argmax(x, order, axis);
+        for (int i = 0; i < COUNT(counts) && counts[i] < width; i++) check_topk(x, order, counts[i], axis, largest);
+        check_topk(x, order, width, axis, largest);
+    }
+}
+
+// In the 16-bit floats a wide row is full of ties.
+static void every_width(void) {
+    static const int64_t widths[] = {1, 2, 15, 32, 33, 257, 1024, 1025, 2048, 8193, 32769, 128256};
+
+    for (wk_dtype dtype = WK_F16; dtype <= WK_F32; dtype++) {
+        for (int i = 0; i < COUNT(widths); i++) {
+            begin_case("selection");
+            check(random_array(dtype, WK_SHAPE(widths[i] > 100000 ? 1 : 2, widths[i]), PACKED), 1);
+        }
+    }
+}
+
+static void every_axis_and_layout(void) {
+    for (int axis = 0; axis < 3; axis++) {
+        for (layout kind = PACKED; kind < LAYOUT_COUNT; kind++) {
+            begin_case("selection");
+            check(random_array(WK_F16 + (axis + kind) % 3, WK_SHAPE(3, 7, 64), kind), axis);
+        }
+    }
+}
+
+static void many_rows_and_none(void) {
+    begin_case("selection");
+    check(random_array(WK_F32, WK_SHAPE(66000, 2), PACKED), 1);
+
+    begin_case("selection");
+    check(random_array(WK_F32, WK_SHAPE(0, 5), PACKED), 1);
+}
+
+static void ties_and_special_values(void) {
+    static const double few[] = {0, -0.0, -1, -INFINITY, 1, INFINITY, NAN, -NAN};
+
+    for (wk_dtype dtype = WK_F16; dtype <= WK_F32; dtype++) {
+        for (int64_t width = 7; width < 10000; width *= 9) {
+            begin_case("ties");
+            array *x = new_array(dtype, WK_SHAPE(COUNT(few) + 3, width));
+
+            // Row r draws from the first r + 1 values. Then come rows that fall, that rise, and that are all -inf.
+            for (int64_t i = 0; i < COUNT(few) * width; i++) x->values[i] = few[random_below(i / width + 1)];
+            double *rest = x->values + COUNT(few) * width;
+            for (int64_t i = 0; i < width; i++) {
+                rest[i] = (double)-i;
+                rest[width + i] = (double)i;
+                rest[2 * width + i] = -INFINITY;
+            }
+            check(upload(x, PACKED), 1);
+        }
+    }
+}
+
+static void the_first_nan_wins(void) {
+    EXPECT_VALUES(wk_argmax(VECTOR(WK_F32, 3, NAN, 1, 5, NAN)->tensor, 0, false), WK_I64, WK_SHAPE(), 1);
+
+    for (wk_dtype dtype = WK_F16; dtype <= WK_F32; dtype++) {
+        begin_case("a lone NaN");
+        array *x = new_array(dtype, WK_SHAPE(3, 20001));
+        randomize(x, 1);
+        x->values[0] = NAN;
+        x->values[30000] = NAN;
+        x->values[x->count - 1] = NAN;
+        EXPECT_VALUES(wk_argmax(upload(x, PACKED)->tensor, 1, false), WK_I64, WK_SHAPE(3), 0, 9999, 20000);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST(every_width),
+        TEST(every_axis_and_layout),
+        TEST(many_rows_and_none),
+        TEST(ties_and_special_values),
+        TEST(the_first_nan_wins),
+    };
+    const int status = open_devices();
+    return status ? status : cmocka_run_group_tests(tests, NULL, NULL);
+}

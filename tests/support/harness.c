@@ -1,0 +1,133 @@
+// The state of the running test: its devices, its current case and its random numbers.
+#include "support/harness.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_FAILURES = 12, LINE_BYTES = 1024 };
+
+typedef struct block {
+    struct block *next;
+    max_align_t memory[];
+} block;
+
+wk_device *device;
+wk_device *cpu;
+
+static wk_scope case_scope;
+static block *case_blocks;
+static char case_name[LINE_BYTES];
+static int failures;
+static uint64_t random_state;
+
+int open_devices(void) {
+    cpu = wk_device_open("cpu");
+    if (!cpu && wk_last_status() == WK_UNSUPPORTED) {
+        printf("skipped: %s\n", wk_last_error());
+        return EXIT_SKIPPED;
+    }
+
+    const char *name = getenv("WICK_TEST_DEVICE");
+    device = cpu && name ? wk_device_open(name) : cpu;
+    if (!device) {
+        printf("%s\n", wk_last_error());
+        return EXIT_FAILURE;
+    }
+
+    printf("on %s: %s\n", wk_device_name(device), wk_device_description(device));
+    return 0;
+}
+
+static void end_case(void) {
+    wk_scope_end(case_scope);
+    while (case_blocks) {
+        block *next = case_blocks->next;
+        free(case_blocks);
+        case_blocks = next;
+    }
+    case_name[0] = '\0';
+}
+
+int begin_test(void **state) {
+    (void)state;
+    failures = 0;
+    random_state = 0;
+    case_scope = wk_scope_begin();
+    return 0;
+}
+
+void run_test_body(void **state) {
+    const test_body *body = *state;
+    body->run();
+    if (failures) fail_msg("%d cases failed", failures);
+}
+
+// A test that failed may have left a capture open or an error queued, which must not fail the next test too.
+int end_test(void **state) {
+    (void)state;
+    wk_graph_free(wk_capture_end());
+    wk_synchronize(device);
+    end_case();
+    return 0;
+}
+
+static void extend_name(const char *format, va_list arguments) {
+    const size_t length = strlen(case_name);
+    vsnprintf(case_name + length, sizeof case_name - length, format, arguments);
+}
+
+void begin_case(const char *format, ...) {
+    end_case();
+    case_scope = wk_scope_begin();
+
+    va_list arguments;
+    va_start(arguments, format);
+    extend_name(format, arguments);
+    va_end(arguments);
+}
+
+void describe_case(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    extend_name(format, arguments);
+    va_end(arguments);
+}
+
+void fail_case(const char *format, ...) {
+    char reason[LINE_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(reason, sizeof reason, format, arguments);
+    va_end(arguments);
+
+    printf("FAIL %s: %s\n", case_name, reason);
+    fflush(stdout);
+    if (++failures == MAX_FAILURES) fail_msg("stopped after %d failed cases", failures);
+}
+
+void *scratch(int64_t count, size_t size) {
+    block *fresh = calloc(1, sizeof *fresh + (size_t)count * size);
+    if (!fresh) abort();
+
+    fresh->next = case_blocks;
+    case_blocks = fresh;
+    return fresh->memory;
+}
+
+// SplitMix64.
+uint64_t random_bits(void) {
+    random_state += 0x9e3779b97f4a7c15;
+    uint64_t bits = random_state;
+    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
+    bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
+    return bits ^ bits >> 31;
+}
+
+int64_t random_below(int64_t limit) {
+    return (int64_t)(random_bits() % (uint64_t)limit);
+}
+
+double random_real(void) {
+    return (double)(int64_t)random_bits() * 0x1p-63;
+}
