@@ -1,14 +1,20 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
-# wick_test(NAME LIBRARY SOURCE...) builds one cmocka program, build/tests/test_NAME, and registers it.
-function(wick_test name library)
+# wick_test_program(NAME LIBRARY SOURCE...) builds one cmocka program, build/tests/test_NAME.
+function(wick_test_program name library)
     add_executable(test_${name} ${ARGN})
     set_target_properties(test_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
     target_include_directories(test_${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/src)
     target_link_libraries(test_${name} PRIVATE ${library} PkgConfig::CMOCKA Threads::Threads m)
+endfunction()
+
+# wick_test(NAME LIBRARY SOURCE...) builds it and registers it.
+function(wick_test name library)
+    wick_test_program(${name} ${library} ${ARGN})
     add_test(NAME ${name} COMMAND test_${name})
 endfunction()
 
+add_subdirectory(support)
 add_subdirectory(core)
 add_subdirectory(ops)
 if(WICK_MODELS)

@@ -1,0 +1,6 @@
+foreach(name capture devices errors ownership printing threads views)
+    wick_device_test(${name})
+endforeach()
+foreach(name fused_linears fused_rope)
+    wick_kernel_test(${name} scenario.c)
+endforeach()

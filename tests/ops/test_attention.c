@@ -30,7 +30,8 @@ static void check_arrays(const array *q, const array *k, const array *v, const a
                          wk_attention_options options) {
     options.size = sizeof options;
     options.key_lengths = tensor_of(lengths);
-    expect_array(wk_attention(q->tensor, k->tensor, v->tensor, &options), reference_attention(q, k, v, lengths, &options));
+    expect_array(wk_attention(q->tensor, k->tensor, v->tensor, &options),
+                 reference_attention(q, k, v, lengths, &options));
 }
 
 static void check_dtype(wk_dtype dtype, const problem *p) {
@@ -136,8 +137,9 @@ static void key_lengths(void) {
 
     for (int i = 0; i < COUNT(lengths); i++) {
         for (int mask = 0; mask < 3; mask++) {
-            CHECK(2, 1, lengths[i], 131, mask == 1 ? 128 : 64, .batch = 6, .causal = mask > 0, .window = mask == 2 ? 30 : 0,
-                  .length_dtype = mask ? WK_I64 : WK_I32, .key_lengths = {131, 0, 1, 64, 65, 100}, .marked = mask > 0);
+            CHECK(2, 1, lengths[i], 131, mask == 1 ? 128 : 64, .batch = 6, .causal = mask > 0,
+                  .window = mask == 2 ? 30 : 0, .length_dtype = mask ? WK_I64 : WK_I32,
+                  .key_lengths = {131, 0, 1, 64, 65, 100}, .marked = mask > 0);
         }
         CHECK(3, 1, lengths[i], 50, 20, .batch = 2, .causal = true, .length_dtype = WK_I64, .key_lengths = {2, 37});
     }

@@ -21,8 +21,8 @@ static const elementwise_op ops[] = {WK_UNARY_OPS(UNARY) WK_BINARY_OPS(BINARY)};
 static const int64_t lengths[] = {1, 3, 8, 15, 16, 17, 63, 64, 65, 1024, 1027, 70001};
 
 static const double special_values[] = {
-    NAN, INFINITY, -INFINITY, 0,  -0.0, 1,   -1,   0.5,  1e-4, -1e-4, 1e-20, 1.0001, 0.9999, 20.6,  -20.6,
-    50,  -50,      87,        88.5, 89, -87, -100, -200, 257,  1e4,   65504, -65504, 1e10,   -1e10, 1e30, -1e30,
+    NAN, INFINITY, -INFINITY, 0,  -0.0, 1,    -1,   0.5, 1e-4, -1e-4, 1e-20,  1.0001, 0.9999, 20.6, -20.6, 50,
+    -50, 87,       88.5,      89, -87,  -100, -200, 257, 1e4,  65504, -65504, 1e10,   -1e10,  1e30, -1e30,
 };
 
 static bool takes(const elementwise_op *op, wk_dtype dtype) {
@@ -63,9 +63,9 @@ static void other_dtypes_are_refused(void) {
 
             begin_case("%s", op->name);
             wk_tensor *x = operand(dtype, WK_SHAPE(3), PACKED)->tensor;
-            const wk_status status = wk_check(op->unary ? op->unary(x) : op->binary(x, x));
-            expect_status(status, status == WK_UNSUPPORTED ? status : WK_INVALID, op->name);
-            expect_status(status, status, wk_dtype_name(dtype));
+            wk_tensor *result = op->unary ? op->unary(x) : op->binary(x, x);
+            expect_error(result, WK_UNSUPPORTED, op->name);
+            expect_error(result, WK_UNSUPPORTED, wk_dtype_name(dtype));
         }
     }
 }
@@ -113,7 +113,7 @@ static void broadcasting(void) {
 
 static void mixed_dtypes(void) {
     static const wk_dtype promotions[][3] = {
-        {WK_F16, WK_BF16, WK_F32}, {WK_BF16, WK_F32, WK_F32}, {WK_I16, WK_F16, WK_F16}, {WK_U8, WK_I8, WK_I16},
+        {WK_F16, WK_BF16, WK_F32}, {WK_BF16, WK_F32, WK_F32}, {WK_I16, WK_F16, WK_F16},   {WK_U8, WK_I8, WK_I16},
         {WK_BOOL, WK_U8, WK_U8},   {WK_I32, WK_I64, WK_I64},  {WK_I64, WK_BF16, WK_BF16},
     };
 

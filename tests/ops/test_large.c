@@ -24,7 +24,8 @@ static large make_large(const char *name) {
     begin_case("%s past 2^31", name);
     wk_empty_cache(device);
 
-    const large x = {wk_full(device, WK_BF16, WK_SHAPE(ROWS, WIDTH), 1), random_array(WK_BF16, WK_SHAPE(TAIL, WIDTH), PACKED)};
+    const large x = {wk_full(device, WK_BF16, WK_SHAPE(ROWS, WIDTH), 1),
+                     random_array(WK_BF16, WK_SHAPE(TAIL, WIDTH), PACKED)};
     expect_array(tail_of(x.tensor, 0), reference_expand(VECTOR(WK_BF16, 1), x.tail->shape));
     expect_ok(wk_check(wk_copy_(tail_of(x.tensor, 0), x.tail->tensor)));
     return x;
@@ -55,7 +56,8 @@ static void ops_on_rows(void) {
     x = make_large("argmax");
     wk_copy_(wk_select(wk_select(x.tensor, 0, -1), 0, 5), wk_full(device, WK_BF16, WK_SHAPE(), 2));
     EXPECT_VALUES(wk_select(wk_argmax(x.tensor, 1, false), 0, -1), WK_I64, WK_SHAPE(), 5);
-    EXPECT_VALUES(wk_argmax(wk_reshape(x.tensor, WK_SHAPE(-1)), 0, false), WK_I64, WK_SHAPE(), (ROWS - 1.0) * WIDTH + 5);
+    EXPECT_VALUES(wk_argmax(wk_reshape(x.tensor, WK_SHAPE(-1)), 0, false), WK_I64, WK_SHAPE(),
+                  (ROWS - 1.0) * WIDTH + 5);
 }
 
 static void large_weights(void) {

@@ -23,14 +23,15 @@ static void linear_at_every_row_count(void) {
 
     for (wk_dtype dtype = WK_F16; dtype <= WK_F32; dtype++)
         for (int i = 0; i < COUNT(row_counts); i++)
-            for (int j = 0; j < COUNT(sizes); j++) check_sizes(dtype, row_counts[i], sizes[j][0], sizes[j][1], (i + j) % 2);
+            for (int j = 0; j < COUNT(sizes); j++)
+                check_sizes(dtype, row_counts[i], sizes[j][0], sizes[j][1], (i + j) % 2);
 }
 
 static void linear_with_long_sums_and_many_outputs(void) {
     static const int64_t sizes[][3] = {
-        {1, 35, 4096}, {1, 16, 4104},  {2, 9, 4099},    {5, 18, 4104},  {8, 32, 4096},   {33, 40, 4104}, {1, 24, 14336},
-        {4, 9, 14336}, {8, 10, 14336}, {17, 16, 14336}, {1, 20011, 16}, {3, 4100, 40},   {20, 4100, 24}, {1, 1024, 512},
-        {530, 70, 48}, {260, 264, 520},
+        {1, 35, 4096},  {1, 16, 4104},  {2, 9, 4099},   {5, 18, 4104},   {8, 32, 4096},  {33, 40, 4104},
+        {1, 24, 14336}, {4, 9, 14336},  {8, 10, 14336}, {17, 16, 14336}, {1, 20011, 16}, {3, 4100, 40},
+        {20, 4100, 24}, {1, 1024, 512}, {530, 70, 48},  {260, 264, 520},
     };
 
     for (wk_dtype dtype = WK_F16; dtype <= WK_F32; dtype++)
@@ -53,7 +54,8 @@ static void linear_in_every_layout(void) {
 }
 
 static void linear_of_any_rank(void) {
-    const wk_shape inputs[] = {WK_SHAPE(12), WK_SHAPE(2, 3, 12), WK_SHAPE(2, 1, 3, 5, 12), WK_SHAPE(2, 0, 12), WK_SHAPE(3, 0)};
+    const wk_shape inputs[] = {WK_SHAPE(12), WK_SHAPE(2, 3, 12), WK_SHAPE(2, 1, 3, 5, 12), WK_SHAPE(2, 0, 12),
+                               WK_SHAPE(3, 0)};
 
     for (int i = 0; i < COUNT(inputs); i++) {
         for (layout kind = PACKED; kind < LAYOUT_COUNT; kind++) {
@@ -74,8 +76,7 @@ static void linear_follows_a_changed_weight(void) {
         array *weight = random_array(WK_BF16, WK_SHAPE(48, 64), PACKED);
         check_linear(x, weight, NULL);
 
-        randomize(weight, 1);
-        upload_again(weight);
+        change(weight);
         check_linear(x, weight, NULL);
     }
 }
@@ -121,9 +122,9 @@ static void check_matmul(wk_dtype dtype, wk_shape left, layout left_layout, wk_s
 
 static void matmul_of_many_sizes_in_both_orders(void) {
     static const int64_t sizes[][3] = {
-        {1, 1, 1},    {1, 70, 33},  {2, 64, 128},   {5, 3, 1},     {33, 70, 1},    {8, 129, 65},
-        {17, 1, 19},  {64, 64, 64}, {65, 31, 130},  {130, 257, 49}, {1, 4104, 24}, {12, 4104, 20},
-        {3, 40, 2100}, {200, 136, 264}, {0, 4, 5},  {4, 0, 5},     {4, 5, 0},
+        {1, 1, 1},     {1, 70, 33},     {2, 64, 128},  {5, 3, 1},      {33, 70, 1},   {8, 129, 65},
+        {17, 1, 19},   {64, 64, 64},    {65, 31, 130}, {130, 257, 49}, {1, 4104, 24}, {12, 4104, 20},
+        {3, 40, 2100}, {200, 136, 264}, {0, 4, 5},     {4, 0, 5},      {4, 5, 0},
     };
 
     for (wk_dtype dtype = WK_F16; dtype <= WK_F32; dtype++)
@@ -165,9 +166,12 @@ static void matmul_drops_the_axis_of_a_vector(void) {
         const array *row = reference_reshape(vector, WK_SHAPE(1, 21));
         const array *column = reference_reshape(vector, WK_SHAPE(21, 1));
 
-        expect_array(wk_matmul(vector->tensor, tall->tensor), reference_reshape(reference_matmul(row, tall), WK_SHAPE(2, 5)));
-        expect_array(wk_matmul(wide->tensor, vector->tensor), reference_reshape(reference_matmul(wide, column), WK_SHAPE(2, 5)));
-        expect_array(wk_matmul(vector->tensor, vector->tensor), reference_reshape(reference_matmul(row, column), WK_SHAPE()));
+        expect_array(wk_matmul(vector->tensor, tall->tensor),
+                     reference_reshape(reference_matmul(row, tall), WK_SHAPE(2, 5)));
+        expect_array(wk_matmul(wide->tensor, vector->tensor),
+                     reference_reshape(reference_matmul(wide, column), WK_SHAPE(2, 5)));
+        expect_array(wk_matmul(vector->tensor, vector->tensor),
+                     reference_reshape(reference_matmul(row, column), WK_SHAPE()));
     }
 }
 

@@ -103,7 +103,8 @@ static void check_cache_write(array *cache, int64_t length, layout kind, wk_dtyp
     wk_shape shape = cache->shape;
     shape.sizes[2] = length;
     const array *values = random_array(cache->dtype, shape, kind);
-    const array *starts = random_indices(start_dtype, WK_SHAPE(shape.sizes[0]), cache->shape.sizes[2] - length + 1, kind);
+    const array *starts =
+        random_indices(start_dtype, WK_SHAPE(shape.sizes[0]), cache->shape.sizes[2] - length + 1, kind);
 
     reference_cache_write(cache, values, starts);
     expect_array(wk_cache_write_(cache->tensor, values->tensor, starts->tensor), cache);

@@ -142,10 +142,7 @@ static void the_first_nan_wins(void) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(every_width),
-        TEST(every_axis_and_layout),
-        TEST(many_rows_and_none),
-        TEST(ties_and_special_values),
+        TEST(every_width),        TEST(every_axis_and_layout), TEST(many_rows_and_none), TEST(ties_and_special_values),
         TEST(the_first_nan_wins),
     };
     const int status = open_devices();

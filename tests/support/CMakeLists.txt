@@ -10,15 +10,15 @@ else()
     set(WICK_TEST_ISAS plain PARENT_SCOPE)
 endif()
 
-# wick_device_test(NAME) builds test_NAME.c into a program that tests the device in $WICK_TEST_DEVICE.
+# wick_device_test(NAME [SOURCE...]) builds test_NAME.c into a program that tests the device in $WICK_TEST_DEVICE.
 function(wick_device_test name)
-    wick_test(${name} wick-test-support test_${name}.c)
+    wick_test(${name} wick-test-support test_${name}.c ${ARGN})
     set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
 endfunction()
 
-# wick_kernel_test(NAME) builds the same, and registers it as NAME.ISA for each of the CPU's instruction sets.
+# wick_kernel_test does the same, but registers the program as NAME.ISA for each of the CPU's instruction sets.
 function(wick_kernel_test name)
-    wick_test_program(${name} wick-test-support test_${name}.c)
+    wick_test_program(${name} wick-test-support test_${name}.c ${ARGN})
     foreach(isa ${WICK_TEST_ISAS})
         add_test(NAME ${name}.${isa} COMMAND test_${name})
         set_tests_properties(${name}.${isa} PROPERTIES ENVIRONMENT WICK_CPU_ISA=${isa} SKIP_RETURN_CODE 77)

@@ -58,7 +58,8 @@ wk_shape broadcast_shapes(wk_shape a, wk_shape b) {
     const wk_shape shorter = a.rank >= b.rank ? b : a;
 
     for (int back = 1; back <= shorter.rank; back++)
-        if (result.sizes[result.rank - back] == 1) result.sizes[result.rank - back] = shorter.sizes[shorter.rank - back];
+        if (result.sizes[result.rank - back] == 1)
+            result.sizes[result.rank - back] = shorter.sizes[shorter.rank - back];
     return result;
 }
 
@@ -185,6 +186,11 @@ array *upload(array *x, layout kind) {
     if (where.swapped >= 0) view = wk_transpose(view, where.swapped, where.swapped + 1);
     x->tensor = wk_expand(view, x->shape);
     return x;
+}
+
+void change(array *x) {
+    randomize(x, 1);
+    upload_again(x);
 }
 
 array *random_array(wk_dtype dtype, wk_shape shape, layout kind) {

@@ -8,14 +8,14 @@
 // How a tensor lies in its storage. Gaps hold NaN, or a fixed integer, so that a stray read or write shows.
 typedef enum layout {
     PACKED,
-    OFFSET,           // packed, but one element into the storage, and so unaligned
-    PADDED,           // an odd gap around each row
-    SPACED,           // a gap around each row that keeps its alignment
-    STEPPED,          // every other element
-    TRANSPOSED,       // the last two axes swapped
-    HEADS_LAST,       // the two axes before the last swapped
-    REPEATED_FIRST,   // stride 0 on the first axis
-    REPEATED_LAST,    // stride 0 on the last axis
+    OFFSET,         // packed, but one element into the storage, and so unaligned
+    PADDED,         // an odd gap around each row
+    SPACED,         // a gap around each row that keeps its alignment
+    STEPPED,        // every other element
+    TRANSPOSED,     // the last two axes swapped
+    HEADS_LAST,     // the two axes before the last swapped
+    REPEATED_FIRST, // stride 0 on the first axis
+    REPEATED_LAST,  // stride 0 on the last axis
     LAYOUT_COUNT,
     WRITABLE_LAYOUT_COUNT = REPEATED_FIRST,
 } layout;
@@ -46,6 +46,9 @@ array *upload(array *x, layout kind);
 
 // Writes changed values into the same memory.
 void upload_again(array *x);
+
+// Writes new random values into the same memory.
+void change(array *x);
 
 // Both of these upload.
 array *random_array(wk_dtype dtype, wk_shape shape, layout kind);

@@ -39,9 +39,9 @@ void expect_array(wk_tensor *got, const array *wanted) {
         first = i;
     }
     if (wrong)
-        fail_case("at %s of %s got %.9g, wanted %.9g within %.2g (%lld of %lld wrong)", index_text(wanted->shape, first),
-                  shape_text(wanted->shape), found->values[first], wanted->values[first], wanted->errors[first],
-                  (long long)wrong, (long long)wanted->count);
+        fail_case("at %s of %s got %.9g, wanted %.9g within %.2g (%lld of %lld wrong)",
+                  index_text(wanted->shape, first), shape_text(wanted->shape), found->values[first],
+                  wanted->values[first], wanted->errors[first], (long long)wrong, (long long)wanted->count);
 }
 
 void expect_storage(const array *wanted) {

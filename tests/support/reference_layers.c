@@ -59,7 +59,8 @@ array *reference_linear(const array *x, const array *weight, const array *bias) 
         const dot_product y = dot(x->values + i / n * k, weights, 1, k);
         const double inherited = inexact ? dot(x->errors + i / n * k, weights, 1, k).magnitude : 0;
         const double shift = bias ? bias->values[i % n] : 0;
-        set_result(result, i, y.sum + shift, sum_error(k, y.magnitude + fabs(shift)) + inherited);
+        const double shift_error = bias ? bias->errors[i % n] : 0;
+        set_result(result, i, y.sum + shift, sum_error(k, y.magnitude + fabs(shift)) + inherited + shift_error);
     }
     return result;
 }
@@ -107,7 +108,8 @@ static array *normalize(const array *x, const array *weight, const array *bias, 
             const double scale = (weight ? weight->values[i] : 1) / sqrt(variance);
             const double scaled = (values[i] - mean.sum) * scale;
             const double y = scaled + (bias ? bias->values[i] : 0);
-            set_result(result, first + i, y, mean_error * fabs(scale) + scale_error * fabs(scaled) + ROUNDING * fabs(y));
+            set_result(result, first + i, y,
+                       mean_error * fabs(scale) + scale_error * fabs(scaled) + ROUNDING * fabs(y));
         }
     }
     return result;
@@ -230,8 +232,9 @@ array *reference_attention(const array *q, const array *k, const array *v, const
 
         const int64_t kv_head = row / length / (heads / k->shape.sizes[1]);
         const int64_t first = (kv_head * capacity + begin) * dim;
-        attend(result, row * dim,
-               (attention_row){q->values + row * dim, k->values + first, v->values + first, end - begin, scale, scores});
+        attend(
+            result, row * dim,
+            (attention_row){q->values + row * dim, k->values + first, v->values + first, end - begin, scale, scores});
     }
     return result;
 }
