@@ -74,7 +74,7 @@ size_t check_scenario(const scenario *what, const operands *in, array *const *wr
 
     results wanted = got;
     for (int run = 0; run < RUNS; run++) {
-        describe_case(", run %d", run);
+        begin_step("run %d", run);
         if (run > 0) {
             // This second capture never runs. It is there for its references.
             change_operands(in);

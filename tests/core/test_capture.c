@@ -136,7 +136,7 @@ static void check_decoding(wk_dtype dtype, int64_t tokens) {
     wk_graph *graph = wk_capture_end();
 
     for (int run = 0; run < RUNS; run++) {
-        describe_case(", run %d", run);
+        begin_step("run %d", run);
         start->values[0] = run * STRIDE;
         length->values[0] = start->values[0] + (double)tokens;
         for (int64_t i = 0; i < tokens; i++) ids->values[i] = (double)random_below(ENTRIES);

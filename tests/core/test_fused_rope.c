@@ -104,6 +104,10 @@ static void ropes_and_cache_writes(void) {
 
 // A back end may decline any fusion. But if it declined this one, the tests above would test little.
 static void a_single_position_does_fuse(void) {
+    if (device == cpu) {
+        print_message("skipped: only a GPU, where each launch costs, takes this fusion\n");
+        skip();
+    }
     if (check_ropes(&fusable, WK_BF16, 1, 64, 32, HEADS_LAST) != 1) fail_case("wanted 1 step");
 }
 

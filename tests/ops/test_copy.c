@@ -54,7 +54,7 @@ static void every_16_bit_pattern(void) {
 
         wk_tensor *tensor = wk_from_data(device, dtype, x->shape, bits);
         for (int i = 0; i < COUNT(targets); i++) {
-            describe_case(", to %s", wk_dtype_name(targets[i]));
+            begin_step("to %s", wk_dtype_name(targets[i]));
             expect_array(wk_cast(tensor, targets[i]), reference_cast(x, targets[i]));
         }
 

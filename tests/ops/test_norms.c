@@ -7,15 +7,15 @@
 static const double EPSILON = 1e-5;
 
 static void check_softmax(const array *x, int axis) {
-    describe_case(", softmax on axis %d", axis);
+    begin_step("softmax on axis %d", axis);
     expect_array(wk_softmax(x->tensor, axis), reference_softmax(x, axis));
 }
 
 static void check_norms(const array *x, const array *weight, const array *bias, double epsilon) {
-    describe_case(", rms_norm");
+    begin_step("rms_norm");
     expect_array(wk_rms_norm(x->tensor, tensor_of(weight), epsilon), reference_rms_norm(x, weight, epsilon));
 
-    describe_case(", layer_norm");
+    begin_step("layer_norm");
     expect_array(wk_layer_norm(x->tensor, tensor_of(weight), tensor_of(bias), epsilon),
                  reference_layer_norm(x, weight, bias, epsilon));
 }

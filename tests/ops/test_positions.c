@@ -50,7 +50,7 @@ static void check_rope(const array *x, wk_dtype table_dtype, wk_shape table_shap
     const array *sines = random_array(table_dtype, table_shape, second);
 
     for (wk_rope_pairing pairing = WK_ROPE_HALVES; pairing <= WK_ROPE_ADJACENT; pairing++) {
-        describe_case(", pairing %d", pairing);
+        begin_step("pairing %d", pairing);
         expect_array(wk_rope(x->tensor, cosines->tensor, sines->tensor, pairing),
                      reference_rope(x, cosines, sines, pairing));
     }

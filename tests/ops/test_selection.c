@@ -47,14 +47,14 @@ static sorted sort_along(const array *x, int axis, bool largest) {
 }
 
 static void check_topk(const array *x, sorted order, int64_t k, int axis, bool largest) {
-    describe_case(", %s %lld", largest ? "top" : "bottom", (long long)k);
+    begin_step("%s %lld", largest ? "top" : "bottom", (long long)k);
     const wk_selection got = wk_topk(x->tensor, k, axis - x->shape.rank, largest);
     expect_array(got.indices, reference_narrow(order.indices, axis, 0, k));
     expect_array(got.values, reference_narrow(order.values, axis, 0, k));
 }
 
 static void check_argmax(const array *x, sorted order, int axis) {
-    describe_case(", argmax on axis %d", axis);
+    begin_step("argmax on axis %d", axis);
     const array *wanted = reference_narrow(order.indices, axis, 0, 1);
     expect_array(wk_argmax(x->tensor, axis, true), wanted);
 

@@ -18,6 +18,7 @@ wk_device *cpu;
 static wk_scope case_scope;
 static block *case_blocks;
 static char case_name[LINE_BYTES];
+static char step_name[LINE_BYTES];
 static int failures;
 static uint64_t random_state;
 
@@ -47,6 +48,7 @@ static void end_case(void) {
         case_blocks = next;
     }
     case_name[0] = '\0';
+    step_name[0] = '\0';
 }
 
 int begin_test(void **state) {
@@ -94,6 +96,13 @@ void describe_case(const char *format, ...) {
     va_end(arguments);
 }
 
+void begin_step(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(step_name, sizeof step_name, format, arguments);
+    va_end(arguments);
+}
+
 void fail_case(const char *format, ...) {
     char reason[LINE_BYTES];
     va_list arguments;
@@ -101,7 +110,7 @@ void fail_case(const char *format, ...) {
     vsnprintf(reason, sizeof reason, format, arguments);
     va_end(arguments);
 
-    printf("FAIL %s: %s\n", case_name, reason);
+    printf("FAIL %s%s%s: %s\n", case_name, step_name[0] ? "; " : "", step_name, reason);
     fflush(stdout);
     if (++failures == MAX_FAILURES) fail_msg("stopped after %d failed cases", failures);
 }

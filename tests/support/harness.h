@@ -45,6 +45,9 @@ void begin_case(const char *format, ...) WK_PRINTF(1);
 // Adds to the name of the case.
 void describe_case(const char *format, ...) WK_PRINTF(1);
 
+// Names the part of the case that comes next.
+void begin_step(const char *format, ...) WK_PRINTF(1);
+
 // Prints a line about the case, and counts it as failed. Too many failures end the test.
 void fail_case(const char *format, ...) WK_PRINTF(1);
 
