@@ -1,0 +1,44 @@
+// Byte-pair encoding: one word to its tokens.
+#ifndef WICK_TEXT_BPE_H
+#define WICK_TEXT_BPE_H
+
+#include <stdatomic.h>
+
+#include "text/vocabulary.h"
+
+typedef struct wk_bpe_settings {
+    bool has_unknown;   // without an unknown token, a character that has no token is dropped
+    int32_t unknown_id; // -1 if the vocabulary lacks the token that was named
+    bool fuse_unknown;  // one unknown token for a run of such characters
+    bool byte_fallback; // spell such a character with the tokens <0x00> to <0xFF>
+    bool ignore_merges; // a word that is in the vocabulary is one token, whatever the merges say
+} wk_bpe_settings;
+
+// Covers Latin scripts and all the characters that spell bytes.
+enum { WK_BPE_DIRECT_CHARACTERS = 0x180 };
+
+typedef struct wk_bpe {
+    const wk_vocabulary *vocabulary;
+    wk_bpe_settings settings;
+    struct wk_merge *merges; // a hash table, keyed by the pair
+    size_t merge_mask;
+    uint32_t merge_count;
+    int32_t character_ids[WK_BPE_DIRECT_CHARACTERS];
+    int32_t byte_ids[256];
+
+    // By id: the merges have been seen to turn this token's spelling into this token. Most words are then one look-up.
+    // It is all that encoding writes, and any thread that sets an entry is right.
+    atomic_bool *is_whole;
+} wk_bpe;
+
+// Sets up a zeroed model over a complete vocabulary, with room for `merge_count` merges.
+wk_status wk_bpe_start(wk_bpe *bpe, const wk_vocabulary *vocabulary, wk_bpe_settings settings, size_t merge_count);
+void wk_bpe_free(wk_bpe *bpe);
+
+// Adds the next merge in order of priority. `joined` is its two tokens end to end, and the first has `split` bytes.
+wk_status wk_bpe_add_merge(wk_bpe *bpe, wk_span joined, size_t split);
+
+// Appends the int32_t ids of a word of valid UTF-8. `scratch` is the calling thread's own, and stays empty.
+wk_status wk_bpe_encode(const wk_bpe *bpe, wk_span word, wk_bytes *scratch, wk_bytes *ids);
+
+#endif

@@ -1,0 +1,211 @@
+// Ids to text. Each token runs down the decoder's steps, and a step holds back only what a later token could change.
+// Decoding in one go is the same stream, read at its end.
+#include "core/options.h"
+#include "text/tokenizer.h"
+
+typedef struct step_state {
+    wk_bytes held; // bytes that are not text yet
+    wk_bytes out;
+    size_t seen; // tokens so far; for a strip, the characters that are dealt with
+} step_state;
+
+struct wk_decoder {
+    const wk_tokenizer *tokenizer;
+    bool skip_special_tokens;
+    wk_matcher matcher;
+    step_state states[WK_MAX_STEPS];
+    wk_bytes text;
+};
+
+static wk_status feed(wk_decoder *decoder, int index, wk_span token);
+
+// Hands on what a step has written.
+static wk_status feed_next(wk_decoder *decoder, int index) {
+    const step_state *state = &decoder->states[index];
+    if (state->held.failed || state->out.failed) return wk_text_no_memory();
+    return feed(decoder, index + 1, wk_span_of_bytes(&state->out));
+}
+
+static void drop_held(step_state *state, size_t count) {
+    state->held.length -= count;
+    if (state->held.length) memmove(state->held.data, state->held.data + count, state->held.length);
+}
+
+// Hands on the first `count` bytes of a run of byte tokens. As in the tokenizers library, one bad byte turns every byte
+// of its run into U+FFFD, which is why a run is held until it ends.
+static wk_status release_byte_run(wk_decoder *decoder, int index, size_t count) {
+    step_state *state = &decoder->states[index];
+    wk_status status = wk_bytes_status(&state->held);
+    if (status != WK_OK || !count) return status;
+
+    if (wk_utf8_valid_length(state->held.data, count) == count)
+        status = feed(decoder, index + 1, (wk_span){state->held.data, count});
+    else
+        for (size_t i = 0; i < count && status == WK_OK; i++)
+            status = feed(decoder, index + 1, wk_span_of(WK_REPLACEMENT_CHARACTER));
+    drop_held(state, count);
+    return status;
+}
+
+static wk_status feed_byte_tokens(wk_decoder *decoder, int index, wk_span token) {
+    step_state *state = &decoder->states[index];
+    const bool has_form = token.length == 6 && wk_span_starts_with(token, wk_span_of("<0x")) && token.data[5] == '>';
+
+    if (has_form && strspn(token.data + 3, "0123456789ABCDEFabcdef") == 2) {
+        const unsigned char byte = (unsigned char)strtoul(token.data + 3, NULL, 16);
+        wk_bytes_append(&state->held, &byte, 1);
+        return wk_bytes_status(&state->held);
+    }
+
+    const wk_status status = release_byte_run(decoder, index, state->held.length);
+    return status == WK_OK ? feed(decoder, index + 1, token) : status;
+}
+
+static wk_status release_characters(wk_decoder *decoder, int index, bool more) {
+    step_state *state = &decoder->states[index];
+    state->out.length = 0;
+    drop_held(state, wk_append_repaired(&state->out, wk_span_of_bytes(&state->held), more));
+    return feed_next(decoder, index);
+}
+
+static wk_span strip(const wk_step *step, step_state *state, wk_span token) {
+    if (!step->once) state->seen = 0;
+
+    for (; state->seen < step->count && wk_span_starts_with(token, wk_span_of_bytes(&step->text)); state->seen++)
+        token = wk_span_part(token, step->text.length, token.length);
+    if (token.length) state->seen = step->count;
+    return token;
+}
+
+static wk_status feed(wk_decoder *decoder, int index, wk_span token) {
+    if (index == decoder->tokenizer->decoder.count) {
+        wk_bytes_append_span(&decoder->text, token);
+        return wk_bytes_status(&decoder->text);
+    }
+
+    const wk_step *step = &decoder->tokenizer->decoder.items[index];
+    step_state *state = &decoder->states[index];
+    state->out.length = 0;
+
+    switch (step->kind) {
+    case WK_STEP_UNSPELL_BYTES:
+        wk_append_unspelled_bytes(&state->held, token);
+        return release_characters(decoder, index, true);
+    case WK_STEP_BYTE_TOKENS:
+        return feed_byte_tokens(decoder, index, token);
+    case WK_STEP_STRIP:
+        return feed(decoder, index + 1, strip(step, state, token));
+    case WK_STEP_REPLACE: {
+        const bool drops = state->seen++ == 0 && step->drop_in_first;
+        const wk_span replacement = drops ? wk_span_of("") : wk_span_of_bytes(&step->text);
+        const wk_status status = wk_pattern_replace(step->pattern, &decoder->matcher, token, replacement, &state->out);
+        return status == WK_OK ? feed_next(decoder, index) : status;
+    }
+    default:
+        if (state->seen++ > 0) wk_bytes_append(&state->out, " ", 1);
+        wk_bytes_append_span(&state->out, token);
+        return feed_next(decoder, index);
+    }
+}
+
+// Hands on what the steps hold. With `more`, bytes that may yet become a character stay.
+static wk_status release_held(wk_decoder *decoder, bool more) {
+    const wk_steps *steps = &decoder->tokenizer->decoder;
+    wk_status status = WK_OK;
+
+    for (int i = 0; i < steps->count && status == WK_OK; i++) {
+        step_state *state = &decoder->states[i];
+        if (steps->items[i].kind == WK_STEP_UNSPELL_BYTES) status = release_characters(decoder, i, more);
+        if (steps->items[i].kind == WK_STEP_BYTE_TOKENS)
+            status =
+                release_byte_run(decoder, i, wk_append_repaired(&state->out, wk_span_of_bytes(&state->held), more));
+    }
+    return status;
+}
+
+static wk_status feed_ids(wk_decoder *decoder, const int32_t *ids, size_t count) {
+    const wk_tokenizer *tokenizer = decoder->tokenizer;
+    wk_status status = WK_OK;
+
+    for (size_t i = 0; i < count && status == WK_OK; i++) {
+        const int32_t id = ids[i];
+        if (id < 0) return wk_fail(WK_INVALID, "cannot decode the negative id %d", id);
+        if (decoder->skip_special_tokens && id < tokenizer->added.size && tokenizer->is_special[id]) continue;
+
+        wk_span token = wk_vocabulary_spelling(&tokenizer->decoded, id);
+        if (!token.data) token = wk_tokenizer_spelling(tokenizer, id);
+        if (token.data) status = feed(decoder, 0, token);
+    }
+    return status;
+}
+
+// A decoder that has been fed `ids`, and keeps their text.
+static wk_decoder *start(const char *function, const wk_tokenizer *tokenizer, const int32_t *ids, size_t count,
+                         const wk_decode_options *options, bool more) {
+    wk_decode_options chosen;
+    if (wk_read_options(function, &chosen, sizeof chosen, options) != WK_OK) return NULL;
+    if (!tokenizer || (!ids && count)) {
+        wk_fail(WK_INVALID, "%s: the %s NULL", function, tokenizer ? "ids are" : "tokenizer is");
+        return NULL;
+    }
+
+    wk_decoder *decoder = calloc(1, sizeof *decoder);
+    if (!decoder) {
+        wk_text_no_memory();
+        return NULL;
+    }
+    decoder->tokenizer = tokenizer;
+    decoder->skip_special_tokens = chosen.skip_special_tokens;
+    if (feed_ids(decoder, ids, count) == WK_OK && release_held(decoder, more) == WK_OK) return decoder;
+
+    wk_decoder_free(decoder);
+    return NULL;
+}
+
+char *wk_decode(const wk_tokenizer *tokenizer, const int32_t *ids, size_t count, const wk_decode_options *options,
+                size_t *length) {
+    wk_decoder *decoder = start("wk_decode", tokenizer, ids, count, options, false);
+    if (!decoder) return NULL;
+
+    char *text = wk_bytes_text(&decoder->text, length);
+    if (text) decoder->text.data = NULL;
+    wk_decoder_free(decoder);
+    return text;
+}
+
+wk_decoder *wk_decoder_new(const wk_tokenizer *tokenizer, const int32_t *prompt, size_t count,
+                           const wk_decode_options *options) {
+    return start("wk_decoder_new", tokenizer, prompt, count, options, true);
+}
+
+static bool begin_piece(const char *function, wk_decoder *decoder) {
+    if (decoder)
+        decoder->text.length = 0;
+    else
+        wk_fail(WK_INVALID, "%s: the decoder is NULL", function);
+    return decoder != NULL;
+}
+
+const char *wk_decoder_push(wk_decoder *decoder, int32_t id, size_t *length) {
+    if (!begin_piece("wk_decoder_push", decoder) || feed_ids(decoder, &id, 1) != WK_OK) return NULL;
+    return wk_bytes_text(&decoder->text, length);
+}
+
+const char *wk_decoder_finish(wk_decoder *decoder, size_t *length) {
+    if (!begin_piece("wk_decoder_finish", decoder) || release_held(decoder, false) != WK_OK) return NULL;
+
+    for (int i = 0; i < WK_MAX_STEPS; i++) decoder->states[i].seen = 0;
+    return wk_bytes_text(&decoder->text, length);
+}
+
+void wk_decoder_free(wk_decoder *decoder) {
+    if (!decoder) return;
+
+    wk_matcher_free(&decoder->matcher);
+    for (int i = 0; i < WK_MAX_STEPS; i++) {
+        free(decoder->states[i].held.data);
+        free(decoder->states[i].out.data);
+    }
+    free(decoder->text.data);
+    free(decoder);
+}
