@@ -10,7 +10,7 @@ endfunction()
 
 # wick_test(NAME LIBRARY SOURCE...) builds it and registers it.
 function(wick_test name library)
-    wick_test_program(${name} ${library} ${ARGN})
+    wick_test_program(${name} "${library}" ${ARGN})
     add_test(NAME ${name} COMMAND test_${name})
 endfunction()
 
