@@ -1,3 +1,4 @@
 # The JSON layer is not exported, so its test compiles it in.
 wick_test(json "wick;PkgConfig::JSON_C;PkgConfig::UTF8PROC" test_json.c ../../src/formats/json.c
           ../../src/formats/read_file.c)
+wick_test(safetensors wick-models test_safetensors.c ../hub/scratch.c)

@@ -1,0 +1,2 @@
+wick_test(source wick-models test_source.c mock_hub.c scratch.c)
+wick_test(download wick-models test_download.c mock_hub.c scratch.c)
