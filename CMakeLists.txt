@@ -64,3 +64,5 @@ if(WICK_TESTS)
     add_subdirectory(bench)
     add_subdirectory(examples)
 endif()
+
+include(cmake/install.cmake)

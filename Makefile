@@ -1,0 +1,68 @@
+# The front door. CMake does the building; each target first installs the packages that it lacks, and says so.
+#
+#   make            build/wick
+#   make run        stream text from the default model; ARGS replaces the command line
+#   make test       the C tests, which need no network and no GPU
+#   make parity     compare with PyTorch, transformers and the other Python peers; ARGS goes to pytest
+#   make bench      measure beside those peers; ARGS goes to bench/run.py
+#   make lint       clang-format, clang-tidy, ruff, mypy and shellcheck
+#   make sanitize   the C tests under ASan and UBSan
+#   make install    libraries, headers and the command, under PREFIX (and DESTDIR)
+#   make clean      remove the build folders
+#
+# CMAKE_FLAGS goes to CMake. INSTALL_MISSING=no names missing packages instead of installing them.
+
+BUILD ?= build
+VENV ?= .venv
+PREFIX ?= /usr/local
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+
+# Homebrew may be missing from PATH, or be installed during this run. It keeps LLVM's tools apart.
+ifeq ($(shell uname -s),Darwin)
+export PATH := $(PATH):/opt/homebrew/bin:/usr/local/bin:/opt/homebrew/opt/llvm/bin:/usr/local/opt/llvm/bin
+endif
+export INSTALL_MISSING
+export CMAKE_GENERATOR ?= Ninja
+export WICK_BUILD := $(BUILD)
+
+.PHONY: all configure everything python run test parity bench lint sanitize install clean
+.NOTPARALLEL:
+
+all: configure
+	@cmake --build "$(BUILD)" --parallel $(JOBS) --target wick-cli
+
+configure:
+	@scripts/install-packages.sh build
+	@cmake -S . -B "$(BUILD)" --log-level=WARNING $(CMAKE_FLAGS) >/dev/null
+
+everything: configure
+	@cmake --build "$(BUILD)" --parallel $(JOBS)
+
+python:
+	@scripts/make-venv.sh "$(VENV)"
+
+run: all
+	@"$(BUILD)/wick" $(or $(ARGS),generate --prompt "Once upon a time")
+
+test: everything
+	@cd "$(BUILD)" && ctest --parallel $(JOBS) --output-on-failure --no-tests=error
+
+parity: everything python
+	"$(VENV)/bin/python" -m pytest $(ARGS)
+
+bench: everything python
+	"$(VENV)/bin/python" bench/run.py $(ARGS)
+
+lint: configure python
+	@scripts/install-packages.sh lint
+	@scripts/lint.sh "$(BUILD)" "$(VENV)" $(JOBS)
+
+sanitize:
+	@$(MAKE) --no-print-directory test BUILD="$(BUILD)-asan" \
+		CMAKE_FLAGS="$(CMAKE_FLAGS) -DWICK_SANITIZE=address,undefined -DCMAKE_C_FLAGS_RELEASE='-O1 -g1'"
+
+install: all
+	@cmake --install "$(BUILD)" --prefix "$(PREFIX)"
+
+clean:
+	rm -rf "$(BUILD)" "$(BUILD)-asan"
