@@ -29,7 +29,7 @@ export WICK_BUILD := $(BUILD)
 .NOTPARALLEL:
 
 all: configure
-	@cmake --build "$(BUILD)" --parallel $(JOBS) --target wick-cli
+	@cmake --build "$(BUILD)" --parallel $(JOBS) --target wick-command
 
 configure:
 	@scripts/install-packages.sh build

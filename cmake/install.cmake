@@ -28,10 +28,10 @@ set_target_properties(${libraries} PROPERTIES VERSION ${PROJECT_VERSION} SOVERSI
 install(TARGETS ${libraries} EXPORT wick INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/wick TYPE INCLUDE)
 
-if(TARGET wick-cli)
+if(TARGET wick-command)
     file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-    set_target_properties(wick-cli PROPERTIES INSTALL_RPATH ${origin}/${bin_to_lib})
-    install(TARGETS wick-cli)
+    set_target_properties(wick-command PROPERTIES INSTALL_RPATH ${origin}/${bin_to_lib})
+    install(TARGETS wick-command)
 endif()
 
 set(generated ${PROJECT_BINARY_DIR}/package)

@@ -10,18 +10,17 @@ static int compare_names(const void *left, const void *right) {
     return strcmp(*(const char *const *)left, *(const char *const *)right);
 }
 
-// Fills `shards` with every tensor's file name, sorted.
-static wk_status list_shards(const char *index, json_object *map, const char **shards) {
-    size_t count = 0;
+// Fills `shards` with every tensor's file name, sorted, and counts them.
+static wk_status list_shards(const char *index, json_object *map, const char **shards, size_t *count) {
     json_object_object_foreach(map, tensor, value) {
         const char *shard = json_object_is_type(value, json_type_string) ? json_object_get_string(value) : NULL;
         if (!shard || strlen(shard) != (size_t)json_object_get_string_len(value) || !wk_stays_inside(shard))
             return wk_fail(WK_CORRUPT, "%s puts tensor '%s' in %s, which is not a file inside the model's folder",
                            index, tensor, json_object_to_json_string_ext(value, JSON_C_TO_STRING_NOSLASHESCAPE));
-        shards[count++] = shard;
+        shards[(*count)++] = shard;
     }
 
-    qsort(shards, count, sizeof *shards, compare_names);
+    qsort(shards, *count, sizeof *shards, compare_names);
     return WK_OK;
 }
 
@@ -33,13 +32,14 @@ static wk_status add_shard(wk_weights *weights, wk_source *source, const char *s
 }
 
 static wk_status add_shards(wk_weights *weights, wk_source *source, const char *index, json_object *map) {
-    const size_t count = (size_t)json_object_object_length(map);
-    if (count == 0) return wk_fail(WK_CORRUPT, "%s names no tensors", index);
+    const size_t tensors = (size_t)json_object_object_length(map);
+    if (tensors == 0) return wk_fail(WK_CORRUPT, "%s names no tensors", index);
 
-    const char **shards = calloc(count, sizeof *shards);
+    const char **shards = calloc(tensors, sizeof *shards);
     if (!shards) return wk_fail(WK_NO_MEMORY, "out of memory for the shards of %s", index);
 
-    wk_status status = list_shards(index, map, shards);
+    size_t count = 0;
+    wk_status status = list_shards(index, map, shards, &count);
     for (size_t i = 0; status == WK_OK && i < count; i++)
         if (i == 0 || compare_names(&shards[i - 1], &shards[i]) != 0) status = add_shard(weights, source, shards[i]);
 
