@@ -1,0 +1,152 @@
+"""Wick's tokenizer and chat API through ctypes."""
+
+import ctypes
+import os
+import sys
+from contextlib import contextmanager
+from ctypes import POINTER, Structure, byref, c_bool, c_char_p, c_int, c_int32, c_int64, c_size_t, c_void_p
+from pathlib import Path
+
+INVALID, UNSUPPORTED, NOT_FOUND, CORRUPT = 1, 2, 5, 7
+
+SIGNATURES = {
+    "wk_last_error": (c_char_p,),
+    "wk_last_status": (c_int,),
+    "wk_free": (None, c_void_p),
+    "wk_source_open": (c_void_p, c_char_p, c_void_p),
+    "wk_source_close": (None, c_void_p),
+    "wk_tokenizer_open": (c_void_p, c_void_p),
+    "wk_tokenizer_close": (None, c_void_p),
+    "wk_tokenizer_size": (c_int32, c_void_p),
+    "wk_token_to_id": (c_int32, c_void_p, c_char_p, c_size_t),
+    "wk_encode": (c_void_p, c_void_p, c_char_p, c_size_t, c_void_p),
+    "wk_encoding_length": (c_size_t, c_void_p),
+    "wk_encoding_ids": (POINTER(c_int32), c_void_p),
+    "wk_encoding_free": (None, c_void_p),
+    "wk_decode": (c_void_p, c_void_p, c_void_p, c_size_t, c_void_p, c_void_p),
+    "wk_decoder_new": (c_void_p, c_void_p, c_void_p, c_size_t, c_void_p),
+    "wk_decoder_push": (c_void_p, c_void_p, c_int32, c_void_p),
+    "wk_decoder_finish": (c_void_p, c_void_p, c_void_p),
+    "wk_decoder_free": (None, c_void_p),
+    "wk_chat_open": (c_void_p, c_void_p),
+    "wk_chat_close": (None, c_void_p),
+    "wk_chat_add": (c_int, c_void_p, c_char_p, c_char_p, c_size_t),
+    "wk_chat_length": (c_size_t, c_void_p),
+    "wk_chat_remove": (c_int, c_void_p, c_size_t),
+    "wk_chat_render": (c_void_p, c_void_p, c_void_p, c_void_p),
+}
+
+
+def load_library():
+    suffix = "dylib" if sys.platform == "darwin" else "so"
+    library = ctypes.CDLL(str(Path(os.environ.get("WICK_BUILD", "build")).resolve() / f"libwick-models.{suffix}"))
+    for name, (result, *arguments) in SIGNATURES.items():
+        function = getattr(library, name)
+        function.restype = result
+        function.argtypes = arguments
+    return library
+
+
+wick = load_library()
+
+
+class EncodeOptions(Structure):
+    _fields_ = (("size", c_size_t), ("no_special_tokens", c_bool), ("split_special_tokens", c_bool))
+
+
+class DecodeOptions(Structure):
+    _fields_ = (("size", c_size_t), ("skip_special_tokens", c_bool))
+
+
+class ChatOptions(Structure):
+    _fields_ = (("size", c_size_t), ("time", c_int64), ("no_generation_prompt", c_bool), ("no_thinking", c_bool))
+
+
+class WickError(Exception):
+    def __init__(self):
+        super().__init__(wick.wk_last_error().decode(errors="replace"))
+        self.status = wick.wk_last_status()
+
+
+def options(kind, **fields):
+    return byref(kind(size=ctypes.sizeof(kind), **fields))
+
+
+def checked(handle):
+    if not handle:
+        raise WickError
+    return handle
+
+
+@contextmanager
+def owned(handle, free):
+    try:
+        yield checked(handle)
+    finally:
+        free(handle)
+
+
+def call_for_text(function, *arguments, free=lambda _: None):
+    """Calls a function that returns text and its length. The text must be valid UTF-8."""
+    length = c_size_t()
+    with owned(function(*arguments, byref(length)), free) as text:
+        return ctypes.string_at(text, length.value).decode()
+
+
+def open_from_folder(function, folder):
+    with owned(wick.wk_source_open(os.fsencode(folder), None), wick.wk_source_close) as source:
+        return checked(function(source))
+
+
+def id_array(ids):
+    return (c_int32 * len(ids))(*ids), len(ids)
+
+
+class Tokenizer:
+    handle = None
+
+    def __init__(self, folder):
+        self.handle = open_from_folder(wick.wk_tokenizer_open, folder)
+
+    def __del__(self, close=wick.wk_tokenizer_close):
+        close(self.handle)
+
+    def size(self):
+        return wick.wk_tokenizer_size(self.handle)
+
+    def token_to_id(self, token):
+        return wick.wk_token_to_id(self.handle, token.encode(), len(token.encode()))
+
+    def encode(self, text, **fields):
+        data = text.encode()
+        handle = wick.wk_encode(self.handle, data, len(data), options(EncodeOptions, **fields))
+        with owned(handle, wick.wk_encoding_free):
+            return wick.wk_encoding_ids(handle)[: wick.wk_encoding_length(handle)]
+
+    def decode(self, ids, **fields):
+        chosen = options(DecodeOptions, **fields)
+        return call_for_text(wick.wk_decode, self.handle, *id_array(ids), chosen, free=wick.wk_free)
+
+    def stream(self, ids, prompt=(), **fields):
+        handle = wick.wk_decoder_new(self.handle, *id_array(prompt), options(DecodeOptions, **fields))
+        with owned(handle, wick.wk_decoder_free):
+            pieces = [call_for_text(wick.wk_decoder_push, handle, token) for token in ids]
+            return [*pieces, call_for_text(wick.wk_decoder_finish, handle)]
+
+
+class Chat:
+    handle = None
+
+    def __init__(self, folder):
+        self.handle = open_from_folder(wick.wk_chat_open, folder)
+
+    def __del__(self, close=wick.wk_chat_close):
+        close(self.handle)
+
+    def render(self, messages, **fields):
+        while wick.wk_chat_length(self.handle):
+            wick.wk_chat_remove(self.handle, 0)
+        for message in messages:
+            content = message["content"].encode()
+            checked(wick.wk_chat_add(self.handle, message["role"].encode(), content, len(content)) == 0)
+        return call_for_text(wick.wk_chat_render, self.handle, options(ChatOptions, **fields), free=wick.wk_free)
