@@ -11,6 +11,8 @@
 #include <wick/views.h>
 
 #include <wick/chat.h>
+#include <wick/generate.h>
+#include <wick/model.h>
 #include <wick/source.h>
 #include <wick/tokenizer.h>
 #include <wick/weights.h>

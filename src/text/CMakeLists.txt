@@ -4,3 +4,4 @@ target_sources(wick-models PRIVATE added.c bpe.c decode.c encode.c pattern.c rea
                tokenizer_json.c unicode.c vocabulary.c)
 target_sources(wick-models PRIVATE chat.c jinja/builtins.c jinja/parse_expression.c jinja/parse_template.c
                jinja/render.c jinja/run.c jinja/values.c)
+target_sources(wick-models PRIVATE sampler.c)

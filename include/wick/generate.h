@@ -1,0 +1,106 @@
+// Sampling, and generating text with a language model.
+//
+//     wk_source *source = wk_source_open("HuggingFaceTB/SmolLM2-135M-Instruct", NULL);
+//     wk_tokenizer *tokenizer = source ? wk_tokenizer_open(source) : NULL;
+//     wk_model *model = tokenizer ? wk_model_open(source, NULL) : NULL;
+//     char *text = model ? wk_generate_text(model, tokenizer, "Once upon a time", NULL) : NULL;
+//     puts(text ? text : wk_last_error());
+#ifndef WICK_GENERATE_H
+#define WICK_GENERATE_H
+
+#include <wick/chat.h>
+#include <wick/model.h>
+#include <wick/tokenizer.h>
+
+// Picks tokens from logits, with a random stream of its own. For one thread at a time.
+typedef struct wk_sampler wk_sampler;
+
+// The steps apply in this order, and mean what they mean in transformers. All zeros is greedy decoding.
+typedef struct wk_sampler_options {
+    size_t size;
+    double repeat_penalty; // divides the positive logits of tokens already seen, and multiplies the negative ones
+    int64_t repeat_last_n; // how many of the last tokens count as seen; by default all, the prompt included
+    double temperature;    // divides the logits; 0 takes the likeliest token, and the lowest id among equals
+    int64_t top_k;         // keeps this many of the likeliest tokens, and any that tie with the last; by default all
+    double top_p;          // keeps the fewest likeliest tokens whose probabilities reach this; by default all
+    uint64_t seed;         // the same seed and logits give the same tokens
+} wk_sampler_options;
+
+// Returns NULL if an option is out of range.
+WK_API wk_sampler *wk_sampler_new(const wk_sampler_options *options);
+
+// NULL is allowed.
+WK_API void wk_sampler_free(wk_sampler *sampler);
+
+// Picks the token that follows `history`, which only the repeat penalty looks at, from float `logits` [vocabulary] on
+// any device. A logit of -inf rules its token out. NaN, +inf, and ruling every token out are errors.
+WK_API wk_status wk_sample(wk_sampler *sampler, wk_tensor *logits, const int32_t *history, size_t count,
+                           int32_t *token);
+
+// Told of each new token, an end token too, with the index of its prompt and the text that has become certain: whole
+// UTF-8 characters, perhaps none, with a NUL after them. Return false to stop that prompt's generation.
+typedef bool (*wk_token_callback)(void *context, size_t prompt, int32_t token, const char *text, size_t length);
+
+typedef struct wk_generate_options {
+    size_t size;
+    int64_t max_tokens;                 // the most new tokens for each prompt; 256 by default
+    const wk_sampler_options *sampling; // greedy by default; every prompt's random stream starts from the seed
+    const int32_t *end_tokens;          // more tokens to stop at, besides the model's and the tokenizer's
+    size_t end_token_count;
+    bool ignore_end_tokens; // stop at none of them
+    wk_token_callback on_token;
+    void *on_token_context;
+} wk_generate_options;
+
+typedef struct wk_prompt {
+    const int32_t *tokens;
+    size_t count;
+} wk_prompt;
+
+// What one call generated.
+typedef struct wk_generation wk_generation;
+
+// Continues `count` prompts at once, prompt i in the state's sequence i. Whatever start a sequence already shares with
+// its prompt is not computed again, and the rest of it is dropped. Afterwards it holds the prompt and all new tokens
+// but the last. With a NULL tokenizer there is no text. Returns NULL on failure, as for a prompt that is empty or
+// leaves no room in the model's context.
+WK_API wk_generation *wk_generate(wk_state *state, const wk_tokenizer *tokenizer, const wk_prompt *prompts,
+                                  size_t count, const wk_generate_options *options);
+
+// Generates the assistant's next message in the state's first sequence, and adds it to the chat. It also stops at the
+// token with which the chat's format ends a message. Returns NULL on failure, with the chat as it was.
+WK_API wk_generation *wk_generate_reply(wk_state *state, const wk_tokenizer *tokenizer, wk_chat *chat,
+                                        const wk_chat_options *chat_options, const wk_generate_options *options);
+
+// The text that follows `prompt`, for wk_free, or NULL on failure.
+WK_API char *wk_generate_text(wk_model *model, const wk_tokenizer *tokenizer, const char *prompt,
+                              const wk_generate_options *options);
+
+// NULL is allowed.
+WK_API void wk_generation_free(wk_generation *generation);
+
+typedef enum wk_finish {
+    WK_FINISH_NONE = 0, // there is no such prompt
+    WK_FINISH_END_TOKEN = 1,
+    WK_FINISH_MAX_TOKENS = 2,
+    WK_FINISH_CONTEXT = 3,  // the prompt and the new tokens fill the model's context
+    WK_FINISH_CALLBACK = 4, // on_token returned false
+} wk_finish;
+
+// One prompt's results, which live as long as the generation. The new tokens include the end token; the text leaves
+// out that and other special tokens. `count` and `length` may be NULL. NULL or 0 if there is no such prompt.
+WK_API const int32_t *wk_generation_tokens(const wk_generation *generation, size_t prompt, size_t *count);
+WK_API const char *wk_generation_text(const wk_generation *generation, size_t prompt, size_t *length);
+WK_API size_t wk_generation_prompt_length(const wk_generation *generation, size_t prompt);
+WK_API wk_finish wk_generation_finish(const wk_generation *generation, size_t prompt);
+
+typedef enum wk_phase {
+    WK_PHASE_PREFILL = 0, // feeding the prompts, and picking each one's first token
+    WK_PHASE_DECODE = 1,  // feeding new tokens, and picking the next
+} wk_phase;
+
+// How many tokens a phase fed to the model, over all prompts, and how long it took, without the time in on_token.
+WK_API int64_t wk_generation_tokens_fed(const wk_generation *generation, wk_phase phase);
+WK_API double wk_generation_seconds(const wk_generation *generation, wk_phase phase);
+
+#endif

@@ -1,0 +1,92 @@
+// What an architecture gives the rest of the library, and the pieces that its forward pass is written with.
+#ifndef WICK_MODELS_ARCHITECTURE_H
+#define WICK_MODELS_ARCHITECTURE_H
+
+#include <stdatomic.h>
+
+#include <wick/functional.h>
+#include <wick/model.h>
+
+#include "models/config.h"
+#include "models/parameters.h"
+
+enum { WK_MAX_LAYERS = 4096 };
+
+// One layer's keys and values, each [batch, kv_heads, capacity, head_dim].
+typedef struct wk_layer_cache {
+    wk_tensor *keys;
+    wk_tensor *values;
+} wk_layer_cache;
+
+// The inputs of one forward pass, for neighbouring sequences of a state. Its tensors are i32.
+typedef struct wk_pass {
+    wk_tensor *ids;       // [batch, length]
+    wk_tensor *positions; // [batch, length]
+    int64_t outputs;      // logits are wanted at this many last positions
+
+    const wk_layer_cache *caches;
+    int64_t first_sequence;
+    int64_t span;           // how much of the cache is looked at
+    wk_tensor *starts;      // [batch]: where the new keys go
+    wk_tensor *key_lengths; // [batch], or NULL if every sequence ends where the span does
+} wk_pass;
+
+typedef struct wk_architecture {
+    const char *type;   // the config's model_type
+    const void *family; // for `define`, where several types share their code
+
+    // Reads the config, sets the model's shape and `network`, and declares its parameters. Fails through the config.
+    void (*define)(wk_model *model, wk_config config);
+
+    // Gives logits [batch, outputs, vocabulary] in the model's dtype.
+    wk_tensor *(*forward)(const wk_model *model, const wk_pass *pass);
+} wk_architecture;
+
+// Each list ends with an entry that has no type.
+extern const wk_architecture wk_llama_architectures[];
+extern const wk_architecture wk_gpt2_architectures[];
+
+struct wk_model {
+    atomic_int references; // the caller's, and one for each state
+    const wk_architecture *architecture;
+    wk_device *device;
+    wk_dtype dtype;
+    int32_t *end_tokens;
+    size_t end_token_count;
+    char *end_token_name; // the tokenizer's end token, which only a tokenizer can turn into an id, or NULL
+
+    // The rest is set by the architecture.
+    int64_t vocabulary;
+    int64_t context;
+    int64_t layers;
+    int64_t kv_heads;
+    int64_t head_dim;
+    int32_t default_end_token; // for configs that do not mention one, or WK_NO_TOKEN
+    wk_parameters parameters;
+    wk_tensor *constants; // a reference to what the forward pass needs besides parameters, or NULL
+    void *network;        // one allocation, which holds the parameters' slots
+};
+
+// Fails, saying what `purpose` needs, unless the device can give `bytes` more.
+wk_status wk_require_memory(wk_device *device, double bytes, const char *purpose);
+
+// Allocates `network`, zeroed. NULL if the config has failed, or fails now for want of memory.
+void *wk_new_network(wk_model *model, wk_config config, size_t bytes);
+
+static inline wk_tensor *wk_project(wk_tensor *x, wk_weight_and_bias layer) {
+    return wk_linear(x, layer.weight, layer.bias);
+}
+
+// [batch, length, heads * head_dim] as [batch, heads, length, head_dim].
+wk_tensor *wk_split_heads(wk_tensor *x, int64_t head_dim);
+
+// Adds k and v to the layer's cache, and gives q's causal attention over it as [batch, length, heads * head_dim].
+// A scale or a window of 0 takes wk_attention's default.
+wk_tensor *wk_attend(const wk_pass *pass, int64_t layer, wk_tensor *q, wk_tensor *k, wk_tensor *v, double scale,
+                     int64_t window);
+
+// The positions of x [batch, length, width] at which logits are wanted. After the last layer's attention, the others
+// have no more effect.
+wk_tensor *wk_output_positions(const wk_pass *pass, wk_tensor *x);
+
+#endif

@@ -1,0 +1,326 @@
+// The generation loop: each prompt is fed into its own sequence, and then all of them are decoded as one batch.
+#include <wick/generate.h>
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "core/options.h"
+#include "models/architecture.h"
+#include "models/state.h"
+#include "text/sampler.h"
+
+enum {
+    DEFAULT_MAX_TOKENS = 256,
+
+    // A high limit on new tokens is seldom reached, so the cache gets room for this many at first.
+    RESERVED_TOKENS = 1024,
+
+    PHASES = 2,
+};
+
+typedef struct byte_buffer {
+    char *bytes; // with a NUL after them
+    size_t length;
+    size_t room;
+} byte_buffer;
+
+// One prompt's continuation. The sampler and the decoder last only while it is generated.
+typedef struct continuation {
+    size_t prompt_length;
+    byte_buffer tokens;
+    byte_buffer text;
+    wk_finish finish;
+    wk_sampler *sampler;
+    wk_decoder *decoder;
+} continuation;
+
+struct wk_generation {
+    int64_t tokens_fed[PHASES];
+    double seconds[PHASES];
+    size_t count;
+    continuation continuations[];
+};
+
+typedef struct generator {
+    wk_state *state;
+    const wk_model *model;
+    wk_generate_options options;
+    int32_t tokenizer_end_token;
+    wk_generation *result;
+    int32_t *next_tokens; // for each of the state's sequences: its token for the next step, or WK_NO_TOKEN
+    size_t unfinished;
+    double callback_seconds;
+} generator;
+
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
+static wk_status append(byte_buffer *buffer, const void *bytes, size_t length) {
+    if (buffer->length + length >= buffer->room) {
+        const size_t room = 2 * (buffer->length + length) + 64;
+        char *larger = realloc(buffer->bytes, room);
+        if (!larger) return wk_fail(WK_NO_MEMORY, "wk_generate: out of memory");
+        buffer->bytes = larger;
+        buffer->room = room;
+    }
+
+    memcpy(buffer->bytes + buffer->length, bytes, length);
+    buffer->length += length;
+    buffer->bytes[buffer->length] = '\0';
+    return WK_OK;
+}
+
+static bool contains(const int32_t *tokens, size_t count, int32_t token) {
+    for (size_t i = 0; i < count; i++)
+        if (tokens[i] == token) return true;
+    return false;
+}
+
+static wk_finish finish_after(const generator *run, const continuation *output, int32_t token) {
+    const bool is_end = token == run->tokenizer_end_token ||
+                        contains(run->model->end_tokens, run->model->end_token_count, token) ||
+                        contains(run->options.end_tokens, run->options.end_token_count, token);
+    if (is_end && !run->options.ignore_end_tokens) return WK_FINISH_END_TOKEN;
+
+    const int64_t count = (int64_t)(output->tokens.length / sizeof token);
+    if (count >= run->options.max_tokens) return WK_FINISH_MAX_TOKENS;
+    return (int64_t)output->prompt_length + count >= run->model->context ? WK_FINISH_CONTEXT : WK_FINISH_NONE;
+}
+
+// Adds a token's text, or for WK_NO_TOKEN the text that was held back.
+static wk_status add_text(continuation *output, int32_t token) {
+    if (!output->decoder) return WK_OK;
+
+    size_t length;
+    const char *piece = token == WK_NO_TOKEN ? wk_decoder_finish(output->decoder, &length)
+                                             : wk_decoder_push(output->decoder, token, &length);
+    return piece ? append(&output->text, piece, length) : wk_last_status();
+}
+
+static bool tell_caller(generator *run, size_t index, int32_t token, size_t text_start) {
+    if (!run->options.on_token) return true;
+
+    const byte_buffer *text = &run->result->continuations[index].text;
+    const double start = now();
+    const bool go_on = run->options.on_token(run->options.on_token_context, index, token, text->bytes + text_start,
+                                             text->length - text_start);
+    run->callback_seconds += now() - start;
+    return go_on;
+}
+
+static wk_status accept(generator *run, size_t index, int32_t token) {
+    continuation *output = &run->result->continuations[index];
+    const size_t text_start = output->text.length;
+    wk_status status = append(&output->tokens, &token, sizeof token);
+
+    output->finish = finish_after(run, output, token);
+    if (status == WK_OK && output->finish != WK_FINISH_END_TOKEN) status = add_text(output, token);
+    if (status == WK_OK && output->finish) status = add_text(output, WK_NO_TOKEN);
+    if (status != WK_OK) return status;
+
+    if (!tell_caller(run, index, token, text_start) && !output->finish) {
+        output->finish = WK_FINISH_CALLBACK;
+        status = add_text(output, WK_NO_TOKEN);
+    }
+
+    run->next_tokens[index] = output->finish ? WK_NO_TOKEN : token;
+    if (output->finish) run->unfinished--;
+    return status;
+}
+
+static wk_status prefill_one(generator *run, size_t index, wk_prompt prompt) {
+    size_t count;
+    const int32_t *cached = wk_state_tokens(run->state, (int64_t)index, &count);
+
+    // The last token is fed in any case, for its logits.
+    size_t shared = 0;
+    while (shared < count && shared + 1 < prompt.count && cached[shared] == prompt.tokens[shared]) shared++;
+    wk_state_rewind(run->state, (int64_t)index, shared);
+    run->result->tokens_fed[WK_PHASE_PREFILL] += (int64_t)(prompt.count - shared);
+
+    wk_scope scope = wk_scope_begin();
+    wk_tensor *logits = wk_state_feed(run->state, prompt.tokens + shared, prompt.count - shared,
+                                      WK_OPTIONS(wk_feed_options, .sequence = (int64_t)index));
+    const int32_t *history = wk_state_tokens(run->state, (int64_t)index, &count);
+    int32_t token = WK_NO_TOKEN;
+    const wk_status status = wk_sample(run->result->continuations[index].sampler, logits, history, count, &token);
+    wk_scope_end(scope);
+
+    return status == WK_OK ? accept(run, index, token) : status;
+}
+
+static wk_status prefill(generator *run, const wk_prompt *prompts) {
+    size_t longest = 0;
+    for (size_t index = 0; index < run->result->count; index++)
+        if (prompts[index].count > longest) longest = prompts[index].count;
+
+    const int64_t expected = run->options.max_tokens < RESERVED_TOKENS ? run->options.max_tokens : RESERVED_TOKENS;
+    wk_status status = wk_state_reserve(run->state, (int64_t)longest + expected - 1);
+    for (size_t index = 0; index < run->result->count && status == WK_OK; index++)
+        status = prefill_one(run, index, prompts[index]);
+    return status;
+}
+
+static wk_status decode_step(generator *run, int64_t shortlist_size, float *shortlists, size_t bytes) {
+    wk_step_results step = {0};
+    wk_status status = wk_state_advance(run->state, run->next_tokens, shortlist_size, &step);
+    if (status == WK_OK && shortlist_size) status = wk_read(step.shortlist, shortlists, bytes);
+    run->result->tokens_fed[WK_PHASE_DECODE] += (int64_t)run->unfinished;
+
+    for (size_t index = 0; index < run->result->count && status == WK_OK; index++) {
+        const continuation *output = &run->result->continuations[index];
+        if (output->finish) continue;
+
+        const int64_t row = (int64_t)index;
+        const wk_logits_row source = {step.logits, row, shortlist_size ? shortlists + 2 * shortlist_size * row : NULL};
+        size_t count;
+        const int32_t *history = wk_state_tokens(run->state, row, &count);
+
+        int32_t token = WK_NO_TOKEN;
+        status = wk_sampler_pick(output->sampler, source, history, count, &token);
+        if (status == WK_OK) status = accept(run, index, token);
+    }
+    return status;
+}
+
+static wk_status decode(generator *run) {
+    const int64_t size = wk_sampler_shortlist_size(run->result->continuations[0].sampler, run->model->vocabulary);
+    const size_t bytes = (size_t)(wk_state_batch(run->state) * 2 * size) * sizeof(float);
+    float *shortlists = size ? malloc(bytes) : NULL;
+    if (size && !shortlists) return wk_fail(WK_NO_MEMORY, "wk_generate: out of memory");
+
+    wk_status status = WK_OK;
+    while (run->unfinished && status == WK_OK) status = decode_step(run, size, shortlists, bytes);
+    free(shortlists);
+    return status;
+}
+
+static wk_status check_prompt(const wk_model *model, wk_prompt prompt) {
+    if (!prompt.tokens || !prompt.count) return wk_fail(WK_INVALID, "the prompt is empty");
+    if (prompt.count >= (size_t)model->context)
+        return wk_fail(WK_INVALID, "the prompt has %zu tokens, which leaves no room in the model's context of %" PRId64,
+                       prompt.count, model->context);
+    return WK_OK;
+}
+
+static wk_status check_call(const wk_state *state, const wk_prompt *prompts, size_t count,
+                            const wk_generate_options *options) {
+    if (!state || !prompts || (options->end_token_count && !options->end_tokens))
+        return wk_fail(WK_INVALID, "wk_generate: an argument is NULL");
+    if (count < 1 || count > (size_t)wk_state_batch(state))
+        return wk_fail(WK_INVALID, "wk_generate: got %zu prompts for a state whose batch is %" PRId64, count,
+                       wk_state_batch(state));
+    if (options->max_tokens < 0) return wk_fail(WK_INVALID, "wk_generate: max_tokens is negative");
+
+    for (size_t index = 0; index < count; index++) {
+        const wk_status status = check_prompt(wk_state_model(state), prompts[index]);
+        if (status != WK_OK) return count == 1 ? status : wk_fail(status, "prompts[%zu]: %s", index, wk_last_error());
+    }
+    return WK_OK;
+}
+
+static wk_status begin(continuation *output, const generator *run, const wk_tokenizer *tokenizer, wk_prompt prompt) {
+    output->prompt_length = prompt.count;
+    output->sampler = wk_sampler_new(run->options.sampling);
+    if (!output->sampler) return wk_last_status();
+
+    if (tokenizer) {
+        output->decoder = wk_decoder_new(tokenizer, prompt.tokens, prompt.count,
+                                         WK_OPTIONS(wk_decode_options, .skip_special_tokens = true));
+        if (!output->decoder) return wk_last_status();
+    }
+    return append(&output->text, "", 0);
+}
+
+static wk_status generate(generator *run, const wk_tokenizer *tokenizer, const wk_prompt *prompts) {
+    wk_generation *result = run->result;
+    const char *end_name = run->model->end_token_name;
+    run->tokenizer_end_token = tokenizer && end_name ? wk_token_to_id(tokenizer, end_name, strlen(end_name)) : -1;
+    for (int64_t index = 0; index < wk_state_batch(run->state); index++) run->next_tokens[index] = WK_NO_TOKEN;
+
+    wk_status status = WK_OK;
+    for (size_t index = 0; index < result->count && status == WK_OK; index++)
+        status = begin(&result->continuations[index], run, tokenizer, prompts[index]);
+
+    for (int phase = 0; phase < PHASES && status == WK_OK; phase++) {
+        const double start = now();
+        run->callback_seconds = 0;
+        status = phase == WK_PHASE_PREFILL ? prefill(run, prompts) : decode(run);
+        result->seconds[phase] = now() - start - run->callback_seconds;
+    }
+
+    for (size_t index = 0; index < result->count; index++) {
+        wk_sampler_free(result->continuations[index].sampler);
+        wk_decoder_free(result->continuations[index].decoder);
+    }
+    return status;
+}
+
+wk_generation *wk_generate(wk_state *state, const wk_tokenizer *tokenizer, const wk_prompt *prompts, size_t count,
+                           const wk_generate_options *options) {
+    generator run = {.state = state, .unfinished = count};
+    if (wk_read_options("wk_generate", &run.options, sizeof run.options, options) != WK_OK) return NULL;
+    if (check_call(state, prompts, count, &run.options) != WK_OK) return NULL;
+    if (!run.options.max_tokens) run.options.max_tokens = DEFAULT_MAX_TOKENS;
+
+    run.model = wk_state_model(state);
+    run.next_tokens = malloc((size_t)wk_state_batch(state) * sizeof *run.next_tokens);
+    run.result = calloc(1, sizeof *run.result + count * sizeof(continuation));
+    if (run.result) run.result->count = count;
+
+    const wk_status status = run.result && run.next_tokens ? generate(&run, tokenizer, prompts)
+                                                           : wk_fail(WK_NO_MEMORY, "wk_generate: out of memory");
+    free(run.next_tokens);
+    if (status == WK_OK) return run.result;
+
+    wk_generation_free(run.result);
+    return NULL;
+}
+
+// Results
+
+void wk_generation_free(wk_generation *generation) {
+    for (size_t index = 0; generation && index < generation->count; index++) {
+        free(generation->continuations[index].tokens.bytes);
+        free(generation->continuations[index].text.bytes);
+    }
+    free(generation);
+}
+
+static const continuation *continuation_at(const wk_generation *generation, size_t prompt) {
+    static const continuation none;
+    return generation && prompt < generation->count ? &generation->continuations[prompt] : &none;
+}
+
+const int32_t *wk_generation_tokens(const wk_generation *generation, size_t prompt, size_t *count) {
+    const byte_buffer *tokens = &continuation_at(generation, prompt)->tokens;
+    if (count) *count = tokens->length / sizeof(int32_t);
+    return (const int32_t *)tokens->bytes;
+}
+
+const char *wk_generation_text(const wk_generation *generation, size_t prompt, size_t *length) {
+    const byte_buffer *text = &continuation_at(generation, prompt)->text;
+    if (length) *length = text->length;
+    return text->bytes;
+}
+
+size_t wk_generation_prompt_length(const wk_generation *generation, size_t prompt) {
+    return continuation_at(generation, prompt)->prompt_length;
+}
+
+wk_finish wk_generation_finish(const wk_generation *generation, size_t prompt) {
+    return continuation_at(generation, prompt)->finish;
+}
+
+int64_t wk_generation_tokens_fed(const wk_generation *generation, wk_phase phase) {
+    return generation && (unsigned)phase < PHASES ? generation->tokens_fed[phase] : 0;
+}
+
+double wk_generation_seconds(const wk_generation *generation, wk_phase phase) {
+    return generation && (unsigned)phase < PHASES ? generation->seconds[phase] : 0;
+}

@@ -1,0 +1,291 @@
+// Opens a model: picks its architecture, checks that it is whole and that it fits, and loads it.
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/options.h"
+#include "models/architecture.h"
+
+static const wk_architecture *const architecture_lists[] = {wk_llama_architectures, wk_gpt2_architectures, NULL};
+
+// Settings that would change any architecture's results.
+static const char *const unsupported_keys[] = {"quantization_config", "per_layer_config", "pruned_heads", NULL};
+
+typedef struct bytes_text {
+    char text[48];
+} bytes_text;
+
+static bytes_text describe_bytes(double bytes) {
+    bytes_text result;
+    const bool large = bytes >= 0x1p30;
+    snprintf(result.text, sizeof result.text, "%.1f %s", bytes / (large ? 0x1p30 : 0x1p20), large ? "GiB" : "MiB");
+    return result;
+}
+
+static wk_status require(wk_device *device, wk_memory_kind kind, double bytes, const char *purpose) {
+    const double room = (double)wk_device_memory(device, kind);
+    if (bytes <= room) return WK_OK;
+    return wk_fail(WK_NO_MEMORY, "not enough memory on %s for %s: %s is needed and %s is available",
+                   wk_device_name(device), purpose, describe_bytes(bytes).text, describe_bytes(room).text);
+}
+
+wk_status wk_require_memory(wk_device *device, double bytes, const char *purpose) {
+    return require(device, WK_MEMORY_AVAILABLE, bytes, purpose);
+}
+
+void *wk_new_network(wk_model *model, wk_config config, size_t bytes) {
+    if (*config.status != WK_OK) return NULL;
+
+    model->network = calloc(1, bytes);
+    if (!model->network) wk_config_fail(config, WK_NO_MEMORY, "out of memory");
+    return model->network;
+}
+
+static const wk_architecture *read_architecture(wk_config config) {
+    if (!wk_config_has(config, "model_type")) wk_config_fail(config, WK_CORRUPT, "\"model_type\" is missing");
+    const char *type = wk_config_text(config, "model_type", "");
+
+    char known[256] = "";
+    for (const wk_architecture *const *list = architecture_lists; *list; list++)
+        for (const wk_architecture *architecture = *list; architecture->type; architecture++) {
+            if (strcmp(type, architecture->type) == 0) return architecture;
+
+            const size_t used = strlen(known);
+            snprintf(known + used, sizeof known - used, "%s%s", used ? ", " : "", architecture->type);
+        }
+
+    wk_config_fail(config, WK_UNSUPPORTED, "\"model_type\" is \"%s\"; Wick runs %s", type, known);
+    return NULL;
+}
+
+static void add_end_token(wk_model *model, wk_config config, int32_t token) {
+    enum { MOST_END_TOKENS = 1024 };
+
+    for (size_t i = 0; i < model->end_token_count; i++)
+        if (model->end_tokens[i] == token) return;
+
+    if (model->end_token_count == MOST_END_TOKENS) {
+        wk_config_fail(config, WK_UNSUPPORTED, "\"eos_token_id\" lists more than %d tokens", MOST_END_TOKENS);
+        return;
+    }
+
+    int32_t *tokens = realloc(model->end_tokens, (model->end_token_count + 1) * sizeof *tokens);
+    if (!tokens) {
+        wk_config_fail(config, WK_NO_MEMORY, "out of memory");
+        return;
+    }
+    tokens[model->end_token_count++] = token;
+    model->end_tokens = tokens;
+}
+
+static void add_end_tokens(wk_model *model, wk_config config) {
+    for (size_t i = 0; i < wk_config_count(config, "eos_token_id") && *config.status == WK_OK; i++) {
+        const int32_t token = wk_config_token_at(config, "eos_token_id", i);
+        if (token != WK_NO_TOKEN) add_end_token(model, config, token);
+    }
+}
+
+// An added token is written as its text, or as an object that holds the text.
+static void read_end_token_name(wk_model *model, wk_config config) {
+    const char *name = wk_config_is_section(config, "eos_token")
+                           ? wk_config_text(wk_config_section(config, "eos_token"), "content", NULL)
+                           : wk_config_text(config, "eos_token", NULL);
+    model->end_token_name = name ? strdup(name) : NULL;
+    if (name && !model->end_token_name) wk_config_fail(config, WK_NO_MEMORY, "out of memory");
+}
+
+static void read_optional_file(wk_model *model, wk_source *source, const char *name, wk_status *status,
+                               void (*read)(wk_model *model, wk_config config)) {
+    if (!source || *status != WK_OK) return;
+
+    const char *path;
+    const wk_status found = wk_source_file(source, name, &path);
+    if (found != WK_OK) {
+        if (found != WK_NOT_FOUND) *status = found;
+        return;
+    }
+
+    const wk_config config = wk_config_open(path, status);
+    read(model, config);
+    wk_config_close(config);
+}
+
+// With no source, only config.json counts.
+static void read_end_tokens(wk_model *model, wk_config config, wk_source *source) {
+    add_end_tokens(model, config);
+    read_optional_file(model, source, "generation_config.json", config.status, add_end_tokens);
+    read_optional_file(model, source, "tokenizer_config.json", config.status, read_end_token_name);
+
+    const bool mentioned =
+        model->end_token_count || wk_config_has(config, "eos_token_id") || wk_config_is_null(config, "eos_token_id");
+    if (!mentioned && model->default_end_token != WK_NO_TOKEN) add_end_token(model, config, model->default_end_token);
+}
+
+static bool is_model_dtype(wk_dtype dtype) {
+    return dtype == WK_F32 || dtype == WK_F16 || dtype == WK_BF16;
+}
+
+// Stands in for the stored dtype where no weights are read.
+static wk_dtype read_dtype(wk_config config) {
+    const char *key = wk_config_has(config, "dtype") ? "dtype" : "torch_dtype";
+    const char *name = wk_config_text(config, key, "float32");
+    if (*config.status != WK_OK) return WK_NO_DTYPE;
+
+    const wk_dtype dtype = wk_dtype_from_name(name);
+    if (!is_model_dtype(dtype)) wk_config_refuse(config, key);
+    return dtype;
+}
+
+// Where no weights are read, the source's chosen file may be the config itself, under any name.
+static wk_status find_config(wk_source *source, bool random_weights, const char **path) {
+    *path = random_weights ? wk_source_chosen_file(source) : NULL;
+    const char *extension = *path ? strrchr(*path, '.') : NULL;
+    return extension && strcmp(extension, ".json") == 0 ? WK_OK : wk_source_file(source, "config.json", path);
+}
+
+static wk_status define(wk_model *model, wk_source *source, bool random_weights) {
+    const char *path;
+    wk_status status = find_config(source, random_weights, &path);
+    if (status != WK_OK) return status;
+
+    const wk_config config = wk_config_open(path, &status);
+    model->architecture = read_architecture(config);
+    for (const char *const *key = unsupported_keys; *key; key++)
+        if (wk_config_has(config, *key)) wk_config_refuse(config, *key);
+    if (!wk_config_flag(config, "is_causal", true)) wk_config_refuse(config, "is_causal");
+
+    if (model->architecture) model->architecture->define(model, config);
+    if (model->parameters.out_of_memory) wk_config_fail(config, WK_NO_MEMORY, "out of memory");
+    if (random_weights && !model->dtype) model->dtype = read_dtype(config);
+    read_end_tokens(model, config, random_weights ? NULL : source);
+
+    wk_config_close(config);
+    return status == WK_OK && model->constants ? wk_check(model->constants) : status;
+}
+
+static wk_status find_weights(wk_model *model, wk_source *source) {
+    wk_weights *weights = wk_weights_from_source(source);
+    if (!weights) return wk_last_status();
+
+    const wk_status status = wk_parameters_find(&model->parameters, weights, wk_source_name(source));
+    wk_weights_close(weights);
+    if (status == WK_OK && !model->dtype) model->dtype = wk_parameters_stored_dtype(&model->parameters);
+    return status;
+}
+
+static wk_status check_fit(const wk_model *model, const wk_model_options *options) {
+    const double value_bytes = (double)wk_dtype_bytes(model->dtype, 1);
+    const double weights = value_bytes * wk_parameters_values(&model->parameters);
+    const int64_t length = options->planned_length < model->context ? options->planned_length : model->context;
+    const double tokens = (double)length * (double)(options->planned_batch ? options->planned_batch : 1);
+    const double cache = tokens * (double)wk_model_size(model, WK_MODEL_CACHE_BYTES);
+
+    char purpose[160];
+    snprintf(purpose, sizeof purpose, "%s of %s weights and %s of KV cache", describe_bytes(weights).text,
+             wk_dtype_name(model->dtype), describe_bytes(cache).text);
+
+    // Mapped weights live in the system's file cache, which may already hold them, so they need only fit the total.
+    const bool on_host = strcmp(wk_device_name(model->device), "cpu") == 0;
+    const double mapped = on_host ? value_bytes * wk_parameters_values_stored_as(&model->parameters, model->dtype) : 0;
+    const wk_status status = require(model->device, WK_MEMORY_AVAILABLE, weights - mapped + cache, purpose);
+    return status == WK_OK ? require(model->device, WK_MEMORY_TOTAL, weights + cache, purpose) : status;
+}
+
+static wk_status load(wk_model *model, wk_source *source, const wk_model_options *options) {
+    wk_status status = define(model, source, options->random_weights);
+    if (status == WK_OK && !options->random_weights) status = find_weights(model, source);
+    if (status == WK_OK) status = check_fit(model, options);
+    if (status != WK_OK) return status;
+
+    status = options->random_weights ? wk_parameters_invent(&model->parameters, model->device, model->dtype)
+                                     : wk_parameters_load(&model->parameters, model->device, model->dtype);
+
+    // Other threads may then use the model at once.
+    return status == WK_OK ? wk_synchronize(model->device) : status;
+}
+
+static wk_status read_options(wk_model_options *options, const wk_model_options *given) {
+    if (wk_read_options("wk_model_open", options, sizeof *options, given) != WK_OK) return wk_last_status();
+
+    if (options->dtype && !is_model_dtype(options->dtype))
+        return wk_fail(WK_INVALID, "a model runs in f32, f16 or bf16, not in %s", wk_dtype_name(options->dtype));
+    if (options->planned_batch < 0 || options->planned_length < 0)
+        return wk_fail(WK_INVALID, "wk_model_open: the planned batch and length must not be negative");
+
+    if (!options->device) options->device = wk_device_open("auto");
+    return options->device ? WK_OK : wk_last_status();
+}
+
+wk_model *wk_model_open(wk_source *source, const wk_model_options *given) {
+    if (!source) {
+        wk_fail(WK_INVALID, "wk_model_open: the source is NULL");
+        return NULL;
+    }
+
+    wk_model_options options;
+    if (read_options(&options, given) != WK_OK) return NULL;
+
+    wk_model *model = calloc(1, sizeof *model);
+    if (!model) {
+        wk_fail(WK_NO_MEMORY, "wk_model_open: out of memory");
+        return NULL;
+    }
+    atomic_init(&model->references, 1);
+    model->device = options.device;
+    model->dtype = options.dtype;
+
+    wk_scope scope = wk_scope_begin();
+    const wk_status status = load(model, source, &options);
+    wk_scope_end(scope);
+    if (status == WK_OK) return model;
+
+    wk_model_close(model);
+    return NULL;
+}
+
+void wk_model_close(wk_model *model) {
+    if (!model || atomic_fetch_sub(&model->references, 1) > 1) return;
+
+    wk_parameters_free(&model->parameters);
+    wk_release(model->constants);
+    free(model->network);
+    free(model->end_tokens);
+    free(model->end_token_name);
+    free(model);
+}
+
+const char *wk_model_type(const wk_model *model) {
+    return model ? model->architecture->type : NULL;
+}
+
+wk_device *wk_model_device(const wk_model *model) {
+    return model ? model->device : NULL;
+}
+
+wk_dtype wk_model_dtype(const wk_model *model) {
+    return model ? model->dtype : WK_NO_DTYPE;
+}
+
+int64_t wk_model_size(const wk_model *model, wk_model_size_kind kind) {
+    if (!model) return -1;
+
+    switch (kind) {
+    case WK_MODEL_VOCABULARY:
+        return model->vocabulary;
+    case WK_MODEL_CONTEXT:
+        return model->context;
+    case WK_MODEL_PARAMETERS:
+        return (int64_t)wk_parameters_values(&model->parameters);
+    case WK_MODEL_WEIGHT_BYTES:
+        return (int64_t)wk_dtype_bytes(model->dtype, (int64_t)wk_parameters_values(&model->parameters));
+    case WK_MODEL_CACHE_BYTES:
+        return (int64_t)wk_dtype_bytes(model->dtype, 2 * model->layers * model->kv_heads * model->head_dim);
+    }
+    return -1;
+}
+
+const int32_t *wk_model_end_tokens(const wk_model *model, size_t *count) {
+    if (count) *count = model ? model->end_token_count : 0;
+    return model ? model->end_tokens : NULL;
+}

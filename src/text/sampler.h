@@ -1,0 +1,26 @@
+// Sampling in two halves, so that the device's half can be part of a captured graph: the device shortlists the largest
+// logits, and the host picks among them, reading the whole row only where the shortlist cannot settle the matter.
+#ifndef WICK_TEXT_SAMPLER_H
+#define WICK_TEXT_SAMPLER_H
+
+#include <wick/generate.h>
+
+enum { WK_MAX_SHORTLIST = 256 };
+
+// How long a shortlist the sampler wants, or 0 if it needs every logit.
+int64_t wk_sampler_shortlist_size(const wk_sampler *sampler, int64_t vocabulary);
+
+// For logits [batch, vocabulary], f32 [batch, 2, size]: each row's largest values, largest first, and then their ids.
+wk_tensor *wk_shortlist(wk_tensor *logits, int64_t size);
+
+typedef struct wk_logits_row {
+    wk_tensor *logits; // [batch, vocabulary]
+    int64_t row;
+    const float *shortlist; // that row's, of the size that the sampler wants; NULL if it wants none
+} wk_logits_row;
+
+// As wk_sample, with the same result.
+wk_status wk_sampler_pick(wk_sampler *sampler, wk_logits_row source, const int32_t *history, size_t count,
+                          int32_t *token);
+
+#endif
