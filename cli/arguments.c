@@ -1,0 +1,236 @@
+// Parses and describes flags from one table. getopt_long is not used because it takes abbreviations, which any later
+// flag could make ambiguous.
+#include "arguments.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+typedef enum value_kind { SWITCH, TEXT, TEXTS, INTEGER, NUMBER, POSITIVE_NUMBER, SEED, DTYPE } value_kind;
+
+typedef struct flag {
+    flag_group group;
+    value_kind kind;
+    size_t offset;
+    const char *name;
+    const char *short_name;
+    const char *value_name;
+    const char *help;
+    const char *fallback; // parsed as if it were given
+    double least;
+    double most;
+} flag;
+
+#define FIELD(field_group, field_kind, field)                                                                          \
+    .group = field_group, .kind = field_kind, .offset = offsetof(arguments, field)
+
+static const flag flags[] = {
+    {FIELD(FLAGS_GENERATE, TEXT, prompt), .name = "--prompt", .value_name = "TEXT", .help = "one prompt"},
+    {FIELD(FLAGS_GENERATE, TEXT, prompts), .name = "--prompts", .value_name = "FILE",
+     .help = "separate prompts, one a line; - is standard input"},
+    {FIELD(FLAGS_CHAT, TEXT, system), .name = "--system", .value_name = "TEXT", .help = "the system message"},
+    {FIELD(FLAGS_GENERATE, INTEGER, max_tokens), .name = "--max-tokens", .value_name = "N",
+     .help = "the most new tokens for each prompt", .fallback = "256", .least = 1, .most = INT32_MAX},
+    {FIELD(FLAGS_GENERATE, NUMBER, temperature), .name = "--temperature", .value_name = "X",
+     .help = "higher is more varied; 0 always takes the likeliest token", .fallback = "0.7", .most = INFINITY},
+    {FIELD(FLAGS_GENERATE, INTEGER, top_k), .name = "--top-k", .value_name = "N",
+     .help = "draw from the N likeliest tokens; 0 is all", .fallback = "50", .most = INT32_MAX},
+    {FIELD(FLAGS_GENERATE, POSITIVE_NUMBER, top_p), .name = "--top-p", .value_name = "X",
+     .help = "draw from the likeliest tokens whose probabilities reach X", .fallback = "1", .most = 1},
+    {FIELD(FLAGS_GENERATE, POSITIVE_NUMBER, repeat_penalty), .name = "--repeat-penalty", .value_name = "X",
+     .help = "above 1, makes tokens already seen less likely", .fallback = "1", .most = INFINITY},
+    {FIELD(FLAGS_GENERATE, INTEGER, repeat_last_n), .name = "--repeat-last-n", .value_name = "N",
+     .help = "how many last tokens count as seen; -1 is all", .fallback = "-1", .least = -1, .most = INT32_MAX},
+    {FIELD(FLAGS_GENERATE, SEED, seed), .name = "--seed", .value_name = "N",
+     .help = "makes sampling repeatable (default: a new one each run)"},
+
+    {FIELD(FLAGS_SENTENCES, TEXTS, sentences), .name = "--sentence", .short_name = "-s", .value_name = "TEXT",
+     .help = "one text; may be repeated"},
+    {FIELD(FLAGS_SENTENCES, TEXT, input), .name = "--input", .value_name = "FILE",
+     .help = "texts, one a line (default: standard input)"},
+
+    {FIELD(FLAGS_BENCH, INTEGER, prompt_tokens), .name = "--prompt-tokens", .value_name = "N",
+     .help = "the length of each prompt", .fallback = "256", .least = 1, .most = INT32_MAX},
+    {FIELD(FLAGS_BENCH, INTEGER, new_tokens), .name = "--new-tokens", .value_name = "N",
+     .help = "decode steps after the prompt", .fallback = "128", .most = INT32_MAX},
+    {FIELD(FLAGS_BENCH, INTEGER, batch), .name = "--batch", .value_name = "N", .help = "sequences at once",
+     .fallback = "1", .least = 1, .most = WK_MAX_BATCH},
+    {FIELD(FLAGS_BENCH, INTEGER, runs), .name = "--runs", .value_name = "N", .help = "timed runs, after one to warm up",
+     .fallback = "5", .least = 1, .most = 1000},
+    {FIELD(FLAGS_BENCH, SWITCH, random_weights), .name = "--random-weights",
+     .help = "make the weights up, so that only a config is needed"},
+
+    {FIELD(FLAGS_SOURCE, TEXT, model), .name = "--model", .short_name = "-m", .value_name = "MODEL",
+     .help = "a hub id, a folder or a file", .fallback = "HuggingFaceTB/SmolLM2-135M-Instruct"},
+    {FIELD(FLAGS_SOURCE, TEXT, revision), .name = "--revision", .value_name = "NAME",
+     .help = "a hub model's branch, tag or commit (default: main)"},
+    {FIELD(FLAGS_SOURCE, SWITCH, refresh), .name = "--refresh",
+     .help = "ask the hub for a newer version of a cached model"},
+
+    {FIELD(FLAGS_COMPUTE, TEXT, device), .name = "--device", .value_name = "NAME",
+     .help = "one that 'wick devices' lists (default: a GPU if there is one)"},
+    {FIELD(FLAGS_COMPUTE, SWITCH, cpu), .name = "--cpu", .help = "the same as --device cpu"},
+    {FIELD(FLAGS_COMPUTE, DTYPE, dtype), .name = "--dtype", .value_name = "NAME",
+     .help = "f32, f16 or bf16 (default: as the weights are stored)"},
+    {FIELD(FLAGS_COMPUTE, INTEGER, threads), .name = "--threads", .value_name = "N",
+     .help = "CPU threads; 0 is one for each usable core", .fallback = "0", .most = 1024},
+
+    {FIELD(FLAGS_GENERAL, SWITCH, json), .name = "--json", .help = "print one JSON object a line"},
+    {FIELD(FLAGS_GENERAL, SWITCH, help), .name = "--help", .short_name = "-h", .help = "print this help"},
+};
+
+enum { FLAG_COUNT = sizeof flags / sizeof *flags, COMMON_GROUPS = FLAGS_GENERAL | FLAGS_SOURCE | FLAGS_COMPUTE };
+
+static wk_status parse_integer(const flag *entry, const char *text, int64_t *out) {
+    char *end;
+    *out = strtoll(text, &end, 10);
+    if (end != text && !*end && (double)*out >= entry->least && (double)*out <= entry->most) return WK_OK;
+    return wk_fail(WK_INVALID, "%s takes a whole number from %.0f to %.0f, not '%s'", entry->name, entry->least,
+                   entry->most, text);
+}
+
+static wk_status parse_number(const flag *entry, const char *text, double *out) {
+    char *end;
+    *out = strtod(text, &end);
+    const bool positive = entry->kind == POSITIVE_NUMBER;
+    if (end != text && !*end && isfinite(*out) && (positive ? *out > 0 : *out >= 0) && *out <= entry->most)
+        return WK_OK;
+
+    char limit[32] = "";
+    if (isfinite(entry->most)) snprintf(limit, sizeof limit, " and at most %g", entry->most);
+    return wk_fail(WK_INVALID, "%s takes a number that is %s%s, not '%s'", entry->name,
+                   positive ? "above 0" : "0 or more", limit, text);
+}
+
+static wk_status parse_seed(const flag *entry, const char *text, uint64_t *out) {
+    char *end;
+    errno = 0;
+    *out = strtoull(text, &end, 10);
+    if (isdigit((unsigned char)*text) && !*end && !errno) return WK_OK;
+    return wk_fail(WK_INVALID, "%s takes a whole number from 0 to %" PRIu64 ", not '%s'", entry->name, UINT64_MAX,
+                   text);
+}
+
+static wk_status parse_dtype(const flag *entry, const char *text, wk_dtype *out) {
+    *out = wk_dtype_from_name(text);
+    if (*out == WK_F32 || *out == WK_F16 || *out == WK_BF16) return WK_OK;
+    return wk_fail(WK_INVALID, "%s takes f32, f16 or bf16, not '%s'", entry->name, text);
+}
+
+static wk_status add_text(text_list *list, const char *text) {
+    const char **items = (const char **)realloc((void *)list->items, (list->count + 1) * sizeof *items);
+    if (!items) return wk_fail(WK_NO_MEMORY, "out of memory");
+
+    items[list->count++] = text;
+    list->items = items;
+    return WK_OK;
+}
+
+static wk_status set(const flag *entry, const char *text, arguments *out) {
+    void *field = (char *)out + entry->offset;
+    switch (entry->kind) {
+    case SWITCH:
+        *(bool *)field = true;
+        break;
+    case TEXT:
+        *(const char **)field = text;
+        break;
+    case TEXTS:
+        return add_text(field, text);
+    case INTEGER:
+        return parse_integer(entry, text, field);
+    case NUMBER:
+    case POSITIVE_NUMBER:
+        return parse_number(entry, text, field);
+    case SEED:
+        return parse_seed(entry, text, field);
+    case DTYPE:
+        return parse_dtype(entry, text, field);
+    }
+    return WK_OK;
+}
+
+static bool is_named(const char *name, const char *word, size_t length) {
+    return name && strlen(name) == length && strncmp(name, word, length) == 0;
+}
+
+// Parses the flag at `*next`, with its value, and moves past them.
+static wk_status parse_flag(const command *chosen, int count, char **words, int *next, arguments *out) {
+    const char *word = words[(*next)++];
+    const size_t length = strcspn(word, "=");
+    const char *value = word[length] ? word + length + 1 : NULL;
+
+    for (const flag *entry = flags; entry < flags + FLAG_COUNT; entry++) {
+        if (!(entry->group & (chosen->groups | COMMON_GROUPS))) continue;
+        if (!is_named(entry->name, word, length) && !is_named(entry->short_name, word, length)) continue;
+
+        if (entry->kind == SWITCH)
+            return value ? wk_fail(WK_INVALID, "%s takes no value", entry->name) : set(entry, "", out);
+        if (!value && *next == count) return wk_fail(WK_INVALID, "%s needs a value", entry->name);
+        return set(entry, value ? value : words[(*next)++], out);
+    }
+    return wk_fail(WK_INVALID, "there is no flag %.*s", (int)length, word);
+}
+
+static void set_defaults(arguments *out) {
+    // Nine digits, so that the seed is easy to type again.
+    struct timespec time;
+    clock_gettime(CLOCK_REALTIME, &time);
+    *out = (arguments){.seed = (uint64_t)(time.tv_sec + time.tv_nsec) % 1000000000};
+
+    for (const flag *entry = flags; entry < flags + FLAG_COUNT; entry++)
+        if (entry->fallback) set(entry, entry->fallback, out);
+}
+
+wk_status parse_arguments(const command *chosen, int count, char **words, arguments *out) {
+    set_defaults(out);
+    const char *default_model = out->model;
+
+    bool flags_ended = false;
+    for (int next = 0; next < count && !out->help;) {
+        const char *word = words[next];
+        if (!flags_ended && strcmp(word, "--") == 0) {
+            flags_ended = true;
+            next++;
+        } else if (!flags_ended && word[0] == '-' && word[1]) {
+            if (parse_flag(chosen, count, words, &next, out) != WK_OK) return wk_last_status();
+        } else if (chosen->operand && !out->operand) {
+            out->operand = words[next++];
+        } else {
+            return wk_fail(WK_INVALID, "'%s' was not expected", word);
+        }
+    }
+    out->model_given = out->model != default_model;
+    if (out->help) return WK_OK;
+
+    if (out->cpu && out->device && strcmp(out->device, "cpu") != 0)
+        return wk_fail(WK_INVALID, "--cpu and --device %s disagree", out->device);
+    if (out->prompt && out->prompts) return wk_fail(WK_INVALID, "give --prompt or --prompts, not both");
+    if (out->sentences.count && out->input) return wk_fail(WK_INVALID, "give --sentence or --input, not both");
+    return chosen->check ? chosen->check(out) : WK_OK;
+}
+
+void free_arguments(arguments *given) {
+    free((void *)given->sentences.items);
+}
+
+void print_command_help(const command *chosen) {
+    printf("Usage: wick %s [FLAGS]%s%s\n\n%s\n\nFlags:\n", chosen->name, chosen->operand ? " " : "",
+           chosen->operand ? chosen->operand : "", chosen->summary);
+
+    for (const flag *entry = flags; entry < flags + FLAG_COUNT; entry++) {
+        if (!(entry->group & (chosen->groups | FLAGS_GENERAL))) continue;
+
+        char names[64];
+        snprintf(names, sizeof names, "%s%s%s %s", entry->short_name ? entry->short_name : "",
+                 entry->short_name ? ", " : "", entry->name, entry->value_name ? entry->value_name : "");
+        printf("  %-20s %s", names, entry->help);
+        if (entry->fallback) printf(" (default: %s)", entry->fallback);
+        putchar('\n');
+    }
+}

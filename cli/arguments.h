@@ -1,0 +1,83 @@
+// The command line: every flag, and how it is parsed and described.
+#ifndef WICK_CLI_ARGUMENTS_H
+#define WICK_CLI_ARGUMENTS_H
+
+#include <wick/wick.h>
+
+// A command takes the flags of the groups that it names. The first three are common: every command takes them, and
+// one that names them also lists them in its help.
+typedef enum flag_group {
+    FLAGS_GENERAL = 1 << 0,
+    FLAGS_SOURCE = 1 << 1,
+    FLAGS_COMPUTE = 1 << 2,
+    FLAGS_GENERATE = 1 << 3,
+    FLAGS_CHAT = 1 << 4,
+    FLAGS_SENTENCES = 1 << 5,
+    FLAGS_BENCH = 1 << 6,
+} flag_group;
+
+typedef struct text_list {
+    const char **items;
+    size_t count;
+} text_list;
+
+// Text that was not given, and has no default, is NULL.
+typedef struct arguments {
+    bool help;
+    bool json;
+    const char *operand;
+
+    const char *model;
+    bool model_given; // rather than left at its default
+    const char *revision;
+    bool refresh;
+
+    const char *device;
+    bool cpu;
+    wk_dtype dtype;
+    int64_t threads;
+
+    const char *prompt;
+    const char *prompts;
+    int64_t max_tokens;
+    double temperature;
+    int64_t top_k;
+    double top_p;
+    double repeat_penalty;
+    int64_t repeat_last_n; // -1 for all
+    uint64_t seed;
+    const char *system;
+
+    text_list sentences;
+    const char *input;
+
+    int64_t prompt_tokens;
+    int64_t new_tokens;
+    int64_t batch;
+    int64_t runs;
+    bool random_weights;
+} arguments;
+
+typedef struct command {
+    const char *name;
+    const char *operand; // its name in the help, or NULL if the command takes none
+    const char *summary;
+    unsigned groups;
+    wk_status (*check)(const arguments *given); // fails for a wrong call; may be NULL
+    wk_status (*run)(const arguments *given);
+} command;
+
+extern const command bench_command;
+extern const command chat_command;
+extern const command devices_command;
+extern const command generate_command;
+extern const command inspect_command;
+extern const command tokenize_command;
+
+// Parses the words after the command's name. Call free_arguments afterwards, even on failure.
+wk_status parse_arguments(const command *chosen, int count, char **words, arguments *out);
+void free_arguments(arguments *given);
+
+void print_command_help(const command *chosen);
+
+#endif

@@ -1,0 +1,79 @@
+// Reads input a line at a time.
+#include "lines.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { LONGEST_LINE = 1 << 30 };
+
+typedef struct reader {
+    FILE *stream;
+    const char *file;
+    char *text;
+    size_t length;
+    size_t room;
+    int64_t number;
+    bool after_return;
+    bool ended;
+} reader;
+
+wk_status fail_at_line(const char *file, int64_t number) {
+    return wk_fail(wk_last_status(), "%s, line %" PRId64 ": %s", file, number, wk_last_error());
+}
+
+static wk_status add_byte(reader *input, int byte) {
+    if (byte == '\0') return wk_fail(WK_INVALID, "this is not UTF-8 text, for it holds a NUL byte; is it UTF-16?");
+    if (input->length == LONGEST_LINE) return wk_fail(WK_INVALID, "the line is longer than 1 GiB");
+
+    if (input->length + 1 >= input->room) {
+        const size_t room = 2 * input->room + 256;
+        char *larger = realloc(input->text, room);
+        if (!larger) return wk_fail(WK_NO_MEMORY, "out of memory");
+        input->text = larger;
+        input->room = room;
+    }
+
+    input->text[input->length++] = (char)byte;
+    input->text[input->length] = '\0';
+    return WK_OK;
+}
+
+static wk_status read_line(reader *input) {
+    input->length = 0;
+    input->number++;
+
+    int byte = getc_unlocked(input->stream);
+    if (byte == '\n' && input->after_return) byte = getc_unlocked(input->stream);
+    for (; byte != '\n' && byte != '\r' && byte != EOF; byte = getc_unlocked(input->stream))
+        if (add_byte(input, byte) != WK_OK) return fail_at_line(input->file, input->number);
+
+    input->after_return = byte == '\r';
+    input->ended = byte == EOF;
+    return ferror(input->stream) ? wk_fail(WK_IO, "cannot read %s: %s", input->file, strerror(errno)) : WK_OK;
+}
+
+wk_status for_each_line(const char *path, line_handler handle, void *context) {
+    static const char mark[] = "\xef\xbb\xbf";
+
+    const bool is_stdin = !path || strcmp(path, "-") == 0;
+    reader input = {.stream = is_stdin ? stdin : fopen(path, "rb"), .file = is_stdin ? "standard input" : path};
+    if (!input.stream) return wk_fail(WK_IO, "cannot open %s: %s", path, strerror(errno));
+
+    wk_status status = WK_OK;
+    while (status == WK_OK && !input.ended) {
+        status = read_line(&input);
+        if (status != WK_OK || !input.length) continue;
+
+        // Files that were joined have a mark where each began.
+        const size_t start = strncmp(input.text, mark, sizeof mark - 1) == 0 ? sizeof mark - 1 : 0;
+        const line current = {input.text + start, input.length - start, input.file, input.number};
+        if (current.length && handle(context, current) != WK_OK) status = fail_at_line(input.file, input.number);
+    }
+
+    free(input.text);
+    if (!is_stdin) fclose(input.stream);
+    return status;
+}

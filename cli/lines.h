@@ -1,0 +1,23 @@
+// Texts, one a line, from a file or standard input. Lines end with LF, CRLF, CR or the end of the input. Byte-order
+// marks and empty lines are skipped.
+#ifndef WICK_CLI_LINES_H
+#define WICK_CLI_LINES_H
+
+#include <wick/base.h>
+
+typedef struct line {
+    const char *text; // with a NUL after it, and none in it
+    size_t length;
+    const char *file;
+    int64_t number; // from 1
+} line;
+
+typedef wk_status (*line_handler)(void *context, line current);
+
+// Hands over each line as soon as it has ended. A path of NULL or "-" is standard input.
+wk_status for_each_line(const char *path, line_handler handle, void *context);
+
+// Puts the line's place before the last error.
+wk_status fail_at_line(const char *file, int64_t number);
+
+#endif

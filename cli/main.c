@@ -1,0 +1,70 @@
+// The wick command: picks a subcommand, and turns its outcome into one line and an exit status.
+#include <stdio.h>
+#include <string.h>
+
+#include "arguments.h"
+#include "output.h"
+
+enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_WRONG_CALL = 2 };
+
+static const command *const commands[] = {
+    &generate_command, &tokenize_command, &bench_command, &inspect_command, &devices_command, NULL,
+};
+
+static void print_help(FILE *stream) {
+    fputs("Usage: wick COMMAND [FLAGS]\n\nRuns language models from the Hugging Face hub or a folder.\n\nCommands:\n",
+          stream);
+    for (const command *const *each = commands; *each; each++)
+        fprintf(stream, "  %-9s %.*s\n", (*each)->name, (int)strcspn((*each)->summary, "\n"), (*each)->summary);
+    fputs("\n'wick COMMAND --help' lists a command's flags, and 'wick --version' prints the version.\n", stream);
+}
+
+static int finish(wk_status status) {
+    if (status == WK_OK) status = flush_output();
+    if (status == WK_OK) return EXIT_DONE;
+
+    clear_progress();
+    fprintf(stderr, "wick: %s\n", wk_last_error());
+    return EXIT_FAILED;
+}
+
+static int run(const command *chosen, int count, char **words) {
+    arguments given;
+    int exit_status = EXIT_WRONG_CALL;
+
+    if (parse_arguments(chosen, count, words, &given) != WK_OK) {
+        fprintf(stderr, "wick: %s; see 'wick %s --help'\n", wk_last_error(), chosen->name);
+    } else if (given.help) {
+        print_command_help(chosen);
+        exit_status = finish(WK_OK);
+    } else {
+        exit_status = finish(chosen->run(&given));
+    }
+
+    free_arguments(&given);
+    return exit_status;
+}
+
+int main(int argc, char **argv) {
+    if (argc < 2) {
+        print_help(stderr);
+        return EXIT_WRONG_CALL;
+    }
+
+    const char *name = argv[1];
+    for (const command *const *each = commands; *each; each++)
+        if (strcmp(name, (*each)->name) == 0) return run(*each, argc - 2, argv + 2);
+
+    if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0) {
+        print_help(stdout);
+        return finish(WK_OK);
+    }
+    if (strcmp(name, "--version") == 0) {
+        printf("wick %s\n", wk_version());
+        return finish(WK_OK);
+    }
+
+    wk_fail(WK_INVALID, "there is no command '%s'", name);
+    fprintf(stderr, "wick: %s; see 'wick --help'\n", wk_last_error());
+    return EXIT_WRONG_CALL;
+}
