@@ -1,0 +1,308 @@
+// The wick command as a user runs it: its output, its messages and its exit statuses.
+#include <fcntl.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "hub/mock_hub.h"
+#include "models/tiny_model.h"
+
+#define WICK(...) run_wick((const char *[]){WICK_COMMAND, __VA_ARGS__, NULL})
+#define ON_TINY "--cpu", "-m", TINY
+
+static struct {
+    int status;
+    char out[16384];
+    char err[4096];
+} result;
+
+static void read_text(const char *path, char *text, size_t room) {
+    FILE *file = fopen(path, "rb");
+    text[file ? fread(text, 1, room - 1, file) : 0] = '\0';
+    if (file) fclose(file);
+}
+
+// Standard input is the file "in".
+static void run_wick(const char **words) {
+    extern char **environ; // macOS does not declare it
+
+    posix_spawn_file_actions_t files;
+    posix_spawn_file_actions_init(&files);
+    posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "in", O_RDONLY | O_CREAT, 0600);
+    posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, "out", O_WRONLY | O_CREAT | O_TRUNC, 0600);
+    posix_spawn_file_actions_addopen(&files, STDERR_FILENO, "err", O_WRONLY | O_CREAT | O_TRUNC, 0600);
+
+    pid_t child;
+    int status;
+    assert_int_equal(posix_spawn(&child, words[0], &files, NULL, (char **)words, environ), 0);
+    assert_int_equal(waitpid(child, &status, 0), child);
+    posix_spawn_file_actions_destroy(&files);
+
+    result.status = WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+    read_text("out", result.out, sizeof result.out);
+    read_text("err", result.err, sizeof result.err);
+}
+
+static void assert_contains(const char *text, const char *words) {
+    if (!strstr(text, words)) fail_msg("\"%s\" is not in \"%s\"", words, text);
+}
+
+static void assert_printed(const char *words) {
+    if (result.status != 0) fail_msg("exit status %d: %s", result.status, result.err);
+    assert_contains(result.out, words);
+}
+
+static void assert_output(const char *text) {
+    assert_printed("");
+    assert_string_equal(result.out, text);
+}
+
+static void assert_one_line(int status, const char *words) {
+    assert_contains(result.err, words);
+    assert_int_equal(result.status, status);
+    assert_memory_equal(result.err, "wick: ", 6);
+    assert_string_equal(strchr(result.err, '\n'), "\n");
+    assert_string_equal(result.out, "");
+}
+
+static void generate_prints_text_or_json(void **unused) {
+    (void)unused;
+    write_model(counting_weights(), "\"eos_token_id\": 29,");
+
+    WICK("generate", ON_TINY, "--prompt", "vwx");
+    assert_output("yzé!\n");
+    assert_contains(result.err, "prefill: 3 tokens");
+
+    WICK("generate", ON_TINY, "--prompt=vwx", "--json", "--temperature", "0", "--dtype", "bf16", "--threads", "1");
+    assert_output(
+        "{\"text\":\"yzé!\",\"tokens\":[24,25,26,27,28,29],\"prompt_tokens\":3,\"finish_reason\":\"end_token\"}\n");
+}
+
+static void a_file_of_prompts_keeps_its_order_over_several_batches(void **unused) {
+    (void)unused;
+    enum { PROMPTS = 20 };
+    write_model(counting_weights(), "");
+
+    char prompts[2 * PROMPTS + 1] = "";
+    char expected[3 * PROMPTS + 1] = "";
+    for (size_t i = 0; i < PROMPTS; i++) {
+        snprintf(prompts + 2 * i, 3, "%c\n", 'a' + (int)i);
+        snprintf(expected + 3 * i, 4, "%c%c\n", 'b' + (int)i, 'c' + (int)i);
+    }
+
+    write_text("prompts", prompts);
+    WICK("generate", ON_TINY, "--prompts", "prompts", "--max-tokens", "2");
+    assert_output(expected);
+}
+
+static void a_seed_repeats_a_run(void **unused) {
+    (void)unused;
+    write_model(random_weights(), "");
+    char first[sizeof result.out];
+
+    WICK("generate", ON_TINY, "--prompt", "a", "--json", "--seed", "18446744073709551615");
+    assert_printed("max_tokens");
+    memcpy(first, result.out, sizeof first);
+    WICK("generate", ON_TINY, "--prompt", "a", "--json", "--seed", "18446744073709551615");
+    assert_output(first);
+
+    WICK("generate", ON_TINY, "--prompt", "a", "--json", "--seed", "1");
+    assert_printed("max_tokens");
+    assert_string_not_equal(result.out, first);
+}
+
+static void the_context_is_a_clear_limit(void **unused) {
+    (void)unused;
+    write_model(counting_weights(), "\"max_position_embeddings\": 5,");
+
+    WICK("generate", ON_TINY, "--prompt", "abc", "--max-tokens", "2000000000");
+    assert_output("de\n");
+    assert_contains(result.err, "context limit of 5 tokens");
+
+    WICK("generate", ON_TINY, "--prompt", "abcde");
+    assert_one_line(1, "the prompt has 5 tokens");
+    write_text("in", "a\n\nabcdef\nb");
+    WICK("generate", ON_TINY, "--prompts", "-");
+    assert_one_line(1, "line 3: the prompt has 6 tokens");
+    WICK("generate", ON_TINY, "--prompt", "");
+    assert_one_line(1, "the prompt is empty");
+    WICK("bench", ON_TINY, "--prompt-tokens", "3", "--new-tokens", "3");
+    assert_one_line(1, "context of 5");
+}
+
+static void chat_takes_turns(void **unused) {
+    (void)unused;
+    write_model(counting_weights(), "");
+    WICK("chat", ON_TINY, "--prompt", "hi");
+    assert_one_line(1, "wick generate");
+
+    write_chat_template();
+    WICK("chat", ON_TINY, "--prompt", "hi", "--system", "be", "--json");
+    assert_printed("\"prompt_tokens\":9,");
+
+    write_text("in", "hi\r\nho");
+    WICK("chat", ON_TINY);
+    assert_output("yzé!\nyzé!\n");
+    assert_contains(result.err, "prefill: 11 tokens");
+
+    WICK("chat", ON_TINY, "--json");
+    assert_printed("\"prompt_tokens\":16,");
+    WICK("chat", ON_TINY, "--json", "--prompts", "in");
+    assert_printed("\"prompt_tokens\":5,");
+    assert_null(strstr(result.out, "\"prompt_tokens\":16,"));
+}
+
+static void tokenize_reads_lines_as_people_save_them(void **unused) {
+    (void)unused;
+    write_model(counting_weights(), "");
+
+    WICK("tokenize", ON_TINY, "-s", "ab", "--sentence", "", "-s", "é<1>", "--json");
+    assert_output("{\"ids\":[0,1]}\n{\"ids\":[]}\n{\"ids\":[26,27,29]}\n");
+
+    const char *forms[] = {"ab\nz\n", "ab\nz",
+                           "\xef\xbb\xbf"
+                           "ab\r\nz\r\n",
+                           "ab\rz\r", "\nab\r\n\r\nz\n\n"};
+    for (size_t i = 0; i < sizeof forms / sizeof *forms; i++) {
+        write_text("in", forms[i]);
+        WICK("tokenize", ON_TINY);
+        assert_output("0 1\n25\n");
+    }
+
+    write_text("texts", "\r\n\r\ncaf\xe9\r\n");
+    WICK("tokenize", ON_TINY, "--input", "texts");
+    assert_one_line(1, "texts, line 3: ");
+    assert_contains(result.err, "UTF-8");
+
+    write_bytes("texts", "a\0b\0", 4);
+    WICK("tokenize", ON_TINY, "--input", "texts");
+    assert_one_line(1, "UTF-16");
+    WICK("tokenize", ON_TINY, "--input", "absent");
+    assert_one_line(1, "cannot open absent");
+    WICK("tokenize", ON_TINY, "--input", TINY);
+    assert_one_line(1, "cannot read tiny");
+}
+
+static void bench_inspect_and_devices(void **unused) {
+    (void)unused;
+    write_config("");
+    WICK("bench", ON_TINY, "--random-weights", "--batch", "3", "--prompt-tokens", "9", "--new-tokens", "4", "--json");
+    assert_printed("\"prefill_tokens_per_s\":");
+    assert_printed("\"decode_tokens_per_s\":");
+    assert_null(strstr(result.out, "null"));
+
+    assert_int_equal(rename(TINY "/config.json", "shape.json"), 0);
+    WICK("bench", "--cpu", "-m", "shape.json", "--random-weights", "--new-tokens", "0", "--json");
+    assert_printed("\"decode_tokens_per_s\":null");
+
+    write_model(counting_weights(), "");
+    WICK("inspect", TINY "/model.safetensors");
+    assert_printed("safetensors: 21 tensors, 17568 parameters");
+    WICK("inspect", TINY, "--json");
+    assert_printed("{\"name\":\"lm_head.weight\",\"dtype\":\"f32\",\"shape\":[32,32],\"bytes\":4096}");
+
+    WICK("devices", "--json");
+    assert_printed("{\"name\":\"cpu\",");
+}
+
+static void help_and_wrong_calls(void **unused) {
+    (void)unused;
+    const char *commands[] = {"generate", "chat", "tokenize", "bench", "inspect", "devices"};
+    for (size_t i = 0; i < sizeof commands / sizeof *commands; i++) {
+        WICK("--help");
+        assert_printed(commands[i]);
+        WICK(commands[i], "--help");
+        assert_printed("--json");
+        WICK(commands[i], "--nonsense");
+        assert_one_line(2, "no flag --nonsense");
+    }
+    WICK("--version");
+    assert_printed(wk_version());
+
+    const char *wrong[][3] = {
+        {"--max-tokens", "0", "--max-tokens takes"},
+        {"--top-k", "1.5", "--top-k takes"},
+        {"--temperature", "nan", "--temperature takes"},
+        {"--top-p", "1.1", "at most 1"},
+        {"--repeat-penalty", "0", "above 0"},
+        {"--seed", "-1", "--seed takes"},
+        {"--dtype", "i8", "--dtype takes"},
+        {"--device", "cuda", "disagree"},
+        {"--prompts", "in", "not both"},
+        {"--system", "x", "no flag --system"},
+        {"--json", "stray", "'stray' was not expected"},
+        {"--json", "--seed", "--seed needs a value"},
+    };
+    for (size_t i = 0; i < sizeof wrong / sizeof *wrong; i++) {
+        WICK("generate", ON_TINY, "--prompt", "a", wrong[i][0], wrong[i][1]);
+        assert_one_line(2, wrong[i][2]);
+    }
+
+    WICK("generate");
+    assert_one_line(2, "give --prompt");
+    WICK("inspect");
+    assert_one_line(2, "give a FILE");
+    WICK("sing");
+    assert_one_line(2, "no command 'sing'");
+}
+
+static void network_failures_give_one_line(void **unused) {
+    (void)unused;
+    WICK("generate", "--cpu", "-m", "acme/absent", "--prompt", "a");
+    assert_one_line(1, "acme/absent");
+
+    set_network(false);
+    WICK("generate", "--cpu", "-m", MODEL, "--prompt", "a");
+    assert_one_line(1, "cannot be reached");
+
+    set_network(true);
+    mock.ceiling = WEIGHTS_BYTES / 2;
+    WICK("inspect", MODEL);
+    assert_one_line(1, "cut off");
+}
+
+static void broken_models_give_one_line(void **unused) {
+    (void)unused;
+    write_model(counting_weights(), "");
+    assert_int_equal(truncate(TINY "/model.safetensors", 20000), 0);
+    WICK("generate", ON_TINY, "--prompt", "a");
+    assert_one_line(1, "model.safetensors");
+
+    write_model(counting_weights(), "");
+    assert_int_equal(rename(TINY "/model.safetensors", TINY "/one.safetensors"), 0);
+    write_text(
+        TINY "/model.safetensors.index.json",
+        "{\"weight_map\": {\"lm_head.weight\": \"one.safetensors\", \"model.norm.weight\": \"two.safetensors\"}}");
+    WICK("generate", ON_TINY, "--prompt", "a");
+    assert_one_line(1, "two.safetensors");
+
+    write_text(TINY "/config.json", "{\"model_type\": \"lla");
+    WICK("generate", ON_TINY, "--prompt", "a");
+    assert_one_line(1, "config.json");
+
+    write_config("\"hidden_size\": 1048576, \"intermediate_size\": 16777216, \"head_dim\": 8,");
+    WICK("bench", ON_TINY, "--random-weights");
+    assert_one_line(1, "not enough memory");
+
+    WICK("generate", "-m", TINY, "--prompt", "a", "--device", "abacus");
+    assert_one_line(1, "abacus");
+}
+
+// Every test runs beside the mock, so that not even a mistaken model name can reach the real hub.
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        MOCK_TEST(generate_prints_text_or_json),
+        MOCK_TEST(a_file_of_prompts_keeps_its_order_over_several_batches),
+        MOCK_TEST(a_seed_repeats_a_run),
+        MOCK_TEST(the_context_is_a_clear_limit),
+        MOCK_TEST(chat_takes_turns),
+        MOCK_TEST(tokenize_reads_lines_as_people_save_them),
+        MOCK_TEST(bench_inspect_and_devices),
+        MOCK_TEST(help_and_wrong_calls),
+        MOCK_TEST(network_failures_give_one_line),
+        MOCK_TEST(broken_models_give_one_line),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
