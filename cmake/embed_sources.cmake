@@ -1,0 +1,12 @@
+# Writes OUTPUT, a C file that holds each of FILES as an entry of wk_gpu_sources. Run with cmake -P.
+set(arrays "")
+set(entries "")
+foreach(path IN LISTS FILES)
+    get_filename_component(name ${path} NAME)
+    string(MAKE_C_IDENTIFIER "text_${name}" symbol)
+    file(READ ${path} bytes HEX)
+    string(REGEX REPLACE "(..)" "0x\\1," bytes "${bytes}")
+    string(APPEND arrays "static const unsigned char ${symbol}[] = {${bytes}0};\n")
+    string(APPEND entries "    {\"${name}\", (const char *)${symbol}},\n")
+endforeach()
+file(WRITE ${OUTPUT} "#include \"gpu/driver.h\"\n${arrays}const wk_gpu_source wk_gpu_sources[] = {\n${entries}    {0},\n};\n")

@@ -1,0 +1,216 @@
+// The GPU back end's function table: locking, temporaries, recording and faults, for any driver.
+#include "core/array.h"
+#include "gpu/ops.h"
+
+typedef wk_status (*gpu_op)(wk_gpu *gpu, const wk_call *call);
+
+#define UNARY_ROW(id, name, dtypes, result) [WK_OP_##id] = wk_gpu_unary,
+#define BINARY_ROW(id, name, dtypes, result) [WK_OP_##id] = wk_gpu_binary,
+
+static const gpu_op ops[WK_OP_COUNT] = {
+    [WK_OP_COPY] = wk_gpu_unary,
+    [WK_OP_FILL] = wk_gpu_fill,
+    [WK_OP_AFFINE] = wk_gpu_unary,
+    [WK_OP_EMBEDDING] = wk_gpu_embedding,
+    [WK_OP_MATMUL] = wk_gpu_matmul,
+    [WK_OP_LINEAR] = wk_gpu_linear,
+    [WK_OP_SOFTMAX] = wk_gpu_normalize,
+    [WK_OP_RMS_NORM] = wk_gpu_normalize,
+    [WK_OP_LAYER_NORM] = wk_gpu_normalize,
+    [WK_OP_ARGMAX] = wk_gpu_argmax,
+    [WK_OP_TOPK] = wk_gpu_topk,
+    [WK_OP_ROPE] = wk_gpu_rope,
+    [WK_OP_CACHE_WRITE] = wk_gpu_rope,
+    [WK_OP_ROPE_AND_CACHE] = wk_gpu_rope,
+    [WK_OP_ATTENTION] = wk_gpu_attention,
+    WK_UNARY_OPS(UNARY_ROW) WK_BINARY_OPS(BINARY_ROW)};
+
+// A driver's recording, with the temporaries that its launches point at.
+typedef struct recording {
+    void *native;
+    wk_gpu_scratch scratch;
+} recording;
+
+static wk_status enter(wk_gpu *gpu) {
+    pthread_mutex_lock(&gpu->lock);
+    const wk_status status = gpu->driver->enter(gpu);
+    if (status != WK_OK) pthread_mutex_unlock(&gpu->lock);
+    return status;
+}
+
+static wk_status leave(wk_gpu *gpu, wk_status status) {
+    gpu->driver->leave(gpu);
+    pthread_mutex_unlock(&gpu->lock);
+    return status;
+}
+
+static wk_status allocate(wk_device *device, size_t bytes, void **handle) {
+    wk_gpu *gpu = device->state;
+    const wk_status status = enter(gpu);
+    return status == WK_OK ? leave(gpu, gpu->driver->allocate(gpu, bytes, handle)) : status;
+}
+
+static void free_buffer(wk_device *device, wk_buffer buffer) {
+    wk_gpu *gpu = device->state;
+    if (enter(gpu) != WK_OK) return;
+
+    gpu->driver->free(gpu, buffer.handle);
+    leave(gpu, WK_OK);
+}
+
+static void memory(wk_device *device, size_t *total, size_t *available) {
+    wk_gpu *gpu = device->state;
+    *total = 0;
+    *available = 0;
+    if (enter(gpu) != WK_OK) return;
+
+    gpu->driver->memory(gpu, total, available);
+    leave(gpu, WK_OK);
+}
+
+// After a wait: reports, once, an index that a kernel found out of range.
+static wk_status check_fault(wk_gpu *gpu, wk_status status) {
+    volatile wk_fault *fault = gpu->fault_on_host;
+    if (status != WK_OK || fault->op == 0) return status;
+
+    status = wk_fail_index((wk_op)fault->op, fault->index, fault->limit);
+    fault->op = 0;
+    return status;
+}
+
+static wk_status upload(wk_device *device, wk_buffer buffer, size_t offset, const void *data, size_t bytes) {
+    wk_gpu *gpu = device->state;
+    const wk_gpu_pointer destination = {buffer.handle, offset};
+    const wk_status status = enter(gpu);
+    return status == WK_OK ? leave(gpu, gpu->driver->upload(gpu, destination, data, bytes)) : status;
+}
+
+static wk_status download(wk_device *device, wk_buffer buffer, size_t offset, void *data, size_t bytes) {
+    wk_gpu *gpu = device->state;
+    const wk_gpu_pointer source = {buffer.handle, offset};
+    const wk_status status = enter(gpu);
+    return status == WK_OK ? leave(gpu, check_fault(gpu, gpu->driver->download(gpu, source, data, bytes))) : status;
+}
+
+static wk_status synchronize(wk_device *device) {
+    wk_gpu *gpu = device->state;
+    const wk_status status = enter(gpu);
+    return status == WK_OK ? leave(gpu, check_fault(gpu, gpu->driver->wait(gpu))) : status;
+}
+
+wk_status wk_gpu_temporary(wk_gpu *gpu, size_t bytes, wk_gpu_pointer *pointer) {
+    wk_gpu_scratch *scratch = &gpu->scratch;
+
+    size_t found = scratch->in_use;
+    while (found < scratch->count && scratch->buffers[found].bytes < bytes) found++;
+    if (found == scratch->count) {
+        if (!wk_make_room(&scratch->buffers, &scratch->capacity, scratch->count, sizeof *scratch->buffers))
+            return wk_fail_host_memory();
+        const wk_status status = wk_pool_take(gpu->device, bytes, &scratch->buffers[found]);
+        if (status != WK_OK) return status;
+        scratch->count++;
+    }
+
+    const wk_buffer buffer = scratch->buffers[found];
+    scratch->buffers[found] = scratch->buffers[scratch->in_use];
+    scratch->buffers[scratch->in_use++] = buffer;
+    *pointer = (wk_gpu_pointer){buffer.handle, 0};
+    return WK_OK;
+}
+
+static void empty_scratch(wk_device *device, wk_gpu_scratch *scratch) {
+    while (scratch->count > 0) wk_pool_give(device, scratch->buffers[--scratch->count]);
+}
+
+static wk_status run_call(wk_gpu *gpu, const wk_call *call) {
+    gpu->scratch.in_use = 0;
+    return ops[call->op](gpu, call);
+}
+
+static wk_status run(wk_device *device, const wk_call *call) {
+    wk_gpu *gpu = device->state;
+    wk_status status = enter(gpu);
+    if (status != WK_OK) return status;
+
+    status = run_call(gpu, call);
+    empty_scratch(device, &gpu->scratch);
+    return leave(gpu, status);
+}
+
+static bool accepts(wk_device *device, const wk_call *call) {
+    (void)device;
+    return call->op != WK_OP_LINEAR || wk_gpu_accepts_linear(call);
+}
+
+static wk_status record_calls(wk_gpu *gpu, const wk_call *calls, size_t count, void **native) {
+    wk_status status = gpu->driver->begin_recording(gpu);
+    if (status != WK_OK) return status;
+
+    for (size_t i = 0; status == WK_OK && i < count; i++) status = run_call(gpu, &calls[i]);
+    const wk_status ended = gpu->driver->end_recording(gpu, status == WK_OK, native);
+    return status == WK_OK ? ended : status;
+}
+
+static wk_status record(wk_device *device, const wk_call *calls, size_t count, void **result) {
+    wk_gpu *gpu = device->state;
+    wk_status status = enter(gpu);
+    if (status != WK_OK) return status;
+
+    recording *made = malloc(sizeof *made);
+    status = made ? record_calls(gpu, calls, count, &made->native) : wk_fail_host_memory();
+    if (status == WK_OK) {
+        made->scratch = gpu->scratch;
+        gpu->scratch = (wk_gpu_scratch){0};
+        *result = made;
+    } else {
+        empty_scratch(device, &gpu->scratch);
+        free(made);
+    }
+    return leave(gpu, status);
+}
+
+static wk_status replay(wk_device *device, void *recorded) {
+    wk_gpu *gpu = device->state;
+    const wk_status status = enter(gpu);
+    return status == WK_OK ? leave(gpu, gpu->driver->replay(gpu, ((recording *)recorded)->native)) : status;
+}
+
+static void discard(wk_device *device, void *recorded) {
+    wk_gpu *gpu = device->state;
+    recording *ended = recorded;
+    if (enter(gpu) == WK_OK) {
+        gpu->driver->discard(gpu, ended->native);
+        leave(gpu, WK_OK);
+    }
+
+    empty_scratch(device, &ended->scratch);
+    free(ended->scratch.buffers);
+    free(ended);
+}
+
+static const wk_backend backend = {
+    .allocate = allocate,
+    .free = free_buffer,
+    .memory = memory,
+    .upload = upload,
+    .download = download,
+    .run = run,
+    .synchronize = synchronize,
+    .accepts = accepts,
+    .record = record,
+    .replay = replay,
+    .discard = discard,
+};
+
+void wk_gpu_attach(wk_device *device, wk_gpu *gpu) {
+    // Recursive, because an op that needs a temporary comes back in through the pool.
+    pthread_mutexattr_t recursive;
+    pthread_mutexattr_init(&recursive);
+    pthread_mutexattr_settype(&recursive, PTHREAD_MUTEX_RECURSIVE);
+    pthread_mutex_init(&gpu->lock, &recursive);
+    pthread_mutexattr_destroy(&recursive);
+
+    gpu->device = device;
+    device->backend = &backend;
+    device->state = gpu;
+}

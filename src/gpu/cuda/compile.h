@@ -1,0 +1,10 @@
+// From a kernel variant to machine code. This needs NVRTC, but no GPU.
+#ifndef WICK_GPU_CUDA_COMPILE_H
+#define WICK_GPU_CUDA_COMPILE_H
+
+#include "gpu/driver.h"
+
+// A cubin whose one function is called as the kernel is, with "wick_" in front. The caller frees it.
+wk_status wk_cuda_compile(const wk_gpu_variant *variant, int architecture, void **cubin);
+
+#endif

@@ -1,0 +1,250 @@
+// The CUDA driver: one stream on the device's primary context, with CUDA graphs for replay.
+#include "gpu/cuda/driver.h"
+
+#include <stdio.h>
+
+#include "core/array.h"
+#include "gpu/cuda/compile.h"
+
+enum { OLDEST_ARCHITECTURE = 70, OVERLAPS_LAUNCHES_FROM = 90, DEFAULT_SCRATCH_LIMIT = 48 << 10 };
+
+static wk_status check(const wk_gpu *gpu, CUresult result, const char *doing) {
+    if (result == CUDA_SUCCESS) return WK_OK;
+
+    const char *reason = NULL;
+    wk_cu.cuGetErrorString(result, &reason);
+    return wk_fail(result == CUDA_ERROR_OUT_OF_MEMORY ? WK_NO_MEMORY : WK_DEVICE, "%s failed while %s: %s",
+                   gpu->device->name, doing, reason ? reason : "unknown error");
+}
+
+static CUdeviceptr device_address(wk_gpu_pointer pointer) {
+    return (CUdeviceptr)(uintptr_t)wk_cuda_address(pointer);
+}
+
+// The context is pushed and popped, so that a program's own CUDA calls find theirs unchanged.
+static wk_status enter(wk_gpu *gpu) {
+    return check(gpu, wk_cu.cuCtxPushCurrent(wk_cuda_of(gpu)->context), "entering its context");
+}
+
+static void leave(wk_gpu *gpu) {
+    (void)gpu;
+    wk_cu.cuCtxPopCurrent(NULL);
+}
+
+static wk_status allocate(wk_gpu *gpu, size_t bytes, void **handle) {
+    CUdeviceptr address = 0;
+    const CUresult result = wk_cu.cuMemAlloc(&address, bytes);
+    memcpy(handle, &address, sizeof *handle);
+    return result == CUDA_ERROR_OUT_OF_MEMORY ? WK_NO_MEMORY : check(gpu, result, "allocating");
+}
+
+static void free_buffer(wk_gpu *gpu, void *handle) {
+    wk_cu.cuStreamSynchronize(wk_cuda_of(gpu)->queue);
+    wk_cu.cuMemFree((CUdeviceptr)(uintptr_t)handle);
+}
+
+static void memory(wk_gpu *gpu, size_t *total, size_t *available) {
+    (void)gpu;
+    wk_cu.cuMemGetInfo(available, total);
+}
+
+static wk_status wait_for_queue(wk_gpu *gpu) {
+    return check(gpu, wk_cu.cuStreamSynchronize(wk_cuda_of(gpu)->queue), "running queued work");
+}
+
+static wk_status upload(wk_gpu *gpu, wk_gpu_pointer destination, const void *data, size_t bytes) {
+    const CUresult result = wk_cu.cuMemcpyHtoDAsync(device_address(destination), data, bytes, wk_cuda_of(gpu)->queue);
+    if (result != CUDA_SUCCESS) return check(gpu, result, "copying from the host");
+
+    // CUDA has staged ordinary memory by now, but reads memory that the program pinned only when the copy runs.
+    CUmemorytype type;
+    const bool pinned = wk_cu.cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, (CUdeviceptr)(uintptr_t)data) == CUDA_SUCCESS;
+    return pinned ? wait_for_queue(gpu) : WK_OK;
+}
+
+static wk_status download(wk_gpu *gpu, wk_gpu_pointer source, void *data, size_t bytes) {
+    const CUresult result = wk_cu.cuMemcpyDtoHAsync(data, device_address(source), bytes, wk_cuda_of(gpu)->queue);
+    return result == CUDA_SUCCESS ? wait_for_queue(gpu) : check(gpu, result, "copying to the host");
+}
+
+static wk_status compile(wk_gpu *gpu, const wk_gpu_launch *first_launch, void **pipeline) {
+    void *cubin;
+    const wk_status status = wk_cuda_compile(&first_launch->variant, wk_cuda_of(gpu)->architecture, &cubin);
+    if (status != WK_OK) return status;
+
+    char name[64];
+    snprintf(name, sizeof name, "wick_%s", first_launch->variant.kernel->name);
+
+    CUmodule module = NULL;
+    CUfunction function = NULL;
+    CUresult result = wk_cu.cuModuleLoadData(&module, cubin);
+    if (result == CUDA_SUCCESS) result = wk_cu.cuModuleGetFunction(&function, module, name);
+    if (result == CUDA_SUCCESS && first_launch->scratch_bytes > DEFAULT_SCRATCH_LIMIT)
+        result = wk_cu.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, (int)first_launch->scratch_bytes);
+    if (result != CUDA_SUCCESS && module) wk_cu.cuModuleUnload(module);
+    free(cubin);
+
+    *pipeline = function;
+    return check(gpu, result, "loading a kernel");
+}
+
+// From Hopper on, a kernel is started as soon as the one ahead of it has started all its blocks, and waits in
+// await_inputs for that one to finish. This hides the cost of the launch, which is most of a small kernel's time.
+static wk_status launch(wk_gpu *gpu, void *pipeline, const wk_gpu_launch *work) {
+    const wk_cuda *cuda = wk_cuda_of(gpu);
+    const int buffer_count = work->variant.kernel->buffers;
+
+    void *addresses[WK_GPU_MAX_BUFFERS];
+    void *arguments[WK_GPU_MAX_BUFFERS + 1];
+    for (int i = 0; i < buffer_count; i++) {
+        addresses[i] = wk_cuda_address(work->buffers[i]);
+        arguments[i] = &addresses[i];
+    }
+    arguments[buffer_count] = (void *)work->parameters;
+
+    CUlaunchAttribute overlap = {
+        .id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+        .value.programmaticStreamSerializationAllowed = 1,
+    };
+    const CUlaunchConfig config = {
+        .gridDimX = (unsigned)work->groups,
+        .gridDimY = 1,
+        .gridDimZ = 1,
+        .blockDimX = (unsigned)work->variant.threads,
+        .blockDimY = 1,
+        .blockDimZ = 1,
+        .sharedMemBytes = (unsigned)work->scratch_bytes,
+        .hStream = cuda->stream,
+        .attrs = &overlap,
+        .numAttrs = cuda->architecture >= OVERLAPS_LAUNCHES_FROM && !cuda->portable && !getenv("T_NOPDL"),
+    };
+    return check(gpu, wk_cu.cuLaunchKernelEx(&config, pipeline, arguments, NULL), "launching a kernel");
+}
+
+// The relaxed mode lets kernels be loaded and temporaries allocated meanwhile, and leaves other threads alone.
+static wk_status begin_recording(wk_gpu *gpu) {
+    wk_cuda *cuda = wk_cuda_of(gpu);
+    const CUresult result = wk_cu.cuStreamBeginCapture(cuda->recorder, CU_STREAM_CAPTURE_MODE_RELAXED);
+    if (result == CUDA_SUCCESS) cuda->stream = cuda->recorder;
+    return check(gpu, result, "recording a graph");
+}
+
+static wk_status end_recording(wk_gpu *gpu, bool keep, void **recording) {
+    wk_cuda *cuda = wk_cuda_of(gpu);
+    cuda->stream = cuda->queue;
+
+    CUgraph graph = NULL;
+    CUgraphExec executable = NULL;
+    CUresult result = wk_cu.cuStreamEndCapture(cuda->recorder, &graph);
+    if (result == CUDA_SUCCESS && keep) result = wk_cu.cuGraphInstantiateWithFlags(&executable, graph, 0);
+    if (graph) wk_cu.cuGraphDestroy(graph);
+
+    *recording = executable;
+    return keep ? check(gpu, result, "recording a graph") : WK_OK;
+}
+
+static wk_status replay(wk_gpu *gpu, void *recording) {
+    return check(gpu, wk_cu.cuGraphLaunch(recording, wk_cuda_of(gpu)->queue), "launching a graph");
+}
+
+static void discard(wk_gpu *gpu, void *recording) {
+    (void)gpu;
+    wk_cu.cuGraphExecDestroy(recording);
+}
+
+static const wk_gpu_driver driver = {
+    .enter = enter,
+    .leave = leave,
+    .allocate = allocate,
+    .free = free_buffer,
+    .memory = memory,
+    .upload = upload,
+    .download = download,
+    .compile = compile,
+    .launch = launch,
+    .wait = wait_for_queue,
+    .begin_recording = begin_recording,
+    .end_recording = end_recording,
+    .replay = replay,
+    .discard = discard,
+    .gemm = wk_cuda_gemm,
+    .attention = wk_cuda_attention,
+};
+
+int wk_cuda_count(void) {
+    int count = 0;
+    return !wk_load_cuda() && wk_cu.cuDeviceGetCount(&count) == CUDA_SUCCESS ? count : 0;
+}
+
+static int attribute(CUdevice handle, CUdevice_attribute which) {
+    int value = 0;
+    wk_cu.cuDeviceGetAttribute(&value, which, handle);
+    return value;
+}
+
+// Makes the streams and the fault record, inside the context. On failure none is left.
+static CUresult create_resources(wk_cuda *cuda) {
+    void *fault = NULL;
+    CUresult result = wk_cu.cuStreamCreate(&cuda->queue, CU_STREAM_NON_BLOCKING);
+    if (result == CUDA_SUCCESS) result = wk_cu.cuStreamCreate(&cuda->recorder, CU_STREAM_NON_BLOCKING);
+    if (result == CUDA_SUCCESS) result = wk_cu.cuMemHostAlloc(&fault, sizeof(wk_fault), CU_MEMHOSTALLOC_DEVICEMAP);
+    if (result != CUDA_SUCCESS) {
+        if (cuda->queue) wk_cu.cuStreamDestroy(cuda->queue);
+        if (cuda->recorder) wk_cu.cuStreamDestroy(cuda->recorder);
+        return result;
+    }
+
+    cuda->stream = cuda->queue;
+    cuda->gpu.fault_on_host = memset(fault, 0, sizeof(wk_fault));
+    cuda->gpu.fault.handle = fault; // mapped memory has one address on both sides
+    return CUDA_SUCCESS;
+}
+
+static wk_status start(wk_cuda *cuda, int ordinal) {
+    wk_gpu *gpu = &cuda->gpu;
+    CUdevice handle;
+    CUresult result = wk_cu.cuDeviceGet(&handle, ordinal);
+    if (result == CUDA_SUCCESS) result = wk_cu.cuDeviceGetName(gpu->device->description, sizeof gpu->device->description, handle);
+    if (result != CUDA_SUCCESS) return check(gpu, result, "opening");
+
+    gpu->cores = attribute(handle, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    gpu->max_threads = attribute(handle, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
+    cuda->architecture = 10 * attribute(handle, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                         attribute(handle, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+    if (cuda->architecture < OLDEST_ARCHITECTURE)
+        return wk_fail(WK_DEVICE, "cannot open %s: the %s is sm_%d, and Wick needs sm_%d or later", gpu->device->name,
+                       gpu->device->description, cuda->architecture, OLDEST_ARCHITECTURE);
+
+    result = wk_cu.cuDevicePrimaryCtxRetain(&cuda->context, handle);
+    if (result != CUDA_SUCCESS) return check(gpu, result, "opening");
+
+    wk_status status = enter(gpu);
+    if (status == WK_OK) {
+        status = check(gpu, create_resources(cuda), "opening");
+        leave(gpu);
+    }
+    if (status != WK_OK) wk_cu.cuDevicePrimaryCtxRelease(handle);
+    return status;
+}
+
+wk_status wk_cuda_open(wk_device *device, int ordinal) {
+    const char *portable_setting = getenv("WICK_CUDA_PORTABLE");
+    const bool portable = portable_setting && *portable_setting && strcmp(portable_setting, "0") != 0;
+
+    const char *problem = wk_load_cuda();
+    if (!problem) problem = wk_load_nvrtc();
+    if (problem) return wk_fail(WK_DEVICE, "cannot open %s: %s", device->name, problem);
+    if (ordinal >= wk_cuda_count())
+        return wk_fail(WK_DEVICE, "cannot open %s: this machine has %d NVIDIA GPUs", device->name, wk_cuda_count());
+
+    wk_cuda *cuda = malloc(sizeof *cuda);
+    if (!cuda) return wk_fail_host_memory();
+    *cuda = (wk_cuda){.gpu = {.driver = &driver, .device = device}, .portable = portable};
+
+    const wk_status status = start(cuda, ordinal);
+    if (status == WK_OK)
+        wk_gpu_attach(device, &cuda->gpu);
+    else
+        free(cuda);
+    return status;
+}

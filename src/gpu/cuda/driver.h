@@ -1,0 +1,30 @@
+// The CUDA driver's state, and what its files offer one another.
+#ifndef WICK_GPU_CUDA_DRIVER_H
+#define WICK_GPU_CUDA_DRIVER_H
+
+#include "gpu/cuda/libraries.h"
+#include "gpu/driver.h"
+
+typedef struct wk_cuda {
+    wk_gpu gpu;
+    CUcontext context;
+    CUstream queue;    // all of the device's work, in order
+    CUstream recorder; // never runs anything
+    CUstream stream;   // whichever of the two launches go to
+    int architecture;  // 90 for sm_90
+    bool portable;     // WICK_CUDA_PORTABLE: only the kernels that Metal would run
+    struct wk_cuda_blas *blas;
+} wk_cuda;
+
+static inline wk_cuda *wk_cuda_of(wk_gpu *gpu) {
+    return (wk_cuda *)gpu;
+}
+
+static inline void *wk_cuda_address(wk_gpu_pointer pointer) {
+    return pointer.handle ? (char *)pointer.handle + pointer.offset : NULL;
+}
+
+wk_status wk_cuda_gemm(wk_gpu *gpu, const wk_gpu_gemm *gemm, bool *done);
+wk_status wk_cuda_attention(wk_gpu *gpu, const wk_gpu_launch *shared_launch, int head_dim, wk_dtype dtype, bool *done);
+
+#endif

@@ -1,0 +1,132 @@
+// What the shared GPU layer asks of a vendor's driver.
+#ifndef WICK_GPU_DRIVER_H
+#define WICK_GPU_DRIVER_H
+
+#include "core/backend.h"
+#include "gpu/kernels/parameters.h"
+
+enum { WK_GPU_MAX_TYPES = 4, WK_GPU_MAX_VALUES = 7, WK_GPU_MAX_BUFFERS = 12 };
+
+// A function template in one of the embedded sources. Its template arguments are types and then integers; its
+// arguments are device pointers, then the parameter struct, then the Thread.
+typedef struct wk_gpu_kernel {
+    const char *file;
+    const char *name;
+    const char *parameters; // the struct's type
+    int types;
+    int values;
+    int buffers;
+    bool awaits_inputs; // it calls await_inputs() itself; the entry point does that for every other kernel
+} wk_gpu_kernel;
+
+// One instantiation. It has no padding, and is hashed and compared as bytes.
+typedef struct wk_gpu_variant {
+    const wk_gpu_kernel *kernel;
+    const char *types[WK_GPU_MAX_TYPES]; // string constants
+    int values[WK_GPU_MAX_VALUES];
+    int threads; // in a threadgroup: a multiple of 32
+} wk_gpu_variant;
+
+// A place in device memory. A kernel never touches one that has no handle.
+typedef struct wk_gpu_pointer {
+    void *handle;
+    size_t offset;
+} wk_gpu_pointer;
+
+typedef struct wk_gpu_launch {
+    wk_gpu_variant variant;
+    wk_gpu_pointer buffers[WK_GPU_MAX_BUFFERS];
+    const void *parameters;
+    size_t parameter_bytes;
+    int64_t groups;
+    size_t scratch_bytes; // of threadgroup memory
+} wk_gpu_launch;
+
+// out = a b + bias + residual, where a is [batch, m, k], b is [batch, k, n], and out and the residual are contiguous.
+// Each of a and b has stride 1 along one of its matrix axes.
+typedef struct wk_gpu_gemm {
+    wk_dtype dtype;
+    wk_gemm_parameters shape;
+    wk_gpu_pointer a;
+    wk_gpu_pointer b;
+    wk_gpu_pointer bias;
+    wk_gpu_pointer residual;
+    wk_gpu_pointer out;
+} wk_gpu_gemm;
+
+typedef struct wk_gpu wk_gpu;
+
+// The shared layer holds the device's lock, and calls everything else between `enter` and `leave`.
+typedef struct wk_gpu_driver {
+    wk_status (*enter)(wk_gpu *gpu);
+    void (*leave)(wk_gpu *gpu);
+
+    wk_status (*allocate)(wk_gpu *gpu, size_t bytes, void **handle);
+    void (*free)(wk_gpu *gpu, void *handle);
+    void (*memory)(wk_gpu *gpu, size_t *total, size_t *available);
+    wk_status (*upload)(wk_gpu *gpu, wk_gpu_pointer destination, const void *data, size_t bytes);
+    wk_status (*download)(wk_gpu *gpu, wk_gpu_pointer source, void *data, size_t bytes); // waits
+
+    wk_status (*compile)(wk_gpu *gpu, const wk_gpu_launch *first_launch, void **pipeline);
+    wk_status (*launch)(wk_gpu *gpu, void *pipeline, const wk_gpu_launch *launch);
+    wk_status (*wait)(wk_gpu *gpu);
+
+    // Between these two, work is recorded instead of queued. With `keep` false the recording is thrown away.
+    wk_status (*begin_recording)(wk_gpu *gpu);
+    wk_status (*end_recording)(wk_gpu *gpu, bool keep, void **recording);
+    wk_status (*replay)(wk_gpu *gpu, void *recording);
+    void (*discard)(wk_gpu *gpu, void *recording);
+
+    // Optional vendor paths. One that does not take the work leaves `*done` false, and the shared kernels run.
+    wk_status (*gemm)(wk_gpu *gpu, const wk_gpu_gemm *gemm, bool *done);
+    wk_status (*attention)(wk_gpu *gpu, const wk_gpu_launch *shared_launch, int head_dim, wk_dtype dtype, bool *done);
+} wk_gpu_driver;
+
+typedef struct wk_gpu_pipeline {
+    wk_gpu_variant variant;
+    void *pipeline;
+} wk_gpu_pipeline;
+
+// Device memory for the temporaries of one call at a time.
+typedef struct wk_gpu_scratch {
+    wk_buffer *buffers;
+    size_t count;
+    size_t capacity;
+    size_t in_use; // the first so many belong to the current call
+} wk_gpu_scratch;
+
+// A driver's own state starts with this.
+struct wk_gpu {
+    // Set by the driver.
+    const wk_gpu_driver *driver;
+    int cores;       // how many units run threadgroups side by side
+    int max_threads; // in a threadgroup, for a kernel that needs few registers
+    wk_gpu_pointer fault;
+    volatile wk_fault *fault_on_host; // the same memory, zeroed
+
+    wk_device *device;
+    pthread_mutex_t lock;
+    wk_gpu_pipeline *pipelines; // an open-addressed table
+    size_t pipeline_count;
+    size_t pipeline_capacity;
+    wk_gpu_scratch scratch;
+};
+
+// Makes `device` a GPU device over `gpu`, whose first group of fields the driver has set.
+void wk_gpu_attach(wk_device *device, wk_gpu *gpu);
+
+// Compiles the variant on its first use, then queues it.
+wk_status wk_gpu_dispatch(wk_gpu *gpu, const wk_gpu_launch *launch);
+
+// Writes a variant as source text: "gemv<bfloat, 8, 1>".
+void wk_gpu_variant_name(const wk_gpu_variant *variant, char *text, size_t size);
+
+// The embedded kernel sources, by the names that they include one another with. The list ends with a NULL name.
+typedef struct wk_gpu_source {
+    const char *name;
+    const char *text;
+} wk_gpu_source;
+
+extern const wk_gpu_source wk_gpu_sources[];
+
+#endif

@@ -1,0 +1,14 @@
+// Embedding lookup: one threadgroup copies one row.
+#include "common.metal"
+
+template <typename T, int WIDTH>
+void embedding(device const long *ids, device const T *table, device T *out, device wk_fault *fault,
+               constant wk_embedding_parameters &p, Thread t) {
+    const long id = ids[t.group];
+    if (!check_index(id, p.entries - 1, p.op, fault)) return;
+
+    table += id * p.stride;
+    out += t.group * p.width;
+    for (long column = t.index * WIDTH; column < p.width; column += t.count * WIDTH)
+        store(out + column, load<WIDTH>(table + column));
+}

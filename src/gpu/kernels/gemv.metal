@@ -1,0 +1,116 @@
+// Up to three matrices times a few rows, with an RMS norm before and a gate or a residual after.
+//
+// A threadgroup takes OUTPUTS rows of a matrix, or half as many from each of a gated pair. Its threads split the k
+// axis, and each has STEPS chunks of every row in flight. Bound by reading the weights, once; so that memory never
+// idles between two launches, a threadgroup asks for the start of its rows before its input is ready.
+//
+// The norm's scale is the same for a whole row of x, so it is applied to the sums, and x is read only once.
+#include "common.metal"
+
+#ifndef PREFETCH
+#define PREFETCH 4096
+#endif
+enum { PREFETCH_BYTES_PER_ROW = PREFETCH };
+
+// For each row of x, the product with each weight row and then the sum of its squares.
+template <int ROWS, int OUTPUTS> struct Sums {
+    float at[ROWS][OUTPUTS + 1];
+};
+
+template <typename T, int WIDTH, int ROWS, int OUTPUTS, bool NORMED>
+void accumulate(thread Sums<ROWS, OUTPUTS> &sums, thread const Chunk<T, WIDTH> *weights, device const T *x,
+                device const T *norm, long x_stride) {
+#pragma unroll
+    for (int row = 0; row < ROWS; row++) {
+        Chunk<float, WIDTH> values = load_floats<WIDTH>(x + row * x_stride);
+        if (NORMED) {
+            const Chunk<float, WIDTH> gains = load_floats<WIDTH>(norm);
+            for (int i = 0; i < WIDTH; i++) {
+                sums.at[row][OUTPUTS] += values.at[i] * values.at[i];
+                values.at[i] *= gains.at[i];
+            }
+        }
+#pragma unroll
+        for (int output = 0; output < OUTPUTS; output++)
+            for (int i = 0; i < WIDTH; i++) sums.at[row][output] += float(weights[output].at[i]) * values.at[i];
+    }
+}
+
+template <typename T, int WIDTH, int ROWS, int OUTPUTS, int STEPS, bool NORMED>
+Sums<ROWS, OUTPUTS> multiply(device const T *const thread *lines, device const T *x, device const T *norm,
+                             constant wk_gemv_parameters &p, Thread t) {
+    Sums<ROWS, OUTPUTS> sums = {};
+    const uint k = uint(p.k);
+    const uint step = t.count * WIDTH;
+    uint column = t.index * WIDTH;
+
+#pragma unroll 1
+    for (; column + (STEPS - 1) * step < k; column += STEPS * step) {
+        Chunk<T, WIDTH> weights[STEPS][OUTPUTS];
+        for (int s = 0; s < STEPS; s++)
+            for (int i = 0; i < OUTPUTS; i++)
+                weights[s][i] = load_once((device const Chunk<T, WIDTH> *)(lines[i] + column + s * step));
+#pragma unroll
+        for (int s = 0; s < STEPS; s++)
+            accumulate<T, WIDTH, ROWS, OUTPUTS, NORMED>(sums, weights[s], x + column + s * step, norm + column + s * step, p.x_stride);
+    }
+#pragma unroll 1
+    for (; column < k; column += step) {
+        Chunk<T, WIDTH> weights[OUTPUTS];
+        for (int i = 0; i < OUTPUTS; i++) weights[i] = load_once((device const Chunk<T, WIDTH> *)(lines[i] + column));
+        accumulate<T, WIDTH, ROWS, OUTPUTS, NORMED>(sums, weights, x + column, norm + column, p.x_stride);
+    }
+    return sums;
+}
+
+template <int ROWS, int OUTPUTS> float total(threadgroup const Sums<ROWS, OUTPUTS> *shared, uint row, uint output, Thread t) {
+    float sum = 0.0f;
+    for (uint i = 0; i < t.count / SIMD_WIDTH; i++) sum += shared[i].at[row][output];
+    return sum;
+}
+
+template <typename T, int WIDTH, int ROWS, int OUTPUTS, int STEPS, bool NORMED, bool GATED>
+void gemv(device const T *x, device const T *norm, device const T *residual, device const T *weight0, device const T *bias0,
+          device T *out0, device const T *weight1, device const T *bias1, device T *out1, device const T *weight2,
+          device const T *bias2, device T *out2, constant wk_gemv_parameters &p, Thread t) {
+    const int RESULTS = GATED ? OUTPUTS / 2 : OUTPUTS;
+    const int which = GATED || t.group < p.matrices[1].first_group ? 0 : t.group < p.matrices[2].first_group ? 1 : 2;
+    constant wk_gemv_matrix &matrix = p.matrices[which];
+    device const T *weight = which == 0 ? weight0 : which == 1 ? weight1 : weight2;
+    device const T *bias = which == 0 ? bias0 : which == 1 ? bias1 : bias2;
+    device T *out = which == 0 ? out0 : which == 1 ? out1 : out2;
+    const long first = long(t.group - matrix.first_group) * RESULTS;
+
+    // Past the matrix's end the last row is read again, and the result dropped.
+    device const T *lines[OUTPUTS];
+    for (int i = 0; i < OUTPUTS; i++) {
+        const long line = min(first + i % RESULTS, matrix.rows - 1);
+        lines[i] = i < RESULTS ? weight + line * matrix.stride : weight1 + line * p.matrices[1].stride;
+        if (WIDTH > 1 && PREFETCH_BYTES_PER_ROW > 0 && t.index == 0) prefetch(lines[i], uint(min(p.k * long(sizeof(T)), long(PREFETCH_BYTES_PER_ROW))));
+    }
+    await_inputs();
+
+    // One thread finishes each result, and loads what it will add while the products are made.
+    const uint row = t.index / RESULTS;
+    const uint output = t.index % RESULTS;
+    const long column = first + output;
+    const bool finishes = row < ROWS && column < matrix.rows;
+    const T added = finishes && matrix.has_bias ? bias[column] : T(0.0f);
+    const T added_to_up = GATED && finishes && p.matrices[1].has_bias ? bias1[column] : T(0.0f);
+    const T skipped = finishes && p.has_residual ? residual[row * matrix.rows + column] : T(0.0f);
+
+    const Sums<ROWS, OUTPUTS> sums = multiply<T, WIDTH, ROWS, OUTPUTS, STEPS, NORMED>(lines, x, norm, p, t);
+    threadgroup Sums<ROWS, OUTPUTS> *shared = (threadgroup Sums<ROWS, OUTPUTS> *)t.scratch;
+#pragma unroll
+    for (int i = 0; i < ROWS * (OUTPUTS + NORMED); i++) {
+        const float sum = simd_sum(sums.at[i % ROWS][i / ROWS]);
+        if (t.lane == 0) shared[t.simdgroup].at[i % ROWS][i / ROWS] = sum;
+    }
+    threadgroup_barrier(mem_flags::mem_threadgroup);
+    if (!finishes) return;
+
+    const float scale = NORMED ? rsqrt(total(shared, row, OUTPUTS, t) / float(p.k) + p.epsilon) : 1.0f;
+    float result = total(shared, row, output, t) * scale + float(added);
+    if (GATED) result = silu(result) * (total(shared, row, RESULTS + output, t) * scale + float(added_to_up));
+    out[row * matrix.rows + column] = T(result + float(skipped));
+}

@@ -1,0 +1,121 @@
+// The kernels' parameter structs, read as C by the launching code and as Metal by the kernels. Sizes and strides
+// count elements.
+#ifndef WICK_GPU_KERNELS_PARAMETERS_H
+#define WICK_GPU_KERNELS_PARAMETERS_H
+
+// Where a kernel leaves an index that it found out of range.
+typedef struct wk_fault {
+    int64_t index;
+    int64_t limit;
+    uint32_t op; // 0, which is no op that takes indices, until there is a fault
+} wk_fault;
+
+// Operand 0 is the output.
+typedef struct wk_map_parameters {
+    int64_t count;    // of chunks
+    int64_t row;      // the last axis's size in elements
+    int64_t sizes[8]; // with the last axis counted in chunks
+    int64_t strides[3][8];
+    uint32_t chunked; // a bit for each operand whose chunks are packed and aligned
+    float scale;
+    float shift;
+} wk_map_parameters;
+
+typedef struct wk_fill_parameters {
+    int64_t count;
+    uint64_t bits;
+} wk_fill_parameters;
+
+typedef struct wk_embedding_parameters {
+    int64_t entries;
+    int64_t width;
+    int64_t stride;
+    uint32_t op;
+} wk_embedding_parameters;
+
+typedef struct wk_row_parameters {
+    int64_t width;
+    int64_t stride;
+    float epsilon;
+} wk_row_parameters;
+
+// A pass reads rows of `width` and writes, for each, `parts` sorted runs of `keep` keys.
+typedef struct wk_select_parameters {
+    int64_t width;
+    int64_t stride;
+    int64_t parts;
+    int64_t keep;
+    int64_t run; // the length of the runs being merged
+    uint32_t largest;
+} wk_select_parameters;
+
+enum { WK_ROPE_MAX_MOVES = 3 };
+
+// One [batch, heads, length, width] tensor to move. Strides are for its first three axes.
+typedef struct wk_rope_move {
+    int64_t first_group;
+    int64_t count;  // of pieces in all
+    int64_t pieces; // in a row: a piece is two chunks to turn, or one to pass through
+    int64_t heads;
+    int64_t length;
+    int64_t angles;     // 0 if nothing turns
+    int64_t last_start; // the largest start that fits, or -1 if the rows go to their own positions
+    int64_t source_strides[3];
+    int64_t destination_strides[3];
+} wk_rope_move;
+
+typedef struct wk_rope_parameters {
+    wk_rope_move moves[WK_ROPE_MAX_MOVES];
+    int64_t table_strides[3];
+    uint32_t op;
+} wk_rope_parameters;
+
+typedef struct wk_gemv_matrix {
+    int64_t rows;
+    int64_t stride;
+    uint32_t first_group;
+    uint32_t has_bias;
+} wk_gemv_matrix;
+
+typedef struct wk_gemv_parameters {
+    wk_gemv_matrix matrices[3];
+    int64_t k;
+    int64_t x_stride;
+    float epsilon;
+    uint32_t has_residual;
+} wk_gemv_parameters;
+
+enum { WK_GEMM_TILE = 64, WK_GEMM_DEPTH = 16, WK_GEMM_PITCH = WK_GEMM_TILE + 4, WK_GEMM_THREADS = 256 };
+
+typedef struct wk_gemm_parameters {
+    int64_t batch;
+    int64_t m;
+    int64_t n;
+    int64_t k;
+    int64_t a_strides[3];
+    int64_t b_strides[3];
+} wk_gemm_parameters;
+
+// Keeps sums and differences of positions within an int.
+enum { WK_ATTENTION_LIMIT = 1 << 29 };
+
+// Strides are for the batch, head and position axes.
+typedef struct wk_attention_parameters {
+    int64_t q_strides[3];
+    int64_t k_strides[3];
+    int64_t v_strides[3];
+    int64_t out_strides[3];
+    int32_t batch;
+    int32_t kv_heads;
+    int32_t group; // query heads for each key head
+    int32_t length;
+    int32_t keys;
+    int32_t window;
+    int32_t parts; // that each query's keys are split into
+    uint32_t causal;
+    uint32_t has_lengths;
+    uint32_t op;
+    float scale; // times log2(e), since the kernels use exp2
+} wk_attention_parameters;
+
+#endif

@@ -1,0 +1,144 @@
+// Launching matrix products: the fused GEMV for a few rows, else the driver's GEMM or the tiled kernel.
+#include "gpu/ops.h"
+#include "gpu/tune.h"
+
+enum {
+    GEMV_MAX_ROWS = 4,   // of x; past this, the multiplications would take longer than reading the weights
+    GEMV_OUTPUTS = 4,    // weight rows that one threadgroup reads
+    GEMV_STEPS = 2,      // chunks of each that a thread has in flight
+    GEMV_MAX_THREADS = 128,
+};
+
+static const wk_gpu_kernel gemv = {"gemv.metal", "gemv", "wk_gemv_parameters", .types = 1, .values = 6, .buffers = 12, .awaits_inputs = true};
+static const wk_gpu_kernel tiled_gemm = {"gemm.metal", "tiled_gemm", "wk_gemm_parameters", .types = 1, .values = 4, .buffers = 5};
+
+static wk_status run_gemm(wk_gpu *gpu, const wk_gpu_gemm *gemm) {
+    bool done = false;
+    const wk_status status = gpu->driver->gemm ? gpu->driver->gemm(gpu, gemm, &done) : WK_OK;
+    if (status != WK_OK || done) return status;
+
+    const wk_gemm_parameters *shape = &gemm->shape;
+    const wk_gpu_launch launch = {
+        .variant = {&tiled_gemm,
+                    {wk_gpu_type(gemm->dtype)},
+                    {shape->a_strides[2] == 1, shape->b_strides[1] == 1, !!gemm->bias.handle, !!gemm->residual.handle},
+                    WK_GEMM_THREADS},
+        .buffers = {gemm->a, gemm->b, gemm->bias, gemm->residual, gemm->out},
+        .parameters = shape,
+        .parameter_bytes = sizeof *shape,
+        .groups = shape->batch * wk_divide_up(shape->m, WK_GEMM_TILE) * wk_divide_up(shape->n, WK_GEMM_TILE),
+        .scratch_bytes = sizeof(float[2][WK_GEMM_DEPTH][WK_GEMM_PITCH]),
+    };
+    return wk_gpu_dispatch(gpu, &launch);
+}
+
+// An axis of size 1 can have any stride. This gives it the one that makes the matrix plainly row- or column-major.
+static void settle_strides(int64_t strides[3], int64_t rows, int64_t columns) {
+    if (columns == 1) strides[2] = rows > 1 && strides[1] == 1 ? rows : 1;
+    if (rows == 1) strides[1] = strides[2] == 1 ? columns : 1;
+}
+
+static wk_status run_settled_gemm(wk_gpu *gpu, wk_gpu_gemm gemm) {
+    settle_strides(gemm.shape.a_strides, gemm.shape.m, gemm.shape.k);
+    settle_strides(gemm.shape.b_strides, gemm.shape.k, gemm.shape.n);
+    if (gemm.shape.batch == 1) {
+        gemm.shape.a_strides[0] = 0;
+        gemm.shape.b_strides[0] = 0;
+    }
+    return run_gemm(gpu, &gemm);
+}
+
+wk_status wk_gpu_matmul(wk_gpu *gpu, const wk_call *call) {
+    const wk_view *a = call->inputs[0];
+    const wk_view *b = call->inputs[1];
+    const wk_gpu_gemm gemm = {
+        .dtype = a->dtype,
+        .shape = {.batch = a->sizes[0],
+                  .m = a->sizes[1],
+                  .n = b->sizes[2],
+                  .k = a->sizes[2],
+                  .a_strides = {a->strides[0], a->strides[1], a->strides[2]},
+                  .b_strides = {b->strides[0], b->strides[1], b->strides[2]}},
+        .a = wk_gpu_pointer_to(a),
+        .b = wk_gpu_pointer_to(b),
+        .bias = wk_gpu_pointer_to(call->inputs[2]),
+        .out = wk_gpu_pointer_to(call->outputs[0]),
+    };
+    return run_settled_gemm(gpu, gemm);
+}
+
+static wk_status run_gemv(wk_gpu *gpu, const wk_call *call) {
+    const wk_view *const *in = call->inputs;
+    const wk_view *const *weights = &in[WK_LINEAR_WEIGHT];
+    const wk_view *x = in[WK_LINEAR_X];
+    const bool gated = call->attributes.linear.gated;
+    const int outputs = TUNE("OUTPUTS", GEMV_OUTPUTS);
+    const int steps = TUNE("STEPS", GEMV_STEPS);
+
+    wk_gemv_parameters parameters = {
+        .k = x->sizes[1],
+        .x_stride = x->strides[0],
+        .epsilon = call->attributes.linear.epsilon,
+        .has_residual = in[WK_LINEAR_RESIDUAL] != NULL,
+    };
+    wk_gpu_launch launch = {
+        .buffers = {wk_gpu_pointer_to(x), wk_gpu_pointer_to(in[WK_LINEAR_NORM]), wk_gpu_pointer_to(in[WK_LINEAR_RESIDUAL])},
+        .parameters = &parameters,
+        .parameter_bytes = sizeof parameters,
+    };
+    for (int i = 0; i < WK_LINEAR_MAX_WEIGHTS; i++) {
+        parameters.matrices[i] = (wk_gemv_matrix){
+            .rows = weights[i] ? weights[i]->sizes[0] : 0,
+            .stride = weights[i] ? weights[i]->strides[0] : 0,
+            .first_group = (uint32_t)launch.groups,
+            .has_bias = in[WK_LINEAR_BIAS + i] != NULL,
+        };
+        if (call->outputs[i]) launch.groups += wk_divide_up(parameters.matrices[i].rows, gated ? outputs / 2 : outputs);
+        launch.buffers[3 + 3 * i] = wk_gpu_pointer_to(weights[i]);
+        launch.buffers[4 + 3 * i] = wk_gpu_pointer_to(in[WK_LINEAR_BIAS + i]);
+        launch.buffers[5 + 3 * i] = wk_gpu_pointer_to(call->outputs[i]);
+    }
+
+    const int rows = (int)x->sizes[0];
+    const int width = wk_gpu_chunk_width((const wk_view *[]){x, in[WK_LINEAR_NORM], weights[0], weights[1], weights[2]}, 5);
+    const int threads = wk_power_of_two(wk_divide_up(parameters.k / width, steps), WK_SIMD_WIDTH, TUNE("THREADS", GEMV_MAX_THREADS));
+    launch.variant = (wk_gpu_variant){
+        .kernel = &gemv,
+        .types = {wk_gpu_type(x->dtype)},
+        .values = {width, rows, outputs, steps, in[WK_LINEAR_NORM] != NULL, gated},
+        .threads = threads,
+    };
+    launch.scratch_bytes = (size_t)(threads / WK_SIMD_WIDTH) * rows * (outputs + 1) * sizeof(float);
+    return wk_gpu_dispatch(gpu, &launch);
+}
+
+static bool is_gemv(const wk_call *call) {
+    const wk_view *x = call->inputs[WK_LINEAR_X];
+    return x->sizes[0] <= GEMV_MAX_ROWS && x->sizes[1] <= INT32_MAX;
+}
+
+bool wk_gpu_accepts_linear(const wk_call *call) {
+    return is_gemv(call) || (!call->inputs[WK_LINEAR_NORM] && !call->inputs[WK_LINEAR_WEIGHT + 1]);
+}
+
+wk_status wk_gpu_linear(wk_gpu *gpu, const wk_call *call) {
+    if (is_gemv(call)) return run_gemv(gpu, call);
+
+    const wk_view *x = call->inputs[WK_LINEAR_X];
+    const wk_view *weight = call->inputs[WK_LINEAR_WEIGHT];
+    const wk_gpu_gemm gemm = {
+        .dtype = x->dtype,
+        .shape = {.batch = 1,
+                  .m = x->sizes[0],
+                  .n = weight->sizes[0],
+                  .k = x->sizes[1],
+                  .a_strides = {0, x->strides[0], 1},
+                  .b_strides = {0, 1, weight->strides[0]}},
+        .a = wk_gpu_pointer_to(x),
+        .b = wk_gpu_pointer_to(weight),
+        .bias = wk_gpu_pointer_to(call->inputs[WK_LINEAR_BIAS]),
+        .residual = wk_gpu_pointer_to(call->inputs[WK_LINEAR_RESIDUAL]),
+        .out = wk_gpu_pointer_to(call->outputs[0]),
+    };
+    return run_settled_gemm(gpu, gemm);
+}

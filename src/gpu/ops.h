@@ -1,0 +1,61 @@
+// The GPU's ops, each of which picks a kernel and a grid, and the helpers that they share.
+#ifndef WICK_GPU_OPS_H
+#define WICK_GPU_OPS_H
+
+#include "gpu/driver.h"
+
+enum { WK_SIMD_WIDTH = 32, WK_CHUNK_BYTES = 16 };
+
+wk_status wk_gpu_unary(wk_gpu *gpu, const wk_call *call); // AFFINE and COPY too
+wk_status wk_gpu_binary(wk_gpu *gpu, const wk_call *call);
+wk_status wk_gpu_fill(wk_gpu *gpu, const wk_call *call);
+wk_status wk_gpu_embedding(wk_gpu *gpu, const wk_call *call);
+wk_status wk_gpu_matmul(wk_gpu *gpu, const wk_call *call);
+wk_status wk_gpu_linear(wk_gpu *gpu, const wk_call *call);
+wk_status wk_gpu_normalize(wk_gpu *gpu, const wk_call *call); // SOFTMAX and the norms
+wk_status wk_gpu_argmax(wk_gpu *gpu, const wk_call *call);
+wk_status wk_gpu_topk(wk_gpu *gpu, const wk_call *call);
+wk_status wk_gpu_rope(wk_gpu *gpu, const wk_call *call); // CACHE_WRITE and ROPE_AND_CACHE too
+wk_status wk_gpu_attention(wk_gpu *gpu, const wk_call *call);
+
+bool wk_gpu_accepts_linear(const wk_call *call);
+
+// Device memory that lasts until the current call's last launch has run.
+wk_status wk_gpu_temporary(wk_gpu *gpu, size_t bytes, wk_gpu_pointer *pointer);
+
+// A dtype's name in the kernels, and the name of the unsigned integer of its size, for moving bits unchanged.
+const char *wk_gpu_type(wk_dtype dtype);
+const char *wk_gpu_bits_type(wk_dtype dtype);
+
+// The type to count in, for a kernel whose indices stay below `limit`.
+const char *wk_gpu_index_type(int64_t limit);
+
+// One more than the largest distance, in elements, from a view's first element.
+int64_t wk_gpu_span(const wk_view *view);
+
+// Whether each of a view's rows starts at a multiple of `width` elements. True for NULL.
+bool wk_gpu_rows_aligned(const wk_view *view, int width);
+
+// How many elements a thread can move at once along these views' packed last axes: a chunk's worth if every row is
+// made of whole, aligned chunks, else 1. Views may be NULL, but not the first.
+int wk_gpu_chunk_width(const wk_view *const *views, int count);
+
+static inline wk_gpu_pointer wk_gpu_pointer_to(const wk_view *view) {
+    return view ? (wk_gpu_pointer){view->storage->buffer.handle, wk_view_byte_offset(view)} : (wk_gpu_pointer){0};
+}
+
+static inline int64_t wk_divide_up(int64_t a, int64_t b) {
+    return (a + b - 1) / b;
+}
+
+static inline int64_t wk_clamp(int64_t value, int64_t low, int64_t high) {
+    return value < low ? low : value > high ? high : value;
+}
+
+// The smallest power of two that reaches `value`, kept between `low` and `high`, which are powers of two.
+static inline int wk_power_of_two(int64_t value, int low, int high) {
+    while (low < high && low < value) low *= 2;
+    return low;
+}
+
+#endif

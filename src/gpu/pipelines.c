@@ -1,0 +1,68 @@
+// The table of compiled kernels, through which every launch goes.
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "core/array.h"
+#include "core/hash.h"
+#include "gpu/driver.h"
+
+_Static_assert(sizeof(wk_gpu_variant) == (1 + WK_GPU_MAX_TYPES) * sizeof(void *) + (WK_GPU_MAX_VALUES + 1) * sizeof(int),
+               "a variant is compared as bytes, so it must have no padding");
+
+void wk_gpu_variant_name(const wk_gpu_variant *variant, char *text, size_t size) {
+    const wk_gpu_kernel *kernel = variant->kernel;
+    const int count = kernel->types + kernel->values;
+
+    size_t length = (size_t)snprintf(text, size, "%s", kernel->name);
+    for (int i = 0; i < count && length < size; i++) {
+        const char *before = i == 0 ? "<" : ", ";
+        const char *after = i == count - 1 ? ">" : "";
+        if (i < kernel->types)
+            length += (size_t)snprintf(text + length, size - length, "%s%s%s", before, variant->types[i], after);
+        else
+            length += (size_t)snprintf(text + length, size - length, "%s%d%s", before, variant->values[i - kernel->types], after);
+    }
+}
+
+// The entry that holds the variant, or the empty one where it belongs.
+static wk_gpu_pipeline *find(wk_gpu_pipeline *table, size_t capacity, const wk_gpu_variant *variant) {
+    size_t slot = wk_hash(0, variant, sizeof *variant) & (capacity - 1);
+    while (table[slot].pipeline && memcmp(&table[slot].variant, variant, sizeof *variant) != 0)
+        slot = (slot + 1) & (capacity - 1);
+    return &table[slot];
+}
+
+static wk_status keep_half_empty(wk_gpu *gpu) {
+    if (2 * gpu->pipeline_count < gpu->pipeline_capacity) return WK_OK;
+
+    const size_t capacity = gpu->pipeline_capacity ? 2 * gpu->pipeline_capacity : 64;
+    wk_gpu_pipeline *table = calloc(capacity, sizeof *table);
+    if (!table) return wk_fail_host_memory();
+
+    for (size_t i = 0; i < gpu->pipeline_capacity; i++)
+        if (gpu->pipelines[i].pipeline) *find(table, capacity, &gpu->pipelines[i].variant) = gpu->pipelines[i];
+    free(gpu->pipelines);
+    gpu->pipelines = table;
+    gpu->pipeline_capacity = capacity;
+    return WK_OK;
+}
+
+wk_status wk_gpu_dispatch(wk_gpu *gpu, const wk_gpu_launch *launch) {
+    if (launch->groups > INT32_MAX)
+        return wk_fail(WK_UNSUPPORTED, "%s: %" PRId64 " threadgroups are more than %s can launch",
+                       launch->variant.kernel->name, launch->groups, gpu->device->name);
+
+    wk_status status = keep_half_empty(gpu);
+    if (status != WK_OK) return status;
+
+    wk_gpu_pipeline *entry = find(gpu->pipelines, gpu->pipeline_capacity, &launch->variant);
+    if (!entry->pipeline) {
+        void *pipeline;
+        status = gpu->driver->compile(gpu, launch, &pipeline);
+        if (status != WK_OK) return status;
+
+        *entry = (wk_gpu_pipeline){launch->variant, pipeline};
+        gpu->pipeline_count++;
+    }
+    return gpu->driver->launch(gpu, entry->pipeline, launch);
+}

@@ -1,0 +1,22 @@
+wick_test(disk_cache "" test_disk_cache.c ${PROJECT_SOURCE_DIR}/src/gpu/disk_cache.c)
+
+if(NOT WICK_HAS_CUDA)
+    add_test(NAME cuda_host COMMAND ${CMAKE_COMMAND} -E echo "Skipped: this build has no CUDA driver")
+    set_tests_properties(cuda_host PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped")
+    return()
+endif()
+
+# Linked under the real library's name, it is what the driver's dlopen finds. It has a folder to itself, so that no
+# other program does.
+add_library(fake-cuda SHARED fake_cuda.c)
+target_include_directories(fake-cuda PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_include_directories(fake-cuda SYSTEM PRIVATE ${WICK_CUDA_INCLUDE})
+set_target_properties(fake-cuda PROPERTIES
+    OUTPUT_NAME cuda SOVERSION 1 C_VISIBILITY_PRESET default LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+wick_test_program(cuda_host "wick;fake-cuda" test_cuda_host.c)
+set(cache WICK_CACHE=${CMAKE_CURRENT_BINARY_DIR}/cache)
+add_test(NAME cuda_host.sm_90 COMMAND test_cuda_host 90)
+add_test(NAME cuda_host.sm_75_portable COMMAND test_cuda_host 75)
+set_tests_properties(cuda_host.sm_90 PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT ${cache})
+set_tests_properties(cuda_host.sm_75_portable PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT "${cache};WICK_CUDA_PORTABLE=1")

@@ -1,0 +1,227 @@
+// Device memory is host memory here, and one GPU is reported.
+#include "gpu/fake_cuda.h"
+
+#include <cuda.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { HEADER_BYTES = 256, DEFAULT_SCRATCH_LIMIT = 48 << 10, MAX_MODULES = 4096, SMALLEST_OPT_IN_LIMIT = 99 << 10 };
+
+struct CUctx_st {
+    char unused;
+};
+struct CUstream_st {
+    bool capturing;
+};
+struct CUfunc_st {
+    unsigned scratch_limit;
+};
+
+fake_cuda_state fake_cuda = {.architecture = 90, .capacity = (size_t)1 << 30};
+
+static struct CUctx_st context;
+static struct CUstream_st streams[2];
+static int stream_count;
+static struct CUfunc_st functions[MAX_MODULES];
+
+static CUresult in_context(void) {
+    return fake_cuda.context_depth > 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+static char *host_address(CUdeviceptr address) {
+    char *pointer;
+    memcpy(&pointer, &address, sizeof pointer);
+    return pointer;
+}
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the declarations are NVIDIA's.
+
+CUresult cuInit(unsigned flags) {
+    return flags == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuDriverGetVersion(int *version) {
+    *version = CUDA_VERSION;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGetErrorString(CUresult error, const char **text) {
+    *text = error == CUDA_ERROR_LAUNCH_FAILED ? "unspecified launch failure" : "the stand-in refused a call";
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetCount(int *count) {
+    *count = 1;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGet(CUdevice *device, int ordinal) {
+    *device = ordinal;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetName(char *name, int size, CUdevice device) {
+    snprintf(name, (size_t)size, "Stand-in %d", device);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice device) {
+    *value = which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR   ? fake_cuda.architecture / 10
+             : which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR ? fake_cuda.architecture % 10
+             : which == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT     ? 132
+                                                                     : 1024;
+    return device == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *retained, CUdevice device) {
+    *retained = &context;
+    return device == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
+    return device == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+}
+
+CUresult cuCtxPushCurrent(CUcontext pushed) {
+    fake_cuda.context_depth++;
+    return pushed == &context ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+CUresult cuCtxPopCurrent(CUcontext *popped) {
+    if (popped) *popped = &context;
+    fake_cuda.context_depth--;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemGetInfo(size_t *available, size_t *total) {
+    *available = fake_cuda.capacity - fake_cuda.allocated;
+    *total = fake_cuda.capacity;
+    return in_context();
+}
+
+CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
+    size_t *block = bytes <= fake_cuda.capacity - fake_cuda.allocated ? calloc(HEADER_BYTES + bytes, 1) : NULL;
+    if (!block) return CUDA_ERROR_OUT_OF_MEMORY;
+
+    *block = bytes;
+    *address = (CUdeviceptr)(uintptr_t)block + HEADER_BYTES;
+    fake_cuda.allocated += bytes;
+    fake_cuda.allocations++;
+    return in_context();
+}
+
+CUresult cuMemFree(CUdeviceptr address) {
+    size_t *block = (size_t *)host_address(address - HEADER_BYTES);
+    fake_cuda.allocated -= *block;
+    free(block);
+    return in_context();
+}
+
+CUresult cuMemHostAlloc(void **memory, size_t bytes, unsigned flags) {
+    static uint64_t mapped[8];
+    *memory = mapped;
+    return bytes <= sizeof mapped && flags == CU_MEMHOSTALLOC_DEVICEMAP ? in_context() : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuPointerGetAttribute(void *value, CUpointer_attribute which, CUdeviceptr address) {
+    (void)value;
+    (void)which;
+    (void)address;
+    return CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr destination, const void *source, size_t bytes, CUstream stream) {
+    memcpy(host_address(destination), source, bytes);
+    return stream->capturing ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED : in_context();
+}
+
+CUresult cuMemcpyDtoHAsync(void *destination, CUdeviceptr source, size_t bytes, CUstream stream) {
+    memcpy(destination, host_address(source), bytes);
+    return stream->capturing ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED : in_context();
+}
+
+CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
+    *stream = &streams[stream_count++ % 2];
+    return flags == CU_STREAM_NON_BLOCKING ? in_context() : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuStreamDestroy(CUstream stream) {
+    return stream ? in_context() : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuStreamSynchronize(CUstream stream) {
+    const bool fails = fake_cuda.fail_next_wait;
+    fake_cuda.fail_next_wait = false;
+    return fails ? CUDA_ERROR_LAUNCH_FAILED : stream->capturing ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED : in_context();
+}
+
+CUresult cuModuleLoadData(CUmodule *module, const void *image) {
+    if (memcmp(image, "\177ELF", 4) != 0 || fake_cuda.modules == MAX_MODULES) return CUDA_ERROR_INVALID_IMAGE;
+
+    functions[fake_cuda.modules].scratch_limit = DEFAULT_SCRATCH_LIMIT;
+    *module = (CUmodule)&functions[fake_cuda.modules++];
+    return in_context();
+}
+
+CUresult cuModuleUnload(CUmodule module) {
+    return module ? in_context() : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
+    *function = (CUfunction)module;
+    return name ? in_context() : CUDA_ERROR_NOT_FOUND;
+}
+
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute which, int value) {
+    function->scratch_limit = (unsigned)value;
+    const bool valid = which == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES && value <= SMALLEST_OPT_IN_LIMIT;
+    return valid ? in_context() : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **arguments, void **extra) {
+    if (config->gridDimX == 0 || config->blockDimX == 0 || config->blockDimX > 1024 || config->blockDimX % 32 != 0 ||
+        config->sharedMemBytes > function->scratch_limit || (config->numAttrs > 0 && fake_cuda.architecture < 90) ||
+        !arguments || extra)
+        return CUDA_ERROR_INVALID_VALUE;
+
+    *(config->hStream->capturing ? &fake_cuda.recorded_launches : &fake_cuda.launches) += 1;
+    return in_context();
+}
+
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
+    if (stream->capturing || mode != CU_STREAM_CAPTURE_MODE_RELAXED) return CUDA_ERROR_ILLEGAL_STATE;
+    stream->capturing = true;
+    return in_context();
+}
+
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
+    if (!stream->capturing) return CUDA_ERROR_ILLEGAL_STATE;
+    stream->capturing = false;
+    *graph = (CUgraph)stream;
+    fake_cuda.live_graphs++;
+    return in_context();
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph, unsigned long long flags) {
+    *executable = (CUgraphExec)graph;
+    fake_cuda.live_graphs++;
+    return flags == 0 ? in_context() : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
+    fake_cuda.graph_launches++;
+    return executable && !stream->capturing ? in_context() : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuGraphDestroy(CUgraph graph) {
+    fake_cuda.live_graphs -= graph != NULL;
+    return in_context();
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec executable) {
+    fake_cuda.live_graphs -= executable != NULL;
+    return in_context();
+}
+
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)

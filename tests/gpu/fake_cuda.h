@@ -1,0 +1,26 @@
+// A stand-in for NVIDIA's driver library that runs no kernel. It lets the CUDA driver and NVRTC be tested without a
+// GPU: it checks what it is handed, and counts.
+#ifndef WICK_TESTS_GPU_FAKE_CUDA_H
+#define WICK_TESTS_GPU_FAKE_CUDA_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+typedef struct fake_cuda_state {
+    int architecture; // read when the device opens
+    size_t capacity;
+    bool fail_next_wait;
+
+    size_t allocated;
+    int allocations; // ever made
+    int modules;
+    int launches; // queued, not recorded
+    int recorded_launches;
+    int graph_launches;
+    int live_graphs;
+    int context_depth;
+} fake_cuda_state;
+
+extern fake_cuda_state fake_cuda;
+
+#endif

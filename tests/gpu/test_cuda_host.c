@@ -1,0 +1,207 @@
+// The GPU layer and the CUDA driver, with the real NVRTC and a stand-in for the GPU: every kernel compiles, and memory,
+// graphs and failures are handled. Values are checked by the op tests, on a real GPU.
+//
+// Usage: test_cuda_host ARCHITECTURE, such as 90.
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+#include <wick/functional.h>
+#include <wick/graph.h>
+#include <wick/ops.h>
+#include <wick/views.h>
+
+#include "core/op_table.h"
+#include "gpu/fake_cuda.h"
+
+enum { EXIT_SKIPPED = 77 };
+
+static wk_device *gpu;
+static wk_scope scope;
+
+static int begin(void **state) {
+    (void)state;
+    scope = wk_scope_begin();
+    return 0;
+}
+
+static int end(void **state) {
+    (void)state;
+    wk_scope_end(scope);
+    return fake_cuda.context_depth != 0 || fake_cuda.live_graphs != 0;
+}
+
+static wk_tensor *halves(wk_shape shape) {
+    return wk_empty(gpu, WK_BF16, shape);
+}
+
+static wk_tensor *indices(int64_t count) {
+    return wk_empty(gpu, WK_I64, WK_SHAPE(count));
+}
+
+// The op that made `result` queued `count` kernels, counted since the last such check.
+static void expect_launches(wk_tensor *result, int count) {
+    if (wk_check(result) != WK_OK) fail_msg("%s", wk_last_error());
+    assert_int_equal(fake_cuda.launches, count);
+    fake_cuda.launches = 0;
+}
+
+#define ENTRY_POINT(id, name, dtypes, result) wk_##name,
+
+static void elementwise_kernels_compile(void **state) {
+    (void)state;
+    wk_tensor *(*const unary[])(wk_tensor *) = {WK_UNARY_OPS(ENTRY_POINT)};
+    wk_tensor *(*const binary[])(wk_tensor *, wk_tensor *) = {WK_BINARY_OPS(ENTRY_POINT)};
+    wk_tensor *x = halves(WK_SHAPE(5, 64));
+    for (size_t i = 0; i < sizeof unary / sizeof *unary; i++) expect_launches(unary[i](x), 1);
+    for (size_t i = 0; i < sizeof binary / sizeof *binary; i++) expect_launches(binary[i](x, wk_select(x, 0, 1)), 1);
+
+    expect_launches(wk_affine(wk_transpose(x, 0, 1), 2, 1), 1);
+    expect_launches(wk_abs(wk_zeros(gpu, WK_I8, WK_SHAPE(40))), 2);
+    expect_launches(wk_maximum(indices(3), indices(1)), 1);
+    for (wk_dtype dtype = WK_BOOL; dtype < WK_F64; dtype++)
+        expect_launches(wk_cast(wk_empty(gpu, dtype, WK_SHAPE(40)), dtype + 1), 1);
+    expect_launches(wk_cast(wk_empty(gpu, WK_F64, WK_SHAPE(40)), WK_BOOL), 1);
+}
+
+static void row_kernels_compile(void **state) {
+    (void)state;
+    wk_tensor *x = halves(WK_SHAPE(2, 128256));
+    wk_tensor *row = wk_select(x, 0, 0);
+    expect_launches(wk_embedding(indices(3), x), 1);
+    expect_launches(wk_softmax(x, -1), 1);
+    expect_launches(wk_rms_norm(x, row, 1e-5), 1);
+    expect_launches(wk_layer_norm(x, row, row, 1e-5), 1);
+    expect_launches(wk_argmax(x, -1, false), 2);
+    expect_launches(wk_topk(x, 50, -1, true).values, 4);
+    expect_launches(wk_topk(x, 3000, -1, true).values, 8);
+}
+
+static void attention_kernels_compile(void **state) {
+    (void)state;
+    wk_tensor *cache = halves(WK_SHAPE(1, 8, 4096, 128));
+    wk_tensor *step = halves(WK_SHAPE(1, 8, 1, 128));
+    wk_tensor *angles = wk_empty(gpu, WK_F32, WK_SHAPE(64));
+    expect_launches(wk_rope(step, angles, angles, WK_ROPE_ADJACENT), 1);
+    expect_launches(wk_cache_write_(cache, step, indices(1)), 1);
+    expect_launches(wk_attention(halves(WK_SHAPE(1, 32, 1, 128)), cache, cache, NULL), 2);
+    expect_launches(wk_attention(halves(WK_SHAPE(1, 32, 2048, 128)), cache, cache, NULL), 1);
+
+    wk_tensor *widest = wk_empty(gpu, WK_F16, WK_SHAPE(1, 1, 40, 256));
+    expect_launches(wk_attention(widest, widest, widest, NULL), 1);
+    wk_tensor *odd = wk_empty(gpu, WK_F32, WK_SHAPE(1, 1, 40, 37));
+    expect_launches(wk_attention(odd, odd, odd, NULL), 1);
+}
+
+static wk_tensor *feed_forward(wk_tensor *x, wk_tensor *gain, wk_tensor *weight) {
+    const wk_scope inner = wk_scope_begin();
+    wk_tensor *normed = wk_rms_norm(x, gain, 1e-5);
+    wk_tensor *hidden = wk_swiglu(wk_linear(normed, weight, NULL), wk_linear(normed, weight, gain));
+    return wk_scope_keep(inner, wk_argmax(wk_add(x, wk_linear(hidden, weight, NULL)), -1, false));
+}
+
+static void a_graph_is_fused_and_replayed(void **state) {
+    (void)state;
+    wk_tensor *x = halves(WK_SHAPE(1, 512));
+    wk_tensor *gain = halves(WK_SHAPE(512));
+    wk_tensor *weight = halves(WK_SHAPE(512, 512));
+    assert_int_equal(wk_capture_begin(gpu), WK_OK);
+    wk_tensor *best = feed_forward(x, gain, weight);
+    wk_graph *graph = wk_capture_end();
+    expect_launches(best, 0);
+
+    for (int run = 0; run < 5; run++)
+        if (wk_graph_run(graph) != WK_OK) fail_msg("%s", wk_last_error());
+    expect_launches(best, 3);
+    assert_int_equal(fake_cuda.recorded_launches, 3);
+    assert_int_equal(fake_cuda.graph_launches, 4);
+    wk_graph_free(graph);
+}
+
+static void the_tiled_product_compiles(void **state) {
+    (void)state;
+    if (!getenv("WICK_CUDA_PORTABLE")) {
+        print_message("cuBLASLt needs a real GPU; the run with WICK_CUDA_PORTABLE covers this\n");
+        skip();
+    }
+    wk_tensor *x = halves(WK_SHAPE(3, 70, 33));
+    expect_launches(wk_matmul(x, wk_transpose(x, 1, 2)), 1);
+}
+
+static void steady_work_allocates_and_loads_nothing(void **state) {
+    (void)state;
+    wk_tensor *x = halves(WK_SHAPE(2, 128256));
+    fake_cuda_state warm = fake_cuda;
+    for (int step = 0; step < 50; step++) {
+        if (step == 1) warm = fake_cuda;
+        const wk_scope inner = wk_scope_begin();
+        expect_launches(wk_argmax(wk_softmax(x, -1), -1, false), 3);
+        wk_scope_end(inner);
+    }
+    assert_int_equal(fake_cuda.allocations, warm.allocations);
+    assert_int_equal(fake_cuda.modules, warm.modules);
+}
+
+static void the_cache_is_emptied_before_memory_runs_out(void **state) {
+    (void)state;
+    const int64_t eighth = (int64_t)fake_cuda.capacity / 8;
+    const wk_scope inner = wk_scope_begin();
+    assert_int_equal(wk_check(wk_empty(gpu, WK_U8, WK_SHAPE(3 * eighth))), WK_OK);
+    wk_scope_end(inner);
+    assert_true(wk_device_memory(gpu, WK_MEMORY_CACHED) >= (size_t)(3 * eighth));
+
+    assert_int_equal(wk_check(wk_empty(gpu, WK_U8, WK_SHAPE(6 * eighth))), WK_OK);
+    assert_int_equal(wk_check(wk_empty(gpu, WK_U8, WK_SHAPE(3 * eighth))), WK_NO_MEMORY);
+    assert_string_equal(wk_last_error(),
+                        "out of memory on cuda:0: 384.0 MiB more is needed, with 768.0 MiB in use and 256.0 MiB free");
+}
+
+static void a_failure_of_queued_work_reaches_the_read(void **state) {
+    (void)state;
+    const float values[] = {1, 2, 3};
+    float back[3];
+    wk_tensor *x = wk_from_data(gpu, WK_F32, WK_SHAPE(3), values);
+    assert_int_equal(wk_read(x, back, sizeof back), WK_OK);
+    assert_memory_equal(back, values, sizeof values);
+
+    fake_cuda.fail_next_wait = true;
+    assert_int_equal(wk_read(x, back, sizeof back), WK_DEVICE);
+    assert_string_equal(wk_last_error(), "cuda:0 failed while running queued work: unspecified launch failure");
+}
+
+static void devices_are_found_by_name(void **state) {
+    (void)state;
+    assert_ptr_equal(wk_device_open("auto"), gpu);
+    assert_ptr_equal(wk_device_at(1), gpu);
+    assert_null(wk_device_open("cuda:1"));
+    assert_int_equal(wk_last_status(), WK_DEVICE);
+}
+
+#define TEST(body) cmocka_unit_test_setup_teardown(body, begin, end)
+
+int main(int count, char **arguments) {
+    if (count > 1) fake_cuda.architecture = (int)strtol(arguments[1], NULL, 10);
+    gpu = wk_device_open("cuda");
+    if (!gpu) {
+        printf("%s\n", wk_last_error());
+        return strstr(wk_last_error(), "NVRTC") ? EXIT_SKIPPED : EXIT_FAILURE;
+    }
+
+    const struct CMUnitTest tests[] = {
+        TEST(elementwise_kernels_compile),
+        TEST(row_kernels_compile),
+        TEST(attention_kernels_compile),
+        TEST(a_graph_is_fused_and_replayed),
+        TEST(the_tiled_product_compiles),
+        TEST(steady_work_allocates_and_loads_nothing),
+        TEST(the_cache_is_emptied_before_memory_runs_out),
+        TEST(a_failure_of_queued_work_reaches_the_read),
+        TEST(devices_are_found_by_name),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
