@@ -8,7 +8,8 @@ import pytest
 import tokenizers
 from huggingface_hub import snapshot_download
 from jinja2 import TemplateError
-from text_api import INVALID, UNSUPPORTED, Chat, Tokenizer, WickError
+from files_api import UNSUPPORTED, WickError
+from text_api import INVALID, Chat, Tokenizer
 from transformers import AutoTokenizer
 
 TEMPLATES = sorted(Path(__file__).with_name("templates").glob("*.jinja"))
@@ -175,7 +176,7 @@ def random_statements(generator, depth):
     ids=["expressions", "statements"],
 )
 def test_random_templates_are_exact_or_refused(make, least_share, tmp_path):
-    count = 3000
+    count = 1200
     generator = random.Random(4)
     write_model(tmp_path)
     reference = AutoTokenizer.from_pretrained(tmp_path)

@@ -267,7 +267,7 @@ def test_added_ids_that_the_file_misstates(tmp_path):
 
 
 def test_every_character_of_unicode_3(tmp_path):
-    """Each assigned character, beside a letter, a digit and a space. See docs/tokenizers.md for newer ones."""
+    """Each beside a letter, a digit and a space. The newest characters depend on the libraries' versions."""
     characters = map(chr, range(0x20000))
     known = [character for character in characters if unicodedata.ucd_3_2_0.category(character) not in ("Cn", "Cs")]
     split = pre_tokenizers.Split(Regex(QWEN_PATTERN), "isolated")

@@ -2,52 +2,32 @@
 
 import ctypes
 import os
-import sys
-from contextlib import contextmanager
 from ctypes import POINTER, Structure, byref, c_bool, c_char_p, c_int, c_int32, c_int64, c_size_t, c_void_p
-from pathlib import Path
 
-INVALID, UNSUPPORTED, NOT_FOUND, CORRUPT = 1, 2, 5, 7
+from files_api import WickError, declare, owned, wick
 
-SIGNATURES = {
-    "wk_last_error": (c_char_p,),
-    "wk_last_status": (c_int,),
-    "wk_free": (None, c_void_p),
-    "wk_source_open": (c_void_p, c_char_p, c_void_p),
-    "wk_source_close": (None, c_void_p),
-    "wk_tokenizer_open": (c_void_p, c_void_p),
-    "wk_tokenizer_close": (None, c_void_p),
-    "wk_tokenizer_size": (c_int32, c_void_p),
-    "wk_token_to_id": (c_int32, c_void_p, c_char_p, c_size_t),
-    "wk_encode": (c_void_p, c_void_p, c_char_p, c_size_t, c_void_p),
-    "wk_encoding_length": (c_size_t, c_void_p),
-    "wk_encoding_ids": (POINTER(c_int32), c_void_p),
-    "wk_encoding_free": (None, c_void_p),
-    "wk_decode": (c_void_p, c_void_p, c_void_p, c_size_t, c_void_p, c_void_p),
-    "wk_decoder_new": (c_void_p, c_void_p, c_void_p, c_size_t, c_void_p),
-    "wk_decoder_push": (c_void_p, c_void_p, c_int32, c_void_p),
-    "wk_decoder_finish": (c_void_p, c_void_p, c_void_p),
-    "wk_decoder_free": (None, c_void_p),
-    "wk_chat_open": (c_void_p, c_void_p),
-    "wk_chat_close": (None, c_void_p),
-    "wk_chat_add": (c_int, c_void_p, c_char_p, c_char_p, c_size_t),
-    "wk_chat_length": (c_size_t, c_void_p),
-    "wk_chat_remove": (c_int, c_void_p, c_size_t),
-    "wk_chat_render": (c_void_p, c_void_p, c_void_p, c_void_p),
-}
+INVALID = 1
 
-
-def load_library():
-    suffix = "dylib" if sys.platform == "darwin" else "so"
-    library = ctypes.CDLL(str(Path(os.environ.get("WICK_BUILD", "build")).resolve() / f"libwick-models.{suffix}"))
-    for name, (result, *arguments) in SIGNATURES.items():
-        function = getattr(library, name)
-        function.restype = result
-        function.argtypes = arguments
-    return library
-
-
-wick = load_library()
+declare("wk_free", None, c_void_p)
+declare("wk_tokenizer_open", c_void_p, c_void_p)
+declare("wk_tokenizer_close", None, c_void_p)
+declare("wk_tokenizer_size", c_int32, c_void_p)
+declare("wk_token_to_id", c_int32, c_void_p, c_char_p, c_size_t)
+declare("wk_encode", c_void_p, c_void_p, c_char_p, c_size_t, c_void_p)
+declare("wk_encoding_length", c_size_t, c_void_p)
+declare("wk_encoding_ids", POINTER(c_int32), c_void_p)
+declare("wk_encoding_free", None, c_void_p)
+declare("wk_decode", c_void_p, c_void_p, c_void_p, c_size_t, c_void_p, c_void_p)
+declare("wk_decoder_new", c_void_p, c_void_p, c_void_p, c_size_t, c_void_p)
+declare("wk_decoder_push", c_void_p, c_void_p, c_int32, c_void_p)
+declare("wk_decoder_finish", c_void_p, c_void_p, c_void_p)
+declare("wk_decoder_free", None, c_void_p)
+declare("wk_chat_open", c_void_p, c_void_p)
+declare("wk_chat_close", None, c_void_p)
+declare("wk_chat_add", c_int, c_void_p, c_char_p, c_char_p, c_size_t)
+declare("wk_chat_length", c_size_t, c_void_p)
+declare("wk_chat_remove", c_int, c_void_p, c_size_t)
+declare("wk_chat_render", c_void_p, c_void_p, c_void_p, c_void_p)
 
 
 class EncodeOptions(Structure):
@@ -62,12 +42,6 @@ class ChatOptions(Structure):
     _fields_ = (("size", c_size_t), ("time", c_int64), ("no_generation_prompt", c_bool), ("no_thinking", c_bool))
 
 
-class WickError(Exception):
-    def __init__(self):
-        super().__init__(wick.wk_last_error().decode(errors="replace"))
-        self.status = wick.wk_last_status()
-
-
 def options(kind, **fields):
     return byref(kind(size=ctypes.sizeof(kind), **fields))
 
@@ -76,14 +50,6 @@ def checked(handle):
     if not handle:
         raise WickError
     return handle
-
-
-@contextmanager
-def owned(handle, free):
-    try:
-        yield checked(handle)
-    finally:
-        free(handle)
 
 
 def call_for_text(function, *arguments, free=lambda _: None):
