@@ -1,6 +1,6 @@
 // Flash attention, bound by the GEMM microkernel. A task takes a panel of queries, one in each lane, and goes through
 // the keys that they can see in blocks of 96 with an online softmax. Keys and values are the broadcast side of both
-// products, so they are not packed, and the softmax needs no sum across lanes.
+// products, so the softmax needs no sum across lanes.
 #include "cpu/kernels/attention.h"
 
 #include "cpu/simd/functions.h"
@@ -62,20 +62,39 @@ static floats mask_scores(const query_tile *tile, int64_t column, key_range keys
     return maximum;
 }
 
-// Turns one vector's scores into weights, and rescales what earlier blocks summed to the new maximum.
+// Turns a column of scores into weights, in place, and returns their sum.
+static floats weigh(float *scores, int64_t width, int64_t count, floats shift) {
+    floats total = {0};
+    for (int64_t key = 0; key < count; key++) {
+        const floats weight = decay(load(scores + key * width) - shift);
+        store(scores + key * width, weight);
+        total += weight;
+    }
+    return total;
+}
+
+// The same, but leaves the weights as pairs of bf16, with a zero after an odd last one.
+static floats weigh_in_pairs(float *scores, int64_t width, int64_t count, floats shift) {
+    floats total = {0};
+    for (int64_t key = 0; key < count; key += 2) {
+        const floats first = decay(load(scores + key * width) - shift);
+        const floats second = key + 1 < count ? decay(load(scores + (key + 1) * width) - shift) : splat(0);
+        store(scores + key / 2 * width,
+              (floats)(((words)first + 0x8000) >> 16 | (((words)second + 0x8000) & 0xffff0000)));
+        total += first + second;
+    }
+    return total;
+}
+
+// One step of the online softmax for a vector of queries: what earlier blocks summed fades to the new maximum.
 static void soften_scores(const attention *job, query_tile *tile, int64_t vector, key_range keys) {
     const int64_t width = tile->width;
     const floats earlier = tile->maxima[vector];
     const floats maximum = larger(earlier, mask_scores(tile, vector * LANES, keys, job->scale));
     const floats shift = shift_for(maximum);
 
-    floats total = {0};
-    float *scores = tile->scores + vector * LANES;
-    for (int64_t key = 0; key < keys.end - keys.begin; key++) {
-        const floats weight = decay(load(scores + key * width) - shift);
-        store(scores + key * width, weight);
-        total += weight;
-    }
+    const floats total = (is_paired(job->v->dtype) ? weigh_in_pairs : weigh)(tile->scores + vector * LANES, width,
+                                                                             keys.end - keys.begin, shift);
 
     const floats fade = decay(earlier - shift);
     tile->maxima[vector] = maximum;
@@ -85,13 +104,10 @@ static void soften_scores(const attention *job, query_tile *tile, int64_t vector
     for (int64_t i = 0, dim = job->dim; i < dim; i++) store(sums + i * width, load(sums + i * width) * fade);
 }
 
-// The weights are f32, so the values must be too. Their channels are the rows.
+// The values' channels are the rows. A block is small enough to read across its lines in place.
 static scalars value_rows(matrix values, float *room) {
-    if (values.dtype == WK_F32)
-        return (scalars){values.data, values.depth, values.lines, 4, 4 * values.line_stride, false};
-
-    ISA(widen)(room, values);
-    return (scalars){(const char *)room, values.depth, values.lines, 4, 4 * values.depth, false};
+    if (values.dtype != WK_F32) return ISA(as_scalars)(transposed(values), room);
+    return (scalars){values.data, values.depth, values.lines, 4, 4 * values.line_stride, false, transposed(values)};
 }
 
 static void attend_block(const attention *job, query_tile *tile, key_range keys) {

@@ -1,5 +1,5 @@
-// Unary and binary ops. Operands reach an op's body in batches of packed f32 or i64, so a new op needs only a case in
-// float_op, and one in integer_op if it takes integers.
+// Unary and binary ops. Operands reach an op's body in batches of packed floats or i64, so a new op needs only a case
+// in float_op, and one in integer_op if it takes integers.
 #include "cpu/kernels/runs.h"
 #include "cpu/simd/functions.h"
 
@@ -82,7 +82,7 @@ INLINE uint64_t integer_op(wk_op op, int64_t a, int64_t b) {
 }
 
 typedef struct batch {
-    wk_dtype dtype; // f32 or i64
+    wk_dtype dtype; // a float, or i64
     void *out;
     const void *a;
     const void *b;
@@ -96,10 +96,11 @@ INLINE void apply_op(wk_op op, wk_attributes attributes, batch work) {
         return;
     }
 
+    const wk_dtype dtype = work.dtype;
     for (int64_t i = 0; i < work.count; i += LANES) {
-        const floats a = load_until(WK_F32, work.a, i, work.count);
-        const floats b = load_until(WK_F32, work.b, i, work.count);
-        store_until(WK_F32, work.out, i, work.count, float_op(op, &attributes, a, b));
+        const floats a = load_until(dtype, work.a, i, work.count);
+        const floats b = load_until(dtype, work.b, i, work.count);
+        store_until(dtype, work.out, i, work.count, float_op(op, &attributes, a, b));
     }
 }
 
@@ -129,7 +130,7 @@ typedef struct elementwise_job {
 static bool elementwise_task(const void *context, int64_t begin, int64_t end) {
     const elementwise_job *job = context;
     const wk_walk *walk = &job->walk;
-    const wk_dtype computed = is_float(job->views[0]->dtype) ? WK_F32 : WK_I64;
+    const wk_dtype computed = is_float(job->views[0]->dtype) ? job->views[0]->dtype : WK_I64;
 
     char(*room)[BATCH * sizeof(int64_t)] = wk_scratch(WK_SCRATCH_TASK, WK_MAX_WALKED * sizeof *room);
     if (!room) return false;

@@ -4,7 +4,7 @@
 #include "cpu/simd/functions.h"
 
 // Up to these counts of tokens, streaming the weights past them beats tiles whose lanes or rows they would not fill.
-enum { MOST_DOT_TOKENS = LANES < 8 ? 4 : LANES * 3 / 4, MOST_MIXED_TOKENS = 8 };
+enum { MOST_DOT_TOKENS = LANES * 3 / 2, MOST_MIXED_TOKENS = 8 };
 
 INLINE floats biased(wk_dtype dtype, const float *sums, const char *bias, stretch place, int64_t i) {
     const floats sum = load(sums + i);

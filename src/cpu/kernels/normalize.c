@@ -27,8 +27,23 @@ static float largest_of(const float *x, int64_t width) {
     return largest_lane(larger(even, odd));
 }
 
+typedef struct row {
+    const float *x;
+    char *out;
+    const char *next; // the next row of the input
+    int64_t width;
+} row;
+
+// One pass over each row fetches the next, so that memory and arithmetic overlap.
+INLINE void prefetch_row(wk_dtype dtype, row at, int64_t i) {
+    __builtin_prefetch(at.next + i * float_bytes(dtype), 0, 2);
+    __builtin_prefetch(at.out + (at.width + i) * float_bytes(dtype), 1, 2);
+}
+
 // `room` holds the row rounded up to whole vectors, and may be x.
-static void softmax_row(wk_dtype dtype, void *out, const float *x, float *room, int64_t width) {
+INLINE void softmax_row(wk_dtype dtype, row at, float *room) {
+    const float *x = at.x;
+    const int64_t width = at.width;
     const float largest = largest_of(x, width);
 
     double total = 0;
@@ -36,6 +51,7 @@ static void softmax_row(wk_dtype dtype, void *out, const float *x, float *room, 
         floats sum = {0};
         for (int64_t i = start; i < least(width, start + SUM_BLOCK); i += LANES) {
             const floats weight = first_lanes(decay(load_until(WK_F32, x, i, width) - largest), width - i, 0);
+            prefetch_row(dtype, at, i);
             store(room + i, weight);
             sum += weight;
         }
@@ -43,7 +59,7 @@ static void softmax_row(wk_dtype dtype, void *out, const float *x, float *room, 
     }
 
     const float scale = (float)(1 / total);
-    for (int64_t i = 0; i < width; i += LANES) store_until(dtype, out, i, width, load(room + i) * scale);
+    for (int64_t i = 0; i < width; i += LANES) store_until(dtype, at.out, i, width, load(room + i) * scale);
 }
 
 // The mean of x - center, or of its square.
@@ -60,8 +76,9 @@ INLINE double moment(const float *x, int64_t width, float center, bool squared) 
     return total / (double)width;
 }
 
-static void norm_row(const rows_job *job, void *out, const float *x, int64_t width) {
-    const wk_dtype dtype = job->x->dtype;
+INLINE void norm_row(wk_dtype dtype, row at, const rows_job *job) {
+    const float *x = at.x;
+    const int64_t width = at.width;
     const void *weight = job->weight;
     const void *bias = job->bias;
 
@@ -76,7 +93,8 @@ static void norm_row(const rows_job *job, void *out, const float *x, int64_t wid
         floats value = (load_until(WK_F32, x, i, width) - center - (float)drift) * scale;
         if (weight) value *= load_until(dtype, weight, i, width);
         if (bias) value += load_until(dtype, bias, i, width);
-        store_until(dtype, out, i, width, value);
+        store_until(dtype, at.out, i, width, value);
+        prefetch_row(dtype, at, i);
     }
 }
 
@@ -88,13 +106,17 @@ static bool rows_task(const void *context, int64_t begin, int64_t end) {
     float *room = scratch_floats(WK_SCRATCH_TASK, round_up(width, LANES));
     if (!room) return false;
 
-    for (int64_t row = begin; row < end; row++) {
-        const float *x = packed_as(WK_F32, (run){element_at(job->x, row * job->x->strides[0]), dtype, 1}, width, room);
-        char *out = job->out + row * width * float_bytes(dtype);
+    for (int64_t i = begin; i < end; i++) {
+        const row at = {
+            .x = packed_as(WK_F32, (run){element_at(job->x, i * job->x->strides[0]), dtype, 1}, width, room),
+            .out = job->out + i * width * float_bytes(dtype),
+            .next = element_at(job->x, least(i + 1, end - 1) * job->x->strides[0]),
+            .width = width,
+        };
         if (job->op == WK_OP_SOFTMAX)
-            softmax_row(dtype, out, x, room, width);
+            softmax_row(dtype, at, room);
         else
-            norm_row(job, out, x, width);
+            norm_row(dtype, at, job);
     }
     return true;
 }

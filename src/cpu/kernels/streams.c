@@ -1,8 +1,15 @@
-// Products of a large matrix with a few vectors. Memory bounds them: the matrix streams past once, several lines at a
-// time, and the vectors stay in the cache.
+// Products of a large matrix with a few vectors. Memory bounds them: the matrix streams past once, and the vectors stay
+// in the cache. The rows that are read together lie far apart, so that each starts a long, steady stream. Neighbouring
+// rows would share pages, which confuses the CPU's prefetcher and can halve the speed.
 #include "cpu/kernels/tiles.h"
 
-enum { DOT_LINES = 4, DOT_TOKENS = REGISTERS / 8, MIX_ROWS = 8 };
+enum { DOT_LINES = 4, DOT_TOKENS = REGISTERS / 8, MIX_ROWS = 8, AHEAD_BYTES = 1024 };
+
+// How far ahead of its reads a stream prefetches. With several tokens the reads come in bursts, a row at a time.
+static int64_t distance_ahead(int64_t row_bytes, int64_t stride_bytes, int64_t tokens) {
+    if (tokens == 1 && row_bytes == stride_bytes) return AHEAD_BYTES;
+    return divide_up(tokens == 1 ? AHEAD_BYTES : 2 * AHEAD_BYTES, row_bytes) * stride_bytes;
+}
 
 // bf16 is multiplied in pairs on every CPU, since splitting a pair costs less than widening.
 INLINE int64_t elements_per_vector(wk_dtype dtype) {
@@ -19,6 +26,7 @@ typedef struct dot_tile {
     const char *tokens[DOT_TOKENS];
     int64_t depth;
     int64_t ahead;
+    int64_t spacing;
 } dot_tile;
 
 INLINE void dot_step(wk_dtype dtype, int tokens, floats sums[DOT_TOKENS][DOT_LINES], const dot_tile *tile,
@@ -27,7 +35,7 @@ INLINE void dot_step(wk_dtype dtype, int tokens, floats sums[DOT_TOKENS][DOT_LIN
     UNROLLED for (int t = 0; t < tokens; t++) x[t] = load_factors(dtype, tile->tokens[t], index, tile->depth, whole);
 
     UNROLLED for (int i = 0; i < DOT_LINES; i++) {
-        __builtin_prefetch(tile->lines[i] + index * float_bytes(dtype) + tile->ahead);
+        __builtin_prefetch(tile->lines[i] + index * float_bytes(dtype) + tile->ahead, 0, 2);
         const floats weight = load_factors(dtype, tile->lines[i], index, tile->depth, whole);
         UNROLLED for (int t = 0; t < tokens; t++) {
             sums[t][i] =
@@ -46,17 +54,18 @@ INLINE void dot_tile_of(wk_dtype dtype, int tokens, float *out, int64_t stride, 
 
     UNROLLED for (int t = 0; t < tokens; t++) {
         const floats totals = sum_lanes_of_four(sums[t][0], sums[t][1], sums[t][2], sums[t][3]);
-        memcpy(out + t * stride, &totals, DOT_LINES * sizeof(float));
+        UNROLLED for (int i = 0; i < DOT_LINES; i++) out[t * stride + i * tile->spacing] = totals[i];
     }
 }
 
 INLINE void dot_lines_as(wk_dtype dtype, float *sums, int64_t stride, matrix weight, matrix x) {
     const int64_t line_bytes = weight.line_stride * float_bytes(dtype);
-    dot_tile tile = {.depth = weight.depth, .ahead = DOT_LINES * line_bytes};
+    dot_tile tile = {.depth = weight.depth, .spacing = divide_up(weight.lines, DOT_LINES)};
+    tile.ahead = distance_ahead(weight.depth * float_bytes(dtype), line_bytes, x.lines);
 
-    for (int64_t line = 0; line < weight.lines; line += DOT_LINES) {
+    for (int64_t line = 0; line < tile.spacing; line++) {
         UNROLLED for (int i = 0; i < DOT_LINES; i++) {
-            tile.lines[i] = weight.data + least(line + i, weight.lines - 1) * line_bytes;
+            tile.lines[i] = weight.data + least(line + i * tile.spacing, weight.lines - 1) * line_bytes;
         }
 
         for (int64_t token = 0; token < x.lines; token += DOT_TOKENS) {
@@ -87,34 +96,46 @@ void ISA(dot_lines)(float *sums, int64_t stride, matrix weight, matrix x) {
         dot_lines_as(WK_F16, sums, stride, weight, x);
 }
 
-// Adds `rows` places of the depth, from `first` on.
-INLINE void mix_rows(wk_dtype dtype, int rows, float *sums, int64_t stride, matrix weight, matrix x, int64_t first) {
-    const int64_t row_bytes = weight.depth_stride * float_bytes(dtype);
-    const char *data = weight.data + first * row_bytes;
+typedef struct mix_pass {
+    matrix weight;
+    matrix x;
+    float *sums;
+    int64_t stride;
+    int64_t spacing; // between the places of the depth that are read together
+    int64_t ahead;
+} mix_pass;
 
-    for (int64_t line = 0; line < weight.lines; line += LANES) {
+// Adds `rows` places of the depth, from `first` on. The pass that starts at 0 sets the sums.
+INLINE void mix_rows(wk_dtype dtype, int rows, mix_pass pass, int64_t first) {
+    const int64_t row_bytes = pass.weight.depth_stride * float_bytes(dtype);
+    const char *data = pass.weight.data + first * row_bytes;
+
+    for (int64_t line = 0; line < pass.weight.lines; line += LANES) {
         floats values[MIX_ROWS];
         UNROLLED for (int i = 0; i < rows; i++) {
-            __builtin_prefetch(data + (i + MIX_ROWS) * row_bytes + line * float_bytes(dtype));
-            values[i] = load_until(dtype, data + i * row_bytes, line, weight.lines);
+            const char *row = data + i * pass.spacing * row_bytes;
+            __builtin_prefetch(row + line * float_bytes(dtype) + pass.ahead, 0, 2);
+            values[i] = load_until(dtype, row, line, pass.weight.lines);
         }
 
-        for (int64_t token = 0; token < x.lines; token++) {
-            const float *factors = (const float *)x.data + token * x.line_stride + first;
+        for (int64_t token = 0; token < pass.x.lines; token++) {
+            const float *factors = (const float *)pass.x.data + token * pass.x.line_stride + first;
             floats sum = values[0] * factors[0];
-            UNROLLED for (int i = 1; i < rows; i++) sum = multiply_add(values[i], splat(factors[i]), sum);
+            UNROLLED for (int i = 1; i < rows; i++) sum =
+                multiply_add(values[i], splat(factors[i * pass.spacing]), sum);
 
-            float *to = sums + token * stride + line;
+            float *to = pass.sums + token * pass.stride + line;
             store(to, first ? load(to) + sum : sum);
         }
     }
 }
 
 INLINE void mix_lines_as(wk_dtype dtype, float *sums, int64_t stride, matrix weight, matrix x) {
-    int64_t first = 0;
-    for (; first + MIX_ROWS <= weight.depth; first += MIX_ROWS)
-        mix_rows(dtype, MIX_ROWS, sums, stride, weight, x, first);
-    for (; first < weight.depth; first++) mix_rows(dtype, 1, sums, stride, weight, x, first);
+    mix_pass pass = {weight, x, sums, stride, .spacing = weight.depth / MIX_ROWS};
+    pass.ahead = distance_ahead(weight.lines * float_bytes(dtype), weight.depth_stride * float_bytes(dtype), 1);
+
+    for (int64_t first = 0; first < pass.spacing; first++) mix_rows(dtype, MIX_ROWS, pass, first);
+    for (int64_t first = pass.spacing * MIX_ROWS; first < weight.depth; first++) mix_rows(dtype, 1, pass, first);
 }
 
 void ISA(mix_lines)(float *sums, int64_t stride, matrix weight, matrix x) {

@@ -80,7 +80,7 @@ void ISA(pack)(float *panels, matrix m, int64_t width) {
         pack_as(WK_F16, panels, width, m);
 }
 
-void ISA(widen)(float *out, matrix m) {
+static void widen(float *out, matrix m) {
     if (m.line_stride == m.depth) {
         copy_packed(out, WK_F32, m.data, m.dtype, m.lines * m.depth);
         return;
@@ -99,7 +99,8 @@ void ISA(transpose_columns)(float *out, int64_t out_stride, const float *sums, i
 }
 
 scalars ISA(as_scalars)(matrix m, float *room) {
-    scalars rows = {(const char *)room, m.lines, steps_of(m), 4 * steps_of(m), 4, is_paired(m.dtype)};
+    scalars rows = {(const char *)room, m.lines, steps_of(m), 4 * steps_of(m), 4, is_paired(m.dtype), .upcoming = m};
+    const int64_t line_bytes = m.line_stride * float_bytes(m.dtype);
 
     if (m.depth_stride != 1 || (rows.paired && m.depth % 2)) {
         ISA(pack)(room, m, round_up(m.lines, LANES));
@@ -107,9 +108,11 @@ scalars ISA(as_scalars)(matrix m, float *room) {
         rows.step_bytes = 4 * round_up(m.lines, LANES);
     } else if (rows.paired || m.dtype == WK_F32) {
         rows.data = m.data;
-        rows.row_bytes = m.line_stride * float_bytes(m.dtype);
+        rows.row_bytes = line_bytes;
+        rows.upcoming.data += TILE_ROWS * line_bytes;
     } else {
-        ISA(widen)(room, m);
+        widen(room, m);
+        rows.upcoming.data += m.lines * line_bytes;
     }
     return rows;
 }
@@ -118,7 +121,9 @@ typedef struct tile {
     const char *rows[TILE_ROWS];
     int64_t steps;
     int64_t step_bytes;
-    int64_t ahead; // from a row to its counterpart in the next tile, which is fetched while this one is multiplied
+    const char *upcoming;
+    int64_t upcoming_row_bytes;
+    int64_t upcoming_advance; // for each STEPS_PER_LINE steps
     const float *panel;
     float *sums;
     int64_t stride;
@@ -146,7 +151,9 @@ INLINE void multiply_tile_of(bool paired, int64_t vectors, tile work) {
     int64_t offset = 0;
 
     for (int64_t left = work.steps; left > 0; left -= STEPS_PER_LINE) {
-        UNROLLED for (int i = 0; i < TILE_ROWS; i++) __builtin_prefetch(work.rows[i] + offset + work.ahead, 0, 2);
+        UNROLLED for (int i = 0; i < TILE_ROWS; i++)
+            __builtin_prefetch(work.upcoming + i * work.upcoming_row_bytes, 0, 2);
+        work.upcoming += work.upcoming_advance;
 
         const float *end = panel + least(left, STEPS_PER_LINE) * vectors * LANES;
         for (; panel < end; panel += vectors * LANES, offset += work.step_bytes)
@@ -182,9 +189,12 @@ __attribute__((noinline)) static void multiply_tile(bool paired, int64_t vectors
 
 void ISA(multiply_panels)(float *sums, int64_t stride, bool add, scalars rows, const float *panels, int64_t columns) {
     tile work = {.steps = rows.steps, .step_bytes = rows.step_bytes, .stride = stride, .add = add};
-    work.ahead = TILE_ROWS * rows.row_bytes;
+    work.upcoming_row_bytes = rows.upcoming.line_stride * float_bytes(rows.upcoming.dtype);
+    work.upcoming_advance = STEPS_PER_LINE * (rows.paired ? 4 : float_bytes(rows.upcoming.dtype));
 
     for (int64_t row = 0; row < rows.rows; row += TILE_ROWS) {
+        work.upcoming = rows.upcoming.data + row * work.upcoming_row_bytes;
+
         // A tile that hangs over the edge repeats the last row.
         for (int i = 0; i < TILE_ROWS; i++) work.rows[i] = rows.data + least(row + i, rows.rows - 1) * rows.row_bytes;
 

@@ -49,9 +49,6 @@ static inline int64_t steps_of(matrix m) {
 // to whole vectors.
 void ISA(pack)(float *panels, matrix m, int64_t width);
 
-// Copies lines that are packed along the depth to [lines][depth] in f32.
-void ISA(widen)(float *out, matrix m);
-
 // Turns LANES columns of sums into rows. It reads and writes `rows` rounded up to LANES.
 void ISA(transpose_columns)(float *out, int64_t out_stride, const float *sums, int64_t stride, int64_t rows);
 
@@ -62,6 +59,7 @@ typedef struct scalars {
     int64_t row_bytes;
     int64_t step_bytes;
     bool paired;
+    matrix upcoming; // what will be read after each row, and is prefetched while that row is multiplied
 } scalars;
 
 // The matrix's lines as rows of words: in place if they are that already, else copied to `room`, which holds

@@ -3,8 +3,9 @@
 #define WICK_CPU_SIMD_AVX2_H
 
 #include <immintrin.h>
+#include <stdbool.h>
 
-enum { LANES = 8, REGISTERS = 16 };
+enum { LANES = 8, REGISTERS = 16, FUSED = true };
 
 #include "cpu/simd/types.h"
 

@@ -3,8 +3,9 @@
 #define WICK_CPU_SIMD_AVX512_H
 
 #include <immintrin.h>
+#include <stdbool.h>
 
-enum { LANES = 16, REGISTERS = 32 };
+enum { LANES = 16, REGISTERS = 32, FUSED = true };
 
 #include "cpu/simd/types.h"
 
@@ -55,6 +56,12 @@ INLINE floats load_f16(const void *from) {
 
 INLINE void store_f16(void *to, floats value) {
     _mm256_storeu_si256(to, _mm512_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
+}
+
+#define HAS_SCALING
+
+INLINE floats scale_by(floats x, floats n) {
+    return _mm512_scalef_ps(x, n);
 }
 
 #define HAS_MASKS

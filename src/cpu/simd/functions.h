@@ -17,50 +17,65 @@ INLINE floats polynomial(floats x, const float *coefficients, int count) {
     return sum;
 }
 
-// 2^n, for n from -126 to 127. -127 gives 0.
-INLINE floats power_of_two(words n) {
-    return (floats)((n + 127) << 23);
+// Floats this large are whole numbers, so adding it rounds, and the low bits of the sum are the integer.
+static const float ROUNDER = 0x1.8p23f;
+
+// 2^n, for a whole n from -126 to 127. -127 gives 0.
+INLINE floats power_of_two(floats n) {
+    return (floats)((words)(n + (ROUNDER + 127)) << 23);
 }
 
-// e^(x + extra) = 2^exponent * (1 + fraction), where `extra` is small.
-typedef struct exp_parts {
-    words exponent;
-    floats fraction;
-} exp_parts;
+#ifndef HAS_SCALING
+// x * 2^n, in two steps, so that results overflow and turn subnormal just where they should.
+INLINE floats scale_by(floats x, floats n) {
+    const floats half = multiply_add(n, splat(0.5f), splat(ROUNDER)) - ROUNDER;
+    return x * power_of_two(half) * power_of_two(n - half);
+}
+#endif
 
-INLINE exp_parts split_exp(floats x, floats extra) {
-    static const float series[] = {0.00138825295f, 0.00836654287f, 0.0416672006f, 0.166665435f, 0.49999997f};
+// a * b + c where the sum cancels, and so needs all the bits of the product.
+INLINE floats exact_multiply_add(floats a, floats b, floats c) {
+    if (FUSED) return multiply_add(a, b, c);
 
-    // Floats this large are whole numbers, so the sum rounds, and its low bits are the integer.
-    const floats rounder = splat(0x1.8p23f);
-    const floats shifted = multiply_add(x + extra, splat(1.44269504f), rounder);
-    const floats n = shifted - rounder;
-
-    const floats rest = multiply_add(n, splat(-LN2_LOW), multiply_add(n, splat(-LN2_HIGH), x) + extra);
-    return (exp_parts){(words)shifted - (words)rounder, multiply_add(rest * rest, polynomial(rest, series, 5), rest)};
+    for (int i = 0; i < LANES; i++) c[i] = (float)((double)a[i] * b[i] + c[i]);
+    return c;
 }
 
-// Adding this changes no float, so the compiler drops the addition.
-INLINE floats nothing(void) {
-    return splat(-0.0f);
+// e^x is 2^exponent * e^rest, where |rest| is at most ln 2 / 2.
+INLINE floats exponent_of(floats x) {
+    return multiply_add(x, splat(1.44269504f), splat(ROUNDER)) - ROUNDER;
 }
 
-// Scales in two steps, so that results overflow and turn subnormal just where they should.
-INLINE floats join_exp(exp_parts parts) {
-    const words half = (words)((ints)parts.exponent >> 1);
-    const floats scale = power_of_two(half);
-    return multiply_add(parts.fraction, scale, scale) * power_of_two(parts.exponent - half);
+INLINE floats rest_of(floats x, floats exponent) {
+    return multiply_add(exponent, splat(-LN2_LOW), multiply_add(exponent, splat(-LN2_HIGH), x));
+}
+
+// (e^rest - 1) / rest.
+INLINE floats growth_rate(floats rest) {
+    static const float series[] = {0.00138825295f, 0.00836654287f, 0.0416672006f, 0.166665435f, 0.49999997f, 1};
+    return polynomial(rest, series, 6);
+}
+
+INLINE floats exp_of_rest(floats rest) {
+    return multiply_add(growth_rate(rest), rest, splat(1));
+}
+
+// For x up to 89.
+INLINE floats bounded_exponential(floats x) {
+    x = larger(splat(-105), x);
+    const floats exponent = exponent_of(x);
+    return scale_by(exp_of_rest(rest_of(x, exponent)), exponent);
 }
 
 INLINE floats exponential(floats x) {
-    return join_exp(split_exp(smaller(splat(89), larger(splat(-105), x)), nothing()));
+    return bounded_exponential(smaller(splat(89), x));
 }
 
-// For softmax: x is at most 0, and results under 2^-126 may be 0.
+// For softmax: x is at most 0, and results under 2^-126 may be 0, which spares masked scores a slow underflow.
 INLINE floats decay(floats x) {
-    const exp_parts parts = split_exp(larger(splat(-88), x), nothing());
-    const floats scale = power_of_two(parts.exponent);
-    return multiply_add(parts.fraction, scale, scale);
+    x = larger(splat(-88), x);
+    const floats exponent = exponent_of(x);
+    return exp_of_rest(rest_of(x, exponent)) * power_of_two(exponent);
 }
 
 // With x = 2^n * m and m near 1, ln m = 2 atanh((m - 1) / (m + 1)).
@@ -91,7 +106,7 @@ INLINE floats turned_sine(floats x, uint32_t quarter_turns) {
     const doubles wide = __builtin_convertvector(x, doubles);
     const doubles turns = wide * 0.63661977236758134 + 0x1.8p52 - 0x1.8p52;
     const floats rest = __builtin_convertvector(wide - turns * 0x1.921fb544p0 - turns * 0x1.0b4611a626331p-34, floats);
-    const words quadrant = (words)(__builtin_convertvector(turns, floats) + 0x1.8p23f) + quarter_turns;
+    const words quadrant = (words)(__builtin_convertvector(turns, floats) + ROUNDER) + quarter_turns;
 
     const floats square = rest * rest;
     const floats value =
@@ -111,14 +126,16 @@ INLINE floats sine_or_cosine(floats x, bool cosine) {
 
 // (e^2x - 1) / (e^2x + 1), with the numerator formed without cancellation.
 INLINE floats hyperbolic_tangent(floats x) {
-    const exp_parts parts = split_exp(smaller(splat(10), magnitude(x)) * 2, nothing());
-    const floats scale = power_of_two(parts.exponent);
-    const floats excess = multiply_add(parts.fraction, scale, scale - 1);
+    const floats doubled = smaller(splat(10), magnitude(x)) * 2;
+    const floats exponent = exponent_of(doubled);
+    const floats rest = rest_of(doubled, exponent);
+    const floats scale = power_of_two(exponent);
+    const floats excess = multiply_add(growth_rate(rest), rest * scale, scale - 1);
     return (floats)((words)(excess / (excess + 2)) | ((words)x & 0x80000000));
 }
 
 INLINE floats sigmoid(floats x) {
-    const floats small = join_exp(split_exp(larger(splat(-105), -magnitude(x)), nothing()));
+    const floats small = bounded_exponential(-magnitude(x));
     return choose(x < 0, small, splat(1)) / (small + 1);
 }
 
@@ -134,12 +151,13 @@ INLINE floats normal_cdf(floats x) {
     const floats distance = smaller(splat(14.5f), magnitude(x));
     const floats inverse = 1 / multiply_add(distance, splat(0.3125f), splat(1));
 
-    // Rounding a^2 would cost up to 100 ulp, so it goes in as the exact square of a's leading bits and a remainder.
-    const floats leading = (floats)((words)distance & 0xfffff000);
-    const floats remainder = (leading - distance) * (leading + distance) * 0.5f;
-    const floats bell = join_exp(split_exp(leading * leading * -0.5f, remainder));
+    // Rounding a^2 would cost up to 100 ulp, so the product goes straight into the reduction.
+    const floats factor = distance * -0.5f;
+    const floats exponent = exponent_of(distance * factor);
+    const floats near = exact_multiply_add(distance, factor, exponent * -LN2_HIGH);
+    const floats bell = exp_of_rest(multiply_add(exponent, splat(-LN2_LOW), near));
 
-    const floats tail = polynomial(inverse, series, 8) * inverse * bell;
+    const floats tail = scale_by(polynomial(inverse, series, 8) * inverse * bell, exponent);
     return choose(x < 0, tail, 1 - tail);
 }
 

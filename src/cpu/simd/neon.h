@@ -3,8 +3,9 @@
 #define WICK_CPU_SIMD_NEON_H
 
 #include <arm_neon.h>
+#include <stdbool.h>
 
-enum { LANES = 4, REGISTERS = 32 };
+enum { LANES = 4, REGISTERS = 32, FUSED = true };
 
 #include "cpu/simd/types.h"
 

@@ -3,10 +3,11 @@
 #define WICK_CPU_SIMD_PLAIN_H
 
 #include <math.h>
+#include <stdbool.h>
 
 #include "core/number.h"
 
-enum { LANES = 4, REGISTERS = 16 };
+enum { LANES = 4, REGISTERS = 16, FUSED = false };
 
 #include "cpu/simd/types.h"
 

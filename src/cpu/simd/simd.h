@@ -3,7 +3,7 @@
 //
 //   LANES, REGISTERS             floats in a vector, and vector registers
 //   splat(x)                     x in every lane
-//   multiply_add(a, b, c)        a * b + c, rounded once where the CPU can
+//   multiply_add(a, b, c)        a * b + c, rounded once if FUSED
 //   square_root(x)
 //   larger(a, b), smaller(a, b)  NaN if b is; if only a is NaN, either of the two
 //   any(mask)                    whether a comparison held in some lane
@@ -11,7 +11,8 @@
 //   load_u16, store_u16          LANES 16-bit values, one in each 32-bit lane
 //   load_f16, store_f16
 //
-// One that defines HAS_MASKS adds load_bytes and store_bytes, and one that defines HAS_BF16_DOT adds dot_pairs.
+// A set may also replace a portable routine with its own: load_bytes and store_bytes (HAS_MASKS), dot_pairs
+// (HAS_BF16_DOT), and scale_by in functions.h (HAS_SCALING).
 #ifndef WICK_CPU_SIMD_H
 #define WICK_CPU_SIMD_H
 
