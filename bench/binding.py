@@ -1,0 +1,120 @@
+"""The part of Wick's C API that the benchmarks call, through ctypes, with PyTorch tensors as the host's arrays."""
+
+import ctypes
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from ctypes import c_bool, c_char_p, c_double, c_int, c_int64, c_size_t, c_void_p
+from pathlib import Path
+from typing import Any
+
+import torch
+
+BUILD = Path(os.environ.get("WICK_BUILD", Path(__file__).parent.parent / "build")).resolve()
+COMMAND = BUILD / "wick"
+MAX_RANK = 8
+
+
+class WickError(Exception):
+    pass
+
+
+class Shape(ctypes.Structure):
+    _fields_ = (("rank", c_int), ("sizes", c_int64 * MAX_RANK))
+
+
+class Scope(ctypes.Structure):
+    _fields_ = (("depth", c_size_t), ("mark", c_size_t))
+
+
+class AttentionOptions(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("scale", c_double),
+        ("causal", c_bool),
+        ("window", c_int64),
+        ("key_lengths", c_void_p),
+    )
+
+
+# Each function's result, then its arguments.
+Signatures = dict[str, tuple[Any, ...]]
+
+SIGNATURES: Signatures = {
+    "wk_last_error": (c_char_p,),
+    "wk_device_open": (c_void_p, c_char_p),
+    "wk_device_description": (c_char_p, c_void_p),
+    "wk_synchronize": (c_int, c_void_p),
+    "wk_get_num_threads": (c_int,),
+    "wk_scope_begin": (Scope,),
+    "wk_scope_end": (None, Scope),
+    "wk_dtype_from_name": (c_int, c_char_p),
+    "wk_from_data": (c_void_p, c_void_p, c_int, Shape, c_void_p),
+    "wk_wrap": (c_void_p, c_void_p, c_int, Shape, c_void_p, c_void_p, c_void_p),
+    "wk_shape_of": (Shape, c_void_p),
+    "wk_read": (c_int, c_void_p, c_void_p, c_size_t),
+    "wk_cast": (c_void_p, c_void_p, c_int),
+    "wk_transpose": (c_void_p, c_void_p, c_int, c_int),
+    "wk_contiguous": (c_void_p, c_void_p),
+    "wk_gelu": (c_void_p, c_void_p),
+    "wk_softmax": (c_void_p, c_void_p, c_int),
+    "wk_matmul": (c_void_p, c_void_p, c_void_p),
+    "wk_linear": (c_void_p, c_void_p, c_void_p, c_void_p),
+    "wk_attention": (c_void_p, c_void_p, c_void_p, c_void_p, ctypes.POINTER(AttentionOptions)),
+}
+
+
+def load_library(name: str, signatures: Signatures, folder: Path = BUILD) -> ctypes.CDLL:
+    suffix = "dylib" if sys.platform == "darwin" else "so"
+    library = ctypes.CDLL(str(folder / f"lib{name}.{suffix}"))
+    for function, (result, *arguments) in signatures.items():
+        getattr(library, function).restype = result
+        getattr(library, function).argtypes = arguments
+    return library
+
+
+class Wick:
+    """One open device. `c` has the C functions, and a tensor is the integer that they take and return."""
+
+    def __init__(self, device: str) -> None:
+        self.c = load_library("wick", SIGNATURES)
+        self.device = self.require(self.c.wk_device_open(device.encode()))
+        self.description: str = self.c.wk_device_description(self.device).decode()
+
+    def require(self, result: int | None) -> int:
+        """Raises the last error if `result` is NULL or false."""
+        if not result:
+            raise WickError(self.c.wk_last_error().decode(errors="replace"))
+        return result
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        scope = self.c.wk_scope_begin()
+        try:
+            yield
+        finally:
+            self.c.wk_scope_end(scope)
+
+    def dtype(self, dtype: torch.dtype) -> int:
+        return self.require(self.c.wk_dtype_from_name(str(dtype).removeprefix("torch.").encode()))
+
+    def copy_of(self, values: torch.Tensor) -> int:
+        packed = values.contiguous().cpu()
+        return int(self.c.wk_from_data(*self._arguments_for(packed)))
+
+    def view_of(self, packed: torch.Tensor) -> int:
+        """A CPU tensor over the same memory, which the caller keeps alive."""
+        return int(self.c.wk_wrap(*self._arguments_for(packed), None, None))
+
+    def read(self, tensor: int) -> torch.Tensor:
+        """The values, as f32."""
+        with self.scope():
+            shape = self.c.wk_shape_of(tensor)
+            values = torch.empty(shape.sizes[: shape.rank])
+            status = self.c.wk_read(self.c.wk_cast(tensor, self.dtype(values.dtype)), values.data_ptr(), values.nbytes)
+            self.require(status == 0)
+        return values
+
+    def _arguments_for(self, packed: torch.Tensor) -> tuple[int, int, Shape, int]:
+        return self.device, self.dtype(packed.dtype), Shape(packed.dim(), tuple(packed.shape)), packed.data_ptr()

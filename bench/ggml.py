@@ -1,0 +1,62 @@
+"""Matrix-vector products in ggml, through the libraries that llama-cpp-python built."""
+
+import ctypes
+from ctypes import c_bool, c_int, c_int64, c_size_t, c_void_p
+from pathlib import Path
+
+import llama_cpp
+import torch
+
+from binding import Signatures, load_library
+
+TYPES = {torch.float32: 0, torch.bfloat16: 30}
+
+# Room for the graph, the results and the working memory that every run takes anew.
+SPARE_BYTES = 256 << 20
+
+
+class InitParams(ctypes.Structure):
+    _fields_ = (("bytes", c_size_t), ("buffer", c_void_p), ("no_alloc", c_bool))
+
+
+SIGNATURES: Signatures = {
+    "ggml_init": (c_void_p, InitParams),
+    "ggml_free": (None, c_void_p),
+    "ggml_new_tensor_2d": (c_void_p, c_void_p, c_int, c_int64, c_int64),
+    "ggml_get_data": (c_void_p, c_void_p),
+    "ggml_mul_mat": (c_void_p, c_void_p, c_void_p, c_void_p),
+    "ggml_new_graph": (c_void_p, c_void_p),
+    "ggml_build_forward_expand": (None, c_void_p, c_void_p),
+    "ggml_graph_compute_with_ctx": (c_int, c_void_p, c_void_p, c_int),
+}
+
+
+class Products:
+    """One graph that multiplies `x` by each of `count` bf16 matrices. The tensors here are views of ggml's memory."""
+
+    def __init__(self, count: int, rows: int, columns: int, threads: int) -> None:
+        self.c = load_library("ggml-cpu", SIGNATURES, Path(llama_cpp.__file__).parent / "lib")
+        self.context = self.c.ggml_init(InitParams(2 * count * rows * columns + SPARE_BYTES, None, False))
+        self.graph = self.c.ggml_new_graph(self.context)
+        self.threads = threads
+
+        x = self.c.ggml_new_tensor_2d(self.context, TYPES[torch.float32], columns, 1)
+        self.x = self._view(x, torch.float32, 1, columns)
+        self.matrices = []
+        self.results = []
+        for _ in range(count):
+            matrix = self.c.ggml_new_tensor_2d(self.context, TYPES[torch.bfloat16], columns, rows)
+            result = self.c.ggml_mul_mat(self.context, matrix, x)
+            self.c.ggml_build_forward_expand(self.graph, result)
+            self.matrices.append(self._view(matrix, torch.bfloat16, rows, columns))
+            self.results.append(self._view(result, torch.float32, 1, rows))
+
+    def run(self) -> None:
+        self.c.ggml_graph_compute_with_ctx(self.context, self.graph, self.threads)
+
+    def close(self) -> None:
+        self.c.ggml_free(self.context)
+
+    def _view(self, tensor: int, dtype: torch.dtype, rows: int, columns: int) -> torch.Tensor:
+        memory = (ctypes.c_byte * (rows * columns * dtype.itemsize)).from_address(self.c.ggml_get_data(tensor))
+        return torch.frombuffer(memory, dtype=dtype).view(rows, columns)

@@ -1,0 +1,56 @@
+"""The shapes of the models that are measured."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class LlamaShape:
+    name: str
+    layers: int
+    hidden: int
+    feed_forward: int
+    heads: int
+    kv_heads: int
+    vocabulary: int
+    tied: bool
+    rope_theta: float
+    context: int = 8192
+    epsilon: float = 1e-5
+
+    @property
+    def head_dim(self) -> int:
+        return self.hidden // self.heads
+
+    @property
+    def cache_bytes_per_token(self) -> int:
+        """In bf16."""
+        return 2 * 2 * self.layers * self.kv_heads * self.head_dim
+
+    def config(self) -> dict[str, object]:
+        return {
+            "architectures": ["LlamaForCausalLM"],
+            "model_type": "llama",
+            "dtype": "bfloat16",
+            "num_hidden_layers": self.layers,
+            "hidden_size": self.hidden,
+            "intermediate_size": self.feed_forward,
+            "num_attention_heads": self.heads,
+            "num_key_value_heads": self.kv_heads,
+            "vocab_size": self.vocabulary,
+            "tie_word_embeddings": self.tied,
+            "rope_theta": self.rope_theta,
+            "max_position_embeddings": self.context,
+            "rms_norm_eps": self.epsilon,
+        }
+
+    def write_config(self, folder: Path) -> None:
+        """Makes `folder` a model for `wick bench --random-weights`."""
+        (folder / "config.json").write_text(json.dumps(self.config()), encoding="utf-8")
+
+
+# SmolLM2-135M, Llama-3.2-1B and Llama-3-8B.
+LLAMA_135M = LlamaShape("Llama 135M", 30, 576, 1536, 9, 3, 49152, tied=True, rope_theta=1e5)
+LLAMA_1B = LlamaShape("Llama 1B", 16, 2048, 8192, 32, 8, 128256, tied=True, rope_theta=5e5)
+LLAMA_8B = LlamaShape("Llama 8B", 32, 4096, 14336, 32, 8, 128256, tied=False, rope_theta=5e5)

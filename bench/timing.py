@@ -1,0 +1,47 @@
+"""Timing several contenders in turns, so that a change in the machine's load falls on all of them alike."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+
+import torch
+
+ROUNDS = 9
+TURN_SECONDS = 0.15
+
+# A library's threads spin for a while after its work, and would take cores from the next contender.
+SETTLE_SECONDS = 0.2
+
+
+def settle() -> None:
+    time.sleep(SETTLE_SECONDS)
+
+
+def time_turn(work: Callable[[], object]) -> float:
+    """The median seconds of as many calls as fill a turn, after one call to warm up."""
+    settle()
+    work()
+
+    times: list[float] = []
+    deadline = time.perf_counter() + TURN_SECONDS
+    while not times or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def race(contenders: Mapping[str, Callable[[], object]], rounds: int = ROUNDS) -> dict[str, float]:
+    """Each contender's median seconds over its turns. A call must not return before its work is done."""
+    turns = [{name: time_turn(work) for name, work in contenders.items()} for _ in range(rounds)]
+    return {name: statistics.median(turn[name] for turn in turns) for name in contenders}
+
+
+def require_close(what: str, ours: torch.Tensor, theirs: torch.Tensor, tolerance: float) -> None:
+    """Stops the run unless no element differs by more than `tolerance` times the largest of theirs."""
+    if ours.shape != theirs.shape:
+        raise SystemExit(f"{what}: the shapes differ, {list(ours.shape)} and {list(theirs.shape)}")
+
+    error = float((ours.float() - theirs.float()).abs().max() / theirs.float().abs().max())
+    if not error <= tolerance:
+        raise SystemExit(f"{what}: the outputs differ by {error:.2g} of the largest value, more than {tolerance:.2g}")
