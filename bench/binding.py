@@ -1,11 +1,13 @@
 """The part of Wick's C API that the benchmarks call, through ctypes, with PyTorch tensors as the host's arrays."""
 
 import ctypes
+import json
 import os
+import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from ctypes import c_bool, c_char_p, c_double, c_int, c_int64, c_size_t, c_void_p
+from ctypes import c_bool, c_char_p, c_double, c_int, c_int32, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +40,10 @@ class AttentionOptions(ctypes.Structure):
     )
 
 
+class ModelOptions(ctypes.Structure):
+    _fields_ = (("size", c_size_t), ("device", c_void_p), ("dtype", c_int))
+
+
 # Each function's result, then its arguments.
 Signatures = dict[str, tuple[Any, ...]]
 
@@ -63,6 +69,26 @@ SIGNATURES: Signatures = {
     "wk_linear": (c_void_p, c_void_p, c_void_p, c_void_p),
     "wk_attention": (c_void_p, c_void_p, c_void_p, c_void_p, ctypes.POINTER(AttentionOptions)),
 }
+
+MODEL_SIGNATURES: Signatures = {
+    "wk_source_open": (c_void_p, c_char_p, c_void_p),
+    "wk_source_close": (None, c_void_p),
+    "wk_model_open": (c_void_p, c_void_p, ctypes.POINTER(ModelOptions)),
+    "wk_model_close": (None, c_void_p),
+    "wk_state_new": (c_void_p, c_void_p, c_void_p),
+    "wk_state_free": (None, c_void_p),
+    "wk_state_feed": (c_void_p, c_void_p, c_void_p, c_size_t, c_void_p),
+    "wk_state_step": (c_void_p, c_void_p, c_void_p, c_size_t),
+    "wk_state_rewind": (c_int, c_void_p, c_int64, c_size_t),
+}
+
+
+def run_command(*arguments: object) -> list[dict[str, Any]]:
+    """The objects that `wick ARGUMENTS --json` prints."""
+    result = subprocess.run([COMMAND, *map(str, arguments), "--json"], capture_output=True, text=True)
+    if result.returncode:
+        raise WickError(result.stderr.strip())
+    return [json.loads(line) for line in result.stdout.splitlines()]
 
 
 def load_library(name: str, signatures: Signatures, folder: Path = BUILD) -> ctypes.CDLL:
@@ -118,3 +144,31 @@ class Wick:
 
     def _arguments_for(self, packed: torch.Tensor) -> tuple[int, int, Shape, int]:
         return self.device, self.dtype(packed.dtype), Shape(packed.dim(), tuple(packed.shape)), packed.data_ptr()
+
+
+class Model:
+    """A model with one sequence. `feed` and `step` give the logits of the token that follows."""
+
+    def __init__(self, wick: Wick, folder: Path) -> None:
+        self.wick = wick
+        self.c = load_library("wick-models", MODEL_SIGNATURES)
+
+        source = wick.require(self.c.wk_source_open(bytes(folder), None))
+        model = wick.require(self.c.wk_model_open(source, ModelOptions(ctypes.sizeof(ModelOptions), wick.device)))
+        self.state = wick.require(self.c.wk_state_new(model, None))
+        self.c.wk_model_close(model)
+        self.c.wk_source_close(source)
+
+    def feed(self, tokens: Sequence[int]) -> torch.Tensor:
+        with self.wick.scope():
+            return self.wick.read(self.c.wk_state_feed(self.state, (c_int32 * len(tokens))(*tokens), len(tokens), None))
+
+    def step(self, token: int) -> torch.Tensor:
+        with self.wick.scope():
+            return self.wick.read(self.c.wk_state_step(self.state, (c_int32 * 1)(token), 1))[0]
+
+    def rewind(self, count: int) -> None:
+        self.wick.require(self.c.wk_state_rewind(self.state, 0, count) == 0)
+
+    def close(self) -> None:
+        self.c.wk_state_free(self.state)

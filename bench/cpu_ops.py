@@ -19,7 +19,9 @@ TOLERANCES = {torch.float32: 1e-5, torch.bfloat16: 2**-7}
 DTYPE_NAMES = {torch.float32: "f32", torch.bfloat16: "bf16"}
 
 
-def check_and_race(wick: Wick, work: str, dtype: torch.dtype, ours: Callable[[], int], peers: Peers) -> dict[str, float]:
+def check_and_race(
+    wick: Wick, work: str, dtype: torch.dtype, ours: Callable[[], int], peers: Peers
+) -> dict[str, float]:
     result = wick.read(ours())
     for name, peer in peers.items():
         require_close(f"{work}, {name}", result, peer(), TOLERANCES[dtype])
@@ -41,7 +43,9 @@ def gemm_row(wick: Wick, dtype: torch.dtype, transposed: bool) -> Row:
     peers = {"PyTorch": lambda: a @ b}
     if dtype == torch.float32:
         peers["OpenBLAS"] = lambda: torch.from_numpy(a.numpy() @ b.numpy())
-    if torch.backends.mkldnn.is_available() and (dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()):
+    if torch.backends.mkldnn.is_available() and (
+        dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    ):
         peers["oneDNN"] = lambda: torch.ops.mkldnn._linear_pointwise(a, b.T, None, "none", [], "")
 
     x = wick.copy_of(a)

@@ -4,9 +4,9 @@ import ctypes
 from ctypes import c_bool, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 
-import llama_cpp
 import torch
 
+import llama_peer
 from binding import Signatures, load_library
 
 TYPES = {torch.float32: 0, torch.bfloat16: 30}
@@ -35,7 +35,7 @@ class Products:
     """One graph that multiplies `x` by each of `count` bf16 matrices. The tensors here are views of ggml's memory."""
 
     def __init__(self, count: int, rows: int, columns: int, threads: int) -> None:
-        self.c = load_library("ggml-cpu", SIGNATURES, Path(llama_cpp.__file__).parent / "lib")
+        self.c = load_library("ggml-cpu", SIGNATURES, Path(llama_peer.package().__file__).parent / "lib")
         self.context = self.c.ggml_init(InitParams(2 * count * rows * columns + SPARE_BYTES, None, False))
         self.graph = self.c.ggml_new_graph(self.context)
         self.threads = threads

@@ -1,6 +1,7 @@
 """The shapes of the models that are measured."""
 
 import json
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,6 +29,31 @@ class LlamaShape:
         """In bf16."""
         return 2 * 2 * self.layers * self.kv_heads * self.head_dim
 
+    def weight_shapes(self) -> dict[str, tuple[int, ...]]:
+        """By the names that transformers uses."""
+        keys = self.kv_heads * self.head_dim
+        layer = {
+            "input_layernorm": (self.hidden,),
+            "self_attn.q_proj": (self.hidden, self.hidden),
+            "self_attn.k_proj": (keys, self.hidden),
+            "self_attn.v_proj": (keys, self.hidden),
+            "self_attn.o_proj": (self.hidden, self.hidden),
+            "post_attention_layernorm": (self.hidden,),
+            "mlp.gate_proj": (self.feed_forward, self.hidden),
+            "mlp.up_proj": (self.feed_forward, self.hidden),
+            "mlp.down_proj": (self.hidden, self.feed_forward),
+        }
+        modules = {"model.embed_tokens": (self.vocabulary, self.hidden), "model.norm": (self.hidden,)}
+        modules |= {f"model.layers.{i}.{name}": sizes for i in range(self.layers) for name, sizes in layer.items()}
+        if not self.tied:
+            modules["lm_head"] = (self.vocabulary, self.hidden)
+        return {f"{name}.weight": sizes for name, sizes in modules.items()}
+
+    @property
+    def weight_bytes(self) -> int:
+        """In bf16."""
+        return 2 * sum(math.prod(sizes) for sizes in self.weight_shapes().values())
+
     def config(self) -> dict[str, object]:
         return {
             "architectures": ["LlamaForCausalLM"],
@@ -49,6 +75,8 @@ class LlamaShape:
         """Makes `folder` a model for `wick bench --random-weights`."""
         (folder / "config.json").write_text(json.dumps(self.config()), encoding="utf-8")
 
+
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 # SmolLM2-135M, Llama-3.2-1B and Llama-3-8B.
 LLAMA_135M = LlamaShape("Llama 135M", 30, 576, 1536, 9, 3, 49152, tied=True, rope_theta=1e5)

@@ -36,6 +36,10 @@ def timed_row(work: str, seconds: Mapping[str, float], must: float, unit: str, a
     return Row(work, shown(OURS), f"{peer} {shown(peer)}", seconds[peer] / seconds[OURS], must)
 
 
+def limit_row(work: str, value: float, limit: float, unit: str) -> Row:
+    return Row(work, figure(value, unit), f"limit {figure(limit, unit)}", limit / value, 1.0)
+
+
 def print_line(cells: Iterable[str]) -> None:
     padded = (cell.ljust(width) for cell, width in zip(cells, COLUMNS.values(), strict=True))
     print("|", " | ".join(padded), "|", flush=True)

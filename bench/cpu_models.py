@@ -1,0 +1,88 @@
+"""Prefill and decode of bf16 Llama models on the CPU, beside llama.cpp. Both map their weights from a file."""
+
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+
+import torch
+from huggingface_hub import snapshot_download
+from safetensors.torch import save_file
+
+import llama_peer
+from binding import Model, Wick
+from shapes import LLAMA_1B, LLAMA_135M, SMOLLM2, LlamaShape
+from table import OURS, Row, timed_row
+from timing import race, require_close
+
+AnyModel = Model | llama_peer.Model
+
+PROMPT_TOKENS = 256
+STEPS = 8
+
+# Wick rounds every activation to bf16, as PyTorch does, and llama.cpp keeps them in f32.
+LOGIT_TOLERANCE = 2**-4
+
+
+def prefill(model: AnyModel, tokens: list[int]) -> torch.Tensor:
+    model.rewind(0)
+    return model.feed(tokens[:PROMPT_TOKENS])
+
+
+def decode(model: AnyModel, tokens: list[int]) -> torch.Tensor:
+    model.rewind(PROMPT_TOKENS)
+    for token in tokens[PROMPT_TOKENS:]:
+        logits = model.step(token)
+    return logits
+
+
+def compare(shape: LlamaShape, models: Mapping[str, AnyModel]) -> Iterator[Row]:
+    tokens = torch.randint(shape.vocabulary, (PROMPT_TOKENS + STEPS,)).tolist()
+    phases = {f"prefill of {PROMPT_TOKENS}": (prefill, PROMPT_TOKENS, 1.0), "decode": (decode, STEPS, 1.05)}
+
+    for phase, (run, count, must) in phases.items():
+        work = f"{shape.name}, bf16, {phase}"
+        contenders = {name: partial(run, model, tokens) for name, model in models.items()}
+
+        logits = {name: contender() for name, contender in contenders.items()}
+        for name in logits.keys() - {OURS}:
+            require_close(f"{work}, {name}", logits[OURS], logits[name], LOGIT_TOLERANCE)
+        yield timed_row(work, race(contenders), must, "tokens/s", count)
+
+
+def model_rows(wick: Wick, shape: LlamaShape, folder: Path) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+        converted = Path(scratch) / "model.gguf"
+        llama_peer.write_gguf(converted, shape, folder / "model.safetensors")
+        open_peer = partial(llama_peer.Model, converted, shape, PROMPT_TOKENS + STEPS, wick.c.wk_get_num_threads())
+
+        models: dict[str, AnyModel] = {
+            OURS: Model(wick, folder),
+            "llama.cpp": open_peer(flash_attention=False),
+            "llama.cpp (flash)": open_peer(flash_attention=True),
+        }
+        for model in models.values():
+            stack.enter_context(closing(model))
+        yield from compare(shape, models)
+
+
+def write_random_model(folder: Path, shape: LlamaShape) -> None:
+    """With the spread that transformers gives new weights."""
+    weights = {
+        name: (torch.ones(sizes) if len(sizes) == 1 else torch.empty(sizes).normal_(std=0.02)).bfloat16()
+        for name, sizes in shape.weight_shapes().items()
+    }
+    save_file(weights, folder / "model.safetensors")
+    shape.write_config(folder)
+
+
+def small_rows(wick: Wick) -> Iterator[Row]:
+    folder = snapshot_download(SMOLLM2, allow_patterns=["config.json", "model.safetensors"])
+    yield from model_rows(wick, LLAMA_135M, Path(folder))
+
+
+def large_rows(wick: Wick) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        write_random_model(Path(folder), LLAMA_1B)
+        yield from model_rows(wick, LLAMA_1B, Path(folder))

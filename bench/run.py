@@ -1,0 +1,77 @@
+"""Measures Wick beside its fastest peers, and prints a table. A ratio above 1 means that Wick is ahead."""
+
+import argparse
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from importlib.metadata import version
+from pathlib import Path
+
+import torch
+
+import cpu_limits
+import cpu_models
+import cpu_ops
+import llama_peer
+from binding import Wick, WickError, run_command
+from table import Row, print_table
+
+CPU_GROUPS: dict[str, Callable[[Wick], Iterator[Row]]] = {
+    "gemm": cpu_ops.gemm_rows,
+    "gemv": cpu_ops.gemv_rows,
+    "small-ops": cpu_ops.square_rows,
+    "attention": cpu_ops.attention_rows,
+    "llama-135m": cpu_models.small_rows,
+    "llama-1b": cpu_models.large_rows,
+    "memory": cpu_limits.memory_rows,
+    "start": cpu_limits.start_rows,
+}
+BESIDE_LLAMA_CPP = {"gemv", "llama-135m", "llama-1b"}
+
+
+def cpu_rows(wick: Wick, groups: list[str]) -> Iterator[Row]:
+    for group in groups:
+        torch.manual_seed(0)
+        with wick.scope():
+            yield from CPU_GROUPS[group](wick)
+
+
+def run_cpu(groups: list[str]) -> None:
+    wick = Wick("cpu")
+    torch.set_num_threads(wick.c.wk_get_num_threads())
+
+    print(f"{wick.description}, {torch.get_num_threads()} threads")
+    print(f"PyTorch {version('torch')}, NumPy {version('numpy')}")
+    if BESIDE_LLAMA_CPP.intersection(groups):
+        print(llama_peer.describe())
+    print()
+    print_table(cpu_rows(wick, groups))
+
+
+def run_gpu() -> int:
+    if not any(device["name"].startswith("cuda") for device in run_command("devices")):
+        print("\nThe GPU rows are skipped: there is no CUDA device.")
+        return 0
+
+    print(flush=True)
+    return subprocess.call([sys.executable, Path(__file__).with_name("gpu.py")])
+
+
+def main() -> int:
+    names = ["cpu", *CPU_GROUPS, "gpu"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"any of {', '.join(names)}; all by default")
+    chosen = parser.parse_args().groups or names
+    if unknown := [name for name in chosen if name not in names]:
+        parser.error(f"there is no group {unknown[0]!r}; choose from {', '.join(names)}")
+
+    if groups := [group for group in CPU_GROUPS if group in chosen or "cpu" in chosen]:
+        run_cpu(groups)
+    return run_gpu() if "gpu" in chosen else 0
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except WickError as error:
+        sys.exit(str(error))
