@@ -3,7 +3,7 @@
 
 #include <wick/wick.h>
 
-#include "hub/scratch.h"
+#include "models/device.h"
 
 // Longer than any shortlist.
 enum { VOCABULARY = 600, DRAWS = 2000 };
@@ -19,7 +19,7 @@ static void set_all(float value) {
 static wk_status draw(const wk_sampler_options *options, const int32_t *history, size_t count, int draws) {
     wk_sampler *sampler = wk_sampler_new(options);
     assert_non_null(sampler);
-    wk_tensor *row = wk_from_data(wk_device_open("cpu"), WK_F32, WK_SHAPE(VOCABULARY), logits);
+    wk_tensor *row = wk_from_data(test_device(), WK_F32, WK_SHAPE(VOCABULARY), logits);
     for (int i = 0; i < VOCABULARY; i++) counts[i] = 0;
 
     wk_status status = WK_OK;
@@ -168,7 +168,7 @@ static void wrong_arguments_are_errors(void **unused) {
 
     int32_t token;
     wk_sampler *sampler = wk_sampler_new(NULL);
-    wk_tensor *matrix = wk_zeros(wk_device_open("cpu"), WK_F32, WK_SHAPE(2, 3));
+    wk_tensor *matrix = wk_zeros(test_device(), WK_F32, WK_SHAPE(2, 3));
     assert_int_equal(wk_sample(sampler, matrix, NULL, 0, &token), WK_INVALID);
     assert_error(WK_INVALID, "rank 2");
     wk_release(matrix);

@@ -153,7 +153,7 @@ static void threads_share_a_model(void **unused) {
     }
 
     wk_model_close(model);
-    assert_int_equal(wk_device_memory(wk_device_open("cpu"), WK_MEMORY_USED), 0);
+    assert_int_equal(wk_device_memory(test_device(), WK_MEMORY_USED), 0);
 }
 
 int main(void) {

@@ -139,7 +139,7 @@ void write_chat_template(void) {
 wk_model *try_model(wk_model_options *options) {
     wk_model_options defaults = {.size = sizeof defaults};
     if (!options) options = &defaults;
-    options->device = wk_device_open("cpu");
+    if (!options->device) options->device = test_device();
 
     wk_source *source = wk_source_open(TINY, NULL);
     assert_non_null(source);

@@ -5,6 +5,7 @@
 #include <wick/wick.h>
 
 #include "hub/scratch.h"
+#include "models/device.h"
 
 #define TINY "tiny"
 #define SCRATCH_TEST(test) cmocka_unit_test_setup_teardown(test, enter_scratch, leave_scratch)
@@ -46,7 +47,7 @@ void write_model(const tiny_weights *weights, const char *settings);
 // A message is "x" for the assistant or else "u", then its content, and then the first special token.
 void write_chat_template(void);
 
-// Opens TINY on the CPU, or gives NULL. The options may be NULL.
+// Opens TINY, by default on the test device, or gives NULL. The options may be NULL.
 wk_model *try_model(wk_model_options *options);
 
 // These fail the test if they cannot.
