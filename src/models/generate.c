@@ -1,5 +1,5 @@
 // The generation loop: each prompt is fed into its own sequence, and then all of them are decoded as one batch.
-#include <wick/generate.h>
+#include "models/generate.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -47,6 +47,7 @@ typedef struct generator {
     wk_state *state;
     const wk_model *model;
     wk_generate_options options;
+    wk_text_start text_start;
     int32_t tokenizer_end_token;
     wk_generation *result;
     int32_t *next_tokens; // for each of the state's sequences: its token for the next step, or WK_NO_TOKEN
@@ -230,7 +231,8 @@ static wk_status begin(continuation *output, const generator *run, const wk_toke
     if (!output->sampler) return wk_last_status();
 
     if (tokenizer) {
-        output->decoder = wk_decoder_new(tokenizer, prompt.tokens, prompt.count,
+        const wk_prompt before = run->text_start == WK_TEXT_AFTER_PROMPT ? prompt : (wk_prompt){0};
+        output->decoder = wk_decoder_new(tokenizer, before.tokens, before.count,
                                          WK_OPTIONS(wk_decode_options, .skip_special_tokens = true));
         if (!output->decoder) return wk_last_status();
     }
@@ -261,9 +263,9 @@ static wk_status generate(generator *run, const wk_tokenizer *tokenizer, const w
     return status;
 }
 
-wk_generation *wk_generate(wk_state *state, const wk_tokenizer *tokenizer, const wk_prompt *prompts, size_t count,
-                           const wk_generate_options *options) {
-    generator run = {.state = state, .unfinished = count};
+wk_generation *wk_generate_as(wk_text_start text_start, wk_state *state, const wk_tokenizer *tokenizer,
+                              const wk_prompt *prompts, size_t count, const wk_generate_options *options) {
+    generator run = {.state = state, .text_start = text_start, .unfinished = count};
     if (wk_read_options("wk_generate", &run.options, sizeof run.options, options) != WK_OK) return NULL;
     if (check_call(state, prompts, count, &run.options) != WK_OK) return NULL;
     if (!run.options.max_tokens) run.options.max_tokens = DEFAULT_MAX_TOKENS;
@@ -280,6 +282,11 @@ wk_generation *wk_generate(wk_state *state, const wk_tokenizer *tokenizer, const
 
     wk_generation_free(run.result);
     return NULL;
+}
+
+wk_generation *wk_generate(wk_state *state, const wk_tokenizer *tokenizer, const wk_prompt *prompts, size_t count,
+                           const wk_generate_options *options) {
+    return wk_generate_as(WK_TEXT_AFTER_PROMPT, state, tokenizer, prompts, count, options);
 }
 
 // Results

@@ -5,11 +5,12 @@
 #include <string.h>
 
 #include "core/options.h"
+#include "models/generate.h"
 
-static wk_generation *continue_encoding(wk_state *state, const wk_tokenizer *tokenizer, const wk_encoding *encoding,
-                                        const wk_generate_options *options) {
+static wk_generation *continue_encoding(wk_text_start text_start, wk_state *state, const wk_tokenizer *tokenizer,
+                                        const wk_encoding *encoding, const wk_generate_options *options) {
     const wk_prompt prompt = {wk_encoding_ids(encoding), wk_encoding_length(encoding)};
-    return wk_generate(state, tokenizer, &prompt, 1, options);
+    return wk_generate_as(text_start, state, tokenizer, &prompt, 1, options);
 }
 
 char *wk_generate_text(wk_model *model, const wk_tokenizer *tokenizer, const char *prompt,
@@ -21,7 +22,8 @@ char *wk_generate_text(wk_model *model, const wk_tokenizer *tokenizer, const cha
 
     wk_encoding *encoding = wk_encode(tokenizer, prompt, strlen(prompt), NULL);
     wk_state *state = encoding ? wk_state_new(model, NULL) : NULL;
-    wk_generation *generation = state ? continue_encoding(state, tokenizer, encoding, options) : NULL;
+    wk_generation *generation =
+        state ? continue_encoding(WK_TEXT_AFTER_PROMPT, state, tokenizer, encoding, options) : NULL;
 
     char *text = generation ? strdup(wk_generation_text(generation, 0, NULL)) : NULL;
     if (generation && !text) wk_fail(WK_NO_MEMORY, "wk_generate_text: out of memory");
@@ -94,7 +96,7 @@ static wk_generation *reply_to(wk_state *state, const wk_tokenizer *tokenizer, w
     options.end_tokens = end_tokens;
     options.size = sizeof options;
 
-    wk_generation *generation = continue_encoding(state, tokenizer, encoding, &options);
+    wk_generation *generation = continue_encoding(WK_TEXT_ON_ITS_OWN, state, tokenizer, encoding, &options);
     free(end_tokens);
     return generation;
 }

@@ -240,6 +240,39 @@ static void a_reply_ends_as_the_format_does_and_joins_the_chat(void **unused) {
     wk_state_free(state);
 }
 
+static void only_a_continuation_keeps_its_first_space(void **unused) {
+    (void)unused;
+    write_model(counting_weights(), "");
+    write_chat_template();
+
+    // As Llama 2's and Mistral's do, this tokenizer drops the space at the start of a text.
+    write_text(TINY "/tokenizer.json",
+               "{\"decoder\": {\"type\": \"Sequence\", \"decoders\": [{\"type\": \"Fuse\"},"
+               " {\"type\": \"Strip\", \"content\": \" \", \"start\": 1, \"stop\": 0}]},"
+               " \"model\": {\"type\": \"BPE\", \"merges\": [], \"vocab\": {\"x\": 0, \" one\": 1, \" two\": 2}}}");
+    wk_model *model = try_model(NULL);
+    wk_state *state = wk_state_new(model, NULL);
+    wk_tokenizer *tokenizer = open_tokenizer();
+    wk_source *source = wk_source_open(TINY, NULL);
+    wk_chat *chat = wk_chat_open(source);
+    const wk_generate_options *options = WK_OPTIONS(wk_generate_options, .max_tokens = 2);
+
+    char *text = wk_generate_text(model, tokenizer, "x", options);
+    assert_string_equal(text, " one two");
+
+    assert_int_equal(wk_chat_add(chat, "user", "x", 1), WK_OK);
+    wk_generation *reply = wk_generate_reply(state, tokenizer, chat, NULL, options);
+    assert_result(reply, 0, "one two", 2, WK_FINISH_MAX_TOKENS);
+
+    wk_generation_free(reply);
+    wk_free(text);
+    wk_chat_close(chat);
+    wk_source_close(source);
+    wk_tokenizer_close(tokenizer);
+    wk_state_free(state);
+    wk_model_close(model);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         SCRATCH_TEST(every_kind_of_end_token_stops_it),
@@ -251,6 +284,7 @@ int main(void) {
         SCRATCH_TEST(unusable_prompts_and_logits_are_errors),
         SCRATCH_TEST(text_from_text),
         SCRATCH_TEST(a_reply_ends_as_the_format_does_and_joins_the_chat),
+        SCRATCH_TEST(only_a_continuation_keeps_its_first_space),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
