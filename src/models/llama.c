@@ -265,6 +265,7 @@ static const llama_family qwen3 = {.vocabulary = 151936,
 const wk_architecture wk_llama_architectures[] = {
     {"llama", &original, define, forward},
     {"mistral", &mistral, define, forward},
+    {"ministral", &mistral, define, forward}, // how transformers saves a Mistral that has layer_types
     {"qwen2", &qwen2, define, forward},
     {"qwen3", &qwen3, define, forward},
     {0},

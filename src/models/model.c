@@ -6,6 +6,7 @@
 
 #include "core/options.h"
 #include "models/architecture.h"
+#include "models/generation_config.h"
 
 static const wk_architecture *const architecture_lists[] = {wk_llama_architectures, wk_gpt2_architectures, NULL};
 
@@ -59,69 +60,6 @@ static const wk_architecture *read_architecture(wk_config config) {
     return NULL;
 }
 
-static void add_end_token(wk_model *model, wk_config config, int32_t token) {
-    enum { MOST_END_TOKENS = 1024 };
-
-    for (size_t i = 0; i < model->end_token_count; i++)
-        if (model->end_tokens[i] == token) return;
-
-    if (model->end_token_count == MOST_END_TOKENS) {
-        wk_config_fail(config, WK_UNSUPPORTED, "\"eos_token_id\" lists more than %d tokens", MOST_END_TOKENS);
-        return;
-    }
-
-    int32_t *tokens = realloc(model->end_tokens, (model->end_token_count + 1) * sizeof *tokens);
-    if (!tokens) {
-        wk_config_fail(config, WK_NO_MEMORY, "out of memory");
-        return;
-    }
-    tokens[model->end_token_count++] = token;
-    model->end_tokens = tokens;
-}
-
-static void add_end_tokens(wk_model *model, wk_config config) {
-    for (size_t i = 0; i < wk_config_count(config, "eos_token_id") && *config.status == WK_OK; i++) {
-        const int32_t token = wk_config_token_at(config, "eos_token_id", i);
-        if (token != WK_NO_TOKEN) add_end_token(model, config, token);
-    }
-}
-
-// An added token is written as its text, or as an object that holds the text.
-static void read_end_token_name(wk_model *model, wk_config config) {
-    const char *name = wk_config_is_section(config, "eos_token")
-                           ? wk_config_text(wk_config_section(config, "eos_token"), "content", NULL)
-                           : wk_config_text(config, "eos_token", NULL);
-    model->end_token_name = name ? strdup(name) : NULL;
-    if (name && !model->end_token_name) wk_config_fail(config, WK_NO_MEMORY, "out of memory");
-}
-
-static void read_optional_file(wk_model *model, wk_source *source, const char *name, wk_status *status,
-                               void (*read)(wk_model *model, wk_config config)) {
-    if (!source || *status != WK_OK) return;
-
-    const char *path;
-    const wk_status found = wk_source_file(source, name, &path);
-    if (found != WK_OK) {
-        if (found != WK_NOT_FOUND) *status = found;
-        return;
-    }
-
-    const wk_config config = wk_config_open(path, status);
-    read(model, config);
-    wk_config_close(config);
-}
-
-// With no source, only config.json counts.
-static void read_end_tokens(wk_model *model, wk_config config, wk_source *source) {
-    add_end_tokens(model, config);
-    read_optional_file(model, source, "generation_config.json", config.status, add_end_tokens);
-    read_optional_file(model, source, "tokenizer_config.json", config.status, read_end_token_name);
-
-    const bool mentioned =
-        model->end_token_count || wk_config_has(config, "eos_token_id") || wk_config_is_null(config, "eos_token_id");
-    if (!mentioned && model->default_end_token != WK_NO_TOKEN) add_end_token(model, config, model->default_end_token);
-}
-
 static bool is_model_dtype(wk_dtype dtype) {
     return dtype == WK_F32 || dtype == WK_F16 || dtype == WK_BF16;
 }
@@ -158,13 +96,25 @@ static wk_status define(wk_model *model, wk_source *source, bool random_weights)
     if (model->architecture) model->architecture->define(model, config);
     if (model->parameters.out_of_memory) wk_config_fail(config, WK_NO_MEMORY, "out of memory");
     if (random_weights && !model->dtype) model->dtype = read_dtype(config);
-    read_end_tokens(model, config, random_weights ? NULL : source);
+    wk_read_generation_config(model, config, random_weights ? NULL : source);
 
     wk_config_close(config);
     return status == WK_OK && model->constants ? wk_check(model->constants) : status;
 }
 
+// Refuses, before a long download, a model that could not fit in whichever dtype its weights turn out to have.
+static wk_status check_least_fit(const wk_model *model) {
+    const double value_bytes = (double)wk_dtype_bytes(model->dtype ? model->dtype : WK_BF16, 1);
+    const double values = wk_parameters_values(&model->parameters);
+
+    char purpose[96];
+    snprintf(purpose, sizeof purpose, "%.0f million parameters in %.0f bits", values / 1e6, 8 * value_bytes);
+    return require(model->device, WK_MEMORY_TOTAL, value_bytes * values, purpose);
+}
+
 static wk_status find_weights(wk_model *model, wk_source *source) {
+    if (check_least_fit(model) != WK_OK) return WK_NO_MEMORY;
+
     wk_weights *weights = wk_weights_from_source(source);
     if (!weights) return wk_last_status();
 

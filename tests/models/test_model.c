@@ -11,7 +11,7 @@ static void weights_stay_mapped_unless_converted(void **unused) {
     write_model(random_weights(), "\"torch_dtype\": \"float16\",");
     wk_device *cpu = wk_device_open("cpu");
 
-    wk_model *model = try_model(NULL);
+    wk_model *model = try_model(WK_OPTIONS(wk_model_options, .device = cpu));
     assert_string_equal(wk_model_type(model), "llama");
     assert_ptr_equal(wk_model_device(model), cpu);
     assert_int_equal(wk_model_dtype(model), WK_F32);
@@ -22,7 +22,7 @@ static void weights_stay_mapped_unless_converted(void **unused) {
     assert_true(wk_device_memory(cpu, WK_MEMORY_USED) < 2048);
     wk_model_close(model);
 
-    model = try_model(WK_OPTIONS(wk_model_options, .dtype = WK_BF16));
+    model = try_model(WK_OPTIONS(wk_model_options, .device = cpu, .dtype = WK_BF16));
     assert_int_equal(wk_model_size(model, WK_MODEL_WEIGHT_BYTES), 2 * PARAMETERS);
     assert_true(wk_device_memory(cpu, WK_MEMORY_USED) >= sizeof(tiny_weights) / 2);
     wk_model_close(model);
@@ -84,6 +84,31 @@ static void end_tokens_come_from_both_configs(void **unused) {
     assert_error(WK_CORRUPT, "generation_config.json");
 }
 
+static void rules_of_decoding_are_refused_and_preferences_pass(void **unused) {
+    (void)unused;
+    const char *rules[] = {"\"num_beams\": 4",         "\"no_repeat_ngram_size\": 3", "\"min_new_tokens\": 1",
+                           "\"suppress_tokens\": [0]", "\"forced_bos_token_id\": 0",  "\"stop_strings\": \"end\""};
+    char text[128];
+
+    write_model(random_weights(), "\"num_beams\": 4,");
+    assert_null(try_model(NULL));
+    assert_error(WK_UNSUPPORTED, "/config.json: Wick does not implement the setting \"num_beams\": 4");
+
+    for (size_t i = 0; i < sizeof rules / sizeof *rules; i++) {
+        snprintf(text, sizeof text, "{%s}", rules[i]);
+        write_text(TINY "/generation_config.json", text);
+        assert_null(try_model(NULL));
+        assert_error(WK_UNSUPPORTED, "generation_config.json");
+        assert_error(WK_UNSUPPORTED, rules[i]);
+    }
+
+    // This file takes the place of config.json's num_beams, too.
+    write_text(TINY "/generation_config.json",
+               "{\"do_sample\": true, \"temperature\": 0.6, \"repetition_penalty\": 1.1, \"max_length\": 20,"
+               " \"num_beams\": 1, \"min_length\": 0, \"bad_words_ids\": null, \"suppress_tokens\": []}");
+    assert_end_tokens(NULL, 0);
+}
+
 static void yarn_extends_the_context(void **unused) {
     (void)unused;
     write_model(random_weights(), "\"rope_scaling\": {\"type\": \"yarn\", \"factor\": 4},");
@@ -98,7 +123,8 @@ static const struct {
     wk_status status;
     const char *words;
 } refusals[] = {
-    {"\"model_type\": \"mamba\",", WK_UNSUPPORTED, "\"mamba\"; Wick runs llama, mistral, qwen2, qwen3, gpt2"},
+    {"\"model_type\": \"mamba\",", WK_UNSUPPORTED,
+     "\"mamba\"; Wick runs llama, mistral, ministral, qwen2, qwen3, gpt2"},
     {"\"model_type\": null,", WK_CORRUPT, "\"model_type\" is missing"},
     {"\"hidden_act\": \"gelu\",", WK_UNSUPPORTED, "\"hidden_act\": \"gelu\""},
     {"\"quantization_config\": {\"bits\": 4},", WK_UNSUPPORTED, "quantization_config"},
@@ -146,14 +172,18 @@ static void what_wick_lacks_is_refused_by_name(void **unused) {
         if (try_model(NULL)) fail_msg("accepted %s", refusals[i].settings);
         assert_error(refusals[i].status, refusals[i].words);
     }
-    assert_int_equal(wk_device_memory(wk_device_open("cpu"), WK_MEMORY_USED), 0);
+    assert_int_equal(wk_device_memory(test_device(), WK_MEMORY_USED), 0);
 }
 
 static void too_little_memory_is_found_before_loading(void **unused) {
     (void)unused;
     write_config("\"hidden_size\": 16777216, \"intermediate_size\": 16777216, \"head_dim\": 8,");
     assert_null(try_model(WK_OPTIONS(wk_model_options, .random_weights = true)));
-    assert_error(WK_NO_MEMORY, "not enough memory on cpu");
+    assert_error(WK_NO_MEMORY, "not enough memory on ");
+
+    // There are no weights to find, so this is said before they would have been downloaded.
+    assert_null(try_model(NULL));
+    assert_error(WK_NO_MEMORY, "million parameters in 16 bits");
 
     write_model(random_weights(), "\"max_position_embeddings\": 16777216,");
     assert_null(try_model(WK_OPTIONS(wk_model_options, .planned_batch = 4096, .planned_length = INT64_MAX)));
@@ -167,9 +197,13 @@ static void too_little_memory_is_found_before_loading(void **unused) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        SCRATCH_TEST(weights_stay_mapped_unless_converted), SCRATCH_TEST(random_weights_need_only_a_config),
-        SCRATCH_TEST(end_tokens_come_from_both_configs),    SCRATCH_TEST(yarn_extends_the_context),
-        SCRATCH_TEST(what_wick_lacks_is_refused_by_name),   SCRATCH_TEST(too_little_memory_is_found_before_loading),
+        SCRATCH_TEST(weights_stay_mapped_unless_converted),
+        SCRATCH_TEST(random_weights_need_only_a_config),
+        SCRATCH_TEST(end_tokens_come_from_both_configs),
+        SCRATCH_TEST(yarn_extends_the_context),
+        SCRATCH_TEST(rules_of_decoding_are_refused_and_preferences_pass),
+        SCRATCH_TEST(what_wick_lacks_is_refused_by_name),
+        SCRATCH_TEST(too_little_memory_is_found_before_loading),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -134,8 +134,7 @@ def test_logits_under_both_config_styles(tmp_path, name):
     tokens = some_tokens(75)
     expected = logits_of(make_model(tmp_path, CONFIGS[name]), tokens)
 
-    # transformers saves a Mistral with layer_types as a type of its own.
-    saved = json.loads((tmp_path / "config.json").read_text()) | {"model_type": CONFIGS[name]["model_type"]}
+    saved = json.loads((tmp_path / "config.json").read_text())
     for config in (saved, CONFIGS[name]):
         (tmp_path / "config.json").write_text(json.dumps(config))
         assert_same(feed_then_step(State(tmp_path), tokens, 15), expected)
