@@ -26,7 +26,8 @@ PYTHON
 }
 
 echo "clang-format"
-files '*.c' '*.h' '*.cpp' '*.metal' | xargs -0 clang-format --dry-run -Werror || failed+=" clang-format"
+files '*.c' '*.h' '*.cpp' '*.cu' '*.metal' '*/metal_stdlib' |
+    xargs -0 clang-format --dry-run -Werror || failed+=" clang-format"
 
 echo "clang-tidy"
 compiled_files | xargs -0 -n 1 -P "$jobs" clang-tidy --quiet -p "$build" 2>&1 |

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 import tokenizers
+from files_api import UNSUPPORTED, WickError
 from huggingface_hub import snapshot_download
 from jinja2 import TemplateError
-from files_api import UNSUPPORTED, WickError
 from text_api import INVALID, Chat, Tokenizer
 from transformers import AutoTokenizer
 
@@ -48,7 +48,9 @@ def assert_same_prompts(folder):
         for opens_turn, extra in [(False, {}), (True, {}), (True, {"enable_thinking": False})]:
             fields = {"no_generation_prompt": not opens_turn, "no_thinking": bool(extra)}
             try:
-                prompt = reference.apply_chat_template(messages, tokenize=False, add_generation_prompt=opens_turn, **extra)
+                prompt = reference.apply_chat_template(
+                    messages, tokenize=False, add_generation_prompt=opens_turn, **extra
+                )
             except TemplateError as refusal:
                 with pytest.raises(WickError, match=str(refusal)) as error:
                     ours.render(messages, **fields)
@@ -111,11 +113,13 @@ def test_token_left_to_a_class_default_is_refused(tmp_path):
 
 
 ATOMS = """0 1 2 -1 -3 7 true false none '' 'a' ',' 'é' "\\u00e9\\n" 'role' 'user' '\\x20a\\t' missing x y messages
-    messages[0] messages[1].content messages[0].content [] [1,2,3] ['a','b'] (1,2) {'a':1} tools ns.v bos_token""".split()
-SUFFIXES = """.role .missing .title .items [0] [-1] [5] [1:] [:-1] [::-1] [-9:9:2] [2:0:-1] ['role'] .strip() .lstrip('é,a')
-    .split(',') .startswith('a') .endswith('b') .replace(',','--') .upper() .get('role') .get('no',1) |length |trim
-    |list |first |last |string |join('-') |default('d') |default('d',true) |capitalize |lower |trim('a')
-    |selectattr('role','equalto','user') |rejectattr('role','in',['user'])|list |selectattr('no','defined')|list""".split()
+    messages[0] messages[1].content messages[0].content [] [1,2,3] ['a','b'] (1,2) {'a':1} tools ns.v
+    bos_token""".split()
+SUFFIXES = """.role .missing .title .items [0] [-1] [5] [1:] [:-1] [::-1] [-9:9:2] [2:0:-1] ['role'] .strip()
+    .lstrip('é,a') .split(',') .startswith('a') .endswith('b') .replace(',','--') .upper() .get('role') .get('no',1)
+    |length |trim |list |first |last |string |join('-') |default('d') |default('d',true) |capitalize |lower |trim('a')
+    |selectattr('role','equalto','user') |rejectattr('role','in',['user'])|list
+    |selectattr('no','defined')|list""".split()
 TESTS = "defined undefined none string mapping iterable sequence true false boolean eq(1) in([1,'a'])".split()
 OPERATORS = [*"+ - * // % ~ == != < <= > >= in and or".split(), "not in"]
 
@@ -160,7 +164,9 @@ def random_statements(generator, depth):
         lambda: tag(value(), ("{{", "}}")),
         lambda: tag("note", ("{#", "#}")),
         lambda: tag(f"set {generator.choice(['x', 'y', 'ns.v', 'bos_token'])} = {value()}"),
-        lambda: tag(f"if {value()}") + inner() + tag(f"elif {value()}") + inner() + tag("else") + inner() + tag("endif"),
+        lambda: (
+            tag(f"if {value()}") + inner() + tag(f"elif {value()}") + inner() + tag("else") + inner() + tag("endif")
+        ),
         lambda: tag("generation") + inner() + tag("endgeneration"),
         loop,
     ]

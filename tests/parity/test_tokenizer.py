@@ -36,7 +36,8 @@ ADDED = [
 FRAGMENTS = [
     *" \t\n\r\v\f\0\x1c\x1f\x7f\x85\xa0\xad\u1680\u180e\u2003\u200b\u200d\u2028\u2029\u202f\u3000\ufeff\ufffd",
     *"\u0301\u0323\u0334\u0345\u1100\u1161\u11a7\u11a8\uac00\u212b\u017f\u212a\u0958\u24b6\U0010ffff▁Ġ_'aZ9.",
-    *[" ", "  ", "   ", "\r\n", "'s", "'LL", "'\u017f", "<s>", "</s>", "<unk>", "<0x41>", "<|endoftext|>", "<|im_end|>"],
+    *[" ", "  ", "   ", "\r\n", "'s", "'LL", "'\u017f"],
+    *["<s>", "</s>", "<unk>", "<0x41>", "<|endoftext|>", "<|im_end|>"],
     *[token.content for token in ADDED],
     "café noir",
 ]

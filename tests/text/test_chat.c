@@ -71,7 +71,8 @@ static void where_the_template_comes_from(void **state) {
     write_text("tokenizer_config.json", "{\"chat_template\": [{\"name\": \"default\", \"template\": \"b\"}]}");
     assert_prompt(render_here(NULL), "b");
 
-    write_text("tokenizer_config.json", "{\"chat_template\": \"{{ bos_token }}\", \"bos_token\": {\"content\": \"<s>\"}}");
+    write_text("tokenizer_config.json",
+               "{\"chat_template\": \"{{ bos_token }}\", \"bos_token\": {\"content\": \"<s>\"}}");
     assert_prompt(render_here(NULL), "<s>");
 
     write_text("special_tokens_map.json", "{\"eos_token\": \"</s>\"}");
@@ -86,11 +87,13 @@ static void options_reach_the_template(void **state) {
     (void)state;
     setenv("TZ", "UTC0", 1);
     tzset();
-    write_text("chat_template.jinja", "{{ add_generation_prompt }} {{ enable_thinking }} {{ strftime_now('%d %b %Y') }}");
+    write_text("chat_template.jinja",
+               "{{ add_generation_prompt }} {{ enable_thinking }} {{ strftime_now('%d %b %Y') }}");
 
     assert_prompt(render_here(WK_OPTIONS(wk_chat_options, .time = 1000000000)), "True  09 Sep 2001");
-    assert_prompt(render_here(WK_OPTIONS(wk_chat_options, .time = 1, .no_generation_prompt = true, .no_thinking = true)),
-                  "False False 01 Jan 1970");
+    assert_prompt(
+        render_here(WK_OPTIONS(wk_chat_options, .time = 1, .no_generation_prompt = true, .no_thinking = true)),
+        "False False 01 Jan 1970");
 }
 
 static void templates_mean_what_they_do_in_jinja(void **state) {
@@ -98,9 +101,12 @@ static void templates_mean_what_they_do_in_jinja(void **state) {
     static const char *const cases[][2] = {
         {"a\n  {% if 1 %}\n b {# c #}\n  {%+ endif +%}\n{{ 1 -}} \n {{ 2 }}\n\n", "a\n b   \n12\n"},
         {"{{ messages[0].content | trim | length }}{{ messages[-1]['content'].split(',')[0][::-1] }}", "3é "},
-        {"{{ -7 % 3 }} {{ -7 // 2 }} {{ 1 + 2 * 3 }} {{ 1 ~ none }} {{ '' or 'x' }} {{ not 1 == 2 }}", "2 -4 7 1None x True"},
+        {"{{ -7 % 3 }} {{ -7 // 2 }} {{ 1 + 2 * 3 }} {{ 1 ~ none }} {{ '' or 'x' }} {{ not 1 == 2 }}",
+         "2 -4 7 1None x True"},
         {"{% set x = 1 %}{% for i in range(2) %}{{ x }}{% set x = 2 %}{{ x }}{% endfor %}{{ x }}", "12121"},
-        {"{% set n = namespace(v=0) %}{% for c in 'abc' if c != 'b' %}{% set n.v = n.v + loop.index %}{% endfor %}{{ n.v }}", "3"},
+        {"{% set n = namespace(v=0) %}{% for c in 'abc' if c != 'b' %}{% set n.v = n.v + loop.index %}{% endfor %}{{ "
+         "n.v }}",
+         "3"},
         {"{{ messages | selectattr('role', 'equalto', 'user') | list == messages }}", "True"},
         {"{{ {'a': {'b': '}}\\u00e9' \"\\n\"}}.a.get('b') }}{{ messages[0].name is defined }}", "}}é\nFalse"},
         {"{% if tools %}{{ tools | tojson(indent=4) }}{% elif 'a' in ('b', 'a') %}yes{% else %}no{% endif %}", "yes"},
@@ -138,7 +144,8 @@ static void the_rest_of_jinja_is_refused_by_name(void **state) {
     assert_refused("{% if 1 %}a", WK_CORRUPT, "ends early");
 }
 
-static void assert_repeats_refused(const char *head, const char *unit, size_t repeats, const char *tail, const char *words) {
+static void assert_repeats_refused(const char *head, const char *unit, size_t repeats, const char *tail,
+                                   const char *words) {
     char *template = test_malloc(strlen(head) + repeats * strlen(unit) + strlen(tail) + 1);
     char *end = stpcpy(template, head);
     for (size_t i = 0; i < repeats; i++) end = stpcpy(end, unit);

@@ -70,9 +70,11 @@ static void assert_stream(const int32_t *prompt, size_t prompt_count, const int3
                           const char *expected) {
     char pieces[256];
     size_t length = 0;
-    wk_decoder *decoder = wk_decoder_new(tokenizer, prompt, prompt_count, WK_OPTIONS(wk_decode_options, .skip_special_tokens = true));
+    wk_decoder *decoder =
+        wk_decoder_new(tokenizer, prompt, prompt_count, WK_OPTIONS(wk_decode_options, .skip_special_tokens = true));
     for (size_t i = 0; i < count; i++)
-        length += (size_t)snprintf(pieces + length, sizeof pieces - length, "%s|", wk_decoder_push(decoder, ids[i], NULL));
+        length +=
+            (size_t)snprintf(pieces + length, sizeof pieces - length, "%s|", wk_decoder_push(decoder, ids[i], NULL));
     snprintf(pieces + length, sizeof pieces - length, "%s", wk_decoder_finish(decoder, NULL));
     wk_decoder_free(decoder);
     assert_string_equal(pieces, expected);
@@ -122,7 +124,8 @@ static void characters_without_a_token(void **state) {
     assert_text(IDS(7, 2, 3, 8), "aќ b");
     assert_text(IDS(2, 3, 2), BROKEN BROKEN BROKEN);
 
-    const wk_encode_options *plain = WK_OPTIONS(wk_encode_options, .no_special_tokens = true, .split_special_tokens = true);
+    const wk_encode_options *plain =
+        WK_OPTIONS(wk_encode_options, .no_special_tokens = true, .split_special_tokens = true);
     assert_encoding(wk_encode(tokenizer, "a<s>b", 5, plain), IDS(7, 0, 6));
 
     use_variant(METASPACE, "\"unk_token\": \"<unk>\"", "\"unk_token\": \"?\"");
@@ -213,7 +216,8 @@ static void threads_share_a_tokenizer(void **state) {
     int failures[THREADS] = {0};
 
     use(BYTE_LEVEL);
-    for (int i = 0; i < THREADS; i++) assert_int_equal(pthread_create(&threads[i], NULL, encode_repeatedly, &failures[i]), 0);
+    for (int i = 0; i < THREADS; i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, encode_repeatedly, &failures[i]), 0);
     for (int i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
     for (int i = 0; i < THREADS; i++) assert_int_equal(failures[i], 0);
 }
@@ -272,7 +276,8 @@ static void files_that_are_refused(void **state) {
         {BYTE_LEVEL, "\"model\"", "\"mode\"", WK_CORRUPT, "\"model\" is missing"},
         {METASPACE, "TemplateProcessing", "Other", WK_UNSUPPORTED, "post-processor \"Other\""},
         {METASPACE, "ByteFallback", "CTC", WK_UNSUPPORTED, "decoder \"CTC\""},
-        {METASPACE, "{\"type\": \"Fuse\"}", "{\"type\": \"Fuse\"}, {\"type\": \"ByteFallback\"}", WK_UNSUPPORTED, "after Fuse"},
+        {METASPACE, "{\"type\": \"Fuse\"}", "{\"type\": \"Fuse\"}, {\"type\": \"ByteFallback\"}", WK_UNSUPPORTED,
+         "after Fuse"},
         {METASPACE, "\"stop\": 0", "\"stop\": 1", WK_UNSUPPORTED, "\"stop\""},
         {METASPACE, "\"▁\"", "\"\"", WK_CORRUPT, "\"replacement\" must be one character"},
         {METASPACE, "\"▁ a\"", "\"▁ a b\"", WK_CORRUPT, "merge 1 is not a pair"},
