@@ -46,6 +46,13 @@ CUresult cuDriverGetVersion(int *version) {
     return CUDA_SUCCESS;
 }
 
+// NVRTC asks the driver for its own cache through this, and calls it without checking that it exists.
+CUresult cuGetExportTable(const void **table, const CUuuid *id) {
+    (void)id;
+    *table = NULL;
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
+
 CUresult cuGetErrorString(CUresult error, const char **text) {
     *text = error == CUDA_ERROR_LAUNCH_FAILED ? "unspecified launch failure" : "the stand-in refused a call";
     return CUDA_SUCCESS;

@@ -89,7 +89,12 @@ static void a_damaged_entry_is_a_miss_and_is_replaced(void **state) {
 
 static void a_folder_that_cannot_be_made_only_loses_the_entry(void **state) {
     (void)state;
-    setenv("WICK_CACHE", "/dev/null/wick", 1);
+    wk_disk_cache_store("plain file", data, DATA_BYTES);
+    glob_t found = list_entries();
+    assert_int_equal(found.gl_pathc, 1);
+    setenv("WICK_CACHE", found.gl_pathv[0], 1);
+    globfree(&found);
+
     wk_disk_cache_store("first", data, DATA_BYTES);
     assert_null(wk_disk_cache_load("first"));
 }
