@@ -1,5 +1,8 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
+# The time limit, in seconds, of every test that sets none of its own.
+file(WRITE ${PROJECT_BINARY_DIR}/CTestConfiguration.ini "TimeOut: 300\n")
+
 # wick_test_program(NAME LIBRARY SOURCE...) builds one cmocka program, build/tests/test_NAME.
 function(wick_test_program name library)
     add_executable(test_${name} ${ARGN})
