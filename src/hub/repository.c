@@ -66,7 +66,7 @@ static char *file_url(const wk_repository *repository, const char *revision, con
 // Asks the hub about a file. WK_NETWORK means that no reply came.
 static wk_status ask(wk_repository *repository, const char *revision, const char *name, wk_http_reply *reply) {
     *reply = (wk_http_reply){0};
-    if (repository->settings.offline) return wk_fail(WK_NETWORK, "HF_HUB_OFFLINE is set");
+    if (repository->settings.offline) return wk_fail(WK_NETWORK, "%s is set", repository->settings.offline);
 
     if (!repository->http) repository->http = wk_http_open(&repository->settings);
     char *url = repository->http ? file_url(repository, revision, name) : NULL;

@@ -81,7 +81,8 @@ static wk_status read_seconds(const char *name, long *seconds) {
 }
 
 wk_status wk_hub_read_settings(wk_hub_settings *settings) {
-    settings->offline = is_on(variable("HF_HUB_OFFLINE") ? "HF_HUB_OFFLINE" : "TRANSFORMERS_OFFLINE");
+    const char *offline = variable("HF_HUB_OFFLINE") ? "HF_HUB_OFFLINE" : "TRANSFORMERS_OFFLINE";
+    settings->offline = is_on(offline) ? offline : NULL;
 
     wk_status status = read_folders(settings);
     if (status == WK_OK) status = read_endpoint(settings);

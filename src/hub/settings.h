@@ -7,11 +7,11 @@
 typedef struct wk_hub_settings {
     char *home;
     char *cache;
-    char *endpoint;   // with no slash at its end
-    const char *host; // the endpoint as messages name it: no scheme, no password
-    bool offline;
-    long reply_seconds; // the wait for a file's description
-    long stall_seconds; // the wait for more of a file
+    char *endpoint;      // with no slash at its end
+    const char *host;    // the endpoint as messages name it: no scheme, no password
+    const char *offline; // the variable that forbids requests, or NULL
+    long reply_seconds;  // the wait for a file's description
+    long stall_seconds;  // the wait for more of a file
 } wk_hub_settings;
 
 // Fills a zeroed struct, which must be freed even on failure.

@@ -233,6 +233,11 @@ static void the_token_goes_to_the_hub_alone(void **state) {
     assert_int_equal(mock.tokens_at_storage, 0);
     wk_source_close(source);
 
+    write_text("elsewhere", "hf_other\n");
+    setenv("HF_TOKEN_PATH", "elsewhere", 1);
+    assert_open_fails(MODEL, "v1", WK_NETWORK, "check that your token");
+    unsetenv("HF_TOKEN_PATH");
+
     setenv("HF_TOKEN", "hf_other", 1);
     assert_open_fails(MODEL, "v1", WK_NETWORK, "check that your token");
 
@@ -283,8 +288,12 @@ static void offline_mode_makes_no_request(void **state) {
     assert_open_fails(MODEL, "v1", WK_NETWORK, "HF_HUB_OFFLINE is set");
     wk_source *source = open_model(NULL);
     assert_fetch_fails(source, WEIGHTS, WK_NETWORK, "not in the cache, and HF_HUB_OFFLINE is set");
-    assert_int_equal(mock.requests, 0);
     wk_source_close(source);
+
+    unsetenv("HF_HUB_OFFLINE");
+    setenv("TRANSFORMERS_OFFLINE", "1", 1);
+    assert_open_fails(MODEL, "v1", WK_NETWORK, "TRANSFORMERS_OFFLINE is set");
+    assert_int_equal(mock.requests, 0);
 }
 
 static void a_model_cached_by_others_starts_without_a_network(void **state) {
