@@ -10,7 +10,7 @@
 #include "models/tiny_model.h"
 
 #define WICK(...) run_wick((const char *[]){WICK_COMMAND, __VA_ARGS__, NULL})
-#define ON_TINY "--cpu", "-m", TINY
+#define ON_TINY "--device", test_device_name(), "-m", TINY
 
 static struct {
     int status;
@@ -229,7 +229,6 @@ static void help_and_wrong_calls(void **unused) {
         {"--repeat-penalty", "0", "above 0"},
         {"--seed", "-1", "--seed takes"},
         {"--dtype", "i8", "--dtype takes"},
-        {"--device", "cuda", "disagree"},
         {"--prompts", "in", "not both"},
         {"--system", "x", "no flag --system"},
         {"--json", "stray", "'stray' was not expected"},
@@ -240,6 +239,8 @@ static void help_and_wrong_calls(void **unused) {
         assert_one_line(2, wrong[i][2]);
     }
 
+    WICK("generate", "--cpu", "--device", "cuda", "--prompt", "a");
+    assert_one_line(2, "disagree");
     WICK("generate");
     assert_one_line(2, "give --prompt");
     WICK("inspect");
