@@ -80,6 +80,7 @@ static wk_status run_gemv(wk_gpu *gpu, const wk_call *call) {
         .x_stride = x->strides[0],
         .epsilon = call->attributes.linear.epsilon,
         .has_residual = in[WK_LINEAR_RESIDUAL] != NULL,
+        .prefetch_bytes = (uint32_t)wk_clamp((int64_t)wk_dtype_bytes(x->dtype, x->sizes[1]), 0, TUNE("PREFETCH", 4096)),
     };
     wk_gpu_launch launch = {
         .buffers = {wk_gpu_pointer_to(x), wk_gpu_pointer_to(in[WK_LINEAR_NORM]), wk_gpu_pointer_to(in[WK_LINEAR_RESIDUAL])},

@@ -7,10 +7,6 @@
 // The norm's scale is the same for a whole row of x, so it is applied to the sums, and x is read only once.
 #include "common.metal"
 
-#ifndef PREFETCH
-#define PREFETCH 4096
-#endif
-enum { PREFETCH_BYTES_PER_ROW = PREFETCH };
 
 // For each row of x, the product with each weight row and then the sum of its squares.
 template <int ROWS, int OUTPUTS> struct Sums {
@@ -86,7 +82,7 @@ void gemv(device const T *x, device const T *norm, device const T *residual, dev
     for (int i = 0; i < OUTPUTS; i++) {
         const long line = min(first + i % RESULTS, matrix.rows - 1);
         lines[i] = i < RESULTS ? weight + line * matrix.stride : weight1 + line * p.matrices[1].stride;
-        if (WIDTH > 1 && PREFETCH_BYTES_PER_ROW > 0 && t.index == 0) prefetch(lines[i], uint(min(p.k * long(sizeof(T)), long(PREFETCH_BYTES_PER_ROW))));
+        if (WIDTH > 1 && p.prefetch_bytes > 0 && t.index == 0) prefetch(lines[i], p.prefetch_bytes);
     }
     await_inputs();
 

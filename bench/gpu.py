@@ -1,0 +1,137 @@
+"""Decode and prefill of bf16 Llama models on an NVIDIA GPU, beside transformers on PyTorch, with the same weights."""
+
+import argparse
+import ctypes
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from importlib.metadata import version
+from pathlib import Path
+
+import torch
+from safetensors.torch import save_file
+
+from binding import Model, Wick, WickError, load_library
+from gpu_peer import CompiledDecoder, eager_prefill, random_llama
+from shapes import LLAMA_1B, LLAMA_8B, LlamaShape
+from table import OURS, Row, figure, print_table, timed_row
+from timing import race, require_close
+
+DECODE_PROMPT = 256
+DECODE_STEPS = 32
+PREFILL_PROMPT = 2048
+
+# Both sides keep activations in bf16, and round at different places in each of up to 32 layers.
+LOGIT_TOLERANCE = 2**-4
+
+WK_MEMORY_PEAK = 4
+SIGNATURES = {
+    "wk_device_memory": (ctypes.c_size_t, ctypes.c_void_p, ctypes.c_int),
+    "wk_argmax": (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int, ctypes.c_bool),
+}
+core = load_library("wick", SIGNATURES)
+
+
+def best_token(wick: Wick, forward: Callable[[], int]) -> int:
+    token = ctypes.c_int64()
+    with wick.scope():
+        wick.require(wick.c.wk_read(core.wk_argmax(forward(), -1, False), ctypes.byref(token), 8) == 0)
+    return token.value
+
+
+def decode(model: Model, token: int) -> None:
+    model.rewind(DECODE_PROMPT)
+    last = (ctypes.c_int32 * 1)(token)
+    for _ in range(DECODE_STEPS):
+        last[0] = best_token(model.wick, lambda: model.c.wk_state_step(model.state, last, 1))
+
+
+def memory_row(work: str, wick: Wick) -> Row:
+    """Neither side counts what the driver keeps for itself. Wick's peak is the process's, so rows go up in size."""
+    ours = core.wk_device_memory(wick.device, WK_MEMORY_PEAK) / 2**20
+    theirs = torch.cuda.max_memory_allocated() / 2**20
+    return Row(f"{work}, peak memory", figure(ours, "MiB"), f"PyTorch {figure(theirs, 'MiB')}", theirs / ours, 1.0)
+
+
+def decode_rows(shape: LlamaShape, model: Model, peer: torch.nn.Module, must: float) -> Iterator[Row]:
+    work = f"{shape.name}, decode"
+    *prompt, token = torch.randint(shape.vocabulary, (DECODE_PROMPT + 1,)).tolist()
+    decoder = CompiledDecoder(peer, DECODE_PROMPT + DECODE_STEPS)
+
+    torch.cuda.reset_peak_memory_stats()
+    decoder.feed(prompt)
+    model.feed(prompt)
+    require_close(work, model.step(token), decoder.logits_after(token), LOGIT_TOLERANCE)
+
+    seconds = race(
+        {OURS: lambda: decode(model, token), "compiled, in a graph": lambda: decoder.decode(token, DECODE_STEPS)}
+    )
+    yield timed_row(f"{work}, a step", {name: total / DECODE_STEPS for name, total in seconds.items()}, must, "ms")
+    yield memory_row(work, model.wick)
+
+
+def prefill_rows(shape: LlamaShape, model: Model, peer: torch.nn.Module, must: float) -> Iterator[Row]:
+    work = f"{shape.name}, prefill of {PREFILL_PROMPT}"
+    prompt = torch.randint(shape.vocabulary, (PREFILL_PROMPT,))
+    on_gpu = prompt.cuda()
+
+    def ours() -> torch.Tensor:
+        model.rewind(0)
+        return model.feed(prompt.tolist())
+
+    torch.cuda.reset_peak_memory_stats()
+    require_close(work, ours(), eager_prefill(peer, on_gpu), LOGIT_TOLERANCE)
+    yield timed_row(work, race({OURS: ours, "eager": lambda: eager_prefill(peer, on_gpu)}), must, "ms")
+    yield memory_row(work, model.wick)
+
+
+def open_copy(wick: Wick, shape: LlamaShape, peer: torch.nn.Module) -> Model:
+    weights = peer.state_dict()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        shape.write_config(folder)
+        save_file({name: weights[name] for name in shape.weight_shapes()}, folder / "model.safetensors")
+        return Model(wick, folder)
+
+
+Measure = Callable[[LlamaShape, Model, torch.nn.Module, float], Iterator[Row]]
+
+GROUPS: dict[str, tuple[LlamaShape, Measure, float]] = {
+    "decode-1b": (LLAMA_1B, decode_rows, 1.4),
+    "decode-8b": (LLAMA_8B, decode_rows, 1.2),
+    "prefill-8b": (LLAMA_8B, prefill_rows, 1.2),
+}
+
+
+def rows(wick: Wick, groups: list[str]) -> Iterator[Row]:
+    for shape in dict.fromkeys(GROUPS[group][0] for group in groups):
+        torch.manual_seed(0)
+        peer = random_llama(shape)
+        with closing(open_copy(wick, shape, peer)) as model:
+            for group_shape, measure, must in (GROUPS[group] for group in groups):
+                if group_shape == shape:
+                    yield from measure(shape, model, peer, must)
+
+        del peer
+        torch.compiler.reset()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", action="append", choices=GROUPS, help="may be repeated; all by default")
+    chosen = parser.parse_args().only or GROUPS
+    if not torch.cuda.is_available():
+        sys.exit("The GPU rows need a PyTorch that was built for CUDA.")
+
+    wick = Wick("cuda")
+    print(f"{wick.description}\nPyTorch {version('torch')}, transformers {version('transformers')}\n")
+    with torch.no_grad():
+        print_table(rows(wick, [group for group in GROUPS if group in chosen]))
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except WickError as error:
+        sys.exit(str(error))
