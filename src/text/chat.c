@@ -132,6 +132,8 @@ static void prepare(wk_jinja *jinja, void *context) {
 wk_chat *wk_chat_open(wk_source *source) {
     chat_files files = {.chat = calloc(1, sizeof(wk_chat))};
     wk_status status = files.chat ? read_files(source, &files) : wk_text_no_memory();
+    if (status == WK_OK && !files.template.length)
+        status = wk_fail(WK_CORRUPT, "%s: the chat template is empty", wk_source_name(source));
     if (status == WK_OK) {
         status = wk_jinja_run(&files.chat->parse, prepare, &files);
         if (status != WK_OK) wk_fail(status, "%s: %s", wk_source_name(source), wk_last_error());

@@ -33,6 +33,9 @@ bool wk_reader_flag(wk_reader *reader, const json_object *part, const char *key,
 // A required string, which has a NUL after it.
 wk_span wk_reader_text(wk_reader *reader, const json_object *part, const char *key);
 
+// The "type" of a part, which `role` names in the error if it has none.
+wk_span wk_reader_type(wk_reader *reader, const json_object *part, const char *role);
+
 // A value that must be a token id.
 int32_t wk_reader_id(wk_reader *reader, json_object *value);
 

@@ -61,7 +61,7 @@ static wk_span read_character(wk_reader *reader, const json_object *part, const 
 // Reads a part by its type. `types` ends with a row of zeros, and a Sequence keeps its parts under `list_key`.
 static void read_part(wk_reader *reader, json_object *part, wk_steps *steps, const char *role, const char *list_key,
                       const part_type *types) {
-    const wk_span name = wk_reader_text(reader, part, "type");
+    const wk_span name = wk_reader_type(reader, part, role);
     const part_type *type = types;
     while (type->name && !wk_span_is(name, type->name)) type++;
     if (!type->name) {

@@ -193,7 +193,7 @@ static void read_template(wk_reader *reader, const json_object *part, wk_tokeniz
 
 // The members that are allowed here and not read bear only on pairs of texts and on offsets.
 static void read_post_processor(wk_reader *reader, json_object *part, wk_tokenizer *tokenizer) {
-    const wk_span type = wk_reader_text(reader, part, "type");
+    const wk_span type = wk_reader_type(reader, part, "post-processor");
 
     if (wk_span_is(type, "Sequence")) {
         wk_reader_allow(reader, part, "type processors");

@@ -80,6 +80,7 @@ static void where_the_template_comes_from(void **state) {
     assert_prompt(render_here(NULL), "<s>\n</s>");
 
     assert_refused("{{ pad_token }}", WK_UNSUPPORTED, "pad_token");
+    assert_refused("", WK_CORRUPT, "the chat template is empty");
     assert_refused("caf\xE9", WK_CORRUPT, "not valid UTF-8");
 }
 

@@ -274,6 +274,8 @@ static void files_that_are_refused(void **state) {
         {BYTE_LEVEL, "[\"c\", \"k\"]", "[\"c\"]", WK_CORRUPT, "merge 2 is not a pair"},
         {BYTE_LEVEL, "\"lstrip\": true", "\"lstrip\": 1", WK_CORRUPT, "\"lstrip\" must be true or false"},
         {BYTE_LEVEL, "\"model\"", "\"mode\"", WK_CORRUPT, "\"model\" is missing"},
+        {BYTE_LEVEL, "\"NFC\"", "null", WK_CORRUPT, "a normalizer has no \"type\""},
+        {METASPACE, "\"TemplateProcessing\"", "null", WK_CORRUPT, "a post-processor has no \"type\""},
         {METASPACE, "TemplateProcessing", "Other", WK_UNSUPPORTED, "post-processor \"Other\""},
         {METASPACE, "ByteFallback", "CTC", WK_UNSUPPORTED, "decoder \"CTC\""},
         {METASPACE, "{\"type\": \"Fuse\"}", "{\"type\": \"Fuse\"}, {\"type\": \"ByteFallback\"}", WK_UNSUPPORTED,
