@@ -22,7 +22,8 @@ enum {
     CAPACITY_UNIT = 64,
 };
 
-// The rows of a step's one input tensor, which a single write refreshes.
+// The rows of a step's one input tensor, which a single write refreshes. Inputs are i64, as the ops take them: a cast
+// in each layer would stand between calls that fuse.
 enum { INPUT_IDS, INPUT_POSITIONS, INPUT_STARTS, INPUT_KEY_LENGTHS, INPUT_ROWS };
 
 typedef struct token_sequence {
@@ -44,7 +45,7 @@ struct wk_state {
     int64_t capacity; // above every length, so that a sequence that sits a step out has a place to write to
     token_sequence *sequences;
     wk_layer_cache *caches;
-    int32_t *step_inputs;
+    int64_t *step_inputs;
     captured_step step;
 };
 
@@ -159,15 +160,17 @@ static wk_status stage(wk_state *state, token_sequence *target, const int32_t *t
 
 // The tokens and their positions, as [2, count].
 static wk_tensor *chunk_inputs(wk_device *device, const int32_t *tokens, int64_t start, int64_t count) {
-    int32_t *values = malloc(2 * (size_t)count * sizeof *values);
+    int64_t *values = malloc(2 * (size_t)count * sizeof *values);
     if (!values) {
         wk_fail(WK_NO_MEMORY, "wk_state_feed: out of memory");
         return wk_error_tensor();
     }
 
-    memcpy(values, tokens, (size_t)count * sizeof *values);
-    for (int64_t i = 0; i < count; i++) values[count + i] = (int32_t)(start + i);
-    wk_tensor *inputs = wk_from_data(device, WK_I32, WK_SHAPE(2, count), values);
+    for (int64_t i = 0; i < count; i++) {
+        values[i] = tokens[i];
+        values[count + i] = start + i;
+    }
+    wk_tensor *inputs = wk_from_data(device, WK_I64, WK_SHAPE(2, count), values);
     free(values);
     return inputs;
 }
@@ -257,7 +260,7 @@ static wk_status capture_step(wk_state *state, int64_t shortlist_size) {
     forget_step(step);
 
     wk_scope scope = wk_scope_begin();
-    step->inputs = wk_retain(wk_empty(model->device, WK_I32, WK_SHAPE(INPUT_ROWS, state->batch)));
+    step->inputs = wk_retain(wk_empty(model->device, WK_I64, WK_SHAPE(INPUT_ROWS, state->batch)));
     if (wk_check(step->inputs) != WK_OK || wk_capture_begin(model->device) != WK_OK) {
         wk_scope_end(scope);
         return wk_last_status();
@@ -281,7 +284,7 @@ static wk_status capture_step(wk_state *state, int64_t shortlist_size) {
 
 wk_status wk_state_advance(wk_state *state, const int32_t *tokens, int64_t shortlist_size, wk_step_results *results) {
     const int64_t batch = state->batch;
-    int32_t *inputs = state->step_inputs;
+    int64_t *inputs = state->step_inputs;
 
     // A sequence that sits the step out writes past its end, and attends to its first key alone, which is cheap.
     for (int64_t index = 0; index < batch; index++) {
@@ -289,10 +292,10 @@ wk_status wk_state_advance(wk_state *state, const int32_t *tokens, int64_t short
         const bool active = tokens[index] != WK_NO_TOKEN;
         if (active && stage(state, target, &tokens[index], 1) != WK_OK) return wk_last_status();
 
-        const int32_t position = active ? (int32_t)target->length : 0;
+        const int64_t position = active ? target->length : 0;
         inputs[INPUT_IDS * batch + index] = active ? target->tokens[position] : 0;
         inputs[INPUT_POSITIONS * batch + index] = position;
-        inputs[INPUT_STARTS * batch + index] = (int32_t)target->length;
+        inputs[INPUT_STARTS * batch + index] = target->length;
         inputs[INPUT_KEY_LENGTHS * batch + index] = position + 1;
     }
 
