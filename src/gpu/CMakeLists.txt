@@ -2,7 +2,8 @@ set(embedded
     kernels/attention.metal kernels/attention_masks.metal kernels/common.metal kernels/elementwise.metal
     kernels/embedding.metal kernels/gemm.metal kernels/gemv.metal kernels/normalize.metal kernels/parameters.h
     kernels/rope.metal kernels/select.metal
-    cuda/attention.cu cuda/metal_stdlib cuda/prelude.cu)
+    cuda/attention_warpgroups.cu cuda/attention_warps.cu cuda/fragments.cu cuda/hopper.cu cuda/metal_stdlib
+    cuda/prelude.cu)
 list(TRANSFORM embedded PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 
 set(embed_script ${PROJECT_SOURCE_DIR}/cmake/embed_sources.cmake)

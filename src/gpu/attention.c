@@ -113,6 +113,6 @@ wk_status wk_gpu_attention(wk_gpu *gpu, const wk_call *call) {
     bool done = false;
     wk_status status = WK_OK;
     if (gpu->driver->attention && width > 1 && parameters.length >= MIN_VENDOR_QUERIES)
-        status = gpu->driver->attention(gpu, &launch, (int)q->sizes[3], q->dtype, &done);
+        status = gpu->driver->attention(gpu, call, &launch, &done);
     return status != WK_OK || done ? status : run_shared(gpu, &launch, &parameters, q, width);
 }

@@ -17,6 +17,7 @@ typedef struct wk_gpu_kernel {
     int values;
     int buffers;
     bool awaits_inputs; // it calls await_inputs() itself; the entry point does that for every other kernel
+    bool fills_core;    // one threadgroup takes all of a core's registers
 } wk_gpu_kernel;
 
 // One instantiation. It has no padding, and is hashed and compared as bytes.
@@ -42,7 +43,7 @@ typedef struct wk_gpu_launch {
     size_t scratch_bytes; // of threadgroup memory
 } wk_gpu_launch;
 
-// out = a b + bias + residual, where a is [batch, m, k], b is [batch, k, n], and out and the residual are contiguous.
+// out = a b + bias, where a is [batch, m, k], b is [batch, k, n], and out is contiguous.
 // Each of a and b has stride 1 along one of its matrix axes.
 typedef struct wk_gpu_gemm {
     wk_dtype dtype;
@@ -50,7 +51,6 @@ typedef struct wk_gpu_gemm {
     wk_gpu_pointer a;
     wk_gpu_pointer b;
     wk_gpu_pointer bias;
-    wk_gpu_pointer residual;
     wk_gpu_pointer out;
 } wk_gpu_gemm;
 
@@ -79,7 +79,7 @@ typedef struct wk_gpu_driver {
 
     // Optional vendor paths. One that does not take the work leaves `*done` false, and the shared kernels run.
     wk_status (*gemm)(wk_gpu *gpu, const wk_gpu_gemm *gemm, bool *done);
-    wk_status (*attention)(wk_gpu *gpu, const wk_gpu_launch *shared_launch, int head_dim, wk_dtype dtype, bool *done);
+    wk_status (*attention)(wk_gpu *gpu, const wk_call *call, const wk_gpu_launch *shared_launch, bool *done);
 } wk_gpu_driver;
 
 typedef struct wk_gpu_pipeline {

@@ -10,7 +10,7 @@ enum {
 };
 
 static const wk_gpu_kernel gemv = {"gemv.metal", "gemv", "wk_gemv_parameters", .types = 1, .values = 6, .buffers = 12, .awaits_inputs = true};
-static const wk_gpu_kernel tiled_gemm = {"gemm.metal", "tiled_gemm", "wk_gemm_parameters", .types = 1, .values = 4, .buffers = 5};
+static const wk_gpu_kernel tiled_gemm = {"gemm.metal", "tiled_gemm", "wk_gemm_parameters", .types = 1, .values = 3, .buffers = 4};
 
 static wk_status run_gemm(wk_gpu *gpu, const wk_gpu_gemm *gemm) {
     bool done = false;
@@ -21,9 +21,9 @@ static wk_status run_gemm(wk_gpu *gpu, const wk_gpu_gemm *gemm) {
     const wk_gpu_launch launch = {
         .variant = {&tiled_gemm,
                     {wk_gpu_type(gemm->dtype)},
-                    {shape->a_strides[2] == 1, shape->b_strides[1] == 1, !!gemm->bias.handle, !!gemm->residual.handle},
+                    {shape->a_strides[2] == 1, shape->b_strides[1] == 1, !!gemm->bias.handle},
                     WK_GEMM_THREADS},
-        .buffers = {gemm->a, gemm->b, gemm->bias, gemm->residual, gemm->out},
+        .buffers = {gemm->a, gemm->b, gemm->bias, gemm->out},
         .parameters = shape,
         .parameter_bytes = sizeof *shape,
         .groups = shape->batch * wk_divide_up(shape->m, WK_GEMM_TILE) * wk_divide_up(shape->n, WK_GEMM_TILE),
@@ -109,7 +109,7 @@ static wk_status run_gemv(wk_gpu *gpu, const wk_call *call) {
         .values = {width, rows, outputs, steps, in[WK_LINEAR_NORM] != NULL, gated},
         .threads = threads,
     };
-    launch.scratch_bytes = (size_t)(threads / WK_SIMD_WIDTH) * rows * (outputs + 1) * sizeof(float);
+    launch.scratch_bytes = (size_t)rows * (WK_SIMD_WIDTH + threads / WK_SIMD_WIDTH * outputs) * sizeof(float);
     return wk_gpu_dispatch(gpu, &launch);
 }
 
@@ -118,8 +118,9 @@ static bool is_gemv(const wk_call *call) {
     return x->sizes[0] <= GEMV_MAX_ROWS && x->sizes[1] <= INT32_MAX;
 }
 
+// Not even a residual joins a GEMM: cuBLASLt would add it before rounding the product, which the separate ops do not.
 bool wk_gpu_accepts_linear(const wk_call *call) {
-    return is_gemv(call) || (!call->inputs[WK_LINEAR_NORM] && !call->inputs[WK_LINEAR_WEIGHT + 1]);
+    return is_gemv(call);
 }
 
 wk_status wk_gpu_linear(wk_gpu *gpu, const wk_call *call) {
@@ -138,7 +139,6 @@ wk_status wk_gpu_linear(wk_gpu *gpu, const wk_call *call) {
         .a = wk_gpu_pointer_to(x),
         .b = wk_gpu_pointer_to(weight),
         .bias = wk_gpu_pointer_to(call->inputs[WK_LINEAR_BIAS]),
-        .residual = wk_gpu_pointer_to(call->inputs[WK_LINEAR_RESIDUAL]),
         .out = wk_gpu_pointer_to(call->outputs[0]),
     };
     return run_settled_gemm(gpu, gemm);

@@ -18,7 +18,7 @@ typedef struct wk_layer_cache {
     wk_tensor *values;
 } wk_layer_cache;
 
-// The inputs of one forward pass, for neighbouring sequences of a state. Its tensors are i32.
+// The inputs of one forward pass, for neighbouring sequences of a state. Its tensors are i64.
 typedef struct wk_pass {
     wk_tensor *ids;       // [batch, length]
     wk_tensor *positions; // [batch, length]

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { HEADER_BYTES = 256, DEFAULT_SCRATCH_LIMIT = 48 << 10, MAX_MODULES = 4096, SMALLEST_OPT_IN_LIMIT = 99 << 10 };
+enum { HEADER_BYTES = 256, DEFAULT_SCRATCH_LIMIT = 48 << 10, MAX_MODULES = 4096 };
 
 struct CUctx_st {
     char unused;
@@ -182,7 +182,8 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
 
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute which, int value) {
     function->scratch_limit = (unsigned)value;
-    const bool valid = which == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES && value <= SMALLEST_OPT_IN_LIMIT;
+    const int limit = fake_cuda.architecture == 90 ? 227 << 10 : 64 << 10;
+    const bool valid = which == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES && value <= limit;
     return valid ? in_context() : CUDA_ERROR_INVALID_VALUE;
 }
 
@@ -194,6 +195,18 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
 
     *(config->hStream->capturing ? &fake_cuda.recorded_launches : &fake_cuda.launches) += 1;
     return in_context();
+}
+
+CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuuint32_t rank, void *address, const cuuint64_t *sizes,
+                                const cuuint64_t *strides, const cuuint32_t *box, const cuuint32_t *steps, CUtensorMapInterleave interleave,
+                                CUtensorMapSwizzle swizzle, CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) {
+    (void)promotion;
+    (void)fill;
+    bool valid = (uintptr_t)map % 64 == 0 && (uintptr_t)address % 16 == 0 && type == CU_TENSOR_MAP_DATA_TYPE_UINT16 &&
+                 interleave == CU_TENSOR_MAP_INTERLEAVE_NONE && (swizzle != CU_TENSOR_MAP_SWIZZLE_128B || box[0] <= 64);
+    for (cuuint32_t axis = 0; axis < rank; axis++)
+        valid = valid && sizes[axis] > 0 && box[axis] <= 256 && steps[axis] == 1 && (axis == 0 || strides[axis - 1] % 16 == 0);
+    return valid ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {

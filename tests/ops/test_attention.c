@@ -149,6 +149,17 @@ static void key_lengths(void) {
           .marked = true);
 }
 
+// More blocks of queries than a GPU has cores, of unequal cost and some with no keys, so that a core takes several.
+static void many_blocks_of_queries(void) {
+    for (int64_t dim = 64; dim <= 128; dim *= 2) {
+        const problem p = {dim == 64 ? 30 : 15, 3, 130, 300, dim, .batch = 5, .causal = true, .window = dim == 64 ? 150 : 0,
+                           .length_dtype = WK_I64, .key_lengths = {300, 0, 1, 140, 257}};
+        check_dtype(dim == 64 ? WK_F16 : WK_BF16, &p);
+    }
+    check_dtype(WK_BF16, &(problem){140, 1, 65, 65, 64, .causal = true});
+    check_dtype(WK_BF16, &(problem){140, 2, 130, 70, 32, .batch = 2, .causal = true});
+}
+
 static void nothing_to_attend_to(void) {
     CHECK(2, 1, 3, 0, 8);
     CHECK(2, 1, 0, 5, 8);
@@ -156,7 +167,7 @@ static void nothing_to_attend_to(void) {
 }
 
 static void scales(void) {
-    for (int64_t length = 1; length < 50; length += 39) {
+    for (int64_t length = 1; length < 100; length += 39) {
         CHECK(2, 1, length, 300, 64, .scale = 1.0 / 64);
         CHECK(2, 1, length, 300, 64, .scale = -0.2, .causal = true);
 
@@ -167,7 +178,7 @@ static void scales(void) {
 
 static void every_layout(void) {
     for (layout kind = PACKED; kind < LAYOUT_COUNT; kind++) {
-        for (int64_t length = 1; length < 30; length += 20) {
+        for (int64_t length = 1; length < 100; length += length + 19) {
             CHECK(4, 2, length, 23, 64, .batch = 2, .causal = true, .layouts = {kind, kind, kind});
             for (int operand = 0; operand < 3; operand++) {
                 problem p = {2, 2, length, 23, 64, .batch = 2};
@@ -198,7 +209,7 @@ static void slices_of_one_projection(void) {
 
 static void nan_stays_with_its_query(void) {
     for (wk_dtype dtype = WK_F16; dtype <= WK_F32; dtype++) {
-        for (int64_t length = 1; length < 50; length += 39) {
+        for (int64_t length = 1; length < 100; length += 39) {
             begin_case("attention with NaN in a query");
             array *q = random_array(dtype, WK_SHAPE(1, 4, length, 64), PACKED);
             const array *k = random_array(dtype, WK_SHAPE(1, 1, 90, 64), PACKED);
@@ -226,6 +237,7 @@ int main(void) {
         TEST(long_contexts),
         TEST(windows),
         TEST(key_lengths),
+        TEST(many_blocks_of_queries),
         TEST(nothing_to_attend_to),
         TEST(scales),
         TEST(every_layout),

@@ -22,13 +22,13 @@ static void write_entry(const wk_gpu_variant *variant, const char *name, char *t
     snprintf(text, ENTRY_BYTES,
              "%s\n#include \"prelude.cu\"\n"
              "#include \"%s\"\n"
-             "extern \"C\" __global__ __launch_bounds__(%d) void wick_%s(%sconst __grid_constant__ %s parameters) {\n"
+             "extern \"C\" __global__ __launch_bounds__(%d%s) void wick_%s(%sconst __grid_constant__ %s parameters) {\n"
              "    extern __shared__ __align__(16) uchar scratch[];\n"
              "    admit_next_kernel();\n"
              "    %s\n"
              "    %s(%sparameters, Thread{blockIdx.x, threadIdx.x, %d, threadIdx.x %% 32, threadIdx.x / 32, scratch});\n"
              "}\n", getenv("T_DEFINE") ? getenv("T_DEFINE") : "",
-             kernel->file, variant->threads, kernel->name, declared, kernel->parameters,
+             kernel->file, variant->threads, kernel->fills_core ? ", 1" : "", kernel->name, declared, kernel->parameters,
              kernel->awaits_inputs ? "" : "await_inputs();", name, passed, variant->threads);
 }
 
@@ -88,7 +88,8 @@ wk_status wk_cuda_compile(const wk_gpu_variant *variant, int architecture, void 
     if (problem) return wk_fail(WK_DEVICE, "%s", problem);
 
     char target[32];
-    snprintf(target, sizeof target, "-arch=sm_%d", architecture);
+    // The suffix opens Hopper's own instructions, which later GPUs lack.
+    snprintf(target, sizeof target, "-arch=sm_%d%s", architecture, architecture == WK_HOPPER ? "a" : "");
     const char *const options[] = {target, "-std=c++17", "-default-device"};
     const int option_count = sizeof options / sizeof *options;
 

@@ -6,7 +6,7 @@
 #include "core/array.h"
 #include "gpu/cuda/compile.h"
 
-enum { OLDEST_ARCHITECTURE = 70, OVERLAPS_LAUNCHES_FROM = 90, DEFAULT_SCRATCH_LIMIT = 48 << 10 };
+enum { OLDEST_ARCHITECTURE = 70, DEFAULT_SCRATCH_LIMIT = 48 << 10 };
 
 static wk_status check(const wk_gpu *gpu, CUresult result, const char *doing) {
     if (result == CUDA_SUCCESS) return WK_OK;
@@ -116,7 +116,7 @@ static wk_status launch(wk_gpu *gpu, void *pipeline, const wk_gpu_launch *work) 
         .sharedMemBytes = (unsigned)work->scratch_bytes,
         .hStream = cuda->stream,
         .attrs = &overlap,
-        .numAttrs = cuda->architecture >= OVERLAPS_LAUNCHES_FROM && !cuda->portable && !getenv("T_NOPDL"),
+        .numAttrs = cuda->architecture >= WK_HOPPER && !cuda->portable && !getenv("T_NOPDL"),
     };
     return check(gpu, wk_cu.cuLaunchKernelEx(&config, pipeline, arguments, NULL), "launching a kernel");
 }

@@ -25,6 +25,6 @@ static inline void *wk_cuda_address(wk_gpu_pointer pointer) {
 }
 
 wk_status wk_cuda_gemm(wk_gpu *gpu, const wk_gpu_gemm *gemm, bool *done);
-wk_status wk_cuda_attention(wk_gpu *gpu, const wk_gpu_launch *shared_launch, int head_dim, wk_dtype dtype, bool *done);
+wk_status wk_cuda_attention(wk_gpu *gpu, const wk_call *call, const wk_gpu_launch *shared_launch, bool *done);
 
 #endif

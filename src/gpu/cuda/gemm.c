@@ -3,15 +3,16 @@
 #include "core/array.h"
 #include "core/hash.h"
 #include "gpu/cuda/driver.h"
+#include "gpu/ops.h"
 
-enum { WORKSPACE_BYTES = 32 << 20, CACHED_PLANS = 128, MOST_USEFUL_ALIGNMENT = 16 };
+enum { MAX_WORKSPACE = 32 << 20, CACHED_PLANS = 128, MOST_USEFUL_ALIGNMENT = 16 };
 
 // All that a plan depends on. Every field is 64 bits wide, so it can be hashed and compared as bytes.
 typedef struct problem {
     wk_gemm_parameters shape;
     int64_t dtype;
     int64_t bias_alignment; // 0 without a bias
-    int64_t alignments[4];  // of b, a, the residual and out: cuBLAS's A, B, C and D
+    int64_t alignments[4];  // of b, a, out and out again: cuBLAS's A, B, C and D
 } problem;
 
 typedef struct plan {
@@ -26,7 +27,6 @@ typedef struct plan {
 
 typedef struct wk_cuda_blas {
     cublasLtHandle_t handle;
-    wk_buffer workspace;
     plan plans[CACHED_PLANS]; // by hash; a newcomer replaces what was there
 } wk_cuda_blas;
 
@@ -40,14 +40,11 @@ static wk_status start_blas(wk_cuda *cuda) {
     wk_cuda_blas *blas = calloc(1, sizeof *blas);
     if (!blas) return wk_fail_host_memory();
 
-    wk_status status = wk_pool_take(cuda->gpu.device, WORKSPACE_BYTES, &blas->workspace);
-    if (status == WK_OK) status = check(&cuda->gpu, wk_cublas.cublasLtCreate(&blas->handle));
-    if (status == WK_OK) {
+    const wk_status status = check(&cuda->gpu, wk_cublas.cublasLtCreate(&blas->handle));
+    if (status == WK_OK)
         cuda->blas = blas;
-    } else {
-        wk_pool_give(cuda->gpu.device, blas->workspace);
+    else
         free(blas);
-    }
     return status;
 }
 
@@ -65,7 +62,7 @@ static problem problem_of(const wk_gpu_gemm *gemm) {
         .bias_alignment = gemm->bias.handle ? alignment_of(gemm->bias, gemm->dtype, 0) : 0,
         .alignments = {alignment_of(gemm->b, gemm->dtype, shape->b_strides[0]),
                        alignment_of(gemm->a, gemm->dtype, shape->a_strides[0]),
-                       alignment_of(gemm->residual, gemm->dtype, out_stride),
+                       alignment_of(gemm->out, gemm->dtype, out_stride),
                        alignment_of(gemm->out, gemm->dtype, out_stride)},
     };
 }
@@ -112,7 +109,7 @@ static bool choose_algorithm(const wk_cuda_blas *blas, plan *made) {
     static const cublasLtMatmulPreferenceAttributes_t alignment_options[] = {
         CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
         CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES};
-    const uint64_t workspace = WORKSPACE_BYTES;
+    const uint64_t workspace = MAX_WORKSPACE;
     const uint32_t partial_sums_in_f32 = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
 
     cublasLtMatmulPreferenceOpaque_t wishes;
@@ -140,7 +137,7 @@ wk_status wk_cuda_gemm(wk_gpu *gpu, const wk_gpu_gemm *gemm, bool *done) {
     // Without the library the shared kernel would run, dozens of times slower, and nobody would know why.
     const char *missing = wk_load_cublas();
     if (missing) return wk_fail(WK_DEVICE, "%s; WICK_CUDA_PORTABLE=1 runs without it, slowly", missing);
-    const wk_status status = cuda->blas ? WK_OK : start_blas(cuda);
+    wk_status status = cuda->blas ? WK_OK : start_blas(cuda);
     if (!cuda->blas) return status;
 
     const problem key = problem_of(gemm);
@@ -154,11 +151,15 @@ wk_status wk_cuda_gemm(wk_gpu *gpu, const wk_gpu_gemm *gemm, bool *done) {
     *done = chosen->usable && set_option(chosen, CUBLASLT_MATMUL_DESC_BIAS_POINTER, &bias, sizeof bias);
     if (!*done) return WK_OK;
 
+    wk_gpu_pointer workspace = {0};
+    const size_t workspace_bytes = chosen->choice.workspaceSize;
+    if (workspace_bytes) status = wk_gpu_temporary(gpu, workspace_bytes, &workspace);
+    if (status != WK_OK) return status;
+
     const float one = 1;
-    const float residual_scale = gemm->residual.handle ? 1 : 0;
+    const float zero = 0;
     void *out = wk_cuda_address(gemm->out);
     return check(gpu, wk_cublas.cublasLtMatmul(cuda->blas->handle, &chosen->operation, &one, wk_cuda_address(gemm->b), &chosen->first,
-                                               wk_cuda_address(gemm->a), &chosen->second, &residual_scale,
-                                               gemm->residual.handle ? wk_cuda_address(gemm->residual) : out, &chosen->out, out,
-                                               &chosen->out, &chosen->choice.algo, cuda->blas->workspace.handle, WORKSPACE_BYTES, cuda->stream));
+                                               wk_cuda_address(gemm->a), &chosen->second, &zero, out, &chosen->out, out,
+                                               &chosen->out, &chosen->choice.algo, workspace.handle, workspace_bytes, cuda->stream));
 }

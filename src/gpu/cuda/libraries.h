@@ -8,12 +8,15 @@
 
 #include <wick/base.h>
 
+// Architectures, as in sm_80.
+enum { WK_AMPERE = 80, WK_HOPPER = 90 };
+
 #define WK_CUDA_FUNCTIONS(X)                                                                                           \
     X(cuCtxPopCurrent) X(cuCtxPushCurrent) X(cuDeviceGet) X(cuDeviceGetAttribute) X(cuDeviceGetCount) X(cuDeviceGetName) \
     X(cuDevicePrimaryCtxRelease) X(cuDevicePrimaryCtxRetain) X(cuDriverGetVersion) X(cuFuncSetAttribute) X(cuGetErrorString) X(cuGraphDestroy) \
     X(cuGraphExecDestroy) X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuInit) X(cuLaunchKernelEx) X(cuMemAlloc) \
     X(cuMemFree) X(cuMemGetInfo) X(cuMemHostAlloc) X(cuMemcpyDtoHAsync) X(cuMemcpyHtoDAsync) X(cuModuleGetFunction) \
-    X(cuModuleLoadData) X(cuModuleUnload) X(cuPointerGetAttribute) X(cuStreamBeginCapture) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamEndCapture) X(cuStreamSynchronize)
+    X(cuModuleLoadData) X(cuModuleUnload) X(cuPointerGetAttribute) X(cuStreamBeginCapture) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamEndCapture) X(cuStreamSynchronize) X(cuTensorMapEncodeTiled)
 
 #define WK_NVRTC_FUNCTIONS(X)                                                                                          \
     X(nvrtcCompileProgram) X(nvrtcCreateProgram) X(nvrtcDestroyProgram) X(nvrtcGetCUBIN) X(nvrtcGetCUBINSize) \

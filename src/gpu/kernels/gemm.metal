@@ -19,8 +19,8 @@ void fill_tile(threadgroup float *tile, device const T *source, long line_stride
     }
 }
 
-template <typename T, bool A_ALONG_K, bool B_ALONG_K, bool BIASED, bool RESIDUAL>
-void tiled_gemm(device const T *a, device const T *b, device const T *bias, device const T *residual, device T *out,
+template <typename T, bool A_ALONG_K, bool B_ALONG_K, bool BIASED>
+void tiled_gemm(device const T *a, device const T *b, device const T *bias, device T *out,
                 constant wk_gemm_parameters &p, Thread t) {
     const uint tiles_down = uint((p.m + WK_GEMM_TILE - 1) / WK_GEMM_TILE);
     const uint tiles_across = uint((p.n + WK_GEMM_TILE - 1) / WK_GEMM_TILE);
@@ -57,8 +57,7 @@ void tiled_gemm(device const T *a, device const T *b, device const T *bias, devi
         const long column = left + patch_left + i % PATCH;
         if (row >= p.m || column >= p.n) continue;
 
-        const long at = (batch * p.m + row) * p.n + column;
-        const float sum = sums[i / PATCH][i % PATCH] + (BIASED ? float(bias[column]) : 0.0f);
-        out[at] = T(RESIDUAL ? sum + float(residual[at]) : sum);
+        const float sum = sums[i / PATCH][i % PATCH];
+        out[(batch * p.m + row) * p.n + column] = T(BIASED ? sum + float(bias[column]) : sum);
     }
 }

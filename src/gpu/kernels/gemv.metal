@@ -4,59 +4,67 @@
 // axis, and each has STEPS chunks of every row in flight. Bound by reading the weights, once; so that memory never
 // idles between two launches, a threadgroup asks for the start of its rows before its input is ready.
 //
-// The norm's scale is the same for a whole row of x, so it is applied to the sums, and x is read only once.
+// Values are rounded to T wherever the separate ops would store them, so fusing changes no result.
 #include "common.metal"
 
 
-// For each row of x, the product with each weight row and then the sum of its squares.
 template <int ROWS, int OUTPUTS> struct Sums {
-    float at[ROWS][OUTPUTS + 1];
+    float at[ROWS][OUTPUTS];
 };
 
-template <typename T, int WIDTH, int ROWS, int OUTPUTS, bool NORMED>
-void accumulate(thread Sums<ROWS, OUTPUTS> &sums, thread const Chunk<T, WIDTH> *weights, device const T *x,
-                device const T *norm, long x_stride) {
-#pragma unroll
-    for (int row = 0; row < ROWS; row++) {
-        Chunk<float, WIDTH> values = load_floats<WIDTH>(x + row * x_stride);
-        if (NORMED) {
-            const Chunk<float, WIDTH> gains = load_floats<WIDTH>(norm);
-            for (int i = 0; i < WIDTH; i++) {
-                sums.at[row][OUTPUTS] += values.at[i] * values.at[i];
-                values.at[i] *= gains.at[i];
+template <typename T> float rounded(float x) {
+    return float(T(x));
+}
+
+// The rows of x, read through the norm if there is one.
+template <typename T, int WIDTH, int ROWS, bool NORMED> struct Input {
+    device const T *x;
+    device const T *gains;
+    long stride;
+    float scales[ROWS];
+
+    // Takes the first ROWS slots of the scratch.
+    void measure(constant wk_gemv_parameters &p, Thread t) thread {
+        float squares[ROWS] = {};
+#pragma unroll 4
+        for (uint column = t.index * WIDTH; column < uint(p.k); column += t.count * WIDTH) {
+            for (int row = 0; row < ROWS; row++) {
+                const Chunk<float, WIDTH> values = load_floats<WIDTH>(x + row * stride + column);
+                for (int i = 0; i < WIDTH; i++) squares[row] += values.at[i] * values.at[i];
             }
         }
 #pragma unroll
-        for (int output = 0; output < OUTPUTS; output++)
-            for (int i = 0; i < WIDTH; i++) sums.at[row][output] += float(weights[output].at[i]) * values.at[i];
+        for (int row = 0; row < ROWS; row++) scales[row] = rsqrt(group_sum(squares[row], row, t) / float(p.k) + p.epsilon);
     }
-}
 
-template <typename T, int WIDTH, int ROWS, int OUTPUTS, int STEPS, bool NORMED>
-Sums<ROWS, OUTPUTS> multiply(device const T *const thread *lines, device const T *x, device const T *norm,
-                             constant wk_gemv_parameters &p, Thread t) {
-    Sums<ROWS, OUTPUTS> sums = {};
-    const uint k = uint(p.k);
-    const uint step = t.count * WIDTH;
-    uint column = t.index * WIDTH;
+    Chunk<float, WIDTH> read(int row, uint column) const thread {
+        Chunk<float, WIDTH> values = load_floats<WIDTH>(x + row * stride + column);
+        if (!NORMED) return values;
 
-#pragma unroll 1
-    for (; column + (STEPS - 1) * step < k; column += STEPS * step) {
-        Chunk<T, WIDTH> weights[STEPS][OUTPUTS];
-        for (int s = 0; s < STEPS; s++)
-            for (int i = 0; i < OUTPUTS; i++)
-                weights[s][i] = load_once((device const Chunk<T, WIDTH> *)(lines[i] + column + s * step));
+        const Chunk<float, WIDTH> gain = load_floats<WIDTH>(gains + column);
+        for (int i = 0; i < WIDTH; i++) values.at[i] = rounded<T>(values.at[i] * scales[row] * gain.at[i]);
+        return values;
+    }
+};
+
+template <int STEPS, int OUTPUTS, typename T, int WIDTH, int ROWS, bool NORMED>
+void accumulate(thread Sums<ROWS, OUTPUTS> &sums, device const T *const thread *lines,
+                thread const Input<T, WIDTH, ROWS, NORMED> &input, uint column, uint step) {
+    Chunk<T, WIDTH> weights[STEPS][OUTPUTS];
+    for (int s = 0; s < STEPS; s++)
+        for (int i = 0; i < OUTPUTS; i++)
+            weights[s][i] = load_once((device const Chunk<T, WIDTH> *)(lines[i] + column + s * step));
+
 #pragma unroll
-        for (int s = 0; s < STEPS; s++)
-            accumulate<T, WIDTH, ROWS, OUTPUTS, NORMED>(sums, weights[s], x + column + s * step, norm + column + s * step, p.x_stride);
+    for (int s = 0; s < STEPS; s++) {
+#pragma unroll
+        for (int row = 0; row < ROWS; row++) {
+            const Chunk<float, WIDTH> values = input.read(row, column + s * step);
+#pragma unroll
+            for (int output = 0; output < OUTPUTS; output++)
+                for (int i = 0; i < WIDTH; i++) sums.at[row][output] += float(weights[s][output].at[i]) * values.at[i];
+        }
     }
-#pragma unroll 1
-    for (; column < k; column += step) {
-        Chunk<T, WIDTH> weights[OUTPUTS];
-        for (int i = 0; i < OUTPUTS; i++) weights[i] = load_once((device const Chunk<T, WIDTH> *)(lines[i] + column));
-        accumulate<T, WIDTH, ROWS, OUTPUTS, NORMED>(sums, weights, x + column, norm + column, p.x_stride);
-    }
-    return sums;
 }
 
 template <int ROWS, int OUTPUTS> float total(threadgroup const Sums<ROWS, OUTPUTS> *shared, uint row, uint output, Thread t) {
@@ -95,18 +103,27 @@ void gemv(device const T *x, device const T *norm, device const T *residual, dev
     const T added_to_up = GATED && finishes && p.matrices[1].has_bias ? bias1[column] : T(0.0f);
     const T skipped = finishes && p.has_residual ? residual[row * matrix.rows + column] : T(0.0f);
 
-    const Sums<ROWS, OUTPUTS> sums = multiply<T, WIDTH, ROWS, OUTPUTS, STEPS, NORMED>(lines, x, norm, p, t);
-    threadgroup Sums<ROWS, OUTPUTS> *shared = (threadgroup Sums<ROWS, OUTPUTS> *)t.scratch;
+    Input<T, WIDTH, ROWS, NORMED> input = {x, norm, p.x_stride};
+    if (NORMED) input.measure(p, t);
+
+    Sums<ROWS, OUTPUTS> sums = {};
+    const uint step = t.count * WIDTH;
+    uint at = t.index * WIDTH;
+#pragma unroll 1
+    for (; at + (STEPS - 1) * step < uint(p.k); at += STEPS * step) accumulate<STEPS>(sums, lines, input, at, step);
+#pragma unroll 1
+    for (; at < uint(p.k); at += step) accumulate<1>(sums, lines, input, at, step);
+
+    threadgroup Sums<ROWS, OUTPUTS> *shared = (threadgroup Sums<ROWS, OUTPUTS> *)(t.scratch + ROWS * SIMD_WIDTH * sizeof(float));
 #pragma unroll
-    for (int i = 0; i < ROWS * (OUTPUTS + NORMED); i++) {
+    for (int i = 0; i < ROWS * OUTPUTS; i++) {
         const float sum = simd_sum(sums.at[i % ROWS][i / ROWS]);
         if (t.lane == 0) shared[t.simdgroup].at[i % ROWS][i / ROWS] = sum;
     }
     threadgroup_barrier(mem_flags::mem_threadgroup);
     if (!finishes) return;
 
-    const float scale = NORMED ? rsqrt(total(shared, row, OUTPUTS, t) / float(p.k) + p.epsilon) : 1.0f;
-    float result = total(shared, row, output, t) * scale + float(added);
-    if (GATED) result = silu(result) * (total(shared, row, RESULTS + output, t) * scale + float(added_to_up));
-    out[row * matrix.rows + column] = T(result + float(skipped));
+    float result = rounded<T>(total(shared, row, output, t) + float(added));
+    if (GATED) result = silu(result) * rounded<T>(total(shared, row, RESULTS + output, t) + float(added_to_up));
+    out[row * matrix.rows + column] = T(p.has_residual ? result + float(skipped) : result);
 }
