@@ -11,7 +11,7 @@ enum {
     MAX_QUERIES = 4,         // that share one pass over the keys
     MAX_LANE_FLOATS = 32,    // of queries that a lane keeps in registers; it keeps as many sums
     MIN_PART_KEYS = 64,      // fewer would cost more in joining than they save
-    GROUPS_PER_CORE = 4,     // that it takes to keep memory busy
+    GROUPS_PER_CORE = 2,     // that it takes to keep memory busy
     MAX_PARTS = 128,
     MIN_VENDOR_QUERIES = 8,
 };
@@ -69,7 +69,7 @@ static wk_status run_shared(wk_gpu *gpu, wk_gpu_launch *launch, wk_attention_par
 
     const int64_t visible = shape->causal && shape->window > 0 ? shape->window : shape->keys;
     const int64_t most_parts = wk_clamp(visible / TUNE("PART", MIN_PART_KEYS), 1, MAX_PARTS);
-    const int64_t wanted_groups = (int64_t)GROUPS_PER_CORE * gpu->cores;
+    const int64_t wanted_groups = (int64_t)TUNE("GPC", GROUPS_PER_CORE) * gpu->cores;
 
     // Queries that share a pass save loads, but only once there is work for every core is that worth a longer pass.
     int queries = wk_power_of_two((int64_t)shape->length * shape->group, 1, MAX_QUERIES);

@@ -50,8 +50,8 @@ typedef struct wk_gpu_gemm {
     wk_gemm_parameters shape;
     wk_gpu_pointer a;
     wk_gpu_pointer b;
-    wk_gpu_pointer bias;
-    wk_gpu_pointer out;
+    const wk_view *bias; // or NULL
+    const wk_view *out;
 } wk_gpu_gemm;
 
 typedef struct wk_gpu wk_gpu;

@@ -5,8 +5,8 @@
 enum {
     GEMV_MAX_ROWS = 4,   // of x; past this, the multiplications would take longer than reading the weights
     GEMV_OUTPUTS = 4,    // weight rows that one threadgroup reads
-    GEMV_STEPS = 2,      // chunks of each that a thread has in flight
-    GEMV_MAX_THREADS = 128,
+    GEMV_STEPS = 1,      // chunks of each that a thread has in flight
+    GEMV_MAX_THREADS = 256,
 };
 
 static const wk_gpu_kernel gemv = {"gemv.metal", "gemv", "wk_gemv_parameters", .types = 1, .values = 6, .buffers = 12, .awaits_inputs = true};
@@ -21,9 +21,9 @@ static wk_status run_gemm(wk_gpu *gpu, const wk_gpu_gemm *gemm) {
     const wk_gpu_launch launch = {
         .variant = {&tiled_gemm,
                     {wk_gpu_type(gemm->dtype)},
-                    {shape->a_strides[2] == 1, shape->b_strides[1] == 1, !!gemm->bias.handle},
+                    {shape->a_strides[2] == 1, shape->b_strides[1] == 1, gemm->bias != NULL},
                     WK_GEMM_THREADS},
-        .buffers = {gemm->a, gemm->b, gemm->bias, gemm->out},
+        .buffers = {gemm->a, gemm->b, wk_gpu_pointer_to(gemm->bias), wk_gpu_pointer_to(gemm->out)},
         .parameters = shape,
         .parameter_bytes = sizeof *shape,
         .groups = shape->batch * wk_divide_up(shape->m, WK_GEMM_TILE) * wk_divide_up(shape->n, WK_GEMM_TILE),
@@ -61,8 +61,8 @@ wk_status wk_gpu_matmul(wk_gpu *gpu, const wk_call *call) {
                   .b_strides = {b->strides[0], b->strides[1], b->strides[2]}},
         .a = wk_gpu_pointer_to(a),
         .b = wk_gpu_pointer_to(b),
-        .bias = wk_gpu_pointer_to(call->inputs[2]),
-        .out = wk_gpu_pointer_to(call->outputs[0]),
+        .bias = call->inputs[2],
+        .out = call->outputs[0],
     };
     return run_settled_gemm(gpu, gemm);
 }
@@ -80,7 +80,7 @@ static wk_status run_gemv(wk_gpu *gpu, const wk_call *call) {
         .x_stride = x->strides[0],
         .epsilon = call->attributes.linear.epsilon,
         .has_residual = in[WK_LINEAR_RESIDUAL] != NULL,
-        .prefetch_bytes = (uint32_t)wk_clamp((int64_t)wk_dtype_bytes(x->dtype, x->sizes[1]), 0, TUNE("PREFETCH", 4096)),
+        .prefetch_bytes = (uint32_t)wk_clamp((int64_t)wk_dtype_bytes(x->dtype, x->sizes[1]), 0, TUNE("PREFETCH", 1024)),
     };
     wk_gpu_launch launch = {
         .buffers = {wk_gpu_pointer_to(x), wk_gpu_pointer_to(in[WK_LINEAR_NORM]), wk_gpu_pointer_to(in[WK_LINEAR_RESIDUAL])},
@@ -138,8 +138,8 @@ wk_status wk_gpu_linear(wk_gpu *gpu, const wk_call *call) {
                   .b_strides = {0, 1, weight->strides[0]}},
         .a = wk_gpu_pointer_to(x),
         .b = wk_gpu_pointer_to(weight),
-        .bias = wk_gpu_pointer_to(call->inputs[WK_LINEAR_BIAS]),
-        .out = wk_gpu_pointer_to(call->outputs[0]),
+        .bias = call->inputs[WK_LINEAR_BIAS],
+        .out = call->outputs[0],
     };
     return run_settled_gemm(gpu, gemm);
 }

@@ -33,7 +33,7 @@ static wk_status run_in_warps(wk_gpu *gpu, const wk_view *q, wk_gpu_launch launc
 enum { TILE_ROWS = 128, PANEL_COLUMNS = 64, TILES = 6, BARRIERS_AND_ALIGNMENT = 2048 };
 
 typedef struct mapped_attention {
-    _Alignas(64) CUtensorMap maps[3];
+    _Alignas(CUtensorMap) _Alignas(64) CUtensorMap maps[3];
     wk_attention_parameters shape;
 } mapped_attention;
 

@@ -11,7 +11,7 @@ enum { MAX_WORKSPACE = 32 << 20, CACHED_PLANS = 128, MOST_USEFUL_ALIGNMENT = 16 
 typedef struct problem {
     wk_gemm_parameters shape;
     int64_t dtype;
-    int64_t bias_alignment; // 0 without a bias
+    int64_t adds_bias;
     int64_t alignments[4];  // of b, a, out and out again: cuBLAS's A, B, C and D
 } problem;
 
@@ -53,17 +53,36 @@ static int64_t alignment_of(wk_gpu_pointer pointer, wk_dtype dtype, int64_t batc
     return (int64_t)(bits & -bits);
 }
 
+// Only cuBLASLt's kernels for aligned rows add a bias before they round. The others leave it to a second pass.
+static bool has_aligned_rows(const wk_gpu_gemm *gemm) {
+    const wk_gemm_parameters *shape = &gemm->shape;
+    int64_t bits = shape->n | shape->k | gemm->bias->offset | gemm->out->offset;
+    for (int axis = 0; axis < 3; axis++) {
+        if (shape->a_strides[axis] != 1) bits |= shape->a_strides[axis];
+        if (shape->b_strides[axis] != 1) bits |= shape->b_strides[axis];
+    }
+    if (shape->a_strides[2] != 1) bits |= shape->m;
+    return ((size_t)bits * wk_dtype_bytes(gemm->dtype, 1) | gemm->a.offset | gemm->b.offset) % MOST_USEFUL_ALIGNMENT == 0;
+}
+
+static wk_status fill_with_bias(wk_gpu *gpu, const wk_gpu_gemm *gemm) {
+    wk_view rows = *gemm->out;
+    rows.storage = gemm->bias->storage;
+    rows.offset = gemm->bias->offset;
+    for (int axis = 0; axis < rows.rank - 1; axis++) rows.strides[axis] = 0;
+    return wk_gpu_unary(gpu, &(wk_call){.op = WK_OP_COPY, .inputs = {&rows}, .outputs = {gemm->out}});
+}
+
 static problem problem_of(const wk_gpu_gemm *gemm) {
     const wk_gemm_parameters *shape = &gemm->shape;
     const int64_t out_stride = shape->batch > 1 ? shape->m * shape->n : 0;
+    const int64_t out_alignment = alignment_of(wk_gpu_pointer_to(gemm->out), gemm->dtype, out_stride);
     return (problem){
         .shape = *shape,
         .dtype = gemm->dtype,
-        .bias_alignment = gemm->bias.handle ? alignment_of(gemm->bias, gemm->dtype, 0) : 0,
+        .adds_bias = gemm->bias && has_aligned_rows(gemm),
         .alignments = {alignment_of(gemm->b, gemm->dtype, shape->b_strides[0]),
-                       alignment_of(gemm->a, gemm->dtype, shape->a_strides[0]),
-                       alignment_of(gemm->out, gemm->dtype, out_stride),
-                       alignment_of(gemm->out, gemm->dtype, out_stride)},
+                       alignment_of(gemm->a, gemm->dtype, shape->a_strides[0]), out_alignment, out_alignment},
     };
 }
 
@@ -91,7 +110,7 @@ static bool set_option(plan *made, cublasLtMatmulDescAttributes_t option, const 
 static bool describe_product(plan *made) {
     const wk_gemm_parameters *shape = &made->key.shape;
     const int64_t out_strides[] = {shape->m * shape->n, shape->n, 1};
-    const cublasLtEpilogue_t epilogue = made->key.bias_alignment ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
+    const cublasLtEpilogue_t epilogue = made->key.adds_bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
     cublasOperation_t operations[3];
 
     // Full f32, never TF32.
@@ -117,9 +136,7 @@ static bool choose_algorithm(const wk_cuda_blas *blas, plan *made) {
               !wk_cublas.cublasLtMatmulPreferenceSetAttribute(&wishes, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &workspace, sizeof workspace) &&
               !wk_cublas.cublasLtMatmulPreferenceSetAttribute(&wishes, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &partial_sums_in_f32, sizeof partial_sums_in_f32);
     for (int i = 0; ok && i < 4; i++) {
-        // The bias has no setting of its own, and is read as the result is written.
-        const int64_t bias = made->key.bias_alignment;
-        const uint32_t bytes = (uint32_t)(i >= 2 && bias && bias < made->key.alignments[i] ? bias : made->key.alignments[i]);
+        const uint32_t bytes = (uint32_t)made->key.alignments[i];
         ok = !wk_cublas.cublasLtMatmulPreferenceSetAttribute(&wishes, alignment_options[i], &bytes, sizeof bytes);
     }
 
@@ -141,7 +158,7 @@ wk_status wk_cuda_gemm(wk_gpu *gpu, const wk_gpu_gemm *gemm, bool *done) {
     if (!cuda->blas) return status;
 
     const problem key = problem_of(gemm);
-    const void *bias = wk_cuda_address(gemm->bias);
+    const void *bias = key.adds_bias ? wk_cuda_address(wk_gpu_pointer_to(gemm->bias)) : NULL;
     plan *chosen = &cuda->blas->plans[wk_hash(0, &key, sizeof key) % CACHED_PLANS];
     if (memcmp(&chosen->key, &key, sizeof key) != 0) {
         chosen->key = key;
@@ -154,12 +171,14 @@ wk_status wk_cuda_gemm(wk_gpu *gpu, const wk_gpu_gemm *gemm, bool *done) {
     wk_gpu_pointer workspace = {0};
     const size_t workspace_bytes = chosen->choice.workspaceSize;
     if (workspace_bytes) status = wk_gpu_temporary(gpu, workspace_bytes, &workspace);
+    const bool starts_from_bias = gemm->bias && !key.adds_bias;
+    if (status == WK_OK && starts_from_bias) status = fill_with_bias(gpu, gemm);
     if (status != WK_OK) return status;
 
     const float one = 1;
-    const float zero = 0;
-    void *out = wk_cuda_address(gemm->out);
+    const float kept = starts_from_bias ? 1 : 0;
+    void *out = wk_cuda_address(wk_gpu_pointer_to(gemm->out));
     return check(gpu, wk_cublas.cublasLtMatmul(cuda->blas->handle, &chosen->operation, &one, wk_cuda_address(gemm->b), &chosen->first,
-                                               wk_cuda_address(gemm->a), &chosen->second, &zero, out, &chosen->out, out,
+                                               wk_cuda_address(gemm->a), &chosen->second, &kept, out, &chosen->out, out,
                                                &chosen->out, &chosen->choice.algo, workspace.handle, workspace_bytes, cuda->stream));
 }
