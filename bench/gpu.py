@@ -13,17 +13,17 @@ import torch
 from safetensors.torch import save_file
 
 from binding import Model, Wick, WickError, load_library
-from gpu_peer import CompiledDecoder, eager_prefill, random_llama
+from gpu_peer import CompiledDecoder, eager_prefill, exact_logits, random_llama
 from shapes import LLAMA_1B, LLAMA_8B, LlamaShape
 from table import OURS, Row, figure, print_table, timed_row
-from timing import race, require_close
+from timing import race
 
 DECODE_PROMPT = 256
 DECODE_STEPS = 32
 PREFILL_PROMPT = 2048
 
-# Both sides keep activations in bf16, and round at different places in each of up to 32 layers.
-LOGIT_TOLERANCE = 2**-4
+# In bf16 both sides drift from the exact logits, further with each layer. Wick may drift this much more than the peer.
+ERROR_RATIO_LIMIT = 1.25
 
 WK_MEMORY_PEAK = 4
 SIGNATURES = {
@@ -31,6 +31,7 @@ SIGNATURES = {
     "wk_argmax": (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int, ctypes.c_bool),
 }
 core = load_library("wick", SIGNATURES)
+notes: list[str] = []
 
 
 def best_token(wick: Wick, forward: Callable[[], int]) -> int:
@@ -47,6 +48,13 @@ def decode(model: Model, token: int) -> None:
         last[0] = best_token(model.wick, lambda: model.c.wk_state_step(model.state, last, 1))
 
 
+def require_as_exact(work: str, ours: torch.Tensor, theirs: torch.Tensor, exact: torch.Tensor) -> None:
+    our_error, their_error = (float((logits - exact).norm() / exact.norm()) for logits in (ours, theirs))
+    notes.append(f"{work}: the logits are {our_error:.4f} from those of f32, and the peer's {their_error:.4f}")
+    if not our_error <= ERROR_RATIO_LIMIT * their_error:
+        sys.exit(notes[-1])
+
+
 def memory_row(work: str, wick: Wick) -> Row:
     """Neither side counts what the driver keeps for itself. Wick's peak is the process's, so rows go up in size."""
     ours = core.wk_device_memory(wick.device, WK_MEMORY_PEAK) / 2**20
@@ -57,12 +65,13 @@ def memory_row(work: str, wick: Wick) -> Row:
 def decode_rows(shape: LlamaShape, model: Model, peer: torch.nn.Module, must: float) -> Iterator[Row]:
     work = f"{shape.name}, decode"
     *prompt, token = torch.randint(shape.vocabulary, (DECODE_PROMPT + 1,)).tolist()
+    exact = exact_logits(peer, torch.tensor([*prompt, token]).cuda())
     decoder = CompiledDecoder(peer, DECODE_PROMPT + DECODE_STEPS)
 
     torch.cuda.reset_peak_memory_stats()
     decoder.feed(prompt)
     model.feed(prompt)
-    require_close(work, model.step(token), decoder.logits_after(token), LOGIT_TOLERANCE)
+    require_as_exact(work, model.step(token), decoder.logits_after(token), exact)
 
     seconds = race(
         {OURS: lambda: decode(model, token), "compiled, in a graph": lambda: decoder.decode(token, DECODE_STEPS)}
@@ -75,13 +84,14 @@ def prefill_rows(shape: LlamaShape, model: Model, peer: torch.nn.Module, must: f
     work = f"{shape.name}, prefill of {PREFILL_PROMPT}"
     prompt = torch.randint(shape.vocabulary, (PREFILL_PROMPT,))
     on_gpu = prompt.cuda()
+    exact = exact_logits(peer, on_gpu)
 
     def ours() -> torch.Tensor:
         model.rewind(0)
         return model.feed(prompt.tolist())
 
     torch.cuda.reset_peak_memory_stats()
-    require_close(work, ours(), eager_prefill(peer, on_gpu), LOGIT_TOLERANCE)
+    require_as_exact(work, ours(), eager_prefill(peer, on_gpu), exact)
     yield timed_row(work, race({OURS: ours, "eager": lambda: eager_prefill(peer, on_gpu)}), must, "ms")
     yield memory_row(work, model.wick)
 
@@ -128,6 +138,7 @@ def main() -> None:
     print(f"{wick.description}\nPyTorch {version('torch')}, transformers {version('transformers')}\n")
     with torch.no_grad():
         print_table(rows(wick, [group for group in GROUPS if group in chosen]))
+    print("", *notes, sep="\n")
 
 
 if __name__ == "__main__":

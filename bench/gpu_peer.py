@@ -1,5 +1,7 @@
 """transformers' Llama on an NVIDIA GPU, at its fastest for each phase."""
 
+import copy
+
 import torch
 from transformers import AutoModelForCausalLM, LlamaConfig, StaticCache
 
@@ -18,6 +20,13 @@ def eager_prefill(model: torch.nn.Module, prompt: torch.Tensor) -> torch.Tensor:
     """Fills a cache, and brings the last position's logits to the host."""
     logits: torch.Tensor = model(prompt[None], use_cache=True, logits_to_keep=1).logits
     return logits[0, 0].float().cpu()
+
+
+def exact_logits(model: torch.nn.Module, prompt: torch.Tensor) -> torch.Tensor:
+    """The last position's logits, computed in f32."""
+    logits = eager_prefill(copy.deepcopy(model).float(), prompt)
+    torch.cuda.empty_cache()
+    return logits
 
 
 class CompiledDecoder:

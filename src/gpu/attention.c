@@ -3,21 +3,22 @@
 #include <math.h>
 
 #include "gpu/ops.h"
-#include "gpu/tune.h"
 
 enum {
     THREADS = 128,
-    KEYS_IN_FLIGHT = 4,      // that each team of lanes loads at once
-    MAX_QUERIES = 4,         // that share one pass over the keys
-    MAX_LANE_FLOATS = 32,    // of queries that a lane keeps in registers; it keeps as many sums
-    MIN_PART_KEYS = 64,      // fewer would cost more in joining than they save
-    GROUPS_PER_CORE = 2,     // that it takes to keep memory busy
+    KEYS_IN_FLIGHT = 4,   // that each team of lanes loads at once
+    MAX_QUERIES = 4,      // that share one pass over the keys
+    MAX_LANE_FLOATS = 32, // of queries that a lane keeps in registers; it keeps as many sums
+    MIN_PART_KEYS = 64,   // fewer would cost more in joining than they save
+    GROUPS_PER_CORE = 2,  // that it takes to keep memory busy
     MAX_PARTS = 128,
     MIN_VENDOR_QUERIES = 8,
 };
 
-static const wk_gpu_kernel attend = {"attention.metal", "attend", "wk_attention_parameters", .types = 1, .values = 6, .buffers = 7};
-static const wk_gpu_kernel join_parts = {"attention.metal", "join_parts", "wk_attention_parameters", .types = 1, .values = 1, .buffers = 2};
+static const wk_gpu_kernel attend = {"attention.metal", "attend",    "wk_attention_parameters",
+                                     .types = 1,        .values = 6, .buffers = 7};
+static const wk_gpu_kernel join_parts = {"attention.metal", "join_parts", "wk_attention_parameters",
+                                         .types = 1,        .values = 1,  .buffers = 2};
 
 enum { Q, K, V, LENGTHS, OUT, FAULT, PARTIALS };
 
@@ -52,7 +53,10 @@ static int64_t query_blocks(const wk_attention_parameters *shape, int queries) {
 
 static wk_status run_join(wk_gpu *gpu, const wk_gpu_launch *parts, int head_dim, int64_t rows) {
     const wk_gpu_launch launch = {
-        .variant = {&join_parts, {parts->variant.types[0]}, {head_dim}, wk_power_of_two(head_dim, WK_SIMD_WIDTH, THREADS)},
+        .variant = {&join_parts,
+                    {parts->variant.types[0]},
+                    {head_dim},
+                    wk_power_of_two(head_dim, WK_SIMD_WIDTH, THREADS)},
         .buffers = {parts->buffers[PARTIALS], parts->buffers[OUT]},
         .parameters = parts->parameters,
         .parameter_bytes = parts->parameter_bytes,
@@ -61,32 +65,35 @@ static wk_status run_join(wk_gpu *gpu, const wk_gpu_launch *parts, int head_dim,
     return wk_gpu_dispatch(gpu, &launch);
 }
 
-static wk_status run_shared(wk_gpu *gpu, wk_gpu_launch *launch, wk_attention_parameters *shape, const wk_view *q, int width) {
+static wk_status run_shared(wk_gpu *gpu, wk_gpu_launch *launch, wk_attention_parameters *shape, const wk_view *q,
+                            int width) {
     const int head_dim = (int)q->sizes[3];
     const int lanes = wk_power_of_two(head_dim / width, 1, WK_SIMD_WIDTH);
     const int lane_floats = (int)wk_divide_up(head_dim / width, lanes) * width;
-    const int threads = TUNE("ATHREADS", THREADS);
 
     const int64_t visible = shape->causal && shape->window > 0 ? shape->window : shape->keys;
-    const int64_t most_parts = wk_clamp(visible / TUNE("PART", MIN_PART_KEYS), 1, MAX_PARTS);
-    const int64_t wanted_groups = (int64_t)TUNE("GPC", GROUPS_PER_CORE) * gpu->cores;
+    const int64_t most_parts = wk_clamp(visible / MIN_PART_KEYS, 1, MAX_PARTS);
+    const int64_t wanted_groups = (int64_t)GROUPS_PER_CORE * gpu->cores;
 
     // Queries that share a pass save loads, but only once there is work for every core is that worth a longer pass.
     int queries = wk_power_of_two((int64_t)shape->length * shape->group, 1, MAX_QUERIES);
-    while (queries > 1 && (queries * lane_floats > MAX_LANE_FLOATS || query_blocks(shape, queries) * most_parts < gpu->cores))
+    while (queries > 1 &&
+           (queries * lane_floats > MAX_LANE_FLOATS || query_blocks(shape, queries) * most_parts < gpu->cores))
         queries /= 2;
     shape->parts = (int32_t)wk_clamp(wanted_groups / query_blocks(shape, queries), 1, most_parts);
 
     const int64_t rows = wk_view_numel(q) / head_dim;
     const size_t partial_bytes = (size_t)(head_dim + 2) * sizeof(float);
     wk_status status = WK_OK;
-    if (shape->parts > 1) status = wk_gpu_temporary(gpu, (size_t)rows * shape->parts * partial_bytes, &launch->buffers[PARTIALS]);
+    if (shape->parts > 1)
+        status = wk_gpu_temporary(gpu, (size_t)rows * shape->parts * partial_bytes, &launch->buffers[PARTIALS]);
     if (status != WK_OK) return status;
 
     const int in_flight = lane_floats > 8 ? KEYS_IN_FLIGHT / 2 : KEYS_IN_FLIGHT;
-    launch->variant = (wk_gpu_variant){&attend, {wk_gpu_type(q->dtype)}, {head_dim, width, lanes, queries, in_flight, shape->parts > 1}, threads};
+    launch->variant = (wk_gpu_variant){
+        &attend, {wk_gpu_type(q->dtype)}, {head_dim, width, lanes, queries, in_flight, shape->parts > 1}, THREADS};
     launch->groups = query_blocks(shape, queries) * shape->parts;
-    launch->scratch_bytes = (size_t)(threads / WK_SIMD_WIDTH) * queries * partial_bytes;
+    launch->scratch_bytes = (size_t)(THREADS / WK_SIMD_WIDTH) * queries * partial_bytes;
 
     status = wk_gpu_dispatch(gpu, launch);
     return status == WK_OK && shape->parts > 1 ? run_join(gpu, launch, head_dim, rows) : status;

@@ -7,23 +7,22 @@ typedef wk_status (*gpu_op)(wk_gpu *gpu, const wk_call *call);
 #define UNARY_ROW(id, name, dtypes, result) [WK_OP_##id] = wk_gpu_unary,
 #define BINARY_ROW(id, name, dtypes, result) [WK_OP_##id] = wk_gpu_binary,
 
-static const gpu_op ops[WK_OP_COUNT] = {
-    [WK_OP_COPY] = wk_gpu_unary,
-    [WK_OP_FILL] = wk_gpu_fill,
-    [WK_OP_AFFINE] = wk_gpu_unary,
-    [WK_OP_EMBEDDING] = wk_gpu_embedding,
-    [WK_OP_MATMUL] = wk_gpu_matmul,
-    [WK_OP_LINEAR] = wk_gpu_linear,
-    [WK_OP_SOFTMAX] = wk_gpu_normalize,
-    [WK_OP_RMS_NORM] = wk_gpu_normalize,
-    [WK_OP_LAYER_NORM] = wk_gpu_normalize,
-    [WK_OP_ARGMAX] = wk_gpu_argmax,
-    [WK_OP_TOPK] = wk_gpu_topk,
-    [WK_OP_ROPE] = wk_gpu_rope,
-    [WK_OP_CACHE_WRITE] = wk_gpu_rope,
-    [WK_OP_ROPE_AND_CACHE] = wk_gpu_rope,
-    [WK_OP_ATTENTION] = wk_gpu_attention,
-    WK_UNARY_OPS(UNARY_ROW) WK_BINARY_OPS(BINARY_ROW)};
+static const gpu_op ops[WK_OP_COUNT] = {[WK_OP_COPY] = wk_gpu_unary,
+                                        [WK_OP_FILL] = wk_gpu_fill,
+                                        [WK_OP_AFFINE] = wk_gpu_unary,
+                                        [WK_OP_EMBEDDING] = wk_gpu_embedding,
+                                        [WK_OP_MATMUL] = wk_gpu_matmul,
+                                        [WK_OP_LINEAR] = wk_gpu_linear,
+                                        [WK_OP_SOFTMAX] = wk_gpu_normalize,
+                                        [WK_OP_RMS_NORM] = wk_gpu_normalize,
+                                        [WK_OP_LAYER_NORM] = wk_gpu_normalize,
+                                        [WK_OP_ARGMAX] = wk_gpu_argmax,
+                                        [WK_OP_TOPK] = wk_gpu_topk,
+                                        [WK_OP_ROPE] = wk_gpu_rope,
+                                        [WK_OP_CACHE_WRITE] = wk_gpu_rope,
+                                        [WK_OP_ROPE_AND_CACHE] = wk_gpu_rope,
+                                        [WK_OP_ATTENTION] = wk_gpu_attention,
+                                        WK_UNARY_OPS(UNARY_ROW) WK_BINARY_OPS(BINARY_ROW)};
 
 // A driver's recording, with the temporaries that its launches point at.
 typedef struct recording {

@@ -85,6 +85,7 @@ void wk_disk_cache_store(const char *key, const void *data, size_t bytes) {
     if (file < 0) return;
 
     const header head = {.key_bytes = strlen(key), .data_bytes = bytes, .checksum = wk_hash(0, data, bytes)};
-    const bool written = write_all(file, &head, sizeof head) && write_all(file, key, head.key_bytes) && write_all(file, data, bytes);
+    const bool written =
+        write_all(file, &head, sizeof head) && write_all(file, key, head.key_bytes) && write_all(file, data, bytes);
     if (close(file) != 0 || !written || rename(draft, path) != 0) unlink(draft);
 }

@@ -3,9 +3,12 @@
 
 enum { THREADS = 256 };
 
-static const wk_gpu_kernel unary = {"elementwise.metal", "unary", "wk_map_parameters", .types = 4, .values = 2, .buffers = 2};
-static const wk_gpu_kernel binary = {"elementwise.metal", "binary", "wk_map_parameters", .types = 4, .values = 2, .buffers = 3};
-static const wk_gpu_kernel fill = {"elementwise.metal", "fill", "wk_fill_parameters", .types = 1, .values = 1, .buffers = 1};
+static const wk_gpu_kernel unary = {"elementwise.metal", "unary",     "wk_map_parameters",
+                                    .types = 4,          .values = 2, .buffers = 2};
+static const wk_gpu_kernel binary = {"elementwise.metal", "binary",    "wk_map_parameters",
+                                     .types = 4,          .values = 2, .buffers = 3};
+static const wk_gpu_kernel fill = {"elementwise.metal", "fill",      "wk_fill_parameters",
+                                   .types = 1,          .values = 1, .buffers = 1};
 
 #define FUNCTOR_ROW(id, name, dtypes, result) [WK_OP_##id] = "op_" #name,
 static const char *const functors[WK_OP_COUNT] = {WK_OPS(FUNCTOR_ROW)};

@@ -3,7 +3,8 @@
 
 enum { MAX_THREADS = 256 };
 
-static const wk_gpu_kernel embedding = {"embedding.metal", "embedding", "wk_embedding_parameters", .types = 1, .values = 1, .buffers = 4};
+static const wk_gpu_kernel embedding = {"embedding.metal", "embedding", "wk_embedding_parameters",
+                                        .types = 1,        .values = 1, .buffers = 4};
 
 wk_status wk_gpu_embedding(wk_gpu *gpu, const wk_call *call) {
     const wk_view *ids = call->inputs[0];

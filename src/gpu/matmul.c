@@ -1,16 +1,16 @@
 // Launching matrix products: the fused GEMV for a few rows, else the driver's GEMM or the tiled kernel.
 #include "gpu/ops.h"
-#include "gpu/tune.h"
 
 enum {
-    GEMV_MAX_ROWS = 4,   // of x; past this, the multiplications would take longer than reading the weights
-    GEMV_OUTPUTS = 4,    // weight rows that one threadgroup reads
-    GEMV_STEPS = 1,      // chunks of each that a thread has in flight
+    GEMV_MAX_ROWS = 4, // of x; past this, the multiplications would take longer than reading the weights
+    GEMV_OUTPUTS = 4,  // weight rows that one threadgroup reads
     GEMV_MAX_THREADS = 256,
 };
 
-static const wk_gpu_kernel gemv = {"gemv.metal", "gemv", "wk_gemv_parameters", .types = 1, .values = 6, .buffers = 12, .awaits_inputs = true};
-static const wk_gpu_kernel tiled_gemm = {"gemm.metal", "tiled_gemm", "wk_gemm_parameters", .types = 1, .values = 3, .buffers = 4};
+static const wk_gpu_kernel gemv = {"gemv.metal", "gemv",        "wk_gemv_parameters", .types = 1,
+                                   .values = 5,  .buffers = 12, .awaits_inputs = true};
+static const wk_gpu_kernel tiled_gemm = {"gemm.metal", "tiled_gemm", "wk_gemm_parameters",
+                                         .types = 1,   .values = 3,  .buffers = 4};
 
 static wk_status run_gemm(wk_gpu *gpu, const wk_gpu_gemm *gemm) {
     bool done = false;
@@ -72,18 +72,16 @@ static wk_status run_gemv(wk_gpu *gpu, const wk_call *call) {
     const wk_view *const *weights = &in[WK_LINEAR_WEIGHT];
     const wk_view *x = in[WK_LINEAR_X];
     const bool gated = call->attributes.linear.gated;
-    const int outputs = TUNE("OUTPUTS", GEMV_OUTPUTS);
-    const int steps = TUNE("STEPS", GEMV_STEPS);
 
     wk_gemv_parameters parameters = {
         .k = x->sizes[1],
         .x_stride = x->strides[0],
         .epsilon = call->attributes.linear.epsilon,
         .has_residual = in[WK_LINEAR_RESIDUAL] != NULL,
-        .prefetch_bytes = (uint32_t)wk_clamp((int64_t)wk_dtype_bytes(x->dtype, x->sizes[1]), 0, TUNE("PREFETCH", 1024)),
     };
     wk_gpu_launch launch = {
-        .buffers = {wk_gpu_pointer_to(x), wk_gpu_pointer_to(in[WK_LINEAR_NORM]), wk_gpu_pointer_to(in[WK_LINEAR_RESIDUAL])},
+        .buffers = {wk_gpu_pointer_to(x), wk_gpu_pointer_to(in[WK_LINEAR_NORM]),
+                    wk_gpu_pointer_to(in[WK_LINEAR_RESIDUAL])},
         .parameters = &parameters,
         .parameter_bytes = sizeof parameters,
     };
@@ -94,22 +92,24 @@ static wk_status run_gemv(wk_gpu *gpu, const wk_call *call) {
             .first_group = (uint32_t)launch.groups,
             .has_bias = in[WK_LINEAR_BIAS + i] != NULL,
         };
-        if (call->outputs[i]) launch.groups += wk_divide_up(parameters.matrices[i].rows, gated ? outputs / 2 : outputs);
+        if (call->outputs[i])
+            launch.groups += wk_divide_up(parameters.matrices[i].rows, gated ? GEMV_OUTPUTS / 2 : GEMV_OUTPUTS);
         launch.buffers[3 + 3 * i] = wk_gpu_pointer_to(weights[i]);
         launch.buffers[4 + 3 * i] = wk_gpu_pointer_to(in[WK_LINEAR_BIAS + i]);
         launch.buffers[5 + 3 * i] = wk_gpu_pointer_to(call->outputs[i]);
     }
 
     const int rows = (int)x->sizes[0];
-    const int width = wk_gpu_chunk_width((const wk_view *[]){x, in[WK_LINEAR_NORM], weights[0], weights[1], weights[2]}, 5);
-    const int threads = wk_power_of_two(wk_divide_up(parameters.k / width, steps), WK_SIMD_WIDTH, TUNE("THREADS", GEMV_MAX_THREADS));
+    const int width =
+        wk_gpu_chunk_width((const wk_view *[]){x, in[WK_LINEAR_NORM], weights[0], weights[1], weights[2]}, 5);
+    const int threads = wk_power_of_two(parameters.k / width, WK_SIMD_WIDTH, GEMV_MAX_THREADS);
     launch.variant = (wk_gpu_variant){
         .kernel = &gemv,
         .types = {wk_gpu_type(x->dtype)},
-        .values = {width, rows, outputs, steps, in[WK_LINEAR_NORM] != NULL, gated},
+        .values = {width, rows, GEMV_OUTPUTS, in[WK_LINEAR_NORM] != NULL, gated},
         .threads = threads,
     };
-    launch.scratch_bytes = (size_t)rows * (WK_SIMD_WIDTH + threads / WK_SIMD_WIDTH * outputs) * sizeof(float);
+    launch.scratch_bytes = (size_t)rows * (WK_SIMD_WIDTH + threads / WK_SIMD_WIDTH * GEMV_OUTPUTS) * sizeof(float);
     return wk_gpu_dispatch(gpu, &launch);
 }
 

@@ -3,8 +3,10 @@
 
 enum { CHUNKS_PER_THREAD = 2, THREADS_WHEN_BUSY = 512 };
 
-static const wk_gpu_kernel softmax = {"normalize.metal", "softmax", "wk_row_parameters", .types = 1, .values = 1, .buffers = 2};
-static const wk_gpu_kernel norm = {"normalize.metal", "norm", "wk_row_parameters", .types = 1, .values = 4, .buffers = 4};
+static const wk_gpu_kernel softmax = {"normalize.metal", "softmax",   "wk_row_parameters",
+                                      .types = 1,        .values = 1, .buffers = 2};
+static const wk_gpu_kernel norm = {"normalize.metal", "norm",      "wk_row_parameters",
+                                   .types = 1,        .values = 4, .buffers = 4};
 
 wk_status wk_gpu_normalize(wk_gpu *gpu, const wk_call *call) {
     const wk_view *x = call->inputs[0];
@@ -17,7 +19,8 @@ wk_status wk_gpu_normalize(wk_gpu *gpu, const wk_call *call) {
     const int most = rows > gpu->cores && gpu->max_threads > THREADS_WHEN_BUSY ? THREADS_WHEN_BUSY : gpu->max_threads;
     const int threads = wk_power_of_two(x->sizes[1] / width / CHUNKS_PER_THREAD, WK_SIMD_WIDTH, most);
 
-    const wk_row_parameters parameters = {.width = x->sizes[1], .stride = x->strides[0], .epsilon = call->attributes.epsilon};
+    const wk_row_parameters parameters = {
+        .width = x->sizes[1], .stride = x->strides[0], .epsilon = call->attributes.epsilon};
     wk_gpu_launch launch = {
         .variant = {&softmax, {wk_gpu_type(x->dtype)}, {width}, threads},
         .buffers = {wk_gpu_pointer_to(x), wk_gpu_pointer_to(out), wk_gpu_pointer_to(weight), wk_gpu_pointer_to(bias)},

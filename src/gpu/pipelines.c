@@ -6,7 +6,8 @@
 #include "core/hash.h"
 #include "gpu/driver.h"
 
-_Static_assert(sizeof(wk_gpu_variant) == (1 + WK_GPU_MAX_TYPES) * sizeof(void *) + (WK_GPU_MAX_VALUES + 1) * sizeof(int),
+_Static_assert(sizeof(wk_gpu_variant) ==
+                   (1 + WK_GPU_MAX_TYPES) * sizeof(void *) + (WK_GPU_MAX_VALUES + 1) * sizeof(int),
                "a variant is compared as bytes, so it must have no padding");
 
 void wk_gpu_variant_name(const wk_gpu_variant *variant, char *text, size_t size) {
@@ -20,7 +21,8 @@ void wk_gpu_variant_name(const wk_gpu_variant *variant, char *text, size_t size)
         if (i < kernel->types)
             length += (size_t)snprintf(text + length, size - length, "%s%s%s", before, variant->types[i], after);
         else
-            length += (size_t)snprintf(text + length, size - length, "%s%d%s", before, variant->values[i - kernel->types], after);
+            length += (size_t)snprintf(text + length, size - length, "%s%d%s", before,
+                                       variant->values[i - kernel->types], after);
     }
 }
 

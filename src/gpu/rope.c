@@ -4,7 +4,8 @@
 
 enum { THREADS = 128 };
 
-static const wk_gpu_kernel move_heads = {"rope.metal", "move_heads", "wk_rope_parameters", .types = 2, .values = 2, .buffers = 10};
+static const wk_gpu_kernel move_heads = {"rope.metal", "move_heads", "wk_rope_parameters",
+                                         .types = 2,   .values = 2,  .buffers = 10};
 
 typedef struct move {
     const wk_view *source;
@@ -80,7 +81,8 @@ wk_status wk_gpu_rope(wk_gpu *gpu, const wk_call *call) {
         parameters.table_strides[axis] = work.cosines->sizes[axis] > 1 ? work.cosines->strides[axis] : 0;
 
     wk_gpu_launch launch = {
-        .buffers = {wk_gpu_pointer_to(work.cosines), wk_gpu_pointer_to(work.sines), wk_gpu_pointer_to(work.starts), gpu->fault},
+        .buffers = {wk_gpu_pointer_to(work.cosines), wk_gpu_pointer_to(work.sines), wk_gpu_pointer_to(work.starts),
+                    gpu->fault},
         .parameters = &parameters,
         .parameter_bytes = sizeof parameters,
     };

@@ -11,7 +11,10 @@ enum {
 };
 
 #define SELECT_KERNEL(name, type_count, value_count, buffer_count)                                                     \
-    {"select.metal", name, "wk_select_parameters", .types = type_count, .values = value_count, .buffers = buffer_count}
+    {                                                                                                                  \
+        "select.metal", name, "wk_select_parameters", .types = type_count, .values = value_count,                      \
+                                                      .buffers = buffer_count                                          \
+    }
 
 static const wk_gpu_kernel best_key = SELECT_KERNEL("best_key", 1, 2, 2);
 static const wk_gpu_kernel sort_tiles = SELECT_KERNEL("sort_tiles", 1, 1, 2);
@@ -44,7 +47,8 @@ static wk_status run_pass(wk_gpu *gpu, wk_gpu_launch launch, wk_select_parameter
                           const wk_view *out) {
     const int64_t width = parameters.parts * parameters.keep;
     wk_gpu_pointer keys = wk_gpu_pointer_to(out);
-    const wk_status status = out ? WK_OK : wk_gpu_temporary(gpu, (size_t)(rows->rows * width) * sizeof(uint64_t), &keys);
+    const wk_status status =
+        out ? WK_OK : wk_gpu_temporary(gpu, (size_t)(rows->rows * width) * sizeof(uint64_t), &keys);
     if (status != WK_OK) return status;
 
     parameters.width = rows->width;
@@ -126,7 +130,8 @@ wk_status wk_gpu_topk(wk_gpu *gpu, const wk_call *call) {
     const wk_select_parameters parameters = {.stride = x->strides[0], .keep = k};
     const wk_gpu_launch launch = {
         .variant = {&gather_keys, {wk_gpu_bits_type(x->dtype)}, {0}, THREADS},
-        .buffers = {rows.pointer, wk_gpu_pointer_to(x), wk_gpu_pointer_to(call->outputs[0]), wk_gpu_pointer_to(call->outputs[1])},
+        .buffers = {rows.pointer, wk_gpu_pointer_to(x), wk_gpu_pointer_to(call->outputs[0]),
+                    wk_gpu_pointer_to(call->outputs[1])},
         .parameters = &parameters,
         .parameter_bytes = sizeof parameters,
         .groups = rows.rows * wk_divide_up(k, THREADS),

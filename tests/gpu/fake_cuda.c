@@ -197,15 +197,17 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
     return in_context();
 }
 
-CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuuint32_t rank, void *address, const cuuint64_t *sizes,
-                                const cuuint64_t *strides, const cuuint32_t *box, const cuuint32_t *steps, CUtensorMapInterleave interleave,
-                                CUtensorMapSwizzle swizzle, CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) {
+CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuuint32_t rank, void *address,
+                                const cuuint64_t *sizes, const cuuint64_t *strides, const cuuint32_t *box,
+                                const cuuint32_t *steps, CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
+                                CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) {
     (void)promotion;
     (void)fill;
     bool valid = (uintptr_t)map % 64 == 0 && (uintptr_t)address % 16 == 0 && type == CU_TENSOR_MAP_DATA_TYPE_UINT16 &&
                  interleave == CU_TENSOR_MAP_INTERLEAVE_NONE && (swizzle != CU_TENSOR_MAP_SWIZZLE_128B || box[0] <= 64);
     for (cuuint32_t axis = 0; axis < rank; axis++)
-        valid = valid && sizes[axis] > 0 && box[axis] <= 256 && steps[axis] == 1 && (axis == 0 || strides[axis - 1] % 16 == 0);
+        valid = valid && sizes[axis] > 0 && box[axis] <= 256 && steps[axis] == 1 &&
+                (axis == 0 || strides[axis - 1] % 16 == 0);
     return valid ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 

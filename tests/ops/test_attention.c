@@ -152,8 +152,16 @@ static void key_lengths(void) {
 // More blocks of queries than a GPU has cores, of unequal cost and some with no keys, so that a core takes several.
 static void many_blocks_of_queries(void) {
     for (int64_t dim = 64; dim <= 128; dim *= 2) {
-        const problem p = {dim == 64 ? 30 : 15, 3, 130, 300, dim, .batch = 5, .causal = true, .window = dim == 64 ? 150 : 0,
-                           .length_dtype = WK_I64, .key_lengths = {300, 0, 1, 140, 257}};
+        const problem p = {dim == 64 ? 30 : 15,
+                           3,
+                           130,
+                           300,
+                           dim,
+                           .batch = 5,
+                           .causal = true,
+                           .window = dim == 64 ? 150 : 0,
+                           .length_dtype = WK_I64,
+                           .key_lengths = {300, 0, 1, 140, 257}};
         check_dtype(dim == 64 ? WK_F16 : WK_BF16, &p);
     }
     check_dtype(WK_BF16, &(problem){140, 1, 65, 65, 64, .causal = true});

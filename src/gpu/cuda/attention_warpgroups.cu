@@ -114,7 +114,8 @@ void start_summing(float (&sums)[HEAD / 2], const uint (&weights)[TILE_ROWS / 4]
 }
 
 template <typename T, int HEAD>
-void read_tiles(Shared<T, HEAD> &shared, const long *lengths, T *out, wk_fault *fault, Attention p, uint warp, uint lane) {
+void read_tiles(Shared<T, HEAD> &shared, const long *lengths, T *out, wk_fault *fault, Attention p, uint warp,
+                uint lane) {
     const uint reader = warp / (READING_WARPS / READERS);
     if (reader == READERS - 1) pass_turn(reader);
 
@@ -130,7 +131,8 @@ void read_tiles(Shared<T, HEAD> &shared, const long *lengths, T *out, wk_fault *
 
         const auto weigh = [&](int tile) {
             const int key = block.first_key(tile);
-            if (key < block.unmasked.begin || key + TILE_ROWS > block.unmasked.end) mask(scores, row, key, block.key_count, lane, p);
+            if (key < block.unmasked.begin || key + TILE_ROWS > block.unmasked.end)
+                mask(scores, row, key, block.key_count, lane, p);
             softmax.weigh(scores, p.scale);
         };
 
@@ -167,7 +169,8 @@ void read_tiles(Shared<T, HEAD> &shared, const long *lengths, T *out, wk_fault *
         }
 
         T *rows = out + block.sequence * p.out_strides[0] + block.head * p.out_strides[1] + row * p.out_strides[2];
-        softmax.write<HEAD, Shared<T, HEAD>::PITCH>(sums, rows, p.out_strides[2], p.length - row, shared.staged[warp], lane);
+        softmax.write<HEAD, Shared<T, HEAD>::PITCH>(sums, rows, p.out_strides[2], p.length - row, shared.staged[warp],
+                                                    lane);
     }
     if (reader == 0) await_turn(reader);
 }

@@ -57,9 +57,10 @@ template <typename T, int HEAD, int TILES> struct WarpRows {
             const int row = copy / COPIES;
             const int column = copy % COPIES * ELEMENTS_PER_COPY;
             const bool exists = row < existing && column < HEAD;
-            asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(tile + row * PITCH + column)),
-                         "l"(exists ? source + row * stride + column : source), "r"(exists ? 16 : 0)
-                         : "memory");
+            asm volatile(
+                "cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(tile + row * PITCH + column)),
+                "l"(exists ? source + row * stride + column : source), "r"(exists ? 16 : 0)
+                : "memory");
         }
     }
 
@@ -113,7 +114,7 @@ template <typename T, int HEAD, int TILES> struct WarpRows {
 
 template <typename T, int HEAD, int TILES>
 void attend_in_warps(const T *q, const T *k, const T *v, const long *lengths, T *out, wk_fault *fault, Attention p,
-                            Thread t) {
+                     Thread t) {
     typedef WarpRows<T, HEAD, TILES> Rows;
     constexpr int QUERIES = WARPS * 16 * TILES;
     T *queries = (T *)t.scratch;
@@ -137,7 +138,8 @@ void attend_in_warps(const T *q, const T *k, const T *v, const long *lengths, T 
 
     Rows rows;
     Rows::template start_copy<QUERIES>(queries, q, p.q_strides[2], p.length - first, t);
-    Rows::template start_copy<KEYS>(keys, k + earliest.begin * p.k_strides[2], p.k_strides[2], latest.end - earliest.begin, t);
+    Rows::template start_copy<KEYS>(keys, k + earliest.begin * p.k_strides[2], p.k_strides[2],
+                                    latest.end - earliest.begin, t);
 
     for (int key = earliest.begin; key < latest.end; key += KEYS) {
         finish_copies();
@@ -146,10 +148,12 @@ void attend_in_warps(const T *q, const T *k, const T *v, const long *lengths, T 
 
         finish_copies();
         const int next = key + KEYS;
-        if (next < latest.end) Rows::template start_copy<KEYS>(keys, k + next * p.k_strides[2], p.k_strides[2], latest.end - next, t);
+        if (next < latest.end)
+            Rows::template start_copy<KEYS>(keys, k + next * p.k_strides[2], p.k_strides[2], latest.end - next, t);
         if (key < latest.begin || next > earliest.end) {
 #pragma unroll
-            for (int tile = 0; tile < TILES; tile++) mask(rows.scores[tile], first + warp_first + 16 * tile, key, count, t.lane, p);
+            for (int tile = 0; tile < TILES; tile++)
+                mask(rows.scores[tile], first + warp_first + 16 * tile, key, count, t.lane, p);
         }
         rows.add_values(values, p.scale, t.lane);
     }
@@ -159,6 +163,8 @@ void attend_in_warps(const T *q, const T *k, const T *v, const long *lengths, T 
 #pragma unroll
     for (int tile = 0; tile < TILES; tile++) {
         const int row = first + warp_first + 16 * tile;
-        rows.softmax[tile].template write<HEAD, Rows::PITCH>(rows.sums[tile], out + row * p.out_strides[2], p.out_strides[2], p.length - row, queries + warp_first * Rows::PITCH, t.lane);
+        rows.softmax[tile].template write<HEAD, Rows::PITCH>(rows.sums[tile], out + row * p.out_strides[2],
+                                                             p.out_strides[2], p.length - row,
+                                                             queries + warp_first * Rows::PITCH, t.lane);
     }
 }

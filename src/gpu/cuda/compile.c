@@ -19,17 +19,18 @@ static void write_entry(const wk_gpu_variant *variant, const char *name, char *t
         snprintf(passed + strlen(passed), sizeof passed - strlen(passed), "Buffer{b%d}, ", i);
     }
 
-    snprintf(text, ENTRY_BYTES,
-             "%s\n#include \"prelude.cu\"\n"
-             "#include \"%s\"\n"
-             "extern \"C\" __global__ __launch_bounds__(%d%s) void wick_%s(%sconst __grid_constant__ %s parameters) {\n"
-             "    extern __shared__ __align__(16) uchar scratch[];\n"
-             "    admit_next_kernel();\n"
-             "    %s\n"
-             "    %s(%sparameters, Thread{blockIdx.x, threadIdx.x, %d, threadIdx.x %% 32, threadIdx.x / 32, scratch});\n"
-             "}\n", getenv("T_DEFINE") ? getenv("T_DEFINE") : "",
-             kernel->file, variant->threads, kernel->fills_core ? ", 1" : "", kernel->name, declared, kernel->parameters,
-             kernel->awaits_inputs ? "" : "await_inputs();", name, passed, variant->threads);
+    snprintf(
+        text, ENTRY_BYTES,
+        "#include \"prelude.cu\"\n"
+        "#include \"%s\"\n"
+        "extern \"C\" __global__ __launch_bounds__(%d%s) void wick_%s(%sconst __grid_constant__ %s parameters) {\n"
+        "    extern __shared__ __align__(16) uchar scratch[];\n"
+        "    admit_next_kernel();\n"
+        "    %s\n"
+        "    %s(%sparameters, Thread{blockIdx.x, threadIdx.x, %d, threadIdx.x %% 32, threadIdx.x / 32, scratch});\n"
+        "}\n",
+        kernel->file, variant->threads, kernel->fills_core ? ", 1" : "", kernel->name, declared, kernel->parameters,
+        kernel->awaits_inputs ? "" : "await_inputs();", name, passed, variant->threads);
 }
 
 // Everything that the machine code depends on, as text.
@@ -48,7 +49,8 @@ static void write_cache_key(const char *entry, const char *const *options, int o
 
 static wk_status fail_compilation(nvrtcProgram program, nvrtcResult result, const char *name) {
     size_t size = 0;
-    char *log = program && wk_nvrtc.nvrtcGetProgramLogSize(program, &size) == NVRTC_SUCCESS ? calloc(size + 1, 1) : NULL;
+    char *log =
+        program && wk_nvrtc.nvrtcGetProgramLogSize(program, &size) == NVRTC_SUCCESS ? calloc(size + 1, 1) : NULL;
     if (log) wk_nvrtc.nvrtcGetProgramLog(program, log);
 
     wk_fail(WK_DEVICE, "NVRTC cannot compile %s: %s", name, log && *log ? log : wk_nvrtc.nvrtcGetErrorString(result));
@@ -56,8 +58,8 @@ static wk_status fail_compilation(nvrtcProgram program, nvrtcResult result, cons
     return WK_DEVICE;
 }
 
-static wk_status run_nvrtc(const char *name, const char *entry, const char *const *options, int option_count, void **cubin,
-                           size_t *bytes) {
+static wk_status run_nvrtc(const char *name, const char *entry, const char *const *options, int option_count,
+                           void **cubin, size_t *bytes) {
     const char *names[MAX_SOURCES];
     const char *texts[MAX_SOURCES];
     int count = 0;

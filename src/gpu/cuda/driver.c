@@ -58,7 +58,8 @@ static wk_status upload(wk_gpu *gpu, wk_gpu_pointer destination, const void *dat
 
     // CUDA has staged ordinary memory by now, but reads memory that the program pinned only when the copy runs.
     CUmemorytype type;
-    const bool pinned = wk_cu.cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, (CUdeviceptr)(uintptr_t)data) == CUDA_SUCCESS;
+    const bool pinned = wk_cu.cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                                    (CUdeviceptr)(uintptr_t)data) == CUDA_SUCCESS;
     return pinned ? wait_for_queue(gpu) : WK_OK;
 }
 
@@ -80,7 +81,8 @@ static wk_status compile(wk_gpu *gpu, const wk_gpu_launch *first_launch, void **
     CUresult result = wk_cu.cuModuleLoadData(&module, cubin);
     if (result == CUDA_SUCCESS) result = wk_cu.cuModuleGetFunction(&function, module, name);
     if (result == CUDA_SUCCESS && first_launch->scratch_bytes > DEFAULT_SCRATCH_LIMIT)
-        result = wk_cu.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, (int)first_launch->scratch_bytes);
+        result = wk_cu.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                          (int)first_launch->scratch_bytes);
     if (result != CUDA_SUCCESS && module) wk_cu.cuModuleUnload(module);
     free(cubin);
 
@@ -116,7 +118,7 @@ static wk_status launch(wk_gpu *gpu, void *pipeline, const wk_gpu_launch *work) 
         .sharedMemBytes = (unsigned)work->scratch_bytes,
         .hStream = cuda->stream,
         .attrs = &overlap,
-        .numAttrs = cuda->architecture >= WK_HOPPER && !cuda->portable && !getenv("T_NOPDL"),
+        .numAttrs = cuda->architecture >= WK_HOPPER && !cuda->portable,
     };
     return check(gpu, wk_cu.cuLaunchKernelEx(&config, pipeline, arguments, NULL), "launching a kernel");
 }
@@ -204,7 +206,8 @@ static wk_status start(wk_cuda *cuda, int ordinal) {
     wk_gpu *gpu = &cuda->gpu;
     CUdevice handle;
     CUresult result = wk_cu.cuDeviceGet(&handle, ordinal);
-    if (result == CUDA_SUCCESS) result = wk_cu.cuDeviceGetName(gpu->device->description, sizeof gpu->device->description, handle);
+    if (result == CUDA_SUCCESS)
+        result = wk_cu.cuDeviceGetName(gpu->device->description, sizeof gpu->device->description, handle);
     if (result != CUDA_SUCCESS) return check(gpu, result, "opening");
 
     gpu->cores = attribute(handle, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);

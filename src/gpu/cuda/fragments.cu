@@ -104,7 +104,8 @@ struct Softmax {
         for (int first = 0; first < 16 * CHUNKS; first += SIMD_WIDTH) {
             const int row = (first + lane) / CHUNKS;
             const int column = (first + lane) % CHUNKS * WIDTH;
-            if (row < min(rows, 16)) *(uint4 *)(out + row * stride + column) = *(uint4 *)(staged + row * PITCH + column);
+            if (row < min(rows, 16))
+                *(uint4 *)(out + row * stride + column) = *(uint4 *)(staged + row * PITCH + column);
         }
         __syncwarp();
     }

@@ -20,7 +20,8 @@ template <int COLUMNS> struct alignas(1024) Tile {
         constexpr ulong SWAPS_CHUNKS = 1ul << 62;
         constexpr ulong PANELS_APART = ulong(sizeof panels[0] / 16) << 16;
         constexpr ulong EIGHT_ROWS_APART = ulong(8 * sizeof panels[0][0] / 16) << 32;
-        const uint offset = sizeof(ushort) * ((column / PANEL_COLUMNS * TILE_ROWS + row) * PANEL_COLUMNS + column % PANEL_COLUMNS);
+        const uint offset =
+            sizeof(ushort) * ((column / PANEL_COLUMNS * TILE_ROWS + row) * PANEL_COLUMNS + column % PANEL_COLUMNS);
         return (SWAPS_CHUNKS | PANELS_APART | EIGHT_ROWS_APART) + (shared_address(this) / 16 + offset / 16);
     }
 };
@@ -36,12 +37,14 @@ struct Barrier {
         asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
     }
     void arrive_expecting(uint bytes) {
-        asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(this)), "r"(bytes) : "memory");
+        asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(this)), "r"(bytes)
+                     : "memory");
     }
     void await_phase(uint phase) {
         asm volatile("{ .reg .pred done;\n"
                      "again: mbarrier.try_wait.parity.shared.b64 done, [%0], %1;\n"
-                     "@!done bra again; }" ::"r"(shared_address(this)), "r"(phase % 2)
+                     "@!done bra again; }" ::"r"(shared_address(this)),
+                     "r"(phase % 2)
                      : "memory");
     }
 };
@@ -68,7 +71,8 @@ template <int STAGES> struct Ring {
         for (int panel = 0; panel < COLUMNS / PANEL_COLUMNS; panel++)
             asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
                          " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(shared_address(tiles[stage].panels[panel])),
-                         "l"(&map), "r"(panel * PANEL_COLUMNS), "r"(row), "r"(head), "r"(sequence), "r"(shared_address(&filled[stage]))
+                         "l"(&map), "r"(panel * PANEL_COLUMNS), "r"(row), "r"(head), "r"(sequence),
+                         "r"(shared_address(&filled[stage]))
                          : "memory");
     }
 
@@ -105,25 +109,32 @@ template <int PENDING, int COUNT> void await_products(float (&results)[COUNT]) {
 #define RESULTS_4(i) "+f"(c[i]), "+f"(c[i + 1]), "+f"(c[i + 2]), "+f"(c[i + 3])
 #define RESULTS_16(i) RESULTS_4(i), RESULTS_4(i + 4), RESULTS_4(i + 8), RESULTS_4(i + 12)
 #define RESULTS_32(i) RESULTS_16(i), RESULTS_16(i + 16)
-#define FIRST_32 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
-#define NEXT_32 "%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define FIRST_32                                                                                                       \
+    "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%"  \
+    "30,%31"
+#define NEXT_32                                                                                                        \
+    "%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59," \
+    "%60,%61,%62,%63"
 #define WGMMA(columns, types) "wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32" types
 
 // The last argument of each picks the type.
-#define DEFINE_PRODUCTS(T, types) \
-    /* c [64, 128] = a [64, 16] b [128, 16]^T, plus c if ADDS. */ \
-    template <bool ADDS> void multiply_transposed(float (&c)[64], ulong a, ulong b, T) { \
-        asm volatile(WGMMA(128, types) " {" FIRST_32 "," NEXT_32 "}, %64, %65, %66, 1, 1, 0, 0;" \
-                     : RESULTS_32(0), RESULTS_32(32) : "l"(a), "l"(b), "n"(int(ADDS))); \
-    } \
-    /* c [64, columns] += a [64, 16] b [16, columns], with a in registers. */ \
-    inline void add_product(float (&c)[64], const uint *a, ulong b, T) { \
-        asm volatile(WGMMA(128, types) " {" FIRST_32 "," NEXT_32 "}, {%64,%65,%66,%67}, %68, 1, 1, 1, 1;" \
-                     : RESULTS_32(0), RESULTS_32(32) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b)); \
-    } \
-    inline void add_product(float (&c)[32], const uint *a, ulong b, T) { \
-        asm volatile(WGMMA(64, types) " {" FIRST_32 "}, {%32,%33,%34,%35}, %36, 1, 1, 1, 1;" \
-                     : RESULTS_32(0) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b)); \
+#define DEFINE_PRODUCTS(T, types)                                                                                      \
+    /* c [64, 128] = a [64, 16] b [128, 16]^T, plus c if ADDS. */                                                      \
+    template <bool ADDS> void multiply_transposed(float(&c)[64], ulong a, ulong b, T) {                                \
+        asm volatile(WGMMA(128, types) " {" FIRST_32 "," NEXT_32 "}, %64, %65, %66, 1, 1, 0, 0;"                       \
+                     : RESULTS_32(0), RESULTS_32(32)                                                                   \
+                     : "l"(a), "l"(b), "n"(int(ADDS)));                                                                \
+    }                                                                                                                  \
+    /* c [64, columns] += a [64, 16] b [16, columns], with a in registers. */                                          \
+    inline void add_product(float(&c)[64], const uint *a, ulong b, T) {                                                \
+        asm volatile(WGMMA(128, types) " {" FIRST_32 "," NEXT_32 "}, {%64,%65,%66,%67}, %68, 1, 1, 1, 1;"              \
+                     : RESULTS_32(0), RESULTS_32(32)                                                                   \
+                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));                                            \
+    }                                                                                                                  \
+    inline void add_product(float(&c)[32], const uint *a, ulong b, T) {                                                \
+        asm volatile(WGMMA(64, types) " {" FIRST_32 "}, {%32,%33,%34,%35}, %36, 1, 1, 1, 1;"                           \
+                     : RESULTS_32(0)                                                                                   \
+                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));                                            \
     }
 
 DEFINE_PRODUCTS(bfloat, ".bf16.bf16")

@@ -92,7 +92,8 @@ static void load_nvrtc(void) {
 }
 
 static void load_cublas(void) {
-    resolve(&cublas_loader, open_toolkit_library("libcublasLt"), "cuBLASLt (libcublasLt, from CUDA 12 or 13)", cublas_symbols);
+    resolve(&cublas_loader, open_toolkit_library("libcublasLt"), "cuBLASLt (libcublasLt, from CUDA 12 or 13)",
+            cublas_symbols);
 }
 
 static const char *load(loader *state, void (*once)(void)) {

@@ -11,21 +11,25 @@
 // Architectures, as in sm_80.
 enum { WK_AMPERE = 80, WK_HOPPER = 90 };
 
+// clang-format off
 #define WK_CUDA_FUNCTIONS(X)                                                                                           \
-    X(cuCtxPopCurrent) X(cuCtxPushCurrent) X(cuDeviceGet) X(cuDeviceGetAttribute) X(cuDeviceGetCount) X(cuDeviceGetName) \
-    X(cuDevicePrimaryCtxRelease) X(cuDevicePrimaryCtxRetain) X(cuDriverGetVersion) X(cuFuncSetAttribute) X(cuGetErrorString) X(cuGraphDestroy) \
-    X(cuGraphExecDestroy) X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuInit) X(cuLaunchKernelEx) X(cuMemAlloc) \
-    X(cuMemFree) X(cuMemGetInfo) X(cuMemHostAlloc) X(cuMemcpyDtoHAsync) X(cuMemcpyHtoDAsync) X(cuModuleGetFunction) \
-    X(cuModuleLoadData) X(cuModuleUnload) X(cuPointerGetAttribute) X(cuStreamBeginCapture) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamEndCapture) X(cuStreamSynchronize) X(cuTensorMapEncodeTiled)
+    X(cuCtxPopCurrent) X(cuCtxPushCurrent) X(cuDeviceGet) X(cuDeviceGetAttribute) X(cuDeviceGetCount)                  \
+    X(cuDeviceGetName) X(cuDevicePrimaryCtxRelease) X(cuDevicePrimaryCtxRetain) X(cuDriverGetVersion)                  \
+    X(cuFuncSetAttribute) X(cuGetErrorString) X(cuGraphDestroy) X(cuGraphExecDestroy) X(cuGraphInstantiateWithFlags)   \
+    X(cuGraphLaunch) X(cuInit) X(cuLaunchKernelEx) X(cuMemAlloc) X(cuMemFree) X(cuMemGetInfo) X(cuMemHostAlloc)        \
+    X(cuMemcpyDtoHAsync) X(cuMemcpyHtoDAsync) X(cuModuleGetFunction) X(cuModuleLoadData) X(cuModuleUnload)             \
+    X(cuPointerGetAttribute) X(cuStreamBeginCapture) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamEndCapture)        \
+    X(cuStreamSynchronize) X(cuTensorMapEncodeTiled)
 
 #define WK_NVRTC_FUNCTIONS(X)                                                                                          \
-    X(nvrtcCompileProgram) X(nvrtcCreateProgram) X(nvrtcDestroyProgram) X(nvrtcGetCUBIN) X(nvrtcGetCUBINSize) \
+    X(nvrtcCompileProgram) X(nvrtcCreateProgram) X(nvrtcDestroyProgram) X(nvrtcGetCUBIN) X(nvrtcGetCUBINSize)          \
     X(nvrtcGetErrorString) X(nvrtcGetProgramLog) X(nvrtcGetProgramLogSize) X(nvrtcVersion)
 
 #define WK_CUBLAS_FUNCTIONS(X)                                                                                         \
-    X(cublasLtCreate) X(cublasLtGetStatusString) X(cublasLtMatmul) X(cublasLtMatmulAlgoGetHeuristic) X(cublasLtMatmulDescInit_internal) \
-    X(cublasLtMatmulDescSetAttribute) X(cublasLtMatmulPreferenceInit_internal) X(cublasLtMatmulPreferenceSetAttribute) \
-    X(cublasLtMatrixLayoutInit_internal) X(cublasLtMatrixLayoutSetAttribute)
+    X(cublasLtCreate) X(cublasLtGetStatusString) X(cublasLtMatmul) X(cublasLtMatmulAlgoGetHeuristic)                   \
+    X(cublasLtMatmulDescInit_internal) X(cublasLtMatmulDescSetAttribute) X(cublasLtMatmulPreferenceInit_internal)      \
+    X(cublasLtMatmulPreferenceSetAttribute) X(cublasLtMatrixLayoutInit_internal) X(cublasLtMatrixLayoutSetAttribute)
+// clang-format on
 
 #define WK_FUNCTION_FIELD(name) __typeof__(name) *name;
 

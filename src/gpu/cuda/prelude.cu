@@ -24,15 +24,9 @@ inline void prefetch(const void *pointer, uint bytes) {
 template <typename T> T load_once(const T *pointer) {
     if constexpr (sizeof(T) == sizeof(uint4) && alignof(T) == alignof(uint4)) {
         uint4 words;
-#if LOAD == 1
-        words = __ldcs((const uint4 *)pointer);
-#elif LOAD == 2
-        words = *(const uint4 *)pointer;
-#else
         asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
                      : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
                      : "l"(pointer));
-#endif
         return as_type<T>(words);
     } else {
         return *pointer;

@@ -95,8 +95,8 @@ inline long row_offset(int row, constant int64_t *strides, Attention p) {
 
 // Merges the SIMD-groups' sums, which lie in `shared` as [simdgroup][query], and writes the result or a part of it.
 template <typename T, int HEAD, int QUERIES, bool SPLIT>
-void finish(threadgroup const Running<HEAD> *shared, device T *out, device Running<HEAD> *partials, int first_row, int rows,
-            int part, Attention p, Thread t) {
+void finish(threadgroup const Running<HEAD> *shared, device T *out, device Running<HEAD> *partials, int first_row,
+            int rows, int part, Attention p, Thread t) {
     for (int i = t.index; i < rows * HEAD; i += t.count) {
         const int query = i / HEAD;
         const int channel = i % HEAD;
@@ -169,7 +169,8 @@ void attend(device const T *q, device const T *k, device const T *v, device cons
         }
 #pragma unroll
         for (int i = 0; i < QUERIES; i++)
-            absorb<LANES, IN_FLIGHT>(states[i], queries[i], keys, values, key, teams, Span{visible[i].begin, min(visible[i].end, span.end)});
+            absorb<LANES, IN_FLIGHT>(states[i], queries[i], keys, values, key, teams,
+                                     Span{visible[i].begin, min(visible[i].end, span.end)});
     }
 
     threadgroup Running<HEAD> *shared = (threadgroup Running<HEAD> *)t.scratch;
@@ -178,7 +179,8 @@ void attend(device const T *q, device const T *k, device const T *v, device cons
         merge_teams<LANES>(states[i]);
         threadgroup Running<HEAD> &merged = shared[t.simdgroup * QUERIES + i];
         for (int c = 0; c < Vector::SIZE; c++)
-            if (t.lane < LANES && Vector::channel(c, member) < HEAD) merged.sums[Vector::channel(c, member)] = states[i].sums[c];
+            if (t.lane < LANES && Vector::channel(c, member) < HEAD)
+                merged.sums[Vector::channel(c, member)] = states[i].sums[c];
         if (t.lane == 0) merged.largest = states[i].largest;
         if (t.lane == 0) merged.total = states[i].total;
     }
@@ -187,7 +189,8 @@ void attend(device const T *q, device const T *k, device const T *v, device cons
 }
 
 // One threadgroup merges the parts of one row, eight at a time so that their loads overlap.
-template <typename T, int HEAD> void join_parts(device const Running<HEAD> *partials, device T *out, Attention p, Thread t) {
+template <typename T, int HEAD>
+void join_parts(device const Running<HEAD> *partials, device T *out, Attention p, Thread t) {
     const int BATCH = 8;
     partials += long(t.group) * p.parts;
     out += row_offset(t.group, p.out_strides, p);

@@ -27,9 +27,7 @@ struct Thread {
 };
 
 // Neighbouring elements that move in one access.
-template <typename T, int WIDTH> struct alignas(sizeof(T) * WIDTH < 16 ? sizeof(T) * WIDTH : 16) Chunk {
-    T at[WIDTH];
-};
+template <typename T, int WIDTH> struct alignas(sizeof(T) * WIDTH < 16 ? sizeof(T) * WIDTH : 16) Chunk { T at[WIDTH]; };
 
 template <int WIDTH, typename T> Chunk<T, WIDTH> load(device const T *source) {
     return *(device const Chunk<T, WIDTH> *)source;

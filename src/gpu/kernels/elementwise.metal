@@ -4,7 +4,8 @@
 inline float erfc_of_magnitude(float z) {
     // erfc(z) exp(z^2) / t is smooth in t. This is a least-squares fit for z up to 10.5, past which erfc underflows.
     const float t = fast::divide(2.0f, 2.0f + z);
-    const float coefficients[] = {-0.0602044128f, 0.289900959f, -0.497743964f, 0.289526969f, -0.0340704285f, 0.205632851f, 0.242413655f, 0.282462418f, 0.282081902f};
+    const float coefficients[] = {-0.0602044128f, 0.289900959f, -0.497743964f, 0.289526969f, -0.0340704285f,
+                                  0.205632851f,   0.242413655f, 0.282462418f,  0.282081902f};
     float fit = 0.0f;
     for (int i = 0; i < 9; i++) fit = fma(fit, t, coefficients[i]);
     return t * fit * exp(-z * z);
@@ -172,15 +173,9 @@ struct op_swiglu {
 };
 
 // The type in which a stored type's values are computed with, and through which they are converted.
-template <typename T> struct Computed {
-    typedef typename conditional<is_integral<T>::value, long, T>::type type;
-};
-template <> struct Computed<half> {
-    typedef float type;
-};
-template <> struct Computed<bfloat> {
-    typedef float type;
-};
+template <typename T> struct Computed { typedef typename conditional<is_integral<T>::value, long, T>::type type; };
+template <> struct Computed<half> { typedef float type; };
+template <> struct Computed<bfloat> { typedef float type; };
 
 template <typename T> typename Computed<T>::type to_computed(T x) {
     return typename Computed<T>::type(x);
@@ -224,7 +219,8 @@ Chunk<T, WIDTH> read(device const T *source, int operand, Place<Index> place, Ma
     if (place.count == WIDTH && (p.chunked >> operand & 1)) return load<WIDTH>(source);
 
     Chunk<T, WIDTH> chunk;
-    for (uint i = 0; i < WIDTH; i++) chunk.at[i] = source[min(i, place.count - 1) * Index(p.strides[operand][RANK - 1])];
+    for (uint i = 0; i < WIDTH; i++)
+        chunk.at[i] = source[min(i, place.count - 1) * Index(p.strides[operand][RANK - 1])];
     return chunk;
 }
 

@@ -9,8 +9,8 @@ enum { PATCH = 4, PATCHES_ACROSS = WK_GEMM_TILE / PATCH };
 // Fills tile[step][line] from a matrix that has `lines` by `steps` elements left, with zeros past its edges.
 // Neighbouring threads follow whichever axis is packed.
 template <bool PACKED_ALONG_K, typename T>
-void fill_tile(threadgroup float *tile, device const T *source, long line_stride, long step_stride, long lines, long steps,
-               Thread t) {
+void fill_tile(threadgroup float *tile, device const T *source, long line_stride, long step_stride, long lines,
+               long steps, Thread t) {
     for (uint i = t.index; i < WK_GEMM_TILE * WK_GEMM_DEPTH; i += t.count) {
         const uint line = PACKED_ALONG_K ? i / WK_GEMM_DEPTH : i % WK_GEMM_TILE;
         const uint step = PACKED_ALONG_K ? i % WK_GEMM_DEPTH : i / WK_GEMM_TILE;
@@ -37,8 +37,10 @@ void tiled_gemm(device const T *a, device const T *b, device const T *bias, devi
     float sums[PATCH][PATCH] = {};
 
     for (long done = 0; done < p.k; done += WK_GEMM_DEPTH) {
-        fill_tile<A_ALONG_K>(a_tile, a + done * p.a_strides[2], p.a_strides[1], p.a_strides[2], p.m - top, p.k - done, t);
-        fill_tile<B_ALONG_K>(b_tile, b + done * p.b_strides[1], p.b_strides[2], p.b_strides[1], p.n - left, p.k - done, t);
+        fill_tile<A_ALONG_K>(a_tile, a + done * p.a_strides[2], p.a_strides[1], p.a_strides[2], p.m - top, p.k - done,
+                             t);
+        fill_tile<B_ALONG_K>(b_tile, b + done * p.b_strides[1], p.b_strides[2], p.b_strides[1], p.n - left, p.k - done,
+                             t);
         threadgroup_barrier(mem_flags::mem_threadgroup);
 
         for (int step = 0; step < WK_GEMM_DEPTH; step++) {

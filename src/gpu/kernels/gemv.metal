@@ -1,16 +1,16 @@
 // Up to three matrices times a few rows, with an RMS norm before and a gate or a residual after.
 //
-// A threadgroup takes OUTPUTS rows of a matrix, or half as many from each of a gated pair. Its threads split the k
-// axis, and each has STEPS chunks of every row in flight. Bound by reading the weights, once; so that memory never
-// idles between two launches, a threadgroup asks for the start of its rows before its input is ready.
+// A threadgroup takes OUTPUTS rows of a matrix, or half as many from each of a gated pair, and its threads split the k
+// axis. Bound by reading the weights, once; so that memory does not idle between two launches, a threadgroup asks for
+// the start of its rows before its input is ready.
 //
 // Values are rounded to T wherever the separate ops would store them, so fusing changes no result.
 #include "common.metal"
 
+// Asking for more delays the loads that are needed first.
+enum { PREFETCH_BYTES_PER_ROW = 1024 };
 
-template <int ROWS, int OUTPUTS> struct Sums {
-    float at[ROWS][OUTPUTS];
-};
+template <int ROWS, int OUTPUTS> struct Sums { float at[ROWS][OUTPUTS]; };
 
 template <typename T> float rounded(float x) {
     return float(T(x));
@@ -34,7 +34,8 @@ template <typename T, int WIDTH, int ROWS, bool NORMED> struct Input {
             }
         }
 #pragma unroll
-        for (int row = 0; row < ROWS; row++) scales[row] = rsqrt(group_sum(squares[row], row, t) / float(p.k) + p.epsilon);
+        for (int row = 0; row < ROWS; row++)
+            scales[row] = rsqrt(group_sum(squares[row], row, t) / float(p.k) + p.epsilon);
     }
 
     Chunk<float, WIDTH> read(int row, uint column) const thread {
@@ -47,36 +48,38 @@ template <typename T, int WIDTH, int ROWS, bool NORMED> struct Input {
     }
 };
 
-template <int STEPS, int OUTPUTS, typename T, int WIDTH, int ROWS, bool NORMED>
-void accumulate(thread Sums<ROWS, OUTPUTS> &sums, device const T *const thread *lines,
-                thread const Input<T, WIDTH, ROWS, NORMED> &input, uint column, uint step) {
-    Chunk<T, WIDTH> weights[STEPS][OUTPUTS];
-    for (int s = 0; s < STEPS; s++)
-        for (int i = 0; i < OUTPUTS; i++)
-            weights[s][i] = load_once((device const Chunk<T, WIDTH> *)(lines[i] + column + s * step));
+template <int OUTPUTS, typename T, int WIDTH, int ROWS, bool NORMED>
+Sums<ROWS, OUTPUTS> multiply(device const T *const thread *lines, thread const Input<T, WIDTH, ROWS, NORMED> &input,
+                             uint k, Thread t) {
+    Sums<ROWS, OUTPUTS> sums = {};
+    // Unrolling costs registers, and so threadgroups, which keep more loads in flight than it does.
+#pragma unroll 1
+    for (uint column = t.index * WIDTH; column < k; column += t.count * WIDTH) {
+        Chunk<T, WIDTH> weights[OUTPUTS];
+        for (int i = 0; i < OUTPUTS; i++) weights[i] = load_once((device const Chunk<T, WIDTH> *)(lines[i] + column));
 
-#pragma unroll
-    for (int s = 0; s < STEPS; s++) {
 #pragma unroll
         for (int row = 0; row < ROWS; row++) {
-            const Chunk<float, WIDTH> values = input.read(row, column + s * step);
+            const Chunk<float, WIDTH> values = input.read(row, column);
 #pragma unroll
             for (int output = 0; output < OUTPUTS; output++)
-                for (int i = 0; i < WIDTH; i++) sums.at[row][output] += float(weights[s][output].at[i]) * values.at[i];
+                for (int i = 0; i < WIDTH; i++) sums.at[row][output] += float(weights[output].at[i]) * values.at[i];
         }
     }
+    return sums;
 }
 
-template <int ROWS, int OUTPUTS> float total(threadgroup const Sums<ROWS, OUTPUTS> *shared, uint row, uint output, Thread t) {
+template <int ROWS, int OUTPUTS>
+float total(threadgroup const Sums<ROWS, OUTPUTS> *shared, uint row, uint output, Thread t) {
     float sum = 0.0f;
     for (uint i = 0; i < t.count / SIMD_WIDTH; i++) sum += shared[i].at[row][output];
     return sum;
 }
 
-template <typename T, int WIDTH, int ROWS, int OUTPUTS, int STEPS, bool NORMED, bool GATED>
-void gemv(device const T *x, device const T *norm, device const T *residual, device const T *weight0, device const T *bias0,
-          device T *out0, device const T *weight1, device const T *bias1, device T *out1, device const T *weight2,
-          device const T *bias2, device T *out2, constant wk_gemv_parameters &p, Thread t) {
+template <typename T, int WIDTH, int ROWS, int OUTPUTS, bool NORMED, bool GATED>
+void gemv(device const T *x, device const T *norm, device const T *residual, device const T *weight0,
+          device const T *bias0, device T *out0, device const T *weight1, device const T *bias1, device T *out1,
+          device const T *weight2, device const T *bias2, device T *out2, constant wk_gemv_parameters &p, Thread t) {
     const int RESULTS = GATED ? OUTPUTS / 2 : OUTPUTS;
     const int which = GATED || t.group < p.matrices[1].first_group ? 0 : t.group < p.matrices[2].first_group ? 1 : 2;
     constant wk_gemv_matrix &matrix = p.matrices[which];
@@ -90,7 +93,8 @@ void gemv(device const T *x, device const T *norm, device const T *residual, dev
     for (int i = 0; i < OUTPUTS; i++) {
         const long line = min(first + i % RESULTS, matrix.rows - 1);
         lines[i] = i < RESULTS ? weight + line * matrix.stride : weight1 + line * p.matrices[1].stride;
-        if (WIDTH > 1 && p.prefetch_bytes > 0 && t.index == 0) prefetch(lines[i], p.prefetch_bytes);
+        if (WIDTH > 1 && t.index == 0)
+            prefetch(lines[i], uint(min(p.k * long(sizeof(T)), long(PREFETCH_BYTES_PER_ROW))));
     }
     await_inputs();
 
@@ -105,16 +109,10 @@ void gemv(device const T *x, device const T *norm, device const T *residual, dev
 
     Input<T, WIDTH, ROWS, NORMED> input = {x, norm, p.x_stride};
     if (NORMED) input.measure(p, t);
+    const Sums<ROWS, OUTPUTS> sums = multiply<OUTPUTS>(lines, input, uint(p.k), t);
 
-    Sums<ROWS, OUTPUTS> sums = {};
-    const uint step = t.count * WIDTH;
-    uint at = t.index * WIDTH;
-#pragma unroll 1
-    for (; at + (STEPS - 1) * step < uint(p.k); at += STEPS * step) accumulate<STEPS>(sums, lines, input, at, step);
-#pragma unroll 1
-    for (; at < uint(p.k); at += step) accumulate<1>(sums, lines, input, at, step);
-
-    threadgroup Sums<ROWS, OUTPUTS> *shared = (threadgroup Sums<ROWS, OUTPUTS> *)(t.scratch + ROWS * SIMD_WIDTH * sizeof(float));
+    threadgroup Sums<ROWS, OUTPUTS> *shared =
+        (threadgroup Sums<ROWS, OUTPUTS> *)(t.scratch + ROWS * SIMD_WIDTH * sizeof(float));
 #pragma unroll
     for (int i = 0; i < ROWS * OUTPUTS; i++) {
         const float sum = simd_sum(sums.at[i % ROWS][i / ROWS]);

@@ -2,7 +2,8 @@
 // ones find the row in the cache.
 #include "common.metal"
 
-template <typename T, int WIDTH> void softmax(device const T *x, device T *out, constant wk_row_parameters &p, Thread t) {
+template <typename T, int WIDTH>
+void softmax(device const T *x, device T *out, constant wk_row_parameters &p, Thread t) {
     x += t.group * p.stride;
     out += t.group * p.width;
     const long first = t.index * WIDTH;

@@ -83,7 +83,6 @@ typedef struct wk_gemv_parameters {
     int64_t x_stride;
     float epsilon;
     uint32_t has_residual;
-    uint32_t prefetch_bytes; // of each weight row
 } wk_gemv_parameters;
 
 enum { WK_GEMM_TILE = 64, WK_GEMM_DEPTH = 16, WK_GEMM_PITCH = WK_GEMM_TILE + 4, WK_GEMM_THREADS = 256 };

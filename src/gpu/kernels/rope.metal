@@ -24,9 +24,10 @@ void turn(device const T *source, device T *destination, device const float *cos
 }
 
 template <typename T, typename Index, int WIDTH, bool ADJACENT>
-void move_heads(device const float *cosines, device const float *sines, device const long *starts, device wk_fault *fault,
-                device const T *source0, device T *destination0, device const T *source1, device T *destination1,
-                device const T *source2, device T *destination2, constant wk_rope_parameters &p, Thread t) {
+void move_heads(device const float *cosines, device const float *sines, device const long *starts,
+                device wk_fault *fault, device const T *source0, device T *destination0, device const T *source1,
+                device T *destination1, device const T *source2, device T *destination2, constant wk_rope_parameters &p,
+                Thread t) {
     const int which = t.group >= p.moves[2].first_group ? 2 : t.group >= p.moves[1].first_group ? 1 : 0;
     constant wk_rope_move &move = p.moves[which];
     device const T *source = which == 2 ? source2 : which == 1 ? source1 : source0;
@@ -47,7 +48,8 @@ void move_heads(device const float *cosines, device const float *sines, device c
     source += sequence * move.source_strides[0] + head * move.source_strides[1] + position * move.source_strides[2];
     destination += sequence * move.destination_strides[0] + head * move.destination_strides[1] +
                    (start + position) * move.destination_strides[2];
-    if (column >= move.angles) return store(destination + move.angles + column, load<WIDTH>(source + move.angles + column));
+    if (column >= move.angles)
+        return store(destination + move.angles + column, load<WIDTH>(source + move.angles + column));
 
     const long table = sequence * p.table_strides[0] + head * p.table_strides[1] + position * p.table_strides[2];
     turn<T, WIDTH, ADJACENT>(source, destination, cosines + table, sines + table, column, move.angles);

@@ -31,7 +31,8 @@ template <typename T, int WIDTH, bool LAST> void best_key(device const T *x, dev
     x += t.group / parts * p.stride;
 
     ulong best = 0;
-    for (long column = long(t.group % parts * t.count + t.index) * WIDTH; column < p.width; column += parts * t.count * WIDTH) {
+    for (long column = long(t.group % parts * t.count + t.index) * WIDTH; column < p.width;
+         column += parts * t.count * WIDTH) {
         const Chunk<T, WIDTH> values = load<WIDTH>(x + column);
         for (int i = 0; i < WIDTH; i++) best = max(best, key_of(values.at[i], column + i, p));
     }
@@ -51,7 +52,8 @@ template <typename T, int TILE> void sort_tiles(device const T *x, device ulong 
     const long first = long(t.group % uint(p.parts)) * TILE;
     x += t.group / uint(p.parts) * p.stride;
 
-    for (uint i = t.index; i < TILE; i += t.count) keys[i] = first + i < p.width ? key_of(x[first + i], first + i, p) : 0;
+    for (uint i = t.index; i < TILE; i += t.count)
+        keys[i] = first + i < p.width ? key_of(x[first + i], first + i, p) : 0;
     threadgroup_barrier(mem_flags::mem_threadgroup);
 
     for (uint run = 2; run <= TILE; run *= 2) {
@@ -102,7 +104,8 @@ inline void merge_runs(device const ulong *keys, device ulong *out, Pass p, Thre
 }
 
 template <typename T>
-void gather_keys(device const ulong *keys, device const T *x, device T *values, device long *indices, Pass p, Thread t) {
+void gather_keys(device const ulong *keys, device const T *x, device T *values, device long *indices, Pass p,
+                 Thread t) {
     const uint groups_per_row = uint((p.keep + t.count - 1) / t.count);
     const long row = t.group / groups_per_row;
     const long column = long(t.group % groups_per_row) * t.count + t.index;
