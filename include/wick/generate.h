@@ -32,8 +32,8 @@ WK_API wk_sampler *wk_sampler_new(const wk_sampler_options *options);
 // NULL is allowed.
 WK_API void wk_sampler_free(wk_sampler *sampler);
 
-// Picks the token that follows `history`, which only the repeat penalty looks at, from float `logits` [vocabulary] on
-// any device. A logit of -inf rules its token out. NaN, +inf, and ruling every token out are errors.
+// Picks the token that follows `history`, which only the repeat penalty looks at, from float `logits` [vocabulary] or
+// [1, vocabulary] on any device. A logit of -inf rules its token out. NaN, +inf, and ruling every token out are errors.
 WK_API wk_status wk_sample(wk_sampler *sampler, wk_tensor *logits, const int32_t *history, size_t count,
                            int32_t *token);
 
@@ -50,6 +50,7 @@ typedef struct wk_generate_options {
     bool ignore_end_tokens; // stop at none of them
     wk_token_callback on_token;
     void *on_token_context;
+    const uint64_t *seeds; // one for each prompt, in place of the sampling's seed, so that equal prompts can differ
 } wk_generate_options;
 
 typedef struct wk_prompt {

@@ -225,10 +225,12 @@ static wk_status check_call(const wk_state *state, const wk_prompt *prompts, siz
     return WK_OK;
 }
 
-static wk_status begin(continuation *output, const generator *run, const wk_tokenizer *tokenizer, wk_prompt prompt) {
+static wk_status begin(const generator *run, size_t index, const wk_tokenizer *tokenizer, wk_prompt prompt) {
+    continuation *output = &run->result->continuations[index];
     output->prompt_length = prompt.count;
     output->sampler = wk_sampler_new(run->options.sampling);
     if (!output->sampler) return wk_last_status();
+    if (run->options.seeds) wk_sampler_seed(output->sampler, run->options.seeds[index]);
 
     if (tokenizer) {
         const wk_prompt before = run->text_start == WK_TEXT_AFTER_PROMPT ? prompt : (wk_prompt){0};
@@ -247,7 +249,7 @@ static wk_status generate(generator *run, const wk_tokenizer *tokenizer, const w
 
     wk_status status = WK_OK;
     for (size_t index = 0; index < result->count && status == WK_OK; index++)
-        status = begin(&result->continuations[index], run, tokenizer, prompts[index]);
+        status = begin(run, index, tokenizer, prompts[index]);
 
     for (int phase = 0; phase < PHASES && status == WK_OK; phase++) {
         const double start = now();

@@ -83,6 +83,10 @@ wk_sampler *wk_sampler_new(const wk_sampler_options *given) {
     return sampler;
 }
 
+void wk_sampler_seed(wk_sampler *sampler, uint64_t seed) {
+    sampler->random = seed;
+}
+
 void wk_sampler_free(wk_sampler *sampler) {
     if (sampler) free(sampler->candidates);
     free(sampler);
@@ -323,7 +327,7 @@ wk_status wk_sampler_pick(wk_sampler *sampler, wk_logits_row source, const int32
 
 static wk_status sample(wk_sampler *sampler, wk_tensor *logits, const int32_t *history, size_t count, int32_t *token) {
     float shortlist[2 * WK_MAX_SHORTLIST];
-    wk_logits_row source = {.logits = wk_unsqueeze(logits, 0)};
+    wk_logits_row source = {.logits = wk_reshape(logits, WK_SHAPE(1, -1))};
     if (wk_check(source.logits) != WK_OK) return wk_last_status();
 
     const int64_t size = wk_sampler_shortlist_size(sampler, wk_numel(logits));
@@ -341,7 +345,8 @@ wk_status wk_sample(wk_sampler *sampler, wk_tensor *logits, const int32_t *histo
     if (wk_check(logits) != WK_OK) return wk_last_status();
 
     const wk_dtype dtype = wk_dtype_of(logits);
-    if (wk_rank(logits) != 1 || wk_numel(logits) < 1 || wk_numel(logits) > MAX_VOCABULARY ||
+    const bool is_row = wk_rank(logits) == 1 || (wk_rank(logits) == 2 && wk_size(logits, 0) == 1);
+    if (!is_row || wk_numel(logits) < 1 || wk_numel(logits) > MAX_VOCABULARY ||
         (dtype != WK_F32 && dtype != WK_F16 && dtype != WK_BF16))
         return wk_fail(WK_INVALID, "wk_sample: got %" PRId64 " %s logits of rank %d; give one row of 1 to %d floats",
                        wk_numel(logits), wk_dtype_name(dtype), wk_rank(logits), MAX_VOCABULARY);

@@ -23,4 +23,7 @@ typedef struct wk_logits_row {
 wk_status wk_sampler_pick(wk_sampler *sampler, wk_logits_row source, const int32_t *history, size_t count,
                           int32_t *token);
 
+// Starts the random stream again, from another seed.
+void wk_sampler_seed(wk_sampler *sampler, uint64_t seed);
+
 #endif

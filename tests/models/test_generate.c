@@ -155,6 +155,33 @@ static void a_sampled_batch_equals_each_prompt_alone(void **unused) {
     wk_generation_free(together);
 }
 
+static void each_prompt_may_have_its_own_seed(void **unused) {
+    (void)unused;
+    enum { NEW = 40 };
+    write_model(random_weights(), "");
+    const uint64_t seeds[] = {11, 12};
+    const wk_prompt prompts[] = {{(int32_t[]){9}, 1}, {(int32_t[]){9}, 1}};
+    wk_sampler_options sampling = {.size = sizeof sampling, .temperature = 2};
+    wk_generate_options options = {.size = sizeof options, .max_tokens = NEW, .sampling = &sampling, .seeds = seeds};
+
+    wk_state *state = open_state(2);
+    wk_generation *together = wk_generate(state, NULL, prompts, 2, &options);
+    assert_non_null(together);
+    assert_memory_not_equal(wk_generation_tokens(together, 0, NULL), wk_generation_tokens(together, 1, NULL),
+                            NEW * sizeof(int32_t));
+
+    options.seeds = NULL;
+    for (size_t i = 0; i < 2; i++) {
+        sampling.seed = seeds[i];
+        wk_generation *alone = wk_generate(state, NULL, prompts, 1, &options);
+        assert_memory_equal(wk_generation_tokens(alone, 0, NULL), wk_generation_tokens(together, i, NULL),
+                            NEW * sizeof(int32_t));
+        wk_generation_free(alone);
+    }
+    wk_generation_free(together);
+    wk_state_free(state);
+}
+
 static void assert_feeds(wk_state *state, const int32_t *tokens, size_t count, int64_t expected) {
     wk_generation *generation =
         generate_from(state, NULL, tokens, count, WK_OPTIONS(wk_generate_options, .max_tokens = 3));
@@ -280,6 +307,7 @@ int main(void) {
         SCRATCH_TEST(each_prompt_of_a_batch_ends_for_its_own_reason),
         SCRATCH_TEST(greedy_tokens_follow_the_reference),
         SCRATCH_TEST(a_sampled_batch_equals_each_prompt_alone),
+        SCRATCH_TEST(each_prompt_may_have_its_own_seed),
         SCRATCH_TEST(a_shared_start_is_not_fed_again),
         SCRATCH_TEST(unusable_prompts_and_logits_are_errors),
         SCRATCH_TEST(text_from_text),

@@ -171,6 +171,13 @@ static void wrong_arguments_are_errors(void **unused) {
     wk_tensor *matrix = wk_zeros(test_device(), WK_F32, WK_SHAPE(2, 3));
     assert_int_equal(wk_sample(sampler, matrix, NULL, 0, &token), WK_INVALID);
     assert_error(WK_INVALID, "rank 2");
+
+    // A step of a batch of one gives such a row.
+    wk_tensor *row = wk_from_data(test_device(), WK_F32, WK_SHAPE(1, 3), (float[]){1, 5, 2});
+    assert_int_equal(wk_sample(sampler, row, NULL, 0, &token), WK_OK);
+    assert_int_equal(token, 1);
+
+    wk_release(row);
     wk_release(matrix);
     wk_sampler_free(sampler);
 }
