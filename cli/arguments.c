@@ -177,6 +177,13 @@ static wk_status parse_flag(const command *chosen, int count, char **words, int 
     return wk_fail(WK_INVALID, "there is no flag %.*s", (int)length, word);
 }
 
+static wk_status fail_on_stray(const command *chosen, const char *word) {
+    const char *hint = "";
+    if (chosen->groups & FLAGS_GENERATE) hint = " (a prompt goes after --prompt, in quotes)";
+    if (chosen->groups & FLAGS_SENTENCES) hint = " (a text goes after -s, in quotes)";
+    return wk_fail(WK_INVALID, "'%s' was not expected%s", word, hint);
+}
+
 static void set_defaults(arguments *out) {
     // Nine digits, so that the seed is easy to type again.
     struct timespec time;
@@ -202,7 +209,7 @@ wk_status parse_arguments(const command *chosen, int count, char **words, argume
         } else if (chosen->operand && !out->operand) {
             out->operand = words[next++];
         } else {
-            return wk_fail(WK_INVALID, "'%s' was not expected", word);
+            return fail_on_stray(chosen, word);
         }
     }
     out->model_given = out->model != default_model;

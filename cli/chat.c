@@ -9,13 +9,14 @@
 typedef struct conversation {
     session current;
     wk_chat *chat;
+    uint64_t turns;
     bool interactive;
 } conversation;
 
 static wk_status open_chat(conversation *talk) {
     talk->chat = wk_chat_open(talk->current.source);
     if (!talk->chat && wk_last_status() == WK_NOT_FOUND)
-        return wk_fail(WK_NOT_FOUND, "%s; 'wick generate' needs none", wk_last_error());
+        return wk_fail(WK_NOT_FOUND, "%s with 'wick generate'", wk_last_error());
     if (!talk->chat) return wk_last_status();
 
     const char *system = talk->current.given->system;
@@ -31,7 +32,11 @@ static wk_status take_turn(void *context, line message) {
     session *current = &talk->current;
     if (wk_chat_add(talk->chat, "user", message.text, message.length) != WK_OK) return wk_last_status();
 
-    const wk_generate_options options = generation_options(current, true);
+    // Drawing the same random numbers at every turn would push the model to repeat its earlier replies.
+    const uint64_t seed = current->given->seed + talk->turns++;
+    wk_generate_options options = generation_options(current, true);
+    options.seeds = &seed;
+
     wk_generation *reply = wk_generate_reply(current->state, current->tokenizer, talk->chat, NULL, &options);
     const bool was_cut = wk_generation_finish(reply, 0) == WK_FINISH_MAX_TOKENS;
     if (report_generation(current, reply, true) != WK_OK) return wk_last_status();
@@ -46,6 +51,7 @@ static wk_status take_lone_turn(void *context, line message) {
     const size_t opening = talk->current.given->system ? 1 : 0;
     while (wk_chat_length(talk->chat) > opening) wk_chat_remove(talk->chat, wk_chat_length(talk->chat) - 1);
 
+    talk->turns = 0;
     wk_state_rewind(talk->current.state, 0, 0);
     return take_turn(talk, message);
 }
@@ -53,13 +59,13 @@ static wk_status take_lone_turn(void *context, line message) {
 static wk_status converse(conversation *talk) {
     const arguments *given = talk->current.given;
     if (given->prompt) return take_turn(talk, (line){.text = given->prompt, .length = strlen(given->prompt)});
-    if (given->prompts) return for_each_line(given->prompts, take_lone_turn, talk);
+    if (given->prompts) return for_each_prompt(given->prompts, take_lone_turn, talk);
 
     talk->interactive = isatty(STDIN_FILENO);
     if (talk->interactive) fputs("Type a message and press Enter. Ctrl-D ends the chat.\n", stderr);
     invite(talk);
 
-    const wk_status status = for_each_line(NULL, take_turn, talk);
+    const wk_status status = for_each_prompt(NULL, take_turn, talk);
     if (talk->interactive) fputc('\n', stderr);
     return status;
 }

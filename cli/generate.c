@@ -57,9 +57,7 @@ static wk_status add_prompt(void *context, line text) {
 static wk_status read_prompts(job *work) {
     const arguments *given = work->current.given;
     if (given->prompt) return add_prompt(work, (line){.text = given->prompt, .length = strlen(given->prompt)});
-
-    const wk_status status = for_each_line(given->prompts, add_prompt, work);
-    return status == WK_OK && !work->count ? wk_fail(WK_INVALID, "%s holds no prompts", given->prompts) : status;
+    return for_each_prompt(given->prompts, add_prompt, work);
 }
 
 // wk_generate checks this too, but only once the earlier batches have run, and it cannot name the line.

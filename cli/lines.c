@@ -55,11 +55,18 @@ static wk_status read_line(reader *input) {
     return ferror(input->stream) ? wk_fail(WK_IO, "cannot read %s: %s", input->file, strerror(errno)) : WK_OK;
 }
 
+static bool is_stdin(const char *path) {
+    return !path || strcmp(path, "-") == 0;
+}
+
+static const char *name_of(const char *path) {
+    return is_stdin(path) ? "standard input" : path;
+}
+
 wk_status for_each_line(const char *path, line_handler handle, void *context) {
     static const char mark[] = "\xef\xbb\xbf";
 
-    const bool is_stdin = !path || strcmp(path, "-") == 0;
-    reader input = {.stream = is_stdin ? stdin : fopen(path, "rb"), .file = is_stdin ? "standard input" : path};
+    reader input = {.stream = is_stdin(path) ? stdin : fopen(path, "rb"), .file = name_of(path)};
     if (!input.stream) return wk_fail(WK_IO, "cannot open %s: %s", path, strerror(errno));
 
     wk_status status = WK_OK;
@@ -74,6 +81,27 @@ wk_status for_each_line(const char *path, line_handler handle, void *context) {
     }
 
     free(input.text);
-    if (!is_stdin) fclose(input.stream);
+    if (input.stream != stdin) fclose(input.stream);
     return status;
+}
+
+typedef struct prompt_filter {
+    line_handler handle;
+    void *context;
+    bool found_one;
+} prompt_filter;
+
+static wk_status skip_blank(void *context, line current) {
+    prompt_filter *filter = context;
+    if (strspn(current.text, " \t") == current.length) return WK_OK;
+
+    filter->found_one = true;
+    return filter->handle(filter->context, current);
+}
+
+wk_status for_each_prompt(const char *path, line_handler handle, void *context) {
+    prompt_filter filter = {.handle = handle, .context = context};
+    const wk_status status = for_each_line(path, skip_blank, &filter);
+    if (status != WK_OK || filter.found_one || !path) return status;
+    return wk_fail(WK_INVALID, "%s holds no prompts", name_of(path));
 }

@@ -17,6 +17,10 @@ typedef wk_status (*line_handler)(void *context, line current);
 // Hands over each line as soon as it has ended. A path of NULL or "-" is standard input.
 wk_status for_each_line(const char *path, line_handler handle, void *context);
 
+// The same for prompts, where a line of only spaces and tabs is skipped too. Fails if there are none, unless `path` is
+// NULL.
+wk_status for_each_prompt(const char *path, line_handler handle, void *context);
+
 // Puts the line's place before the last error.
 wk_status fail_at_line(const char *file, int64_t number);
 

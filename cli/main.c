@@ -45,17 +45,23 @@ static int run(const command *chosen, int count, char **words) {
     return exit_status;
 }
 
+static bool asks_for_help(const char *word) {
+    return strcmp(word, "help") == 0 || strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0;
+}
+
 int main(int argc, char **argv) {
     if (argc < 2) {
         print_help(stderr);
         return EXIT_WRONG_CALL;
     }
 
-    const char *name = argv[1];
+    const bool help_first = argc > 2 && asks_for_help(argv[1]);
+    const char *name = argv[help_first ? 2 : 1];
     for (const command *const *each = commands; *each; each++)
-        if (strcmp(name, (*each)->name) == 0) return run(*each, argc - 2, argv + 2);
+        if (strcmp(name, (*each)->name) == 0)
+            return help_first ? run(*each, 1, (char *[]){"--help"}) : run(*each, argc - 2, argv + 2);
 
-    if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0) {
+    if (asks_for_help(name)) {
         print_help(stdout);
         return finish(WK_OK);
     }

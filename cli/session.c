@@ -118,7 +118,8 @@ void report_speed(const session *current) {
     fprintf(stderr, "%s, %s", wk_device_name(current->device), wk_dtype_name(wk_model_dtype(current->model)));
     for (wk_phase phase = WK_PHASE_PREFILL; phase <= WK_PHASE_DECODE; phase++)
         if (current->tokens_fed[phase])
-            fprintf(stderr, "; %s: %" PRId64 " tokens at %.1f/s", names[phase], current->tokens_fed[phase],
+            fprintf(stderr, "; %s: %" PRId64 " token%s at %.1f/s", names[phase], current->tokens_fed[phase],
+                    current->tokens_fed[phase] == 1 ? "" : "s",
                     (double)current->tokens_fed[phase] / current->seconds[phase]);
     if (current->given->temperature > 0) fprintf(stderr, "; seed %" PRIu64, current->given->seed);
     fputc('\n', stderr);

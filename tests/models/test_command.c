@@ -1,7 +1,9 @@
 // The wick command as a user runs it: its output, its messages and its exit statuses.
 #include <fcntl.h>
+#include <math.h>
 #include <spawn.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -9,7 +11,8 @@
 #include "hub/mock_hub.h"
 #include "models/tiny_model.h"
 
-#define WICK(...) run_wick((const char *[]){WICK_COMMAND, __VA_ARGS__, NULL})
+#define WICK_WITH_ERRORS_TO(path, ...) run_wick(path, (const char *[]){WICK_COMMAND, __VA_ARGS__, NULL})
+#define WICK(...) WICK_WITH_ERRORS_TO("err", __VA_ARGS__)
 #define ON_TINY "--device", test_device_name(), "-m", TINY
 
 static struct {
@@ -25,14 +28,14 @@ static void read_text(const char *path, char *text, size_t room) {
 }
 
 // Standard input is the file "in".
-static void run_wick(const char **words) {
+static void run_wick(const char *errors, const char **words) {
     extern char **environ; // macOS does not declare it
 
     posix_spawn_file_actions_t files;
     posix_spawn_file_actions_init(&files);
     posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "in", O_RDONLY | O_CREAT, 0600);
     posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, "out", O_WRONLY | O_CREAT | O_TRUNC, 0600);
-    posix_spawn_file_actions_addopen(&files, STDERR_FILENO, "err", O_WRONLY | O_CREAT | O_TRUNC, 0600);
+    posix_spawn_file_actions_addopen(&files, STDERR_FILENO, errors, O_WRONLY | O_CREAT | O_TRUNC | O_NOCTTY, 0600);
 
     pid_t child;
     int status;
@@ -97,6 +100,24 @@ static void a_file_of_prompts_keeps_its_order_over_several_batches(void **unused
     assert_output(expected);
 }
 
+static void blank_lines_are_not_prompts(void **unused) {
+    (void)unused;
+    write_model(counting_weights(), "");
+    write_chat_template();
+
+    write_text("in", "a\n \t\r\nb\n  ");
+    WICK("generate", ON_TINY, "--prompts", "-", "--max-tokens", "1");
+    assert_output("b\nc\n");
+    WICK("chat", ON_TINY, "--max-tokens", "1");
+    assert_output("y\ny\n");
+
+    write_text("in", " \n\n");
+    WICK("generate", ON_TINY, "--prompts", "-");
+    assert_one_line(1, "standard input holds no prompts");
+    WICK("chat", ON_TINY, "--prompts", "in");
+    assert_one_line(1, "in holds no prompts");
+}
+
 static void a_seed_repeats_a_run(void **unused) {
     (void)unused;
     write_model(random_weights(), "");
@@ -152,6 +173,26 @@ static void chat_takes_turns(void **unused) {
     WICK("chat", ON_TINY, "--json", "--prompts", "in");
     assert_printed("\"prompt_tokens\":5,");
     assert_null(strstr(result.out, "\"prompt_tokens\":16,"));
+}
+
+// At this temperature the model has no say, so a reply depends on the random stream alone.
+static void each_turn_draws_new_numbers(void **unused) {
+    (void)unused;
+    write_model(counting_weights(), "");
+    write_chat_template();
+
+    char expected[2 * sizeof result.out] = "";
+    for (int turn = 0; turn < 2; turn++) {
+        WICK("chat", ON_TINY, "--temperature", "1e30", "--max-tokens", "9", "--prompt", "hi", "--seed",
+             turn ? "6" : "5");
+        assert_printed("\n");
+        assert_string_not_equal(result.out, expected);
+        snprintf(expected + strlen(expected), sizeof result.out, "%s", result.out);
+    }
+
+    write_text("in", "hi\nhi\n");
+    WICK("chat", ON_TINY, "--temperature", "1e30", "--max-tokens", "9", "--seed", "5");
+    assert_output(expected);
 }
 
 static void tokenize_reads_lines_as_people_save_them(void **unused) {
@@ -215,6 +256,8 @@ static void help_and_wrong_calls(void **unused) {
         assert_printed(commands[i]);
         WICK(commands[i], "--help");
         assert_printed("--json");
+        WICK("help", commands[i]);
+        assert_printed("--json");
         WICK(commands[i], "--nonsense");
         assert_one_line(2, "no flag --nonsense");
     }
@@ -231,7 +274,7 @@ static void help_and_wrong_calls(void **unused) {
         {"--dtype", "i8", "--dtype takes"},
         {"--prompts", "in", "not both"},
         {"--system", "x", "no flag --system"},
-        {"--json", "stray", "'stray' was not expected"},
+        {"--json", "stray", "'stray' was not expected (a prompt goes after --prompt"},
         {"--json", "--seed", "--seed needs a value"},
     };
     for (size_t i = 0; i < sizeof wrong / sizeof *wrong; i++) {
@@ -264,12 +307,48 @@ static void network_failures_give_one_line(void **unused) {
     assert_one_line(1, "cut off");
 }
 
+static void only_a_terminal_gets_a_progress_bar(void **unused) {
+    (void)unused;
+    const int terminal = posix_openpt(O_RDWR | O_NOCTTY);
+    assert_true(terminal >= 0 && grantpt(terminal) == 0 && unlockpt(terminal) == 0);
+    const char *path = ptsname(terminal);
+    const int keeps_output = open(path, O_WRONLY | O_NOCTTY);
+
+    mock.ceiling = WEIGHTS_BYTES / 2;
+    WICK_WITH_ERRORS_TO(path, "inspect", MODEL);
+    assert_int_equal(result.status, 1);
+
+    char shown[4096] = "";
+    for (size_t used = 0; !strchr(shown, '\n');) {
+        const ssize_t count = read(terminal, shown + used, sizeof shown - 1 - used);
+        assert_true(count > 0);
+        used += (size_t)count;
+    }
+    close(keeps_output);
+    close(terminal);
+
+    assert_contains(shown, "\rmodel.safetensors [....................] 0 B / 585.9 KiB");
+    assert_contains(shown, "\r\033[Kwick: ");
+    WICK("inspect", MODEL);
+    assert_null(strchr(result.err, '\r'));
+}
+
 static void broken_models_give_one_line(void **unused) {
     (void)unused;
     write_model(counting_weights(), "");
     assert_int_equal(truncate(TINY "/model.safetensors", 20000), 0);
     WICK("generate", ON_TINY, "--prompt", "a");
     assert_one_line(1, "model.safetensors");
+
+    tiny_weights *weights = counting_weights();
+    weights->norm[0] = NAN;
+    write_model(weights, "");
+    WICK("generate", ON_TINY, "--prompt", "a");
+    assert_one_line(1, "the weights may be damaged");
+
+    assert_int_equal(truncate(TINY "/tokenizer.json", 100), 0);
+    WICK("generate", ON_TINY, "--prompt", "a");
+    assert_one_line(1, "tokenizer.json is not valid JSON");
 
     write_model(counting_weights(), "");
     assert_int_equal(rename(TINY "/model.safetensors", TINY "/one.safetensors"), 0);
@@ -284,6 +363,8 @@ static void broken_models_give_one_line(void **unused) {
     assert_one_line(1, "config.json");
 
     write_config("\"hidden_size\": 1048576, \"intermediate_size\": 16777216, \"head_dim\": 8,");
+    WICK("generate", ON_TINY, "--prompt", "a");
+    assert_one_line(1, "not enough memory");
     WICK("bench", ON_TINY, "--random-weights");
     assert_one_line(1, "not enough memory");
 
@@ -294,15 +375,12 @@ static void broken_models_give_one_line(void **unused) {
 // Every test runs beside the mock, so that not even a mistaken model name can reach the real hub.
 int main(void) {
     const struct CMUnitTest tests[] = {
-        MOCK_TEST(generate_prints_text_or_json),
-        MOCK_TEST(a_file_of_prompts_keeps_its_order_over_several_batches),
-        MOCK_TEST(a_seed_repeats_a_run),
-        MOCK_TEST(the_context_is_a_clear_limit),
-        MOCK_TEST(chat_takes_turns),
-        MOCK_TEST(tokenize_reads_lines_as_people_save_them),
-        MOCK_TEST(bench_inspect_and_devices),
-        MOCK_TEST(help_and_wrong_calls),
-        MOCK_TEST(network_failures_give_one_line),
+        MOCK_TEST(generate_prints_text_or_json),   MOCK_TEST(a_file_of_prompts_keeps_its_order_over_several_batches),
+        MOCK_TEST(blank_lines_are_not_prompts),    MOCK_TEST(a_seed_repeats_a_run),
+        MOCK_TEST(the_context_is_a_clear_limit),   MOCK_TEST(chat_takes_turns),
+        MOCK_TEST(each_turn_draws_new_numbers),    MOCK_TEST(tokenize_reads_lines_as_people_save_them),
+        MOCK_TEST(bench_inspect_and_devices),      MOCK_TEST(help_and_wrong_calls),
+        MOCK_TEST(network_failures_give_one_line), MOCK_TEST(only_a_terminal_gets_a_progress_bar),
         MOCK_TEST(broken_models_give_one_line),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
