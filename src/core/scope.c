@@ -35,7 +35,7 @@ static void create_exit_key(void) {
 wk_tensor *wk_scope_adopt(wk_tensor *tensor) {
     if (stack.depth == 0) return tensor;
 
-    if (!stack.tensors) {
+    if (stack.capacity == 0) {
         pthread_once(&exit_key_once, create_exit_key);
         if (has_exit_key) pthread_setspecific(exit_key, &stack);
     }

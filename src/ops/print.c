@@ -26,8 +26,11 @@ typedef struct printer {
     wk_shape shape;  // of the values shown
     unsigned elided; // a bit for each axis whose middle is left out
     int64_t count;
-    int64_t *integers; // one of the two is set
-    double *floats;
+    union { // by the dtype
+        void *values;
+        int64_t *integers;
+        double *floats;
+    };
     int64_t next;
 
     bool scientific;
@@ -96,7 +99,7 @@ static word finite_word(const printer *print, double value) {
 }
 
 static word element_word(const printer *print, int64_t index) {
-    if (print->floats)
+    if (is_float(print->dtype))
         return isfinite(print->floats[index]) ? finite_word(print, print->floats[index])
                                               : special_word(print->floats[index]);
     if (print->dtype == WK_BOOL) return print->integers[index] ? (word){"True"} : (word){"False"};
@@ -135,8 +138,8 @@ static void choose_width(printer *print) {
 
 // A lone float follows Python's rules: all its digits, and "1.0" or "1e-05" rather than "1." or "1.e-05".
 static void print_scalar(printer *print) {
-    const double value = print->floats ? print->floats[0] : 0;
-    if (!print->floats || !isfinite(value)) {
+    const double value = is_float(print->dtype) ? print->floats[0] : 0;
+    if (!is_float(print->dtype) || !isfinite(value)) {
         fputs(element_word(print, 0).text, print->out);
         return;
     }
@@ -238,17 +241,14 @@ static char *render(printer *print, const wk_tensor *shown) {
     if (!print->out) return NULL;
 
     print->count = wk_numel(shown);
-    if (is_float(print->dtype))
-        print->floats = shown->view.storage->buffer.handle;
-    else
-        print->integers = shown->view.storage->buffer.handle;
+    print->values = shown->view.storage->buffer.handle;
 
     if (print->count == 0) {
         fputs("[]", print->out);
     } else if (print->shape.rank == 0) {
         print_scalar(print);
     } else {
-        if (print->floats) choose_notation(print);
+        if (is_float(print->dtype)) choose_notation(print);
         choose_width(print);
         print_axis(print, 0);
     }

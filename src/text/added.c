@@ -24,6 +24,7 @@ wk_status wk_added_insert(wk_added_set *set, wk_span spelling, wk_added_token to
     uint32_t *link = &set->roots[(unsigned char)spelling.data[0]];
     for (size_t i = 0; i < spelling.length; i++) {
         if (i > 0) link = &node_at(set, *link)->child;
+        // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): a link leads only to a written node
         while (*link && node_at(set, *link)->byte != spelling.data[i]) link = &node_at(set, *link)->sibling;
         if (*link) continue;
 

@@ -39,6 +39,6 @@ void wk_bpe_free(wk_bpe *bpe);
 wk_status wk_bpe_add_merge(wk_bpe *bpe, wk_span joined, size_t split);
 
 // Appends the int32_t ids of a word of valid UTF-8. `scratch` is the calling thread's own, and stays empty.
-wk_status wk_bpe_encode(const wk_bpe *bpe, wk_span word, wk_bytes *scratch, wk_bytes *ids);
+wk_status wk_bpe_encode(const wk_bpe *bpe, wk_span text, wk_bytes *scratch, wk_bytes *ids);
 
 #endif

@@ -22,7 +22,7 @@ bool wk_is_word_character(int32_t code) {
 }
 
 wk_status wk_check_utf8(const char *function, const char *text, size_t length) {
-    if (!text && length) return wk_fail(WK_INVALID, "%s: the text is NULL", function);
+    if (!text) return length ? wk_fail(WK_INVALID, "%s: the text is NULL", function) : WK_OK;
 
     const size_t valid = wk_utf8_valid_length(text, length);
     if (valid == length) return WK_OK;

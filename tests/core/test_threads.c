@@ -9,9 +9,9 @@ enum { THREADS = 4, ROUNDS = 40, WIDTH = 384 };
 
 // The harness belongs to the main thread, so a worker only counts what went wrong.
 typedef struct worker {
-    int number;
     wk_tensor *shared;
     wk_graph *graph;
+    int number;
     int mistakes;
 } worker;
 

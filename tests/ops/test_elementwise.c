@@ -46,7 +46,7 @@ static void check(const elementwise_op *op, const array *a, const array *b) {
 static void check_random(const elementwise_op *op, wk_dtype dtype, wk_shape shape, layout first, layout second) {
     begin_case("%s", op->name);
     const array *a = operand(dtype, shape, first);
-    check(op, a, op->binary ? operand(dtype, shape, second) : a);
+    check(op, a, op->unary ? a : operand(dtype, shape, second));
 }
 
 static void every_dtype_and_length(void) {
