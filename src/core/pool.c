@@ -1,5 +1,6 @@
-// The caching pool. Sizes round up to one of sixteen steps a doubling, which wastes a sixteenth at worst and lets a
-// buffer be found without a search.
+// The caching pool. Sizes round up to one of sixteen steps a doubling, which lets a buffer be found without a long
+// search. That would waste a sixteenth of a model's weights, so a large buffer is made no bigger than it must be, until
+// its class shows that it is asked for in several sizes.
 #include "core/pool.h"
 
 #include "core/array.h"
@@ -9,6 +10,7 @@ enum {
     STEP_BITS = 4,
     STEPS = 1 << STEP_BITS,
     SMALLEST_BITS = 8,
+    LARGE_PAGE_BYTES = 2 << 20,
     ALWAYS_CACHED_BYTES = 32 << 20,
 };
 
@@ -42,12 +44,11 @@ void wk_empty_cache(wk_device *device) {
         pthread_mutex_lock(&pool->lock);
         const wk_pool_class taken = pool->classes[size_class];
         pool->classes[size_class] = (wk_pool_class){0};
-        pool->cached -= taken.count * class_bytes(size_class);
+        for (size_t i = 0; i < taken.count; i++) pool->cached -= taken.buffers[i].bytes;
         pthread_mutex_unlock(&pool->lock);
 
-        for (size_t i = 0; i < taken.count; i++)
-            device->backend->free(device, (wk_buffer){taken.handles[i], class_bytes(size_class)});
-        free(taken.handles);
+        for (size_t i = 0; i < taken.count; i++) device->backend->free(device, taken.buffers[i]);
+        free(taken.buffers);
     }
 }
 
@@ -77,21 +78,32 @@ static wk_status allocate(wk_device *device, wk_buffer *buffer) {
     return WK_OK;
 }
 
+// The cached buffer that was given back last, of those that are large enough. Else no handle, and the size to allocate.
+static wk_buffer find_buffer(wk_pool *pool, size_t bytes) {
+    const int size_class = class_of(bytes);
+    wk_pool_class *cached = &pool->classes[size_class];
+    for (size_t i = cached->count; i-- > 0;) {
+        const wk_buffer found = cached->buffers[i];
+        if (found.bytes < bytes) continue;
+
+        cached->buffers[i] = cached->buffers[--cached->count];
+        pool->cached -= found.bytes;
+        count_as_used(pool, found.bytes);
+        return found;
+    }
+
+    const size_t roomy = class_bytes(size_class);
+    const size_t tight = (bytes + LARGE_PAGE_BYTES - 1) / LARGE_PAGE_BYTES * LARGE_PAGE_BYTES;
+    return (wk_buffer){.bytes = cached->count == 0 && bytes > 0 && tight < roomy ? tight : roomy};
+}
+
 wk_status wk_pool_take(wk_device *device, size_t bytes, wk_buffer *buffer) {
     *buffer = (wk_buffer){0};
     if (bytes > class_bytes(WK_POOL_CLASSES - 1)) return fail_out_of_memory(device, bytes);
 
     wk_pool *pool = &device->pool;
-    const int size_class = class_of(bytes);
-    wk_pool_class *cached = &pool->classes[size_class];
-    wk_buffer taken = {.bytes = class_bytes(size_class)};
-
     pthread_mutex_lock(&pool->lock);
-    if (cached->count > 0) {
-        taken.handle = cached->handles[--cached->count];
-        pool->cached -= taken.bytes;
-        count_as_used(pool, taken.bytes);
-    }
+    wk_buffer taken = find_buffer(pool, bytes);
     // A cache that has outgrown the program's needs and still misses holds sizes that are no longer asked for.
     const bool stale = pool->cached > ALWAYS_CACHED_BYTES + 2 * pool->peak;
     pthread_mutex_unlock(&pool->lock);
@@ -115,9 +127,9 @@ void wk_pool_give(wk_device *device, wk_buffer buffer) {
     pthread_mutex_lock(&pool->lock);
     pool->used -= buffer.bytes;
     const bool kept = pool->cached + buffer.bytes <= pool->cache_limit &&
-                      wk_make_room(&cached->handles, &cached->capacity, cached->count, sizeof(void *));
+                      wk_make_room(&cached->buffers, &cached->capacity, cached->count, sizeof buffer);
     if (kept) {
-        cached->handles[cached->count++] = buffer.handle;
+        cached->buffers[cached->count++] = buffer;
         pool->cached += buffer.bytes;
     }
     pthread_mutex_unlock(&pool->lock);

@@ -9,7 +9,7 @@
 enum { WK_POOL_CLASSES = 512 };
 
 typedef struct wk_pool_class {
-    void **handles;
+    wk_buffer *buffers;
     size_t count;
     size_t capacity;
 } wk_pool_class;

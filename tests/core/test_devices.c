@@ -121,6 +121,21 @@ static void growing_sizes_do_not_pile_up_in_the_cache(void) {
     }
 }
 
+// The pool's steps here are 128 and 136 MiB.
+static void a_large_buffer_wastes_little_until_its_size_varies(void) {
+    const size_t before = memory(WK_MEMORY_USED);
+    const int64_t mebibytes[][2] = {{129, 130}, {130, 130}, {131, 136}, {135, 136}};
+    wk_empty_cache(device);
+
+    for (int i = 0; i < COUNT(mebibytes); i++) {
+        const wk_scope scope = wk_scope_begin();
+        expect_ok(wk_check(wk_empty(device, WK_U8, WK_SHAPE(mebibytes[i][0], MEBIBYTE))));
+        assert_int_equal(memory(WK_MEMORY_USED) - before, mebibytes[i][1] * MEBIBYTE);
+        wk_scope_end(scope);
+    }
+    assert_int_equal(memory(WK_MEMORY_CACHED), (130 + 136) * MEBIBYTE);
+}
+
 static void too_large_an_allocation_is_an_error(void) {
     const size_t before = memory(WK_MEMORY_USED);
     const int64_t sizes[] = {2 * (int64_t)memory(WK_MEMORY_TOTAL), INT64_C(1) << 46, INT64_C(1) << 58};
@@ -160,6 +175,7 @@ int main(void) {
         TEST(one_device_has_one_handle),           TEST(missing_devices_are_named),
         TEST(the_thread_count_can_be_set),         TEST(a_freed_buffer_is_cached_and_reused),
         TEST(memory_stays_flat_over_many_steps),   TEST(growing_sizes_do_not_pile_up_in_the_cache),
+        TEST(a_large_buffer_wastes_little_until_its_size_varies),
         TEST(too_large_an_allocation_is_an_error), TEST(reuse_waits_for_queued_work),
     };
     const int status = open_devices();
