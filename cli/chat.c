@@ -23,10 +23,6 @@ static wk_status open_chat(conversation *talk) {
     return system ? wk_chat_add(talk->chat, "system", system, strlen(system)) : WK_OK;
 }
 
-static void invite(const conversation *talk) {
-    if (talk->interactive) fputs("> ", stderr);
-}
-
 static wk_status take_turn(void *context, line message) {
     conversation *talk = context;
     session *current = &talk->current;
@@ -42,7 +38,6 @@ static wk_status take_turn(void *context, line message) {
     if (report_generation(current, reply, true) != WK_OK) return wk_last_status();
 
     if (was_cut && talk->interactive) fputs("wick: the reply was cut at --max-tokens\n", stderr);
-    invite(talk);
     return WK_OK;
 }
 
@@ -63,11 +58,7 @@ static wk_status converse(conversation *talk) {
 
     talk->interactive = isatty(STDIN_FILENO);
     if (talk->interactive) fputs("Type a message and press Enter. Ctrl-D ends the chat.\n", stderr);
-    invite(talk);
-
-    const wk_status status = for_each_prompt(NULL, take_turn, talk);
-    if (talk->interactive) fputc('\n', stderr);
-    return status;
+    return for_each_prompt(NULL, take_turn, talk);
 }
 
 static wk_status run(const arguments *given) {

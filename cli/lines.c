@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { LONGEST_LINE = 1 << 30 };
 
@@ -69,9 +70,12 @@ wk_status for_each_line(const char *path, line_handler handle, void *context) {
     reader input = {.stream = is_stdin(path) ? stdin : fopen(path, "rb"), .file = name_of(path)};
     if (!input.stream) return wk_fail(WK_IO, "cannot open %s: %s", path, strerror(errno));
 
+    const bool is_typed = isatty(fileno(input.stream));
     wk_status status = WK_OK;
     while (status == WK_OK && !input.ended) {
+        if (is_typed) fputs("> ", stderr);
         status = read_line(&input);
+        if (is_typed && input.ended) fputc('\n', stderr);
         if (status != WK_OK || !input.length) continue;
 
         // Files that were joined have a mark where each began.

@@ -14,7 +14,8 @@ typedef struct line {
 
 typedef wk_status (*line_handler)(void *context, line current);
 
-// Hands over each line as soon as it has ended. A path of NULL or "-" is standard input.
+// Hands over each line as soon as it has ended. A path of NULL or "-" is standard input. At a terminal, "> " asks for
+// each line.
 wk_status for_each_line(const char *path, line_handler handle, void *context);
 
 // The same for prompts, where a line of only spaces and tabs is skipped too. Fails if there are none, unless `path` is

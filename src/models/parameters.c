@@ -125,9 +125,10 @@ static wk_status find(wk_parameter *parameter, const wk_weights *weights, const 
 wk_status wk_parameters_find(wk_parameters *parameters, const wk_weights *weights, const char *source) {
     for (size_t i = 0; i < parameters->count; i++) {
         wk_parameter *parameter = &parameters->items[i];
+        const bool has_stand_in = parameter->twin && twin_is_stored(parameters, parameter, weights);
         const char *name = stored_name(parameters, parameter, weights);
 
-        parameter->takes_twin = !name && twin_is_stored(parameters, parameter, weights);
+        parameter->takes_twin = !name && has_stand_in;
         if (parameter->takes_twin) continue;
         if (!name) return wk_fail(WK_CORRUPT, "%s: the weight %s is missing", source, parameter->name);
 

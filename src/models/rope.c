@@ -16,7 +16,9 @@ typedef struct rope_settings {
 
 // The reciprocal of a pair's unscaled frequency.
 static float positions_per_radian(const wk_rope_table *table, double theta, int64_t pair) {
-    return (float)pow((float)theta, (float)pair / (float)table->pairs);
+    const double base = (float)theta;
+    const double exponent = (float)pair / (float)table->pairs;
+    return (float)pow(base, exponent);
 }
 
 static double positive_number(wk_config section, const char *key, double fallback) {

@@ -202,10 +202,7 @@ static void tokenize_reads_lines_as_people_save_them(void **unused) {
     WICK("tokenize", ON_TINY, "-s", "ab", "--sentence", "", "-s", "é<1>", "--json");
     assert_output("{\"ids\":[0,1]}\n{\"ids\":[]}\n{\"ids\":[26,27,29]}\n");
 
-    const char *forms[] = {"ab\nz\n", "ab\nz",
-                           "\xef\xbb\xbf"
-                           "ab\r\nz\r\n",
-                           "ab\rz\r", "\nab\r\n\r\nz\n\n"};
+    const char *forms[] = {"ab\nz\n", "ab\nz", "\ufeffab\r\nz\r\n", "ab\rz\r", "\nab\r\n\r\nz\n\n"};
     for (size_t i = 0; i < sizeof forms / sizeof *forms; i++) {
         write_text("in", forms[i]);
         WICK("tokenize", ON_TINY);
