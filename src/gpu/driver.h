@@ -16,8 +16,8 @@ typedef struct wk_gpu_kernel {
     int types;
     int values;
     int buffers;
-    bool awaits_inputs; // it calls await_inputs() itself; the entry point does that for every other kernel
-    bool fills_core;    // one threadgroup takes all of a core's registers
+    int groups_per_core; // the fewest threadgroups that must fit in a core's registers; 0 leaves it to the compiler
+    bool awaits_inputs;  // it calls await_inputs() itself; the entry point does that for every other kernel
 } wk_gpu_kernel;
 
 // One instantiation. It has no padding, and is hashed and compared as bytes.

@@ -7,8 +7,9 @@ enum {
     GEMV_MAX_THREADS = 256,
 };
 
+// Left to itself, the compiler saves registers by waiting for one weight before it asks for the next.
 static const wk_gpu_kernel gemv = {"gemv.metal", "gemv",        "wk_gemv_parameters", .types = 1,
-                                   .values = 5,  .buffers = 12, .awaits_inputs = true};
+                                   .values = 5,  .buffers = 12, .groups_per_core = 1, .awaits_inputs = true};
 static const wk_gpu_kernel tiled_gemm = {"gemm.metal", "tiled_gemm", "wk_gemm_parameters",
                                          .types = 1,   .values = 3,  .buffers = 4};
 

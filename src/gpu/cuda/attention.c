@@ -9,7 +9,7 @@ static const wk_gpu_kernel in_warps = {"attention_warps.cu", "attend_in_warps", 
                                        .types = 1,           .values = 2,       .buffers = 6};
 static const wk_gpu_kernel in_warpgroups = {
     "attention_warpgroups.cu", "attend_in_warpgroups", "MappedAttention", .types = 1, .values = 2, .buffers = 3,
-    .awaits_inputs = true,     .fills_core = true};
+    .awaits_inputs = true,     .groups_per_core = 1};
 
 static int64_t all_heads(const wk_view *q) {
     return q->sizes[0] * q->sizes[1];

@@ -23,13 +23,13 @@ static void write_entry(const wk_gpu_variant *variant, const char *name, char *t
         text, ENTRY_BYTES,
         "#include \"prelude.cu\"\n"
         "#include \"%s\"\n"
-        "extern \"C\" __global__ __launch_bounds__(%d%s) void wick_%s(%sconst __grid_constant__ %s parameters) {\n"
+        "extern \"C\" __global__ __launch_bounds__(%d, %d) void wick_%s(%sconst __grid_constant__ %s parameters) {\n"
         "    extern __shared__ __align__(16) uchar scratch[];\n"
         "    admit_next_kernel();\n"
         "    %s\n"
         "    %s(%sparameters, Thread{blockIdx.x, threadIdx.x, %d, threadIdx.x %% 32, threadIdx.x / 32, scratch});\n"
         "}\n",
-        kernel->file, variant->threads, kernel->fills_core ? ", 1" : "", kernel->name, declared, kernel->parameters,
+        kernel->file, variant->threads, kernel->groups_per_core, kernel->name, declared, kernel->parameters,
         kernel->awaits_inputs ? "" : "await_inputs();", name, passed, variant->threads);
 }
 

@@ -26,7 +26,7 @@ template <typename T, int WIDTH, int ROWS, bool NORMED> struct Input {
     // Takes the first ROWS slots of the scratch.
     void measure(constant wk_gemv_parameters &p, Thread t) thread {
         float squares[ROWS] = {};
-#pragma unroll 4
+#pragma unroll 1
         for (uint column = t.index * WIDTH; column < uint(p.k); column += t.count * WIDTH) {
             for (int row = 0; row < ROWS; row++) {
                 const Chunk<float, WIDTH> values = load_floats<WIDTH>(x + row * stride + column);
