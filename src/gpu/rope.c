@@ -59,7 +59,7 @@ static wk_rope_move describe(const plan *work, const move *one, int width) {
     wk_rope_move described = {
         .heads = sizes[1],
         .length = sizes[2],
-        .angles = one->turned ? work->cosines->sizes[3] : 0,
+        .angles = one->turned && work->cosines ? work->cosines->sizes[3] : 0,
         .last_start = one->placed ? one->destination->sizes[2] - sizes[2] : -1,
     };
     described.pieces = (sizes[3] - described.angles) / width;

@@ -97,10 +97,10 @@ template <typename T, int HEAD>
 void start_scoring(float (&scores)[TILE_ROWS / 2], const Tile<HEAD> &queries, const Tile<HEAD> &keys, uint reader) {
     const int row = reader * TILE_ROWS / READERS;
     begin_products();
-    multiply_transposed<false>(scores, queries.operand(row, 0), keys.operand(0, 0), T());
+    multiply_transposed<T, false>(scores, queries.operand(row, 0), keys.operand(0, 0));
 #pragma unroll
     for (int column = 16; column < HEAD; column += 16)
-        multiply_transposed<true>(scores, queries.operand(row, column), keys.operand(0, column), T());
+        multiply_transposed<T, true>(scores, queries.operand(row, column), keys.operand(0, column));
     end_products();
 }
 
@@ -109,7 +109,7 @@ void start_summing(float (&sums)[HEAD / 2], const uint (&weights)[TILE_ROWS / 4]
     pin(sums);
     begin_products();
 #pragma unroll
-    for (int key = 0; key < TILE_ROWS; key += 16) add_product(sums, &weights[key / 4], values.operand(key, 0), T());
+    for (int key = 0; key < TILE_ROWS; key += 16) add_product<T>(sums, &weights[key / 4], values.operand(key, 0));
     end_products();
 }
 

@@ -8,17 +8,16 @@
 enum { WARPS = 4, KEYS = 64, ELEMENTS_PER_COPY = 8 };
 
 #define MMA(types)                                                                                                     \
-    asm("mma.sync.aligned.m16n8k16.row.col.f32" types ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"     \
-        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                                                               \
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+    "mma.sync.aligned.m16n8k16.row.col.f32" types ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+#define RESULTS "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+#define FACTORS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1])
 
-// c [16, 8] += a [16, 16] b [16, 8]. The last argument picks the type.
-inline void add_product(float *c, const uint *a, const uint *b, bfloat) {
-    MMA(".bf16.bf16");
-}
-
-inline void add_product(float *c, const uint *a, const uint *b, half) {
-    MMA(".f16.f16");
+// c [16, 8] += a [16, 16] b [16, 8].
+template <typename T> void add_product(float *c, const uint *a, const uint *b) {
+    if constexpr (IS_HALF<T>)
+        asm(MMA(".f16.f16") : RESULTS : FACTORS);
+    else
+        asm(MMA(".bf16.bf16") : RESULTS : FACTORS);
 }
 
 // Four 8 by 8 matrices; each lane gives the address of one row.
@@ -80,8 +79,8 @@ template <typename T, int HEAD, int TILES> struct WarpRows {
                 load_matrices(b, keys + (key + lane / 16 * 8 + lane % 8) * PITCH + depth + lane / 8 % 2 * 8);
 #pragma unroll
                 for (int tile = 0; tile < TILES; tile++) {
-                    add_product(&scores[tile][key / 2], a[tile], &b[0], T());
-                    add_product(&scores[tile][key / 2 + 4], a[tile], &b[2], T());
+                    add_product<T>(&scores[tile][key / 2], a[tile], &b[0]);
+                    add_product<T>(&scores[tile][key / 2 + 4], a[tile], &b[2]);
                 }
             }
         }
@@ -104,8 +103,8 @@ template <typename T, int HEAD, int TILES> struct WarpRows {
                 load_matrices_transposed(b, values + (key + lane % 16) * PITCH + depth + lane / 16 * 8);
 #pragma unroll
                 for (int tile = 0; tile < TILES; tile++) {
-                    add_product(&sums[tile][depth / 2], &weights[tile][key / 4], &b[0], T());
-                    add_product(&sums[tile][depth / 2 + 4], &weights[tile][key / 4], &b[2], T());
+                    add_product<T>(&sums[tile][depth / 2], &weights[tile][key / 4], &b[0]);
+                    add_product<T>(&sums[tile][depth / 2 + 4], &weights[tile][key / 4], &b[2]);
                 }
             }
         }

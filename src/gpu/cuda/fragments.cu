@@ -14,17 +14,16 @@ inline uint shared_address(const void *pointer) {
     return uint(__cvta_generic_to_shared(pointer));
 }
 
-template <typename T> uint pack(float low, float high);
+// Else bfloat. An instruction names its types in its text, so each is written for both.
+template <typename T> constexpr bool IS_HALF = false;
+template <> constexpr bool IS_HALF<half> = true;
 
-template <> inline uint pack<bfloat>(float low, float high) {
+template <typename T> uint pack(float low, float high) {
     uint pair;
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-    return pair;
-}
-
-template <> inline uint pack<half>(float low, float high) {
-    uint pair;
-    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    if constexpr (IS_HALF<T>)
+        asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    else
+        asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
     return pair;
 }
 

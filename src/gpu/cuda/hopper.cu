@@ -117,25 +117,34 @@ template <int PENDING, int COUNT> void await_products(float (&results)[COUNT]) {
     "%60,%61,%62,%63"
 #define WGMMA(columns, types) "wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32" types
 
-// The last argument of each picks the type.
-#define DEFINE_PRODUCTS(T, types)                                                                                      \
-    /* c [64, 128] = a [64, 16] b [128, 16]^T, plus c if ADDS. */                                                      \
-    template <bool ADDS> void multiply_transposed(float(&c)[64], ulong a, ulong b, T) {                                \
-        asm volatile(WGMMA(128, types) " {" FIRST_32 "," NEXT_32 "}, %64, %65, %66, 1, 1, 0, 0;"                       \
-                     : RESULTS_32(0), RESULTS_32(32)                                                                   \
-                     : "l"(a), "l"(b), "n"(int(ADDS)));                                                                \
-    }                                                                                                                  \
-    /* c [64, columns] += a [64, 16] b [16, columns], with a in registers. */                                          \
-    inline void add_product(float(&c)[64], const uint *a, ulong b, T) {                                                \
-        asm volatile(WGMMA(128, types) " {" FIRST_32 "," NEXT_32 "}, {%64,%65,%66,%67}, %68, 1, 1, 1, 1;"              \
-                     : RESULTS_32(0), RESULTS_32(32)                                                                   \
-                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));                                            \
-    }                                                                                                                  \
-    inline void add_product(float(&c)[32], const uint *a, ulong b, T) {                                                \
-        asm volatile(WGMMA(64, types) " {" FIRST_32 "}, {%32,%33,%34,%35}, %36, 1, 1, 1, 1;"                           \
-                     : RESULTS_32(0)                                                                                   \
-                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));                                            \
-    }
+#define RESULTS_64 RESULTS_32(0), RESULTS_32(32)
+#define FACTORS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b)
 
-DEFINE_PRODUCTS(bfloat, ".bf16.bf16")
-DEFINE_PRODUCTS(half, ".f16.f16")
+// After the factors: whether to add to c, the signs of a and b, and which of those in shared memory are transposed.
+#define BOTH_SHARED_128(types) WGMMA(128, types) " {" FIRST_32 "," NEXT_32 "}, %64, %65, %66, 1, 1, 0, 0;"
+#define ONE_SHARED_128(types) WGMMA(128, types) " {" FIRST_32 "," NEXT_32 "}, {%64,%65,%66,%67}, %68, 1, 1, 1, 1;"
+#define ONE_SHARED_64(types) WGMMA(64, types) " {" FIRST_32 "}, {%32,%33,%34,%35}, %36, 1, 1, 1, 1;"
+
+// c [64, 128] = a [64, 16] b [128, 16]^T, plus c if ADDS.
+template <typename T, int ADDS> void multiply_transposed(float (&c)[64], ulong a, ulong b) {
+    if constexpr (IS_HALF<T>)
+        asm volatile(BOTH_SHARED_128(".f16.f16") : RESULTS_64 : "l"(a), "l"(b), "n"(ADDS));
+    else
+        asm volatile(BOTH_SHARED_128(".bf16.bf16") : RESULTS_64 : "l"(a), "l"(b), "n"(ADDS));
+}
+
+// c [64, 128] += a [64, 16] b [16, 128], with a in registers.
+template <typename T> void add_product(float (&c)[64], const uint *a, ulong b) {
+    if constexpr (IS_HALF<T>)
+        asm volatile(ONE_SHARED_128(".f16.f16") : RESULTS_64 : FACTORS);
+    else
+        asm volatile(ONE_SHARED_128(".bf16.bf16") : RESULTS_64 : FACTORS);
+}
+
+// The same for 64 columns.
+template <typename T> void add_product(float (&c)[32], const uint *a, ulong b) {
+    if constexpr (IS_HALF<T>)
+        asm volatile(ONE_SHARED_64(".f16.f16") : RESULTS_32(0) : FACTORS);
+    else
+        asm volatile(ONE_SHARED_64(".bf16.bf16") : RESULTS_32(0) : FACTORS);
+}
