@@ -137,8 +137,7 @@ static wk_status run(wk_device *device, const wk_call *call) {
 }
 
 static bool accepts(wk_device *device, const wk_call *call) {
-    (void)device;
-    return call->op != WK_OP_LINEAR || wk_gpu_accepts_linear(call);
+    return call->op != WK_OP_LINEAR || wk_gpu_accepts_linear(device->state, call);
 }
 
 static wk_status record_calls(wk_gpu *gpu, const wk_call *calls, size_t count, void **native) {

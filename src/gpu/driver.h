@@ -101,6 +101,7 @@ struct wk_gpu {
     const wk_gpu_driver *driver;
     int cores;       // how many units run threadgroups side by side
     int max_threads; // in a threadgroup, for a kernel that needs few registers
+    bool has_fast_gemm;
     wk_gpu_pointer fault;
     volatile wk_fault *fault_on_host; // the same memory, zeroed
 

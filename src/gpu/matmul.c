@@ -2,8 +2,11 @@
 #include "gpu/ops.h"
 
 enum {
-    GEMV_MAX_ROWS = 4, // of x; past this, the multiplications would take longer than reading the weights
-    GEMV_OUTPUTS = 4,  // weight rows that one threadgroup reads
+    // Rows of x. From the third on, the multiplications take longer than reading the weights, and a matrix unit wins.
+    GEMV_ROWS_BESIDE_FAST_GEMM = 2,
+    GEMV_MAX_ROWS = 4,
+
+    GEMV_OUTPUTS = 4, // weight rows that one threadgroup reads
     GEMV_MAX_THREADS = 256,
 };
 
@@ -114,18 +117,18 @@ static wk_status run_gemv(wk_gpu *gpu, const wk_call *call) {
     return wk_gpu_dispatch(gpu, &launch);
 }
 
-static bool is_gemv(const wk_call *call) {
+static bool is_gemv(const wk_gpu *gpu, const wk_call *call) {
     const wk_view *x = call->inputs[WK_LINEAR_X];
-    return x->sizes[0] <= GEMV_MAX_ROWS && x->sizes[1] <= INT32_MAX;
+    return x->sizes[0] <= (gpu->has_fast_gemm ? GEMV_ROWS_BESIDE_FAST_GEMM : GEMV_MAX_ROWS) && x->sizes[1] <= INT32_MAX;
 }
 
 // Not even a residual joins a GEMM: cuBLASLt would add it before rounding the product, which the separate ops do not.
-bool wk_gpu_accepts_linear(const wk_call *call) {
-    return is_gemv(call);
+bool wk_gpu_accepts_linear(const wk_gpu *gpu, const wk_call *call) {
+    return is_gemv(gpu, call);
 }
 
 wk_status wk_gpu_linear(wk_gpu *gpu, const wk_call *call) {
-    if (is_gemv(call)) return run_gemv(gpu, call);
+    if (is_gemv(gpu, call)) return run_gemv(gpu, call);
 
     const wk_view *x = call->inputs[WK_LINEAR_X];
     const wk_view *weight = call->inputs[WK_LINEAR_WEIGHT];

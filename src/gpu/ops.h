@@ -18,7 +18,7 @@ wk_status wk_gpu_topk(wk_gpu *gpu, const wk_call *call);
 wk_status wk_gpu_rope(wk_gpu *gpu, const wk_call *call); // CACHE_WRITE and ROPE_AND_CACHE too
 wk_status wk_gpu_attention(wk_gpu *gpu, const wk_call *call);
 
-bool wk_gpu_accepts_linear(const wk_call *call);
+bool wk_gpu_accepts_linear(const wk_gpu *gpu, const wk_call *call);
 
 // Device memory that lasts until the current call's last launch has run.
 wk_status wk_gpu_temporary(wk_gpu *gpu, size_t bytes, wk_gpu_pointer *pointer);

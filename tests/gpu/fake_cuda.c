@@ -131,11 +131,11 @@ CUresult cuMemHostAlloc(void **memory, size_t bytes, unsigned flags) {
     return bytes <= sizeof mapped && flags == CU_MEMHOSTALLOC_DEVICEMAP ? in_context() : CUDA_ERROR_INVALID_VALUE;
 }
 
-CUresult cuPointerGetAttribute(void *value, CUpointer_attribute which, CUdeviceptr address) {
-    (void)value;
-    (void)which;
-    (void)address;
-    return CUDA_ERROR_INVALID_VALUE;
+// NOLINTNEXTLINE(readability-non-const-parameter): the declaration is NVIDIA's.
+CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *which, void **values, CUdeviceptr address) {
+    *(unsigned *)values[0] = 0;
+    return count == 1 && *which == CU_POINTER_ATTRIBUTE_MEMORY_TYPE && address ? CUDA_SUCCESS
+                                                                               : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr destination, const void *source, size_t bytes, CUstream stream) {

@@ -57,10 +57,10 @@ static wk_status upload(wk_gpu *gpu, wk_gpu_pointer destination, const void *dat
     if (result != CUDA_SUCCESS) return check(gpu, result, "copying from the host");
 
     // CUDA has staged ordinary memory by now, but reads memory that the program pinned only when the copy runs.
-    CUmemorytype type;
-    const bool pinned = wk_cu.cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-                                                    (CUdeviceptr)(uintptr_t)data) == CUDA_SUCCESS;
-    return pinned ? wait_for_queue(gpu) : WK_OK;
+    CUpointer_attribute question = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+    unsigned type = 0;
+    wk_cu.cuPointerGetAttributes(1, &question, (void *[]){&type}, (CUdeviceptr)(uintptr_t)data);
+    return type != 0 ? wait_for_queue(gpu) : WK_OK;
 }
 
 static wk_status download(wk_gpu *gpu, wk_gpu_pointer source, void *data, size_t bytes) {
@@ -211,6 +211,7 @@ static wk_status start(wk_cuda *cuda, int ordinal) {
     if (result != CUDA_SUCCESS) return check(gpu, result, "opening");
 
     gpu->cores = attribute(handle, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    gpu->has_fast_gemm = !cuda->portable;
     gpu->max_threads = attribute(handle, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
     cuda->architecture = 10 * attribute(handle, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
                          attribute(handle, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);

@@ -18,7 +18,7 @@ enum { WK_AMPERE = 80, WK_HOPPER = 90 };
     X(cuFuncSetAttribute) X(cuGetErrorString) X(cuGraphDestroy) X(cuGraphExecDestroy) X(cuGraphInstantiateWithFlags)   \
     X(cuGraphLaunch) X(cuInit) X(cuLaunchKernelEx) X(cuMemAlloc) X(cuMemFree) X(cuMemGetInfo) X(cuMemHostAlloc)        \
     X(cuMemcpyDtoHAsync) X(cuMemcpyHtoDAsync) X(cuModuleGetFunction) X(cuModuleLoadData) X(cuModuleUnload)             \
-    X(cuPointerGetAttribute) X(cuStreamBeginCapture) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamEndCapture)        \
+    X(cuPointerGetAttributes) X(cuStreamBeginCapture) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamEndCapture)       \
     X(cuStreamSynchronize) X(cuTensorMapEncodeTiled)
 
 #define WK_NVRTC_FUNCTIONS(X)                                                                                          \
