@@ -4,6 +4,8 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "cpu/memory.h"
+
 enum { ALIGNMENT = 128, GROWTH_STEP = 1 << 16, LARGEST_KEPT = 16 << 20 };
 
 typedef struct block {
@@ -31,6 +33,18 @@ static void create_exit_key(void) {
     has_exit_key = pthread_key_create(&exit_key, free_at_exit) == 0;
 }
 
+// Shared blocks hold packed panels, which spread evenly over the sets of L2 only if their pages are huge.
+static block new_block(wk_scratch_kind kind, size_t bytes) {
+    const bool huge = kind == WK_SCRATCH_SHARED && bytes >= WK_HUGE_PAGE / 4;
+    const size_t step = huge ? WK_HUGE_PAGE : GROWTH_STEP;
+    const size_t rounded = bytes ? (bytes + step - 1) / step * step : step;
+
+    void *memory = aligned_alloc(huge ? WK_HUGE_PAGE : ALIGNMENT, rounded);
+    if (!memory) return (block){0};
+    if (huge) wk_cpu_will_fill(memory, rounded);
+    return (block){memory, rounded};
+}
+
 void *wk_scratch(wk_scratch_kind kind, size_t bytes) {
     block *held = &blocks[kind];
     if (held->memory && bytes <= held->bytes) return held->memory;
@@ -40,9 +54,7 @@ void *wk_scratch(wk_scratch_kind kind, size_t bytes) {
     if (!has_exit_key || pthread_setspecific(exit_key, blocks) != 0) return NULL;
 
     free(held->memory);
-    const size_t rounded = (bytes / GROWTH_STEP + 1) * GROWTH_STEP;
-    held->memory = aligned_alloc(ALIGNMENT, rounded);
-    held->bytes = held->memory ? rounded : 0;
+    *held = new_block(kind, bytes);
     return held->memory;
 }
 

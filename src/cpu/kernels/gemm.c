@@ -2,16 +2,16 @@
 // packed. Weights that are packed along the depth, as a model's are, give the rows: they are never copied, only the
 // activations are, and the sums are transposed on their way out.
 //
-// A task multiplies up to 192 rows by 256 columns, in slabs of the depth whose packed columns fit in L2, and keeps its
+// A task multiplies up to 192 rows by 128 columns, in slabs of the depth whose packed columns fit in L2, and keeps its
 // sums in f32 until the last slab. Slabs depend on the shape alone, so results do not depend on the number of threads.
 #include "cpu/kernels/linear.h"
 
 enum {
     GROUP_ROWS = 48, // whole tiles and whole vectors
     BLOCK_ROWS = 4 * GROUP_ROWS,
-    BLOCK_COLUMNS = 256,
-    SLAB_WORDS = 96 << 10,
-    CHUNK_WORDS = 1 << 20, // what the threads pack together before they multiply
+    BLOCK_COLUMNS = 128,
+    SLAB_WORDS = (LANES >= 16 ? 128 : 64) << 10, // half of the L2 that such CPUs tend to have
+    CHUNK_WORDS = 1 << 20,                       // what the threads pack together before they multiply
     ITEMS_PER_THREAD = 4,
 };
 
@@ -98,10 +98,9 @@ static void finish_block(const gemm_job *job, const block *at) {
     const int64_t first_column = job->chunk_start + at->first_column;
 
     if (!job->weights_are_rows) {
-        for (int64_t row = 0; row < at->rows.count; row++) {
-            const stretch place = {.token = at->rows.first + row, .first = first_column, .count = at->columns};
-            ISA(finish)(job->work, place, at->sums + row * at->stride, at->sums);
-        }
+        const stretch place = {
+            .token = at->rows.first, .tokens = at->rows.count, .first = first_column, .count = at->columns};
+        ISA(finish)(job->work, &place, at->sums, at->sums, at->stride);
         return;
     }
 
@@ -113,10 +112,9 @@ static void finish_block(const gemm_job *job, const block *at) {
         if (job->work->gated)
             ISA(transpose_columns)((float *)up_sums, BLOCK_ROWS, at->up_sums + column, at->stride, place.count);
 
-        for (int64_t i = 0; i < least(LANES, at->columns - column); i++) {
-            place.token = first_column + column + i;
-            ISA(finish)(job->work, place, sums[i], up_sums[i]);
-        }
+        place.token = first_column + column;
+        place.tokens = least(LANES, at->columns - column);
+        ISA(finish)(job->work, &place, (float *)sums, (float *)up_sums, BLOCK_ROWS);
     }
 }
 

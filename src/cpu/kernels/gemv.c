@@ -22,8 +22,8 @@ static bool gemv_task(const void *context, int64_t begin, int64_t end) {
         if (work->gated)
             ISA(dot_lines)(up_sums, BLOCK, some_lines(work->weights[1], place.first, place.count), work->x);
 
-        for (place.token = 0; place.token < tokens; place.token++)
-            ISA(finish)(work, place, sums + place.token * BLOCK, up_sums + place.token * BLOCK);
+        place.tokens = tokens;
+        ISA(finish)(work, &place, sums, up_sums, BLOCK);
         begin += divide_up(place.count, GROUP);
     }
     return true;
@@ -69,13 +69,16 @@ static bool total_task(const void *context, int64_t begin, int64_t end) {
     const int64_t tokens = job->work->x.lines;
 
     stretch place = features_of(job->work, LANES, begin, end - begin);
-    for (place.token = 0; place.token < tokens; place.token++) {
-        float *sums = job->partial_sums + place.token * job->stride + place.first;
+    float *totals = job->partial_sums + place.first;
+    for (int64_t token = 0; token < tokens; token++) {
+        float *sums = totals + token * job->stride;
         for (int64_t slab = 1; slab < job->slabs; slab++)
             for (int64_t i = 0; i < place.count; i += LANES)
                 store(sums + i, load(sums + i) + load(sums + slab * tokens * job->stride + i));
-        ISA(finish)(job->work, place, sums, sums);
     }
+
+    place.tokens = tokens;
+    ISA(finish)(job->work, &place, totals, totals, job->stride);
     return true;
 }
 

@@ -6,12 +6,15 @@
 // Up to these counts of tokens, streaming the weights past them beats tiles whose lanes or rows they would not fill.
 enum { MOST_DOT_TOKENS = LANES * 3 / 2, MOST_MIXED_TOKENS = 8 };
 
+// A block's rows of the output lie far apart, where the CPU would not fetch them ahead by itself.
+enum { TOKENS_AHEAD = 8 };
+
 INLINE floats biased(wk_dtype dtype, const float *sums, const char *bias, stretch place, int64_t i) {
     const floats sum = load(sums + i);
     return bias ? sum + load_until(dtype, bias, place.first + i, place.first + place.count) : sum;
 }
 
-INLINE void finish_as(wk_dtype dtype, const product *work, stretch place, const float *sums, const float *up_sums) {
+INLINE void finish_token(wk_dtype dtype, const product *work, stretch place, const float *sums, const float *up_sums) {
     const int64_t start = place.token * work->weights[place.output].lines + place.first;
     const int64_t end = start + place.count;
     const char *bias = work->biases[place.output];
@@ -19,8 +22,10 @@ INLINE void finish_as(wk_dtype dtype, const product *work, stretch place, const 
     const char *residual = work->residual;
     const bool gated = work->gated;
     char *out = work->outputs[place.output];
+    const int64_t ahead = place.tokens > TOKENS_AHEAD ? TOKENS_AHEAD * work->weights[place.output].lines : 0;
 
     for (int64_t i = 0; i < place.count; i += LANES) {
+        __builtin_prefetch(out + (start + ahead + i) * float_bytes(dtype), 1);
         floats value = biased(dtype, sums, bias, place, i);
         if (gated) value = silu(round_as(dtype, value)) * round_as(dtype, biased(dtype, up_sums, up_bias, place, i));
         if (residual) value = round_as(dtype, value) + load_until(dtype, residual, start + i, end);
@@ -28,14 +33,20 @@ INLINE void finish_as(wk_dtype dtype, const product *work, stretch place, const 
     }
 }
 
-void ISA(finish)(const product *work, stretch place, const float *sums, const float *up_sums) {
+INLINE void finish_as(wk_dtype dtype, const product *work, stretch place, const float *sums, const float *up_sums,
+                      int64_t stride) {
+    for (int64_t i = 0; i < place.tokens; i++, place.token++)
+        finish_token(dtype, work, place, sums + i * stride, up_sums + i * stride);
+}
+
+void ISA(finish)(const product *work, const stretch *place, const float *sums, const float *up_sums, int64_t stride) {
     const wk_dtype dtype = work->weights[0].dtype;
     if (dtype == WK_F32)
-        finish_as(WK_F32, work, place, sums, up_sums);
+        finish_as(WK_F32, work, *place, sums, up_sums, stride);
     else if (dtype == WK_BF16)
-        finish_as(WK_BF16, work, place, sums, up_sums);
+        finish_as(WK_BF16, work, *place, sums, up_sums, stride);
     else
-        finish_as(WK_F16, work, place, sums, up_sums);
+        finish_as(WK_F16, work, *place, sums, up_sums, stride);
 }
 
 // Gives x packed lines of `dtype`, in scratch if it lacks them.

@@ -16,17 +16,18 @@ typedef struct product {
     const char *residual;
 } product;
 
-// Part of one token's row of an output.
+// Part of an output: `count` features from `first` on, for `tokens` tokens from `token` on.
 typedef struct stretch {
     int output;
     int64_t token;
+    int64_t tokens;
     int64_t first;
     int64_t count;
 } stretch;
 
-// Applies the bias, gate and residual to f32 sums, which are readable up to the next whole vector, and stores them.
-// `up_sums` are the second weight's, and are read only if the product is gated.
-void ISA(finish)(const product *work, stretch place, const float *sums, const float *up_sums);
+// Applies the bias, gate and residual to f32 sums, and stores them. Each token's sums start `stride` after the last's,
+// and are readable up to the next whole vector. `up_sums` are the second weight's, and are read only if it is gated.
+void ISA(finish)(const product *work, const stretch *place, const float *sums, const float *up_sums, int64_t stride);
 
 // For any product (gemm.c).
 wk_status ISA(gemm)(const product *work);

@@ -154,10 +154,16 @@ INLINE void multiply_tile_of(bool paired, int64_t vectors, tile work) {
         UNROLLED for (int i = 0; i < TILE_ROWS; i++)
             __builtin_prefetch(work.upcoming + i * work.upcoming_row_bytes, 0, 2);
         work.upcoming += work.upcoming_advance;
+        if (left < STEPS_PER_LINE) break;
 
-        const float *end = panel + least(left, STEPS_PER_LINE) * vectors * LANES;
-        for (; panel < end; panel += vectors * LANES, offset += work.step_bytes)
+#pragma GCC unroll 4
+        for (int i = 0; i < STEPS_PER_LINE; i++, panel += vectors * LANES, offset += work.step_bytes)
             multiply_step(paired, vectors, sums, &work, offset, panel);
+    }
+
+    for (const float *end = work.panel + work.steps * vectors * LANES; panel < end; panel += vectors * LANES) {
+        multiply_step(paired, vectors, sums, &work, offset, panel);
+        offset += work.step_bytes;
     }
 
     UNROLLED for (int i = 0; i < TILE_ROWS; i++) {
