@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# Runs the NEON kernels' tests under emulation, on x86 Debian with gcc-aarch64-linux-gnu, libc6-dev-arm64-cross and
+# qemu-user. Usage, from the top folder: test-neon.sh BUILD_FOLDER
+set -euo pipefail
+
+mkdir -p "$1"/apt/lists/partial
+build=$(realpath "$1")
+root=$build/root
+libraries=$root/usr/lib/aarch64-linux-gnu
+jobs=$(nproc)
+
+# cmocka for Arm is unpacked into the build folder, which leaves the system's packages and architectures alone.
+if [ ! -d "$root" ]; then
+    apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o Dir::State::status=/dev/null
+        -o "Dir::State::Lists=$build/apt/lists" -o "Dir::Cache=$build/apt" -o "APT::Sandbox::User=$(id -un)")
+    "${apt[@]}" update
+    (cd "$build/apt" && "${apt[@]}" download libcmocka-dev libcmocka0)
+    for package in "$build"/apt/*.deb; do dpkg -x "$package" "$root"; done
+fi
+
+export PKG_CONFIG_SYSROOT_DIR=$root PKG_CONFIG_LIBDIR=$libraries/pkgconfig
+cmake -S . -B "$build" -G Ninja --log-level=WARNING -DWICK_MODELS=OFF -DWICK_WERROR=ON \
+    -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc \
+    "-DCMAKE_CROSSCOMPILING_EMULATOR=qemu-aarch64;-L;/usr/aarch64-linux-gnu"
+cmake --build "$build" --parallel "$jobs"
+cd "$build" && ctest --parallel "$jobs" --output-on-failure --no-tests=error --tests-regex '\.neon$'
