@@ -2,7 +2,7 @@
 // are f32, f16 or bf16, all of one dtype; sums are kept in f32. Indices and lengths are i64 or i32.
 //
 // An index out of range is an error on every device. The CPU reports it at once; a GPU reports it at the next read or
-// wk_synchronize.
+// wk_synchronize of the thread that queued the op or ran its graph.
 #ifndef WICK_FUNCTIONAL_H
 #define WICK_FUNCTIONAL_H
 

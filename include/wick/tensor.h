@@ -47,7 +47,7 @@ typedef struct wk_shape {
 WK_API wk_shape wk_make_shape(int rank, const int64_t *sizes);
 
 #ifdef __cplusplus
-template <typename... Sizes> inline wk_shape wk_shape_of_sizes(Sizes... sizes) {
+extern "C++" template <typename... Sizes> inline wk_shape wk_shape_of_sizes(Sizes... sizes) {
     return wk_shape{static_cast<int>(sizeof...(sizes)), {static_cast<int64_t>(sizes)...}};
 }
 #define WK_SHAPE(...) wk_shape_of_sizes(__VA_ARGS__)
@@ -59,14 +59,15 @@ template <typename... Sizes> inline wk_shape wk_shape_of_sizes(Sizes... sizes) {
 // Ownership
 
 typedef struct wk_scope {
-    size_t depth;
+    uint32_t depth;
+    uint32_t serial;
     size_t mark;
 } wk_scope;
 
 // Opens a scope on this thread.
 WK_API wk_scope wk_scope_begin(void);
 
-// Ends the scope, and any still open inside it, and releases the tensors that they own.
+// Ends the scope, and any still open inside it, and releases the tensors that they own. Ending it again does nothing.
 WK_API void wk_scope_end(wk_scope scope);
 
 // Ends the scope and returns `tensor`, which now belongs to the enclosing scope, or to the caller if there is none.
@@ -92,7 +93,8 @@ WK_API wk_tensor *wk_error_tensor(void);
 WK_API wk_tensor *wk_from_data(wk_device *device, wk_dtype dtype, wk_shape shape, const void *data);
 
 // A tensor over the caller's own packed, row-major memory, aligned to the dtype, on the CPU device.
-// `release(context)`, unless NULL, is called exactly once: when the last view dies, or at once if this call fails.
+// `release(context)`, unless NULL, is called exactly once, on any thread: when no view, graph or queued work uses
+// the memory any more, or at once if this call fails.
 WK_API wk_tensor *wk_wrap(wk_device *device, wk_dtype dtype, wk_shape shape, void *data, void (*release)(void *),
                           void *context);
 
@@ -112,14 +114,16 @@ WK_API int wk_rank(const wk_tensor *tensor);
 WK_API int64_t wk_numel(const wk_tensor *tensor);
 WK_API bool wk_is_contiguous(const wk_tensor *tensor);
 
-// An axis's size, and its stride in elements. Negative axes count from the end. -1 if there is no such axis.
+// An axis's size, and its stride in elements. Negative axes count from the end. Where there is no such axis they
+// give WK_NO_SIZE, which no op takes for a wildcard or an index.
+enum { WK_NO_SIZE = INT32_MIN };
 WK_API int64_t wk_size(const wk_tensor *tensor, int axis);
 WK_API int64_t wk_stride(const wk_tensor *tensor, int axis);
 
 // Reading and writing
 
-// Waits for the values and copies them to `out`, packed and row-major, in the tensor's own dtype. `bytes` is the
-// room at `out`; too little is an error.
+// Waits for the values and copies them to `out`, packed and row-major, in the tensor's own dtype. `bytes` must be
+// their exact size, which catches a buffer of the wrong type.
 WK_API wk_status wk_read(wk_tensor *tensor, void *out, size_t bytes);
 
 // Overwrites the values, in order with queued work, from exactly as many packed bytes as the tensor has.

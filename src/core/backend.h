@@ -2,6 +2,8 @@
 #ifndef WICK_CORE_BACKEND_H
 #define WICK_CORE_BACKEND_H
 
+#include <string.h>
+
 #include "core/call.h"
 #include "core/pool.h"
 
@@ -37,6 +39,18 @@ struct wk_device {
     char description[160];
     wk_pool pool;
 };
+
+// For a NULL device. One nearly always comes straight from a call that failed, whose reason is the one to show.
+static inline wk_status wk_fail_no_device(const char *function) {
+    const wk_status status = wk_last_status() == WK_DEVICE ? WK_DEVICE : WK_INVALID;
+    const char *earlier = wk_last_error();
+    const char *same_again = strstr(earlier, ": the device is NULL");
+    if (same_again)
+        wk_fail(status, "%s%s", function, same_again);
+    else
+        wk_fail(status, "%s: the device is NULL%s%s", function, *earlier ? ", after this error: " : "", earlier);
+    return status;
+}
 
 // Each kind of device says how many there are, and fills in `backend`, `state`, `host_memory` and `description`.
 wk_status wk_cpu_open(wk_device *device, int ordinal);

@@ -106,7 +106,7 @@ wk_status wk_dispatch(const wk_call *call) {
 }
 
 wk_status wk_capture_begin(wk_device *device) {
-    if (!device) return wk_fail(WK_INVALID, "wk_capture_begin: the device is NULL");
+    if (!device) return wk_fail_no_device("wk_capture_begin");
     if (current) return wk_fail(WK_INVALID, "wk_capture_begin: this thread is already capturing");
 
     capture *opened = calloc(1, sizeof *opened);

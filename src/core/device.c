@@ -120,6 +120,6 @@ const char *wk_device_description(const wk_device *device) {
 }
 
 wk_status wk_synchronize(wk_device *device) {
-    if (!device) return wk_fail(WK_INVALID, "wk_synchronize: the device is NULL");
+    if (!device) return wk_fail_no_device("wk_synchronize");
     return device->backend->synchronize(device);
 }

@@ -1,4 +1,7 @@
 // Reading a caller's options struct, which may be older or newer than the library. Both libraries include this.
+//
+// A struct grows by a field that is aligned to 8 bytes, and then by any others. A smaller one could land in the old
+// padding, which callers leave unset, and would not change the size.
 #ifndef WICK_CORE_OPTIONS_H
 #define WICK_CORE_OPTIONS_H
 

@@ -4,11 +4,16 @@
 #include "core/array.h"
 #include "core/tensor.h"
 
+// Scopes nested deeper than this are known by their depth alone.
+enum { NUMBERED_DEPTHS = 64 };
+
 typedef struct scope_stack {
     wk_tensor **tensors;
     size_t count;
     size_t capacity;
-    size_t depth;
+    uint32_t depth;
+    uint32_t last_serial;
+    uint32_t serials[NUMBERED_DEPTHS]; // of the open scopes, which tells them from ended ones of the same depth
 } scope_stack;
 
 static _Thread_local scope_stack stack;
@@ -49,11 +54,14 @@ wk_tensor *wk_scope_adopt(wk_tensor *tensor) {
 }
 
 wk_scope wk_scope_begin(void) {
-    return (wk_scope){.depth = ++stack.depth, .mark = stack.count};
+    stack.last_serial++;
+    if (stack.depth < NUMBERED_DEPTHS) stack.serials[stack.depth] = stack.last_serial;
+    return (wk_scope){.depth = ++stack.depth, .serial = stack.last_serial, .mark = stack.count};
 }
 
 void wk_scope_end(wk_scope scope) {
     if (scope.depth == 0 || scope.depth > stack.depth) return;
+    if (scope.depth <= NUMBERED_DEPTHS && scope.serial != stack.serials[scope.depth - 1]) return;
 
     release_down_to(&stack, scope.mark);
     stack.depth = scope.depth - 1;

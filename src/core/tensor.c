@@ -101,10 +101,10 @@ static int existing_axis(const wk_tensor *tensor, int axis) {
 
 int64_t wk_size(const wk_tensor *tensor, int axis) {
     axis = existing_axis(tensor, axis);
-    return axis < 0 ? -1 : tensor->view.sizes[axis];
+    return axis < 0 ? WK_NO_SIZE : tensor->view.sizes[axis];
 }
 
 int64_t wk_stride(const wk_tensor *tensor, int axis) {
     axis = existing_axis(tensor, axis);
-    return axis < 0 ? -1 : tensor->view.strides[axis];
+    return axis < 0 ? WK_NO_SIZE : tensor->view.strides[axis];
 }

@@ -16,8 +16,8 @@ add_custom_command(
 
 # A target of this folder, since only here does CMake know how sources.c is made.
 add_library(wick-gpu OBJECT
-    attention.c backend.c disk_cache.c elementwise.c embedding.c matmul.c normalize.c operands.c pipelines.c rope.c
-    select.c ${CMAKE_CURRENT_BINARY_DIR}/sources.c)
+    attention.c backend.c disk_cache.c elementwise.c embedding.c faults.c matmul.c normalize.c operands.c pipelines.c
+    rope.c select.c ${CMAKE_CURRENT_BINARY_DIR}/sources.c)
 target_include_directories(wick-gpu PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_sources(wick PRIVATE $<TARGET_OBJECTS:wick-gpu>)
 

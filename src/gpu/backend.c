@@ -1,5 +1,6 @@
-// The GPU back end's function table: locking, temporaries, recording and faults, for any driver.
+// The GPU back end's function table: locking, temporaries and recording, for any driver.
 #include "core/array.h"
+#include "gpu/faults.h"
 #include "gpu/ops.h"
 
 typedef wk_status (*gpu_op)(wk_gpu *gpu, const wk_call *call);
@@ -67,14 +68,8 @@ static void memory(wk_device *device, size_t *total, size_t *available) {
     leave(gpu, WK_OK);
 }
 
-// After a wait: reports, once, an index that a kernel found out of range.
-static wk_status check_fault(wk_gpu *gpu, wk_status status) {
-    volatile wk_fault *fault = gpu->fault_on_host;
-    if (status != WK_OK || fault->op == 0) return status;
-
-    status = wk_fail_index((wk_op)fault->op, fault->index, fault->limit);
-    fault->op = 0;
-    return status;
+static wk_status check_fault(wk_gpu *gpu, wk_status waited) {
+    return waited == WK_OK ? wk_gpu_report_fault(gpu) : waited;
 }
 
 static wk_status upload(wk_device *device, wk_buffer buffer, size_t offset, const void *data, size_t bytes) {
@@ -126,12 +121,30 @@ static wk_status run_call(wk_gpu *gpu, const wk_call *call) {
     return ops[call->op](gpu, call);
 }
 
+static bool checks_indices(const wk_call *call) {
+    return call->op == WK_OP_EMBEDDING || call->op == WK_OP_CACHE_WRITE || call->op == WK_OP_ROPE_AND_CACHE ||
+           (call->op == WK_OP_ATTENTION && call->inputs[3]);
+}
+
+// Kernels, recordings and vendor libraries need memory too, and do not take it from the pool. No call reads what it
+// writes, so one that stopped halfway can run again.
+static bool makes_room(wk_device *device, wk_status status) {
+    if (status != WK_NO_MEMORY || wk_device_memory(device, WK_MEMORY_CACHED) == 0) return false;
+
+    wk_empty_cache(device);
+    return true;
+}
+
 static wk_status run(wk_device *device, const wk_call *call) {
     wk_gpu *gpu = device->state;
     wk_status status = enter(gpu);
     if (status != WK_OK) return status;
 
+    if (checks_indices(call)) status = wk_gpu_claim_faults(gpu);
+    if (status != WK_OK) return leave(gpu, status);
+
     status = run_call(gpu, call);
+    if (makes_room(device, status)) status = run_call(gpu, call);
     empty_scratch(device, &gpu->scratch);
     return leave(gpu, status);
 }
@@ -155,7 +168,10 @@ static wk_status record(wk_device *device, const wk_call *calls, size_t count, v
     if (status != WK_OK) return status;
 
     recording *made = malloc(sizeof *made);
-    status = made ? record_calls(gpu, calls, count, &made->native) : wk_fail_host_memory();
+    if (!made) return leave(gpu, wk_fail_host_memory());
+
+    status = record_calls(gpu, calls, count, &made->native);
+    if (makes_room(device, status)) status = record_calls(gpu, calls, count, &made->native);
     if (status == WK_OK) {
         made->scratch = gpu->scratch;
         gpu->scratch = (wk_gpu_scratch){0};
@@ -169,8 +185,11 @@ static wk_status record(wk_device *device, const wk_call *calls, size_t count, v
 
 static wk_status replay(wk_device *device, void *recorded) {
     wk_gpu *gpu = device->state;
-    const wk_status status = enter(gpu);
-    return status == WK_OK ? leave(gpu, gpu->driver->replay(gpu, ((recording *)recorded)->native)) : status;
+    wk_status status = enter(gpu);
+    if (status != WK_OK) return status;
+
+    status = wk_gpu_claim_faults(gpu);
+    return leave(gpu, status == WK_OK ? gpu->driver->replay(gpu, ((recording *)recorded)->native) : status);
 }
 
 static void discard(wk_device *device, void *recorded) {

@@ -95,6 +95,19 @@ typedef struct wk_gpu_scratch {
     size_t in_use; // the first so many belong to the current call
 } wk_gpu_scratch;
 
+// A fault that the thread which caused it has yet to hear of.
+typedef struct wk_gpu_held_fault {
+    uint64_t thread;
+    wk_fault fault;
+} wk_gpu_held_fault;
+
+typedef struct wk_gpu_faults {
+    uint64_t suspect; // the one thread whose work may have written the record since the last wait, or 0
+    wk_gpu_held_fault *held;
+    size_t count;
+    size_t capacity;
+} wk_gpu_faults;
+
 // A driver's own state starts with this.
 struct wk_gpu {
     // Set by the driver.
@@ -111,6 +124,7 @@ struct wk_gpu {
     size_t pipeline_count;
     size_t pipeline_capacity;
     wk_gpu_scratch scratch;
+    wk_gpu_faults faults;
 };
 
 // Makes `device` a GPU device over `gpu`, whose first group of fields the driver has set.

@@ -3,7 +3,7 @@
 
 const char *wk_gpu_type(wk_dtype dtype) {
     static const char *const names[] = {
-        [WK_BOOL] = "bool",   [WK_U8] = "uchar",  [WK_I8] = "char",    [WK_I16] = "short",
+        [WK_BOOL] = "bool",   [WK_U8] = "uchar",  [WK_I8] = "int8_t",  [WK_I16] = "short",
         [WK_I32] = "int",     [WK_U32] = "uint",  [WK_I64] = "long",   [WK_F16] = "half",
         [WK_BF16] = "bfloat", [WK_F32] = "float", [WK_F64] = "double",
     };

@@ -63,7 +63,7 @@ wk_tensor *wk_to(wk_tensor *x, wk_device *device) {
     if (wk_check_operand("wk_to", x) != WK_OK) return wk_error_tensor();
     if (device == wk_device_of(x)) return wk_tensor_again(x);
     if (!device) {
-        wk_fail(WK_INVALID, "wk_to: the device is NULL");
+        wk_fail_no_device("wk_to");
         return wk_error_tensor();
     }
     if (wk_check_accessible("wk_to", x->view.storage) != WK_OK) return wk_error_tensor();
@@ -95,12 +95,12 @@ wk_tensor *wk_copy_(wk_tensor *destination, wk_tensor *source) {
                          wk_apply(&(wk_application){.op = WK_OP_COPY, .inputs = {source}, .outputs = {destination}}));
 }
 
-static wk_status check_access(const char *function, wk_tensor *tensor, const void *data, size_t bytes, bool exact) {
+static wk_status check_access(const char *function, wk_tensor *tensor, const void *data, size_t bytes) {
     wk_status status = wk_check_operand(function, tensor);
     if (status == WK_OK) status = wk_check_accessible(function, tensor->view.storage);
     if (status != WK_OK) return status;
 
-    if (bytes < byte_count(tensor) || (exact && bytes > byte_count(tensor)))
+    if (bytes != byte_count(tensor))
         return wk_fail(WK_INVALID, "%s: %s %s takes %zu bytes, but %zu were given", function,
                        wk_dtype_name(wk_dtype_of(tensor)), WK_SIZES_TEXT(tensor), byte_count(tensor), bytes);
     if (!data && byte_count(tensor) > 0) return wk_fail(WK_INVALID, "%s: the data pointer is NULL", function);
@@ -108,7 +108,7 @@ static wk_status check_access(const char *function, wk_tensor *tensor, const voi
 }
 
 wk_status wk_read(wk_tensor *tensor, void *out, size_t bytes) {
-    wk_status status = check_access("wk_read", tensor, out, bytes, false);
+    wk_status status = check_access("wk_read", tensor, out, bytes);
     if (status != WK_OK || wk_numel(tensor) == 0) return status;
 
     const wk_scope scope = wk_scope_begin();
@@ -120,7 +120,7 @@ wk_status wk_read(wk_tensor *tensor, void *out, size_t bytes) {
 }
 
 wk_status wk_write(wk_tensor *tensor, const void *data, size_t bytes) {
-    wk_status status = check_access("wk_write", tensor, data, bytes, true);
+    wk_status status = check_access("wk_write", tensor, data, bytes);
     if (status == WK_OK) status = wk_check_writable("wk_write", tensor);
     if (status != WK_OK || wk_numel(tensor) == 0) return status;
     if (wk_is_contiguous(tensor)) return upload(tensor, data);

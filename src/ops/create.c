@@ -6,12 +6,7 @@
 #include "ops/operands.h"
 
 static wk_status check_creation(const char *function, const wk_device *device, wk_dtype dtype, wk_shape shape) {
-    // A NULL device nearly always comes straight from a failed wk_device_open, whose reason is the one to show.
-    if (!device && wk_last_status() == WK_DEVICE) return WK_DEVICE;
-    if (!device) {
-        wk_fail(WK_INVALID, "%s: the device is NULL", function);
-        return WK_INVALID;
-    }
+    if (!device) return wk_fail_no_device(function);
 
     const wk_status status = wk_check_dtype(function, WK_OP_FILL, dtype);
     return status == WK_OK ? wk_check_shape(function, shape) : status;

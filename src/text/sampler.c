@@ -332,7 +332,8 @@ static wk_status sample(wk_sampler *sampler, wk_tensor *logits, const int32_t *h
 
     const int64_t size = wk_sampler_shortlist_size(sampler, wk_numel(logits));
     if (size) {
-        const wk_status status = wk_read(wk_shortlist(source.logits, size), shortlist, sizeof shortlist);
+        const size_t bytes = 2 * (size_t)size * sizeof *shortlist;
+        const wk_status status = wk_read(wk_shortlist(source.logits, size), shortlist, bytes);
         if (status != WK_OK) return status;
         source.shortlist = shortlist;
     }

@@ -104,7 +104,7 @@ static void expect_refusal_everywhere(wk_tensor *bad, wk_status status, const ch
     assert_int_equal(wk_rank(bad), 0);
     assert_int_equal(wk_shape_of(bad).rank, 0);
     assert_int_equal(wk_numel(bad), 0);
-    assert_true(wk_size(bad, 0) == -1 && wk_stride(bad, -1) == -1);
+    assert_true(wk_size(bad, 0) == WK_NO_SIZE && wk_stride(bad, -1) == WK_NO_SIZE);
 }
 
 static void every_function_refuses_null(void) {
@@ -150,6 +150,10 @@ static void reading_and_writing(void) {
     float values[7] = {0};
     wk_tensor *x = FLOATS(2, 3);
     expect_status(wk_read(x, values, 23), WK_INVALID, "wk_read: f32 [2, 3] takes 24 bytes, but 23 were given");
+    expect_status(wk_read(wk_cast(x, WK_BF16), values, 24), WK_INVALID,
+                  "bf16 [2, 3] takes 12 bytes, but 24 were given");
+    expect_status(wk_check(wk_reshape(x, WK_SHAPE(wk_size(x, 2), 2))), WK_INVALID, "wk_reshape");
+    expect_status(wk_check(wk_to(x, wk_device_open("gpu"))), WK_INVALID, "no device called \"gpu\"");
     expect_status(wk_read(x, NULL, 24), WK_INVALID, "NULL");
     expect_status(wk_write(x, values, 20), WK_INVALID, "takes 24 bytes");
     expect_status(wk_write(x, values, 28), WK_INVALID, "takes 24 bytes");
@@ -157,7 +161,7 @@ static void reading_and_writing(void) {
     expect_status(wk_write(BROADCAST(6), values, 24), WK_INVALID, "broadcast");
 
     values[6] = 5;
-    expect_ok(wk_read(x, values, sizeof values));
+    expect_ok(wk_read(x, values, 24));
     assert_true(values[6] == 5);
     expect_ok(wk_read(FLOATS(0), NULL, 0));
     expect_ok(wk_write(FLOATS(0), NULL, 0));

@@ -47,6 +47,20 @@ static void a_scope_releases_its_own_and_those_inside_it(void) {
     assert_int_equal(third.releases, 1);
 }
 
+static void ending_a_scope_again_spares_a_later_one(void) {
+    watch subject;
+    const wk_scope ended = wk_scope_begin();
+    wk_scope_end(ended);
+
+    const wk_scope later = wk_scope_begin();
+    watched(&subject);
+    wk_scope_begin();
+    wk_scope_end(ended);
+    assert_int_equal(subject.releases, 0);
+    wk_scope_end(later);
+    assert_int_equal(subject.releases, 1);
+}
+
 static void keep_hands_one_tensor_to_the_enclosing_scope(void) {
     watch kept;
     watch dropped;
@@ -212,6 +226,7 @@ static void a_graph_keeps_its_inputs_alive(void) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(a_scope_releases_its_own_and_those_inside_it),
+        TEST(ending_a_scope_again_spares_a_later_one),
         TEST(keep_hands_one_tensor_to_the_enclosing_scope),
         TEST(a_reference_outlives_every_scope),
         TEST(a_view_keeps_its_source_alive_and_a_copy_does_not),

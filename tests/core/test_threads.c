@@ -168,11 +168,38 @@ static void the_result_of_an_open_capture_is_refused_elsewhere(void) {
     EXPECT_VALUES(y, WK_F32, WK_SHAPE(), 3);
 }
 
+// Odd workers look up an id that is out of range, and each an id of its own.
+static void *look_up(void *argument) {
+    worker *self = argument;
+    const bool guilty = self->number % 2;
+    const int64_t id = guilty ? WIDTH + self->number : self->number;
+    char words[32];
+    snprintf(words, sizeof words, "id %lld ", (long long)id);
+
+    for (int round = 0; round < ROUNDS; round++) {
+        const wk_scope scope = wk_scope_begin();
+        float row[WIDTH];
+        wk_tensor *found = wk_embedding(wk_from_data(device, WK_I64, WK_SHAPE(), &id), self->shared);
+        self->mistakes += wk_read(found, row, sizeof row) != (guilty ? WK_INVALID : WK_OK);
+        self->mistakes += guilty && !strstr(wk_last_error(), words);
+        wk_scope_end(scope);
+    }
+    return NULL;
+}
+
+static void a_bad_index_is_reported_to_its_own_thread(void) {
+    run_on_shared_ones(look_up);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(threads_compute_with_a_shared_tensor), TEST(references_are_counted_across_threads),
-        TEST(each_thread_has_its_own_last_error),   TEST(a_capture_belongs_to_its_thread),
-        TEST(runs_of_one_graph_take_turns),         TEST(the_result_of_an_open_capture_is_refused_elsewhere),
+        TEST(threads_compute_with_a_shared_tensor),
+        TEST(references_are_counted_across_threads),
+        TEST(each_thread_has_its_own_last_error),
+        TEST(a_capture_belongs_to_its_thread),
+        TEST(a_bad_index_is_reported_to_its_own_thread),
+        TEST(runs_of_one_graph_take_turns),
+        TEST(the_result_of_an_open_capture_is_refused_elsewhere),
     };
     const int status = open_devices();
     return status ? status : cmocka_run_group_tests(tests, NULL, NULL);

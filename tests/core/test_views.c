@@ -56,7 +56,7 @@ static void a_tensor_tells_its_layout(void) {
     wk_tensor *view = wk_permute(x, WK_SHAPE(-1, 0, 1));
     assert_string_equal(shape_text(wk_shape_of(view)), "[4, 2, 3]");
     assert_true(wk_stride(view, 0) == 1 && wk_stride(view, 1) == 12 && wk_stride(view, -1) == 4);
-    assert_true(wk_size(view, -3) == 4 && wk_size(view, 3) == -1 && wk_size(view, -4) == -1);
+    assert_true(wk_size(view, -3) == 4 && wk_size(view, 3) == WK_NO_SIZE && wk_size(view, -4) == WK_NO_SIZE);
     assert_false(wk_is_contiguous(view));
 
     // The stride of an axis of size 1 means nothing, and neither does any of an empty tensor.

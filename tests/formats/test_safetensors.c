@@ -67,7 +67,8 @@ static wk_weights *open_through_source(const char *name) {
 // Releases the tensor.
 static void assert_values(wk_tensor *tensor, const float *expected, size_t count) {
     float found[6];
-    assert_int_equal(wk_read(tensor, found, sizeof found), WK_OK);
+    assert_in_range(count, 0, 6);
+    assert_int_equal(wk_read(tensor, found, count * sizeof *found), WK_OK);
     assert_int_equal(wk_numel(tensor), count);
     assert_memory_equal(found, expected, count * sizeof *found);
     wk_release(tensor);

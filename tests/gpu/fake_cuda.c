@@ -164,6 +164,7 @@ CUresult cuStreamSynchronize(CUstream stream) {
 }
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
+    if (fake_cuda.allocated == fake_cuda.capacity) return CUDA_ERROR_OUT_OF_MEMORY;
     if (memcmp(image, "\177ELF", 4) != 0 || fake_cuda.modules == MAX_MODULES) return CUDA_ERROR_INVALID_IMAGE;
 
     functions[fake_cuda.modules].scratch_limit = DEFAULT_SCRATCH_LIMIT;

@@ -163,6 +163,22 @@ static void the_cache_is_emptied_before_memory_runs_out(void **state) {
                         "out of memory on cuda:0: 384.0 MiB more is needed, with 768.0 MiB in use and 256.0 MiB free");
 }
 
+static void the_cache_gives_way_to_a_new_kernel(void **state) {
+    (void)state;
+    wk_empty_cache(gpu);
+    wk_tensor *x = wk_empty(gpu, WK_I16, WK_SHAPE(3));
+    const wk_scope inner = wk_scope_begin();
+    assert_int_equal(wk_check(wk_empty(gpu, WK_U8, WK_SHAPE(1 << 20))), WK_OK);
+    assert_int_equal(wk_check(wk_empty(gpu, WK_I16, WK_SHAPE(3))), WK_OK);
+    wk_scope_end(inner);
+
+    const size_t capacity = fake_cuda.capacity;
+    fake_cuda.capacity = fake_cuda.allocated;
+    wk_tensor *negated = wk_neg(x);
+    fake_cuda.capacity = capacity;
+    expect_launches(negated, 1);
+}
+
 static void a_failure_of_queued_work_reaches_the_read(void **state) {
     (void)state;
     const float values[] = {1, 2, 3};
@@ -202,6 +218,7 @@ int main(int count, char **arguments) {
         TEST(the_tiled_product_compiles),
         TEST(steady_work_allocates_and_loads_nothing),
         TEST(the_cache_is_emptied_before_memory_runs_out),
+        TEST(the_cache_gives_way_to_a_new_kernel),
         TEST(a_failure_of_queued_work_reaches_the_read),
         TEST(devices_are_found_by_name),
     };

@@ -21,7 +21,8 @@ static wk_state *open_random_state(int64_t batch) {
 static bool are_logits(wk_tensor *logits, int first_row, int position, int count) {
     float actual[CONTEXT * VOCABULARY];
     bool same = wk_numel(logits) >= (int64_t)(first_row + count) * VOCABULARY &&
-                wk_read(logits, actual, sizeof actual) == WK_OK;
+                (size_t)wk_numel(logits) <= sizeof actual / sizeof *actual &&
+                wk_read(logits, actual, (size_t)wk_numel(logits) * sizeof *actual) == WK_OK;
     wk_release(logits);
 
     for (int i = 0; i < count * VOCABULARY && same; i++)

@@ -8,7 +8,7 @@
 #include "gpu/cuda/libraries.h"
 #include "gpu/disk_cache.h"
 
-enum { MAX_SOURCES = 32, NAME_BYTES = 160, ENTRY_BYTES = 2048 };
+enum { MAX_SOURCES = 32, MAX_TARGETS = 256, NAME_BYTES = 160, ENTRY_BYTES = 2048 };
 
 static void write_entry(const wk_gpu_variant *variant, const char *name, char *text) {
     const wk_gpu_kernel *kernel = variant->kernel;
@@ -83,6 +83,18 @@ static wk_status run_nvrtc(const char *name, const char *entry, const char *cons
     }
     if (program) wk_nvrtc.nvrtcDestroyProgram(&program);
     return status;
+}
+
+bool wk_cuda_can_target(int architecture) {
+    int count = 0;
+    int targets[MAX_TARGETS];
+    if (wk_nvrtc.nvrtcGetNumSupportedArchs(&count) != NVRTC_SUCCESS || count > MAX_TARGETS ||
+        wk_nvrtc.nvrtcGetSupportedArchs(targets) != NVRTC_SUCCESS)
+        return false;
+
+    for (int i = 0; i < count; i++)
+        if (targets[i] == architecture) return true;
+    return false;
 }
 
 wk_status wk_cuda_compile(const wk_gpu_variant *variant, int architecture, void **cubin) {

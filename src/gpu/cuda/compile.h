@@ -7,4 +7,7 @@
 // A cubin whose one function is called as the kernel is, with "wick_" in front. The caller frees it.
 wk_status wk_cuda_compile(const wk_gpu_variant *variant, int architecture, void **cubin);
 
+// Whether NVRTC, which must be loaded, compiles for this architecture.
+bool wk_cuda_can_target(int architecture);
+
 #endif

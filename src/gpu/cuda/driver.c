@@ -218,6 +218,9 @@ static wk_status start(wk_cuda *cuda, int ordinal) {
     if (cuda->architecture < OLDEST_ARCHITECTURE)
         return wk_fail(WK_DEVICE, "cannot open %s: the %s is sm_%d, and Wick needs sm_%d or later", gpu->device->name,
                        gpu->device->description, cuda->architecture, OLDEST_ARCHITECTURE);
+    if (!wk_cuda_can_target(cuda->architecture))
+        return wk_fail(WK_DEVICE, "cannot open %s: the %s is sm_%d, which this release of NVRTC does not compile for",
+                       gpu->device->name, gpu->device->description, cuda->architecture);
 
     result = wk_cu.cuDevicePrimaryCtxRetain(&cuda->context, handle);
     if (result != CUDA_SUCCESS) return check(gpu, result, "opening");

@@ -87,8 +87,20 @@ static void load_cuda(void) {
     snprintf(cuda_loader.problem, sizeof cuda_loader.problem, "%s", reason ? reason : "NVIDIA's driver did not start");
 }
 
+// NVRTC opens its built-in functions by their bare name, which finds nothing when the toolkit is off the loader's path,
+// unless they are open already.
 static void load_nvrtc(void) {
-    resolve(&nvrtc_loader, open_toolkit_library("libnvrtc"), "NVRTC (libnvrtc, from CUDA 12 or 13)", nvrtc_symbols);
+    void *library = open_toolkit_library("libnvrtc");
+    if (!resolve(&nvrtc_loader, library, "NVRTC (libnvrtc, from CUDA 12 or 13)", nvrtc_symbols)) return;
+
+    int major = 0;
+    int minor = 0;
+    char path[PATH_MAX];
+    wk_nvrtc.nvrtcVersion(&major, &minor);
+    if (dlinfo(library, RTLD_DI_ORIGIN, path) != 0) return;
+
+    snprintf(path + strlen(path), sizeof path - strlen(path), "/libnvrtc-builtins.so.%d.%d", major, minor);
+    dlopen(path, RTLD_LAZY | RTLD_LOCAL);
 }
 
 static void load_cublas(void) {

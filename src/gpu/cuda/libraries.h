@@ -23,7 +23,8 @@ enum { WK_AMPERE = 80, WK_HOPPER = 90 };
 
 #define WK_NVRTC_FUNCTIONS(X)                                                                                          \
     X(nvrtcCompileProgram) X(nvrtcCreateProgram) X(nvrtcDestroyProgram) X(nvrtcGetCUBIN) X(nvrtcGetCUBINSize)          \
-    X(nvrtcGetErrorString) X(nvrtcGetProgramLog) X(nvrtcGetProgramLogSize) X(nvrtcVersion)
+    X(nvrtcGetErrorString) X(nvrtcGetProgramLog) X(nvrtcGetNumSupportedArchs) X(nvrtcGetProgramLogSize)           \
+    X(nvrtcGetSupportedArchs) X(nvrtcVersion)
 
 #define WK_CUBLAS_FUNCTIONS(X)                                                                                         \
     X(cublasLtCreate) X(cublasLtGetStatusString) X(cublasLtMatmul) X(cublasLtMatmulAlgoGetHeuristic)                   \

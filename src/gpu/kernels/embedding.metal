@@ -5,10 +5,10 @@ template <typename T, int WIDTH>
 void embedding(device const long *ids, device const T *table, device T *out, device wk_fault *fault,
                constant wk_embedding_parameters &p, Thread t) {
     const long id = ids[t.group];
-    if (!check_index(id, p.entries - 1, p.op, fault)) return;
+    const bool exists = check_index(id, p.entries - 1, p.op, fault);
 
-    table += id * p.stride;
+    table += exists ? id * p.stride : 0;
     out += t.group * p.width;
     for (long column = t.index * WIDTH; column < p.width; column += t.count * WIDTH)
-        store(out + column, load<WIDTH>(table + column));
+        store(out + column, exists ? load<WIDTH>(table + column) : Chunk<T, WIDTH>{});
 }
