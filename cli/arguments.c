@@ -11,7 +11,9 @@
 #include <string.h>
 #include <time.h>
 
-typedef enum value_kind { SWITCH, TEXT, TEXTS, INTEGER, NUMBER, POSITIVE_NUMBER, SEED, DTYPE } value_kind;
+// A later value replaces an earlier one, except that TEXTS add up, and a second INPUT is an error: the first would be
+// lost.
+typedef enum value_kind { SWITCH, TEXT, TEXTS, INPUT, INTEGER, NUMBER, POSITIVE_NUMBER, SEED, DTYPE } value_kind;
 
 typedef struct flag {
     flag_group group;
@@ -30,10 +32,10 @@ typedef struct flag {
     .group = field_group, .kind = field_kind, .offset = offsetof(arguments, field)
 
 static const flag flags[] = {
-    {FIELD(FLAGS_GENERATE, TEXT, prompt), .name = "--prompt", .value_name = "TEXT", .help = "one prompt"},
-    {FIELD(FLAGS_GENERATE, TEXT, prompts), .name = "--prompts", .value_name = "FILE",
+    {FIELD(FLAGS_GENERATE, INPUT, prompt), .name = "--prompt", .value_name = "TEXT", .help = "one prompt"},
+    {FIELD(FLAGS_GENERATE, INPUT, prompts), .name = "--prompts", .value_name = "FILE",
      .help = "separate prompts, one a line; - is standard input"},
-    {FIELD(FLAGS_CHAT, TEXT, system), .name = "--system", .value_name = "TEXT", .help = "the system message"},
+    {FIELD(FLAGS_CHAT, INPUT, system), .name = "--system", .value_name = "TEXT", .help = "the system message"},
     {FIELD(FLAGS_GENERATE, INTEGER, max_tokens), .name = "--max-tokens", .value_name = "N",
      .help = "the most new tokens for each prompt", .fallback = "256", .least = 1, .most = INT32_MAX},
     {FIELD(FLAGS_GENERATE, NUMBER, temperature), .name = "--temperature", .value_name = "X",
@@ -51,7 +53,7 @@ static const flag flags[] = {
 
     {FIELD(FLAGS_SENTENCES, TEXTS, sentences), .name = "--sentence", .short_name = "-s", .value_name = "TEXT",
      .help = "one text; may be repeated"},
-    {FIELD(FLAGS_SENTENCES, TEXT, input), .name = "--input", .value_name = "FILE",
+    {FIELD(FLAGS_SENTENCES, INPUT, input), .name = "--input", .value_name = "FILE",
      .help = "texts, one a line (default: standard input)"},
 
     {FIELD(FLAGS_BENCH, INTEGER, prompt_tokens), .name = "--prompt-tokens", .value_name = "N",
@@ -138,6 +140,9 @@ static wk_status set(const flag *entry, const char *text, arguments *out) {
         *(bool *)field = true;
         break;
     case TEXT:
+    case INPUT:
+        if (entry->kind == INPUT && *(const char **)field)
+            return wk_fail(WK_INVALID, "%s may be given only once", entry->name);
         *(const char **)field = text;
         break;
     case TEXTS:

@@ -17,9 +17,10 @@ typedef struct benchmark {
 static wk_status prepare(benchmark *bench) {
     const arguments *given = bench->current.given;
     const int64_t context = wk_model_size(bench->current.model, WK_MODEL_CONTEXT);
-    if (given->prompt_tokens + given->new_tokens > context)
+    if (given->prompt_tokens + given->new_tokens >= context)
         return wk_fail(WK_INVALID,
-                       "%" PRId64 " prompt tokens and %" PRId64 " new ones pass the model's context of %" PRId64,
+                       "%" PRId64 " prompt tokens and %" PRId64
+                       " new ones must together be fewer than the model's context of %" PRId64,
                        given->prompt_tokens, given->new_tokens, context);
 
     const size_t length = (size_t)given->prompt_tokens;
@@ -108,6 +109,7 @@ static wk_status run(const arguments *given) {
     benchmark bench = {.current = {.given = given}};
     wk_status status = open_source(&bench.current, given->model, true);
     if (status == WK_OK) status = open_model(&bench.current, given->batch, given->prompt_tokens + given->new_tokens);
+    if (status == WK_OK) status = open_state(&bench.current, given->batch);
     if (status == WK_OK) status = prepare(&bench);
 
     // The first timed run overwrites the warm-up's figures.

@@ -41,6 +41,17 @@ static wk_status take_turn(void *context, line message) {
     return WK_OK;
 }
 
+// A terminal that is not set to UTF-8 leaves half a character after a backspace. That must not end the conversation.
+static wk_status take_typed_turn(void *context, line message) {
+    conversation *talk = context;
+    const size_t messages = wk_chat_length(talk->chat);
+    const wk_status status = take_turn(talk, message);
+    if (status != WK_INVALID || wk_chat_length(talk->chat) != messages) return status;
+
+    fprintf(stderr, "wick: %s; type the message again\n", wk_last_error());
+    return WK_OK;
+}
+
 static wk_status take_lone_turn(void *context, line message) {
     conversation *talk = context;
     const size_t opening = talk->current.given->system ? 1 : 0;
@@ -58,7 +69,7 @@ static wk_status converse(conversation *talk) {
 
     talk->interactive = isatty(STDIN_FILENO);
     if (talk->interactive) fputs("Type a message and press Enter. Ctrl-D ends the chat.\n", stderr);
-    return for_each_prompt(NULL, take_turn, talk);
+    return for_each_prompt(NULL, talk->interactive ? take_typed_turn : take_turn, talk);
 }
 
 static wk_status run(const arguments *given) {
@@ -70,6 +81,7 @@ static wk_status run(const arguments *given) {
     if (status == WK_OK) status = open_tokenizer(&talk.current);
     if (status == WK_OK) status = open_chat(&talk);
     if (status == WK_OK) status = open_model(&talk.current, 1, PLANNED_TOKENS);
+    if (status == WK_OK) status = open_state(&talk.current, 1);
     if (status == WK_OK) status = converse(&talk);
     if (status == WK_OK) report_speed(&talk.current);
 

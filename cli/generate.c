@@ -88,16 +88,34 @@ static wk_status run_batch(job *work, size_t first, size_t count) {
                              stream);
 }
 
+// How many sequences of `length` tokens to run at once. Their cache takes at most half of the memory that the weights
+// leave; the rest is for activations and growth. Mapped weights count as available, but must stay in memory.
+static size_t choose_batch(const job *work, int64_t length) {
+    const session *current = &work->current;
+    const int64_t context = wk_model_size(current->model, WK_MODEL_CONTEXT);
+    const int64_t bytes = (length < context ? length : context) * wk_model_size(current->model, WK_MODEL_CACHE_BYTES);
+    const int64_t available = (int64_t)wk_device_memory(current->device, WK_MEMORY_AVAILABLE);
+    const int64_t left = (int64_t)wk_device_memory(current->device, WK_MEMORY_TOTAL) -
+                         wk_model_size(current->model, WK_MODEL_WEIGHT_BYTES);
+    const int64_t fitting = (available < left ? available : left) / 2 / bytes;
+
+    size_t batch = work->count < LARGEST_BATCH ? work->count : LARGEST_BATCH;
+    if (fitting < (int64_t)batch) batch = fitting > 1 ? (size_t)fitting : 1;
+    return batch;
+}
+
 static wk_status generate_all(job *work) {
     session *current = &work->current;
     const arguments *given = current->given;
-    const size_t batch = work->count < LARGEST_BATCH ? work->count : LARGEST_BATCH;
     const int64_t longest = length_of(work, work->longest);
     const int64_t planned = given->max_tokens < PLANNED_TOKENS ? given->max_tokens : PLANNED_TOKENS;
 
-    wk_status status = open_model(current, (int64_t)batch, longest + planned);
+    wk_status status = open_model(current, 1, longest + planned);
     if (status == WK_OK) status = check_longest(work);
     if (status != WK_OK) return status;
+
+    const size_t batch = choose_batch(work, longest + planned);
+    if (open_state(current, (int64_t)batch) != WK_OK) return wk_last_status();
 
     // A person reads the text better with its beginning; a program already has that.
     const bool fits = longest < wk_model_size(current->model, WK_MODEL_CONTEXT);

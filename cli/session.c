@@ -32,7 +32,11 @@ wk_status open_model(session *current, int64_t batch, int64_t length) {
                                       .planned_batch = batch,
                                       .planned_length = length};
     current->model = wk_model_open(current->source, &options);
-    if (current->model) current->state = wk_state_new(current->model, WK_OPTIONS(wk_state_options, .batch = batch));
+    return current->model ? WK_OK : wk_last_status();
+}
+
+wk_status open_state(session *current, int64_t batch) {
+    current->state = wk_state_new(current->model, WK_OPTIONS(wk_state_options, .batch = batch));
     return current->state ? WK_OK : wk_last_status();
 }
 

@@ -21,8 +21,9 @@ typedef struct session {
 wk_status open_source(session *current, const char *name, bool computes);
 wk_status open_tokenizer(session *current);
 
-// Opens the model and a state for it, having checked that there is memory for sequences of `length` tokens.
+// Opens the model, having checked that there is memory for `batch` sequences of `length` tokens.
 wk_status open_model(session *current, int64_t batch, int64_t length);
+wk_status open_state(session *current, int64_t batch);
 
 void close_session(session *current);
 

@@ -40,10 +40,24 @@ static const struct {
     const char *key;
     double off;
 } decoding_rules[] = {
-    {"bad_words_ids", NAN},       {"begin_suppress_tokens", NAN}, {"force_words_ids", NAN},
-    {"forced_bos_token_id", NAN}, {"forced_eos_token_id", NAN},   {"sequence_bias", NAN},
-    {"stop_strings", NAN},        {"suppress_tokens", NAN},       {"min_length", 0},
-    {"min_new_tokens", 0},        {"no_repeat_ngram_size", 0},    {"num_beams", 1},
+    {"bad_words_ids", NAN},
+    {"begin_suppress_tokens", NAN},
+    {"force_words_ids", NAN},
+    {"forced_bos_token_id", NAN},
+    {"forced_eos_token_id", NAN},
+    {"sequence_bias", NAN},
+    {"stop_strings", NAN},
+    {"suppress_tokens", NAN},
+    {"min_length", 0},
+    {"min_new_tokens", 0},
+    {"no_repeat_ngram_size", 0},
+    {"num_beams", 1},
+    {"constraints", NAN},
+    {"dola_layers", NAN},
+    {"watermarking_config", NAN},
+    {"encoder_no_repeat_ngram_size", 0},
+    {"guidance_scale", 1},
+    {"penalty_alpha", 0},
 };
 
 static void read_decoding(wk_model *model, wk_config config) {
@@ -55,6 +69,7 @@ static void read_decoding(wk_model *model, wk_config config) {
         if (isnan(off) ? wk_config_count(config, key) > 0 : wk_config_number(config, key, off) != off)
             wk_config_refuse(config, key);
     }
+    if (wk_config_flag(config, "token_healing", false)) wk_config_refuse(config, "token_healing");
 }
 
 // An added token is written as its text, or as an object that holds the text.

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/options.h"
+#include "hub/paths.h"
 #include "models/architecture.h"
 #include "models/generation_config.h"
 
@@ -78,8 +79,8 @@ static wk_dtype read_dtype(wk_config config) {
 // Where no weights are read, the source's chosen file may be the config itself, under any name.
 static wk_status find_config(wk_source *source, bool random_weights, const char **path) {
     *path = random_weights ? wk_source_chosen_file(source) : NULL;
-    const char *extension = *path ? strrchr(*path, '.') : NULL;
-    return extension && strcmp(extension, ".json") == 0 ? WK_OK : wk_source_file(source, "config.json", path);
+    const bool is_config = *path && wk_ends_with(*path, ".json") && !wk_ends_with(*path, ".index.json");
+    return is_config ? WK_OK : wk_source_file(source, "config.json", path);
 }
 
 static wk_status define(wk_model *model, wk_source *source, bool random_weights) {

@@ -114,6 +114,13 @@ wk_rope_table wk_read_rope(wk_config config, int64_t head_dim, int64_t context) 
         .trained_context = wk_config_size(config, trained_key, wk_config_size(section, trained_key, context)),
     };
 
+    // A rope_scaling that is added to a config of transformers 5 hides its rope_parameters, and the base with them.
+    const wk_config newer = wk_config_section(config, "rope_parameters");
+    if (positive_number(newer, "rope_theta", settings.theta) != settings.theta)
+        wk_config_fail(
+            config, WK_CORRUPT,
+            "\"rope_scaling\" hides the \"rope_theta\" of \"rope_parameters\"; put both in \"rope_parameters\"");
+
     const wk_config partial = wk_config_has(section, "partial_rotary_factor") ? section : config;
     if (wk_config_number(partial, "partial_rotary_factor", 1) != 1) wk_config_refuse(partial, "partial_rotary_factor");
     if (wk_config_flag(config, "rope_interleaved", false)) wk_config_refuse(config, "rope_interleaved");

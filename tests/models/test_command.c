@@ -33,7 +33,7 @@ static void run_wick(const char *errors, const char **words) {
 
     posix_spawn_file_actions_t files;
     posix_spawn_file_actions_init(&files);
-    posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "in", O_RDONLY | O_CREAT, 0600);
+    posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "in", O_RDONLY | O_CREAT | O_NOCTTY, 0600);
     posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, "out", O_WRONLY | O_CREAT | O_TRUNC, 0600);
     posix_spawn_file_actions_addopen(&files, STDERR_FILENO, errors, O_WRONLY | O_CREAT | O_TRUNC | O_NOCTTY, 0600);
 
@@ -149,8 +149,10 @@ static void the_context_is_a_clear_limit(void **unused) {
     assert_one_line(1, "line 3: the prompt has 6 tokens");
     WICK("generate", ON_TINY, "--prompt", "");
     assert_one_line(1, "the prompt is empty");
-    WICK("bench", ON_TINY, "--prompt-tokens", "3", "--new-tokens", "3");
+    WICK("bench", ON_TINY, "--prompt-tokens", "3", "--new-tokens", "2");
     assert_one_line(1, "context of 5");
+    WICK("bench", ON_TINY, "--prompt-tokens", "3", "--new-tokens", "1");
+    assert_printed("decode");
 }
 
 static void chat_takes_turns(void **unused) {
@@ -173,6 +175,26 @@ static void chat_takes_turns(void **unused) {
     WICK("chat", ON_TINY, "--json", "--prompts", "in");
     assert_printed("\"prompt_tokens\":5,");
     assert_null(strstr(result.out, "\"prompt_tokens\":16,"));
+}
+
+static void a_mistyped_turn_is_asked_for_again(void **unused) {
+    (void)unused;
+    write_model(counting_weights(), "");
+    write_chat_template();
+
+    const int terminal = posix_openpt(O_RDWR | O_NOCTTY);
+    assert_true(terminal >= 0 && grantpt(terminal) == 0 && unlockpt(terminal) == 0);
+    const int keeps_input = open(ptsname(terminal), O_RDONLY | O_NOCTTY);
+    assert_int_equal(symlink(ptsname(terminal), "in"), 0);
+
+    const char typed[] = "hi\nh\xc3\nho\n\4";
+    assert_int_equal(write(terminal, typed, strlen(typed)), strlen(typed));
+    WICK("chat", ON_TINY, "--json");
+    close(keeps_input);
+    close(terminal);
+
+    assert_printed("\"prompt_tokens\":16,");
+    assert_contains(result.err, "type the message again");
 }
 
 // At this temperature the model has no say, so a reply depends on the random stream alone.
@@ -231,6 +253,10 @@ static void bench_inspect_and_devices(void **unused) {
     assert_printed("\"decode_tokens_per_s\":");
     assert_null(strstr(result.out, "null"));
 
+    write_text(TINY "/shards.index.json", "{}");
+    WICK("bench", "--cpu", "-m", TINY "/shards.index.json", "--random-weights", "--new-tokens", "1");
+    assert_printed("decode");
+
     assert_int_equal(rename(TINY "/config.json", "shape.json"), 0);
     WICK("bench", "--cpu", "-m", "shape.json", "--random-weights", "--new-tokens", "0", "--json");
     assert_printed("\"decode_tokens_per_s\":null");
@@ -270,6 +296,7 @@ static void help_and_wrong_calls(void **unused) {
         {"--seed", "-1", "--seed takes"},
         {"--dtype", "i8", "--dtype takes"},
         {"--prompts", "in", "not both"},
+        {"--prompt", "b", "--prompt may be given only once"},
         {"--system", "x", "no flag --system"},
         {"--json", "stray", "'stray' was not expected (a prompt goes after --prompt"},
         {"--json", "--seed", "--seed needs a value"},
@@ -281,6 +308,8 @@ static void help_and_wrong_calls(void **unused) {
 
     WICK("generate", "--cpu", "--device", "cuda", "--prompt", "a");
     assert_one_line(2, "disagree");
+    WICK("tokenize", "--input", "one", "--input", "two");
+    assert_one_line(2, "--input may be given only once");
     WICK("generate");
     assert_one_line(2, "give --prompt");
     WICK("inspect");
@@ -378,7 +407,7 @@ int main(void) {
         MOCK_TEST(each_turn_draws_new_numbers),    MOCK_TEST(tokenize_reads_lines_as_people_save_them),
         MOCK_TEST(bench_inspect_and_devices),      MOCK_TEST(help_and_wrong_calls),
         MOCK_TEST(network_failures_give_one_line), MOCK_TEST(only_a_terminal_gets_a_progress_bar),
-        MOCK_TEST(broken_models_give_one_line),
+        MOCK_TEST(broken_models_give_one_line),    MOCK_TEST(a_mistyped_turn_is_asked_for_again),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

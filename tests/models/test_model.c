@@ -86,8 +86,18 @@ static void end_tokens_come_from_both_configs(void **unused) {
 
 static void rules_of_decoding_are_refused_and_preferences_pass(void **unused) {
     (void)unused;
-    const char *rules[] = {"\"num_beams\": 4",         "\"no_repeat_ngram_size\": 3", "\"min_new_tokens\": 1",
-                           "\"suppress_tokens\": [0]", "\"forced_bos_token_id\": 0",  "\"stop_strings\": \"end\""};
+    const char *rules[] = {"\"num_beams\": 4",
+                           "\"no_repeat_ngram_size\": 3",
+                           "\"min_new_tokens\": 1",
+                           "\"suppress_tokens\": [0]",
+                           "\"forced_bos_token_id\": 0",
+                           "\"stop_strings\": \"end\"",
+                           "\"guidance_scale\": 2",
+                           "\"penalty_alpha\": 0.6",
+                           "\"token_healing\": true",
+                           "\"dola_layers\": \"high\"",
+                           "\"watermarking_config\": {\"bias\":2}",
+                           "\"encoder_no_repeat_ngram_size\": 2"};
     char text[128];
 
     write_model(random_weights(), "\"num_beams\": 4,");
@@ -105,13 +115,15 @@ static void rules_of_decoding_are_refused_and_preferences_pass(void **unused) {
     // This file takes the place of config.json's num_beams, too.
     write_text(TINY "/generation_config.json",
                "{\"do_sample\": true, \"temperature\": 0.6, \"repetition_penalty\": 1.1, \"max_length\": 20,"
+               " \"token_healing\": false, \"guidance_scale\": null, \"encoder_no_repeat_ngram_size\": 0,"
                " \"num_beams\": 1, \"min_length\": 0, \"bad_words_ids\": null, \"suppress_tokens\": []}");
     assert_end_tokens(NULL, 0);
 }
 
 static void yarn_extends_the_context(void **unused) {
     (void)unused;
-    write_model(random_weights(), "\"rope_scaling\": {\"type\": \"yarn\", \"factor\": 4},");
+    write_model(random_weights(), "\"rope_scaling\": {\"type\": \"yarn\", \"factor\": 4},"
+                                  "\"rope_theta\": 500, \"rope_parameters\": {\"rope_theta\": 500},");
 
     wk_model *model = try_model(NULL);
     assert_int_equal(wk_model_size(model, WK_MODEL_CONTEXT), 4 * CONTEXT);
@@ -139,6 +151,8 @@ static const struct {
     {"\"rope_scaling\": {\"factor\": 2},", WK_UNSUPPORTED, "\"factor\""},
     {"\"rope_scaling\": {\"rope_type\": \"llama3\", \"factor\": 8},", WK_CORRUPT, "\"low_freq_factor\" is missing"},
     {"\"rope_scaling\": {\"type\": \"linear\", \"factor\": 0},", WK_CORRUPT, "\"factor\" must be above 0"},
+    {"\"rope_scaling\": {\"type\": \"yarn\", \"factor\": 4}, \"rope_parameters\": {\"rope_theta\": 1e6},", WK_CORRUPT,
+     "hides the \"rope_theta\""},
     {"\"rope_scaling\": 2,", WK_CORRUPT, "must be an object"},
     {"\"rope_theta\": NaN,", WK_CORRUPT, "rope_theta"},
     {"\"model_type\": \"mistral\", \"attention_bias\": true,", WK_UNSUPPORTED, "attention_bias"},

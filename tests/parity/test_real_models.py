@@ -1,7 +1,9 @@
 """With real weights from the hub, the wick command generates what transformers does."""
 
 import json
+import resource
 import subprocess
+import sys
 
 import pytest
 import torch
@@ -43,6 +45,25 @@ def test_64_greedy_tokens(name):
         assert result["tokens"] == expected
         assert result["prompt_tokens"] == len(ids)
         assert result["text"] == tokenizer.decode(expected, skip_special_tokens=True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a limit on the address space")
+def test_prompts_whose_batch_would_not_fit_run_in_smaller_ones():
+    """Beside 257 MiB of weights, one cache of 1000 tokens takes 22 MiB, and sixteen take 352."""
+    limit = 600 << 20
+    prompts = ["word " * 1000, *("a " * count for count in range(1, 16))]
+    result = subprocess.run(
+        [BUILD / "wick", "generate", "--cpu", "--threads", "2", "--json", "--prompts", "-", "--max-tokens", "2"],
+        input="\n".join(prompts),
+        capture_output=True,
+        encoding="utf-8",
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (limit, limit)),
+    )
+    assert result.returncode == 0, result.stderr
+
+    tokenizer = AutoTokenizer.from_pretrained(SMOLLM)
+    lengths = [json.loads(line)["prompt_tokens"] for line in result.stdout.splitlines()]
+    assert lengths == [len(tokenizer.encode(prompt)) for prompt in prompts]
 
 
 def test_a_chat_of_two_turns():
