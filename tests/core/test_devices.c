@@ -172,11 +172,15 @@ static void reuse_waits_for_queued_work(void) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(one_device_has_one_handle),           TEST(missing_devices_are_named),
-        TEST(the_thread_count_can_be_set),         TEST(a_freed_buffer_is_cached_and_reused),
-        TEST(memory_stays_flat_over_many_steps),   TEST(growing_sizes_do_not_pile_up_in_the_cache),
+        TEST(one_device_has_one_handle),
+        TEST(missing_devices_are_named),
+        TEST(the_thread_count_can_be_set),
+        TEST(a_freed_buffer_is_cached_and_reused),
+        TEST(memory_stays_flat_over_many_steps),
+        TEST(growing_sizes_do_not_pile_up_in_the_cache),
         TEST(a_large_buffer_wastes_little_until_its_size_varies),
-        TEST(too_large_an_allocation_is_an_error), TEST(reuse_waits_for_queued_work),
+        TEST(too_large_an_allocation_is_an_error),
+        TEST(reuse_waits_for_queued_work),
     };
     const int status = open_devices();
     return status ? status : cmocka_run_group_tests(tests, NULL, NULL);
