@@ -7,7 +7,8 @@
 // Shared between threads, and alive until the process ends.
 typedef struct wk_device wk_device;
 
-// Opens "cpu", "cuda" (the first NVIDIA GPU), "cuda:N", or "auto": the first GPU that opens, else the CPU.
+// Opens "cpu", "cuda" (the first NVIDIA GPU), "cuda:N", "metal" (a Mac's default GPU), "metal:N", or "auto": the first
+// GPU that opens, else the CPU. "metal-sim" is the Metal simulator, which "auto" and the list of devices leave out.
 // One device always has one handle. Returns NULL if it is missing.
 WK_API wk_device *wk_device_open(const char *name);
 
@@ -26,6 +27,10 @@ WK_API const char *wk_device_description(const wk_device *device);
 // Waits for all queued work, and reports a failure of that work.
 WK_API wk_status wk_synchronize(wk_device *device);
 
+// Waits as wk_synchronize does, then gives the seconds that the device has spent running Wick's work, by its own clock.
+// WK_UNSUPPORTED on a device that does not count them; Metal's do.
+WK_API wk_status wk_device_busy_time(wk_device *device, double *seconds);
+
 typedef enum wk_memory_kind {
     WK_MEMORY_TOTAL = 0,     // what the device has; on the CPU, within the process's limits
     WK_MEMORY_AVAILABLE = 1, // what new tensors could still get, cached buffers included
@@ -34,7 +39,7 @@ typedef enum wk_memory_kind {
     WK_MEMORY_PEAK = 4,      // the most that was ever used at once
 } wk_memory_kind;
 
-// One figure about the device's memory, in bytes. Wrapped memory (wk_wrap) is not counted as used.
+// One figure about the device's memory, in bytes. Wrapped and shared memory (wk_wrap, wk_share) is not counted as used.
 WK_API size_t wk_device_memory(wk_device *device, wk_memory_kind kind);
 
 // Hands cached buffers back to the system.

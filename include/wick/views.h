@@ -43,6 +43,10 @@ WK_API wk_tensor *wk_cast(wk_tensor *x, wk_dtype dtype);
 // x itself if it is on the device, else a contiguous copy there.
 WK_API wk_tensor *wk_to(wk_tensor *x, wk_device *device);
 
+// wk_to for values that neither side will write again, such as weights. Where it can, an Apple GPU then reads memory
+// from wk_wrap or a mapped file in place, and keeps it alive.
+WK_API wk_tensor *wk_share(wk_tensor *x, wk_device *device);
+
 // PyTorch's copy_: writes `source`, broadcast, cast and moved as needed, into `destination`, and returns
 // `destination`. The two may overlap. Fails if `destination` is a broadcast view.
 WK_API wk_tensor *wk_copy_(wk_tensor *destination, wk_tensor *source);

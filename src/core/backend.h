@@ -29,6 +29,12 @@ typedef struct wk_backend {
     wk_status (*record)(wk_device *device, const wk_call *calls, size_t count, void **recording);
     wk_status (*replay)(wk_device *device, void *recording);
     void (*discard)(wk_device *device, void *recording);
+
+    // Optional: a handle over whole pages of host memory, or NULL. Once `free` returns, no work uses them.
+    void *(*borrow)(wk_device *device, void *pages, size_t bytes);
+
+    // Optional: how long the device has worked, as of the last wait. False if it does not count.
+    bool (*busy_seconds)(wk_device *device, double *seconds);
 } wk_backend;
 
 struct wk_device {
@@ -56,5 +62,8 @@ static inline wk_status wk_fail_no_device(const char *function) {
 wk_status wk_cpu_open(wk_device *device, int ordinal);
 int wk_cuda_count(void);
 wk_status wk_cuda_open(wk_device *device, int ordinal);
+int wk_metal_count(void);
+wk_status wk_metal_open(wk_device *device, int ordinal);
+wk_status wk_metal_sim_open(wk_device *device, int ordinal);
 
 #endif

@@ -13,10 +13,17 @@ typedef struct device_kind {
     wk_status (*open)(wk_device *device, int ordinal);
 } device_kind;
 
+// For a kind that is opened only by name.
+static int none_listed(void) {
+    return 0;
+}
+
 // After the CPU, in the order that "auto" prefers.
 static const device_kind kinds[] = {
     {"cpu", NULL, wk_cpu_open},
     {"cuda", wk_cuda_count, wk_cuda_open},
+    {"metal", wk_metal_count, wk_metal_open},
+    {"metal-sim", none_listed, wk_metal_sim_open},
 };
 
 enum { CPU = 0, KIND_COUNT = sizeof kinds / sizeof *kinds };
@@ -90,7 +97,9 @@ wk_device *wk_device_open(const char *name) {
         if (*end == '\0') return open_device(kind, ordinal);
     }
 
-    wk_fail(WK_INVALID, "there is no device called \"%s\"; the names are auto, cpu, cuda and cuda:N", name);
+    wk_fail(WK_INVALID,
+            "there is no device called \"%s\"; the names are auto, cpu, cuda, cuda:N, metal, metal:N and metal-sim",
+            name);
     return NULL;
 }
 
@@ -122,4 +131,14 @@ const char *wk_device_description(const wk_device *device) {
 wk_status wk_synchronize(wk_device *device) {
     if (!device) return wk_fail_no_device("wk_synchronize");
     return device->backend->synchronize(device);
+}
+
+wk_status wk_device_busy_time(wk_device *device, double *seconds) {
+    if (!device) return wk_fail_no_device("wk_device_busy_time");
+    if (!seconds) return wk_fail(WK_INVALID, "wk_device_busy_time: the result pointer is NULL");
+
+    const wk_status status = wk_synchronize(device);
+    if (status != WK_OK || (device->backend->busy_seconds && device->backend->busy_seconds(device, seconds)))
+        return status;
+    return wk_fail(WK_UNSUPPORTED, "wk_device_busy_time: %s does not count its time", device->name);
 }

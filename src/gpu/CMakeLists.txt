@@ -1,7 +1,8 @@
 set(embedded
     kernels/attention.metal kernels/attention_masks.metal kernels/common.metal kernels/elementwise.metal
-    kernels/embedding.metal kernels/gemm.metal kernels/gemv.metal kernels/normalize.metal kernels/parameters.h
-    kernels/rope.metal kernels/select.metal
+    kernels/embedding.metal kernels/gemm.metal kernels/gemv.metal kernels/matrix.metal kernels/matrix_attention.metal
+    kernels/matrix_gemm.metal kernels/normalize.metal kernels/parameters.h kernels/probe.metal kernels/rope.metal
+    kernels/select.metal metal/prelude.metal
     cuda/attention_warpgroups.cu cuda/attention_warps.cu cuda/fragments.cu cuda/hopper.cu cuda/metal_stdlib
     cuda/prelude.cu)
 list(TRANSFORM embedded PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
@@ -14,12 +15,40 @@ add_custom_command(
     COMMENT "Embedding the GPU kernels"
     VERBATIM)
 
-# A target of this folder, since only here does CMake know how sources.c is made.
+# Targets of this folder, since only here does CMake know how sources.c is made. The first turns kernels into source
+# or machine code, and needs no device.
+add_library(wick-gpu-text OBJECT disk_cache.c instance.c metal/source.c ${CMAKE_CURRENT_BINARY_DIR}/sources.c)
 add_library(wick-gpu OBJECT
-    attention.c backend.c disk_cache.c elementwise.c embedding.c faults.c matmul.c normalize.c operands.c pipelines.c
-    rope.c select.c ${CMAKE_CURRENT_BINARY_DIR}/sources.c)
-target_include_directories(wick-gpu PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
-target_sources(wick PRIVATE $<TARGET_OBJECTS:wick-gpu>)
+    attention.c backend.c elementwise.c embedding.c faults.c matmul.c normalize.c operands.c pipelines.c rope.c select.c
+    metal/driver.c metal/memory.c metal/pipelines.c metal/probe.c metal/queue.c metal/recording.c metal/runtime.c)
+target_sources(wick PRIVATE $<TARGET_OBJECTS:wick-gpu> $<TARGET_OBJECTS:wick-gpu-text>)
+
+# It cannot link libwick, which may hold what it makes.
+add_executable(wick-kernel-source kernel_source.c ../core/error.c)
+target_link_libraries(wick-kernel-source PRIVATE wick-gpu-text Threads::Threads ${CMAKE_DL_LIBS})
+target_compile_definitions(wick-kernel-source PRIVATE WK_VERSION="${PROJECT_VERSION}")
+set_target_properties(wick-kernel-source PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+set(targets wick-gpu wick-gpu-text wick-kernel-source)
+foreach(target ${targets})
+    target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+endforeach()
+
+if(WICK_METAL_PRECOMPILE)
+    find_program(WICK_XCRUN xcrun REQUIRED)
+    set(precompile_script ${PROJECT_SOURCE_DIR}/cmake/precompile_metal.cmake)
+    add_custom_command(
+        OUTPUT library.c
+        COMMAND ${CMAKE_COMMAND} -DTOOL=$<TARGET_FILE:wick-kernel-source> -DXCRUN=${WICK_XCRUN}
+                -DLIST=${CMAKE_CURRENT_SOURCE_DIR}/metal/common_kernels.txt
+                -DFOLDER=${CMAKE_CURRENT_BINARY_DIR}/precompiled -DOUTPUT=library.c -P ${precompile_script}
+        DEPENDS wick-kernel-source metal/common_kernels.txt ${precompile_script}
+        COMMENT "Precompiling the common Metal kernels"
+        VERBATIM)
+    target_sources(wick-gpu PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/library.c)
+else()
+    target_sources(wick-gpu PRIVATE metal/no_library.c)
+endif()
 
 # Only the headers are needed: the libraries are opened at run time.
 if(WICK_CUDA AND NOT APPLE AND NOT CMAKE_CROSSCOMPILING)
@@ -32,8 +61,12 @@ endif()
 if(cuda_is_recent)
     set(WICK_HAS_CUDA ON PARENT_SCOPE)
     message(STATUS "CUDA driver: built, with the headers in ${WICK_CUDA_INCLUDE}")
-    target_sources(wick-gpu PRIVATE cuda/attention.c cuda/compile.c cuda/driver.c cuda/gemm.c cuda/libraries.c)
-    target_include_directories(wick-gpu SYSTEM PRIVATE ${WICK_CUDA_INCLUDE})
+    target_sources(wick-gpu PRIVATE cuda/attention.c cuda/driver.c cuda/gemm.c)
+    target_sources(wick-gpu-text PRIVATE cuda/compile.c cuda/libraries.c)
+    target_compile_definitions(wick-kernel-source PRIVATE WK_HAS_CUDA)
+    foreach(target ${targets})
+        target_include_directories(${target} SYSTEM PRIVATE ${WICK_CUDA_INCLUDE})
+    endforeach()
 else()
     message(STATUS "CUDA driver: left out (it needs WICK_CUDA=ON and the headers of CUDA 12 or later)")
     target_sources(wick-gpu PRIVATE cuda/absent.c)

@@ -1,5 +1,5 @@
-// Launching attention: the driver's matrix-unit path for many queries, else the shared kernel, with the keys split
-// among threadgroups when there are too few queries to fill the GPU.
+// Launching attention: the driver's path or the matrix unit for many queries, else the general kernel, with the keys
+// split among threadgroups when there are too few queries to fill the GPU.
 #include <math.h>
 
 #include "gpu/ops.h"
@@ -12,13 +12,18 @@ enum {
     MIN_PART_KEYS = 64,   // fewer would cost more in joining than they save
     GROUPS_PER_CORE = 2,  // that it takes to keep memory busy
     MAX_PARTS = 128,
-    MIN_VENDOR_QUERIES = 8,
+    MIN_MATRIX_QUERIES = 8,
+    MAX_MATRIX_HEAD = 128, // a larger one's queries and sums do not fit in registers
+    MATRIX_KEY_BYTES = 64, // of each channel in a tile of keys
 };
 
 static const wk_gpu_kernel attend = {"attention.metal", "attend",    "wk_attention_parameters",
                                      .types = 1,        .values = 6, .buffers = 7};
 static const wk_gpu_kernel join_parts = {"attention.metal", "join_parts", "wk_attention_parameters",
                                          .types = 1,        .values = 1,  .buffers = 2};
+
+static const wk_gpu_kernel matrix_attention = {
+    "matrix_attention.metal", "matrix_attention", "wk_attention_parameters", .types = 1, .values = 3, .buffers = 6};
 
 enum { Q, K, V, LENGTHS, OUT, FAULT, PARTIALS };
 
@@ -99,6 +104,16 @@ static wk_status run_shared(wk_gpu *gpu, wk_gpu_launch *launch, wk_attention_par
     return status == WK_OK && shape->parts > 1 ? run_join(gpu, launch, head_dim, rows) : status;
 }
 
+static wk_status run_on_matrix_unit(wk_gpu *gpu, wk_gpu_launch *launch, const wk_view *q, int width) {
+    const int head_dim = (int)q->sizes[3];
+    const int keys = MATRIX_KEY_BYTES / (int)wk_dtype_bytes(q->dtype, 1);
+    launch->variant =
+        (wk_gpu_variant){&matrix_attention, {wk_gpu_type(q->dtype)}, {head_dim, keys, width}, WK_MATRIX_THREADS};
+    launch->groups = q->sizes[0] * q->sizes[1] * wk_divide_up(q->sizes[2], WK_MATRIX_QUERIES);
+    launch->scratch_bytes = (size_t)2 * keys * (wk_dtype_bytes(q->dtype, head_dim) + WK_CHUNK_BYTES);
+    return wk_gpu_dispatch(gpu, launch);
+}
+
 wk_status wk_gpu_attention(wk_gpu *gpu, const wk_call *call) {
     const wk_view *q = call->inputs[Q];
     const wk_view *k = call->inputs[K];
@@ -114,12 +129,18 @@ wk_status wk_gpu_attention(wk_gpu *gpu, const wk_call *call) {
                     wk_gpu_pointer_to(call->inputs[LENGTHS]), wk_gpu_pointer_to(out), gpu->fault},
         .parameters = &parameters,
         .parameter_bytes = sizeof parameters,
+        .products = 2 * (double)wk_view_numel(q) * parameters.keys,
     };
 
     const int width = wk_gpu_chunk_width((const wk_view *[]){q, k, v, out}, 4);
     bool done = false;
     wk_status status = WK_OK;
-    if (gpu->driver->attention && width > 1 && parameters.length >= MIN_VENDOR_QUERIES)
+    if (gpu->driver->attention && width > 1 && parameters.length >= MIN_MATRIX_QUERIES)
         status = gpu->driver->attention(gpu, call, &launch, &done);
-    return status != WK_OK || done ? status : run_shared(gpu, &launch, &parameters, q, width);
+    if (status != WK_OK || done) return status;
+
+    const bool suits_unit =
+        parameters.length >= MIN_MATRIX_QUERIES && q->sizes[3] % 8 == 0 && q->sizes[3] <= MAX_MATRIX_HEAD;
+    return gpu->has_matrix_unit && suits_unit ? run_on_matrix_unit(gpu, &launch, q, width)
+                                              : run_shared(gpu, &launch, &parameters, q, width);
 }

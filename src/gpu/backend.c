@@ -58,6 +58,15 @@ static void free_buffer(wk_device *device, wk_buffer buffer) {
     leave(gpu, WK_OK);
 }
 
+static void *borrow(wk_device *device, void *pages, size_t bytes) {
+    wk_gpu *gpu = device->state;
+    if (!gpu->driver->borrow || enter(gpu) != WK_OK) return NULL;
+
+    void *handle = gpu->driver->borrow(gpu, pages, bytes);
+    leave(gpu, WK_OK);
+    return handle;
+}
+
 static void memory(wk_device *device, size_t *total, size_t *available) {
     wk_gpu *gpu = device->state;
     *total = 0;
@@ -90,6 +99,16 @@ static wk_status synchronize(wk_device *device) {
     wk_gpu *gpu = device->state;
     const wk_status status = enter(gpu);
     return status == WK_OK ? leave(gpu, check_fault(gpu, gpu->driver->wait(gpu))) : status;
+}
+
+static bool busy_seconds(wk_device *device, double *seconds) {
+    wk_gpu *gpu = device->state;
+    if (!gpu->driver->busy_seconds) return false;
+
+    pthread_mutex_lock(&gpu->lock);
+    *seconds = gpu->driver->busy_seconds(gpu);
+    pthread_mutex_unlock(&gpu->lock);
+    return true;
 }
 
 wk_status wk_gpu_temporary(wk_gpu *gpu, size_t bytes, wk_gpu_pointer *pointer) {
@@ -217,6 +236,8 @@ static const wk_backend backend = {
     .record = record,
     .replay = replay,
     .discard = discard,
+    .borrow = borrow,
+    .busy_seconds = busy_seconds,
 };
 
 void wk_gpu_attach(wk_device *device, wk_gpu *gpu) {

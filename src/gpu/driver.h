@@ -41,6 +41,7 @@ typedef struct wk_gpu_launch {
     size_t parameter_bytes;
     int64_t groups;
     size_t scratch_bytes; // of threadgroup memory
+    double products;      // roughly how many multiplications, for a kernel that they keep busy; else 0
 } wk_gpu_launch;
 
 // out = a b + bias, where a is [batch, m, k], b is [batch, k, n], and out is contiguous.
@@ -76,6 +77,11 @@ typedef struct wk_gpu_driver {
     wk_status (*end_recording)(wk_gpu *gpu, bool keep, void **recording);
     wk_status (*replay)(wk_gpu *gpu, void *recording);
     void (*discard)(wk_gpu *gpu, void *recording);
+
+    // Optional: a handle over whole pages of host memory, or NULL; and how long the GPU has worked, as of the last
+    // wait.
+    void *(*borrow)(wk_gpu *gpu, void *pages, size_t bytes);
+    double (*busy_seconds)(wk_gpu *gpu);
 
     // Optional vendor paths. One that does not take the work leaves `*done` false, and the shared kernels run.
     wk_status (*gemm)(wk_gpu *gpu, const wk_gpu_gemm *gemm, bool *done);
@@ -115,6 +121,8 @@ struct wk_gpu {
     int cores;       // how many units run threadgroups side by side
     int max_threads; // in a threadgroup, for a kernel that needs few registers
     bool has_fast_gemm;
+    bool has_matrix_unit; // simdgroup_matrix, with the layout of matrix.metal
+    bool has_f64;
     wk_gpu_pointer fault;
     volatile wk_fault *fault_on_host; // the same memory, zeroed
 
@@ -132,9 +140,6 @@ void wk_gpu_attach(wk_device *device, wk_gpu *gpu);
 
 // Compiles the variant on its first use, then queues it.
 wk_status wk_gpu_dispatch(wk_gpu *gpu, const wk_gpu_launch *launch);
-
-// Writes a variant as source text: "gemv<bfloat, 8, 1>".
-void wk_gpu_variant_name(const wk_gpu_variant *variant, char *text, size_t size);
 
 // The embedded kernel sources, by the names that they include one another with. The list ends with a NULL name.
 typedef struct wk_gpu_source {

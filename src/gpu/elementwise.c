@@ -26,6 +26,11 @@ static wk_status map(wk_gpu *gpu, const wk_gpu_kernel *kernel, const wk_call *ca
     const wk_dtype in = views[1]->dtype;
     const wk_dtype out = views[0]->dtype;
 
+    const bool moves_bits = call->op == WK_OP_COPY && in == out;
+    if (!gpu->has_f64 && !moves_bits && (in == WK_F64 || out == WK_F64))
+        return wk_fail(WK_UNSUPPORTED, "%s cannot convert %s to %s: Metal has no f64, so cast on the CPU",
+                       gpu->device->name, wk_dtype_name(in), wk_dtype_name(out));
+
     const size_t widest = wk_dtype_bytes(wk_dtype_bytes(in, 1) > wk_dtype_bytes(out, 1) ? in : out, 1);
     int width = WK_CHUNK_BYTES / (int)widest;
     if (row < width || !moves_in_chunks(&walk, 0, views[0], width)) width = 1;
@@ -51,7 +56,7 @@ static wk_status map(wk_gpu *gpu, const wk_gpu_kernel *kernel, const wk_call *ca
         if (wk_gpu_span(views[i]) > reach) reach = wk_gpu_span(views[i]);
     }
 
-    const char *(*type)(wk_dtype) = call->op == WK_OP_COPY && in == out ? wk_gpu_bits_type : wk_gpu_type;
+    const char *(*type)(wk_dtype) = moves_bits ? wk_gpu_bits_type : wk_gpu_type;
     launch.variant = (wk_gpu_variant){
         .kernel = kernel,
         .types = {functors[call->op], type(out), type(in), wk_gpu_index_type(reach)},

@@ -1,4 +1,5 @@
-// Launching matrix products: the fused GEMV for a few rows, else the driver's GEMM or the tiled kernel.
+// Launching matrix products: the fused GEMV for a few rows, else the driver's GEMM, the matrix unit or the
+// tiled kernel.
 #include "gpu/ops.h"
 
 enum {
@@ -8,6 +9,8 @@ enum {
 
     GEMV_OUTPUTS = 4, // weight rows that one threadgroup reads
     GEMV_MAX_THREADS = 256,
+
+    GROUPS_PER_CORE = 4,
 };
 
 // Left to itself, the compiler saves registers by waiting for one weight before it asks for the next.
@@ -16,13 +19,53 @@ static const wk_gpu_kernel gemv = {"gemv.metal", "gemv",        "wk_gemv_paramet
 static const wk_gpu_kernel tiled_gemm = {"gemm.metal", "tiled_gemm", "wk_gemm_parameters",
                                          .types = 1,   .values = 3,  .buffers = 4};
 
+static const wk_gpu_kernel matrix_gemm = {"matrix_gemm.metal", "matrix_gemm", "wk_gemm_parameters",
+                                          .types = 1,          .values = 6,   .buffers = 4};
+
+static int64_t count_tiles(const wk_gemm_parameters *shape, int height, int breadth) {
+    return shape->batch * wk_divide_up(shape->m, height) * wk_divide_up(shape->n, breadth);
+}
+
+// What a chunk's width must divide in a matrix whose packed axis is `packed`, 1 or 2.
+static int64_t alignment_bits(wk_gpu_pointer start, wk_dtype dtype, const int64_t strides[3], int packed,
+                              int64_t length) {
+    return (int64_t)(start.offset / wk_dtype_bytes(dtype, 1)) | strides[0] | strides[3 - packed] | length;
+}
+
+static void use_matrix_unit(const wk_gpu *gpu, const wk_gpu_gemm *gemm, wk_gpu_launch *launch) {
+    // The largest tile reads least, but needs enough of the result to keep every core busy.
+    const wk_gemm_parameters *shape = &gemm->shape;
+    const bool plenty =
+        shape->m > 32 && shape->n > 32 && count_tiles(shape, 64, 64) >= (int64_t)GROUPS_PER_CORE * gpu->cores;
+    const int height = plenty ? 64 : shape->m > 16 ? 32 : 16;
+    const int breadth = plenty ? 64 : 32;
+
+    int *values = launch->variant.values;
+    const bool a_along_k = values[0];
+    const bool b_along_k = values[1];
+    const int64_t a_bits =
+        alignment_bits(gemm->a, gemm->dtype, shape->a_strides, a_along_k ? 2 : 1, a_along_k ? shape->k : shape->m);
+    const int64_t b_bits =
+        alignment_bits(gemm->b, gemm->dtype, shape->b_strides, b_along_k ? 1 : 2, b_along_k ? shape->k : shape->n);
+    values[3] = wk_gpu_width_dividing(gemm->dtype, a_bits | b_bits);
+    values[4] = height;
+    values[5] = breadth;
+
+    const int padded_lines = (a_along_k ? height : WK_MATRIX_DEPTH) + (b_along_k ? breadth : WK_MATRIX_DEPTH);
+    launch->variant.kernel = &matrix_gemm;
+    launch->variant.threads = WK_MATRIX_THREADS;
+    launch->groups = count_tiles(shape, height, breadth);
+    launch->scratch_bytes = wk_dtype_bytes(gemm->dtype, (int64_t)(height + breadth) * WK_MATRIX_DEPTH) +
+                            (size_t)padded_lines * WK_CHUNK_BYTES;
+}
+
 static wk_status run_gemm(wk_gpu *gpu, const wk_gpu_gemm *gemm) {
     bool done = false;
     const wk_status status = gpu->driver->gemm ? gpu->driver->gemm(gpu, gemm, &done) : WK_OK;
     if (status != WK_OK || done) return status;
 
     const wk_gemm_parameters *shape = &gemm->shape;
-    const wk_gpu_launch launch = {
+    wk_gpu_launch launch = {
         .variant = {&tiled_gemm,
                     {wk_gpu_type(gemm->dtype)},
                     {shape->a_strides[2] == 1, shape->b_strides[1] == 1, gemm->bias != NULL},
@@ -30,9 +73,11 @@ static wk_status run_gemm(wk_gpu *gpu, const wk_gpu_gemm *gemm) {
         .buffers = {gemm->a, gemm->b, wk_gpu_pointer_to(gemm->bias), wk_gpu_pointer_to(gemm->out)},
         .parameters = shape,
         .parameter_bytes = sizeof *shape,
-        .groups = shape->batch * wk_divide_up(shape->m, WK_GEMM_TILE) * wk_divide_up(shape->n, WK_GEMM_TILE),
+        .groups = count_tiles(shape, WK_GEMM_TILE, WK_GEMM_TILE),
         .scratch_bytes = sizeof(float[2][WK_GEMM_DEPTH][WK_GEMM_PITCH]),
+        .products = (double)wk_view_numel(gemm->out) * (double)shape->k,
     };
+    if (gpu->has_matrix_unit) use_matrix_unit(gpu, gemm, &launch);
     return wk_gpu_dispatch(gpu, &launch);
 }
 
@@ -104,8 +149,14 @@ static wk_status run_gemv(wk_gpu *gpu, const wk_call *call) {
     }
 
     const int rows = (int)x->sizes[0];
-    const int width =
-        wk_gpu_chunk_width((const wk_view *[]){x, in[WK_LINEAR_NORM], weights[0], weights[1], weights[2]}, 5);
+    const wk_view *const chunked[] = {x, in[WK_LINEAR_NORM], weights[0], weights[1], weights[2]};
+    int64_t bits = parameters.k;
+    for (size_t i = 0; i < sizeof chunked / sizeof(wk_view *); i++)
+        if (chunked[i])
+            bits |=
+                chunked[i]->offset | (chunked[i]->rank > 1 && chunked[i]->sizes[0] > 1 ? chunked[i]->strides[0] : 0);
+
+    const int width = wk_gpu_width_dividing(x->dtype, bits);
     const int threads = wk_power_of_two(parameters.k / width, WK_SIMD_WIDTH, GEMV_MAX_THREADS);
     launch.variant = (wk_gpu_variant){
         .kernel = &gemv,

@@ -34,6 +34,11 @@ bool wk_gpu_rows_aligned(const wk_view *view, int width) {
     return view->offset % width == 0;
 }
 
+int wk_gpu_width_dividing(wk_dtype dtype, int64_t bits) {
+    const int width = WK_CHUNK_BYTES / (int)wk_dtype_bytes(dtype, 1);
+    return bits % width == 0 ? width : bits % (width / 2) == 0 ? width / 2 : 1;
+}
+
 int wk_gpu_chunk_width(const wk_view *const *views, int count) {
     const int width = WK_CHUNK_BYTES / (int)wk_dtype_bytes(views[0]->dtype, 1);
     for (int i = 0; i < count; i++)

@@ -40,6 +40,10 @@ bool wk_gpu_rows_aligned(const wk_view *view, int width);
 // made of whole, aligned chunks, else 1. Views may be NULL, but not the first.
 int wk_gpu_chunk_width(const wk_view *const *views, int count);
 
+// The same for the products, whose weights may lie in a mapped file at only half a chunk's alignment: a chunk's worth,
+// half that or 1, whichever first divides `bits`, the OR of every offset, stride and row length.
+int wk_gpu_width_dividing(wk_dtype dtype, int64_t bits);
+
 static inline wk_gpu_pointer wk_gpu_pointer_to(const wk_view *view) {
     return view ? (wk_gpu_pointer){view->storage->buffer.handle, wk_view_byte_offset(view)} : (wk_gpu_pointer){0};
 }

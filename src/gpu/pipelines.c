@@ -1,6 +1,5 @@
 // The table of compiled kernels, through which every launch goes.
 #include <inttypes.h>
-#include <stdio.h>
 
 #include "core/array.h"
 #include "core/hash.h"
@@ -9,22 +8,6 @@
 _Static_assert(sizeof(wk_gpu_variant) ==
                    (1 + WK_GPU_MAX_TYPES) * sizeof(void *) + (WK_GPU_MAX_VALUES + 1) * sizeof(int),
                "a variant is compared as bytes, so it must have no padding");
-
-void wk_gpu_variant_name(const wk_gpu_variant *variant, char *text, size_t size) {
-    const wk_gpu_kernel *kernel = variant->kernel;
-    const int count = kernel->types + kernel->values;
-
-    size_t length = (size_t)snprintf(text, size, "%s", kernel->name);
-    for (int i = 0; i < count && length < size; i++) {
-        const char *before = i == 0 ? "<" : ", ";
-        const char *after = i == count - 1 ? ">" : "";
-        if (i < kernel->types)
-            length += (size_t)snprintf(text + length, size - length, "%s%s%s", before, variant->types[i], after);
-        else
-            length += (size_t)snprintf(text + length, size - length, "%s%d%s", before,
-                                       variant->values[i - kernel->types], after);
-    }
-}
 
 // The entry that holds the variant, or the empty one where it belongs.
 static wk_gpu_pipeline *find(wk_gpu_pipeline *table, size_t capacity, const wk_gpu_variant *variant) {

@@ -187,7 +187,7 @@ wk_status wk_parameters_load(wk_parameters *parameters, wk_device *device, wk_dt
         if (parameter->kind == WK_PARAMETER_TRANSPOSED) values = wk_transpose(values, 0, 1);
 
         // Converting on the host means that the device never holds a weight twice.
-        const wk_status status = fill(parameter, scope, wk_to(wk_cast(values, dtype), device));
+        const wk_status status = fill(parameter, scope, wk_share(wk_cast(values, dtype), device));
         if (status != WK_OK) return status;
 
         // Unless the weight stays mapped, this lets its pages go before the next one's are read.

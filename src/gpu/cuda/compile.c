@@ -8,13 +8,12 @@
 #include "gpu/cuda/libraries.h"
 #include "gpu/disk_cache.h"
 
-enum { MAX_SOURCES = 32, MAX_TARGETS = 256, NAME_BYTES = 160, ENTRY_BYTES = 2048 };
+enum { MAX_SOURCES = 32, MAX_TARGETS = 256, ENTRY_BYTES = 2048 };
 
-static void write_entry(const wk_gpu_variant *variant, const char *name, char *text) {
-    const wk_gpu_kernel *kernel = variant->kernel;
+static void write_entry(const wk_gpu_instance *instance, char *text) {
     char declared[WK_GPU_MAX_BUFFERS * sizeof "void *b00, "] = "";
     char passed[WK_GPU_MAX_BUFFERS * sizeof "Buffer{b00}, "] = "";
-    for (int i = 0; i < kernel->buffers; i++) {
+    for (int i = 0; instance->bindings[i]; i++) {
         snprintf(declared + strlen(declared), sizeof declared - strlen(declared), "void *b%d, ", i);
         snprintf(passed + strlen(passed), sizeof passed - strlen(passed), "Buffer{b%d}, ", i);
     }
@@ -23,14 +22,15 @@ static void write_entry(const wk_gpu_variant *variant, const char *name, char *t
         text, ENTRY_BYTES,
         "#include \"prelude.cu\"\n"
         "#include \"%s\"\n"
-        "extern \"C\" __global__ __launch_bounds__(%d, %d) void wick_%s(%sconst __grid_constant__ %s parameters) {\n"
+        "extern \"C\" __global__ __launch_bounds__(%d, %d) void wick_%.*s(%sconst __grid_constant__ %s parameters) {\n"
         "    extern __shared__ __align__(16) uchar scratch[];\n"
         "    admit_next_kernel();\n"
         "    %s\n"
         "    %s(%sparameters, Thread{blockIdx.x, threadIdx.x, %d, threadIdx.x %% 32, threadIdx.x / 32, scratch});\n"
         "}\n",
-        kernel->file, variant->threads, kernel->groups_per_core, kernel->name, declared, kernel->parameters,
-        kernel->awaits_inputs ? "" : "await_inputs();", name, passed, variant->threads);
+        instance->file, instance->threads, instance->groups_per_core, (int)strcspn(instance->call, "<"), instance->call,
+        declared, instance->parameters, instance->awaits_inputs ? "" : "await_inputs();", instance->call, passed,
+        instance->threads);
 }
 
 // Everything that the machine code depends on, as text.
@@ -97,7 +97,7 @@ bool wk_cuda_can_target(int architecture) {
     return false;
 }
 
-wk_status wk_cuda_compile(const wk_gpu_variant *variant, int architecture, void **cubin) {
+wk_status wk_cuda_compile(const wk_gpu_instance *instance, int architecture, void **cubin) {
     const char *problem = wk_load_nvrtc();
     if (problem) return wk_fail(WK_DEVICE, "%s", problem);
 
@@ -107,18 +107,16 @@ wk_status wk_cuda_compile(const wk_gpu_variant *variant, int architecture, void 
     const char *const options[] = {target, "-std=c++17", "-default-device"};
     const int option_count = sizeof options / sizeof *options;
 
-    char name[NAME_BYTES];
     char entry[ENTRY_BYTES];
     char key[ENTRY_BYTES + 64];
-    wk_gpu_variant_name(variant, name, sizeof name);
-    write_entry(variant, name, entry);
+    write_entry(instance, entry);
     write_cache_key(entry, options, option_count, key, sizeof key);
 
     *cubin = wk_disk_cache_load(key);
     if (*cubin) return WK_OK;
 
     size_t bytes = 0;
-    const wk_status status = run_nvrtc(name, entry, options, option_count, cubin, &bytes);
+    const wk_status status = run_nvrtc(instance->call, entry, options, option_count, cubin, &bytes);
     if (status == WK_OK) wk_disk_cache_store(key, *cubin, bytes);
     return status;
 }

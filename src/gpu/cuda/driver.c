@@ -70,7 +70,8 @@ static wk_status download(wk_gpu *gpu, wk_gpu_pointer source, void *data, size_t
 
 static wk_status compile(wk_gpu *gpu, const wk_gpu_launch *first_launch, void **pipeline) {
     void *cubin;
-    const wk_status status = wk_cuda_compile(&first_launch->variant, wk_cuda_of(gpu)->architecture, &cubin);
+    const wk_gpu_instance instance = wk_gpu_instance_of(first_launch);
+    const wk_status status = wk_cuda_compile(&instance, wk_cuda_of(gpu)->architecture, &cubin);
     if (status != WK_OK) return status;
 
     char name[64];
@@ -212,6 +213,7 @@ static wk_status start(wk_cuda *cuda, int ordinal) {
 
     gpu->cores = attribute(handle, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
     gpu->has_fast_gemm = !cuda->portable;
+    gpu->has_f64 = true;
     gpu->max_threads = attribute(handle, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
     cuda->architecture = 10 * attribute(handle, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
                          attribute(handle, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
@@ -247,6 +249,9 @@ wk_status wk_cuda_open(wk_device *device, int ordinal) {
     wk_cuda *cuda = malloc(sizeof *cuda);
     if (!cuda) return wk_fail_host_memory();
     *cuda = (wk_cuda){.gpu = {.driver = &driver, .device = device}, .portable = portable};
+
+    // It is emulated, and so good only for checking the kernels that use it.
+    cuda->gpu.has_matrix_unit = portable && strcmp(portable_setting, "2") != 0;
 
     const wk_status status = start(cuda, ordinal);
     if (status == WK_OK)

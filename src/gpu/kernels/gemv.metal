@@ -82,18 +82,18 @@ void gemv(device const T *x, device const T *norm, device const T *residual, dev
           device const T *weight2, device const T *bias2, device T *out2, constant wk_gemv_parameters &p, Thread t) {
     const int RESULTS = GATED ? OUTPUTS / 2 : OUTPUTS;
     const int which = GATED || t.group < p.matrices[1].first_group ? 0 : t.group < p.matrices[2].first_group ? 1 : 2;
-    constant wk_gemv_matrix &matrix = p.matrices[which];
+    constant wk_gemv_matrix &chosen = p.matrices[which];
     device const T *weight = which == 0 ? weight0 : which == 1 ? weight1 : weight2;
     device const T *bias = which == 0 ? bias0 : which == 1 ? bias1 : bias2;
     device T *out = which == 0 ? out0 : which == 1 ? out1 : out2;
-    const long first = long(t.group - matrix.first_group) * RESULTS;
+    const long first = long(t.group - chosen.first_group) * RESULTS;
 
     // Past the matrix's end the last row is read again, and the result dropped.
     device const T *lines[OUTPUTS];
     for (int i = 0; i < OUTPUTS; i++) {
-        const long line = min(first + i % RESULTS, matrix.rows - 1);
-        lines[i] = i < RESULTS ? weight + line * matrix.stride : weight1 + line * p.matrices[1].stride;
-        if (WIDTH > 1 && t.index == 0)
+        const long line = min(first + i % RESULTS, chosen.rows - 1);
+        lines[i] = i < RESULTS ? weight + line * chosen.stride : weight1 + line * p.matrices[1].stride;
+        if (WIDTH * sizeof(T) == 16 && t.index == 0)
             prefetch(lines[i], uint(min(p.k * long(sizeof(T)), long(PREFETCH_BYTES_PER_ROW))));
     }
     await_inputs();
@@ -102,10 +102,10 @@ void gemv(device const T *x, device const T *norm, device const T *residual, dev
     const uint row = t.index / RESULTS;
     const uint output = t.index % RESULTS;
     const long column = first + output;
-    const bool finishes = row < ROWS && column < matrix.rows;
-    const T added = finishes && matrix.has_bias ? bias[column] : T(0.0f);
+    const bool finishes = row < ROWS && column < chosen.rows;
+    const T added = finishes && chosen.has_bias ? bias[column] : T(0.0f);
     const T added_to_up = GATED && finishes && p.matrices[1].has_bias ? bias1[column] : T(0.0f);
-    const T skipped = finishes && p.has_residual ? residual[row * matrix.rows + column] : T(0.0f);
+    const T skipped = finishes && p.has_residual ? residual[row * chosen.rows + column] : T(0.0f);
 
     Input<T, WIDTH, ROWS, NORMED> input = {x, norm, p.x_stride};
     if (NORMED) input.measure(p, t);
@@ -123,5 +123,5 @@ void gemv(device const T *x, device const T *norm, device const T *residual, dev
 
     float result = rounded<T>(total(shared, row, output, t) + float(added));
     if (GATED) result = silu(result) * rounded<T>(total(shared, row, RESULTS + output, t) + float(added_to_up));
-    out[row * matrix.rows + column] = T(p.has_residual ? result + float(skipped) : result);
+    out[row * chosen.rows + column] = T(p.has_residual ? result + float(skipped) : result);
 }

@@ -87,6 +87,8 @@ typedef struct wk_gemv_parameters {
 
 enum { WK_GEMM_TILE = 64, WK_GEMM_DEPTH = 16, WK_GEMM_PITCH = WK_GEMM_TILE + 4, WK_GEMM_THREADS = 256 };
 
+enum { WK_MATRIX_THREADS = 128, WK_MATRIX_DEPTH = 32, WK_MATRIX_QUERIES = 32 };
+
 typedef struct wk_gemm_parameters {
     int64_t batch;
     int64_t m;

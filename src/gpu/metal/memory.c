@@ -1,0 +1,90 @@
+// Buffers in shared storage, which the host reads and writes directly while no queued work uses them.
+#include "core/array.h"
+#include "gpu/metal/driver.h"
+
+enum { SHARED_STORAGE = 0, BLIT_ALIGNMENT = 4, LARGEST_STAGED_BYTES = 16 << 20 };
+
+void wk_metal_memory(wk_gpu *gpu, size_t *total, size_t *available) {
+    const wk_metal *metal = wk_metal_of(gpu);
+    const size_t used = WK_SEND(metal->runtime, metal->device, allocated);
+    *total = WK_SEND(metal->runtime, metal->device, working_set);
+    *available = used < *total ? *total - used : 0;
+}
+
+// Past the working set Metal still makes buffers, and then pages or fails the work that uses them.
+static bool has_room(wk_metal *metal, size_t bytes) {
+    size_t total;
+    size_t available;
+    wk_metal_memory(&metal->gpu, &total, &available);
+    if (bytes <= available) return true;
+
+    // Queued work keeps freed buffers alive.
+    wk_metal_finish(metal, UINT64_MAX);
+    wk_metal_memory(&metal->gpu, &total, &available);
+    return bytes <= available;
+}
+
+// Takes the reference to `object`, which may be NULL.
+static wk_metal_buffer *adopt(const wk_metal *metal, wk_id object, bool borrowed) {
+    wk_metal_buffer *buffer = object ? malloc(sizeof *buffer) : NULL;
+    if (buffer)
+        *buffer = (wk_metal_buffer){object, WK_SEND(metal->runtime, object, contents), .borrowed = borrowed};
+    else
+        WK_SEND(metal->runtime, object, release);
+    return buffer;
+}
+
+wk_status wk_metal_allocate(wk_gpu *gpu, size_t bytes, void **handle) {
+    wk_metal *metal = wk_metal_of(gpu);
+    if (!has_room(metal, bytes)) return WK_NO_MEMORY;
+
+    const size_t largest = WK_SEND(metal->runtime, metal->device, max_buffer);
+    if (bytes > largest)
+        return wk_fail(WK_UNSUPPORTED, "a buffer of %zu MiB is past the limit of %zu MiB on %s", bytes >> 20,
+                       largest >> 20, gpu->device->name);
+
+    *handle = adopt(metal, WK_SEND(metal->runtime, metal->device, new_buffer, bytes, SHARED_STORAGE), false);
+    return *handle ? WK_OK : WK_NO_MEMORY;
+}
+
+void *wk_metal_borrow(wk_gpu *gpu, void *pages, size_t bytes) {
+    wk_metal *metal = wk_metal_of(gpu);
+    if (!metal->borrows_memory || bytes > WK_SEND(metal->runtime, metal->device, max_buffer) || !has_room(metal, bytes))
+        return NULL;
+    return adopt(metal, WK_SEND(metal->runtime, metal->device, new_buffer_over, pages, bytes, SHARED_STORAGE, NULL),
+                 true);
+}
+
+void wk_metal_free(wk_gpu *gpu, void *handle) {
+    wk_metal *metal = wk_metal_of(gpu);
+    wk_metal_buffer *buffer = handle;
+    if (buffer->borrowed) wk_metal_finish(metal, buffer->last_batch);
+    WK_SEND(metal->runtime, buffer->object, release);
+    free(buffer);
+}
+
+// Where queued work uses the buffer, the data waits in one of its own and is copied in its turn.
+wk_status wk_metal_upload(wk_gpu *gpu, wk_gpu_pointer destination, const void *data, size_t bytes) {
+    wk_metal *metal = wk_metal_of(gpu);
+    wk_metal_buffer *buffer = destination.handle;
+    const bool stages = buffer->last_batch > metal->queue.finished && bytes <= LARGEST_STAGED_BYTES &&
+                        (destination.offset | bytes) % BLIT_ALIGNMENT == 0;
+
+    wk_id staged = stages ? WK_SEND(metal->runtime, metal->device, new_buffer_with, data, bytes, SHARED_STORAGE) : NULL;
+    if (staged) {
+        const wk_status status = wk_metal_encode_copy(metal, destination, staged, bytes);
+        WK_SEND(metal->runtime, staged, release);
+        return status;
+    }
+
+    wk_metal_finish(metal, buffer->last_batch);
+    memcpy(buffer->contents + destination.offset, data, bytes);
+    return WK_OK;
+}
+
+wk_status wk_metal_download(wk_gpu *gpu, wk_gpu_pointer source, void *data, size_t bytes) {
+    const wk_metal_buffer *buffer = source.handle;
+    const wk_status status = wk_metal_wait(gpu);
+    if (status == WK_OK) memcpy(data, buffer->contents + source.offset, bytes);
+    return status;
+}
