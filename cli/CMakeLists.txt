@@ -1,4 +1,11 @@
-add_executable(wick-command arguments.c bench.c chat.c devices.c generate.c inspect.c lines.c main.c output.c
-                            session.c tokenize.c)
+add_library(wick-command-parts OBJECT arguments.c bench.c chat.c devices.c generate.c inspect.c lines.c main.c output.c
+                                      session.c tokenize.c)
+foreach(name attention command copies elementwise positions products rows)
+    target_sources(wick-command-parts PRIVATE selftest/${name}.c)
+endforeach()
+target_link_libraries(wick-command-parts PUBLIC wick-models PkgConfig::JSON_C m)
+
+# The tests link the same parts with trials that spoil their results.
+add_executable(wick-command selftest/trial.c)
 set_target_properties(wick-command PROPERTIES OUTPUT_NAME wick RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-target_link_libraries(wick-command PRIVATE wick-models PkgConfig::JSON_C m)
+target_link_libraries(wick-command PRIVATE wick-command-parts)

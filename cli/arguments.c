@@ -74,12 +74,12 @@ static const flag flags[] = {
     {FIELD(FLAGS_SOURCE, SWITCH, refresh), .name = "--refresh",
      .help = "ask the hub for a newer version of a cached model"},
 
-    {FIELD(FLAGS_COMPUTE, TEXT, device), .name = "--device", .value_name = "NAME",
+    {FIELD(FLAGS_DEVICE, TEXT, device), .name = "--device", .value_name = "NAME",
      .help = "one that 'wick devices' lists (default: a GPU if there is one)"},
-    {FIELD(FLAGS_COMPUTE, SWITCH, cpu), .name = "--cpu", .help = "the same as --device cpu"},
-    {FIELD(FLAGS_COMPUTE, DTYPE, dtype), .name = "--dtype", .value_name = "NAME",
+    {FIELD(FLAGS_DEVICE, SWITCH, cpu), .name = "--cpu", .help = "the same as --device cpu"},
+    {FIELD(FLAGS_DTYPE, DTYPE, dtype), .name = "--dtype", .value_name = "NAME",
      .help = "f32, f16 or bf16 (default: as the weights are stored)"},
-    {FIELD(FLAGS_COMPUTE, INTEGER, threads), .name = "--threads", .value_name = "N",
+    {FIELD(FLAGS_DEVICE, INTEGER, threads), .name = "--threads", .value_name = "N",
      .help = "CPU threads; 0 is one for each usable core", .fallback = "0", .most = 1024},
 
     {FIELD(FLAGS_GENERAL, SWITCH, json), .name = "--json", .help = "print one JSON object a line"},

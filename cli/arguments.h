@@ -4,16 +4,18 @@
 
 #include <wick/wick.h>
 
-// A command takes the flags of the groups that it names. The first three are common: every command takes them, and
+// A command takes the flags of the groups that it names. The first four are common: every command takes them, and
 // one that names them also lists them in its help.
 typedef enum flag_group {
     FLAGS_GENERAL = 1 << 0,
     FLAGS_SOURCE = 1 << 1,
-    FLAGS_COMPUTE = 1 << 2,
-    FLAGS_GENERATE = 1 << 3,
-    FLAGS_CHAT = 1 << 4,
-    FLAGS_SENTENCES = 1 << 5,
-    FLAGS_BENCH = 1 << 6,
+    FLAGS_DEVICE = 1 << 2,
+    FLAGS_DTYPE = 1 << 3,
+    FLAGS_GENERATE = 1 << 4,
+    FLAGS_CHAT = 1 << 5,
+    FLAGS_SENTENCES = 1 << 6,
+    FLAGS_BENCH = 1 << 7,
+    FLAGS_COMPUTE = FLAGS_DEVICE | FLAGS_DTYPE,
 } flag_group;
 
 typedef struct text_list {
@@ -72,6 +74,7 @@ extern const command chat_command;
 extern const command devices_command;
 extern const command generate_command;
 extern const command inspect_command;
+extern const command selftest_command;
 extern const command tokenize_command;
 
 // Parses the words after the command's name. Call free_arguments afterwards, even on failure.

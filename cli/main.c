@@ -8,7 +8,8 @@
 enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_WRONG_CALL = 2 };
 
 static const command *const commands[] = {
-    &generate_command, &chat_command, &tokenize_command, &bench_command, &inspect_command, &devices_command, NULL,
+    &generate_command, &chat_command,    &tokenize_command, &bench_command,
+    &inspect_command,  &devices_command, &selftest_command, NULL,
 };
 
 static void print_help(FILE *stream) {

@@ -6,11 +6,15 @@
 
 #include "output.h"
 
+wk_device *open_device(const arguments *given) {
+    if (wk_set_num_threads((int)given->threads) != WK_OK) return NULL;
+    return wk_device_open(given->cpu ? "cpu" : given->device ? given->device : "auto");
+}
+
 wk_status open_source(session *current, const char *name, bool computes) {
     const arguments *given = current->given;
     if (computes) {
-        if (wk_set_num_threads((int)given->threads) != WK_OK) return wk_last_status();
-        current->device = wk_device_open(given->cpu ? "cpu" : given->device ? given->device : "auto");
+        current->device = open_device(given);
         if (!current->device) return wk_last_status();
     }
 

@@ -17,6 +17,9 @@ typedef struct session {
     double seconds[2];
 } session;
 
+// The device that the flags name, with the CPU's threads set. NULL on failure.
+wk_device *open_device(const arguments *given);
+
 // Opens the device, if the command computes, before anything is downloaded, and then the source.
 wk_status open_source(session *current, const char *name, bool computes);
 wk_status open_tokenizer(session *current);

@@ -5,6 +5,18 @@ wick_test(state wick-models test_state.c reference_llama.c ${tiny_model})
 wick_test(sampler wick-models test_sampler.c ../hub/scratch.c)
 wick_test(generate wick-models test_generate.c reference_llama.c ${tiny_model})
 
+set(trial ${PROJECT_SOURCE_DIR}/cli/selftest/trial.c)
+wick_test(selftest wick test_selftest.c ${trial})
+target_include_directories(test_selftest PRIVATE ${PROJECT_SOURCE_DIR}/cli)
+
+add_library(true-trial OBJECT ${trial})
+target_link_libraries(true-trial PRIVATE wick)
+target_compile_definitions(true-trial PRIVATE add_result=true_add_result add_fault=true_add_fault)
+add_executable(wick-spoiled spoiled_trial.c)
+target_include_directories(wick-spoiled PRIVATE ${PROJECT_SOURCE_DIR}/cli)
+target_link_libraries(wick-spoiled PRIVATE wick-command-parts true-trial)
+
 wick_test(command wick-models test_command.c ../hub/mock_hub.c ${tiny_model})
-target_compile_definitions(test_command PRIVATE WICK_COMMAND="$<TARGET_FILE:wick-command>")
-add_dependencies(test_command wick-command)
+target_compile_definitions(test_command PRIVATE WICK_COMMAND="$<TARGET_FILE:wick-command>"
+                                                WICK_SPOILED="$<TARGET_FILE:wick-spoiled>")
+add_dependencies(test_command wick-command wick-spoiled)

@@ -17,7 +17,7 @@
 
 static struct {
     int status;
-    char out[16384];
+    char out[65536];
     char err[4096];
 } result;
 
@@ -399,6 +399,33 @@ static void broken_models_give_one_line(void **unused) {
 }
 
 // Every test runs beside the mock, so that not even a mistaken model name can reach the real hub.
+static void selftest_passes_right_results(void **unused) {
+    (void)unused;
+    WICK("selftest", "--cpu");
+    assert_printed("\nok      softmax, f32 3x37\n");
+    assert_string_equal(strrchr(result.out, ','), ", 0 failed\n");
+
+    WICK("selftest", "--cpu", "--json");
+    assert_printed("{\"check\":\"softmax, f32 3x37\",\"result\":\"passed\"}\n");
+    assert_printed("\"failed\":0,\"skipped\":0}\n");
+
+    WICK("selftest", "--device", "abacus");
+    assert_one_line(1, "abacus");
+}
+
+static void every_check_of_selftest_notices_a_wrong_result(void **unused) {
+    (void)unused;
+    run_wick("err", (const char *[]){WICK_SPOILED, "selftest", "--cpu", NULL});
+    assert_int_equal(result.status, 1);
+    assert_contains(result.out, "\nFAILED  softmax, f32 3x37: result 0 is wrong in ");
+    assert_contains(result.out, "\n0 passed, ");
+    assert_contains(result.err, "wick: cpu failed ");
+
+    run_wick("err", (const char *[]){WICK_SPOILED, "selftest", "--cpu", "--json", NULL});
+    assert_int_equal(result.status, 1);
+    assert_contains(result.out, "\"result\":\"failed\",\"reason\":\"the fault reported is '', not '");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         MOCK_TEST(generate_prints_text_or_json),   MOCK_TEST(a_file_of_prompts_keeps_its_order_over_several_batches),
@@ -408,6 +435,7 @@ int main(void) {
         MOCK_TEST(bench_inspect_and_devices),      MOCK_TEST(help_and_wrong_calls),
         MOCK_TEST(network_failures_give_one_line), MOCK_TEST(only_a_terminal_gets_a_progress_bar),
         MOCK_TEST(broken_models_give_one_line),    MOCK_TEST(a_mistyped_turn_is_asked_for_again),
+        MOCK_TEST(selftest_passes_right_results),  MOCK_TEST(every_check_of_selftest_notices_a_wrong_result),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,98 @@
+// Checks of attention: a few queries, with their keys whole or split, and many, which go to a matrix unit.
+#include "errors.h"
+#include "suite.h"
+
+// Queries larger than the keys make the weights uneven.
+enum { BATCH = 2, KV_HEADS = 2, QUERY_REACH = 4 };
+
+typedef struct attention_case {
+    const char *name;
+    wk_dtype dtype;
+    int group; // query heads for each key head
+    int length;
+    int keys;
+    int head_dim;
+    bool causal;
+    int window;
+    int first_keys; // if set, the first sequence's count of keys
+} attention_case;
+
+#define SIZES(heads, queries, key_count, width) .group = heads, .length = queries, .keys = key_count, .head_dim = width
+
+static const attention_case attention_cases[] = {
+    {"plain", WK_F32, SIZES(1, 1, 37, 64)},
+    {"plain", WK_F16, SIZES(1, 3, 50, 13)},
+    {"plain", WK_F32, SIZES(1, 2, 21, 512)},
+    {"causal", WK_BF16, SIZES(4, 7, 45, 32), .causal = true},
+    {"causal, more queries than keys", WK_F32, SIZES(2, 35, 20, 20), .causal = true},
+    {"key lengths", WK_BF16, SIZES(3, 1, 300, 64), .causal = true, .first_keys = 70},
+    {"window", WK_F32, SIZES(1, 2, 400, 24), .causal = true, .window = 150},
+
+    {"plain", WK_F16, SIZES(1, 8, 8, 8)},
+    {"plain", WK_F32, SIZES(1, 37, 75, 64)},
+    {"causal", WK_BF16, SIZES(3, 70, 70, 64), .causal = true},
+    {"causal", WK_F32, SIZES(1, 33, 50, 128), .causal = true},
+    {"causal, more queries than keys", WK_F16, SIZES(1, 40, 9, 40), .causal = true},
+    {"window", WK_F16, SIZES(2, 45, 140, 128), .causal = true, .window = 33},
+    {"key lengths", WK_BF16, SIZES(1, 20, 90, 80), .causal = true, .first_keys = 41},
+    {"plain", WK_BF16, SIZES(1, 9, 19, 256)},
+};
+
+// What lies past a sequence's keys is NaN, so that it shows if it is used.
+static wk_tensor *random_keys(trial *run, const attention_case *size) {
+    wk_tensor *values = random_values(run, size->dtype, WK_SHAPE(BATCH, KV_HEADS, size->keys, size->head_dim), 1);
+    if (size->first_keys && size->first_keys < size->keys)
+        wk_copy_(wk_slice(wk_select(values, 0, 0), 1, size->first_keys, size->keys, 1),
+                 wk_full(wk_device_of(values), WK_F32, WK_SHAPE(), NAN));
+    return operand(run, values);
+}
+
+// The relative error of a weight. Matrix units take the weights in the operands' dtype.
+static double weight_error(const attention_case *size) {
+    // A quarter is the mean magnitude of a product of two numbers up to 1; sums stay below twice their mean.
+    const double score_magnitude = QUERY_REACH * sqrt(size->head_dim) / 2;
+    return sum_error(size->head_dim) * score_magnitude + exponential_error(2 * score_magnitude) +
+           sum_error(size->keys) + storage_error(size->dtype);
+}
+
+static void try_attention(trial *run, const void *settings) {
+    const attention_case *size = settings;
+    const wk_shape shape = WK_SHAPE(BATCH, size->length, (int64_t)KV_HEADS * size->group, size->head_dim);
+    wk_tensor *q = wk_transpose(operand(run, random_values(run, size->dtype, shape, QUERY_REACH)), 1, 2);
+    wk_tensor *k = random_keys(run, size);
+    wk_tensor *v = random_keys(run, size);
+
+    wk_attention_options options = {.size = sizeof options, .causal = size->causal, .window = size->window};
+    if (size->first_keys)
+        options.key_lengths =
+            wk_from_data(run->device, WK_I64, WK_SHAPE(BATCH), (int64_t[]){size->first_keys, size->keys});
+
+    wk_tensor *y = wk_transpose(wk_attention(q, k, v, &options), 1, 2);
+    if (size->first_keys > size->keys) {
+        add_fault(run, y);
+        return;
+    }
+
+    add_result(run, y);
+    if (!run->is_reference) return;
+
+    // The weights' errors reach the result through the values and through their total.
+    wk_tensor *magnitude = wk_add(wk_transpose(wk_attention(q, k, wk_abs(v), &options), 1, 2), wk_abs(y));
+    allow_error(run, share_of(magnitude, weight_error(size)));
+}
+
+static const attention_case fault_cases[] = {
+    {"a key length out of range", WK_F32, SIZES(1, 1, 37, 64), .first_keys = 38},
+    {"a key length out of range", WK_F32, SIZES(1, 37, 75, 64), .first_keys = 76},
+};
+
+static void check_cases(suite *all, const attention_case *cases, size_t count) {
+    for (const attention_case *size = cases; size < cases + count; size++)
+        check(all, try_attention, size, "attention, %s, %s %dx%dx%d", size->name, wk_dtype_name(size->dtype),
+              size->length, size->keys, size->head_dim);
+}
+
+void check_attention(suite *all) {
+    check_cases(all, attention_cases, COUNT_OF(attention_cases));
+    check_cases(all, fault_cases, COUNT_OF(fault_cases));
+}

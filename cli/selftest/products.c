@@ -1,0 +1,157 @@
+// Checks of matrix products: GEMM in each tile size and layout, GEMV, and the steps that fuse with GEMV.
+#include "errors.h"
+#include "suite.h"
+
+typedef enum layout { ROWS, COLUMNS, UNALIGNED, SHARED } layout;
+
+typedef struct product_case {
+    const char *name;
+    check_body *body;
+    wk_dtype dtype;
+    int m;
+    int n;
+    int k;
+    int batch;
+    layout a;
+    layout b;
+    bool biased;
+    bool normed;
+} product_case;
+
+static wk_tensor *matrices(trial *run, const product_case *size, layout kind, int rows, int columns) {
+    const int batch = size->batch && kind != SHARED ? size->batch : 1;
+    if (kind == UNALIGNED) return unaligned_operand(run, size->dtype, WK_SHAPE(batch, rows, columns));
+    if (kind == COLUMNS) return wk_transpose(random_operand(run, size->dtype, WK_SHAPE(batch, columns, rows)), 1, 2);
+    return random_operand(run, size->dtype, WK_SHAPE(batch, rows, columns));
+}
+
+static void try_matmul(trial *run, const void *settings) {
+    const product_case *size = settings;
+    wk_tensor *a = matrices(run, size, size->a, size->m, size->k);
+    wk_tensor *b = matrices(run, size, size->b, size->k, size->n);
+    add_result(run, wk_matmul(a, b));
+    if (run->is_reference) allow_error(run, share_of(wk_matmul(wk_abs(a), wk_abs(b)), sum_error(size->k)));
+}
+
+typedef struct layer {
+    wk_tensor *weight;
+    wk_tensor *bias;
+} layer;
+
+static layer random_layer(trial *run, const product_case *size, int outputs) {
+    wk_tensor *weight = wk_squeeze(matrices(run, size, size->b, outputs, size->k), 0);
+    return (layer){weight, size->biased ? random_operand(run, size->dtype, WK_SHAPE(outputs)) : NULL};
+}
+
+static wk_tensor *apply(layer linear, wk_tensor *x) {
+    return wk_linear(x, linear.weight, linear.bias);
+}
+
+static wk_tensor *product_error(const product_case *size, layer linear, wk_tensor *x) {
+    const double norm_error = sum_error(size->k) + FUNCTION_ERROR + storage_error(size->dtype);
+    const layer magnitudes = {wk_abs(linear.weight), linear.bias ? wk_abs(linear.bias) : NULL};
+    return share_of(apply(magnitudes, wk_abs(x)), sum_error(size->k) + (size->normed ? norm_error : 0));
+}
+
+// The error of a product that is rounded to the dtype before it is used.
+static wk_tensor *stored_product_error(const product_case *size, layer linear, wk_tensor *x) {
+    return wk_add(product_error(size, linear, x), share_of(apply(linear, x), storage_error(size->dtype)));
+}
+
+static void try_linear(trial *run, const void *settings) {
+    const product_case *size = settings;
+    wk_tensor *x = wk_squeeze(matrices(run, size, size->a, size->m, size->k), 0);
+    const layer linear = random_layer(run, size, size->n);
+    add_result(run, apply(linear, x));
+    if (run->is_reference) allow_error(run, product_error(size, linear, x));
+}
+
+static void try_siblings(trial *run, const void *settings) {
+    const product_case *size = settings;
+    wk_tensor *x = random_operand(run, size->dtype, WK_SHAPE(size->m, size->k));
+    wk_tensor *gains = random_operand(run, size->dtype, WK_SHAPE(size->k));
+    layer linears[3];
+    for (int i = 0; i < 3; i++) linears[i] = random_layer(run, size, size->n / (i + 1));
+
+    const replay captured = begin_replay(run, &x);
+    if (size->normed) x = wk_rms_norm(x, gains, 0.01);
+    for (int i = 0; i < 3; i++) {
+        add_result(run, apply(linears[i], x));
+        if (run->is_reference) allow_error(run, product_error(size, linears[i], x));
+    }
+    end_replay(run, captured);
+}
+
+static void try_gate(trial *run, const void *settings) {
+    const product_case *size = settings;
+    wk_tensor *x = random_operand(run, size->dtype, WK_SHAPE(size->m, size->k));
+    wk_tensor *gains = random_operand(run, size->dtype, WK_SHAPE(size->k));
+    const layer gate_layer = random_layer(run, size, size->n);
+    const layer up_layer = random_layer(run, size, size->n);
+
+    const replay captured = begin_replay(run, &x);
+    if (size->normed) x = wk_rms_norm(x, gains, 0.01);
+    wk_tensor *gate = apply(gate_layer, x);
+    wk_tensor *up = apply(up_layer, x);
+    wk_tensor *y = add_result(run, wk_swiglu(gate, up));
+    end_replay(run, captured);
+    if (!run->is_reference) return;
+
+    // SiLU's slope stays below 1.1.
+    wk_tensor *from_gate = share_of(wk_mul(stored_product_error(size, gate_layer, x), up), 1.1);
+    wk_tensor *from_up = wk_abs(wk_swiglu(gate, stored_product_error(size, up_layer, x)));
+    allow_error(run, wk_add(wk_add(from_gate, from_up), share_of(y, FUNCTION_ERROR)));
+}
+
+static void try_residual(trial *run, const void *settings) {
+    const product_case *size = settings;
+    wk_tensor *x = random_operand(run, size->dtype, WK_SHAPE(size->m, size->k));
+    wk_tensor *residual = random_operand(run, size->dtype, WK_SHAPE(size->m, size->n));
+    const layer linear = random_layer(run, size, size->n);
+
+    const replay captured = begin_replay(run, &x);
+    wk_tensor *y = add_result(run, wk_add(residual, apply(linear, x)));
+    end_replay(run, captured);
+    if (run->is_reference) allow_error(run, wk_add(stored_product_error(size, linear, x), share_of(y, ROUNDING)));
+}
+
+#define SIZES(rows, columns, depth) .m = rows, .n = columns, .k = depth
+
+// Few rows, a middling product and a large one each get their own tile.
+static const product_case product_cases[] = {
+    {"matmul", try_matmul, WK_F32, SIZES(13, 45, 19)},
+    {"matmul", try_matmul, WK_F16, SIZES(64, 96, 64)},
+    {"matmul", try_matmul, WK_BF16, SIZES(1, 70, 50)},
+    {"matmul", try_matmul, WK_F32, SIZES(531, 523, 21)},
+    {"matmul, a transposed", try_matmul, WK_BF16, SIZES(72, 88, 40), .a = COLUMNS},
+    {"matmul, a transposed", try_matmul, WK_F16, SIZES(520, 528, 40), .a = COLUMNS},
+    {"matmul, both transposed", try_matmul, WK_F32, SIZES(70, 45, 37), .a = COLUMNS, .b = COLUMNS},
+    {"matmul, unaligned", try_matmul, WK_F16, SIZES(40, 40, 40), .a = UNALIGNED, .b = UNALIGNED},
+    {"matmul, batched, b transposed", try_matmul, WK_F32, SIZES(36, 44, 24), .batch = 3, .b = COLUMNS},
+    {"matmul, batched, a shared", try_matmul, WK_BF16, SIZES(35, 33, 9), .batch = 3, .a = SHARED},
+    {"linear with bias", try_linear, WK_F16, SIZES(9, 72, 136), .biased = true},
+    {"linear with bias", try_linear, WK_F32, SIZES(67, 75, 100), .biased = true},
+    {"linear with bias", try_linear, WK_BF16, SIZES(520, 536, 40), .biased = true},
+    {"linear", try_linear, WK_BF16, SIZES(16, 64, 576)},
+
+    {"linear", try_linear, WK_BF16, SIZES(1, 37, 576)},
+    {"linear with bias", try_linear, WK_F32, SIZES(1, 10, 2500), .biased = true},
+    {"linear with bias", try_linear, WK_F16, SIZES(2, 37, 75), .biased = true},
+    {"linear, unaligned", try_linear, WK_F32, SIZES(3, 21, 64), .a = UNALIGNED, .b = UNALIGNED},
+    {"linear", try_linear, WK_F16, SIZES(4, 22, 1032)},
+
+    {"replay of three linears", try_siblings, WK_F16, SIZES(1, 38, 72), .biased = true},
+    {"replay of a norm and three linears", try_siblings, WK_F32, SIZES(2, 38, 1100), .normed = true},
+    {"replay of a norm and three linears", try_siblings, WK_BF16, SIZES(1, 38, 24), .normed = true},
+    {"replay of a gate", try_gate, WK_BF16, SIZES(2, 37, 72)},
+    {"replay of a norm and a gate", try_gate, WK_F32, SIZES(1, 37, 75), .normed = true, .biased = true},
+    {"replay of a residual", try_residual, WK_BF16, SIZES(1, 37, 576)},
+    {"replay of a residual", try_residual, WK_F16, SIZES(2, 37, 75), .biased = true},
+    {"replay of a residual", try_residual, WK_F32, SIZES(67, 75, 100), .biased = true},
+};
+
+void check_products(suite *all) {
+    for (const product_case *size = product_cases; size < product_cases + COUNT_OF(product_cases); size++)
+        check(all, size->body, size, "%s, %s %dx%dx%d", size->name, wk_dtype_name(size->dtype), size->m, size->n,
+              size->k);
+}
