@@ -49,6 +49,8 @@ foreach(folder core ops cpu gpu)
     add_subdirectory(src/${folder})
 endforeach()
 
+add_subdirectory(sim)
+
 if(WICK_MODELS)
     add_library(wick-models)
     target_include_directories(wick-models PRIVATE src)

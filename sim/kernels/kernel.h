@@ -43,6 +43,10 @@ typedef struct sim_kernel {
 
 typedef struct sim_module sim_module;
 
+// The clang++ that compiles kernels: $WICK_SIM_CLANG, else the newest on PATH that names its version (17 or later),
+// else plain clang++. NULL if there is none.
+const char *sim_compiler(void);
+
 // Modules are cached, in the process and on disk, and never freed. On failure gives NULL, and a `*log` to free.
 const sim_module *sim_compile(const char *source, const sim_compile_options *options, char **log);
 
