@@ -1,9 +1,6 @@
 if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|aarch64")
     return()
 endif()
-if(NOT EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/kernels/CMakeLists.txt)
-    return()
-endif()
 
 add_subdirectory(kernels)
 
