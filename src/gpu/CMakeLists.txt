@@ -34,17 +34,22 @@ foreach(target ${targets})
     target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 endforeach()
 
-if(WICK_METAL_PRECOMPILE)
-    find_program(WICK_XCRUN xcrun REQUIRED)
-    set(precompile_script ${PROJECT_SOURCE_DIR}/cmake/precompile_metal.cmake)
+# Makes library.c in the caller's binary folder.
+function(wick_precompile_metal xcrun)
+    set(script ${PROJECT_SOURCE_DIR}/cmake/precompile_metal.cmake)
+    set(list ${PROJECT_SOURCE_DIR}/src/gpu/metal/common_kernels.txt)
     add_custom_command(
         OUTPUT library.c
-        COMMAND ${CMAKE_COMMAND} -DTOOL=$<TARGET_FILE:wick-kernel-source> -DXCRUN=${WICK_XCRUN}
-                -DLIST=${CMAKE_CURRENT_SOURCE_DIR}/metal/common_kernels.txt
-                -DFOLDER=${CMAKE_CURRENT_BINARY_DIR}/precompiled -DOUTPUT=library.c -P ${precompile_script}
-        DEPENDS wick-kernel-source metal/common_kernels.txt ${precompile_script}
+        COMMAND ${CMAKE_COMMAND} -DTOOL=$<TARGET_FILE:wick-kernel-source> -DXCRUN=${xcrun} -DLIST=${list}
+                -DFOLDER=${CMAKE_CURRENT_BINARY_DIR}/precompiled -DOUTPUT=library.c -P ${script}
+        DEPENDS wick-kernel-source ${list} ${script}
         COMMENT "Precompiling the common Metal kernels"
         VERBATIM)
+endfunction()
+
+if(WICK_METAL_PRECOMPILE)
+    find_program(WICK_XCRUN xcrun REQUIRED)
+    wick_precompile_metal(${WICK_XCRUN})
     target_sources(wick-gpu PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/library.c)
 else()
     target_sources(wick-gpu PRIVATE metal/no_library.c)

@@ -1,0 +1,46 @@
+find_program(WICK_CLANG NAMES clang++-19 clang++)
+if(NOT WICK_CLANG)
+    add_test(NAME metal COMMAND ${CMAKE_COMMAND} -E echo "Skipped: the simulator needs clang++")
+    set_tests_properties(metal PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped")
+    return()
+endif()
+
+include_directories(${PROJECT_SOURCE_DIR}/sim)
+wick_test(metal_driver "wick-test-support;wick-metal-sim" test_driver.c)
+if(WICK_MODELS)
+    wick_test(metal_decoding "wick-models;wick-metal-sim" test_decoding.c ../hub/scratch.c)
+endif()
+
+# opening_test(NAME PROGRAM DEVICE SETTINGS EXPECTED) runs PROGRAM with the simulator's SETTINGS.
+function(opening_test name program device settings expected)
+    add_test(NAME metal_opening.${name} COMMAND ${program} ${device})
+    set_tests_properties(metal_opening.${name} PROPERTIES ENVIRONMENT "${settings}" PASS_REGULAR_EXPRESSION "${expected}")
+endfunction()
+
+# Opening compiles the probe of the matrix unit and, only where that fails, the probe of the rest.
+set(product "7 10 15 22")
+wick_test_program(opening "wick;wick-metal-sim" test_opening.c)
+opening_test(apple9 test_opening metal-sim WICK_SIM_FAMILY=apple9 "[(]Apple9[)]: ${product}")
+opening_test(mac2 test_opening metal-sim WICK_SIM_FAMILY=mac2 "[(]Mac2[)]: ${product}")
+opening_test(paravirtual test_opening metal-sim WICK_SIM_FAMILY=paravirtual "[(]Apple5[)]: ${product}")
+opening_test(apple5 test_opening metal-sim WICK_SIM_FAMILY=apple5 "cannot open metal-sim:0.*SIMD reductions")
+opening_test(macos_14 test_opening metal-sim WICK_SIM_MACOS=14 "${product}")
+opening_test(macos_13 test_opening metal-sim WICK_SIM_MACOS=13 "Wick needs macOS 14")
+opening_test(second test_opening metal-sim:1 WICK_SIM_DEVICES=2 "${product}")
+opening_test(no_default test_opening metal-sim WICK_SIM_DEFAULT_DEVICE=-1 "${product}")
+opening_test(none test_opening metal-sim WICK_SIM_DEVICES=0 "Metal lists 0 GPUs")
+opening_test(few_threads test_opening metal-sim WICK_SIM_THREAD_LIMIT=64 "at most 64 threads, and it needs 128")
+
+# The same program with libwick's objects in it, and precompiled kernels. It lies beside the simulator, to find it.
+if(NOT WICK_METAL_PRECOMPILE)
+    wick_precompile_metal(${CMAKE_CURRENT_SOURCE_DIR}/xcrun.sh)
+    get_target_property(parts wick SOURCES)
+    list(FILTER parts INCLUDE REGEX TARGET_OBJECTS)
+    list(TRANSFORM parts REPLACE ".+" "$<FILTER:\\0,EXCLUDE,no_library>")
+    wick_test_program(precompiled "wick-metal-sim;${CMAKE_DL_LIBS}" test_opening.c ${CMAKE_CURRENT_BINARY_DIR}/library.c
+                      $<TARGET_OBJECTS:wick> ${parts})
+    target_include_directories(test_precompiled PRIVATE ${PROJECT_SOURCE_DIR}/include)
+    set_target_properties(test_precompiled PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+    opening_test(precompiled test_precompiled metal-sim WICK_SIM_FAMILY=apple7 "${product}; opening compiled 0")
+    opening_test(not_precompiled test_opening metal-sim WICK_SIM_FAMILY=apple7 "${product}; opening compiled 1")
+endif()

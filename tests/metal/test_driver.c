@@ -1,0 +1,196 @@
+// The Metal driver on the simulator: ordering, batching, failures and what it leaves behind.
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "sim.h"
+#include "support/expect.h"
+
+enum { STEPS = 10000, SHARED_BYTES = 256 << 10 };
+
+static wk_tensor *three(float first) {
+    return wk_from_data(device, WK_F32, WK_SHAPE(3), (float[]){first, first + 1, first + 2});
+}
+
+static void it_is_opened_only_by_name(void) {
+    assert_ptr_not_equal(wk_device_open("auto"), device);
+    for (int i = 0; i < wk_device_count(); i++) assert_ptr_not_equal(wk_device_at(i), device);
+    assert_ptr_equal(wk_device_open("metal-sim:0"), device);
+
+    assert_null(wk_device_open("metal-sim:1"));
+    expect_status(wk_last_status(), WK_DEVICE, "cannot open metal-sim:1");
+    assert_null(wk_device_open("metal"));
+    expect_status(wk_last_status(), WK_DEVICE, "Metal needs macOS");
+}
+
+static void ops_share_a_command_buffer_and_only_a_read_waits(void) {
+    wk_tensor *x = three(1);
+    expect_ok(wk_synchronize(device));
+    const wk_sim_counters before = wk_sim_read_counters();
+    for (int i = 0; i < 100; i++) x = wk_affine(x, 1, 1);
+    assert_int_equal(wk_sim_read_counters().waits, before.waits);
+
+    EXPECT_VALUES(x, WK_F32, WK_SHAPE(3), 101, 102, 103);
+    assert_int_equal(wk_sim_read_counters().command_buffers - before.command_buffers, 1);
+}
+
+static void work_in_flight_is_bounded(void) {
+    wk_tensor *x = three(0);
+    wk_sim_reset_most_in_flight();
+    for (int i = 0; i < STEPS; i++) {
+        const wk_scope scope = wk_scope_begin();
+        expect_ok(wk_check(wk_copy_(x, wk_affine(x, 1, 1))));
+        wk_scope_end(scope);
+    }
+    assert_in_range(wk_sim_read_counters().most_in_flight, 2, 4);
+    EXPECT_VALUES(x, WK_F32, WK_SHAPE(3), STEPS, STEPS + 1, STEPS + 2);
+}
+
+// Four bytes can be copied in their turn. Three cannot, and must wait.
+static void a_write_takes_its_turn(void) {
+    for (int64_t count = 3; count <= 4; count++) {
+        begin_case("%lld bytes", (long long)count);
+        wk_tensor *x = wk_from_data(device, WK_U8, WK_SHAPE(count), (uint8_t[]){1, 2, 3, 4});
+        wk_tensor *before = wk_add(x, x);
+        const int64_t waits = wk_sim_read_counters().waits;
+        expect_ok(wk_write(x, (uint8_t[]){10, 20, 30, 40}, (size_t)count));
+        assert_int_equal(wk_sim_read_counters().waits > waits, count == 3);
+
+        wk_tensor *after = wk_add(x, x);
+        EXPECT_VALUES(before, WK_U8, WK_SHAPE(count), 2, 4, 6, 8);
+        EXPECT_VALUES(after, WK_U8, WK_SHAPE(count), 20, 40, 60, 80);
+    }
+}
+
+static void one_buffer_may_be_several_operands(void) {
+    wk_tensor *x = wk_from_data(device, WK_F32, WK_SHAPE(2, 2), (float[]){1, 2, 3, 4});
+    wk_tensor *first = wk_select(x, 0, 0);
+    wk_tensor *second = wk_select(x, 0, 1);
+    EXPECT_VALUES(wk_mul(first, second), WK_F32, WK_SHAPE(2), 3, 8);
+    EXPECT_VALUES(wk_mul(first, wk_clone(second)), WK_F32, WK_SHAPE(2), 3, 8);
+    expect_ok(wk_check(wk_copy_(first, second)));
+    EXPECT_VALUES(x, WK_F32, WK_SHAPE(2, 2), 3, 4, 3, 4);
+}
+
+// The first of several fails, and is waited for long before the read.
+static void a_failed_command_buffer_reaches_the_read(void) {
+    for (int ops = 1; ops <= 1000; ops *= 1000) {
+        begin_case("%d ops", ops);
+        wk_tensor *x = three(1);
+        expect_ok(wk_synchronize(device));
+        wk_sim_fail_command_buffer(1);
+        for (int i = 0; i < ops; i++) x = wk_neg(x);
+
+        float values[3];
+        expect_status(wk_read(x, values, sizeof values), WK_DEVICE, "metal-sim:0 failed while running queued work");
+        EXPECT_VALUES(wk_neg(three(1)), WK_F32, WK_SHAPE(3), -1, -2, -3);
+    }
+}
+
+// The pool tries twice, and a write that cannot be staged waits, so one refusal is never seen.
+static void any_one_allocation_may_fail(void) {
+    for (int nth = 1; nth <= 8; nth++) {
+        begin_case("allocation %d", nth);
+        expect_ok(wk_synchronize(device));
+        wk_empty_cache(device);
+        wk_sim_fail_allocation(nth);
+
+        wk_tensor *x = three(1);
+        wk_tensor *old = wk_neg(x);
+        expect_ok(wk_write(x, (float[]){7, 9, 8}, sizeof(float[3])));
+        EXPECT_VALUES(wk_topk(wk_add(x, old), 2, 0, true).values, WK_F32, WK_SHAPE(2), 7, 6);
+        wk_sim_fail_allocation(0);
+    }
+}
+
+static void memory_past_the_working_set_is_refused(void) {
+    const size_t total = wk_device_memory(device, WK_MEMORY_TOTAL);
+    expect_error(wk_empty(device, WK_U8, WK_SHAPE((int64_t)total + 1)), WK_NO_MEMORY, "out of memory on metal-sim:0");
+    EXPECT_VALUES(three(1), WK_F32, WK_SHAPE(3), 1, 2, 3);
+}
+
+static void f64_is_moved_but_not_converted(void) {
+    wk_tensor *x = wk_from_data(device, WK_F64, WK_SHAPE(2, 2), (double[]){0.1, 0.2, 0.3, 0.4});
+    EXPECT_VALUES(wk_contiguous(wk_transpose(x, 0, 1)), WK_F64, WK_SHAPE(2, 2), 0.1, 0.3, 0.2, 0.4);
+    expect_error(wk_cast(x, WK_F32), WK_UNSUPPORTED, "Metal has no f64");
+}
+
+static void unmap(void *pages) {
+    munmap(pages, SHARED_BYTES);
+}
+
+// The simulator objects if pages are unmapped under their buffer. Values at 4 bytes past a page's start are copied.
+static void shared_memory_is_read_in_place_and_outlives_its_work(void) {
+    enum { VALUES = SHARED_BYTES / sizeof(float) / 2 };
+    for (int lead = 0; lead <= 2; lead++) {
+        begin_case("%d floats into a page", lead);
+        float *pages = mmap(NULL, SHARED_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        assert_ptr_not_equal(pages, MAP_FAILED);
+        for (int i = 0; i < VALUES; i++) pages[lead + i] = (float)i;
+
+        const size_t used = wk_device_memory(device, WK_MEMORY_USED);
+        const wk_scope scope = wk_scope_begin();
+        wk_tensor *shared = wk_share(wk_wrap(cpu, WK_F32, WK_SHAPE(VALUES), pages + lead, unmap, pages), device);
+        assert_int_equal(wk_device_memory(device, WK_MEMORY_USED) == used, lead != 1);
+
+        wk_tensor *last = wk_scope_keep(scope, wk_neg(wk_narrow(shared, 0, -2, 2)));
+        assert_int_not_equal(msync(pages, SHARED_BYTES, MS_ASYNC), 0);
+        EXPECT_VALUES(last, WK_F32, WK_SHAPE(2), 2.0 - VALUES, 1.0 - VALUES);
+    }
+}
+
+static void the_gpus_time_is_counted(void) {
+    double times[3];
+    expect_ok(wk_device_busy_time(device, &times[0]));
+    wk_neg(three(1));
+    expect_ok(wk_device_busy_time(device, &times[1]));
+    expect_ok(wk_device_busy_time(device, &times[2]));
+    assert_true(times[1] > times[0] && times[2] == times[1]);
+    expect_status(wk_device_busy_time(cpu, times), WK_UNSUPPORTED, "cpu does not count");
+}
+
+static void steps_leave_nothing_behind(void) {
+    wk_tensor *input = three(0);
+    expect_ok(wk_capture_begin(device));
+    wk_tensor *output = wk_softmax(wk_neg(input), 0);
+    wk_graph *graph = wk_capture_end();
+
+    wk_sim_counters warm = {0};
+    for (int step = 0; step < STEPS + 2; step++) {
+        if (step == 2) warm = wk_sim_read_counters();
+        const wk_scope scope = wk_scope_begin();
+        expect_ok(wk_graph_run(graph));
+        expect_ok(wk_write(input, (float[]){(float)step, 0, 1}, sizeof(float[3])));
+        wk_add(output, three(1));
+        expect_ok(wk_synchronize(device));
+        wk_scope_end(scope);
+    }
+
+    const wk_sim_counters after = wk_sim_read_counters();
+    wk_graph_free(graph);
+    assert_int_equal(after.live_objects, warm.live_objects);
+    assert_int_equal(after.live_buffers, warm.live_buffers);
+    assert_int_equal(after.live_bytes, warm.live_bytes);
+    assert_int_equal(after.pipelines_made, warm.pipelines_made);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST(it_is_opened_only_by_name),
+        TEST(ops_share_a_command_buffer_and_only_a_read_waits),
+        TEST(work_in_flight_is_bounded),
+        TEST(a_write_takes_its_turn),
+        TEST(one_buffer_may_be_several_operands),
+        TEST(a_failed_command_buffer_reaches_the_read),
+        TEST(any_one_allocation_may_fail),
+        TEST(memory_past_the_working_set_is_refused),
+        TEST(f64_is_moved_but_not_converted),
+        TEST(shared_memory_is_read_in_place_and_outlives_its_work),
+        TEST(the_gpus_time_is_counted),
+        TEST(steps_leave_nothing_behind),
+    };
+    setenv("WICK_TEST_DEVICE", "metal-sim", 1);
+    const int status = open_devices();
+    return status ? status : cmocka_run_group_tests(tests, NULL, NULL);
+}
