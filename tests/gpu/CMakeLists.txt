@@ -21,6 +21,9 @@ add_test(NAME cuda_host.sm_75_portable COMMAND test_cuda_host 75)
 set_tests_properties(cuda_host.sm_90 PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT ${cache})
 set_tests_properties(cuda_host.sm_75_portable PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT "${cache};WICK_CUDA_PORTABLE=1")
 
+add_test(NAME cuda_host.sm_75_tiled COMMAND test_cuda_host 75)
+set_tests_properties(cuda_host.sm_75_tiled PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT "${cache};WICK_CUDA_PORTABLE=2")
+
 add_test(NAME cuda_host.unknown_architecture COMMAND test_cuda_host 999)
 set_tests_properties(cuda_host.unknown_architecture PROPERTIES
     PASS_REGULAR_EXPRESSION "sm_999, which this release of NVRTC does not compile for"
