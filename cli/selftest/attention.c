@@ -13,6 +13,7 @@ typedef struct attention_case {
     int keys;
     int head_dim;
     bool causal;
+    bool unaligned;
     int window;
     int first_keys; // if set, the first sequence's count of keys
 } attention_case;
@@ -36,11 +37,15 @@ static const attention_case attention_cases[] = {
     {"window", WK_F16, SIZES(2, 45, 140, 128), .causal = true, .window = 33},
     {"key lengths", WK_BF16, SIZES(1, 20, 90, 80), .causal = true, .first_keys = 41},
     {"plain", WK_BF16, SIZES(1, 9, 19, 256)},
+    {"unaligned", WK_F16, SIZES(1, 12, 35, 16), .unaligned = true},
 };
 
 // What lies past a sequence's keys is NaN, so that it shows if it is used.
 static wk_tensor *random_keys(trial *run, const attention_case *size) {
-    wk_tensor *values = random_values(run, size->dtype, WK_SHAPE(BATCH, KV_HEADS, size->keys, size->head_dim), 1);
+    const wk_shape shape = WK_SHAPE(BATCH, KV_HEADS, size->keys, size->head_dim);
+    if (size->unaligned) return unaligned_operand(run, size->dtype, shape);
+
+    wk_tensor *values = random_values(run, size->dtype, shape, 1);
     if (size->first_keys && size->first_keys < size->keys)
         wk_copy_(wk_slice(wk_select(values, 0, 0), 1, size->first_keys, size->keys, 1),
                  wk_full(wk_device_of(values), WK_F32, WK_SHAPE(), NAN));

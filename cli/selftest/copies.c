@@ -1,4 +1,6 @@
 // Checks of the ops that move or convert values: casts, copies, fills and the embedding lookup. All are exact.
+#include <stdlib.h>
+
 #include "suite.h"
 
 typedef struct cast_case {
@@ -14,6 +16,7 @@ static const cast_case cast_cases[] = {
 
 static void try_cast(trial *run, const void *settings) {
     const cast_case *cast = settings;
+    run->may_be_refused = cast->from == WK_F64 || cast->to == WK_F64;
     wk_tensor *values = random_values(run, cast->from, WK_SHAPE(2309), 1000);
     wk_copy_(wk_narrow(values, 0, 5, 3), wk_zeros(wk_device_of(values), cast->from, WK_SHAPE(3)));
     add_result(run, wk_cast(operand(run, values), cast->to));
@@ -52,12 +55,24 @@ static void try_distant_rows(trial *run, const void *settings) {
     wk_tensor *values = random_operand(run, WK_U8, WK_SHAPE(2, 33));
     wk_tensor *memory = run->is_reference ? values : wk_empty(run->device, WK_U8, WK_SHAPE(2049, 1 << 20));
     if (wk_check(memory) == WK_NO_MEMORY) {
+        run->may_be_refused = true;
         wk_fail(WK_UNSUPPORTED, "%s", wk_last_error());
         memory = wk_error_tensor();
     }
 
     wk_tensor *rows = wk_narrow(wk_slice(memory, 0, 0, 2049, 2048), 1, 0, 33);
     add_result(run, run->is_reference ? values : wk_clone(wk_copy_(rows, values)));
+}
+
+// Enough for a GPU that can read the CPU's memory to do so, from the middle of a page.
+static void try_sharing(trial *run, const void *settings) {
+    (void)settings;
+    enum { PAGE_BYTES = 16384, COUNT = 2 * PAGE_BYTES };
+    void *memory = aligned_alloc(PAGE_BYTES, sizeof(float[COUNT]));
+
+    wk_tensor *wrapped = wk_wrap(wk_device_open("cpu"), WK_F32, WK_SHAPE(COUNT), memory, free, memory);
+    wrapped = wk_copy_(wrapped, random_values(run, WK_F32, WK_SHAPE(COUNT), 1));
+    add_result(run, wk_abs(wk_share(wk_narrow(wrapped, 0, 4100, 20001), run->device)));
 }
 
 typedef struct embedding_case {
@@ -93,6 +108,7 @@ void check_copies(suite *all) {
     check(all, try_copy_into_part, NULL, "copy f32, into parts of a tensor");
     check(all, try_most_axes, NULL, "copy i16, 8 axes");
     check(all, try_distant_rows, NULL, "copy u8, rows 2 GiB apart");
+    check(all, try_sharing, NULL, "memory shared with the CPU");
 
     for (size_t i = 0; i < COUNT_OF(embedding_cases); i++) {
         const embedding_case *lookup = &embedding_cases[i];

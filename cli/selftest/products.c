@@ -129,6 +129,7 @@ static const product_case product_cases[] = {
     {"matmul, unaligned", try_matmul, WK_F16, SIZES(40, 40, 40), .a = UNALIGNED, .b = UNALIGNED},
     {"matmul, batched, b transposed", try_matmul, WK_F32, SIZES(36, 44, 24), .batch = 3, .b = COLUMNS},
     {"matmul, batched, a shared", try_matmul, WK_BF16, SIZES(35, 33, 9), .batch = 3, .a = SHARED},
+    {"matmul, a batch that fills any GPU", try_matmul, WK_F16, SIZES(72, 68, 12), .batch = 135},
     {"linear with bias", try_linear, WK_F16, SIZES(9, 72, 136), .biased = true},
     {"linear with bias", try_linear, WK_F32, SIZES(67, 75, 100), .biased = true},
     {"linear with bias", try_linear, WK_BF16, SIZES(520, 536, 40), .biased = true},
@@ -137,6 +138,7 @@ static const product_case product_cases[] = {
     {"linear", try_linear, WK_BF16, SIZES(1, 37, 576)},
     {"linear with bias", try_linear, WK_F32, SIZES(1, 10, 2500), .biased = true},
     {"linear with bias", try_linear, WK_F16, SIZES(2, 37, 75), .biased = true},
+    {"linear", try_linear, WK_BF16, SIZES(2, 37, 76)},
     {"linear, unaligned", try_linear, WK_F32, SIZES(3, 21, 64), .a = UNALIGNED, .b = UNALIGNED},
     {"linear", try_linear, WK_F16, SIZES(4, 22, 1032)},
 

@@ -170,8 +170,10 @@ static verdict compare(const trial *tested, const trial *reference) {
         return FAILED;
     }
 
-    for (int i = 0; i < tested->count; i++)
-        if (wk_check(tested->results[i]) != WK_OK) return wk_last_status() == WK_UNSUPPORTED ? SKIPPED : FAILED;
+    for (int i = 0; i < tested->count; i++) {
+        const wk_status status = wk_check(tested->results[i]);
+        if (status != WK_OK) return status == WK_UNSUPPORTED && tested->may_be_refused ? SKIPPED : FAILED;
+    }
 
     for (int i = 0; i < reference->count; i++)
         if (compare_result(tested, reference, i) != WK_OK) return FAILED;

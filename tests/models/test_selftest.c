@@ -61,24 +61,32 @@ static void nan_and_infinity_match_only_themselves(void **unused) {
             assert_int_equal(verdict_on(WK_F32, values[wanted], values[got], 1), got == wanted ? PASSED : FAILED);
 }
 
+typedef struct refusal {
+    wk_status status;
+    bool is_foreseen;
+} refusal;
+
 static void fail_on_the_device(trial *run, const void *settings) {
-    const wk_status *status = settings;
-    wk_fail(*status, "the device's reason");
+    const refusal *given = settings;
+    run->may_be_refused = given->is_foreseen;
+    wk_fail(given->status, "the device's reason");
     add_result(run, run->is_reference ? wk_zeros(run->device, WK_F32, WK_SHAPE(2)) : wk_error_tensor());
 }
 
 static void fail_on_both(trial *run, const void *settings) {
     (void)settings;
+    run->may_be_refused = true;
     wk_fail(WK_UNSUPPORTED, "nobody can");
     add_result(run, wk_error_tensor());
 }
 
-static void only_the_devices_refusal_is_skipped(void **unused) {
+static void only_a_foreseen_refusal_is_skipped(void **unused) {
     (void)unused;
     wk_device *cpu = wk_device_open("cpu");
-    assert_int_equal(judge(cpu, "name", fail_on_the_device, &(wk_status){WK_UNSUPPORTED}), SKIPPED);
+    assert_int_equal(judge(cpu, "name", fail_on_the_device, &(refusal){WK_UNSUPPORTED, true}), SKIPPED);
     assert_string_equal(wk_last_error(), "the device's reason");
-    assert_int_equal(judge(cpu, "name", fail_on_the_device, &(wk_status){WK_DEVICE}), FAILED);
+    assert_int_equal(judge(cpu, "name", fail_on_the_device, &(refusal){WK_DEVICE, true}), FAILED);
+    assert_int_equal(judge(cpu, "name", fail_on_the_device, &(refusal){WK_UNSUPPORTED, false}), FAILED);
     assert_int_equal(judge(cpu, "name", fail_on_both, NULL), FAILED);
 }
 
@@ -87,7 +95,7 @@ int main(void) {
         cmocka_unit_test(exact_results_may_not_differ_at_all),
         cmocka_unit_test(both_sides_may_be_off_by_the_error),
         cmocka_unit_test(nan_and_infinity_match_only_themselves),
-        cmocka_unit_test(only_the_devices_refusal_is_skipped),
+        cmocka_unit_test(only_a_foreseen_refusal_is_skipped),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
