@@ -1,0 +1,82 @@
+"""Every kernel instantiation that the tests use, and each common one, keeps to Metal's dialect and compiles for CUDA.
+
+The tests on metal-sim leave their lists in the build folder, so `make test` comes first.
+"""
+
+import os
+import random
+import re
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from dialect import find_faults
+
+ROOT = Path(__file__).parents[2]
+BUILD = ROOT / os.environ.get("WICK_BUILD", "build")
+LISTS = BUILD / "tests" / "kernels"
+KERNEL_FILES = sorted(path.name for path in (ROOT / "src/gpu/kernels").glob("*.metal"))
+
+# NVRTC takes far longer than the dialect check, so beyond the self-test's kernels it gets a sample.
+NVRTC_SAMPLE = int(os.environ.get("WICK_NVRTC_SAMPLE", 100))
+SEED = int(os.environ.get("WICK_TEST_SEED", 0))
+EXIT_SKIPPED = 77
+
+
+def read_lists(*paths):
+    lines = {line for path in paths for line in path.read_text().splitlines()}
+    return sorted(line for line in lines if line and not line.startswith("#"))
+
+
+def selftest_kernels():
+    paths = list(LISTS.glob("selftest.*"))
+    assert paths, f"{LISTS} has no lists; run make test"
+    return read_lists(*paths)
+
+
+def all_kernels():
+    return read_lists(ROOT / "src/gpu/metal/common_kernels.txt", *LISTS.iterdir())
+
+
+def kernel_source(mode, folder, lines):
+    command = [BUILD / "wick-kernel-source", mode, folder]
+    return subprocess.run(command, input="\n".join(lines) + "\n", capture_output=True, text=True)
+
+
+def test_the_selftest_runs_every_kernel():
+    # A kernel is a function of pointers, its parameters and a Thread that no other function calls.
+    text = "".join((ROOT / "src/gpu/kernels" / name).read_text() for name in KERNEL_FILES)
+    text = re.sub(r"//.*", "", text)
+    names = re.findall(r"^\S.*?\b(\w+)\(device[^{]*\bThread(?: t)?\) \{", text, re.MULTILINE)
+    kernels = {name for name in names if len(re.findall(rf"\b{name}\s*[<(]", text)) == 1}
+    assert {"unary", "gemv", "merge_runs", "matrix_attention"} <= kernels
+
+    used = " ".join(line.split("\t")[1] for line in selftest_kernels())
+    assert (kernels | set(re.findall(r"^struct (op_\w+)", text, re.MULTILINE))) - set(re.findall(r"\w+", used)) == set()
+
+
+def test_every_instantiation_keeps_to_the_dialect(tmp_path):
+    lines = all_kernels()
+    written = kernel_source("grouped", tmp_path, lines)
+    assert written.returncode == 0, written.stderr
+
+    sources = [path.read_text() for path in tmp_path.iterdir()]
+    assert sum(source.count(" kernel void ") for source in sources) == len(lines)
+    assert set(KERNEL_FILES) <= set(re.findall(r'#line 1 "(.*)"', "".join(sources)))
+
+    faults = sorted({fault for source in sources for fault in find_faults(source)})
+    assert not faults, "\n".join(faults)
+
+
+def test_instantiations_compile_with_nvrtc(tmp_path):
+    lines = selftest_kernels()
+    others = sorted(set(all_kernels()) - set(lines))
+    lines += random.Random(SEED).sample(others, min(NVRTC_SAMPLE, len(others)))
+
+    jobs = len(os.sched_getaffinity(0))
+    with ThreadPoolExecutor(jobs) as pool:
+        runs = list(pool.map(lambda job: kernel_source("cuda", tmp_path, lines[job::jobs]), range(jobs)))
+    if all(run.returncode == EXIT_SKIPPED for run in runs):
+        pytest.skip(runs[0].stderr.strip())
+    assert [run.stderr for run in runs if run.returncode != 0] == []
