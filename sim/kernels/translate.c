@@ -73,6 +73,26 @@ static void translate_word(sim_source *source, int at, uint64_t language_version
         sim_refuse(source, at, "lambdas need Metal 3.2");
 }
 
+// The compiler checks the alignment of scalars alone, so `*(T *)p` becomes `*(__sim::aligned<T *>)(T *)p`.
+static void check_cast(sim_source *source, int star) {
+    if (!sim_is(source, star, "*") || !sim_is(source, star + 1, "(") || sim_is(source, star - 1, "operator")) return;
+
+    const int close = source->tokens[star + 1].partner;
+    if (!sim_is(source, close - 1, "*") || !(sim_is_name(source, close + 1) || sim_is(source, close + 1, "( &")))
+        return;
+
+    sim_put_after(source, star, "(__sim::aligned<");
+    for (int at = star + 2; at < close; at++) {
+        const sim_token *token = &source->tokens[at];
+        if (token->text != token[-1].text + token[-1].length) sim_put_after(source, star, " ");
+        if (token->replacement)
+            sim_put_after(source, star, "%s", token->replacement);
+        else
+            sim_put_after(source, star, "%.*s", SIM_SPELLING(source, at));
+    }
+    sim_put_after(source, star, ">)");
+}
+
 static void translate(sim_source *source, uint64_t language_version) {
     sim_function *functions = calloc((size_t)find_functions(source, NULL) + 1, sizeof *functions);
     if (!functions) {
@@ -84,6 +104,8 @@ static void translate(sim_source *source, uint64_t language_version) {
     sim_mark_flow(source, functions, count);
     for (int i = 0; i < count; i++) sim_add_entry(source, &functions[i]);
     for (int at = 0; at < source->count; at++) translate_word(source, at, language_version);
+    for (int i = 0; i < count; i++)
+        for (int at = functions[i].body; at < sim_skip(source, functions[i].body); at++) check_cast(source, at);
     free(functions);
 }
 

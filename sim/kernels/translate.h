@@ -1,4 +1,4 @@
-// Turns preprocessed Metal into C++ that runs on the simulator's fibers. Expressions are left as they are.
+// Turns preprocessed Metal into C++ that runs on the simulator's fibers.
 #ifndef WICK_SIM_KERNELS_TRANSLATE_H
 #define WICK_SIM_KERNELS_TRANSLATE_H
 

@@ -62,7 +62,7 @@ static void a_misaligned_pointer_is_reported(void **state) {
     (void)state;
     skip_without_sanitizer();
     _Alignas(16) uint32_t out[8];
-    expect_problem(body_of("\n*(device uint4 *)(out + 1) = uint4(id);", &usual), grid_of(1, 1, out, NULL),
+    expect_problem(body_of("\n((device ulong *)(out + 1))[id] = 1;", &usual), grid_of(1, 1, out, NULL),
                    "program_source:2: a pointer is not aligned");
 }
 

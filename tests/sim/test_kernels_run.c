@@ -151,6 +151,15 @@ static void a_division_by_zero_is_reported(void **state) {
     assert_int_equal(out[1], 3);
 }
 
+static void a_misaligned_access_is_reported(void **state) {
+    (void)state;
+    const sim_kernel *kernel = body_of("\n*(device uint4 *)(out + id) = uint4(7);", &usual);
+    _Alignas(16) uint32_t out[8] = {0};
+    run(kernel, grid_of(1, 1, out, NULL));
+    assert_memory_equal(out, ((uint32_t[8]){7, 7, 7, 7}), sizeof out);
+    expect_problem(kernel, grid_of(1, 2, out, NULL), "program_source:2: a pointer is not aligned");
+}
+
 static void an_impossible_threadgroup_is_reported(void **state) {
     (void)state;
     expect_problem(body_of("", &usual), grid_of(1, 1025, NULL, NULL), "from 1 to 1024 threads");
@@ -170,6 +179,7 @@ int main(void) {
         cmocka_unit_test(a_barrier_that_some_threads_miss_is_reported),
         cmocka_unit_test(a_write_past_threadgroup_memory_is_reported),
         cmocka_unit_test(a_division_by_zero_is_reported),
+        cmocka_unit_test(a_misaligned_access_is_reported),
         cmocka_unit_test(an_impossible_threadgroup_is_reported),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -83,10 +83,10 @@ typedef struct sim_entry {
 } sim_entry;
 
 // Stacks are aligned to their size, so any address in one leads to its lane. Their tops are staggered, or they would
-// all compete for the same few cache sets.
+// all compete for the same few sets of the cache and of the TLB.
 static inline sim_lane *sim_lane_of(void *address) {
     const unsigned long bits = (unsigned long)address;
-    const unsigned long stagger = (bits / SIM_STACK_BYTES * 11 % 64 + 4) * 64;
+    const unsigned long stagger = (bits / SIM_STACK_BYTES * 75 % 2048 + 4) * 64;
     return (sim_lane *)((char *)address - bits % SIM_STACK_BYTES + SIM_STACK_BYTES - stagger);
 }
 

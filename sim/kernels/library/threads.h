@@ -80,7 +80,7 @@ template <void (*BODY)(const sim_group &, uint)> __SIM_UNCHECKED void start() {
     __builtin_unreachable();
 }
 
-inline void fail(const char *fault, const site &where) {
+__attribute__((cold, noinline)) inline void fail(const char *fault, site where) {
     sim_lane *lane = self();
     lane->file = where.file;
     lane->line = where.line;
@@ -88,6 +88,18 @@ inline void fail(const char *fault, const site &where) {
     lane->group->faulty = lane;
     sim_switch(&lane->context, &lane->group->scheduler);
 }
+
+constexpr const char *misaligned = "a pointer is not aligned for its type";
+
+template <typename Pointer> struct aligned {
+    Pointer pointer;
+    __SIM_INLINE aligned(Pointer address, site where = here()) : pointer(address) {
+        if (ulong(address) % alignof(decltype(*address))) fail(misaligned, where);
+    }
+    __SIM_INLINE auto &operator*() const {
+        return *pointer;
+    }
+};
 
 } // namespace __sim
 
@@ -98,6 +110,6 @@ extern "C" __attribute__((used)) inline void __ubsan_handle_divrem_overflow_abor
 
 #if __has_feature(address_sanitizer)
 extern "C" __attribute__((used)) inline void __ubsan_handle_type_mismatch_v1_abort(const __sim::site *where) {
-    __sim::fail("a pointer is not aligned for its type", *where);
+    __sim::fail(__sim::misaligned, *where);
 }
 #endif
