@@ -1,6 +1,8 @@
 foreach(name capture devices errors ownership printing threads views)
     wick_device_test(${name})
+    wick_sampled_test(${name} 1)
 endforeach()
 foreach(name fused_linears fused_rope)
     wick_kernel_test(${name} scenario.c)
+    wick_sampled_test(${name} 40)
 endforeach()

@@ -11,11 +11,12 @@ from model_api import BUILD, DEVICE
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
-GREEDY = ["--device", DEVICE, "--dtype", "f32", "--temperature", "0", "--json"]
+GREEDY = ["--dtype", "f32", "--temperature", "0", "--json"]
 
 
-def wick(*words, stdin=""):
-    result = subprocess.run([BUILD / "wick", *words, *GREEDY], input=stdin, capture_output=True, encoding="utf-8")
+def wick(*words, stdin="", device=DEVICE):
+    command = [BUILD / "wick", *words, *GREEDY, "--device", device]
+    result = subprocess.run(command, input=stdin, capture_output=True, encoding="utf-8")
     assert result.returncode == 0, result.stderr
     return [json.loads(line) for line in result.stdout.splitlines()]
 
@@ -45,6 +46,15 @@ def test_64_greedy_tokens(name):
         assert result["tokens"] == expected
         assert result["prompt_tokens"] == len(ids)
         assert result["text"] == tokenizer.decode(expected, skip_special_tokens=True)
+
+
+@pytest.mark.skipif(not (BUILD / "libwick-metal-sim.so").exists(), reason="the Metal simulator is built only on Linux")
+def test_the_metal_simulator_gives_the_cpus_tokens():
+    """The prompt is long enough for the matrix kernels, and the later tokens come from a replayed graph."""
+    words = ["generate", "-m", SMOLLM, "--prompt", "Once upon a time, in a town by the sea,", "--max-tokens", "6"]
+    expected = wick(*words, device="cpu")
+    assert len(expected[0]["tokens"]) == 6 and expected[0]["prompt_tokens"] >= 8
+    assert wick(*words, device="metal-sim") == expected
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a limit on the address space")

@@ -24,3 +24,34 @@ function(wick_kernel_test name)
         set_tests_properties(${name}.${isa} PROPERTIES ENVIRONMENT WICK_CPU_ISA=${isa} SKIP_RETURN_CODE 77)
     endforeach()
 endfunction()
+
+option(WICK_TEST_EVERY_CASE "Run every case of the op tests on the simulator, not a sample" OFF)
+find_program(WICK_CLANG NAMES clang++-19 clang++)
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/tests/kernels)
+
+# wick_simulated_test(NAME COMMAND WORD... [SETTINGS NAME=VALUE...]) registers a test on metal-sim. The kernels that it
+# uses are listed in the build's tests/kernels/NAME, for the dialect check.
+function(wick_simulated_test name)
+    cmake_parse_arguments(PARSE_ARGV 1 given "" "" "COMMAND;SETTINGS")
+    if(NOT TARGET wick-metal-sim)
+        return()
+    elseif(NOT WICK_CLANG)
+        add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E echo "Skipped: the simulator needs clang++")
+        set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped")
+        return()
+    endif()
+
+    add_test(NAME ${name} COMMAND sh -c [[: >"$WICK_METAL_LOG" && exec env "$@"]] sh
+                                  WICK_TEST_DEVICE=metal-sim ${given_SETTINGS} ${given_COMMAND})
+    set(folder ${PROJECT_BINARY_DIR}/tests)
+    set_tests_properties(${name} PROPERTIES
+        LABELS metal-sim ENVIRONMENT "WICK_CACHE=${folder}/cache;WICK_METAL_LOG=${folder}/kernels/${name}")
+endfunction()
+
+# wick_sampled_test(NAME SAMPLE) registers test_NAME as NAME.metal-sim, where it runs one case in SAMPLE.
+function(wick_sampled_test name sample)
+    if(WICK_TEST_EVERY_CASE)
+        set(sample 1)
+    endif()
+    wick_simulated_test(${name}.metal-sim COMMAND $<TARGET_FILE:test_${name}> SETTINGS WICK_TEST_SAMPLE=${sample})
+endfunction()

@@ -15,12 +15,33 @@ typedef struct block {
 wk_device *device;
 wk_device *cpu;
 
+static wk_device *tested;
+static uint64_t sample = 1;
+static uint64_t sample_state;
+static int cases;
+static int sampled_cases;
+static int skipped_casts;
+
 static wk_scope case_scope;
 static block *case_blocks;
 static char case_name[LINE_BYTES];
 static char step_name[LINE_BYTES];
 static int failures;
 static uint64_t random_state;
+
+// SplitMix64.
+static uint64_t next_bits(uint64_t *state) {
+    *state += 0x9e3779b97f4a7c15;
+    uint64_t bits = *state;
+    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
+    bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
+    return bits ^ bits >> 31;
+}
+
+static uint64_t number_setting(const char *name) {
+    const char *text = getenv(name);
+    return text ? strtoull(text, NULL, 10) : 0;
+}
 
 int open_devices(void) {
     cpu = wk_device_open("cpu");
@@ -35,6 +56,10 @@ int open_devices(void) {
         printf("%s\n", wk_last_error());
         return EXIT_FAILURE;
     }
+
+    tested = device;
+    if (number_setting("WICK_TEST_SAMPLE") > 1) sample = number_setting("WICK_TEST_SAMPLE");
+    sample_state = number_setting("WICK_TEST_SEED");
 
     printf("on %s: %s\n", wk_device_name(device), wk_device_description(device));
     return 0;
@@ -54,6 +79,9 @@ static void end_case(void) {
 int begin_test(void **state) {
     (void)state;
     failures = 0;
+    cases = 0;
+    sampled_cases = 0;
+    skipped_casts = 0;
     random_state = 0;
     case_scope = wk_scope_begin();
     return 0;
@@ -62,6 +90,8 @@ int begin_test(void **state) {
 void run_test_body(void **state) {
     const test_body *body = *state;
     body->run();
+    if (sampled_cases < cases) printf("%d of %d cases ran on %s\n", sampled_cases, cases, wk_device_name(tested));
+    if (skipped_casts) printf("skipped %d casts: %s has no f64\n", skipped_casts, wk_device_name(tested));
     if (failures) fail_msg("%d cases failed", failures);
 }
 
@@ -69,6 +99,7 @@ void run_test_body(void **state) {
 int end_test(void **state) {
     (void)state;
     wk_graph_free(wk_capture_end());
+    device = tested;
     wk_synchronize(device);
     end_case();
     return 0;
@@ -82,6 +113,10 @@ static void extend_name(const char *format, va_list arguments) {
 void begin_case(const char *format, ...) {
     end_case();
     case_scope = wk_scope_begin();
+
+    const bool is_sampled = cases++ == 0 || next_bits(&sample_state) % sample == 0;
+    sampled_cases += is_sampled;
+    device = is_sampled ? tested : cpu;
 
     va_list arguments;
     va_start(arguments, format);
@@ -115,6 +150,16 @@ void fail_case(const char *format, ...) {
     if (++failures == MAX_FAILURES) fail_msg("stopped after %d failed cases", failures);
 }
 
+bool can_cast(wk_dtype from, wk_dtype to) {
+    if ((from == WK_F64) == (to == WK_F64) || strncmp(wk_device_name(device), "metal", strlen("metal")) != 0)
+        return true;
+
+    if (wk_check(wk_cast(wk_empty(device, from, WK_SHAPE(1)), to)) != WK_UNSUPPORTED)
+        fail_case("a cast from %s to %s was not refused", wk_dtype_name(from), wk_dtype_name(to));
+    skipped_casts++;
+    return false;
+}
+
 void *scratch(int64_t count, size_t size) {
     block *fresh = calloc(1, sizeof *fresh + (size_t)count * size);
     if (!fresh) abort();
@@ -124,13 +169,8 @@ void *scratch(int64_t count, size_t size) {
     return fresh->memory;
 }
 
-// SplitMix64.
 uint64_t random_bits(void) {
-    random_state += 0x9e3779b97f4a7c15;
-    uint64_t bits = random_state;
-    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
-    bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
-    return bits ^ bits >> 31;
+    return next_bits(&random_state);
 }
 
 int64_t random_below(int64_t limit) {

@@ -2,6 +2,9 @@
 //
 // A test is a series of cases. A case that fails prints one line, and the test goes on to its other cases before it
 // fails, so that a single run on a distant GPU says as much as it can.
+//
+// For a slow device, WICK_TEST_SAMPLE=N gives it each test's first case and one in N of the others, which
+// WICK_TEST_SEED picks. For the rest `device` is the CPU, so every case sees the same data whatever the sample.
 #ifndef WICK_TESTS_SUPPORT_HARNESS_H
 #define WICK_TESTS_SUPPORT_HARNESS_H
 
@@ -50,6 +53,9 @@ void begin_step(const char *format, ...) WK_PRINTF(1);
 
 // Prints a line about the case, and counts it as failed. Too many failures end the test.
 void fail_case(const char *format, ...) WK_PRINTF(1);
+
+// Whether the device casts between these dtypes. If it refuses f64, as Metal does, that is printed as a skip.
+bool can_cast(wk_dtype from, wk_dtype to);
 
 // Zeroed memory that lasts until the case ends.
 void *scratch(int64_t count, size_t size);
