@@ -4,13 +4,16 @@
 #   make run        stream text from the default model; ARGS replaces the command line
 #   make test       the C tests, which need no network and no GPU
 #   make parity     compare with PyTorch, transformers and the other Python peers; ARGS goes to pytest
+#   make dialect    check the kernels that `make test` used against Metal's rules, and compile them with NVRTC
+#   make macos      on Debian, cross-compile and link everything for arm64 and x86_64 Macs
+#   make neon       on x86 Debian, test the NEON kernels under emulation
 #   make bench      measure beside those peers; ARGS goes to bench/run.py
-#   make lint       clang-format, clang-tidy, ruff, mypy and shellcheck
+#   make lint       clang-format, clang-tidy, ruff, mypy, shellcheck and actionlint
 #   make sanitize   the C tests under ASan and UBSan
 #   make install    libraries, headers and the command, under PREFIX (and DESTDIR)
 #   make clean      remove the build folders
 #
-# CMAKE_FLAGS goes to CMake. INSTALL_MISSING=no names missing packages instead of installing them.
+# CMAKE_FLAGS goes to CMake and CTEST_FLAGS to ctest. INSTALL_MISSING=no names missing packages instead of installing them.
 
 BUILD ?= build
 VENV ?= .venv
@@ -25,7 +28,7 @@ export INSTALL_MISSING
 export CMAKE_GENERATOR ?= Ninja
 export WICK_BUILD := $(BUILD)
 
-.PHONY: all configure everything python run test parity bench lint sanitize install clean
+.PHONY: all configure everything simulator python run test parity dialect macos neon bench lint sanitize install clean
 .NOTPARALLEL:
 
 all: configure
@@ -38,23 +41,40 @@ configure:
 everything: configure
 	@cmake --build "$(BUILD)" --parallel $(JOBS)
 
+simulator:
+	@scripts/install-packages.sh simulator
+
 python:
 	@scripts/make-venv.sh "$(VENV)"
 
 run: all
 	@"$(BUILD)/wick" $(or $(ARGS),generate --prompt "Once upon a time")
 
-test: everything
-	@cd "$(BUILD)" && ctest --parallel $(JOBS) --output-on-failure --no-tests=error
+test: simulator everything
+	@cd "$(BUILD)" && ctest --parallel $(JOBS) --output-on-failure --no-tests=error $(CTEST_FLAGS)
 
-parity: everything python
+parity: simulator everything python
 	"$(VENV)/bin/python" -m pytest $(ARGS)
+
+dialect: everything python
+	@scripts/install-packages.sh dialect
+	"$(VENV)/bin/python" -m pytest tests/dialect $(ARGS)
+
+macos: python
+	@scripts/install-packages.sh build
+	@scripts/cross-macos.sh "$(BUILD)-macos" "$(VENV)" $(JOBS)
+
+neon:
+	@scripts/install-packages.sh build
+	@scripts/install-packages.sh neon
+	@scripts/test-neon.sh "$(BUILD)-neon"
 
 bench: everything python
 	"$(VENV)/bin/python" bench/run.py $(ARGS)
 
 lint: configure python
 	@scripts/install-packages.sh lint
+	@scripts/install-actionlint.sh "$(VENV)"
 	@scripts/lint.sh "$(BUILD)" "$(VENV)" $(JOBS)
 
 sanitize:
@@ -65,4 +85,4 @@ install: all
 	@cmake --install "$(BUILD)" --prefix "$(PREFIX)"
 
 clean:
-	rm -rf "$(BUILD)" "$(BUILD)-asan"
+	rm -rf "$(BUILD)" "$(BUILD)-asan" "$(BUILD)-macos" "$(BUILD)-neon"

@@ -1,6 +1,7 @@
 #!/bin/sh
 # Installs the system packages that a job lacks, with apt or Homebrew, after saying which. Silent if none is missing.
-# Usage: install-packages.sh build|python|lint. With INSTALL_MISSING=no it only names them, and fails.
+# Usage: install-packages.sh build|simulator|dialect|python|neon|lint
+# With INSTALL_MISSING=no it only names them, and fails.
 set -eu
 
 system=$(uname -s)
@@ -12,6 +13,10 @@ need() {
     if [ "$package" != - ] && ! "$@" >/dev/null 2>&1; then
         case " $missing " in *" $package "*) ;; *) missing="$missing $package" ;; esac
     fi
+}
+
+has_recent_clang() {
+    command -v clang++-19 || [ "$(clang++ -dumpversion | cut -d . -f 1)" -ge 17 ]
 }
 
 find_missing() {
@@ -30,6 +35,17 @@ find_missing() {
         need libcurl4-openssl-dev - pkg-config --exists libcurl
         if [ -f /etc/debian_version ]; then need ca-certificates - test -s /etc/ssl/certs/ca-certificates.crt; fi
         ;;
+    simulator)
+        need clang-19 - has_recent_clang
+        ;;
+    dialect)
+        need clang-19 - command -v "${WICK_CLANG:-clang-19}"
+        ;;
+    neon)
+        need gcc-aarch64-linux-gnu - command -v aarch64-linux-gnu-gcc
+        need libc6-dev-arm64-cross - test -e /usr/aarch64-linux-gnu/include/stdio.h
+        need qemu-user - command -v qemu-aarch64
+        ;;
     python)
         need python3-venv python "${PYTHON:-python3}" -c 'import ensurepip'
         need - python "${PYTHON:-python3}" -c 'import sys; sys.exit(sys.version_info < (3, 11))'
@@ -40,7 +56,7 @@ find_missing() {
         need clang-tidy llvm command -v clang-tidy
         need shellcheck shellcheck command -v shellcheck
         ;;
-    *) fail "usage: $0 build|python|lint" ;;
+    *) fail "usage: $0 build|simulator|dialect|python|neon|lint" ;;
     esac
 }
 

@@ -43,6 +43,9 @@ files '*.py' ':!tests' | xargs -0 "$python" -m mypy || failed+=" mypy"
 echo "shellcheck"
 files '*.sh' .ci/run | xargs -0 shellcheck || failed+=" shellcheck"
 
+echo "actionlint"
+PATH=$PATH:$2/actionlint/bin actionlint || failed+=" actionlint"
+
 if [ -n "$failed" ]; then
     echo "Lint failed:$failed" >&2
     exit 1

@@ -2,7 +2,7 @@
 
 Three passes share the work. clang compiles the source as C++ for OpenCL against include/metal_stdlib, which checks
 address spaces and the library's types. Its syntax tree shows what that language allows and Metal does not. The text
-shows forbidden words and the entry points' attributes. Where Apple's rule is in doubt, the check takes the stricter side.
+shows forbidden words and the entry points' attributes. Where Apple's rule is in doubt, the check is the stricter.
 """
 
 import os
@@ -16,8 +16,8 @@ from syntax_tree import Node, parse_tree
 CLANG = [
     os.environ.get("WICK_CLANG", "clang-19"),
     *"-x clcpp -cl-std=clc++2021 -cl-no-stdinc -nostdinc -target x86_64 -fsyntax-only -fno-caret-diagnostics".split(),
-    *"-Xclang -cl-ext=-all,+cl_khr_fp16,+__opencl_c_generic_address_space,+__cl_clang_non_portable_kernel_param_types".split(),
-    *"-Xclang -ast-dump".split(),
+    *"-Xclang -ast-dump -Xclang".split(),
+    "-cl-ext=-all,+cl_khr_fp16,+__opencl_c_generic_address_space,+__cl_clang_non_portable_kernel_param_types",
     *"-Wpre-c++17-compat -Wc++20-extensions -Wc99-designator -Wzero-length-array -Wno-unknown-attributes".split(),
     f"-I{Path(__file__).parent / 'include'}",
 ]

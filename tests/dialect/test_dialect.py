@@ -93,8 +93,18 @@ MISTAKES = [
     *[("void f(@ x) { simd_sum(x); }", name, "half", NO_MATCH) for name in ("long", "bool", "bfloat")],
     # Atomics
     ("void f(device atomic<@> *p) { p++; }", "ushort", "uint", "no such atomic"),
-    ("void f(device @ *p) { atomic_fetch_max_explicit(p, 1, memory_order_relaxed); }", "atomic_float", "atomic_int", NO_MATCH),
-    ("void f(device @ *p) { atomic_fetch_add_explicit(p, 1, memory_order_relaxed); }", "atomic_ulong", "atomic_uint", NO_MATCH),
+    (
+        "void f(device @ *p) { atomic_fetch_max_explicit(p, 1, memory_order_relaxed); }",
+        "atomic_float",
+        "atomic_int",
+        NO_MATCH,
+    ),
+    (
+        "void f(device @ *p) { atomic_fetch_add_explicit(p, 1, memory_order_relaxed); }",
+        "atomic_ulong",
+        "atomic_uint",
+        NO_MATCH,
+    ),
     ("void f(@ atomic_float *p) { atomic_load_explicit(p, memory_order_relaxed); }", "threadgroup", "device", NO_MATCH),
     ("void f(device atomic_int *p) { atomic_load_explicit(p, memory_order_@); }", "seq_cst", "relaxed", "undeclared"),
     # The matrix unit
@@ -116,9 +126,16 @@ MISTAKES = [
     ("kernel void f(uint i [[thread_@]]) {}", "index_in_grid", "position_in_grid", "no attribute"),
     ("kernel void f(@ i [[thread_position_in_grid]]) {}", "ulong", "uint", "cannot be a ulong"),
     ("kernel void f(uint i [[thread_position_in_grid]], @ n [[threads_per_grid]]) {}", "uint2", "uint", "agree"),
-    ("kernel void f(uint i [[thread_index_in_simdgroup]], @ n [[threads_per_simdgroup]]) {}", "ushort", "uint", "agree"),
     (
-        "kernel void f(" + "".join(f"constant int *p{i} [[buffer({i})]], " for i in range(14)) + "@ int *q [[buffer(14)]]) {}",
+        "kernel void f(uint i [[thread_index_in_simdgroup]], @ n [[threads_per_simdgroup]]) {}",
+        "ushort",
+        "uint",
+        "agree",
+    ),
+    (
+        "kernel void f("
+        + "".join(f"constant int *p{i} [[buffer({i})]], " for i in range(14))
+        + "@ int *q [[buffer(14)]]) {}",
         "constant",
         "device",
         "more than 14",

@@ -1,42 +1,21 @@
-"""Every kernel instantiation that the tests use, and each common one, keeps to Metal's dialect and compiles for CUDA.
-
-The tests on metal-sim leave their lists in the build folder, so `make test` comes first.
-"""
+"""The kernels keep to Metal's dialect, compile for CUDA, and are all in the self-test."""
 
 import os
 import random
 import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 from dialect import find_faults
+from instantiations import BUILD, ROOT, all_kernels, selftest_kernels
 
-ROOT = Path(__file__).parents[2]
-BUILD = ROOT / os.environ.get("WICK_BUILD", "build")
-LISTS = BUILD / "tests" / "kernels"
 KERNEL_FILES = sorted(path.name for path in (ROOT / "src/gpu/kernels").glob("*.metal"))
 
 # NVRTC takes far longer than the dialect check, so beyond the self-test's kernels it gets a sample.
 NVRTC_SAMPLE = int(os.environ.get("WICK_NVRTC_SAMPLE", 100))
 SEED = int(os.environ.get("WICK_TEST_SEED", 0))
 EXIT_SKIPPED = 77
-
-
-def read_lists(*paths):
-    lines = {line for path in paths for line in path.read_text().splitlines()}
-    return sorted(line for line in lines if line and not line.startswith("#"))
-
-
-def selftest_kernels():
-    paths = list(LISTS.glob("selftest.*"))
-    assert paths, f"{LISTS} has no lists; run make test"
-    return read_lists(*paths)
-
-
-def all_kernels():
-    return read_lists(ROOT / "src/gpu/metal/common_kernels.txt", *LISTS.iterdir())
 
 
 def kernel_source(mode, folder, lines):
