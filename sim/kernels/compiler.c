@@ -69,8 +69,8 @@ static void list_flags(const sim_build *build, char flags[FLAG_BYTES]) {
     snprintf(flags, FLAG_BYTES,
              "-std=c++%d -O2 -fPIC -fvisibility=hidden -nostdinc -fno-exceptions -fno-rtti -fno-threadsafe-statics "
              "-fno-stack-protector -fdeclspec -fsigned-char -fno-strict-aliasing -fno-math-errno -ffp-contract=on "
-             "-fno-strict-float-cast-overflow -Xclang -cl-single-precision-constant -Xclang "
-             "-ffloat16-excess-precision=none -fsanitize=integer-divide-by-zero -fno-sanitize-recover=all "
+             "-fno-strict-float-cast-overflow -Xclang -cl-single-precision-constant "
+             "-fexcess-precision=16 -fsanitize=integer-divide-by-zero -fno-sanitize-recover=all "
              "-fno-sanitize-link-runtime -fno-caret-diagnostics -Wno-everything -Werror=vla -Werror=zero-length-array "
              "-Werror=return-type -Werror=c++11-narrowing %s %s %s -D__METAL_VERSION__=%d -D__SIM_FAST_MATH=%d "
              "-D__SIM_FAST_FUNCTIONS=%d -D__SIM_SIMD_SHUFFLES=%d -D__SIM_SIMD_REDUCTIONS=%d -D__SIM_MATRICES=%d "

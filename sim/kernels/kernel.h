@@ -48,6 +48,7 @@ typedef struct sim_module sim_module;
 const char *sim_compiler(void);
 
 // Modules are cached, in the process and on disk, and never freed. On failure gives NULL, and a `*log` to free.
+// The source must include nothing but <metal_stdlib>, since other files take no part in a cache's key.
 const sim_module *sim_compile(const char *source, const sim_compile_options *options, char **log);
 
 // NULL if there is none of that name.

@@ -64,10 +64,10 @@ static bool lay_out_memory(sim_workspace *workspace, const sim_entry *entry, con
 
     size_t needed = 2 * (size_t)REDZONE_BYTES;
     for (int i = 0; i < workspace->region_count; i++) needed += sizes[i] ? room_for(sizes[i]) : 0;
-    if (needed > workspace->capacity) {
+    if (!workspace->memory || needed > workspace->capacity) {
         free(workspace->memory);
         workspace->memory = aligned_alloc(REDZONE_BYTES, needed);
-        workspace->capacity = workspace->memory ? needed : 0;
+        workspace->capacity = needed;
         if (!workspace->memory) return false;
     }
 

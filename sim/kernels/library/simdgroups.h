@@ -1,5 +1,5 @@
-// Barriers, and the SIMD-group functions. Each is one wait: the last to arrive is followed by an operation that works
-// on every lane's operands at once.
+// Barriers, and the SIMD-group functions. Each is one wait, after which the scheduler runs an operation on every
+// lane's operands at once.
 namespace __sim {
 
 #if __SIM_SIMD_SHUFFLES

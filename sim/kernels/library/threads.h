@@ -110,7 +110,8 @@ extern "C" __attribute__((used)) inline void __ubsan_handle_divrem_overflow_abor
 
 #if __has_feature(address_sanitizer)
 // The runtime's own would warn that it does not know this stack, which the simulator cleans itself.
-extern "C" __attribute__((used)) inline void __asan_handle_no_return() {}
+extern "C" __attribute__((used)) inline void __asan_handle_no_return() {
+}
 
 extern "C" __attribute__((used)) inline void __ubsan_handle_type_mismatch_v1_abort(const __sim::site *where) {
     __sim::fail(__sim::misaligned, *where);
