@@ -9,6 +9,9 @@ void embedding(device const long *ids, device const T *table, device T *out, dev
 
     table += exists ? id * p.stride : 0;
     out += t.group * p.width;
-    for (long column = t.index * WIDTH; column < p.width; column += t.count * WIDTH)
-        store(out + column, exists ? load<WIDTH>(table + column) : Chunk<T, WIDTH>{});
+    for (long column = t.index * WIDTH; column < p.width; column += t.count * WIDTH) {
+        Chunk<T, WIDTH> chunk = {};
+        if (exists) chunk = load<WIDTH>(table + column);
+        store(out + column, chunk);
+    }
 }

@@ -58,8 +58,10 @@ void norm(device const T *x, device T *out, device const T *weight, device const
 
     for (long column = first; column < p.width; column += step) {
         Chunk<float, WIDTH> values = load_floats<WIDTH>(x + column);
-        const Chunk<float, WIDTH> weights = WEIGHTED ? load_floats<WIDTH>(weight + column) : values;
-        const Chunk<float, WIDTH> biases = BIASED ? load_floats<WIDTH>(bias + column) : values;
+        Chunk<float, WIDTH> weights = {};
+        Chunk<float, WIDTH> biases = {};
+        if (WEIGHTED) weights = load_floats<WIDTH>(weight + column);
+        if (BIASED) biases = load_floats<WIDTH>(bias + column);
         for (int i = 0; i < WIDTH; i++) {
             values.at[i] = (values.at[i] - mean) * scale;
             if (WEIGHTED) values.at[i] *= weights.at[i];
