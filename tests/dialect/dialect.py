@@ -3,6 +3,9 @@
 Three passes share the work. clang compiles the source as C++ for OpenCL against include/metal_stdlib, which checks
 address spaces and the library's types. Its syntax tree shows what that language allows and Metal does not. The text
 shows forbidden words and the entry points' attributes. Where Apple's rule is in doubt, the check is the stricter.
+
+clang also refuses two things that Metal takes, so kernels do without them: a cast between half and bfloat that does not
+go through float, and `?:` between a struct that a call returns and one in a variable or written in place.
 """
 
 import os
@@ -140,7 +143,7 @@ def node_faults(node: Node, members: set[str]) -> Iterator[str]:
     if node.kind in ("public", "protected", "private"):
         yield "there are no derived classes"
     if node.kind == "UnaryOperator" and re.search(r"'(\+\+|--)'", node.text):
-        if re.fullmatch(r"(\w+ )*(float|half)", node.type):
+        if re.fullmatch(r"(\w+ )*(float|half|__bf16)", node.type):
             yield "++ and -- are for integers"
 
     if node.kind == "ImplicitCastExpr" and re.search(r"<(FloatingCast|IntegralToFloating|FloatingTo\w+)>$", node.text):

@@ -67,8 +67,8 @@ MISTAKES = [
     ("struct @ { int x; }; void f(@ x) {}", "array", "Array", "ambiguous"),
     # bfloat
     ("bfloat f(float x) { return @(x); }", "", "bfloat", CAST),
-    ("void f(device bfloat *p, half x) { *p = @(x); }", "", "bfloat", "incompatible"),
-    ("half f(bfloat x) { return @(x); }", "", "half", "cannot initialize"),
+    ("void f(device bfloat *p, half x) { *p = @; }", "x", "bfloat(float(x))", "incompatible"),
+    ("half f(bfloat x) { return @; }", "x", "half(float(x))", "cannot initialize"),
     ("float f(bfloat x, @ y) { return x * y; }", "half", "float", CAST),
     ("float f(bfloat x) { return exp(@(x)); }", "", "float", NO_MATCH),
     ("bool f(bfloat x) { return @(x); }", "fabs", "isnan", NO_MATCH),

@@ -48,6 +48,22 @@ def test_every_instantiation_keeps_to_the_dialect(tmp_path):
     assert not faults, "\n".join(faults)
 
 
+@pytest.mark.parametrize(
+    ("right", "wrong", "place"),
+    [
+        ("thread const Input", "const Input", "gemv.metal:"),
+        ("chunk.at[i] = T(floats.at[i])", "chunk.at[i] = floats.at[i]", "common.metal:"),
+        ("min(long(WIDTH), p.row", "min(WIDTH, p.row", "elementwise.metal:"),
+        ("simd_max(uint(key >> 32))", "simd_max(key >> 32)", "select.metal:"),
+        ("*(threadgroup Chunk<T, WIDTH> *)", "*(Chunk<T, WIDTH> *)", "matrix.metal:"),
+    ],
+)
+def test_a_mistake_planted_in_a_kernel_is_found(tmp_path, right, wrong, place):
+    kernel_source("grouped", tmp_path, selftest_kernels())
+    sources = [source for path in sorted(tmp_path.iterdir()) if right in (source := path.read_text())]
+    assert any(fault.startswith(place) for source in sources for fault in find_faults(source.replace(right, wrong)))
+
+
 def test_instantiations_compile_with_nvrtc(tmp_path):
     lines = selftest_kernels()
     others = sorted(set(all_kernels()) - set(lines))
