@@ -67,7 +67,7 @@ macos: python
 neon:
 	@scripts/install-packages.sh build
 	@scripts/install-packages.sh neon
-	@scripts/test-neon.sh "$(BUILD)-neon"
+	@scripts/test-neon.sh "$(BUILD)-neon" $(JOBS)
 
 bench: everything python
 	"$(VENV)/bin/python" bench/run.py $(ARGS)

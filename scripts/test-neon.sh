@@ -1,13 +1,13 @@
 #!/usr/bin/env bash
 # Runs the NEON kernels' tests under emulation, on x86 Debian with gcc-aarch64-linux-gnu, libc6-dev-arm64-cross and
-# qemu-user. Usage, from the top folder: test-neon.sh BUILD_FOLDER
+# qemu-user. Usage, from the top folder: test-neon.sh BUILD_FOLDER [JOBS]
 set -euo pipefail
 
 mkdir -p "$1"/apt/lists/partial
 build=$(realpath "$1")
 root=$build/root
 libraries=$root/usr/lib/aarch64-linux-gnu
-jobs=$(nproc)
+jobs=${2:-$(nproc)}
 
 # cmocka for Arm is unpacked into the build folder, which leaves the system's packages and architectures alone.
 if [ ! -d "$root" ]; then
@@ -22,5 +22,9 @@ export PKG_CONFIG_SYSROOT_DIR=$root PKG_CONFIG_LIBDIR=$libraries/pkgconfig
 cmake -S . -B "$build" -G Ninja --log-level=WARNING -DWICK_MODELS=OFF -DWICK_WERROR=ON \
     -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc \
     "-DCMAKE_CROSSCOMPILING_EMULATOR=qemu-aarch64;-L;/usr/aarch64-linux-gnu"
-cmake --build "$build" --parallel "$jobs"
-cd "$build" && ctest --parallel "$jobs" --output-on-failure --no-tests=error --tests-regex '\.neon$'
+cd "$build"
+
+# Other targets may need to run what they build, which only ctest does through the emulator.
+mapfile -t programs < <(ctest --show-only | sed -n 's/^ *Test *#[0-9]*: \(.*\)\.neon$/test_\1/p')
+cmake --build . --parallel "$jobs" --target "${programs[@]}"
+ctest --parallel "$jobs" --output-on-failure --no-tests=error --tests-regex '\.neon$'

@@ -23,11 +23,11 @@ add_dependencies(test_command wick-command wick-spoiled)
 
 set(selftest $<TARGET_FILE:wick-command> selftest --device metal-sim)
 wick_simulated_test(selftest.apple7 COMMAND ${selftest} SETTINGS WICK_SIM_FAMILY=apple7)
-wick_simulated_test(selftest.mac2 COMMAND ${selftest} SETTINGS WICK_SIM_FAMILY=mac2)
-wick_simulated_test(selftest.few_threads COMMAND ${selftest} SETTINGS WICK_SIM_THREAD_LIMIT=256)
+if(TEST selftest.apple7 AND NOT WICK_SANITIZE)
+    wick_simulated_test(selftest.mac2 COMMAND ${selftest} SETTINGS WICK_SIM_FAMILY=mac2)
+    wick_simulated_test(selftest.few_threads COMMAND ${selftest} SETTINGS WICK_SIM_THREAD_LIMIT=256)
 
-# The last finds its kernels in the cache once the first has run.
-if(TEST selftest.apple7)
-    set_tests_properties(selftest.few_threads PROPERTIES DEPENDS selftest.apple7)
+    # The long ones start first, and the last finds its kernels in the cache.
     set_tests_properties(selftest.apple7 selftest.mac2 PROPERTIES COST 100)
+    set_tests_properties(selftest.few_threads PROPERTIES DEPENDS selftest.apple7)
 endif()

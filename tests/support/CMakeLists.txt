@@ -41,17 +41,26 @@ function(wick_simulated_test name)
         return()
     endif()
 
+    if(WICK_SANITIZE MATCHES address)
+        list(APPEND given_SETTINGS WICK_SIM_ASAN=1)
+    endif()
     add_test(NAME ${name} COMMAND sh -c [[: >"$WICK_METAL_LOG" && exec env "$@"]] sh
                                   WICK_TEST_DEVICE=metal-sim ${given_SETTINGS} ${given_COMMAND})
     set(folder ${PROJECT_BINARY_DIR}/tests)
     set_tests_properties(${name} PROPERTIES
         LABELS metal-sim ENVIRONMENT "WICK_CACHE=${folder}/cache;WICK_METAL_LOG=${folder}/kernels/${name}")
+    if(WICK_TEST_EVERY_CASE)
+        set_tests_properties(${name} PROPERTIES TIMEOUT 7200)
+    endif()
 endfunction()
 
-# wick_sampled_test(NAME SAMPLE) registers test_NAME as NAME.metal-sim, where it runs one case in SAMPLE.
+# wick_sampled_test(NAME SAMPLE) registers test_NAME as NAME.metal-sim, where it runs one case in SAMPLE. Under
+# sanitizers every kernel is compiled anew, and slowly, so there the self-test stands in for the samples.
 function(wick_sampled_test name sample)
     if(WICK_TEST_EVERY_CASE)
         set(sample 1)
+    elseif(WICK_SANITIZE AND sample GREATER 1)
+        return()
     endif()
     wick_simulated_test(${name}.metal-sim COMMAND $<TARGET_FILE:test_${name}> SETTINGS WICK_TEST_SAMPLE=${sample})
 endfunction()
