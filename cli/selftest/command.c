@@ -1,6 +1,7 @@
 // wick selftest: checks a device's kernels against the CPU.
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "../arguments.h"
 #include "../output.h"
@@ -61,6 +62,16 @@ static wk_status print_summary(const suite *all) {
     return print_json(object);
 }
 
+// A GPU whose matrix unit failed when it was opened gives right results all the same, from slower kernels.
+static void check_matrix_unit(suite *all) {
+    const char *failure = strstr(wk_device_description(all->device), "matrix unit failed");
+    if (!failure) return;
+
+    wk_fail(WK_DEVICE, "the %s", failure);
+    all->counts[FAILED]++;
+    all->output_failed = report(all, "matrix unit", FAILED) != WK_OK;
+}
+
 static wk_status run(const arguments *given) {
     suite all = {.device = open_device(given), .as_json = given->json};
     if (!all.device) return wk_last_status();
@@ -71,6 +82,7 @@ static wk_status run(const arguments *given) {
         return wk_fail(WK_DEVICE, "there is no GPU to check; --device NAME says why one does not open");
     if (!all.as_json) printf("Checking %s (%s) against the CPU\n", name, wk_device_description(all.device));
 
+    check_matrix_unit(&all);
     check_elementwise(&all);
     check_copies(&all);
     check_rows(&all);

@@ -1,5 +1,9 @@
 // Checks of the ops that move or convert values: casts, copies, fills and the embedding lookup. All are exact.
+#include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
 
 #include "suite.h"
 
@@ -64,15 +68,28 @@ static void try_distant_rows(trial *run, const void *settings) {
     add_result(run, run->is_reference ? values : wk_clone(wk_copy_(rows, values)));
 }
 
-// Enough for a GPU that can read the CPU's memory to do so, from the middle of a page.
+enum { SHARED_VALUES = 32768, SHARED_BYTES = SHARED_VALUES * sizeof(float) };
+
+static void unmap(void *pages) {
+    munmap(pages, SHARED_BYTES);
+}
+
+// As a model's weights are shared: from the middle of a page of a file that is mapped read-only.
 static void try_sharing(trial *run, const void *settings) {
     (void)settings;
-    enum { PAGE_BYTES = 16384, COUNT = 2 * PAGE_BYTES };
-    void *memory = aligned_alloc(PAGE_BYTES, sizeof(float[COUNT]));
+    static float values[SHARED_VALUES];
+    FILE *file = tmpfile();
+    void *pages = MAP_FAILED;
+    if (file && wk_read(random_values(run, WK_F32, WK_SHAPE(SHARED_VALUES), 1), values, sizeof values) == WK_OK &&
+        fwrite(values, sizeof values, 1, file) == 1 && fflush(file) == 0)
+        pages = mmap(NULL, SHARED_BYTES, PROT_READ, MAP_SHARED, fileno(file), 0);
+    if (pages == MAP_FAILED) wk_fail(WK_IO, "cannot map a temporary file: %s", strerror(errno));
+    if (file) fclose(file);
 
-    wk_tensor *wrapped = wk_wrap(wk_device_open("cpu"), WK_F32, WK_SHAPE(COUNT), memory, free, memory);
-    wrapped = wk_copy_(wrapped, random_values(run, WK_F32, WK_SHAPE(COUNT), 1));
-    add_result(run, wk_abs(wk_share(wk_narrow(wrapped, 0, 4100, 20001), run->device)));
+    wk_tensor *mapped = pages == MAP_FAILED
+                            ? wk_error_tensor()
+                            : wk_wrap(wk_device_open("cpu"), WK_F32, WK_SHAPE(SHARED_VALUES), pages, unmap, pages);
+    add_result(run, wk_abs(wk_share(wk_narrow(mapped, 0, 4100, 20001), run->device)));
 }
 
 typedef struct embedding_case {

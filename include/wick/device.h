@@ -24,7 +24,8 @@ WK_API const char *wk_device_name(const wk_device *device);
 // The hardware in words, such as "NVIDIA H100 80GB HBM3".
 WK_API const char *wk_device_description(const wk_device *device);
 
-// Waits for all queued work, and reports a failure of that work.
+// Waits for all queued work, and reports a failure of that work. Each thread that had work queued hears of a failure
+// once, here or at a read; the tensors that its work wrote since its last good wait then hold undefined values.
 WK_API wk_status wk_synchronize(wk_device *device);
 
 // Waits as wk_synchronize does, then gives the seconds that the device has spent running Wick's work, by its own clock.

@@ -1,7 +1,8 @@
 // Turning a stretch of a file into a tensor.
 //
 // Each tensor gets a private mapping of its own. So a write copies the page instead of reaching the file or another
-// tensor, and unmapping gives back exactly this tensor's pages, even those that it shares with a neighbour.
+// tensor, and unmapping gives back exactly this tensor's pages, even those that it shares with a neighbour. A model's
+// weights are mapped read-only instead: to give a GPU pages that might be written, a system may copy them all.
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -23,7 +24,7 @@ static void unmap(void *context) {
 }
 
 // Maps the whole pages that hold the tensor, which starts `lead` bytes into them.
-static mapping *map_pages(const char *name, const wk_stored_tensor *tensor, size_t lead) {
+static mapping *map_pages(const char *name, const wk_stored_tensor *tensor, size_t lead, bool writable) {
     const wk_weights_file *file = tensor->file;
 
     // Touching a mapped page past the file's end would raise SIGBUS.
@@ -36,7 +37,8 @@ static mapping *map_pages(const char *name, const wk_stored_tensor *tensor, size
     mapping *pages = malloc(sizeof *pages);
     if (pages) {
         pages->bytes = lead + (size_t)tensor->bytes;
-        pages->start = mmap(NULL, pages->bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, file->descriptor,
+        pages->start = mmap(NULL, pages->bytes, writable ? PROT_READ | PROT_WRITE : PROT_READ,
+                            writable ? MAP_PRIVATE | MAP_NORESERVE : MAP_SHARED, file->descriptor,
                             (off_t)(tensor->offset - (int64_t)lead));
         if (pages->start != MAP_FAILED) return pages;
     }
@@ -47,7 +49,7 @@ static mapping *map_pages(const char *name, const wk_stored_tensor *tensor, size
     return NULL;
 }
 
-wk_tensor *wk_map_tensor(const char *name, const wk_stored_tensor *tensor) {
+wk_tensor *wk_map_tensor(const char *name, const wk_stored_tensor *tensor, bool writable) {
     if (tensor->dtype == WK_NO_DTYPE) {
         wk_fail(WK_UNSUPPORTED, "%s: tensor '%s' has dtype %s, which Wick does not support", tensor->file->path, name,
                 tensor->dtype_name);
@@ -59,7 +61,7 @@ wk_tensor *wk_map_tensor(const char *name, const wk_stored_tensor *tensor) {
     if (tensor->bytes == 0) return wk_empty(cpu, tensor->dtype, tensor->shape);
 
     const size_t lead = (size_t)(tensor->offset % sysconf(_SC_PAGESIZE));
-    mapping *pages = map_pages(name, tensor, lead);
+    mapping *pages = map_pages(name, tensor, lead, writable);
     if (!pages) return wk_error_tensor();
 
     char *data = pages->start + lead;

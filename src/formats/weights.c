@@ -205,7 +205,12 @@ bool wk_weights_has(const wk_weights *weights, const char *name) {
 
 wk_tensor *wk_weights_get(const wk_weights *weights, const char *name) {
     const wk_stored_tensor *tensor = find_tensor(weights, name);
-    return tensor ? wk_map_tensor(name, tensor) : wk_error_tensor();
+    return tensor ? wk_map_tensor(name, tensor, true) : wk_error_tensor();
+}
+
+wk_tensor *wk_weights_get_constant(const wk_weights *weights, const char *name) {
+    const wk_stored_tensor *tensor = find_tensor(weights, name);
+    return tensor ? wk_map_tensor(name, tensor, false) : wk_error_tensor();
 }
 
 const char *wk_weights_dtype_name(const wk_weights *weights, const char *name) {

@@ -35,7 +35,10 @@ wk_status wk_weights_add_metadata(wk_weights *weights, const char *key, const ch
 // Orders the table, after which it may be searched.
 wk_status wk_weights_finish(wk_weights *weights);
 
-// Maps a tensor, as wk_weights_get promises.
-wk_tensor *wk_map_tensor(const char *name, const wk_stored_tensor *tensor);
+// Maps a tensor, as wk_weights_get promises if `writable`.
+wk_tensor *wk_map_tensor(const char *name, const wk_stored_tensor *tensor, bool writable);
+
+// wk_weights_get for a tensor that nothing will write, since a write would fault.
+wk_tensor *wk_weights_get_constant(const wk_weights *weights, const char *name);
 
 #endif

@@ -77,28 +77,27 @@ static void memory(wk_device *device, size_t *total, size_t *available) {
     leave(gpu, WK_OK);
 }
 
-static wk_status check_fault(wk_gpu *gpu, wk_status waited) {
-    return waited == WK_OK ? wk_gpu_report_fault(gpu) : waited;
-}
-
 static wk_status upload(wk_device *device, wk_buffer buffer, size_t offset, const void *data, size_t bytes) {
     wk_gpu *gpu = device->state;
     const wk_gpu_pointer destination = {buffer.handle, offset};
-    const wk_status status = enter(gpu);
-    return status == WK_OK ? leave(gpu, gpu->driver->upload(gpu, destination, data, bytes)) : status;
+    wk_status status = enter(gpu);
+    if (status != WK_OK) return status;
+
+    status = wk_gpu_note_work(gpu, false);
+    return leave(gpu, status == WK_OK ? gpu->driver->upload(gpu, destination, data, bytes) : status);
 }
 
 static wk_status download(wk_device *device, wk_buffer buffer, size_t offset, void *data, size_t bytes) {
     wk_gpu *gpu = device->state;
     const wk_gpu_pointer source = {buffer.handle, offset};
     const wk_status status = enter(gpu);
-    return status == WK_OK ? leave(gpu, check_fault(gpu, gpu->driver->download(gpu, source, data, bytes))) : status;
+    return status == WK_OK ? leave(gpu, wk_gpu_report(gpu, gpu->driver->download(gpu, source, data, bytes))) : status;
 }
 
 static wk_status synchronize(wk_device *device) {
     wk_gpu *gpu = device->state;
     const wk_status status = enter(gpu);
-    return status == WK_OK ? leave(gpu, check_fault(gpu, gpu->driver->wait(gpu))) : status;
+    return status == WK_OK ? leave(gpu, wk_gpu_report(gpu, gpu->driver->wait(gpu))) : status;
 }
 
 static bool busy_seconds(wk_device *device, double *seconds) {
@@ -159,7 +158,7 @@ static wk_status run(wk_device *device, const wk_call *call) {
     wk_status status = enter(gpu);
     if (status != WK_OK) return status;
 
-    if (checks_indices(call)) status = wk_gpu_claim_faults(gpu);
+    status = wk_gpu_note_work(gpu, checks_indices(call));
     if (status != WK_OK) return leave(gpu, status);
 
     status = run_call(gpu, call);
@@ -207,7 +206,7 @@ static wk_status replay(wk_device *device, void *recorded) {
     wk_status status = enter(gpu);
     if (status != WK_OK) return status;
 
-    status = wk_gpu_claim_faults(gpu);
+    status = wk_gpu_note_work(gpu, true);
     return leave(gpu, status == WK_OK ? gpu->driver->replay(gpu, ((recording *)recorded)->native) : status);
 }
 

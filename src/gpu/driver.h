@@ -7,6 +7,9 @@
 
 enum { WK_GPU_MAX_TYPES = 4, WK_GPU_MAX_VALUES = 7, WK_GPU_MAX_BUFFERS = 12 };
 
+// Apple's GPUs have less arithmetic for each byte of bandwidth, so the GEMV's reductions must be rarer there.
+enum { WK_GPU_APPLE_GEMV_STEPS = 8 };
+
 // A function template in one of the embedded sources. Its template arguments are types and then integers; its
 // arguments are device pointers, then the parameter struct, then the Thread.
 typedef struct wk_gpu_kernel {
@@ -101,15 +104,18 @@ typedef struct wk_gpu_scratch {
     size_t in_use; // the first so many belong to the current call
 } wk_gpu_scratch;
 
-// A fault that the thread which caused it has yet to hear of.
-typedef struct wk_gpu_held_fault {
+// A thread that has queued work since the last wait, or has yet to hear of a failure.
+typedef struct wk_gpu_client {
     uint64_t thread;
     wk_fault fault;
-} wk_gpu_held_fault;
+    wk_status failure; // of the device, while it had this thread's work
+    char reason[256];
+    bool has_work;
+} wk_gpu_client;
 
 typedef struct wk_gpu_faults {
     uint64_t suspect; // the one thread whose work may have written the record since the last wait, or 0
-    wk_gpu_held_fault *held;
+    wk_gpu_client *clients;
     size_t count;
     size_t capacity;
 } wk_gpu_faults;
@@ -120,6 +126,7 @@ struct wk_gpu {
     const wk_gpu_driver *driver;
     int cores;       // how many units run threadgroups side by side
     int max_threads; // in a threadgroup, for a kernel that needs few registers
+    int gemv_steps;  // how many chunks of a weight row a thread should take, where the row is long enough
     bool has_fast_gemm;
     bool has_matrix_unit; // simdgroup_matrix, with the layout of matrix.metal
     bool has_f64;

@@ -1,13 +1,13 @@
-// Telling each thread, and no other, of an index that its kernels found out of range. The device's lock is held.
+// Telling each thread of what went wrong with its own queued work. The device's lock is held.
 #ifndef WICK_GPU_FAULTS_H
 #define WICK_GPU_FAULTS_H
 
 #include "gpu/driver.h"
 
-// Comes before queueing work that checks indices. Waits if another thread has such work queued.
-wk_status wk_gpu_claim_faults(wk_gpu *gpu);
+// Comes before queueing work. If that checks indices, and another thread has such work queued, this waits.
+wk_status wk_gpu_note_work(wk_gpu *gpu, bool checks_indices);
 
-// Comes after a wait that succeeded. Fails, once, if this thread's work met a fault.
-wk_status wk_gpu_report_fault(wk_gpu *gpu);
+// Comes after a wait, and takes its outcome. Fails, once, for that or for what this thread's work met earlier.
+wk_status wk_gpu_report(wk_gpu *gpu, wk_status waited);
 
 #endif

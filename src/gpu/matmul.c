@@ -157,7 +157,7 @@ static wk_status run_gemv(wk_gpu *gpu, const wk_call *call) {
                 chunked[i]->offset | (chunked[i]->rank > 1 && chunked[i]->sizes[0] > 1 ? chunked[i]->strides[0] : 0);
 
     const int width = wk_gpu_width_dividing(x->dtype, bits);
-    const int threads = wk_power_of_two(parameters.k / width, WK_SIMD_WIDTH, GEMV_MAX_THREADS);
+    const int threads = wk_power_of_two(parameters.k / width / gpu->gemv_steps, WK_SIMD_WIDTH, GEMV_MAX_THREADS);
     launch.variant = (wk_gpu_variant){
         .kernel = &gemv,
         .types = {wk_gpu_type(x->dtype)},

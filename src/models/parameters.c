@@ -10,6 +10,7 @@
 
 #include <wick/views.h>
 
+#include "formats/weights.h"
 #include "text/sampler_random.h"
 
 wk_path wk_path_at(wk_parameters *parameters, const char *format, ...) {
@@ -104,7 +105,7 @@ static shape_text describe(wk_shape shape) {
 
 static wk_status find(wk_parameter *parameter, const wk_weights *weights, const char *name, const char *source) {
     wk_scope scope = wk_scope_begin();
-    parameter->stored = wk_retain(wk_weights_get(weights, name));
+    parameter->stored = wk_retain(wk_weights_get_constant(weights, name));
     wk_scope_end(scope);
     if (wk_check(parameter->stored) != WK_OK) return wk_last_status();
 

@@ -1,4 +1,5 @@
 // The Metal driver on the simulator: ordering, batching, failures and what it leaves behind.
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -86,6 +87,43 @@ static void a_failed_command_buffer_reaches_the_read(void) {
         expect_status(wk_read(x, values, sizeof values), WK_DEVICE, "metal-sim:0 failed while running queued work");
         EXPECT_VALUES(wk_neg(three(1)), WK_F32, WK_SHAPE(3), -1, -2, -3);
     }
+}
+
+static void *wait_elsewhere(void *status) {
+    *(wk_status *)status = wk_synchronize(device);
+    return NULL;
+}
+
+static void another_threads_wait_does_not_hide_a_failure(void) {
+    expect_ok(wk_synchronize(device));
+    wk_sim_fail_command_buffer(1);
+    wk_tensor *x = wk_neg(wk_neg(three(1)));
+
+    pthread_t thread;
+    wk_status theirs = WK_OK;
+    assert_int_equal(pthread_create(&thread, NULL, wait_elsewhere, &theirs), 0);
+    assert_int_equal(pthread_join(thread, NULL), 0);
+    assert_int_equal(theirs, WK_DEVICE);
+
+    float values[3];
+    expect_status(wk_read(x, values, sizeof values), WK_DEVICE, "failed while running queued work");
+    expect_ok(wk_synchronize(device));
+}
+
+// Counted as 2^39 multiplications, of which the key lengths leave few to do.
+static void a_long_kernel_is_cut_into_batches(void) {
+    const wk_shape shape = WK_SHAPE(1, 64, 8, 8);
+    wk_tensor *q = wk_full(device, WK_F32, shape, 1);
+    wk_tensor *keys = wk_expand(wk_full(device, WK_F32, WK_SHAPE(8), 3), WK_SHAPE(1, 1, 1 << 26, 8));
+    wk_tensor *length = wk_full(device, WK_I64, WK_SHAPE(1), 2);
+    expect_ok(wk_synchronize(device));
+
+    const int64_t before = wk_sim_read_counters().command_buffers;
+    wk_tensor *result = wk_attention(q, keys, keys, WK_OPTIONS(wk_attention_options, .key_lengths = length));
+    float values[64 * 8 * 8];
+    expect_ok(wk_read(result, values, sizeof values));
+    assert_in_range(wk_sim_read_counters().command_buffers - before, 3, 5);
+    for (int i = 0; i < COUNT(values); i++) assert_true(values[i] == 3);
 }
 
 // The pool tries twice, and a write that cannot be staged waits, so one refusal is never seen.
@@ -183,6 +221,8 @@ int main(void) {
         TEST(a_write_takes_its_turn),
         TEST(one_buffer_may_be_several_operands),
         TEST(a_failed_command_buffer_reaches_the_read),
+        TEST(another_threads_wait_does_not_hide_a_failure),
+        TEST(a_long_kernel_is_cut_into_batches),
         TEST(any_one_allocation_may_fail),
         TEST(memory_past_the_working_set_is_refused),
         TEST(f64_is_moved_but_not_converted),

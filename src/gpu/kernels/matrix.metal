@@ -41,11 +41,13 @@ template <typename T, int LINES, int LENGTH> struct Staged {
     // From a matrix with packed rows, of which `lines` by `length` elements are left. Zeros lie past its edges.
     template <int WIDTH>
     static void copy(threadgroup T *tile, device const T *source, long stride, long lines, long length, Thread t) {
+        const uint existing_lines = uint(min(lines, long(LINES)));
+        const uint existing_length = uint(min(length, long(LENGTH)));
         for (uint i = t.index * WIDTH; i < LINES * LENGTH; i += t.count * WIDTH) {
             const uint line = i / LENGTH;
             const uint column = i % LENGTH;
             Chunk<T, WIDTH> chunk = {};
-            if (line < lines && column < length) chunk = load<WIDTH>(source + line * stride + column);
+            if (line < existing_lines && column < existing_length) chunk = load<WIDTH>(source + line * stride + column);
             *(threadgroup Chunk<T, WIDTH> *)(tile + line * PITCH + column) = chunk;
         }
     }
@@ -55,17 +57,18 @@ template <typename T, int LINES, int LENGTH> struct Staged {
 inline void probe_matrix(device uint *out, constant wk_fill_parameters &p, Thread t) {
     const float row = float(bfloat(float(long(row_of_lane(t.lane)) * p.count)));
     const float column = float(column_of_lane(t.lane));
-    const Fragment a = fragment_of(8.0f * row + column, 8.0f * row + column + 1.0f);
-    const Fragment b = fragment_of(row * row + 64.0f * column, row * row + 64.0f * (column + 1.0f));
+    Fragment a = fragment_of(8.0f * row + column, 8.0f * row + column + 1.0f);
+    Fragment b = fragment_of(row * row + 64.0f * column, row * row + 64.0f * (column + 1.0f));
     Fragment product = fragment_of(0.0f, 0.0f);
     simdgroup_multiply_accumulate(product, a, b, product);
 
+    const float got[] = {product.thread_elements()[0], product.thread_elements()[1]};
     bool same = true;
     for (int side = 0; side < 2; side++) {
         float wanted = 0.0f;
         for (int k = 0; k < SIDE; k++)
             wanted += (8.0f * row + float(k)) * (float(k * k) + 64.0f * (column + float(side)));
-        same = same && product.thread_elements()[side] == wanted;
+        same = same && got[side] == wanted;
     }
 
     const uint right = simd_sum(uint(same));

@@ -44,7 +44,7 @@ template <typename T, int HEAD, int KEYS> struct Queries {
             scores[j] = fragment_of(0.0f, 0.0f);
 #pragma unroll
             for (int i = 0; i < ALONG_HEAD; i++) {
-                const Fragment transposed = read_fragment(keys + (j * Tile::PITCH + i) * SIDE, 1, Tile::PITCH, lane);
+                Fragment transposed = read_fragment(keys + (j * Tile::PITCH + i) * SIDE, 1, Tile::PITCH, lane);
                 simdgroup_multiply_accumulate(scores[j], queries[i], transposed, scores[j]);
             }
         }
@@ -84,7 +84,7 @@ template <typename T, int HEAD, int KEYS> struct Queries {
         for (int i = 0; i < ALONG_HEAD; i++) {
 #pragma unroll
             for (int j = 0; j < ALONG_KEYS; j++) {
-                const Fragment part = read_fragment(values + (j * Tile::PITCH + i) * SIDE, Tile::PITCH, 1, lane);
+                Fragment part = read_fragment(values + (j * Tile::PITCH + i) * SIDE, Tile::PITCH, 1, lane);
                 simdgroup_multiply_accumulate(sums[i], scores[j], part, sums[i]);
             }
         }

@@ -63,7 +63,7 @@ void matrix_gemm(device const T *a, device const T *b, device const T *bias, dev
                     read_fragment(b_corner + j * SIDE * B::LINE_STRIDE, B::STEP_STRIDE, B::LINE_STRIDE, t.lane);
 #pragma unroll
             for (int i = 0; i < DOWN; i++) {
-                const Fragment rows =
+                Fragment rows =
                     read_fragment(a_corner + i * SIDE * A::LINE_STRIDE, A::LINE_STRIDE, A::STEP_STRIDE, t.lane);
 #pragma unroll
                 for (int j = 0; j < ACROSS; j++)

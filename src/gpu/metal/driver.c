@@ -77,6 +77,7 @@ static void describe(wk_metal *metal) {
 
     gpu->cores = estimate_cores(name);
     gpu->max_threads = SAFE_THREADS;
+    gpu->gemv_steps = WK_GPU_APPLE_GEMV_STEPS;
 
     // A virtual machine's GPU, which claims an older family, has been seen to read stale data from mapped files.
     metal->borrows_memory = family >= FIRST_M_SERIES && WK_SEND(runtime, metal->device, has_unified_memory);
@@ -94,7 +95,7 @@ static wk_status start(wk_metal *metal) {
         return wk_fail(WK_DEVICE, "cannot open %s: Metal gave no command queue", gpu->device->name);
 
     wk_metal_load_precompiled(metal);
-    const wk_status status = wk_metal_probe(metal);
+    const wk_status status = wk_metal_probe(metal, apple_family(metal) >= FIRST_M_SERIES);
     if (status != WK_OK) return status;
 
     if (wk_metal_allocate(gpu, sizeof(wk_fault), &gpu->fault.handle) != WK_OK)

@@ -100,8 +100,9 @@ wk_status wk_metal_end_recording(wk_gpu *gpu, bool keep, void **recording);
 wk_status wk_metal_replay(wk_gpu *gpu, void *recording);
 void wk_metal_discard(wk_gpu *gpu, void *recording);
 
-// probe.c: fails for a GPU that cannot run the kernels, and else sets `has_matrix_unit`.
-wk_status wk_metal_probe(wk_metal *metal);
+// probe.c: fails for a GPU that cannot run the kernels, and else sets `has_matrix_unit`. Without one, the
+// description says so.
+wk_status wk_metal_probe(wk_metal *metal, bool claims_matrix_unit);
 
 // The metallib that the build made, if it made one.
 extern const unsigned char wk_metal_library[];

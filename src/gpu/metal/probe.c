@@ -1,5 +1,8 @@
 // Finding what a GPU can do by trying it. Its family does not tell: a virtual machine's GPU claims less than it has,
 // and no family promises the layout of a matrix among the lanes.
+#include <stdio.h>
+#include <string.h>
+
 #include "gpu/metal/driver.h"
 #include "gpu/ops.h"
 
@@ -29,13 +32,22 @@ static wk_status run_probe(wk_metal *metal, const wk_gpu_kernel *kernel, wk_gpu_
                                                      : wk_fail(WK_DEVICE, "%s gave a wrong result", kernel->name);
 }
 
-wk_status wk_metal_probe(wk_metal *metal) {
+wk_status wk_metal_probe(wk_metal *metal, bool claims_matrix_unit) {
     wk_gpu *gpu = &metal->gpu;
     wk_gpu_pointer result = {0};
     if (wk_metal_allocate(gpu, sizeof(uint32_t), &result.handle) != WK_OK)
         return wk_fail(WK_NO_MEMORY, "cannot open %s: it is out of memory", gpu->device->name);
 
     gpu->has_matrix_unit = run_probe(metal, &matrix_probe, result) == WK_OK;
+    if (!gpu->has_matrix_unit) {
+        char *end = strchr(gpu->device->description, '\0');
+        const size_t room = sizeof gpu->device->description - (size_t)(end - gpu->device->description);
+        if (claims_matrix_unit)
+            snprintf(end, room, ", whose matrix unit failed its test: %s", wk_last_error());
+        else
+            snprintf(end, room, ", with no matrix unit");
+    }
+
     const bool usable = gpu->has_matrix_unit || run_probe(metal, &simd_probe, result) == WK_OK;
     wk_metal_free(gpu, result.handle);
     if (usable) return WK_OK;

@@ -81,8 +81,9 @@ static void commit_if_full(wk_metal *metal) {
         wk_metal_commit(metal);
 }
 
-// The encoder is a serial one, so each dispatch sees the results of those before it.
-wk_status wk_metal_encode(wk_metal *metal, const wk_metal_command *command) {
+// Encodes `count` threadgroups from `first` on. The encoder is a serial one, so each dispatch sees the results of those
+// before it.
+static wk_status encode_slice(wk_metal *metal, const wk_metal_command *command, uint64_t first, uint64_t count) {
     const wk_metal_runtime *runtime = metal->runtime;
     wk_metal_batch *open = &metal->queue.open;
     if (!open->encoder)
@@ -98,22 +99,31 @@ wk_status wk_metal_encode(wk_metal *metal, const wk_metal_command *command) {
         command->buffers[i]->last_batch = metal->queue.committed + 1;
     }
 
-    // A dispatch has fewer than 2^32 threads.
-    const wk_metal_size group = {(uint64_t)command->threads, 1, 1};
-    const uint64_t most = UINT32_MAX / group.width;
     uint64_t table[1 + WK_GPU_MAX_BUFFERS];
     memcpy(table, command->table, sizeof table);
-    for (table[0] = 0; table[0] < command->groups; table[0] += most) {
-        const uint64_t left = command->groups - table[0];
-        const wk_metal_size grid = {left < most ? left : most, 1, 1};
-        WK_SEND(runtime, open->encoder, set_bytes, table, sizeof table, WK_METAL_TABLE_SLOT);
-        WK_SEND(runtime, open->encoder, dispatch, grid, group);
-    }
+    table[0] = first;
+    const wk_metal_size grid = {count, 1, 1};
+    const wk_metal_size group = {(uint64_t)command->threads, 1, 1};
+    WK_SEND(runtime, open->encoder, set_bytes, table, sizeof table, WK_METAL_TABLE_SLOT);
+    WK_SEND(runtime, open->encoder, dispatch, grid, group);
 
     open->dispatches++;
-    open->products += command->products;
+    open->products += command->products * (double)count / (double)command->groups;
     commit_if_full(metal);
     return WK_OK;
+}
+
+// A dispatch has fewer than 2^32 threads, and no more work than fills a batch.
+wk_status wk_metal_encode(wk_metal *metal, const wk_metal_command *command) {
+    const uint64_t batches = (uint64_t)(command->products / FULL_PRODUCTS) + 1;
+    const uint64_t share = (command->groups + batches - 1) / batches;
+    const uint64_t largest = UINT32_MAX / (uint64_t)command->threads;
+    const uint64_t most = share < largest ? share : largest;
+
+    wk_status status = WK_OK;
+    for (uint64_t first = 0; status == WK_OK && first < command->groups; first += most)
+        status = encode_slice(metal, command, first, command->groups - first < most ? command->groups - first : most);
+    return status;
 }
 
 // Buffers are tracked, so Metal orders the copy between the encoders round it.
