@@ -27,4 +27,4 @@ cd "$build"
 # Other targets may need to run what they build, which only ctest does through the emulator.
 mapfile -t programs < <(ctest --show-only | sed -n 's/^ *Test *#[0-9]*: \(.*\)\.neon$/test_\1/p')
 cmake --build . --parallel "$jobs" --target "${programs[@]}"
-ctest --parallel "$jobs" --output-on-failure --no-tests=error --tests-regex '\.neon$'
+ctest --parallel "$jobs" --timeout 900 --output-on-failure --no-tests=error --tests-regex '\.neon$'
