@@ -5,6 +5,7 @@
 #include "formats/json.h"
 #include "formats/safetensors.h"
 #include "hub/paths.h"
+#include "hub/source.h"
 
 static int compare_names(const void *left, const void *right) {
     return strcmp(*(const char *const *)left, *(const char *const *)right);
@@ -112,6 +113,7 @@ wk_weights *wk_weights_from_source(wk_source *source) {
     }
 
     // A config or a tokenizer stands for its folder.
+    if (wk_source_check_choice(source) != WK_OK) return NULL;
     const char *chosen = wk_source_chosen_file(source);
     if (chosen && (!wk_ends_with(chosen, ".json") || wk_ends_with(chosen, ".index.json")))
         return wk_weights_open(chosen);

@@ -1,12 +1,12 @@
 // Sources: tells a folder, a file and a hub id apart, and turns file names into local paths.
+#include "hub/source.h"
+
 #include <errno.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-
-#include <wick/source.h>
 
 #include "core/options.h"
 #include "hub/paths.h"
@@ -100,6 +100,22 @@ const char *wk_source_name(const wk_source *source) {
 
 const char *wk_source_chosen_file(const wk_source *source) {
     return source && source->is_file ? source->name : NULL;
+}
+
+wk_status wk_source_check_choice(const wk_source *source) {
+    static const char *const usual[] = {"config.json", "generation_config.json", "tokenizer.json",
+                                        "tokenizer_config.json"};
+
+    const char *chosen = wk_source_chosen_file(source);
+    if (!chosen || !wk_ends_with(chosen, ".json") || wk_ends_with(chosen, ".index.json")) return WK_OK;
+
+    const char *slash = strrchr(chosen, '/');
+    for (size_t i = 0; i < sizeof usual / sizeof *usual; i++)
+        if (strcmp(slash ? slash + 1 : chosen, usual[i]) == 0) return WK_OK;
+    return wk_fail(
+        WK_INVALID,
+        "%s would not be read: name a config config.json, a tokenizer tokenizer.json, and a shard index *.index.json",
+        chosen);
 }
 
 static wk_status find_local(const wk_source *source, const char *name, char **path) {

@@ -5,6 +5,7 @@
 
 #include "core/options.h"
 #include "formats/read_file.h"
+#include "hub/source.h"
 #include "text/jinja/jinja.h"
 #include "text/reader.h"
 #include "text/unicode.h"
@@ -49,12 +50,15 @@ static wk_status read_template_file(const char *path, chat_files *files) {
     return WK_OK;
 }
 
-// The config holds one template, or a list of named ones.
+// The config holds one template, or a list of named ones. The last error says why there is no chat_template.jinja,
+// which may be only that it is not in the cache.
 static wk_status find_template_in_config(const char *model, chat_files *files) {
     json_object *found = json_object_object_get(files->config, "chat_template");
     if (!found)
-        return wk_fail(WK_NOT_FOUND, "%s has no chat template, so it is not a chat model; give it a plain prompt",
-                       model);
+        return wk_fail(
+            WK_NOT_FOUND,
+            "no chat template: tokenizer_config.json holds none, and %s; a model without one takes a plain prompt",
+            wk_last_error());
 
     const json_object *list = json_object_is_type(found, json_type_array) ? found : NULL;
     for (size_t i = 0; list && i < json_object_array_length(list); i++) {
@@ -72,7 +76,8 @@ static wk_status find_template_in_config(const char *model, chat_files *files) {
 }
 
 static wk_status read_files(wk_source *source, chat_files *files) {
-    wk_status status = read_optional_json(source, "tokenizer_config.json", &files->config);
+    wk_status status = wk_source_check_choice(source);
+    if (status == WK_OK) status = read_optional_json(source, "tokenizer_config.json", &files->config);
     if (status != WK_OK) return status;
 
     const char *path;

@@ -5,9 +5,12 @@
 #include <malloc.h>
 #endif
 
+#include "hub/source.h"
+
 wk_tokenizer *wk_tokenizer_open(wk_source *source) {
     const char *path;
-    if (wk_source_file(source, "tokenizer.json", &path) != WK_OK) return NULL;
+    if (wk_source_check_choice(source) != WK_OK || wk_source_file(source, "tokenizer.json", &path) != WK_OK)
+        return NULL;
 
     wk_tokenizer *tokenizer = calloc(1, sizeof *tokenizer);
     const wk_status status = tokenizer ? wk_read_tokenizer_json(path, tokenizer) : wk_text_no_memory();

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -254,7 +255,7 @@ static void bench_inspect_and_devices(void **unused) {
     assert_null(strstr(result.out, "null"));
 
     write_text(TINY "/shards.index.json", "{}");
-    WICK("bench", "--cpu", "-m", TINY "/shards.index.json", "--random-weights", "--new-tokens", "1");
+    WICK("bench", "--cpu", "-m", (TINY "/shards.index.json"), "--random-weights", "--new-tokens", "1");
     assert_printed("decode");
 
     assert_int_equal(rename(TINY "/config.json", "shape.json"), 0);
@@ -333,6 +334,31 @@ static void network_failures_give_one_line(void **unused) {
     assert_one_line(1, "cut off");
 }
 
+static void a_template_that_is_not_cached_is_not_called_absent(void **unused) {
+    (void)unused;
+    write_model(counting_weights(), "");
+    write_text(CACHE "/refs/main", OLD_COMMIT);
+    assert_int_equal(mkdir(CACHE "/snapshots", 0700), 0);
+    assert_int_equal(rename(TINY, CACHE "/snapshots/" OLD_COMMIT), 0);
+
+    set_network(false);
+    WICK("chat", "--cpu", "-m", MODEL, "--prompt", "a");
+    assert_one_line(1, "chat_template.jinja of " MODEL " is not in the cache");
+}
+
+static void a_named_file_is_never_replaced_by_its_neighbour(void **unused) {
+    (void)unused;
+    write_model(counting_weights(), "");
+    write_text(TINY "/other-tokenizer.json", "{}");
+
+    WICK("tokenize", "-m", (TINY "/tokenizer.json"), "-s", "ab");
+    assert_output("0 1\n");
+    WICK("tokenize", "-m", (TINY "/other-tokenizer.json"), "-s", "ab");
+    assert_one_line(1, "other-tokenizer.json would not be read");
+    WICK("inspect", TINY "/other-tokenizer.json");
+    assert_one_line(1, "other-tokenizer.json would not be read");
+}
+
 static void only_a_terminal_gets_a_progress_bar(void **unused) {
     (void)unused;
     const int terminal = posix_openpt(O_RDWR | O_NOCTTY);
@@ -401,13 +427,22 @@ static void broken_models_give_one_line(void **unused) {
 // Every test runs beside the mock, so that not even a mistaken model name can reach the real hub.
 int main(void) {
     const struct CMUnitTest tests[] = {
-        MOCK_TEST(generate_prints_text_or_json),   MOCK_TEST(a_file_of_prompts_keeps_its_order_over_several_batches),
-        MOCK_TEST(blank_lines_are_not_prompts),    MOCK_TEST(a_seed_repeats_a_run),
-        MOCK_TEST(the_context_is_a_clear_limit),   MOCK_TEST(chat_takes_turns),
-        MOCK_TEST(each_turn_draws_new_numbers),    MOCK_TEST(tokenize_reads_lines_as_people_save_them),
-        MOCK_TEST(bench_inspect_and_devices),      MOCK_TEST(help_and_wrong_calls),
-        MOCK_TEST(network_failures_give_one_line), MOCK_TEST(only_a_terminal_gets_a_progress_bar),
-        MOCK_TEST(broken_models_give_one_line),    MOCK_TEST(a_mistyped_turn_is_asked_for_again),
+        MOCK_TEST(generate_prints_text_or_json),
+        MOCK_TEST(a_file_of_prompts_keeps_its_order_over_several_batches),
+        MOCK_TEST(blank_lines_are_not_prompts),
+        MOCK_TEST(a_seed_repeats_a_run),
+        MOCK_TEST(the_context_is_a_clear_limit),
+        MOCK_TEST(chat_takes_turns),
+        MOCK_TEST(each_turn_draws_new_numbers),
+        MOCK_TEST(tokenize_reads_lines_as_people_save_them),
+        MOCK_TEST(bench_inspect_and_devices),
+        MOCK_TEST(help_and_wrong_calls),
+        MOCK_TEST(network_failures_give_one_line),
+        MOCK_TEST(only_a_terminal_gets_a_progress_bar),
+        MOCK_TEST(broken_models_give_one_line),
+        MOCK_TEST(a_mistyped_turn_is_asked_for_again),
+        MOCK_TEST(a_template_that_is_not_cached_is_not_called_absent),
+        MOCK_TEST(a_named_file_is_never_replaced_by_its_neighbour),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
