@@ -156,7 +156,6 @@ INLINE void multiply_tile_of(bool paired, int64_t vectors, tile work) {
         work.upcoming += work.upcoming_advance;
         if (left < STEPS_PER_LINE) break;
 
-#pragma GCC unroll 4
         for (int i = 0; i < STEPS_PER_LINE; i++, panel += vectors * LANES, offset += work.step_bytes)
             multiply_step(paired, vectors, sums, &work, offset, panel);
     }
