@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 from huggingface_hub import snapshot_download
+from huggingface_hub.utils import disable_progress_bars
 from safetensors.torch import save_file
 
 import llama_peer
@@ -78,6 +79,7 @@ def write_random_model(folder: Path, shape: LlamaShape) -> None:
 
 
 def small_rows(wick: Wick) -> Iterator[Row]:
+    disable_progress_bars()
     folder = snapshot_download(SMOLLM2, allow_patterns=["config.json", "model.safetensors"])
     yield from model_rows(wick, LLAMA_135M, Path(folder))
 

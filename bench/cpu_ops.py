@@ -10,7 +10,7 @@ from torch.nn import functional
 import ggml
 from binding import AttentionOptions, Wick
 from table import OURS, Row, timed_row
-from timing import race, require_close
+from timing import ROUNDS, race, require_close
 
 Peers = Mapping[str, Callable[[], torch.Tensor]]
 
@@ -18,9 +18,12 @@ Peers = Mapping[str, Callable[[], torch.Tensor]]
 TOLERANCES = {torch.float32: 1e-5, torch.bfloat16: 2**-7}
 DTYPE_NAMES = {torch.float32: "f32", torch.bfloat16: "bf16"}
 
+# The contenders lie within a few percent of each other, and a turn holds only a few calls.
+GEMM_ROUNDS = 21
+
 
 def check_and_race(
-    wick: Wick, work: str, dtype: torch.dtype, ours: Callable[[], int], peers: Peers
+    wick: Wick, work: str, dtype: torch.dtype, ours: Callable[[], int], peers: Peers, rounds: int = ROUNDS
 ) -> dict[str, float]:
     result = wick.read(ours())
     for name, peer in peers.items():
@@ -30,7 +33,7 @@ def check_and_race(
         with wick.scope():
             ours()
 
-    return race({OURS: run_ours, **peers})
+    return race({OURS: run_ours, **peers}, rounds)
 
 
 def gemm_row(wick: Wick, dtype: torch.dtype, transposed: bool) -> Row:
@@ -52,7 +55,8 @@ def gemm_row(wick: Wick, dtype: torch.dtype, transposed: bool) -> Row:
     y = wick.copy_of(stored)
     work = f"GEMM {size}, {DTYPE_NAMES[dtype]}, {'linear' if transposed else 'matmul'}"
     ours = (lambda: wick.c.wk_linear(x, y, None)) if transposed else (lambda: wick.c.wk_matmul(x, y))
-    return timed_row(work, check_and_race(wick, work, dtype, ours, peers), 1.0, "GFLOP/s", 2 * size**3)
+    seconds = check_and_race(wick, work, dtype, ours, peers, GEMM_ROUNDS)
+    return timed_row(work, seconds, 1.0, "GFLOP/s", 2 * size**3)
 
 
 def gemm_rows(wick: Wick) -> Iterator[Row]:

@@ -40,7 +40,8 @@ def package() -> Any:
     if not importlib.util.find_spec("llama_cpp"):
         install()
 
-    logging.getLogger(DISTRIBUTION).setLevel(logging.ERROR)
+    # The package takes llama.cpp's warnings for errors, and a file with no tokenizer draws one.
+    logging.getLogger(DISTRIBUTION).setLevel(logging.CRITICAL)
     llama = importlib.import_module("llama_cpp")
     llama.llama_backend_init()
     return llama

@@ -11,7 +11,7 @@ enum {
     BLOCK_ROWS = 4 * GROUP_ROWS,
     BLOCK_COLUMNS = 128,
     SLAB_WORDS = (LANES >= 16 ? 128 : 64) << 10, // half of the L2 that such CPUs tend to have
-    CHUNK_WORDS = 1 << 20,                       // what the threads pack together before they multiply
+    CHUNK_WORDS = 2 << 20,                       // what the threads pack together before they multiply
     ITEMS_PER_THREAD = 4,
 };
 
