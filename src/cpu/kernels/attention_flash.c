@@ -8,13 +8,14 @@
 enum { KEY_BLOCK = 16 * TILE_ROWS };
 
 typedef struct query_tile {
+    floats maxima[PANEL_VECTORS];
+    floats totals[PANEL_VECTORS];
+
     int64_t head;
     int64_t first;
     int64_t count;
     int64_t width; // the count, rounded up to whole vectors
     key_range visible[PANEL];
-    floats maxima[PANEL_VECTORS];
-    floats totals[PANEL_VECTORS];
 
     float *queries; // packed
     float *scores;  // [keys][width]
@@ -143,7 +144,7 @@ static bool flash_task(const void *context, int64_t begin, int64_t end) {
     const int64_t panels = divide_up(job->queries, PANEL);
     const int64_t padded_dim = round_up(job->dim + TILE_ROWS, LANES);
 
-    query_tile tile;
+    query_tile tile = {0};
     tile.queries = scratch_floats(WK_SCRATCH_TASK, (2 * padded_dim + KEY_BLOCK) * PANEL + KEY_BLOCK * padded_dim);
     if (!tile.queries) return false;
     tile.sums = tile.queries + padded_dim * PANEL;
