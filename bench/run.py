@@ -1,6 +1,8 @@
 """Measures Wick beside its fastest peers, and prints a table. A ratio above 1 means that Wick is ahead."""
 
 import argparse
+import ctypes
+import platform
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -18,9 +20,9 @@ from table import Row, print_table
 
 CPU_GROUPS: dict[str, Callable[[Wick], Iterator[Row]]] = {
     "gemm": cpu_ops.gemm_rows,
-    "gemv": cpu_ops.gemv_rows,
     "small-ops": cpu_ops.square_rows,
     "attention": cpu_ops.attention_rows,
+    "gemv": cpu_ops.gemv_rows,
     "llama-135m": cpu_models.small_rows,
     "llama-1b": cpu_models.large_rows,
     "memory": cpu_limits.memory_rows,
@@ -36,7 +38,16 @@ def cpu_rows(wick: Wick, groups: list[str]) -> Iterator[Row]:
             yield from CPU_GROUPS[group](wick)
 
 
+def keep_freed_memory() -> None:
+    """Wick's pool reuses its outputs. glibc may unmap a peer's, which would then pay for page faults in every call."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 1 << 30)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
+
+
 def run_cpu(groups: list[str]) -> None:
+    keep_freed_memory()
     wick = Wick("cpu")
     torch.set_num_threads(wick.c.wk_get_num_threads())
 

@@ -9,6 +9,15 @@ enum { MOST_DOT_TOKENS = LANES * 3 / 2, MOST_MIXED_TOKENS = 8 };
 // A block's rows of the output lie far apart, where the CPU would not fetch them ahead by itself.
 enum { TOKENS_AHEAD = 8 };
 
+// The cache would keep little of an output this large, so stores that fill a whole line go straight to memory.
+enum { UNCACHED_BYTES = 8 << 20 };
+
+INLINE bool bypasses_cache(wk_dtype dtype, const product *work, int output) {
+    const int64_t row_bytes = work->weights[output].lines * float_bytes(dtype);
+    return LANES * float_bytes(dtype) == CACHE_LINE && work->x.lines * row_bytes >= UNCACHED_BYTES &&
+           row_bytes % CACHE_LINE == 0 && (uintptr_t)work->outputs[output] % CACHE_LINE == 0;
+}
+
 INLINE floats biased(wk_dtype dtype, const float *sums, const char *bias, stretch place, int64_t i) {
     const floats sum = load(sums + i);
     return bias ? sum + load_until(dtype, bias, place.first + i, place.first + place.count) : sum;
@@ -22,14 +31,20 @@ INLINE void finish_token(wk_dtype dtype, const product *work, stretch place, con
     const char *residual = work->residual;
     const bool gated = work->gated;
     char *out = work->outputs[place.output];
+    const bool bypass = bypasses_cache(dtype, work, place.output);
     const int64_t ahead = place.tokens > TOKENS_AHEAD ? TOKENS_AHEAD * work->weights[place.output].lines : 0;
 
     for (int64_t i = 0; i < place.count; i += LANES) {
-        __builtin_prefetch(out + (start + ahead + i) * float_bytes(dtype), 1);
         floats value = biased(dtype, sums, bias, place, i);
         if (gated) value = silu(round_as(dtype, value)) * round_as(dtype, biased(dtype, up_sums, up_bias, place, i));
         if (residual) value = round_as(dtype, value) + load_until(dtype, residual, start + i, end);
-        store_until(dtype, out, start + i, end, value);
+
+        if (bypass) {
+            store_past_cache(out + (start + i) * float_bytes(dtype), value);
+        } else {
+            __builtin_prefetch(out + (start + ahead + i) * float_bytes(dtype), 1);
+            store_until(dtype, out, start + i, end, value);
+        }
     }
 }
 
@@ -37,6 +52,7 @@ INLINE void finish_as(wk_dtype dtype, const product *work, stretch place, const 
                       int64_t stride) {
     for (int64_t i = 0; i < place.tokens; i++, place.token++)
         finish_token(dtype, work, place, sums + i * stride, up_sums + i * stride);
+    if (bypasses_cache(dtype, work, place.output)) end_stores_past_cache();
 }
 
 void ISA(finish)(const product *work, const stretch *place, const float *sums, const float *up_sums, int64_t stride) {

@@ -16,7 +16,8 @@ typedef struct product {
     const char *residual;
 } product;
 
-// Part of an output: `count` features from `first` on, for `tokens` tokens from `token` on.
+// Part of an output: `count` features from `first` on, for `tokens` tokens from `token` on. `first` is a multiple of
+// LANES, and so is `count` unless the features end there.
 typedef struct stretch {
     int output;
     int64_t token;

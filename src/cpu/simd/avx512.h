@@ -74,6 +74,16 @@ INLINE void store_bytes(void *to, floats value, int64_t bytes) {
     _mm512_mask_storeu_epi8(to, (UINT64_C(1) << bytes) - 1, (__m512i)value);
 }
 
+#define HAS_BYPASS
+
+INLINE void store_past_cache(void *to, floats value) {
+    _mm512_stream_ps(to, value);
+}
+
+INLINE void end_stores_past_cache(void) {
+    _mm_sfence();
+}
+
 #ifdef WK_ISA_AVX512BF16
 #define HAS_BF16_DOT
 

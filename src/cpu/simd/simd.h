@@ -12,7 +12,7 @@
 //   load_f16, store_f16
 //
 // A set may also replace a portable routine with its own: load_bytes and store_bytes (HAS_MASKS), dot_pairs
-// (HAS_BF16_DOT), and scale_by in functions.h (HAS_SCALING).
+// (HAS_BF16_DOT), store_past_cache (HAS_BYPASS), and scale_by in functions.h (HAS_SCALING).
 #ifndef WICK_CPU_SIMD_H
 #define WICK_CPU_SIMD_H
 
@@ -52,6 +52,16 @@ INLINE floats load_bytes(const void *from, int64_t bytes) {
 
 INLINE void store_bytes(void *to, floats value, int64_t bytes) {
     memcpy(to, &value, (size_t)bytes);
+}
+#endif
+
+#ifndef HAS_BYPASS
+// Writes an aligned vector without first reading its line. Other threads may see it only after end_stores_past_cache.
+INLINE void store_past_cache(void *to, floats value) {
+    store(to, value);
+}
+
+INLINE void end_stores_past_cache(void) {
 }
 #endif
 
