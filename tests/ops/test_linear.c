@@ -134,6 +134,16 @@ static void matmul_of_many_sizes_in_both_orders(void) {
                              WK_SHAPE(sizes[i][1], sizes[i][2]), order & 2 ? TRANSPOSED : PACKED);
 }
 
+// The CPU packs a large operand in several rounds, and writes an output of over 8 MiB past the cache.
+static void matmul_with_large_operands_and_outputs(void) {
+    static const int64_t sizes[][3] = {{1030, 3, 2064}, {1030, 3, 2050}, {193, 8200, 193}};
+
+    for (int i = 0; i < COUNT(sizes); i++)
+        for (int order = 0; order < 2; order++)
+            check_matmul(WK_F32, WK_SHAPE(sizes[i][0], sizes[i][1]), PACKED, WK_SHAPE(sizes[i][1], sizes[i][2]),
+                         order ? TRANSPOSED : PACKED);
+}
+
 static void matmul_in_every_layout(void) {
     for (wk_dtype dtype = WK_F16; dtype <= WK_F32; dtype++)
         for (layout left = PACKED; left < LAYOUT_COUNT; left++)
@@ -202,6 +212,7 @@ int main(void) {
         TEST(linear_keeps_large_and_special_values_to_their_rows),
         TEST(sums_are_kept_in_f32),
         TEST(matmul_of_many_sizes_in_both_orders),
+        TEST(matmul_with_large_operands_and_outputs),
         TEST(matmul_in_every_layout),
         TEST(matmul_broadcasts_its_batches),
         TEST(matmul_drops_the_axis_of_a_vector),
