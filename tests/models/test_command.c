@@ -454,16 +454,6 @@ static void every_check_of_selftest_notices_a_wrong_result(void **unused) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-<<<<<<< HEAD
-        MOCK_TEST(generate_prints_text_or_json),   MOCK_TEST(a_file_of_prompts_keeps_its_order_over_several_batches),
-        MOCK_TEST(blank_lines_are_not_prompts),    MOCK_TEST(a_seed_repeats_a_run),
-        MOCK_TEST(the_context_is_a_clear_limit),   MOCK_TEST(chat_takes_turns),
-        MOCK_TEST(each_turn_draws_new_numbers),    MOCK_TEST(tokenize_reads_lines_as_people_save_them),
-        MOCK_TEST(bench_inspect_and_devices),      MOCK_TEST(help_and_wrong_calls),
-        MOCK_TEST(network_failures_give_one_line), MOCK_TEST(only_a_terminal_gets_a_progress_bar),
-        MOCK_TEST(broken_models_give_one_line),    MOCK_TEST(a_mistyped_turn_is_asked_for_again),
-        MOCK_TEST(selftest_passes_right_results),  MOCK_TEST(every_check_of_selftest_notices_a_wrong_result),
-=======
         MOCK_TEST(generate_prints_text_or_json),
         MOCK_TEST(a_file_of_prompts_keeps_its_order_over_several_batches),
         MOCK_TEST(blank_lines_are_not_prompts),
@@ -480,7 +470,8 @@ int main(void) {
         MOCK_TEST(a_mistyped_turn_is_asked_for_again),
         MOCK_TEST(a_template_that_is_not_cached_is_not_called_absent),
         MOCK_TEST(a_named_file_is_never_replaced_by_its_neighbour),
->>>>>>> main
+        MOCK_TEST(selftest_passes_right_results),
+        MOCK_TEST(every_check_of_selftest_notices_a_wrong_result),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
