@@ -125,7 +125,7 @@ static const product_case product_cases[] = {
     {"matmul", try_matmul, WK_F32, SIZES(531, 523, 21)},
     {"matmul, a transposed", try_matmul, WK_BF16, SIZES(72, 88, 40), .a = COLUMNS},
     {"matmul, a transposed", try_matmul, WK_F16, SIZES(520, 528, 40), .a = COLUMNS},
-    {"matmul, both transposed", try_matmul, WK_F32, SIZES(70, 45, 37), .a = COLUMNS, .b = COLUMNS},
+    {"matmul, batched, both transposed", try_matmul, WK_F32, SIZES(70, 45, 37), .batch = 2, .a = COLUMNS, .b = COLUMNS},
     {"matmul, unaligned", try_matmul, WK_F16, SIZES(40, 40, 40), .a = UNALIGNED, .b = UNALIGNED},
     {"matmul, batched, b transposed", try_matmul, WK_F32, SIZES(36, 44, 24), .batch = 3, .b = COLUMNS},
     {"matmul, batched, a shared", try_matmul, WK_BF16, SIZES(35, 33, 9), .batch = 3, .a = SHARED},
