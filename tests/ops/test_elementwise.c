@@ -37,10 +37,13 @@ static array *operand(wk_dtype dtype, wk_shape shape, layout kind) {
 
 // A unary op ignores `b`.
 static void check(const elementwise_op *op, const array *a, const array *b) {
-    if (op->unary)
-        expect_array(op->unary(a->tensor), reference_unary(op->op, a));
-    else
-        expect_array(op->binary(a->tensor, b->tensor), reference_binary(op->op, a, b));
+    array *wanted = op->unary ? reference_unary(op->op, a) : reference_binary(op->op, a, b);
+
+    // Metal's arithmetic may flush a denormal to zero.
+    const bool flushes = on_metal();
+    for (int64_t i = 0; i < wanted->count && flushes; i++)
+        if (fabs(wanted->values[i]) < FLT_MIN) wanted->errors[i] = fmax(wanted->errors[i], fabs(wanted->values[i]));
+    expect_array(op->unary ? op->unary(a->tensor) : op->binary(a->tensor, b->tensor), wanted);
 }
 
 static void check_random(const elementwise_op *op, wk_dtype dtype, wk_shape shape, layout first, layout second) {

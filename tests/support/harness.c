@@ -150,9 +150,12 @@ void fail_case(const char *format, ...) {
     if (++failures == MAX_FAILURES) fail_msg("stopped after %d failed cases", failures);
 }
 
+bool on_metal(void) {
+    return strncmp(wk_device_name(device), "metal", strlen("metal")) == 0;
+}
+
 bool can_cast(wk_dtype from, wk_dtype to) {
-    if ((from == WK_F64) == (to == WK_F64) || strncmp(wk_device_name(device), "metal", strlen("metal")) != 0)
-        return true;
+    if ((from == WK_F64) == (to == WK_F64) || !on_metal()) return true;
 
     if (wk_check(wk_cast(wk_empty(device, from, WK_SHAPE(1)), to)) != WK_UNSUPPORTED)
         fail_case("a cast from %s to %s was not refused", wk_dtype_name(from), wk_dtype_name(to));

@@ -54,6 +54,9 @@ void begin_step(const char *format, ...) WK_PRINTF(1);
 // Prints a line about the case, and counts it as failed. Too many failures end the test.
 void fail_case(const char *format, ...) WK_PRINTF(1);
 
+// Whether the device is Metal's, real or simulated.
+bool on_metal(void);
+
 // Whether the device casts between these dtypes. If it refuses f64, as Metal does, that is printed as a skip.
 bool can_cast(wk_dtype from, wk_dtype to);
 
