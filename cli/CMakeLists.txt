@@ -1,8 +1,8 @@
 add_library(wick-command-parts OBJECT arguments.c bench.c chat.c devices.c generate.c inspect.c lines.c main.c output.c
                                       session.c tokenize.c)
-foreach(name attention command copies elementwise positions products rows)
-    target_sources(wick-command-parts PRIVATE selftest/${name}.c)
-endforeach()
+file(GLOB checks CONFIGURE_DEPENDS selftest/*.c)
+list(FILTER checks EXCLUDE REGEX "/trial[.]c$")
+target_sources(wick-command-parts PRIVATE ${checks})
 target_link_libraries(wick-command-parts PUBLIC wick-models PkgConfig::JSON_C m)
 
 # The tests link the same parts with trials that spoil their results.

@@ -6,19 +6,13 @@
 #ifndef WICK_FUNCTIONAL_H
 #define WICK_FUNCTIONAL_H
 
-#include <wick/tensor.h>
+#include <wick/norms.h>
 
 // Rows of `table` [entries, width], of any dtype, picked by `ids` [...]: gives [..., width].
 WK_API wk_tensor *wk_embedding(wk_tensor *ids, wk_tensor *table);
 
 // x [..., in] times the transpose of `weight` [out, in], plus `bias` [out] unless NULL: gives [..., out].
 WK_API wk_tensor *wk_linear(wk_tensor *x, wk_tensor *weight, wk_tensor *bias);
-
-// x / sqrt(mean(x^2) + epsilon) * weight, over the last axis. `weight` is [width] or NULL.
-WK_API wk_tensor *wk_rms_norm(wk_tensor *x, wk_tensor *weight, double epsilon);
-
-// (x - mean) / sqrt(variance + epsilon) * weight + bias, over the last axis. `weight` and `bias` are [width] or NULL.
-WK_API wk_tensor *wk_layer_norm(wk_tensor *x, wk_tensor *weight, wk_tensor *bias, double epsilon);
 
 // Which two channels rotary embedding turns by angle i of n.
 typedef enum wk_rope_pairing {

@@ -56,6 +56,9 @@ extern "C++" template <typename... Sizes> inline wk_shape wk_shape_of_sizes(Size
     wk_make_shape((int)(sizeof((int64_t[]){0, __VA_ARGS__}) / sizeof(int64_t)) - 1, (int64_t[]){0, __VA_ARGS__} + 1)
 #endif
 
+#define WK_AXES(...) WK_SHAPE(__VA_ARGS__)
+#define WK_ALL_AXES WK_SHAPE()
+
 // Ownership
 
 typedef struct wk_scope {
@@ -104,6 +107,12 @@ WK_API wk_tensor *wk_zeros(wk_device *device, wk_dtype dtype, wk_shape shape);
 
 // Fails if `value` is out of an integer dtype's range.
 WK_API wk_tensor *wk_full(wk_device *device, wk_dtype dtype, wk_shape shape, double value);
+
+// Numbers, which stand for Python's in an elementwise op: wk_mul(x, wk_number(0.5)). Each is a CPU tensor of rank 0
+// (f64, i64 or bool) that goes with a tensor on any device, and changes the result's dtype only by its kind.
+WK_API wk_tensor *wk_number(double value);
+WK_API wk_tensor *wk_integer(int64_t value);
+WK_API wk_tensor *wk_boolean(bool value);
 
 // Asking. An error tensor has no device (NULL), no dtype, rank 0 and no elements.
 

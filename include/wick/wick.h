@@ -13,6 +13,7 @@
 #include <wick/chat.h>
 #include <wick/generate.h>
 #include <wick/model.h>
+#include <wick/save.h>
 #include <wick/source.h>
 #include <wick/tokenizer.h>
 #include <wick/weights.h>

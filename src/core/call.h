@@ -1,23 +1,11 @@
 // One application of an op, as the op layer hands it to a back end.
 //
 // By then the op layer has checked everything but the values of indices, and has brought the operands to the forms
-// below. No output is empty, and no output overlaps an input. Unless said otherwise, operands share one dtype and
-// outputs are contiguous. "Rows" means [rows, width], width at least 1, with any row stride and a packed last axis.
-// A stride of an axis of size 1 means nothing. An input in (parentheses) may be NULL.
+// below and in ops/. No output is empty, and none overlaps an input that its op does not update in place. Unless said
+// otherwise, operands share one dtype and outputs are contiguous. "Rows" means [rows, width], width at least 1, with
+// any row stride and a packed last axis. A stride of an axis of size 1 means nothing. An input in (parentheses) may be
+// NULL.
 //
-//   unary, AFFINE   x -> out, of one shape. x has any strides, 0 included.
-//   binary          a, b -> out, likewise. On bool, ADD and MAXIMUM are "or", MUL and MINIMUM "and".
-//   COPY            x -> out, of one shape. Both have any strides and any dtype.
-//   FILL            -> out, every element the low bytes of `bits`.
-//   EMBEDDING       ids i64 [count], contiguous; table as rows (there may be none) -> out [count, width].
-//   MATMUL          a [batch, m, k]; b [batch, k, n]; (bias [n], contiguous) -> out [batch, m, n]. k is at least 1.
-//                   Batch strides may be 0. Each matrix is row-major or column-major, its rows or columns apart.
-//   LINEAR          x as rows [m, k]; weight as rows [n, k]; (bias [n], contiguous) -> out [m, n]. See below.
-//   SOFTMAX         x as rows -> out.
-//   RMS_NORM        x as rows; (weight [width], contiguous) -> out, rounded once.
-//   LAYER_NORM      x as rows; (weight); (bias) -> out, rounded once.
-//   ARGMAX          x as rows -> out i64 [rows].
-//   TOPK            x as rows -> values [rows, k]; indices i64 [rows, k].
 //   ROPE            x [a, b, c, width]; cosines, sines f32 [a, b, c, n] -> out [a, b, c, width]. All four have a
 //                   packed last axis and any other strides, and the two tables have the same ones.
 //   CACHE_WRITE     values [batch, heads, length, width]; starts i64 [batch], contiguous -> cache
@@ -58,14 +46,13 @@ enum {
 enum { WK_ROPE_Q, WK_ROPE_K, WK_ROPE_V, WK_ROPE_COSINES, WK_ROPE_SINES, WK_ROPE_STARTS };
 
 typedef union wk_attributes {
+    wk_elementwise_attributes elementwise;
+    wk_shape_attributes shape;
+    wk_reduce_attributes reduce;
+    wk_index_attributes index;
+    wk_spatial_attributes spatial;
     uint64_t bits;           // FILL
-    float epsilon;           // RMS_NORM, LAYER_NORM
-    bool largest;            // TOPK
     wk_rope_pairing pairing; // ROPE, ROPE_AND_CACHE
-    struct {
-        float scale;
-        float shift;
-    } affine;
     struct {
         float epsilon;
         bool gated;

@@ -71,7 +71,7 @@ static bool match_norm(const wk_graph *graph, const wk_call *calls, wk_call *fus
     *fused = calls[1];
     fused->inputs[WK_LINEAR_X] = calls[0].inputs[0];
     fused->inputs[WK_LINEAR_NORM] = calls[0].inputs[1];
-    fused->attributes.linear.epsilon = calls[0].attributes.epsilon;
+    fused->attributes.linear.epsilon = calls[0].attributes.reduce.epsilon;
     return true;
 }
 

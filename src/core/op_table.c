@@ -5,7 +5,7 @@
 
 #include "core/call.h"
 
-#define OP_ROW(id, name, dtypes, result) {#name, dtypes, result},
+#define OP_ROW(id, name, dtypes, result, traits, ...) {#name, dtypes, result, traits},
 const wk_op_info wk_op_table[WK_OP_COUNT] = {WK_OPS(OP_ROW)};
 
 wk_status wk_fail_index(wk_op op, int64_t index, int64_t limit) {

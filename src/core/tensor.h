@@ -7,6 +7,7 @@
 struct wk_tensor {
     atomic_long references;
     wk_status status;    // WK_OK, unless this is an error tensor
+    bool is_number;      // made by wk_number or its like
     const char *message; // an error tensor's cause
     wk_view view;        // all zeros in an error tensor
 };

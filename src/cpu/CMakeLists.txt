@@ -1,10 +1,9 @@
-target_sources(wick PRIVATE backend.c convert.c isa.c limits.c memory.c scratch.c threads.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB kernels CONFIGURE_DEPENDS kernels/*.c)
+target_sources(wick PRIVATE ${sources})
 
 # Compiles every kernel for one instruction set, with the given flags. isa.c lists the same sets.
 function(wick_cpu_kernels isa)
-    set(kernels attention attention_decode attention_flash copy elementwise gemm gemv linear lookup normalize rope
-                runs select streams table tiles)
-    list(TRANSFORM kernels REPLACE "(.+)" "kernels/\\1.c")
     string(TOUPPER ${isa} upper)
 
     add_library(wick-cpu-${isa} OBJECT ${kernels})

@@ -1,11 +1,5 @@
-set(embedded
-    kernels/attention.metal kernels/attention_masks.metal kernels/common.metal kernels/elementwise.metal
-    kernels/embedding.metal kernels/gemm.metal kernels/gemv.metal kernels/matrix.metal kernels/matrix_attention.metal
-    kernels/matrix_gemm.metal kernels/normalize.metal kernels/parameters.h kernels/probe.metal kernels/rope.metal
-    kernels/select.metal metal/prelude.metal
-    cuda/attention_warpgroups.cu cuda/attention_warps.cu cuda/fragments.cu cuda/hopper.cu cuda/metal_stdlib
-    cuda/prelude.cu)
-list(TRANSFORM embedded PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+file(GLOB embedded CONFIGURE_DEPENDS kernels/*.metal kernels/*.h metal/prelude.metal cuda/*.cu cuda/metal_stdlib)
+file(GLOB launchers CONFIGURE_DEPENDS ops/*.c)
 
 set(embed_script ${PROJECT_SOURCE_DIR}/cmake/embed_sources.cmake)
 add_custom_command(
@@ -19,7 +13,7 @@ add_custom_command(
 # or machine code, and needs no device.
 add_library(wick-gpu-text OBJECT disk_cache.c instance.c metal/source.c ${CMAKE_CURRENT_BINARY_DIR}/sources.c)
 add_library(wick-gpu OBJECT
-    attention.c backend.c elementwise.c embedding.c faults.c matmul.c normalize.c operands.c pipelines.c rope.c select.c
+    ${launchers} backend.c faults.c operands.c pipelines.c
     metal/driver.c metal/memory.c metal/pipelines.c metal/probe.c metal/queue.c metal/recording.c metal/runtime.c)
 target_sources(wick PRIVATE $<TARGET_OBJECTS:wick-gpu> $<TARGET_OBJECTS:wick-gpu-text>)
 

@@ -3,27 +3,9 @@
 #include "gpu/faults.h"
 #include "gpu/ops.h"
 
-typedef wk_status (*gpu_op)(wk_gpu *gpu, const wk_call *call);
+#define OP_ROW(id, name, dtypes, result, traits, kernel) [WK_OP_##id] = wk_gpu_##kernel,
 
-#define UNARY_ROW(id, name, dtypes, result) [WK_OP_##id] = wk_gpu_unary,
-#define BINARY_ROW(id, name, dtypes, result) [WK_OP_##id] = wk_gpu_binary,
-
-static const gpu_op ops[WK_OP_COUNT] = {[WK_OP_COPY] = wk_gpu_unary,
-                                        [WK_OP_FILL] = wk_gpu_fill,
-                                        [WK_OP_AFFINE] = wk_gpu_unary,
-                                        [WK_OP_EMBEDDING] = wk_gpu_embedding,
-                                        [WK_OP_MATMUL] = wk_gpu_matmul,
-                                        [WK_OP_LINEAR] = wk_gpu_linear,
-                                        [WK_OP_SOFTMAX] = wk_gpu_normalize,
-                                        [WK_OP_RMS_NORM] = wk_gpu_normalize,
-                                        [WK_OP_LAYER_NORM] = wk_gpu_normalize,
-                                        [WK_OP_ARGMAX] = wk_gpu_argmax,
-                                        [WK_OP_TOPK] = wk_gpu_topk,
-                                        [WK_OP_ROPE] = wk_gpu_rope,
-                                        [WK_OP_CACHE_WRITE] = wk_gpu_rope,
-                                        [WK_OP_ROPE_AND_CACHE] = wk_gpu_rope,
-                                        [WK_OP_ATTENTION] = wk_gpu_attention,
-                                        WK_UNARY_OPS(UNARY_ROW) WK_BINARY_OPS(BINARY_ROW)};
+static wk_gpu_op *const ops[WK_OP_COUNT] = {WK_KERNEL_OPS(OP_ROW)};
 
 // A driver's recording, with the temporaries that its launches point at.
 typedef struct recording {
@@ -140,8 +122,7 @@ static wk_status run_call(wk_gpu *gpu, const wk_call *call) {
 }
 
 static bool checks_indices(const wk_call *call) {
-    return call->op == WK_OP_EMBEDDING || call->op == WK_OP_CACHE_WRITE || call->op == WK_OP_ROPE_AND_CACHE ||
-           (call->op == WK_OP_ATTENTION && call->inputs[3]);
+    return wk_op_table[call->op].traits & WK_CHECKS_INDICES || (call->op == WK_OP_ATTENTION && call->inputs[3]);
 }
 
 // Kernels, recordings and vendor libraries need memory too, and do not take it from the pool. No call reads what it

@@ -6,17 +6,11 @@
 
 enum { WK_SIMD_WIDTH = 32, WK_CHUNK_BYTES = 16 };
 
-wk_status wk_gpu_unary(wk_gpu *gpu, const wk_call *call); // AFFINE and COPY too
-wk_status wk_gpu_binary(wk_gpu *gpu, const wk_call *call);
-wk_status wk_gpu_fill(wk_gpu *gpu, const wk_call *call);
-wk_status wk_gpu_embedding(wk_gpu *gpu, const wk_call *call);
-wk_status wk_gpu_matmul(wk_gpu *gpu, const wk_call *call);
-wk_status wk_gpu_linear(wk_gpu *gpu, const wk_call *call);
-wk_status wk_gpu_normalize(wk_gpu *gpu, const wk_call *call); // SOFTMAX and the norms
-wk_status wk_gpu_argmax(wk_gpu *gpu, const wk_call *call);
-wk_status wk_gpu_topk(wk_gpu *gpu, const wk_call *call);
-wk_status wk_gpu_rope(wk_gpu *gpu, const wk_call *call); // CACHE_WRITE and ROPE_AND_CACHE too
-wk_status wk_gpu_attention(wk_gpu *gpu, const wk_call *call);
+typedef wk_status wk_gpu_op(wk_gpu *gpu, const wk_call *call);
+
+#define DECLARE_OP(id, name, dtypes, result, traits, kernel) wk_gpu_op wk_gpu_##kernel;
+WK_KERNEL_OPS(DECLARE_OP)
+#undef DECLARE_OP
 
 bool wk_gpu_accepts_linear(const wk_gpu *gpu, const wk_call *call);
 

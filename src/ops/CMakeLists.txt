@@ -1,1 +1,2 @@
-target_sources(wick PRIVATE attention.c copy.c create.c elementwise.c embedding.c matmul.c operands.c print.c rows.c share.c views.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+target_sources(wick PRIVATE ${sources})

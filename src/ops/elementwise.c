@@ -9,8 +9,7 @@ static category category_of(wk_dtype dtype) {
     return dtype == WK_BOOL ? BOOLEAN : WK_INTEGERS >> dtype & 1 ? INTEGER : FLOATING;
 }
 
-// The narrowest dtype that holds both.
-static wk_dtype promote(wk_dtype a, wk_dtype b) {
+wk_dtype wk_promote(wk_dtype a, wk_dtype b) {
     if (category_of(a) != category_of(b)) return category_of(a) > category_of(b) ? a : b;
 
     const size_t a_bytes = wk_dtype_bytes(a, 1);
@@ -25,7 +24,7 @@ static wk_dtype common_dtype(const wk_tensor *a, const wk_tensor *b) {
     const wk_dtype b_dtype = wk_dtype_of(b);
     if ((wk_rank(a) == 0) != (wk_rank(b) == 0) && category_of(a_dtype) == category_of(b_dtype))
         return wk_rank(a) > 0 ? a_dtype : b_dtype;
-    return promote(a_dtype, b_dtype);
+    return wk_promote(a_dtype, b_dtype);
 }
 
 static wk_dtype result_dtype(wk_op op, wk_dtype dtype) {
@@ -62,18 +61,18 @@ static wk_tensor *binary(const char *function, wk_op op, wk_tensor *a, wk_tensor
     return wk_scope_keep(scope, wk_apply(&(wk_application){.op = op, .inputs = {a, b}, .outputs = {out}}));
 }
 
-#define UNARY_ENTRY(id, name, dtypes, result)                                                                          \
+#define UNARY_ENTRY(id, name, dtypes, result, ...)                                                                     \
     wk_tensor *wk_##name(wk_tensor *x) {                                                                               \
         return unary("wk_" #name, WK_OP_##id, x, (wk_attributes){0});                                                  \
     }
 WK_UNARY_OPS(UNARY_ENTRY)
 
-#define BINARY_ENTRY(id, name, dtypes, result)                                                                         \
+#define BINARY_ENTRY(id, name, dtypes, result, ...)                                                                    \
     wk_tensor *wk_##name(wk_tensor *a, wk_tensor *b) {                                                                 \
         return binary("wk_" #name, WK_OP_##id, a, b);                                                                  \
     }
 WK_BINARY_OPS(BINARY_ENTRY)
 
 wk_tensor *wk_affine(wk_tensor *x, double scale, double shift) {
-    return unary("wk_affine", WK_OP_AFFINE, x, (wk_attributes){.affine = {(float)scale, (float)shift}});
+    return unary("wk_affine", WK_OP_AFFINE, x, (wk_attributes){.elementwise.affine = {(float)scale, (float)shift}});
 }

@@ -144,3 +144,25 @@ wk_tensor *wk_apply(const wk_application *application) {
     if (status == WK_OK && wk_numel(application->outputs[0]) > 0) status = wk_dispatch(&call);
     return status == WK_OK ? application->outputs[0] : wk_error_tensor();
 }
+
+wk_status wk_check_along(const char *function, wk_op op, wk_tensor *x, int *axis) {
+    const wk_status status = wk_check_alike(function, op, 1, 1, &x);
+    return status == WK_OK ? wk_resolve_axis(function, wk_rank(x), axis) : status;
+}
+
+int64_t wk_axis_size(const wk_tensor *x, int axis) {
+    return wk_rank(x) > 0 ? wk_size(x, axis) : 1;
+}
+
+wk_tensor *wk_rows_along(wk_tensor *x, int axis) {
+    return wk_as_rows(wk_transpose(x, axis, -1));
+}
+
+wk_tensor *wk_restore_axes(wk_tensor *rows, const wk_tensor *x, int axis, int64_t width) {
+    wk_shape shape = wk_shape_of(x);
+    if (shape.rank == 0) return wk_reshape(rows, width == 1 ? shape : WK_SHAPE(width));
+
+    shape.sizes[axis] = shape.sizes[shape.rank - 1];
+    shape.sizes[shape.rank - 1] = width;
+    return wk_contiguous(wk_transpose(wk_reshape(rows, shape), axis, -1));
+}

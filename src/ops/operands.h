@@ -65,6 +65,19 @@ wk_tensor *wk_contiguous_or_null(wk_tensor *x);
 // Indices as a contiguous i64 vector; NULL for NULL.
 wk_tensor *wk_as_indices(wk_tensor *indices);
 
+// For an op along one axis: checks x and its dtype, and resolves the axis.
+wk_status wk_check_along(const char *function, wk_op op, wk_tensor *x, int *axis);
+
+// A scalar's one axis has size 1.
+int64_t wk_axis_size(const wk_tensor *x, int axis);
+
+// x as rows along an axis; and the way back, for a result whose rows have `width` entries.
+wk_tensor *wk_rows_along(wk_tensor *x, int axis);
+wk_tensor *wk_restore_axes(wk_tensor *rows, const wk_tensor *x, int axis, int64_t width);
+
+// The narrowest dtype that holds both, as PyTorch's promote_types has it.
+wk_dtype wk_promote(wk_dtype a, wk_dtype b);
+
 typedef struct wk_application {
     wk_op op;
     wk_tensor *inputs[WK_MAX_INPUTS];

@@ -1,41 +1,18 @@
-// Ops that work along one axis: softmax, the norms, argmax and top-k. Back ends see that axis as the last of two.
+// Ops that work along one axis: softmax, the norms and argmax. Back ends see that axis as the last of two.
 #include <math.h>
 
 #include <wick/ops.h>
 
 #include "ops/operands.h"
 
-static wk_status check_along(const char *function, wk_op op, wk_tensor *x, int *axis) {
-    const wk_status status = wk_check_alike(function, op, 1, 1, &x);
-    return status == WK_OK ? wk_resolve_axis(function, wk_rank(x), axis) : status;
-}
-
-static int64_t axis_size(const wk_tensor *x, int axis) {
-    return wk_rank(x) > 0 ? wk_size(x, axis) : 1;
-}
-
-static wk_tensor *rows_along(wk_tensor *x, int axis) {
-    return wk_as_rows(wk_transpose(x, axis, -1));
-}
-
-// Undoes rows_along for a result whose rows have `width` entries.
-static wk_tensor *restore_axes(wk_tensor *rows, const wk_tensor *x, int axis, int64_t width) {
-    wk_shape shape = wk_shape_of(x);
-    if (shape.rank == 0) return wk_reshape(rows, width == 1 ? shape : WK_SHAPE(width));
-
-    shape.sizes[axis] = shape.sizes[shape.rank - 1];
-    shape.sizes[shape.rank - 1] = width;
-    return wk_contiguous(wk_transpose(wk_reshape(rows, shape), axis, -1));
-}
-
 wk_tensor *wk_softmax(wk_tensor *x, int axis) {
-    if (check_along("wk_softmax", WK_OP_SOFTMAX, x, &axis) != WK_OK) return wk_error_tensor();
+    if (wk_check_along("wk_softmax", WK_OP_SOFTMAX, x, &axis) != WK_OK) return wk_error_tensor();
 
     const wk_scope scope = wk_scope_begin();
-    wk_tensor *rows = rows_along(x, axis);
+    wk_tensor *rows = wk_rows_along(x, axis);
     wk_tensor *out = wk_empty_as(rows, wk_shape_of(rows));
     out = wk_apply(&(wk_application){.op = WK_OP_SOFTMAX, .inputs = {rows}, .outputs = {out}});
-    return wk_scope_keep(scope, restore_axes(out, x, axis, axis_size(x, axis)));
+    return wk_scope_keep(scope, wk_restore_axes(out, x, axis, wk_axis_size(x, axis)));
 }
 
 static wk_status check_norm(const char *function, wk_op op, wk_tensor *const operands[3], double epsilon) {
@@ -62,7 +39,7 @@ static wk_tensor *norm(const char *function, wk_op op, wk_tensor *x, wk_tensor *
         .op = op,
         .inputs = {rows, wk_contiguous_or_null(weight), wk_contiguous_or_null(bias)},
         .outputs = {wk_empty_as(rows, wk_shape_of(rows))},
-        .attributes.epsilon = (float)epsilon,
+        .attributes.reduce.epsilon = (float)epsilon,
     });
     return wk_scope_keep(scope, wk_reshape(out, wk_shape_of(x)));
 }
@@ -76,52 +53,16 @@ wk_tensor *wk_layer_norm(wk_tensor *x, wk_tensor *weight, wk_tensor *bias, doubl
 }
 
 wk_tensor *wk_argmax(wk_tensor *x, int axis, bool keepdim) {
-    if (check_along("wk_argmax", WK_OP_ARGMAX, x, &axis) != WK_OK) return wk_error_tensor();
-    if (axis_size(x, axis) == 0) {
+    if (wk_check_along("wk_argmax", WK_OP_ARGMAX, x, &axis) != WK_OK) return wk_error_tensor();
+    if (wk_axis_size(x, axis) == 0) {
         wk_fail(WK_INVALID, "wk_argmax: axis %d of %s is empty", axis, WK_SIZES_TEXT(x));
         return wk_error_tensor();
     }
 
     const wk_scope scope = wk_scope_begin();
-    wk_tensor *rows = rows_along(x, axis);
-    wk_tensor *out = wk_empty(wk_device_of(x), WK_I64, WK_SHAPE(wk_numel(x) / axis_size(x, axis)));
+    wk_tensor *rows = wk_rows_along(x, axis);
+    wk_tensor *out = wk_empty(wk_device_of(x), WK_I64, WK_SHAPE(wk_numel(x) / wk_axis_size(x, axis)));
     out = wk_apply(&(wk_application){.op = WK_OP_ARGMAX, .inputs = {rows}, .outputs = {out}});
-    out = restore_axes(out, x, axis, 1);
+    out = wk_restore_axes(out, x, axis, 1);
     return wk_scope_keep(scope, keepdim ? out : wk_squeeze(out, axis));
-}
-
-static wk_selection failed_selection(void) {
-    wk_tensor *error = wk_error_tensor();
-    return (wk_selection){error, wk_tensor_again(error)};
-}
-
-static wk_selection keep_selection(wk_scope scope, wk_tensor *values, wk_tensor *indices) {
-    if (wk_check(values) != WK_OK || wk_check(indices) != WK_OK) {
-        wk_scope_end(scope);
-        return failed_selection();
-    }
-
-    wk_retain(indices);
-    values = wk_scope_keep(scope, values);
-    return (wk_selection){values, wk_scope_adopt(indices)};
-}
-
-wk_selection wk_topk(wk_tensor *x, int64_t k, int axis, bool largest) {
-    if (check_along("wk_topk", WK_OP_TOPK, x, &axis) != WK_OK) return failed_selection();
-    if (k < 0 || k > axis_size(x, axis)) {
-        wk_fail(WK_INVALID, "wk_topk: k %" PRId64 " is out of range for axis %d of %s", k, axis, WK_SIZES_TEXT(x));
-        return failed_selection();
-    }
-
-    const wk_scope scope = wk_scope_begin();
-    wk_tensor *rows = rows_along(x, axis);
-    const wk_shape shape = WK_SHAPE(wk_size(rows, 0), k);
-    wk_tensor *indices = wk_empty(wk_device_of(x), WK_I64, shape);
-    wk_tensor *values = wk_apply(&(wk_application){
-        .op = WK_OP_TOPK,
-        .inputs = {rows},
-        .outputs = {wk_empty_as(rows, shape), indices},
-        .attributes.largest = largest,
-    });
-    return keep_selection(scope, restore_axes(values, x, axis, k), restore_axes(indices, x, axis, k));
 }

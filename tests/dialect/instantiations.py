@@ -15,7 +15,7 @@ LISTS = BUILD / "tests" / "kernels"
 
 FLOATS = ["half", "bfloat", "float"]
 NUMBERS = [*FLOATS, "uchar", "int8_t", "short", "int", "long"]
-DTYPE_SETS = {"WK_FLOATS": FLOATS, "WK_NUMBERS": NUMBERS, "WK_NUMBERS_AND_BOOL": [*NUMBERS, "bool"]}
+DTYPE_SETS = {"WK_FLOATS": FLOATS, "WK_NUMBERS": NUMBERS, "WK_ANY_DTYPE": [*NUMBERS, "bool"]}
 
 
 def read_lists(*paths: Path) -> list[str]:
@@ -31,14 +31,14 @@ def selftest_kernels() -> list[str]:
 
 def elementwise_calls() -> Iterator[tuple[str, str]]:
     """Each op on each dtype that it computes in, and every cast."""
-    table = (ROOT / "src/core/op_table.h").read_text()
+    table = (ROOT / "src/core/ops/elementwise.h").read_text()
     for kernel in ("unary", "binary"):
         rows = table.partition(f"#define WK_{kernel.upper()}_OPS")[2].partition("\n\n")[0]
-        for name, dtypes, result in re.findall(r"X\(\w+, (\w+), (\w+), (\w+)\)", rows):
+        for name, dtypes, result in re.findall(r"X\(\w+, (\w+), (\w+), (\w+),", rows):
             for dtype in FLOATS if result == "WK_TO_FLOAT" else DTYPE_SETS[dtypes]:
                 yield kernel, f"op_{name}, {dtype}, {dtype}"
 
-    for pair in itertools.permutations([*DTYPE_SETS["WK_NUMBERS_AND_BOOL"], "uint"], 2):
+    for pair in itertools.permutations([*DTYPE_SETS["WK_ANY_DTYPE"], "uint"], 2):
         yield "unary", "op_copy, " + ", ".join(pair)
 
 

@@ -51,7 +51,7 @@ static void expect_launches(wk_tensor *result, int count) {
     fake_cuda.launches = 0;
 }
 
-#define ENTRY_POINT(id, name, dtypes, result) wk_##name,
+#define ENTRY_POINT(id, name, dtypes, result, ...) wk_##name,
 
 static void elementwise_kernels_compile(void **state) {
     (void)state;

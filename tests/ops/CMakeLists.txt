@@ -1,4 +1,7 @@
-foreach(name attention copy elementwise linear norms positions selection)
+file(GLOB names CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.c)
+list(TRANSFORM names REPLACE "test_(.+)[.]c" "\\1")
+list(REMOVE_ITEM names large)
+foreach(name ${names})
     wick_kernel_test(${name})
 endforeach()
 wick_device_test(large)

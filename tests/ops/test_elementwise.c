@@ -13,8 +13,8 @@ typedef struct elementwise_op {
     wk_tensor *(*binary)(wk_tensor *, wk_tensor *);
 } elementwise_op;
 
-#define UNARY(id, name, dtypes, result) {#name, WK_OP_##id, dtypes, wk_##name, NULL},
-#define BINARY(id, name, dtypes, result) {#name, WK_OP_##id, dtypes, NULL, wk_##name},
+#define UNARY(id, name, dtypes, result, ...) {#name, WK_OP_##id, dtypes, wk_##name, NULL},
+#define BINARY(id, name, dtypes, result, ...) {#name, WK_OP_##id, dtypes, NULL, wk_##name},
 static const elementwise_op ops[] = {WK_UNARY_OPS(UNARY) WK_BINARY_OPS(BINARY)};
 
 // The last is enough to be split between threads.

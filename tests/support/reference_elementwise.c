@@ -108,8 +108,8 @@ static estimate estimate_swiglu(double gate, double up) {
 }
 
 // An op in the table that has no estimate above does not compile.
-#define ESTIMATE(id, name, dtypes, result) [WK_OP_##id] = estimate_##name,
-#define RULE(id, name, dtypes, result) [WK_OP_##id] = result,
+#define ESTIMATE(id, name, dtypes, result, ...) [WK_OP_##id] = estimate_##name,
+#define RULE(id, name, dtypes, result, ...) [WK_OP_##id] = result,
 static estimate (*const unary_estimates[WK_OP_COUNT])(double) = {WK_UNARY_OPS(ESTIMATE)};
 static estimate (*const binary_estimates[WK_OP_COUNT])(double, double) = {WK_BINARY_OPS(ESTIMATE)};
 static const wk_result_rule rules[WK_OP_COUNT] = {WK_OPS(RULE)};

@@ -37,7 +37,8 @@ INLINE floats float_op(wk_op op, const wk_attributes *attributes, floats a, floa
     case WK_OP_GELU_TANH: // (1 + tanh u) / 2 is sigmoid(2u), which does not cancel
         return a * sigmoid(a * multiply_add(a * a, splat(0.0713548163f), splat(1.59576912f)));
     case WK_OP_AFFINE:
-        return multiply_add(a, splat(attributes->affine.scale), splat(attributes->affine.shift));
+        return multiply_add(a, splat(attributes->elementwise.affine.scale),
+                            splat(attributes->elementwise.affine.shift));
     case WK_OP_ADD:
         return a + b;
     case WK_OP_SUB:
@@ -106,7 +107,7 @@ INLINE void apply_op(wk_op op, wk_attributes attributes, batch work) {
 
 // Gives each op a loop of its own.
 static void apply(const wk_call *call, batch work) {
-#define OP_CASE(id, name, dtypes, result)                                                                              \
+#define OP_CASE(id, name, dtypes, result, ...)                                                                         \
     case WK_OP_##id:                                                                                                   \
         apply_op(WK_OP_##id, call->attributes, work);                                                                  \
         break;

@@ -12,19 +12,9 @@
 #define ISA_EXPAND(isa, name) ISA_JOIN(isa, name)
 #define ISA_JOIN(isa, name) wk_##isa##_##name
 
-wk_kernel ISA(elementwise);
-wk_kernel ISA(copy);
-wk_kernel ISA(fill);
-wk_kernel ISA(embedding);
-wk_kernel ISA(cache_write);
-wk_kernel ISA(matmul);
-wk_kernel ISA(linear);
-wk_kernel ISA(softmax);
-wk_kernel ISA(norm);
-wk_kernel ISA(argmax);
-wk_kernel ISA(topk);
-wk_kernel ISA(rope);
-wk_kernel ISA(attention);
+#define DECLARE_KERNEL(id, name, dtypes, result, traits, kernel) wk_kernel ISA(kernel);
+WK_KERNEL_OPS(DECLARE_KERNEL)
+#undef DECLARE_KERNEL
 
 // Fails as `op` does if one of the packed i64 `indices` is outside 0 to `limit`.
 wk_status ISA(check_indices)(wk_op op, const wk_view *indices, int64_t limit);

@@ -135,7 +135,7 @@ wk_status ISA(norm)(const wk_call *call) {
         .x = call->inputs[0],
         .weight = data_or_null(call->inputs[1]),
         .bias = data_or_null(call->inputs[2]),
-        .epsilon = call->attributes.epsilon,
+        .epsilon = call->attributes.reduce.epsilon,
         .out = element_at(call->outputs[0], 0),
     });
 }

@@ -107,7 +107,7 @@ static bool topk_task(const void *context, int64_t begin, int64_t end) {
 
     for (int64_t i = begin; i < end; i++) {
         const row x = row_of(call->inputs[0], i);
-        keep_best(heap, k, x, call->attributes.largest);
+        keep_best(heap, k, x, call->attributes.index.largest);
 
         char *values = element_at(call->outputs[0], i * k);
         int64_t *indices = (int64_t *)element_at(call->outputs[1], i * k);

@@ -180,7 +180,7 @@ static wk_status multiply(wk_gpu *gpu, const wk_gpu_gemm *gemm, float kept, bool
 }
 
 static wk_status copy(wk_gpu *gpu, const wk_view *to, const wk_view *from) {
-    return wk_gpu_unary(gpu, &(wk_call){.op = WK_OP_COPY, .inputs = {from}, .outputs = {to}});
+    return wk_gpu_copy(gpu, &(wk_call){.op = WK_OP_COPY, .inputs = {from}, .outputs = {to}});
 }
 
 // Adds the product to rows of the bias in f32, and rounds after.

@@ -103,3 +103,7 @@ wk_status wk_gpu_rope(wk_gpu *gpu, const wk_call *call) {
     };
     return wk_gpu_dispatch(gpu, &launch);
 }
+
+wk_status wk_gpu_cache_write(wk_gpu *gpu, const wk_call *call) {
+    return wk_gpu_rope(gpu, call);
+}

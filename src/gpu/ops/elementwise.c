@@ -10,7 +10,7 @@ static const wk_gpu_kernel binary = {"elementwise.metal", "binary",    "wk_map_p
 static const wk_gpu_kernel fill = {"elementwise.metal", "fill",      "wk_fill_parameters",
                                    .types = 1,          .values = 1, .buffers = 1};
 
-#define FUNCTOR_ROW(id, name, dtypes, result) [WK_OP_##id] = "op_" #name,
+#define FUNCTOR_ROW(id, name, dtypes, result, ...) [WK_OP_##id] = "op_" #name,
 static const char *const functors[WK_OP_COUNT] = {WK_OPS(FUNCTOR_ROW)};
 
 static bool moves_in_chunks(const wk_walk *walk, int operand, const wk_view *view, int width) {
@@ -37,8 +37,8 @@ static wk_status map(wk_gpu *gpu, const wk_gpu_kernel *kernel, const wk_call *ca
 
     wk_map_parameters parameters = {.row = row, .count = wk_view_numel(views[0]) / row * wk_divide_up(row, width)};
     if (call->op == WK_OP_AFFINE) {
-        parameters.scale = call->attributes.affine.scale;
-        parameters.shift = call->attributes.affine.shift;
+        parameters.scale = call->attributes.elementwise.affine.scale;
+        parameters.shift = call->attributes.elementwise.affine.shift;
     }
     for (int axis = 0; axis < walk.rank; axis++) parameters.sizes[axis] = walk.sizes[axis];
     parameters.sizes[walk.rank - 1] = wk_divide_up(row, width);
@@ -66,11 +66,12 @@ static wk_status map(wk_gpu *gpu, const wk_gpu_kernel *kernel, const wk_call *ca
     return wk_gpu_dispatch(gpu, &launch);
 }
 
-wk_status wk_gpu_unary(wk_gpu *gpu, const wk_call *call) {
+wk_status wk_gpu_copy(wk_gpu *gpu, const wk_call *call) {
     return map(gpu, &unary, call, (const wk_view *[]){call->outputs[0], call->inputs[0]});
 }
 
-wk_status wk_gpu_binary(wk_gpu *gpu, const wk_call *call) {
+wk_status wk_gpu_elementwise(wk_gpu *gpu, const wk_call *call) {
+    if (!call->inputs[1]) return wk_gpu_copy(gpu, call);
     return map(gpu, &binary, call, (const wk_view *[]){call->outputs[0], call->inputs[0], call->inputs[1]});
 }
 

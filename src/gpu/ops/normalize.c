@@ -8,7 +8,7 @@ static const wk_gpu_kernel softmax = {"normalize.metal", "softmax",   "wk_row_pa
 static const wk_gpu_kernel norm = {"normalize.metal", "norm",      "wk_row_parameters",
                                    .types = 1,        .values = 4, .buffers = 4};
 
-wk_status wk_gpu_normalize(wk_gpu *gpu, const wk_call *call) {
+wk_status wk_gpu_norm(wk_gpu *gpu, const wk_call *call) {
     const wk_view *x = call->inputs[0];
     const wk_view *weight = call->inputs[1];
     const wk_view *bias = call->inputs[2];
@@ -20,7 +20,7 @@ wk_status wk_gpu_normalize(wk_gpu *gpu, const wk_call *call) {
     const int threads = wk_power_of_two(x->sizes[1] / width / CHUNKS_PER_THREAD, WK_SIMD_WIDTH, most);
 
     const wk_row_parameters parameters = {
-        .width = x->sizes[1], .stride = x->strides[0], .epsilon = call->attributes.epsilon};
+        .width = x->sizes[1], .stride = x->strides[0], .epsilon = call->attributes.reduce.epsilon};
     wk_gpu_launch launch = {
         .variant = {&softmax, {wk_gpu_type(x->dtype)}, {width}, threads},
         .buffers = {wk_gpu_pointer_to(x), wk_gpu_pointer_to(out), wk_gpu_pointer_to(weight), wk_gpu_pointer_to(bias)},
@@ -34,4 +34,8 @@ wk_status wk_gpu_normalize(wk_gpu *gpu, const wk_call *call) {
         launch.variant = (wk_gpu_variant){&norm, {wk_gpu_type(x->dtype)}, {width, centred, !!weight, !!bias}, threads};
     }
     return wk_gpu_dispatch(gpu, &launch);
+}
+
+wk_status wk_gpu_softmax(wk_gpu *gpu, const wk_call *call) {
+    return wk_gpu_norm(gpu, call);
 }

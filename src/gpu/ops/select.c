@@ -118,7 +118,7 @@ wk_status wk_gpu_topk(wk_gpu *gpu, const wk_call *call) {
     const wk_view *x = call->inputs[0];
     const int64_t k = call->outputs[0]->sizes[1];
     candidates rows = candidates_of(x);
-    wk_select_parameters runs = {.largest = call->attributes.largest};
+    wk_select_parameters runs = {.largest = call->attributes.index.largest};
 
     // While a tile holds many runs, sorting again thins them faster than merging in pairs does.
     wk_status status = check_width(gpu, call);
