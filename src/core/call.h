@@ -71,8 +71,15 @@ typedef struct wk_call {
     wk_attributes attributes;
 } wk_call;
 
-// Sets the error for an index that `op` found outside 0 to `limit`, in the same words on every device: an id of
-// EMBEDDING (limit: entries - 1), a start of CACHE_WRITE (capacity - length) or a key length of ATTENTION (keys).
-wk_status wk_fail_index(wk_op op, int64_t index, int64_t limit);
+// A kernel tells of a bad value by its op, to which these may be added.
+enum {
+    WK_FAULT_IN_PLACE = 1 << 16,     // the function was the op's in-place form
+    WK_FAULT_FROM_END = 1 << 17,     // negative indices count from the end, so the range starts at -limit - 1
+    WK_FAULT_ZERO_DIVISOR = 1 << 18, // an integer division, for which the index and the limit mean nothing
+};
+
+// Sets the error for an index that an op found outside 0 to `limit`, in the same words on every device. It names the
+// op's public function.
+wk_status wk_fail_index(unsigned fault, int64_t index, int64_t limit);
 
 #endif

@@ -63,5 +63,5 @@ wk_status wk_gpu_report(wk_gpu *gpu, wk_status waited) {
     const wk_gpu_client news = *own;
     *own = gpu->faults.clients[--gpu->faults.count];
     if (news.failure != WK_OK) return wk_fail(news.failure, "%s", news.reason);
-    return waited != WK_OK ? waited : wk_fail_index((wk_op)news.fault.op, news.fault.index, news.fault.limit);
+    return waited != WK_OK ? waited : wk_fail_index(news.fault.op, news.fault.index, news.fault.limit);
 }
