@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import torch
 
@@ -31,10 +32,15 @@ def time_turn(work: Callable[[], object]) -> float:
     return statistics.median(times)
 
 
+def medians(turns: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
+    """The median of what each contender's turns report."""
+    times = [{name: turn() for name, turn in turns.items()} for _ in range(rounds)]
+    return {name: statistics.median(seconds[name] for seconds in times) for name in turns}
+
+
 def race(contenders: Mapping[str, Callable[[], object]], rounds: int = ROUNDS) -> dict[str, float]:
     """Each contender's median seconds over its turns. A call must not return before its work is done."""
-    turns = [{name: time_turn(work) for name, work in contenders.items()} for _ in range(rounds)]
-    return {name: statistics.median(turn[name] for turn in turns) for name in contenders}
+    return medians({name: partial(time_turn, work) for name, work in contenders.items()}, rounds)
 
 
 def require_close(what: str, ours: torch.Tensor, theirs: torch.Tensor, tolerance: float) -> None:
