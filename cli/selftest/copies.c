@@ -27,7 +27,7 @@ static void try_cast(trial *run, const void *settings) {
 }
 
 // One dtype of each size.
-static const wk_dtype sized_dtypes[] = {WK_U8, WK_BF16, WK_F32, WK_F64};
+static const wk_dtype sized_dtypes[] = {WK_U8, WK_BF16, WK_F32, WK_I64};
 
 static void try_transpose(trial *run, const void *settings) {
     const wk_dtype *dtype = settings;

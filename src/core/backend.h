@@ -41,6 +41,7 @@ struct wk_device {
     const wk_backend *backend;
     void *state;      // the back end's own
     bool host_memory; // buffer handles are host pointers
+    bool lacks_f64;
     char name[32];
     char description[160];
     wk_pool pool;
@@ -56,6 +57,13 @@ static inline wk_status wk_fail_no_device(const char *function) {
     else
         wk_fail(status, "%s: the device is NULL%s%s", function, *earlier ? ", after this error: " : "", earlier);
     return status;
+}
+
+// Fails for a dtype that the device cannot hold.
+static inline wk_status wk_check_holds(const char *function, const wk_device *device, wk_dtype dtype) {
+    if (dtype != WK_F64 || !device->lacks_f64) return WK_OK;
+    return wk_fail(WK_UNSUPPORTED, "%s: %s cannot hold f64, which Metal lacks; use f32, and cast on the CPU", function,
+                   device->name);
 }
 
 // Each kind of device says how many there are, and fills in `backend`, `state`, `host_memory` and `description`.

@@ -35,11 +35,16 @@ static const char *why_no_values(const wk_storage *storage) {
                                           : "the tensor belongs to a capture that another thread has not ended";
 }
 
-wk_status wk_check_accessible(const char *function, const wk_storage *storage) {
-    if (current) return wk_fail(WK_INVALID, "%s: values cannot be read, written or moved during a capture", function);
+wk_status wk_check_has_values(const char *function, const wk_storage *storage) {
+    if (!storage->capture) return WK_OK;
 
     const char *reason = why_no_values(storage);
-    return reason ? wk_fail(WK_INVALID, "%s: %s", function, reason) : WK_OK;
+    return wk_fail(WK_INVALID, "%s: %s", function, reason ? reason : "the tensor has no values until its graph runs");
+}
+
+wk_status wk_check_accessible(const char *function, const wk_storage *storage) {
+    if (current) return wk_fail(WK_INVALID, "%s: values cannot be read, written or moved during a capture", function);
+    return wk_check_has_values(function, storage);
 }
 
 wk_status wk_capture_adopt(wk_storage *storage) {

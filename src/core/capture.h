@@ -14,6 +14,9 @@ wk_status wk_capture_adopt(wk_storage *storage);
 // Dooms the open capture, if there is one, with this thread's last error.
 void wk_capture_note_failure(void);
 
+// Fails, in the name of `function`, for a storage that a capture has yet to give memory to.
+wk_status wk_check_has_values(const char *function, const wk_storage *storage);
+
 // Fails, in the name of `function`, unless the storage's values can be read or written right now.
 wk_status wk_check_accessible(const char *function, const wk_storage *storage);
 

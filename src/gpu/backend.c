@@ -231,4 +231,5 @@ void wk_gpu_attach(wk_device *device, wk_gpu *gpu) {
     gpu->device = device;
     device->backend = &backend;
     device->state = gpu;
+    device->lacks_f64 = !gpu->has_f64;
 }

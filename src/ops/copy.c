@@ -2,6 +2,7 @@
 #include "core/array.h"
 #include "core/backend.h"
 #include "core/capture.h"
+#include "ops/numbers.h"
 #include "ops/operands.h"
 
 static size_t byte_count(const wk_tensor *x) {
@@ -24,7 +25,8 @@ wk_tensor *wk_contiguous(wk_tensor *x) {
 }
 
 wk_tensor *wk_cast(wk_tensor *x, wk_dtype dtype) {
-    if (wk_check_operand("wk_cast", x) != WK_OK || wk_check_dtype("wk_cast", WK_OP_COPY, dtype) != WK_OK)
+    if (wk_check_operand("wk_cast", x) != WK_OK || wk_check_dtype("wk_cast", WK_OP_COPY, dtype) != WK_OK ||
+        wk_check_holds("wk_cast", wk_device_of(x), dtype) != WK_OK)
         return wk_error_tensor();
     return dtype == wk_dtype_of(x) ? wk_tensor_again(x) : converted_copy(x, dtype);
 }
@@ -66,7 +68,9 @@ wk_tensor *wk_to(wk_tensor *x, wk_device *device) {
         wk_fail_no_device("wk_to");
         return wk_error_tensor();
     }
-    if (wk_check_accessible("wk_to", x->view.storage) != WK_OK) return wk_error_tensor();
+    if (wk_check_holds("wk_to", device, wk_dtype_of(x)) != WK_OK ||
+        wk_check_accessible("wk_to", x->view.storage) != WK_OK)
+        return wk_error_tensor();
 
     const wk_scope scope = wk_scope_begin();
     wk_tensor *packed = wk_contiguous(x);
@@ -78,6 +82,24 @@ wk_tensor *wk_to(wk_tensor *x, wk_device *device) {
     return wk_scope_keep(scope, status == WK_OK ? out : wk_error_tensor());
 }
 
+static wk_tensor *fill_with(wk_tensor *destination, const wk_tensor *value) {
+    const wk_dtype dtype = wk_dtype_of(destination);
+    wk_application fill = {.op = WK_OP_FILL};
+    if ((value->is_number && wk_check_range("wk_copy_", value, dtype) != WK_OK) ||
+        wk_value_as("wk_copy_", value, dtype, &fill.attributes.bits) != WK_OK)
+        return wk_error_tensor();
+
+    // FILL writes packed memory, so any other destination is copied from a single element.
+    const wk_scope scope = wk_scope_begin();
+    fill.outputs[0] = wk_is_contiguous(destination) ? destination : wk_empty_as(destination, WK_SHAPE());
+    wk_tensor *filled = wk_apply(&fill);
+    if (fill.outputs[0] == destination) return wk_scope_keep(scope, filled);
+
+    filled = wk_expand(filled, wk_shape_of(destination));
+    return wk_scope_keep(scope,
+                         wk_apply(&(wk_application){.op = WK_OP_COPY, .inputs = {filled}, .outputs = {destination}}));
+}
+
 wk_tensor *wk_copy_(wk_tensor *destination, wk_tensor *source) {
     if (wk_check_operand("wk_copy_", destination) != WK_OK || wk_check_operand("wk_copy_", source) != WK_OK ||
         wk_check_writable("wk_copy_", destination) != WK_OK)
@@ -87,9 +109,13 @@ wk_tensor *wk_copy_(wk_tensor *destination, wk_tensor *source) {
         return wk_error_tensor();
     }
 
+    wk_device *device = wk_device_of(destination);
+    if (wk_goes_by_value(source, device)) return fill_with(destination, source);
+
     const wk_scope scope = wk_scope_begin();
-    const bool overlap = wk_views_overlap(&source->view, &destination->view);
-    source = wk_to(overlap ? wk_clone(source) : source, wk_device_of(destination));
+    if (wk_views_overlap(&source->view, &destination->view)) source = wk_clone(source);
+    if (device->lacks_f64 && wk_dtype_of(source) == WK_F64) source = wk_cast(source, wk_dtype_of(destination));
+    source = wk_to(source, device);
     source = wk_expand(source, wk_shape_of(destination));
     return wk_scope_keep(scope,
                          wk_apply(&(wk_application){.op = WK_OP_COPY, .inputs = {source}, .outputs = {destination}}));

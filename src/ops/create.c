@@ -8,7 +8,8 @@
 static wk_status check_creation(const char *function, const wk_device *device, wk_dtype dtype, wk_shape shape) {
     if (!device) return wk_fail_no_device(function);
 
-    const wk_status status = wk_check_dtype(function, WK_OP_FILL, dtype);
+    wk_status status = wk_check_dtype(function, WK_OP_FILL, dtype);
+    if (status == WK_OK) status = wk_check_holds(function, device, dtype);
     return status == WK_OK ? wk_check_shape(function, shape) : status;
 }
 

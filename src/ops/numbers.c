@@ -1,5 +1,11 @@
 // Numbers: the operands that stand for Python's scalars.
-#include "core/tensor.h"
+#include "ops/numbers.h"
+
+#include <math.h>
+
+#include "core/capture.h"
+#include "cpu/convert.h"
+#include "ops/operands.h"
 
 static wk_tensor *number_of(wk_dtype dtype, const void *value) {
     wk_tensor *number = wk_from_data(wk_device_open("cpu"), dtype, WK_SHAPE(), value);
@@ -17,4 +23,28 @@ wk_tensor *wk_integer(int64_t value) {
 
 wk_tensor *wk_boolean(bool value) {
     return number_of(WK_BOOL, &value);
+}
+
+wk_status wk_value_as(const char *function, const wk_tensor *operand, wk_dtype dtype, uint64_t *bits) {
+    const wk_view *view = &operand->view;
+    const wk_status status = wk_check_has_values(function, view->storage);
+    *bits = 0;
+    if (status == WK_OK)
+        wk_convert(bits, dtype, (const char *)view->storage->buffer.handle + wk_view_byte_offset(view), view->dtype, 1);
+    return status;
+}
+
+wk_status wk_check_range(const char *function, const wk_tensor *operand, wk_dtype dtype) {
+    if (!(WK_INTEGERS >> dtype & 1) || (dtype == WK_I64 && !(WK_REALS >> operand->view.dtype & 1))) return WK_OK;
+
+    uint64_t bits;
+    const wk_status status = wk_value_as(function, operand, WK_F64, &bits);
+    if (status != WK_OK) return status;
+
+    double value;
+    memcpy(&value, &bits, sizeof value);
+    const bool is_signed = dtype != WK_U8 && dtype != WK_U32;
+    const double end = ldexp(1, 8 * (int)wk_dtype_bytes(dtype, 1) - is_signed);
+    if (trunc(value) >= (is_signed ? -end : 0) && value < end) return WK_OK;
+    return wk_fail(WK_INVALID, "%s: %.15g is out of range for %s", function, value, wk_dtype_name(dtype));
 }

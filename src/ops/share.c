@@ -67,6 +67,7 @@ wk_tensor *wk_share(wk_tensor *x, wk_device *device) {
         wk_fail_no_device("wk_share");
         return wk_error_tensor();
     }
+    if (wk_check_holds("wk_share", device, wk_dtype_of(x)) != WK_OK) return wk_error_tensor();
 
     wk_tensor *shared = can_lend(x, device) ? lend(x, device) : NULL;
     return shared ? shared : wk_to(x, device);

@@ -148,10 +148,13 @@ static void memory_past_the_working_set_is_refused(void) {
     EXPECT_VALUES(three(1), WK_F32, WK_SHAPE(3), 1, 2, 3);
 }
 
-static void f64_is_moved_but_not_converted(void) {
-    wk_tensor *x = wk_from_data(device, WK_F64, WK_SHAPE(2, 2), (double[]){0.1, 0.2, 0.3, 0.4});
-    EXPECT_VALUES(wk_contiguous(wk_transpose(x, 0, 1)), WK_F64, WK_SHAPE(2, 2), 0.1, 0.3, 0.2, 0.4);
-    expect_error(wk_cast(x, WK_F32), WK_UNSUPPORTED, "Metal has no f64");
+static void f64_is_refused(void) {
+    wk_tensor *x = wk_from_data(cpu, WK_F64, WK_SHAPE(2), (double[]){0.5, 0.25});
+    expect_error(wk_zeros(device, WK_F64, WK_SHAPE(2)), WK_UNSUPPORTED, "wk_zeros: metal-sim:0 cannot hold f64");
+    expect_error(wk_to(x, device), WK_UNSUPPORTED, "wk_to: metal-sim:0 cannot hold f64");
+    expect_error(wk_share(x, device), WK_UNSUPPORTED, "wk_share: metal-sim:0 cannot hold f64");
+    expect_error(wk_cast(three(1), WK_F64), WK_UNSUPPORTED, "wk_cast: metal-sim:0 cannot hold f64");
+    EXPECT_VALUES(wk_copy_(wk_empty(device, WK_F32, WK_SHAPE(2)), x), WK_F32, WK_SHAPE(2), 0.5, 0.25);
 }
 
 static void unmap(void *pages) {
@@ -225,7 +228,7 @@ int main(void) {
         TEST(a_long_kernel_is_cut_into_batches),
         TEST(any_one_allocation_may_fail),
         TEST(memory_past_the_working_set_is_refused),
-        TEST(f64_is_moved_but_not_converted),
+        TEST(f64_is_refused),
         TEST(shared_memory_is_read_in_place_and_outlives_its_work),
         TEST(the_gpus_time_is_counted),
         TEST(steps_leave_nothing_behind),

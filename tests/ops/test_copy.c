@@ -21,8 +21,10 @@ static void casts_between_all_dtypes(void) {
     for (wk_dtype from = WK_BOOL; from <= WK_F64; from++) {
         for (wk_dtype to = WK_BOOL; to <= WK_F64; to++) {
             begin_case("cast to %s", wk_dtype_name(to));
+            if (!holds(from) || !holds(to)) continue;
+
             const array *x = castable(from, to, WK_SHAPE(3, 347), (from + to) % 2 ? PACKED : TRANSPOSED);
-            if (can_cast(from, to)) expect_array(wk_cast(x->tensor, to), reference_cast(x, to));
+            expect_array(wk_cast(x->tensor, to), reference_cast(x, to));
         }
     }
 }
@@ -55,7 +57,7 @@ static void every_16_bit_pattern(void) {
         wk_tensor *tensor = wk_from_data(device, dtype, x->shape, bits);
         for (int i = 0; i < COUNT(targets); i++) {
             begin_step("to %s", wk_dtype_name(targets[i]));
-            if (can_cast(dtype, targets[i])) expect_array(wk_cast(tensor, targets[i]), reference_cast(x, targets[i]));
+            if (holds(targets[i])) expect_array(wk_cast(tensor, targets[i]), reference_cast(x, targets[i]));
         }
 
         // A copy keeps even the payload of a NaN.
@@ -86,16 +88,16 @@ static void rounding_at_every_tie(void) {
 static void edges_of_casts(void) {
     EXPECT_VALUES(wk_cast(VECTOR(WK_F32, 65519, 65520, -1e30)->tensor, WK_F16), WK_F16, WK_SHAPE(3), 65504, INFINITY,
                   -INFINITY);
-    if (can_cast(WK_F64, WK_BOOL))
+    if (holds(WK_F64))
         EXPECT_VALUES(wk_cast(VECTOR(WK_F64, 1e-300, -0.0, NAN)->tensor, WK_BOOL), WK_BOOL, WK_SHAPE(3), 1, 0, 1);
     EXPECT_VALUES(wk_cast(VECTOR(WK_I64, 256, 0x1p32, 0)->tensor, WK_BOOL), WK_BOOL, WK_SHAPE(3), 1, 1, 0);
     EXPECT_VALUES(wk_cast(VECTOR(WK_F32, -0.9, 2.9, 0x1p62)->tensor, WK_I64), WK_I64, WK_SHAPE(3), 0, 2, 0x1p62);
     EXPECT_VALUES(wk_cast(VECTOR(WK_F32, 4e9)->tensor, WK_U32), WK_U32, WK_SHAPE(1), 4e9);
 
     // None of these survives a detour through f32.
-    if (can_cast(WK_F64, WK_I64))
+    if (holds(WK_F64))
         EXPECT_VALUES(wk_cast(VECTOR(WK_F64, 0x1p52 + 1)->tensor, WK_I64), WK_I64, WK_SHAPE(1), 0x1p52 + 1);
-    if (can_cast(WK_I64, WK_F64))
+    if (holds(WK_F64))
         EXPECT_VALUES(wk_cast(VECTOR(WK_I64, 0x1p52 + 1)->tensor, WK_F64), WK_F64, WK_SHAPE(1), 0x1p52 + 1);
     EXPECT_VALUES(wk_cast(VECTOR(WK_I64, 0x1p52 + 0x1p30 + 1)->tensor, WK_I32), WK_I32, WK_SHAPE(1), 0x1p30 + 1);
 
@@ -145,7 +147,7 @@ static void copies_broadcast(void) {
 }
 
 static void clones_of_many_shapes(void) {
-    static const wk_dtype dtypes[] = {WK_I8, WK_F16, WK_F32, WK_F64};
+    static const wk_dtype dtypes[] = {WK_I8, WK_F16, WK_F32, WK_I64};
     const wk_shape shapes[] = {
         WK_SHAPE(),          WK_SHAPE(0, 3),     WK_SHAPE(1, 1, 1),     WK_SHAPE(64, 64),
         WK_SHAPE(2, 33, 65), WK_SHAPE(257, 300), WK_SHAPE(70000, 1, 2), WK_SHAPE(2, 3, 2, 1, 2, 3, 2, 3),
@@ -183,6 +185,8 @@ static void fills(void) {
     for (wk_dtype dtype = WK_BOOL; dtype <= WK_F64; dtype++) {
         for (int i = 0; i < COUNT(lengths); i++) {
             begin_case("full and zeros, %s [%lld]", wk_dtype_name(dtype), (long long)lengths[i]);
+            if (!holds(dtype)) continue;
+
             array *wanted = new_array(dtype, WK_SHAPE(lengths[i]));
             expect_array(wk_zeros(device, dtype, wanted->shape), wanted);
 

@@ -65,6 +65,8 @@ static void other_dtypes_are_refused(void) {
             if (takes(op, dtype)) continue;
 
             begin_case("%s", op->name);
+            if (!holds(dtype)) continue;
+
             wk_tensor *x = operand(dtype, WK_SHAPE(3), PACKED)->tensor;
             wk_tensor *result = op->unary ? op->unary(x) : op->binary(x, x);
             expect_error(result, WK_UNSUPPORTED, op->name);

@@ -23,6 +23,8 @@ static void embedding_of_every_dtype_and_width(void) {
     for (wk_dtype dtype = WK_BOOL; dtype <= WK_F64; dtype++) {
         for (int i = 0; i < COUNT(widths); i++) {
             begin_case("embedding");
+            if (!holds(dtype)) continue;
+
             const array *table = random_array(dtype, WK_SHAPE(11, widths[i]), PACKED);
             check_embedding(i % 2 ? WK_I32 : WK_I64, WK_SHAPE(2, 7), PACKED, table);
         }

@@ -20,7 +20,7 @@ static uint64_t sample = 1;
 static uint64_t sample_state;
 static int cases;
 static int sampled_cases;
-static int skipped_casts;
+static int skipped_cases;
 
 static wk_scope case_scope;
 static block *case_blocks;
@@ -81,7 +81,7 @@ int begin_test(void **state) {
     failures = 0;
     cases = 0;
     sampled_cases = 0;
-    skipped_casts = 0;
+    skipped_cases = 0;
     random_state = 0;
     case_scope = wk_scope_begin();
     return 0;
@@ -91,7 +91,7 @@ void run_test_body(void **state) {
     const test_body *body = *state;
     body->run();
     if (sampled_cases < cases) printf("%d of %d cases ran on %s\n", sampled_cases, cases, wk_device_name(tested));
-    if (skipped_casts) printf("skipped %d casts: %s has no f64\n", skipped_casts, wk_device_name(tested));
+    if (skipped_cases) printf("skipped %d cases: %s has no f64\n", skipped_cases, wk_device_name(tested));
     if (failures) fail_msg("%d cases failed", failures);
 }
 
@@ -154,12 +154,11 @@ bool on_metal(void) {
     return strncmp(wk_device_name(device), "metal", strlen("metal")) == 0;
 }
 
-bool can_cast(wk_dtype from, wk_dtype to) {
-    if ((from == WK_F64) == (to == WK_F64) || !on_metal()) return true;
+bool holds(wk_dtype dtype) {
+    if (dtype != WK_F64 || !on_metal()) return true;
 
-    if (wk_check(wk_cast(wk_empty(device, from, WK_SHAPE(1)), to)) != WK_UNSUPPORTED)
-        fail_case("a cast from %s to %s was not refused", wk_dtype_name(from), wk_dtype_name(to));
-    skipped_casts++;
+    if (wk_check(wk_empty(device, dtype, WK_SHAPE(1))) != WK_UNSUPPORTED) fail_case("f64 was not refused");
+    skipped_cases++;
     return false;
 }
 

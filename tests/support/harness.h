@@ -57,8 +57,8 @@ void fail_case(const char *format, ...) WK_PRINTF(1);
 // Whether the device is Metal's, real or simulated.
 bool on_metal(void);
 
-// Whether the device casts between these dtypes. If it refuses f64, as Metal does, that is printed as a skip.
-bool can_cast(wk_dtype from, wk_dtype to);
+// Whether the device has this dtype. If it refuses f64, as Metal does, that is printed as a skip.
+bool holds(wk_dtype dtype);
 
 // Zeroed memory that lasts until the case ends.
 void *scratch(int64_t count, size_t size);

@@ -27,10 +27,6 @@ static wk_status map(wk_gpu *gpu, const wk_gpu_kernel *kernel, const wk_call *ca
     const wk_dtype out = views[0]->dtype;
 
     const bool moves_bits = call->op == WK_OP_COPY && in == out;
-    if (!gpu->has_f64 && !moves_bits && (in == WK_F64 || out == WK_F64))
-        return wk_fail(WK_UNSUPPORTED, "%s cannot convert %s to %s: Metal has no f64, so cast on the CPU",
-                       gpu->device->name, wk_dtype_name(in), wk_dtype_name(out));
-
     const size_t widest = wk_dtype_bytes(wk_dtype_bytes(in, 1) > wk_dtype_bytes(out, 1) ? in : out, 1);
     int width = WK_CHUNK_BYTES / (int)widest;
     if (row < width || !moves_in_chunks(&walk, 0, views[0], width)) width = 1;
