@@ -56,28 +56,55 @@ bool wk_views_overlap(const wk_view *a, const wk_view *b) {
     return a_start < b_start + span_bytes(b) && b_start < a_start + span_bytes(a);
 }
 
-wk_walk wk_coalesce(const wk_view *const *views, int count) {
-    wk_walk walk = {0};
+static void walk_axes(const wk_view *const *views, int count, const int *axes, int axis_count, wk_walk *walk) {
+    int rank = 0;
+    for (const int *axis = axes; axis < axes + axis_count; axis++) {
+        const int64_t size = views[0]->sizes[*axis];
 
-    for (int axis = 0; axis < views[0]->rank; axis++) {
-        const int64_t size = views[0]->sizes[axis];
-        if (size == 1) continue;
-
-        bool merges = walk.rank > 0;
+        bool merges = rank > 0;
         for (int i = 0; merges && i < count; i++)
-            merges = walk.strides[i][walk.rank - 1] == views[i]->strides[axis] * size;
+            merges = !views[i] || walk->strides[i][rank - 1] == views[i]->strides[*axis] * size;
 
         if (merges)
-            walk.sizes[walk.rank - 1] *= size;
+            walk->sizes[rank - 1] *= size;
         else
-            walk.sizes[walk.rank++] = size;
-        for (int i = 0; i < count; i++) walk.strides[i][walk.rank - 1] = views[i]->strides[axis];
+            walk->sizes[rank++] = size;
+        for (int i = 0; i < count; i++) walk->strides[i][rank - 1] = views[i] ? views[i]->strides[*axis] : 0;
     }
 
-    if (walk.rank == 0) {
-        walk.rank = 1;
-        walk.sizes[0] = 1;
-        for (int i = 0; i < count; i++) walk.strides[i][0] = 1;
+    if (rank == 0) {
+        walk->sizes[rank++] = 1;
+        for (int i = 0; i < count; i++) walk->strides[i][0] = views[i] != NULL;
     }
+    walk->rank = rank;
+}
+
+wk_walk wk_coalesce(const wk_view *const *views, int count) {
+    int axes[WK_MAX_RANK];
+    int axis_count = 0;
+    for (int axis = 0; axis < views[0]->rank; axis++)
+        if (views[0]->sizes[axis] != 1) axes[axis_count++] = axis;
+
+    wk_walk walk = {0};
+    walk_axes(views, count, axes, axis_count, &walk);
     return walk;
+}
+
+int wk_axes_by_stride(const wk_view *view, int axes[WK_MAX_RANK]) {
+    int count = 0;
+    for (int axis = 0; axis < view->rank; axis++) {
+        if (view->sizes[axis] <= 1) continue;
+
+        int place = count++;
+        for (; place > 0 && view->strides[axes[place - 1]] < view->strides[axis]; place--)
+            axes[place] = axes[place - 1];
+        axes[place] = axis;
+    }
+    return count;
+}
+
+void wk_coalesce_in_memory_order(const wk_view *const *views, int count, wk_walk *walk) {
+    int axes[WK_MAX_RANK];
+    const int axis_count = wk_axes_by_stride(views[0], axes);
+    walk_axes(views, count, axes, axis_count, walk);
 }

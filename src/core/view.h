@@ -56,7 +56,7 @@ static inline size_t wk_view_byte_offset(const wk_view *view) {
     return wk_dtype_bytes(view->dtype, view->offset);
 }
 
-enum { WK_MAX_WALKED = 3 };
+enum { WK_MAX_WALKED = 4 };
 
 // Views of one shape, with axes of size 1 dropped and neighbours merged wherever every view allows it. The rank is at
 // least 1, and the last axis is the innermost.
@@ -67,5 +67,12 @@ typedef struct wk_walk {
 } wk_walk;
 
 wk_walk wk_coalesce(const wk_view *const *views, int count);
+
+// The same, but with the axes in the order in which the first view lies in memory. Any other may be NULL, and then has
+// strides of 0.
+void wk_coalesce_in_memory_order(const wk_view *const *views, int count, wk_walk *walk);
+
+// Lists the axes of size above 1, from the largest stride to the smallest, and returns their number.
+int wk_axes_by_stride(const wk_view *view, int axes[WK_MAX_RANK]);
 
 #endif

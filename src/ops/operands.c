@@ -79,9 +79,18 @@ wk_status wk_resolve_axis(const char *function, int rank, int *axis) {
 }
 
 wk_status wk_check_writable(const char *function, const wk_tensor *destination) {
-    for (int axis = 0; wk_numel(destination) > 0 && axis < wk_rank(destination); axis++)
-        if (wk_size(destination, axis) > 1 && wk_stride(destination, axis) == 0)
-            return wk_fail(WK_INVALID, "%s: cannot write to a view that is broadcast along axis %d", function, axis);
+    const wk_view *view = &destination->view;
+    int axes[WK_MAX_RANK];
+    int64_t reach = 0;
+
+    // Each axis must step past all that those with smaller strides reach.
+    for (int i = wk_view_numel(view) > 0 ? wk_axes_by_stride(view, axes) : 0; i-- > 0;) {
+        const int64_t stride = view->strides[axes[i]];
+        if (stride <= reach)
+            return wk_fail(WK_INVALID, "%s: cannot write to a view that %s along axis %d", function,
+                           stride == 0 ? "is broadcast" : "overlaps itself", axes[i]);
+        reach += (view->sizes[axes[i]] - 1) * stride;
+    }
     return WK_OK;
 }
 

@@ -41,7 +41,7 @@ wk_status wk_check_shape(const char *function, wk_shape shape);
 // Turns a negative axis into its place among `rank` axes. As in PyTorch, a scalar counts as having one.
 wk_status wk_resolve_axis(const char *function, int rank, int *axis);
 
-// Fails if several elements of `destination` share one place in memory.
+// Fails if several elements of `destination` share one place in memory, or if its axes interleave so that they might.
 wk_status wk_check_writable(const char *function, const wk_tensor *destination);
 
 // The shape that both broadcast to; false if there is none.
