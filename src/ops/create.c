@@ -1,14 +1,17 @@
 // Making tensors.
+#include "ops/create.h"
+
 #include <math.h>
+
+#include <wick/create.h>
 
 #include "core/backend.h"
 #include "core/number.h"
-#include "ops/operands.h"
 
-static wk_status check_creation(const char *function, const wk_device *device, wk_dtype dtype, wk_shape shape) {
+wk_status wk_check_creation(const char *function, wk_op op, const wk_device *device, wk_dtype dtype, wk_shape shape) {
     if (!device) return wk_fail_no_device(function);
 
-    wk_status status = wk_check_dtype(function, WK_OP_FILL, dtype);
+    wk_status status = wk_check_dtype(function, op, dtype);
     if (status == WK_OK) status = wk_check_holds(function, device, dtype);
     return status == WK_OK ? wk_check_shape(function, shape) : status;
 }
@@ -28,13 +31,13 @@ static wk_tensor *packed_tensor(wk_storage *storage, wk_dtype dtype, wk_shape sh
 
 wk_tensor *wk_empty(wk_device *device, wk_dtype dtype, wk_shape shape) {
     wk_storage *storage;
-    if (check_creation("wk_empty", device, dtype, shape) != WK_OK) return wk_error_tensor();
+    if (wk_check_creation("wk_empty", WK_OP_EMPTY, device, dtype, shape) != WK_OK) return wk_error_tensor();
     if (wk_storage_create(device, packed_bytes(dtype, shape), true, &storage) != WK_OK) return wk_error_tensor();
     return packed_tensor(storage, dtype, shape);
 }
 
 wk_tensor *wk_from_data(wk_device *device, wk_dtype dtype, wk_shape shape, const void *data) {
-    if (check_creation("wk_from_data", device, dtype, shape) != WK_OK) return wk_error_tensor();
+    if (wk_check_creation("wk_from_data", WK_OP_EMPTY, device, dtype, shape) != WK_OK) return wk_error_tensor();
 
     const size_t bytes = packed_bytes(dtype, shape);
     if (!data && bytes > 0) {
@@ -52,7 +55,7 @@ wk_tensor *wk_from_data(wk_device *device, wk_dtype dtype, wk_shape shape, const
 }
 
 static wk_status check_wrapping(const wk_device *device, wk_dtype dtype, wk_shape shape, const void *data) {
-    const wk_status status = check_creation("wk_wrap", device, dtype, shape);
+    const wk_status status = wk_check_creation("wk_wrap", WK_OP_EMPTY, device, dtype, shape);
     if (status != WK_OK) return status;
 
     if (!device->host_memory)
@@ -79,8 +82,7 @@ wk_tensor *wk_wrap(wk_device *device, wk_dtype dtype, wk_shape shape, void *data
     return packed_tensor(storage, dtype, shape);
 }
 
-// One element's bytes, in the low end of `bits`. False if the value does not fit.
-static bool encode(wk_dtype dtype, double value, uint64_t *bits) {
+wk_status wk_encode_value(const char *function, wk_dtype dtype, double value, uint64_t *bits) {
     if (dtype == WK_BOOL) {
         *bits = value != 0;
     } else if (dtype == WK_F16) {
@@ -94,20 +96,18 @@ static bool encode(wk_dtype dtype, double value, uint64_t *bits) {
     } else {
         const bool is_signed = dtype != WK_U8 && dtype != WK_U32;
         const double end = ldexp(1, 8 * (int)wk_dtype_bytes(dtype, 1) - is_signed);
-        if (!(trunc(value) >= (is_signed ? -end : 0) && value < end)) return false;
+        if (!(trunc(value) >= (is_signed ? -end : 0) && value < end))
+            return wk_fail(WK_INVALID, "%s: %g is out of range for %s", function, value, wk_dtype_name(dtype));
         *bits = (uint64_t)(int64_t)value;
     }
-    return true;
+    return WK_OK;
 }
 
 static wk_tensor *filled(const char *function, wk_device *device, wk_dtype dtype, wk_shape shape, double value) {
-    if (check_creation(function, device, dtype, shape) != WK_OK) return wk_error_tensor();
-
     wk_application fill = {.op = WK_OP_FILL};
-    if (!encode(dtype, value, &fill.attributes.bits)) {
-        wk_fail(WK_INVALID, "%s: %g is out of range for %s", function, value, wk_dtype_name(dtype));
+    if (wk_check_creation(function, WK_OP_FULL, device, dtype, shape) != WK_OK ||
+        wk_encode_value(function, dtype, value, &fill.attributes.bits) != WK_OK)
         return wk_error_tensor();
-    }
 
     const wk_scope scope = wk_scope_begin();
     fill.outputs[0] = wk_empty(device, dtype, shape);
@@ -116,6 +116,10 @@ static wk_tensor *filled(const char *function, wk_device *device, wk_dtype dtype
 
 wk_tensor *wk_zeros(wk_device *device, wk_dtype dtype, wk_shape shape) {
     return filled("wk_zeros", device, dtype, shape, 0);
+}
+
+wk_tensor *wk_ones(wk_device *device, wk_dtype dtype, wk_shape shape) {
+    return filled("wk_ones", device, dtype, shape, 1);
 }
 
 wk_tensor *wk_full(wk_device *device, wk_dtype dtype, wk_shape shape, double value) {

@@ -1,4 +1,8 @@
 // Ops that change only sizes, strides and the offset.
+#include <string.h>
+
+#include <wick/shapes.h>
+
 #include "ops/operands.h"
 
 static wk_status check_axis(const char *function, wk_tensor *x, int *axis) {
@@ -66,6 +70,23 @@ wk_tensor *wk_reshape(wk_tensor *x, wk_shape shape) {
     return wk_scope_keep(scope, wk_reshape(wk_clone(x), shape));
 }
 
+wk_tensor *wk_flatten(wk_tensor *x, int first, int last) {
+    if (wk_check_along("wk_flatten", WK_OP_FLATTEN, x, &first) != WK_OK ||
+        wk_resolve_axis("wk_flatten", wk_rank(x), &last) != WK_OK)
+        return wk_error_tensor();
+    if (first > last) {
+        wk_fail(WK_INVALID, "wk_flatten: the first axis, %d, comes after the last, %d", first, last);
+        return wk_error_tensor();
+    }
+
+    wk_shape shape = {0};
+    for (int axis = 0; axis == 0 || axis < wk_rank(x); axis++) {
+        if (axis <= first || axis > last) shape.sizes[shape.rank++] = 1;
+        shape.sizes[shape.rank - 1] *= wk_axis_size(x, axis);
+    }
+    return wk_reshape(x, shape);
+}
+
 wk_tensor *wk_transpose(wk_tensor *x, int axis0, int axis1) {
     if (wk_check_operand("wk_transpose", x) != WK_OK || wk_resolve_axis("wk_transpose", wk_rank(x), &axis0) != WK_OK ||
         wk_resolve_axis("wk_transpose", wk_rank(x), &axis1) != WK_OK)
@@ -118,6 +139,35 @@ wk_tensor *wk_narrow(wk_tensor *x, int axis, int64_t start, int64_t length) {
 
     const wk_view view = narrowed(x, axis, first, length);
     return wk_tensor_from_view(&view);
+}
+
+static wk_status check_split(wk_tensor *x, int *axis, int count, const int64_t *sizes) {
+    const wk_status status = check_axis("wk_split", x, axis);
+    if (status != WK_OK) return status;
+    if (count > 0 && !sizes) return wk_fail(WK_INVALID, "wk_split: the sizes are NULL");
+
+    int64_t total = 0;
+    for (int i = 0; i < count; i++)
+        if (sizes[i] < 0 || __builtin_add_overflow(total, sizes[i], &total))
+            return wk_fail(WK_INVALID, "wk_split: part %d cannot have size %" PRId64, i, sizes[i]);
+
+    if (total == wk_size(x, *axis)) return WK_OK;
+    return wk_fail(WK_INVALID, "wk_split: sizes that add up to %" PRId64 " cannot split axis %d of %s", total, *axis,
+                   WK_SIZES_TEXT(x));
+}
+
+wk_status wk_split(wk_tensor *x, int axis, int count, const int64_t *sizes, wk_tensor **parts) {
+    if (count < 0) return wk_fail(WK_INVALID, "wk_split: cannot make %d parts", count);
+    if (count > 0 && !parts) return wk_fail(WK_INVALID, "wk_split: the list for the parts is NULL");
+
+    wk_status status = check_split(x, &axis, count, sizes);
+    int64_t start = 0;
+    for (int i = 0; i < count; i++) {
+        parts[i] = status == WK_OK ? wk_narrow(x, axis, start, sizes[i]) : wk_error_tensor();
+        status = wk_check(parts[i]);
+        start += wk_numel(parts[i]) > 0 ? sizes[i] : 0;
+    }
+    return status;
 }
 
 static int64_t clamp_bound(int64_t bound, int64_t size) {
@@ -201,5 +251,63 @@ wk_tensor *wk_expand(wk_tensor *x, wk_shape shape) {
         view.sizes[axis] = shape.sizes[axis];
         view.strides[axis] = kept ? x->view.strides[axis - added] : 0;
     }
+    return wk_tensor_from_view(&view);
+}
+
+wk_tensor *wk_unfold(wk_tensor *x, int axis, int64_t size, int64_t step) {
+    if (wk_check_along("wk_unfold", WK_OP_UNFOLD, x, &axis) != WK_OK) return wk_error_tensor();
+    if (size < 0 || size > wk_axis_size(x, axis) || step <= 0) {
+        wk_fail(WK_INVALID, "wk_unfold: cannot take windows of %" PRId64 ", %" PRId64 " apart, along axis %d of %s",
+                size, step, axis, WK_SIZES_TEXT(x));
+        return wk_error_tensor();
+    }
+
+    wk_shape shape = wk_shape_of(x);
+    shape.sizes[axis] = (wk_axis_size(x, axis) - size) / step + 1;
+    if (shape.rank < WK_MAX_RANK) shape.sizes[shape.rank] = size;
+    shape.rank++;
+    if (wk_check_shape("wk_unfold", shape) != WK_OK) return wk_error_tensor();
+
+    wk_view view = x->view;
+    view.rank = shape.rank;
+    memcpy(view.sizes, shape.sizes, sizeof view.sizes);
+    view.strides[view.rank - 1] = wk_rank(x) > 0 ? view.strides[axis] : 1;
+    if (view.sizes[axis] > 1) view.strides[axis] *= step;
+    return wk_tensor_from_view(&view);
+}
+
+static wk_status check_strided(wk_tensor *x, wk_shape shape, wk_shape strides, int64_t offset) {
+    wk_status status = wk_check_operand("wk_as_strided", x);
+    if (status == WK_OK) status = wk_check_shape("wk_as_strided", shape);
+    if (status != WK_OK) return status;
+
+    // Even an empty view must leave its users room to count in bytes.
+    const int64_t most = INT64_MAX / 256;
+    bool fits = strides.rank == shape.rank && offset >= -x->view.offset && offset <= most;
+    bool is_empty = false;
+    int64_t last = fits ? x->view.offset + offset : 0;
+    for (int axis = 0; fits && axis < shape.rank; axis++) {
+        const int64_t size = shape.sizes[axis];
+        is_empty |= size == 0;
+        fits = strides.sizes[axis] >= 0 && strides.sizes[axis] <= most / (size > 0 ? size : 1);
+        if (fits) last += (size - 1) * strides.sizes[axis];
+    }
+
+    const int64_t room = (int64_t)(x->view.storage->bytes / wk_dtype_bytes(x->view.dtype, 1));
+    if (fits && (is_empty || last < room)) return WK_OK;
+    return wk_fail(WK_INVALID,
+                   "wk_as_strided: shape %s with strides %s and offset %" PRId64 " does not fit a storage of %" PRId64
+                   " elements, where x starts at %" PRId64,
+                   WK_SHAPE_TEXT(shape), WK_SHAPE_TEXT(strides), offset, room, x->view.offset);
+}
+
+wk_tensor *wk_as_strided(wk_tensor *x, wk_shape shape, wk_shape strides, int64_t offset) {
+    if (check_strided(x, shape, strides, offset) != WK_OK) return wk_error_tensor();
+
+    wk_view view = x->view;
+    view.rank = shape.rank;
+    view.offset += offset;
+    memcpy(view.sizes, shape.sizes, sizeof view.sizes);
+    memcpy(view.strides, strides.sizes, sizeof view.strides);
     return wk_tensor_from_view(&view);
 }

@@ -1,0 +1,159 @@
+// UNIFORM, NORMAL and RANDINT. The arithmetic is the GPUs' own source, in plain loops over a batch of blocks, which the
+// compiler turns into vectors.
+#include <math.h>
+
+#include "cpu/kernels/runs.h"
+#include "gpu/kernels/random_stream.h"
+
+static inline uint64_t double_bits(double value) {
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+static inline double double_from_bits(uint64_t bits) {
+    double value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+#define Real double
+#define Word uint64_t
+#define Signed int64_t
+#define NAMED(name) f64_##name
+#define REAL_BITS double_bits
+#define REAL_FROM double_from_bits
+#include "gpu/kernels/random_reals.h"
+#undef Real
+#undef Word
+#undef Signed
+#undef NAMED
+#undef REAL_BITS
+#undef REAL_FROM
+
+#define Real float
+#define Word uint32_t
+#define Signed int32_t
+#define NAMED(name) f32_##name
+#define REAL_BITS wk_float_bits
+#define REAL_FROM wk_float_from_bits
+#define fma fmaf
+#define sqrt sqrtf
+#include "gpu/kernels/random_reals.h"
+
+enum { BLOCKS = 64, WORDS = 4 * BLOCKS, BATCH_CYCLES = 600 };
+
+// Random words, and then the values that are made from them.
+typedef union batch {
+    uint32_t words[WORDS];
+    uint64_t long_words[WORDS / 2];
+    float f32[WORDS];
+    double f64[WORDS / 2];
+} batch;
+
+typedef struct draw_job {
+    const wk_call *call;
+    uint64_t seed;
+    uint64_t counter;
+    int64_t count;
+    int per_block;
+    wk_dtype made; // f32, f64 or i64
+} draw_job;
+
+// A vector cannot hold a loop that has calls or loops inside it.
+#define FLATTENED __attribute__((flatten))
+
+FLATTENED static void make_words(batch *values, int blocks, uint64_t seed, uint64_t counter) {
+    for (int i = 0; i < blocks; i++) {
+        const wk_random_block block = wk_philox(seed, counter + (uint64_t)i);
+        for (int k = 0; k < 4; k++) values->words[4 * i + k] = block.words[k];
+    }
+}
+
+FLATTENED static void make_f32(batch *values, int count, const wk_call *call) {
+    const wk_shape_attributes *how = &call->attributes.shape;
+    const float scale = wk_float_from_bits((uint32_t)how->draw.scale);
+    const float shift = wk_float_from_bits((uint32_t)how->draw.shift);
+    const float lowest = wk_float_from_bits((uint32_t)how->draw.lowest);
+    const float highest = wk_float_from_bits((uint32_t)how->draw.highest);
+
+    if (call->op == WK_OP_UNIFORM) {
+        for (int i = 0; i < count; i++) values->f32[i] = f32_uniform(values->words[i], scale, shift, lowest, highest);
+        return;
+    }
+    for (int i = 0; i < count; i += 2) {
+        const f32_pair two = f32_normal(values->words[i], values->words[i + 1], scale, shift);
+        values->f32[i] = two.first;
+        values->f32[i + 1] = two.second;
+    }
+}
+
+FLATTENED static void make_f64(batch *values, int count, const wk_call *call) {
+    const wk_shape_attributes *how = &call->attributes.shape;
+    const double scale = double_from_bits(how->draw.scale);
+    const double shift = double_from_bits(how->draw.shift);
+    const double lowest = double_from_bits(how->draw.lowest);
+    const double highest = double_from_bits(how->draw.highest);
+
+    if (call->op == WK_OP_UNIFORM) {
+        for (int i = 0; i < count; i++)
+            values->f64[i] = f64_uniform(values->long_words[i], scale, shift, lowest, highest);
+        return;
+    }
+    for (int i = 0; i < count; i += 2) {
+        const f64_pair two = f64_normal(values->long_words[i], values->long_words[i + 1], scale, shift);
+        values->f64[i] = two.first;
+        values->f64[i + 1] = two.second;
+    }
+}
+
+FLATTENED static void make_integers(batch *values, int count, const wk_call *call) {
+    const uint64_t range = call->attributes.shape.draw.scale;
+    const uint64_t low = call->attributes.shape.draw.shift;
+
+    if (wk_range_is_narrow(range)) {
+        for (int i = 0; i < count; i++) {
+            const uint64_t word = values->long_words[i];
+            values->long_words[i] = low + wk_narrow_integer((uint32_t)word, (uint32_t)(word >> 32), range);
+        }
+        return;
+    }
+    for (int64_t i = 0; i < count; i++)
+        values->long_words[i] =
+            low + wk_wide_integer(values->words[4 * i], values->words[4 * i + 1], values->words[4 * i + 2], range);
+}
+
+static bool draw_task(const void *context, int64_t begin, int64_t end) {
+    const draw_job *job = context;
+    const wk_view *out = job->call->outputs[0];
+
+    for (int64_t item = begin; item < end; item++) {
+        const int64_t first = item * BLOCKS * job->per_block;
+        const int count = (int)least((int64_t)BLOCKS * job->per_block, job->count - first);
+
+        _Alignas(CACHE_LINE) batch values;
+        make_words(&values, (int)divide_up(count, job->per_block), job->seed, job->counter + (uint64_t)item * BLOCKS);
+        (job->made == WK_F32 ? make_f32 : job->made == WK_F64 ? make_f64 : make_integers)(&values, count, job->call);
+        copy_packed(element_at(out, first), out->dtype, &values, job->made, count);
+    }
+    return true;
+}
+
+wk_status ISA(draw)(const wk_call *call) {
+    const wk_view *out = call->outputs[0];
+    const wk_view *generator = call->outputs[1];
+    uint64_t *counter = (uint64_t *)element_at(generator, generator->strides[0]);
+
+    draw_job job = {call, *(const uint64_t *)element_at(generator, 0), *counter, wk_view_numel(out), 4, WK_F32};
+    if (call->op == WK_OP_RANDINT) {
+        job.per_block = 1 + wk_range_is_narrow(call->attributes.shape.draw.scale);
+        job.made = WK_I64;
+    } else if (out->dtype == WK_F64) {
+        job.per_block = 2;
+        job.made = WK_F64;
+    }
+
+    const int64_t blocks = divide_up(job.count, job.per_block);
+    *counter += (uint64_t)blocks;
+    return wk_parallel(draw_task, &job, divide_up(blocks, BLOCKS), BATCH_CYCLES);
+}

@@ -1,0 +1,90 @@
+// Random numbers. A thread makes STEPS chunks, a threadgroup's width apart. Bound by Philox's integer multiplications.
+#include "creation.metal"
+#include "random_stream.h"
+
+typedef constant wk_draw_parameters &Draw;
+
+template <typename Real, typename Word, typename Signed> struct Precision {
+#define NAMED(name) name
+#define REAL_BITS(x) as_type<Word>(x)
+#define REAL_FROM(bits) as_type<Real>(Word(bits))
+#include "random_reals.h"
+
+    static Word word_at(wk_random_block block, int i) {
+        return sizeof(Word) == 4 ? block.words[i]
+                                 : Word(wk_join_words(block.words[2 * i % 4], block.words[(2 * i + 1) % 4]));
+    }
+
+    static Real uniform_at(wk_random_block block, int i, Draw p) {
+        return uniform(word_at(block, i), REAL_FROM(p.scale), REAL_FROM(p.shift), REAL_FROM(p.lowest),
+                       REAL_FROM(p.highest));
+    }
+
+    static pair normals_at(wk_random_block block, int i, Draw p) {
+        return normal(word_at(block, i), word_at(block, i + 1), REAL_FROM(p.scale), REAL_FROM(p.shift));
+    }
+};
+
+template <typename T> struct Reals {
+    typedef typename conditional<sizeof(T) == 8, Precision<T, ulong, long>, Precision<float, uint, int>>::type type;
+};
+
+// Each distribution turns one block into COUNT values.
+
+struct uniform_draws {
+    template <typename T, int COUNT> static Chunk<T, COUNT> of(wk_random_block block, Draw p) {
+        Chunk<T, COUNT> values;
+        for (int i = 0; i < COUNT; i++) values.at[i] = T(Reals<T>::type::uniform_at(block, i, p));
+        return values;
+    }
+};
+
+struct normal_draws {
+    template <typename T, int COUNT> static Chunk<T, COUNT> of(wk_random_block block, Draw p) {
+        Chunk<T, COUNT> values;
+        for (int i = 0; i < COUNT; i += 2) {
+            const typename Reals<T>::type::pair two = Reals<T>::type::normals_at(block, i, p);
+            values.at[i] = T(two.first);
+            values.at[i + 1] = T(two.second);
+        }
+        return values;
+    }
+};
+
+struct integer_draws {
+    template <typename T, int COUNT> static Chunk<T, COUNT> of(wk_random_block block, Draw p) {
+        Chunk<T, COUNT> values;
+        for (int i = 0; i < COUNT; i++)
+            values.at[i] =
+                T(p.shift + (COUNT == 2 ? wk_narrow_integer(block.words[2 * i], block.words[2 * i + 1], p.scale)
+                                        : wk_wide_integer(block.words[0], block.words[1], block.words[2], p.scale)));
+        return values;
+    }
+};
+
+template <typename T, typename Draws, int PER_BLOCK, int STEPS>
+void draw(device T *out, device ulong *generator, Draw p, Thread t) {
+    enum { WIDTH = 16 / sizeof(T) };
+    const ulong seed = generator[0];
+    const ulong counter = generator[p.generator_stride];
+    if (p.advance != 0) {
+        threadgroup_barrier(mem_flags::mem_device);
+        if (t.index == 0) generator[p.generator_stride] = counter + p.advance;
+    }
+
+    ulong first = (ulong(t.group) * STEPS * t.count + t.index) * WIDTH;
+    for (int step = 0; step < STEPS && first < ulong(p.count); step++, first += t.count * WIDTH) {
+        Chunk<T, WIDTH> chunk;
+        for (int i = 0; i < WIDTH; i += PER_BLOCK) {
+            const wk_random_block block = wk_philox(seed, counter + (first + i) / PER_BLOCK);
+            const Chunk<T, PER_BLOCK> values = Draws::template of<T, PER_BLOCK>(block, p);
+            for (int k = 0; k < PER_BLOCK; k++) chunk.at[i + k] = values.at[k];
+        }
+        store_up_to(out + first, chunk, p.count - long(first));
+    }
+}
+
+// Follows a draw of several threadgroups, all of which must first have read the counter.
+inline void advance_generator(device ulong *generator, Draw p, Thread t) {
+    if (t.index == 0) generator[p.generator_stride] += p.advance;
+}

@@ -1,0 +1,49 @@
+// The random stream, read as C by the CPU's kernel and as Metal by the GPUs'. Users store seeds and generators, so no
+// value that comes from here or from random_reals.h may ever change. docs/random.md describes both.
+#ifndef WICK_GPU_KERNELS_RANDOM_STREAM_H
+#define WICK_GPU_KERNELS_RANDOM_STREAM_H
+
+typedef struct wk_random_block {
+    uint32_t words[4];
+} wk_random_block;
+
+// Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011), with zeros in the upper half of its counter.
+static inline wk_random_block wk_philox(uint64_t seed, uint64_t counter) {
+    wk_random_block block = {{(uint32_t)counter, (uint32_t)(counter >> 32), 0, 0}};
+    for (uint32_t turn = 0; turn < 10; turn++) {
+        const uint64_t first = (uint64_t)block.words[0] * 0xD2511F53U;
+        const uint64_t second = (uint64_t)block.words[2] * 0xCD9E8D57U;
+        block.words[0] = (uint32_t)(second >> 32) ^ block.words[1] ^ ((uint32_t)seed + turn * 0x9E3779B9U);
+        block.words[1] = (uint32_t)second;
+        block.words[2] = (uint32_t)(first >> 32) ^ block.words[3] ^ ((uint32_t)(seed >> 32) + turn * 0xBB67AE85U);
+        block.words[3] = (uint32_t)first;
+    }
+    return block;
+}
+
+static inline uint64_t wk_join_words(uint32_t low, uint32_t high) {
+    return (uint64_t)high << 32 | low;
+}
+
+// An integer is the whole part of its range times a random fraction. That has 32 bits more than the range, so no
+// value's chance is off by more than one part in 2^32.
+
+static inline bool wk_range_is_narrow(uint64_t range) {
+    return (range - 1) >> 32 == 0;
+}
+
+static inline uint64_t wk_narrow_integer(uint32_t low, uint32_t high, uint64_t range) {
+    return (high * range + (low * range >> 32)) >> 32;
+}
+
+static inline uint64_t wk_wide_integer(uint32_t low, uint32_t middle, uint32_t high, uint64_t range) {
+    const uint32_t digits[3] = {low, middle, high};
+    uint64_t carried = 0;
+    for (int i = 0; i < 3; i++) {
+        const uint64_t lower = (uint64_t)digits[i] * (uint32_t)range + (uint32_t)carried;
+        carried = digits[i] * (range >> 32) + (carried >> 32) + (lower >> 32);
+    }
+    return carried;
+}
+
+#endif
