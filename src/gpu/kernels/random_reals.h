@@ -66,9 +66,9 @@ static inline NAMED(pair) NAMED(normal)(Word radius_word, Word angle_word, Real 
     const Real sine = angle * NAMED(taylor)(angle * angle, 1);
 
     const Word sign = (Word)1 << (NAMED(WORD_BITS) - 1);
-    const Real radius = REAL_FROM(REAL_BITS(NAMED(radius)(radius_word)) ^ (angle_word & sign));
+    const Real length = REAL_FROM(REAL_BITS(NAMED(radius)(radius_word)) ^ (angle_word & sign));
     const bool swapped = (Signed)(angle_word << 1) < 0;
-    const NAMED(pair) result = {fma(radius * (swapped ? sine : cosine), scale, shift),
-                                fma(radius * (swapped ? cosine : sine), scale, shift)};
+    const NAMED(pair) result = {fma(length * (swapped ? sine : cosine), scale, shift),
+                                fma(length * (swapped ? cosine : sine), scale, shift)};
     return result;
 }

@@ -1,8 +1,9 @@
 // Launching the kernels that make values: sequences, one-hot rows and random numbers.
 #include "core/number.h"
+#include "gpu/ops.h"
+
 #include "gpu/kernels/random_stream.h"
 #include "gpu/kernels/shape_parameters.h"
-#include "gpu/ops.h"
 
 enum { THREADS = 256, DRAW_STEPS = 4 };
 

@@ -1,6 +1,7 @@
 // Launching flips, rolls, padding and triangles.
-#include "gpu/kernels/shape_parameters.h"
 #include "gpu/ops.h"
+
+#include "gpu/kernels/shape_parameters.h"
 
 enum { THREADS = 256 };
 
