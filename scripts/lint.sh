@@ -12,16 +12,23 @@ files() {
     git ls-files -z --cached --others --exclude-standard -- "$@"
 }
 
-# clang-tidy needs each file's flags, so it reads what the build compiles. A kernel is compiled once for each
-# instruction set, and is checked each way.
+# clang-tidy needs each file's flags, so it reads what the build compiles. A file that is compiled several ways is
+# checked in the first, but for table.c, which brings in the SIMD header of each instruction set.
 compiled_files() {
-    "$python" - "$build/compile_commands.json" <<'PYTHON'
-import json, os, sys
+    "$python" - "$build" <<'PYTHON'
+import json, sys
+from pathlib import Path
 
-build = os.path.dirname(os.path.realpath(sys.argv[1])) + os.sep
-with open(sys.argv[1], encoding="utf-8") as commands:
-    paths = {os.path.realpath(command["file"]) for command in json.load(commands)}
-print(*sorted(path for path in paths if not path.startswith(build)), sep="\0", end="")
+build = Path(sys.argv[1]).resolve()
+commands = {}
+for command in json.loads((build / "compile_commands.json").read_text()):
+    path = Path(command["file"]).resolve()
+    if not path.is_relative_to(build) and (path not in commands or path.name == "table.c"):
+        commands.setdefault(path, []).append(command)
+
+(build / "lint").mkdir(exist_ok=True)
+(build / "lint/compile_commands.json").write_text(json.dumps(sum(commands.values(), [])))
+print(*sorted(commands), sep="\0", end="")
 PYTHON
 }
 
@@ -30,7 +37,7 @@ files '*.c' '*.h' '*.cpp' '*.cu' '*.metal' '*/metal_stdlib' |
     xargs -0 clang-format --dry-run -Werror || failed+=" clang-format"
 
 echo "clang-tidy"
-compiled_files | xargs -0 -n 1 -P "$jobs" clang-tidy --quiet -p "$build" 2>&1 |
+compiled_files | xargs -0 -n 1 -P "$jobs" clang-tidy --quiet -p "$build/lint" 2>&1 |
     sed -E '/^[0-9]+ warnings? generated\.$/d' || failed+=" clang-tidy"
 
 echo "ruff"

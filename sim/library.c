@@ -29,7 +29,9 @@ static const sim_module *compile(const sim_device *device, const char *source, s
     options.simd_shuffles = device->family->simd;
     options.simd_reductions = device->family->simd;
     options.bfloat = device->family->simd;
-    options.matrices = device->family->matrices;
+
+    // A source that names no matrix type compiles sooner without them, and then has one cache entry for all families.
+    options.matrices = device->family->matrices && (strstr(source, "8x8") || strstr(source, "simdgroup_matrix"));
     return sim_compile(source, &options, log);
 }
 
