@@ -1,0 +1,76 @@
+"""Which cases run on which devices."""
+
+import importlib
+import math
+import os
+import random
+import sys
+
+import torch
+from workers import Target, trouble_with
+
+from table import CASES, FAMILIES, SEED, f64
+
+FILES = ["elementwise", "shape", "reduce", "index", "spatial", "faults", "large"]
+INSTRUCTION_SETS = ["avx512bf16", "avx512", "avx2", "neon", "plain"]
+
+LESSER_SET_SAMPLE = 4
+SIMULATED_CASES = 3
+SIMULATED_ELEMENTS = 5000
+
+
+def load():
+    torch.set_num_threads(1)
+    for name in FILES:
+        importlib.import_module(name)
+
+
+def targets():
+    """Each target, and the sample that it gets by default: one case in so many, or None for the simulator's."""
+    device, isa = os.environ.get("WICK_TEST_DEVICE"), os.environ.get("WICK_CPU_ISA")
+    if device not in (None, "", "cpu"):
+        return [(Target(device), None if device == "metal-sim" else 1)]
+    if isa:
+        return [(Target("cpu", isa), 1)]
+
+    usable = [name for name in INSTRUCTION_SETS[:-1] if not trouble_with(Target("cpu", name))] + ["plain"]
+    chosen = [(Target("cpu", name), LESSER_SET_SAMPLE if at else 1) for at, name in enumerate(usable)]
+    return chosen + [(Target("metal-sim"), None)] * (not device and sys.platform == "linux")
+
+
+def simulated(op, numbers):
+    """Each new kernel costs the simulator a compiler run, so it gets a few small cases that are likely to share one."""
+    cases = {number: CASES[op][number] for number in numbers}
+
+    def unsuitable(case):
+        sizes = [math.prod(x.shape) for x in case.operands]
+        refuses = case.row.may_refuse or case.row.refused or f64 in case.dtypes
+        return refuses + any(not 1 < size <= SIMULATED_ELEMENTS for size in sizes) + bool(case.row.skip)
+
+    def kind(case):
+        return case.row.place, case.dtypes, [x.layout for x in case.operands]
+
+    rng = random.Random(f"{SEED} {op}")
+    order = sorted(rng.sample(numbers, len(numbers)), key=lambda number: unsuitable(cases[number]))
+    return sorted([number for number in order if kind(cases[number]) == kind(cases[order[0]])][:SIMULATED_CASES])
+
+
+def sampled(op, numbers, sample, target):
+    if sample == 1 or not numbers:
+        return numbers
+    if sample is None:
+        return simulated(op, numbers)
+    return sorted(random.Random(f"{SEED} {op} {target}").sample(numbers, -(-len(numbers) // sample)))
+
+
+def select(names, wanted):
+    """The numbers of each op's cases, from names of families, ops and cases (add#12); all of them for no names."""
+    chosen = {}
+    for name in names or FILES:
+        name, _, number = name.partition("#")
+        ops = [op for op in CASES if name == op or (name == FAMILIES[op] and not number)]
+        if not ops:
+            raise SystemExit(f"No op or family is called {name}")
+        for op in ops:
+            chosen.setdefault(op, set()).update([int(number)] if number else range(len(CASES[op])))
+    return {op: [number for number in sorted(numbers) if wanted(CASES[op][number])] for op, numbers in chosen.items()}

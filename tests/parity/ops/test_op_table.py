@@ -1,0 +1,57 @@
+"""The table under pytest: one item for each op, from one run of the suite. See __main__.py for its settings."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import plan
+import pytest
+
+from table import CASES
+
+HERE = Path(__file__).parent
+TOP = HERE.parents[2]
+HEADERS = "create elementwise functional indexing norms ops random reduce shapes sort spatial views".split()
+
+# The first three are in ../test_ops.py. Sharing is a copy whose only difference is the memory that it takes.
+TESTED_ELSEWHERE = {"rope", "attention", "cache_write", "cache_write_", "share"}
+
+plan.load()
+
+
+@pytest.fixture(scope="module")
+def report(request, tmp_path_factory):
+    items = [item for item in request.session.items if getattr(item, "function", None) is test_op]
+    path = tmp_path_factory.mktemp("ops") / "report.json"
+    command = [sys.executable, HERE, "--json", path, *(item.callspec.params["op"] for item in items)]
+    finished = subprocess.run(command, capture_output=True, text=True)
+    assert path.exists(), finished.stderr
+    return json.loads(path.read_text(encoding="utf-8"))
+
+
+@pytest.mark.parametrize("op", CASES)
+def test_op(op, report):
+    outcomes = {target: ops[op] for target, ops in report.items()}
+    failures = [f"{target}: {line}" for target, outcome in outcomes.items() for line in outcome["failures"]]
+    if failures:
+        pytest.fail("\n".join([f"{len(failures)} cases failed", *failures[:100]]), pytrace=False)
+
+    counts = [outcome["counts"] for outcome in outcomes.values()]
+    assert not any(count.get("not reached") for count in counts)
+    if not any(count.get("passed") or count.get("refused") for count in counts):
+        pytest.skip(next(iter(outcomes.values()))["skips"][0])
+
+
+def test_every_documented_op_has_cases():
+    rows = re.findall(r"^\| *`(?:wk_)?(\w+)`", (TOP / "docs/ops.md").read_text(encoding="utf-8"), re.MULTILINE)
+    assert len(rows) > 100
+    assert set(rows) - set(CASES) - TESTED_ELSEWHERE == set()
+
+
+def test_every_declared_op_has_cases():
+    text = "".join((TOP / f"include/wick/{name}.h").read_text(encoding="utf-8") for name in HEADERS)
+    declared = re.findall(r"^WK_API [^(]*\bwk_(\w+)\(", text, re.MULTILINE)
+    assert len(declared) > 100
+    assert set(declared) - set(CASES) - TESTED_ELSEWHERE == set()
