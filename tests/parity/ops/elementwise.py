@@ -86,12 +86,12 @@ unary("silu", silu, dtypes=ACTIVATIONS, within=SILU)
 unary("silu_", layer("silu", inplace=True), dtypes=ACTIVATIONS, within=SILU)
 for op, expression in [("gelu", gelu), ("gelu_tanh", gelu_tanh)]:
     unary(op, expression, dtypes=ACTIVATIONS, within=GELU)
-    unary(f"{op}_", function(f"{op}_"), dtypes=ACTIVATIONS, reference=written(expression), within=GELU)
+    unary(f"{op}_", method(f"{op}_"), dtypes=ACTIVATIONS, reference=written(expression), within=GELU)
 for op, ulps, numbers in [("leaky_relu", 1, Any(0.01, 0.2, -1.5)), ("elu", 4, Any(1.0, 0.3))]:
     unary(op, layer(op), numbers, dtypes=ACTIVATIONS, within=Within(ulps), signed_zeros=False)
     unary(f"{op}_", layer(op, inplace=True), numbers, dtypes=ACTIVATIONS, within=Within(ulps), signed_zeros=False)
 unary("softplus", layer("softplus"), *SOFTPLUS, dtypes=ACTIVATIONS, within=Within(5))
-unary("softplus_", function("softplus_"), *SOFTPLUS, dtypes=ACTIVATIONS, reference=written(layer("softplus")),
+unary("softplus_", method("softplus_"), *SOFTPLUS, dtypes=ACTIVATIONS, reference=written(layer("softplus")),
     within=Within(5))
 
 
@@ -102,7 +102,7 @@ def affine(T, x, scale, shift):
 # The two numbers are each rounded to f32.
 AFFINE = Within(2, lambda T, x, scale, shift: (x * scale).abs() + abs(shift))
 unary("affine", function("affine"), Any(0.1, -0.75), Any(0.0, 2.7), reference=affine, within=AFFINE)
-unary("affine_", function("affine_"), Any(0.1, -3.0), Any(0.0, 2.7), reference=written(affine), within=AFFINE)
+unary("affine_", method("affine_"), Any(0.1, -3.0), Any(0.0, 2.7), reference=written(affine), within=AFFINE)
 
 for op, activation in [("swiglu", silu), ("geglu", gelu), ("geglu_tanh", gelu_tanh)]:
 
@@ -112,10 +112,10 @@ for op, activation in [("swiglu", silu), ("geglu", gelu), ("geglu_tanh", gelu_ta
     bound = Within(5) if op == "swiglu" else Within(4, lambda T, gate, up: (gate * up).abs())
     for name, reference in [(op, gated), (f"{op}_", written(gated))]:
         options = {"reference": reference, "within": bound, "signed_zeros": False}
-        row(name, function(name), X(SHAPE), X(SHAPE), dtypes=Any(*FLOATS), layouts=True, **options)
-        row(name, function(name), X(SHAPE), X((5, 1), dtype=Each(*FLOATS)), dtypes=FLOATS, **options)
-        row(name, function(name), X(ODD_SHAPES), X(()), dtypes=Any(*FLOATS), **options)
-        row(name, function(name), X(SHAPE), X(SHAPE), dtypes=[i32], refused=True)
+        row(name, method(name), X(SHAPE), X(SHAPE), dtypes=Any(*FLOATS), layouts=True, **options)
+        row(name, method(name), X(SHAPE), X((5, 1), dtype=Each(*FLOATS)), dtypes=FLOATS, **options)
+        row(name, method(name), X(ODD_SHAPES), X(()), dtypes=Any(*FLOATS), **options)
+        row(name, method(name), X(SHAPE), X(SHAPE), dtypes=[i32], refused=True)
     options["reference"] = gated
     row(op, function(op), column(FINITE_RATIOS), X((14,), FINITE_RATIOS), dtypes=FLOATS, **options)
     for shape in SOME_LENGTHS:
@@ -155,7 +155,7 @@ for op in ["add", "sub", "mul"]:
     both_forms(binary, op)
 for op in ["maximum", "minimum"]:
     binary(op, function(op), numbers=False, signed_zeros=False)
-    binary(f"{op}_", function(f"{op}_"), numbers=False, reference=written(function(op)), signed_zeros=False)
+    binary(f"{op}_", method(f"{op}_"), numbers=False, reference=written(function(op)), signed_zeros=False)
 both_forms(binary, "div", usual=FLOATS)
 for op in ["floor_divide", "remainder"]:
     both_forms(binary, op, right="nonzero", special=FINITE_RATIOS, within=Within(1))
