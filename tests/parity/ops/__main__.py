@@ -64,6 +64,9 @@ def print_report(target, ops, show, seconds):
 def main():
     options = parse()
 
+    # A process with threads cannot safely fork.
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+
     # These import PyTorch, which takes seconds that count toward the limit, and that --help can do without.
     import plan
     import workers

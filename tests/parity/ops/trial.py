@@ -1,5 +1,6 @@
 """Runs one case with PyTorch and with Wick, and checks the results, the operands' memory and any refusal."""
 
+import re
 import zlib
 from typing import NamedTuple
 
@@ -11,6 +12,9 @@ from operands import convert, make
 from table import DEVICE, MAGNITUDES, SEED, X, b8, bf16, f16, f32, f64, i32, i64, is_dtype, u32
 
 REFUSALS = (RuntimeError, IndexError, ValueError, TypeError, OverflowError)
+
+# An error with these words is a failure of the device or of a kernel, and refuses nothing.
+BREAKDOWNS = re.compile("compil|failed while|failed in|no kernel|out of memory", re.IGNORECASE)
 
 
 def upload(T, tensor, device):
@@ -142,6 +146,8 @@ class Trial:
         try:
             self.ask_wick()
         except REFUSALS as error:
+            if BREAKDOWNS.search(str(error)):
+                raise
             if not str(error) or (words and not any(word in str(error) for word in words)):
                 raise Mismatch(f"refused without naming the cause ({reason}): {error!r}") from None
         else:

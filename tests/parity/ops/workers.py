@@ -24,6 +24,7 @@ NOT_REACHED, RUNNING, PASSED, REFUSED, SKIPPED, FAILED = range(len(STATES))
 
 BATCH_CASES = 150
 CRASHES_PER_OP = 3
+SLOW_SECONDS = 10
 
 forking = multiprocessing.get_context("fork")
 
@@ -189,6 +190,9 @@ def run(target, plan, worker_count, deadline, patience):
             worker.stop()
             bury(worker, f"no answer in {patience:g} s")
 
-    for worker in workers.values():
+    for worker in list(workers.values()):
+        stalled = worker.stalled_for(states)
         worker.process.kill()
+        if stalled > SLOW_SECONDS:
+            bury(worker, f"no answer in {stalled:.0f} s, and then the time was up")
     return [NOT_REACHED if state == RUNNING else state for state in states], messages
