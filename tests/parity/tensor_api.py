@@ -31,10 +31,6 @@ class Scope(ctypes.Structure):
     _fields_ = [("depth", ctypes.c_size_t), ("mark", ctypes.c_size_t)]
 
 
-class Selection(ctypes.Structure):
-    _fields_ = [("values", Handle), ("indices", Handle)]
-
-
 class AttentionOptions(ctypes.Structure):
     _fields_ = [
         ("size", ctypes.c_size_t),
