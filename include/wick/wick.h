@@ -6,6 +6,7 @@
 #include <wick/device.h>
 #include <wick/functional.h>
 #include <wick/graph.h>
+#include <wick/interop.h>
 #include <wick/ops.h>
 #include <wick/tensor.h>
 #include <wick/views.h>

@@ -35,6 +35,13 @@ typedef struct wk_backend {
 
     // Optional: how long the device has worked, as of the last wait. False if it does not count.
     bool (*busy_seconds)(wk_device *device, double *seconds);
+
+    // Optional: the stream that work is queued on, or NULL. With one, buffer handles are device addresses; `lead` makes
+    // another stream wait for the work queued so far; and `drain` waits for that stream or for all of the device's,
+    // leaving faults unreported.
+    void *(*stream)(wk_device *device);
+    wk_status (*lead)(wk_device *device, void *stream);
+    wk_status (*drain)(wk_device *device, bool all_streams);
 } wk_backend;
 
 struct wk_device {

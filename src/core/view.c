@@ -46,9 +46,14 @@ static bool is_wrapped(const wk_storage *storage) {
     return !storage->pooled && storage->buffer.handle;
 }
 
+// Two storages share memory only if the caller wrapped it twice, or Wick's own came back from another library.
+static bool may_share(const wk_storage *a, const wk_storage *b) {
+    if (a == b || (is_wrapped(a) && is_wrapped(b))) return true;
+    return (a->borrowed || b->borrowed) && a->device == b->device && a->buffer.handle && b->buffer.handle;
+}
+
 bool wk_views_overlap(const wk_view *a, const wk_view *b) {
-    // Two storages can share memory only if the caller wrapped it twice.
-    if (a->storage != b->storage && !(is_wrapped(a->storage) && is_wrapped(b->storage))) return false;
+    if (!may_share(a->storage, b->storage)) return false;
     if (wk_view_numel(a) == 0 || wk_view_numel(b) == 0) return false;
 
     const uintptr_t a_start = (uintptr_t)a->storage->buffer.handle + wk_view_byte_offset(a);

@@ -16,8 +16,10 @@ typedef struct wk_storage {
     atomic_long references;
     wk_device *device;
     size_t bytes;
-    wk_buffer buffer;        // no handle while empty, or while the capture that made it is open
-    bool pooled;             // the buffer goes back to the device's pool with the last reference
+    wk_buffer buffer; // no handle while empty, or while the capture that made it is open
+    bool pooled;      // the buffer goes back to the device's pool with the last reference
+    bool borrowed;    // from wk_borrow: the handle is an address, which may lie in any other storage
+    bool read_only;
     void (*release)(void *); // for wrapped memory
     void *release_context;
     const void *capture; // the open or failed capture that owes this storage its memory, else NULL

@@ -92,6 +92,24 @@ static bool busy_seconds(wk_device *device, double *seconds) {
     return true;
 }
 
+static void *stream_of(wk_device *device) {
+    const wk_gpu *gpu = device->state;
+    return gpu->stream;
+}
+
+static wk_status lead(wk_device *device, void *stream) {
+    wk_gpu *gpu = device->state;
+    const wk_status status = enter(gpu);
+    return status == WK_OK ? leave(gpu, gpu->driver->lead(gpu, stream)) : status;
+}
+
+static wk_status drain(wk_device *device, bool all_streams) {
+    wk_gpu *gpu = device->state;
+    const wk_status status = enter(gpu);
+    if (status != WK_OK) return status;
+    return leave(gpu, all_streams ? gpu->driver->wait_for_all(gpu) : gpu->driver->wait(gpu));
+}
+
 wk_status wk_gpu_temporary(wk_gpu *gpu, size_t bytes, wk_gpu_pointer *pointer) {
     wk_gpu_scratch *scratch = &gpu->scratch;
 
@@ -218,6 +236,9 @@ static const wk_backend backend = {
     .discard = discard,
     .borrow = borrow,
     .busy_seconds = busy_seconds,
+    .stream = stream_of,
+    .lead = lead,
+    .drain = drain,
 };
 
 void wk_gpu_attach(wk_device *device, wk_gpu *gpu) {

@@ -86,6 +86,11 @@ typedef struct wk_gpu_driver {
     void *(*borrow)(wk_gpu *gpu, void *pages, size_t bytes);
     double (*busy_seconds)(wk_gpu *gpu);
 
+    // Optional, for a driver that sets the GPU's `stream`: makes another stream wait for the work queued so far; and
+    // waits for every stream, other libraries' too.
+    wk_status (*lead)(wk_gpu *gpu, void *stream);
+    wk_status (*wait_for_all)(wk_gpu *gpu);
+
     // Optional vendor paths. One that does not take the work leaves `*done` false, and the shared kernels run.
     wk_status (*gemm)(wk_gpu *gpu, const wk_gpu_gemm *gemm, bool *done);
     wk_status (*attention)(wk_gpu *gpu, const wk_call *call, const wk_gpu_launch *shared_launch, bool *done);
@@ -130,6 +135,7 @@ struct wk_gpu {
     bool has_fast_gemm;
     bool has_matrix_unit; // simdgroup_matrix, with the layout of matrix.metal
     bool has_f64;
+    void *stream; // what other libraries know the queue by, if they can share the device's memory
     wk_gpu_pointer fault;
     volatile wk_fault *fault_on_host; // the same memory, zeroed
 

@@ -82,6 +82,7 @@ wk_status wk_check_writable(const char *function, const wk_tensor *destination) 
     const wk_view *view = &destination->view;
     int axes[WK_MAX_RANK];
     int64_t reach = 0;
+    if (view->storage->read_only) return wk_fail(WK_INVALID, "%s: cannot write to read-only memory", function);
 
     // Each axis must step past all that those with smaller strides reach.
     for (int i = wk_view_numel(view) > 0 ? wk_axes_by_stride(view, axes) : 0; i-- > 0;) {

@@ -14,6 +14,9 @@ struct CUctx_st {
 struct CUstream_st {
     bool capturing;
 };
+struct CUevent_st {
+    CUstream recorded_on;
+};
 struct CUfunc_st {
     unsigned scratch_limit;
 };
@@ -160,7 +163,36 @@ CUresult cuStreamDestroy(CUstream stream) {
 CUresult cuStreamSynchronize(CUstream stream) {
     const bool fails = fake_cuda.fail_next_wait;
     fake_cuda.fail_next_wait = false;
+    fake_cuda.stream_waits++;
     return fails ? CUDA_ERROR_LAUNCH_FAILED : stream->capturing ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED : in_context();
+}
+
+CUresult cuCtxSynchronize(void) {
+    fake_cuda.context_waits++;
+    return in_context();
+}
+
+CUresult cuEventCreate(CUevent *event, unsigned flags) {
+    *event = calloc(1, sizeof **event);
+    fake_cuda.live_events++;
+    return flags == CU_EVENT_DISABLE_TIMING ? in_context() : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuEventRecord(CUevent event, CUstream stream) {
+    event->recorded_on = stream;
+    return in_context();
+}
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
+    fake_cuda.follower = stream;
+    fake_cuda.leader = event->recorded_on;
+    return flags == 0 ? in_context() : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuEventDestroy(CUevent event) {
+    free(event);
+    fake_cuda.live_events--;
+    return in_context();
 }
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {

@@ -19,6 +19,11 @@ typedef struct fake_cuda_state {
     int graph_launches;
     int live_graphs;
     int context_depth;
+    int stream_waits;
+    int context_waits;
+    int live_events;
+    void *follower; // the latest stream to wait for an event
+    void *leader;   // the stream that recorded that event
 } fake_cuda_state;
 
 extern fake_cuda_state fake_cuda;

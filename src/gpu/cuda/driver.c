@@ -52,6 +52,22 @@ static wk_status wait_for_queue(wk_gpu *gpu) {
     return check(gpu, wk_cu.cuStreamSynchronize(wk_cuda_of(gpu)->queue), "running queued work");
 }
 
+static wk_status wait_for_all(wk_gpu *gpu) {
+    return check(gpu, wk_cu.cuCtxSynchronize(), "running queued work");
+}
+
+// CUDA keeps an event for as long as a stream waits for it.
+static wk_status lead(wk_gpu *gpu, void *stream) {
+    if (stream == gpu->stream) return WK_OK;
+
+    CUevent event = NULL;
+    CUresult result = wk_cu.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING);
+    if (result == CUDA_SUCCESS) result = wk_cu.cuEventRecord(event, wk_cuda_of(gpu)->queue);
+    if (result == CUDA_SUCCESS) result = wk_cu.cuStreamWaitEvent(stream, event, 0);
+    if (event) wk_cu.cuEventDestroy(event);
+    return check(gpu, result, "ordering another stream after its own");
+}
+
 static wk_status upload(wk_gpu *gpu, wk_gpu_pointer destination, const void *data, size_t bytes) {
     const CUresult result = wk_cu.cuMemcpyHtoDAsync(device_address(destination), data, bytes, wk_cuda_of(gpu)->queue);
     if (result != CUDA_SUCCESS) return check(gpu, result, "copying from the host");
@@ -170,6 +186,8 @@ static const wk_gpu_driver driver = {
     .end_recording = end_recording,
     .replay = replay,
     .discard = discard,
+    .lead = lead,
+    .wait_for_all = wait_for_all,
     .gemm = wk_cuda_gemm,
     .attention = wk_cuda_attention,
 };
@@ -198,6 +216,7 @@ static CUresult create_resources(wk_cuda *cuda) {
     }
 
     cuda->stream = cuda->queue;
+    cuda->gpu.stream = cuda->queue;
     cuda->gpu.fault_on_host = memset(fault, 0, sizeof(wk_fault));
     cuda->gpu.fault.handle = fault; // mapped memory has one address on both sides
     return CUDA_SUCCESS;

@@ -19,7 +19,8 @@ enum { WK_AMPERE = 80, WK_HOPPER = 90 };
     X(cuGraphLaunch) X(cuInit) X(cuLaunchKernelEx) X(cuMemAlloc) X(cuMemFree) X(cuMemGetInfo) X(cuMemHostAlloc)        \
     X(cuMemcpyDtoHAsync) X(cuMemcpyHtoDAsync) X(cuModuleGetFunction) X(cuModuleLoadData) X(cuModuleUnload)             \
     X(cuPointerGetAttributes) X(cuStreamBeginCapture) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamEndCapture)       \
-    X(cuStreamSynchronize) X(cuTensorMapEncodeTiled)
+    X(cuStreamSynchronize) X(cuTensorMapEncodeTiled) X(cuCtxSynchronize) X(cuEventCreate) X(cuEventDestroy)            \
+    X(cuEventRecord) X(cuStreamWaitEvent)
 
 #define WK_NVRTC_FUNCTIONS(X)                                                                                          \
     X(nvrtcCompileProgram) X(nvrtcCreateProgram) X(nvrtcDestroyProgram) X(nvrtcGetCUBIN) X(nvrtcGetCUBINSize)          \
