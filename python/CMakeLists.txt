@@ -1,0 +1,39 @@
+# The Python package. In a build folder it is python/wick, where the sources are links. pip installs it with both
+# libraries linked in, beside the command.
+if(CMAKE_CROSSCOMPILING OR WICK_SANITIZE)
+    return()
+endif()
+
+if(SKBUILD)
+    find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+else()
+    find_package(Python 3.11 QUIET COMPONENTS Interpreter Development.Module)
+endif()
+if(NOT Python_FOUND)
+    message(STATUS "Python 3.11 or its headers were not found, so the Python package is left out")
+    return()
+endif()
+
+set(package ${CMAKE_CURRENT_BINARY_DIR}/wick)
+file(GLOB sources CONFIGURE_DEPENDS extension/*.c)
+add_library(wick-python MODULE ${sources})
+set_target_properties(wick-python PROPERTIES
+    OUTPUT_NAME _C PREFIX "" SUFFIX .abi3.so LIBRARY_OUTPUT_DIRECTORY ${package})
+target_compile_definitions(wick-python PRIVATE Py_LIMITED_API=0x030B0000)
+target_include_directories(wick-python PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(wick-python PRIVATE wick-models Python::Module)
+if(TARGET wick-metal-sim)
+    add_dependencies(wick-python wick-metal-sim)
+endif()
+
+# Stand-ins for functions that are declared and not yet written.
+if(EXISTS /tmp/wick-standins/libwick-standins.so)
+    target_link_libraries(wick-python PRIVATE wick /tmp/wick-standins/libwick-standins.so)
+endif()
+
+file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/wick wick/*.py wick/py.typed)
+foreach(module ${modules})
+    get_filename_component(folder ${package}/${module} DIRECTORY)
+    file(MAKE_DIRECTORY ${folder})
+    file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/wick/${module} ${package}/${module} SYMBOLIC)
+endforeach()

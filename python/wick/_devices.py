@@ -1,0 +1,19 @@
+"""What can be asked of any device."""
+
+from . import _C
+from ._types import Device, device
+
+
+def best_device() -> device:
+    """The first GPU that opens, or else the CPU."""
+    return device(_C._resolve("auto") or "cpu")
+
+
+def synchronize(device: Device | None = None) -> None:
+    """Waits for the work queued on a device, by default the best, and raises its failure."""
+    _C._synchronize(best_device() if device is None else device)
+
+
+def empty_cache(device: Device | None = None) -> None:
+    """Hands the memory that a device keeps for reuse back to the system."""
+    _C._empty_cache(best_device() if device is None else device)

@@ -1,0 +1,32 @@
+"""Files of named tensors."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from . import _C
+from ._types import Device
+
+if TYPE_CHECKING:
+    from ._tensor import Tensor
+
+
+def load(path: str | os.PathLike[str], map_location: Device | None = None) -> dict[str, Tensor]:
+    """The tensors of a file in any format that Wick reads. They are mapped from it, unless moved to `map_location`."""
+    tensors = _C._load(os.fsencode(path))
+    return tensors if map_location is None else {name: _C._move(each, map_location) for name, each in tensors.items()}
+
+
+def save(
+    tensors: Mapping[str, Tensor] | Tensor, path: str | os.PathLike[str], *, metadata: Mapping[str, str] | None = None
+) -> None:
+    """Writes .npz, .npy (one tensor) or else safetensors, as the path's ending says. The last can hold metadata."""
+    if not isinstance(tensors, Mapping):
+        if not os.fsdecode(path).endswith(".npy"):
+            raise TypeError("save needs a dict of names and tensors, unless the file is .npy")
+        tensors = {"": tensors}
+
+    metadata = metadata or {}
+    _C._save(os.fsencode(path), tuple(tensors.values()), (*tensors, *metadata, *metadata.values()))

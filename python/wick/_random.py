@@ -1,0 +1,235 @@
+"""Random numbers. A seed gives the same stream on every device, and not PyTorch's."""
+
+from __future__ import annotations
+
+import operator
+import os
+import threading
+from typing import TYPE_CHECKING, Any
+
+from . import _C
+from ._creation import like, refuse_gradients
+from ._types import Device, DType, Operand, Shape, device_named, iinfo, int64
+
+if TYPE_CHECKING:
+    from ._tensor import Tensor
+
+SEEDS = 1 << 64
+
+
+class Generator:
+    """A stream of random numbers on one device. Threads may share it."""
+
+    def __init__(self, device: Device = "cpu") -> None:
+        self._lock = threading.Lock()
+        self._state = _C._generator(device, 0)
+        self.device = self._state.device
+
+    def manual_seed(self, seed: int) -> Generator:
+        seed = operator.index(seed)
+        if not -SEEDS // 2 <= seed < SEEDS:
+            raise ValueError(f"the seed {seed} does not fit in 64 bits")
+        self._state = _C._generator(self.device, seed - SEEDS if seed >= SEEDS // 2 else seed)
+        return self
+
+    def seed(self) -> int:
+        """Takes a seed from the system, and returns it."""
+        seed = int.from_bytes(os.urandom(8))
+        self.manual_seed(seed)
+        return seed
+
+    def initial_seed(self) -> int:
+        return int(self.get_state()[0]) % SEEDS
+
+    def get_state(self) -> Tensor:
+        with self._lock:
+            return self._state.clone().cpu()
+
+    def set_state(self, new_state: Tensor) -> Generator:
+        if new_state.dtype is not int64 or new_state.shape != self._state.shape:
+            raise RuntimeError("the state must be one that get_state gave")
+        self._state = new_state.to(self.device, copy=True)
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Generator, (self.device,), self.get_state()
+
+    def __setstate__(self, state: Tensor) -> None:
+        self.set_state(state)
+
+
+default_generator = Generator()
+default_generator.seed()
+
+# Each device's own, under every name that it has been asked for by. One is seeded as the CPU's was.
+_defaults: dict[Device | None, Generator] = {None: default_generator, default_generator.device: default_generator}
+
+
+def _default_for(device: Device | None) -> Generator:
+    if device not in _defaults:
+        made = Generator(device_named(device or 0)).manual_seed(initial_seed())
+        _defaults[device] = _defaults.setdefault(made.device, made)
+    return _defaults[device]
+
+
+def manual_seed(seed: int) -> Generator:
+    """Seeds the default generator of every device, and returns the CPU's."""
+    for generator in list(_defaults.values()):
+        generator.manual_seed(int(seed))
+    return default_generator
+
+
+def seed() -> int:
+    return manual_seed(default_generator.seed()).initial_seed()
+
+
+def initial_seed() -> int:
+    return default_generator.initial_seed()
+
+
+def get_rng_state() -> Tensor:
+    return default_generator.get_state()
+
+
+def set_rng_state(new_state: Tensor) -> None:
+    default_generator.set_state(new_state)
+
+
+def _draw(op: Any, generator: Generator | None, device: Device | None, *arguments: Any) -> Tensor:
+    if generator is None:
+        generator = _default_for(device)
+    elif not isinstance(generator, Generator):
+        raise TypeError(f"generator must be a wick.Generator, not {type(generator).__name__}")
+    elif device is not None and _default_for(device).device != generator.device:
+        raise RuntimeError(f"a generator on {generator.device} cannot make numbers on {device}")
+
+    with generator._lock:
+        return op(generator._state, *arguments)
+
+
+def _sizes(spread: tuple[Shape, ...], size: Shape | None) -> tuple[Shape, ...]:
+    if bool(spread) == (size is not None):
+        raise TypeError("the size must be given once")
+    return spread if size is None else (size,)
+
+
+def rand(
+    *sizes: Shape,
+    size: Shape | None = None,
+    generator: Generator | None = None,
+    dtype: DType | None = None,
+    device: Device | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    refuse_gradients(requires_grad)
+    return _draw(_C._uniform, generator, device, dtype, 0, 1, *_sizes(sizes, size))
+
+
+def randn(
+    *sizes: Shape,
+    size: Shape | None = None,
+    generator: Generator | None = None,
+    dtype: DType | None = None,
+    device: Device | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    refuse_gradients(requires_grad)
+    return _draw(_C._normal, generator, device, dtype, 0, 1, *_sizes(sizes, size))
+
+
+def randint(
+    low: int | None = None,
+    high: Shape | None = None,
+    size: Shape | None = None,
+    *,
+    generator: Generator | None = None,
+    dtype: DType | None = None,
+    device: Device | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """randint(high, size) or randint(low, high, size)."""
+    refuse_gradients(requires_grad)
+    if size is None:
+        low, high, size = 0, low, high
+    elif high is None:
+        low, high = 0, low
+    return _draw(_C._randint, generator, device, dtype or int64, low or 0, high, size)
+
+
+def randperm(
+    n: int,
+    *,
+    generator: Generator | None = None,
+    dtype: DType | None = None,
+    device: Device | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    limits = iinfo(int64)
+    keys = randint(0, limits.max, (n,), generator=generator, device=device, requires_grad=requires_grad)
+    if dtype is not None and n > 0 and _C.full((), n - 1, dtype=dtype).item() != n - 1:
+        raise RuntimeError(f"randperm: {dtype} cannot hold {n - 1}")
+    return keys.argsort().to(dtype or int64)
+
+
+def normal(
+    mean: Operand = 0.0,
+    std: Operand = 1.0,
+    size: Shape | None = None,
+    *,
+    generator: Generator | None = None,
+    dtype: DType | None = None,
+    device: Device | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Numbers for `mean` and `std` need a size. Tensors give their own, with their dtype and device."""
+    refuse_gradients(requires_grad)
+    if size is not None:
+        return _draw(_C._normal, generator, device, dtype, mean, std, size)
+    if isinstance(mean, int | float) and isinstance(std, int | float):
+        raise TypeError("normal: a size is needed when mean and std are numbers")
+    if not _C.ge(std, 0).all():
+        raise RuntimeError("normal: std must not be negative")
+    return randn_like(_C.add(mean, std), generator=generator, dtype=dtype, device=device).mul_(std).add_(mean)
+
+
+def rand_like(
+    input: Tensor,
+    *,
+    generator: Generator | None = None,
+    dtype: DType | None = None,
+    device: Device | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    return rand(input.shape, generator=generator, **like(input, dtype, device, requires_grad))
+
+
+def randn_like(
+    input: Tensor,
+    *,
+    generator: Generator | None = None,
+    dtype: DType | None = None,
+    device: Device | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    return randn(input.shape, generator=generator, **like(input, dtype, device, requires_grad))
+
+
+def randint_like(
+    input: Tensor,
+    low: int | None = None,
+    high: int | None = None,
+    *,
+    generator: Generator | None = None,
+    dtype: DType | None = None,
+    device: Device | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    return randint(low, high, input.shape, generator=generator, **like(input, dtype, device, requires_grad))
+
+
+def uniform_(input: Tensor, a: float = 0, b: float = 1, *, generator: Generator | None = None) -> Tensor:
+    return input.copy_(_draw(_C._uniform, generator, input.device, input.dtype, a, b, input.shape))
+
+
+def normal_(input: Tensor, mean: float = 0, std: float = 1, *, generator: Generator | None = None) -> Tensor:
+    return input.copy_(_draw(_C._normal, generator, input.device, input.dtype, mean, std, input.shape))

@@ -1,0 +1,358 @@
+"""The class Tensor: what the extension's TensorBase leaves to Python."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, overload
+
+from . import _C, _creation, _dlpack, _random, _reductions, _shapes, _types
+from ._types import Device, DType, Operand, Shape, Size
+
+BUFFER_FORMATS: dict[DType, Any] = {
+    _types.bool_: "?", _types.uint8: "B", _types.int8: "b", _types.int16: "h", _types.int32: "i", _types.uint32: "I",
+    _types.int64: "q", _types.float32: "f", _types.float64: "d",
+}  # fmt: skip
+
+
+def restore(data: bytes, dtype: DType, shape: tuple[int, ...], device: str) -> Tensor:
+    """Pickles name this function, so it stays where it is."""
+    return _creation.from_bytes(data, dtype, shape, device)
+
+
+def _empty_lists(shape: Sequence[int]) -> list[Any]:
+    return [_empty_lists(shape[1:]) for _ in range(shape[0])]
+
+
+class Tensor(_C.TensorBase):
+    """A strided view of elements of one dtype on one device."""
+
+    __array_priority__ = 1000  # NumPy's operators then defer to the tensor's
+    __hash__ = object.__hash__
+    grad = None
+
+    def __new__(cls, *data: Any) -> Tensor:
+        """float32 from sequences or an array, or an empty tensor of the given sizes."""
+        if cls is not Tensor:
+            raise NotImplementedError("Wick makes no subclasses of Tensor")
+        if len(data) == 1 and not isinstance(data[0], int | Size):
+            return _creation.tensor(data[0], dtype=_types.float32)
+        return _C.empty(*data or (0,))
+
+    @property
+    def requires_grad(self) -> bool:
+        return False
+
+    @requires_grad.setter
+    def requires_grad(self, requires_grad: bool) -> None:
+        _creation.refuse_gradients(requires_grad)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Tensor:
+        _creation.refuse_gradients(requires_grad)
+        return self
+
+    def backward(self, *arguments: Any, **options: Any) -> None:
+        _creation.refuse_gradients(True)
+
+    def detach(self) -> Tensor:
+        return self[...]
+
+    # Asking
+
+    @overload
+    def size(self, dim: None = None) -> Size: ...
+    @overload
+    def size(self, dim: int) -> int: ...
+    def size(self, dim: int | None = None) -> Size | int:
+        return self.shape if dim is None else self.shape[self._existing(dim)]
+
+    @overload
+    def stride(self, dim: None = None) -> tuple[int, ...]: ...
+    @overload
+    def stride(self, dim: int) -> int: ...
+    def stride(self, dim: int | None = None) -> tuple[int, ...] | int:
+        return self._strides if dim is None else self._strides[self._existing(dim)]
+
+    def _existing(self, dim: int) -> int:
+        if not -self.ndim <= dim < self.ndim:
+            raise _types.OutOfRangeError(f"dimension {dim} is out of range for a tensor of shape {list(self.shape)}")
+        return dim
+
+    def dim(self) -> int:
+        return self.ndim
+
+    def nelement(self) -> int:
+        return self.numel()
+
+    def element_size(self) -> int:
+        return self.dtype.itemsize
+
+    def is_floating_point(self) -> bool:
+        return self.dtype.is_floating_point
+
+    @property
+    def nbytes(self) -> int:
+        return self.numel() * self.dtype.itemsize
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.device.type == "cpu"
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.device.type == "cuda"
+
+    # Python's protocols
+
+    def __len__(self) -> int:
+        if self.ndim == 0:
+            raise TypeError("a tensor with no dimensions has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self.select(0, index) for index in range(len(self)))
+
+    def __reversed__(self) -> Iterator[Tensor]:
+        return (self.select(0, index) for index in reversed(range(len(self))))
+
+    def __contains__(self, element: Operand) -> bool:
+        return bool(self.eq(element).any())
+
+    def __bool__(self) -> bool:
+        if self.numel() != 1:
+            raise RuntimeError(f"the truth of a tensor with {self.numel()} elements is ambiguous; use any() or all()")
+        return bool(self.item())
+
+    def _number(self) -> Any:
+        if self.numel() != 1:
+            raise ValueError(f"a tensor with {self.numel()} elements is not one number")
+        return self.item()
+
+    def __int__(self) -> int:
+        return int(self._number())
+
+    def __float__(self) -> float:
+        return float(self._number())
+
+    def __index__(self) -> int:
+        if self.is_floating_point() or self.numel() != 1:
+            raise TypeError("only a tensor of one integer can stand for an index")
+        return int(self.item())
+
+    def __neg__(self) -> Tensor:
+        return self.neg()
+
+    def __pos__(self) -> Tensor:
+        return self
+
+    def __abs__(self) -> Tensor:
+        return self.abs()
+
+    def __invert__(self) -> Tensor:
+        return self.bitwise_not()
+
+    def __repr__(self) -> str:
+        notes = [self._text().replace("\n", "\n       ").replace("       \n", "\n")]
+        if self.numel() == 0 and self.ndim != 1:
+            notes.append(f"size={tuple(self.shape)}")
+        if not self.is_cpu:
+            notes.append(f"device='{self.device}'")
+        if self.dtype not in (_types.float32, _types.int64, _types.bool_):
+            notes.append(f"dtype={self.dtype}")
+        return f"tensor({', '.join(notes)})"
+
+    def __format__(self, specification: str) -> str:
+        return format(self.item(), specification) if self.ndim == 0 else object.__format__(self, specification)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return restore, (self._read(), self.dtype, tuple(self.shape), str(self.device)), self.__dict__ or None
+
+    __dlpack__ = _dlpack.export
+    __dlpack_device__ = _dlpack.dlpack_device
+
+    # Values
+
+    def tolist(self) -> Any:
+        if self.numel() == 0:
+            return _empty_lists(self.shape)
+        source = self if self.dtype in BUFFER_FORMATS else self.float()
+        return memoryview(source._read()).cast(BUFFER_FORMATS[source.dtype], list(self.shape)).tolist()
+
+    def numpy(self, *, force: bool = False) -> Any:
+        """An array over the tensor's memory. With `force`, a tensor on a GPU is copied first."""
+        import numpy
+
+        if not (self.is_cpu or force):
+            raise TypeError(f"NumPy cannot read a tensor on {self.device}; call cpu() first")
+        if self.dtype is _types.bfloat16:
+            raise TypeError("NumPy has no bfloat16; call float() first")
+        return numpy.from_dlpack(self.cpu())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        import numpy
+
+        return numpy.array(self.numpy(), dtype=dtype, copy=copy)
+
+    # New tensors on the same device, and of the same dtype
+
+    def new_empty(
+        self, *size: Shape, dtype: DType | None = None, device: Device | None = None, requires_grad: bool = False
+    ) -> Tensor:
+        return _C.empty(*size, **_creation.like(self, dtype, device, requires_grad))
+
+    def new_zeros(
+        self, *size: Shape, dtype: DType | None = None, device: Device | None = None, requires_grad: bool = False
+    ) -> Tensor:
+        return _C.zeros(*size, **_creation.like(self, dtype, device, requires_grad))
+
+    def new_ones(
+        self, *size: Shape, dtype: DType | None = None, device: Device | None = None, requires_grad: bool = False
+    ) -> Tensor:
+        return _C.ones(*size, **_creation.like(self, dtype, device, requires_grad))
+
+    def new_full(
+        self,
+        size: Shape,
+        fill_value: Operand,
+        *,
+        dtype: DType | None = None,
+        device: Device | None = None,
+        requires_grad: bool = False,
+    ) -> Tensor:
+        return _C.full(size, fill_value, **_creation.like(self, dtype, device, requires_grad))
+
+    def new_tensor(
+        self, data: Any, *, dtype: DType | None = None, device: Device | None = None, requires_grad: bool = False
+    ) -> Tensor:
+        return _creation.tensor(data, **_creation.like(self, dtype, device, requires_grad))
+
+    # Ops
+
+    @property
+    def T(self) -> Tensor:
+        return self.permute(tuple(reversed(range(self.ndim))))
+
+    @property
+    def mT(self) -> Tensor:
+        return self.transpose(-2, -1)
+
+    def zero_(self) -> Tensor:
+        return self.fill_(0)
+
+    def where(self, condition: Tensor, other: Operand) -> Tensor:
+        return _C._where(condition, self, other)
+
+    def split(self, split_size: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+        return _shapes.split(self, split_size, dim)
+
+    def view_as(self, other: Tensor) -> Tensor:
+        return self.view(other.shape)
+
+    def reshape_as(self, other: Tensor) -> Tensor:
+        return self.reshape(other.shape)
+
+    def expand_as(self, other: Tensor) -> Tensor:
+        return self.expand(other.shape)
+
+    def clamp_min(self, min: Operand) -> Tensor:
+        return self.clamp(min=min)
+
+    def clamp_max(self, max: Operand) -> Tensor:
+        return self.clamp(max=max)
+
+    clip = _C.TensorBase.clamp
+    clip_ = _C.TensorBase.clamp_
+    allclose = _reductions.allclose
+    as_strided = _shapes.as_strided
+    bmm = _reductions.bmm
+    broadcast_to = _shapes.broadcast_to
+    chunk = _shapes.chunk
+    dot = _reductions.dot
+    equal = _reductions.equal
+    isclose = _reductions.isclose
+    max = _reductions.max
+    min = _reductions.min
+    mm = _reductions.mm
+    mv = _reductions.mv
+    nonzero = _reductions.nonzero
+    norm = _reductions.norm
+    normal_ = _random.normal_
+    outer = _reductions.outer
+    std = _reductions.std
+    t = _shapes.t
+    unbind = _shapes.unbind
+    unflatten = _shapes.unflatten
+    uniform_ = _random.uniform_
+    var = _reductions.var
+
+    # Dtypes and devices. These come last, since three of them hide the names of Python's types.
+
+    def to(
+        self,
+        target: Device | DType | Tensor | None = None,
+        /,
+        dtype: DType | None = None,
+        non_blocking: bool = False,
+        copy: bool = False,
+        *,
+        device: Device | None = None,
+    ) -> Tensor:
+        """to(dtype), to(device, dtype) or to(other). A copy is done with the host's memory when this returns."""
+        if isinstance(target, Tensor) and dtype is None and device is None:
+            dtype, device = target.dtype, target.device
+        elif isinstance(target, _types.dtype | type) and dtype is None:
+            dtype = target  # type: ignore[assignment]
+        elif target is not None:
+            if device is not None or isinstance(target, Tensor | _types.dtype):
+                raise TypeError("to: the dtype or the device is given twice")
+            device = target
+
+        # Casting on the CPU's side of a move lets float64 reach and leave a device that lacks it.
+        result = _C._cast(self, dtype) if dtype is not None and (device is None or self.is_cpu) else self
+        if device is not None:
+            result = _C._move(result, device)
+            result = result if dtype is None else _C._cast(result, dtype)
+        return result.clone() if copy and result is self else result
+
+    def type_as(self, other: Tensor) -> Tensor:
+        return self.to(other)
+
+    def cpu(self) -> Tensor:
+        return _C._move(self, "cpu")
+
+    def cuda(self, device: Device | None = None, non_blocking: bool = False) -> Tensor:
+        if device is not None and _types.device_named(device).type != "cuda":
+            raise RuntimeError(f"{device} is not a CUDA device")
+        return _C._move(self, "cuda" if device is None else device)
+
+    def byte(self) -> Tensor:
+        return _C._cast(self, _types.uint8)
+
+    def char(self) -> Tensor:
+        return _C._cast(self, _types.int8)
+
+    def short(self) -> Tensor:
+        return _C._cast(self, _types.int16)
+
+    def long(self) -> Tensor:
+        return _C._cast(self, _types.int64)
+
+    def half(self) -> Tensor:
+        return _C._cast(self, _types.float16)
+
+    def bfloat16(self) -> Tensor:
+        return _C._cast(self, _types.bfloat16)
+
+    def double(self) -> Tensor:
+        return _C._cast(self, _types.float64)
+
+    def bool(self) -> Tensor:
+        return _C._cast(self, _types.bool_)
+
+    def int(self) -> Tensor:
+        return _C._cast(self, _types.int32)
+
+    def float(self) -> Tensor:
+        return _C._cast(self, _types.float32)
+
+
+_C._register(Tensor, _creation.convert_for_subscript)

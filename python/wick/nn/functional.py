@@ -1,0 +1,360 @@
+"""The layers of neural networks as functions, as torch.nn.functional has them."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .. import _C
+from .._tensor import Tensor
+from .._types import DType, Shape, finfo, float32, float64, int64
+
+_PAD_MODES = {"constant": 0, "reflect": 1, "replicate": 2, "circular": 3}
+
+# Each mode's number in C, and the rank that it needs, if it needs one.
+_RESIZE_MODES = {
+    "nearest": (0, None),
+    "nearest-exact": (1, None),
+    "linear": (2, 3),
+    "bilinear": (2, 4),
+    "bicubic": (3, 4),
+}
+
+
+def _refuse(function: str, **options: object) -> None:
+    for name, given in options.items():
+        if given:
+            raise NotImplementedError(f"{function}: Wick does not have {name}")
+
+
+# Activations
+
+
+def relu(input: Tensor, inplace: bool = False) -> Tensor:
+    return _C.relu_(input) if inplace else _C.relu(input)
+
+
+def silu(input: Tensor, inplace: bool = False) -> Tensor:
+    return _C.silu_(input) if inplace else _C.silu(input)
+
+
+def gelu(input: Tensor, approximate: str = "none") -> Tensor:
+    if approximate not in ("none", "tanh"):
+        raise RuntimeError(f"gelu: approximate must be 'none' or 'tanh', not {approximate!r}")
+    return _C.gelu(input) if approximate == "none" else _C.gelu_tanh(input)
+
+
+def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    return _C._leaky_relu(input, negative_slope, inplace)
+
+
+def leaky_relu_(input: Tensor, negative_slope: float = 0.01) -> Tensor:
+    return _C._leaky_relu(input, negative_slope, True)
+
+
+def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    return _C._elu(input, alpha, inplace)
+
+
+def elu_(input: Tensor, alpha: float = 1.0) -> Tensor:
+    return _C._elu(input, alpha, True)
+
+
+relu_ = _C.relu_
+sigmoid = _C.sigmoid
+softplus = _C.softplus
+tanh = _C.tanh
+
+
+def _softmax_dim(input: Tensor, dim: int | None) -> int:
+    return dim if dim is not None else 0 if input.ndim in (0, 1, 3) else 1
+
+
+def softmax(input: Tensor, dim: int | None = None, *, dtype: DType | None = None) -> Tensor:
+    return _C.softmax(input, _softmax_dim(input, dim), dtype)
+
+
+def log_softmax(input: Tensor, dim: int | None = None, *, dtype: DType | None = None) -> Tensor:
+    return _C.log_softmax(input, _softmax_dim(input, dim), dtype)
+
+
+# Norms
+
+
+def _over_last(
+    op: Callable[..., Tensor], input: Tensor, shape: Sequence[int], factors: tuple[Tensor | None, ...], eps: float
+) -> Tensor:
+    shape = tuple(shape)
+    if input.shape[-len(shape) :] != shape or not shape or any(f is not None and f.shape != shape for f in factors):
+        raise RuntimeError(
+            f"normalized_shape {list(shape)} must end the input's shape {list(input.shape)}, "
+            "and be that of the weight and the bias"
+        )
+    if len(shape) == 1:
+        return op(input, *factors, eps)
+
+    flat = (None if factor is None else factor.flatten() for factor in factors)
+    return op(input.flatten(-len(shape)), *flat, eps).reshape(input.shape)
+
+
+def layer_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    return _over_last(_C._layer_norm, input, normalized_shape, (weight, bias), eps)
+
+
+def rms_norm(
+    input: Tensor, normalized_shape: Sequence[int], weight: Tensor | None = None, eps: float | None = None
+) -> Tensor:
+    if eps is None:
+        eps = finfo(float64 if input.dtype is float64 else float32).eps
+    return _over_last(_C._rms_norm, input, normalized_shape, (weight,), eps)
+
+
+def group_norm(
+    input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
+) -> Tensor:
+    return _C._group_norm(input, num_groups, weight, bias, eps)
+
+
+def batch_norm(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    if training and input.ndim >= 2 and input.shape[0] * input.shape[2:].numel() == 1:
+        raise ValueError(f"batch_norm: training needs more than one value for each channel of {list(input.shape)}")
+    return _C._batch_norm(input, running_mean, running_var, weight, bias, training, momentum, eps)
+
+
+def normalize(input: Tensor, p: float = 2.0, dim: Shape = 1, eps: float = 1e-12) -> Tensor:
+    return input / input.norm(p, dim, keepdim=True).clamp(min=eps)
+
+
+# Tables and products
+
+
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if weight.ndim == 2 and (bias is None or bias.shape == weight.shape[:1]):
+        return _C._linear(input, weight, bias)
+    product = input @ weight.t()
+    return product if bias is None else product.add_(bias)
+
+
+def embedding(
+    input: Tensor,
+    weight: Tensor,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Tensor:
+    """`padding_idx` bears on gradients alone, as in PyTorch."""
+    _refuse("embedding", max_norm=max_norm is not None, scale_grad_by_freq=scale_grad_by_freq, sparse=sparse)
+    if padding_idx is not None:
+        weight.select(0, padding_idx)  # raises if there is no such row
+    return _C._embedding(input, weight)
+
+
+def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
+    return _C._one_hot(tensor, int(tensor.to(int64).max()) + 1 if num_classes == -1 else num_classes)
+
+
+def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:
+    if mode not in _PAD_MODES:
+        raise NotImplementedError(f"pad: the modes are {', '.join(_PAD_MODES)}, not {mode!r}")
+    if len(pad) % 2:
+        raise RuntimeError(f"pad: the widths come in pairs, and {len(pad)} were given")
+    if value and mode != "constant":
+        raise RuntimeError(f"pad: the mode {mode!r} takes no value")
+    return _C._pad(input, tuple(pad)[-2::-2], tuple(pad)[::-2], _PAD_MODES[mode], value or 0)
+
+
+# Convolution, pooling and resizing
+
+
+def _each(setting: Any, axes: int) -> tuple[Any, ...]:
+    values = tuple(setting) if isinstance(setting, Sequence) else (setting,)
+    return values * axes if len(values) == 1 else values
+
+
+def _convolve(
+    op: Callable[..., Tensor],
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Shape,
+    padding: Shape | str,
+    dilation: Shape,
+    groups: int,
+) -> Tensor:
+    if padding == "valid":
+        padding = 0
+    elif padding == "same":
+        if set(_each(stride, 1)) != {1}:
+            raise RuntimeError("padding='same' needs a stride of 1")
+        kernel = weight.shape[2:]
+        if len(_each(dilation, len(kernel))) != len(kernel):
+            raise RuntimeError(f"a dilation of {dilation} does not fit a kernel of {list(kernel)}")
+
+        totals = [step * (size - 1) for step, size in zip(_each(dilation, len(kernel)), kernel, strict=True)]
+        padding = [total // 2 for total in totals]
+        if any(total % 2 for total in totals):
+            input = _C._pad(input, [0] * len(totals), [total % 2 for total in totals], _PAD_MODES["constant"], 0)
+    elif isinstance(padding, str):
+        raise RuntimeError(f"padding must be 'valid', 'same' or numbers, not {padding!r}")
+    return op(input, weight, bias, stride, padding, dilation, groups)
+
+
+def conv1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Shape = 1,
+    padding: Shape | str = 0,
+    dilation: Shape = 1,
+    groups: int = 1,
+) -> Tensor:
+    return _convolve(_C._conv1d, input, weight, bias, stride, padding, dilation, groups)
+
+
+def conv2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Shape = 1,
+    padding: Shape | str = 0,
+    dilation: Shape = 1,
+    groups: int = 1,
+) -> Tensor:
+    return _convolve(_C._conv2d, input, weight, bias, stride, padding, dilation, groups)
+
+
+def conv_transpose1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Shape = 1,
+    padding: Shape = 0,
+    output_padding: Shape = 0,
+    groups: int = 1,
+    dilation: Shape = 1,
+) -> Tensor:
+    return _C._conv_transpose1d(input, weight, bias, stride, padding, dilation, groups, output_padding)
+
+
+def conv_transpose2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Shape = 1,
+    padding: Shape = 0,
+    output_padding: Shape = 0,
+    groups: int = 1,
+    dilation: Shape = 1,
+) -> Tensor:
+    return _C._conv_transpose2d(input, weight, bias, stride, padding, dilation, groups, output_padding)
+
+
+def max_pool1d(
+    input: Tensor,
+    kernel_size: Shape,
+    stride: Shape | None = None,
+    padding: Shape = 0,
+    dilation: Shape = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Tensor:
+    _refuse("max_pool1d", return_indices=return_indices)
+    return _C._max_pool1d(input, kernel_size, stride, padding, ceil_mode, dilation)
+
+
+def max_pool2d(
+    input: Tensor,
+    kernel_size: Shape,
+    stride: Shape | None = None,
+    padding: Shape = 0,
+    dilation: Shape = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Tensor:
+    _refuse("max_pool2d", return_indices=return_indices)
+    return _C._max_pool2d(input, kernel_size, stride, padding, ceil_mode, dilation)
+
+
+def avg_pool1d(
+    input: Tensor,
+    kernel_size: Shape,
+    stride: Shape | None = None,
+    padding: Shape = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Tensor:
+    return _C._avg_pool1d(input, kernel_size, stride, padding, ceil_mode, (), not count_include_pad)
+
+
+def avg_pool2d(
+    input: Tensor,
+    kernel_size: Shape,
+    stride: Shape | None = None,
+    padding: Shape = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    _refuse("avg_pool2d", divisor_override=divisor_override is not None)
+    return _C._avg_pool2d(input, kernel_size, stride, padding, ceil_mode, (), not count_include_pad)
+
+
+def adaptive_avg_pool1d(input: Tensor, output_size: Shape) -> Tensor:
+    return _C._adaptive_avg_pool1d(input, output_size)
+
+
+def adaptive_avg_pool2d(input: Tensor, output_size: int | Sequence[int | None]) -> Tensor:
+    sizes = _each(output_size, 2)
+    kept = [input.size(axis - len(sizes)) if size is None else size for axis, size in enumerate(sizes)]
+    return _C._adaptive_avg_pool2d(input, kept)
+
+
+def interpolate(
+    input: Tensor,
+    size: Shape | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> Tensor:
+    if input.ndim not in (3, 4):
+        raise NotImplementedError(f"interpolate: the input must have 3 or 4 dimensions, not {input.ndim}")
+    if (size is None) == (scale_factor is None) or (size is not None and recompute_scale_factor):
+        raise ValueError("interpolate: give either size, or scale_factor with or without recompute_scale_factor")
+    if align_corners is not None and mode in ("nearest", "nearest-exact", "area"):
+        raise ValueError(f"interpolate: the mode {mode!r} takes no align_corners")
+    if antialias and mode not in ("bilinear", "bicubic"):
+        raise ValueError(f"interpolate: the mode {mode!r} takes no antialias")
+
+    given = scale_factor if size is None else size
+    sizes: Sequence[Any] = given if isinstance(given, Sequence) else [given] * (input.ndim - 2)
+    if len(sizes) != input.ndim - 2:
+        raise ValueError(f"interpolate: {given} does not fit an input of shape {list(input.shape)}")
+
+    scales = sizes if size is None and not recompute_scale_factor else ()
+    if size is None:
+        sizes = [math.floor(length * factor) for length, factor in zip(input.shape[2:], sizes, strict=True)]
+    if mode == "area":
+        return (_C._adaptive_avg_pool1d if input.ndim == 3 else _C._adaptive_avg_pool2d)(input, sizes)
+
+    number, rank = _RESIZE_MODES.get(mode, (0, 0))
+    if rank not in (None, input.ndim):
+        raise NotImplementedError(f"interpolate: there is no mode {mode!r} for an input of {input.ndim} dimensions")
+    return _C._interpolate(input, sizes, number, bool(align_corners), antialias, *scales)
