@@ -1,4 +1,16 @@
 cmake_minimum_required(VERSION 3.18)
+
+# pip cannot install system packages, so it stops with their names.
+if(SKBUILD)
+    execute_process(
+        COMMAND ${CMAKE_COMMAND} -E env INSTALL_MISSING=no PYTHON=${Python_EXECUTABLE}
+                sh ${CMAKE_CURRENT_LIST_DIR}/scripts/install-packages.sh wheel
+        RESULT_VARIABLE lacking ERROR_VARIABLE names)
+    if(lacking)
+        message(FATAL_ERROR "${names}Install them with apt-get or brew, or your system's equivalents, and run pip again.")
+    endif()
+endif()
+
 project(wick VERSION 0.1.0 LANGUAGES C)
 
 if(CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
@@ -72,4 +84,6 @@ if(WICK_TESTS)
     add_subdirectory(examples)
 endif()
 
-include(cmake/install.cmake)
+if(NOT SKBUILD)
+    include(cmake/install.cmake)
+endif()

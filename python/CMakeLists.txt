@@ -1,5 +1,5 @@
-# The Python package. In a build folder it is python/wick, where the sources are links. pip installs it with both
-# libraries linked in, beside the command.
+# The Python package. In a build folder it is python/wick, where the sources are links. In a wheel, its folder also
+# holds the libraries and the command.
 if(CMAKE_CROSSCOMPILING OR WICK_SANITIZE)
     return()
 endif()
@@ -31,9 +31,18 @@ if(EXISTS /tmp/wick-standins/libwick-standins.so)
     target_link_libraries(wick-python PRIVATE wick /tmp/wick-standins/libwick-standins.so)
 endif()
 
-file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/wick wick/*.py wick/py.typed)
+file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/wick wick/*.py wick/*.pyi wick/py.typed)
 foreach(module ${modules})
     get_filename_component(folder ${package}/${module} DIRECTORY)
     file(MAKE_DIRECTORY ${folder})
     file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/wick/${module} ${package}/${module} SYMBOLIC)
 endforeach()
+
+if(SKBUILD)
+    set(parts wick wick-models wick-command wick-python)
+    if(TARGET wick-metal-sim)
+        list(APPEND parts wick-metal-sim)
+    endif()
+    set_target_properties(${parts} PROPERTIES INSTALL_RPATH $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>)
+    install(TARGETS ${parts} LIBRARY DESTINATION wick COMPONENT python RUNTIME DESTINATION wick COMPONENT python)
+endif()

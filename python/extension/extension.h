@@ -74,6 +74,9 @@ int set_item(PyObject *self, PyObject *key, PyObject *value);
 // Adds the ops to the module and to TensorBase, and lists them in the module's `__all__` and `_signatures`.
 int add_bindings(PyObject *module);
 
+// A list of (family, name, dtype bits, result rule, has a gradient) for each public row of the op table.
+PyObject *describe_ops(PyObject *module, PyObject *arguments);
+
 extern PyMethodDef device_functions[];
 extern PyMethodDef dlpack_functions[];
 extern PyMethodDef file_functions[];

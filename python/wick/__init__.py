@@ -4,7 +4,16 @@
 import builtins as _builtins
 from math import e, inf, nan, pi
 
-from . import _C, _types, cuda, linalg, nn
+try:
+    from . import _C
+except ImportError as _error:
+    raise ImportError(
+        f"{_error}\nWick needs the system's json-c, libzip, PCRE2 and utf8proc. Install them with "
+        "`apt-get install libjson-c-dev libzip-dev libpcre2-dev libutf8proc-dev`, "
+        "or `brew install json-c libzip pcre2 utf8proc`."
+    ) from _error
+
+from . import _types, cuda, linalg, nn
 from ._C import *
 from ._C import get_num_threads, set_num_threads
 from ._creation import (
