@@ -3,7 +3,9 @@
 #   make            build/wick
 #   make run        stream text from the default model; ARGS replaces the command line
 #   make test       the C tests, which need no network and no GPU
-#   make parity     compare with PyTorch, transformers and the other Python peers; ARGS goes to pytest
+#   make parity     test the Python package, and compare with PyTorch and the other peers; ARGS goes to pytest
+#   make package    install the Python package from a wheel, an sdist and a git URL, and use it
+#   make generate   rewrite docs/ops.md and the Python stubs from the op table
 #   make dialect    check the kernels that `make test` used against Metal's rules, and compile them with NVRTC
 #   make macos      on Debian, cross-compile and link everything for arm64 and x86_64 Macs
 #   make neon       on x86 Debian, test the NEON kernels under emulation
@@ -28,7 +30,7 @@ export INSTALL_MISSING
 export CMAKE_GENERATOR ?= Ninja
 export WICK_BUILD := $(BUILD)
 
-.PHONY: all configure everything simulator python run test parity dialect macos neon bench lint sanitize install clean
+.PHONY: all configure everything simulator python run test parity package generate dialect macos neon bench lint sanitize install clean
 .NOTPARALLEL:
 
 all: configure
@@ -45,6 +47,7 @@ simulator:
 	@scripts/install-packages.sh simulator
 
 python:
+	@scripts/install-packages.sh python
 	@scripts/make-venv.sh "$(VENV)"
 
 run: all
@@ -53,8 +56,17 @@ run: all
 test: simulator everything
 	@cd "$(BUILD)" && ctest --parallel $(JOBS) --output-on-failure --no-tests=error $(CTEST_FLAGS)
 
-parity: simulator everything python
+parity: simulator python everything
 	"$(VENV)/bin/python" -m pytest $(ARGS)
+
+package: python
+	@scripts/install-packages.sh build
+	@scripts/install-packages.sh package
+	@tests/package/check.sh "$(VENV)/bin/python"
+
+generate: python configure
+	@cmake --build "$(BUILD)" --parallel $(JOBS) --target wick-python
+	@PYTHONPATH="$(BUILD)/python" "$(VENV)/bin/python" -P python/generate.py
 
 dialect: everything python
 	@scripts/install-packages.sh dialect
@@ -69,10 +81,10 @@ neon:
 	@scripts/install-packages.sh neon
 	@scripts/test-neon.sh "$(BUILD)-neon" $(JOBS)
 
-bench: everything python
+bench: python everything
 	"$(VENV)/bin/python" bench/run.py $(ARGS)
 
-lint: configure python
+lint: python configure
 	@scripts/install-packages.sh lint
 	@scripts/install-actionlint.sh "$(VENV)"
 	@scripts/lint.sh "$(BUILD)" "$(VENV)" $(JOBS)

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs the system packages that a job lacks, with apt or Homebrew, after saying which. Silent if none is missing.
-# Usage: install-packages.sh build|simulator|dialect|python|neon|lint
+# Usage: install-packages.sh build|simulator|dialect|python|wheel|package|neon|lint
 # With INSTALL_MISSING=no it only names them, and fails.
 set -eu
 
@@ -19,6 +19,19 @@ has_recent_clang() {
     command -v clang++-19 || [ "$(clang++ -dumpversion | cut -d . -f 1)" -ge 17 ]
 }
 
+need_libraries() {
+    need pkg-config pkgconf command -v pkg-config
+    need libjson-c-dev json-c pkg-config --exists json-c
+    need libpcre2-dev pcre2 pkg-config --exists libpcre2-8
+    need libutf8proc-dev utf8proc pkg-config --exists libutf8proc
+    need libcurl4-openssl-dev - pkg-config --exists libcurl
+}
+
+need_python_headers() {
+    need python3-dev python "${PYTHON:-python3}" -c \
+        'import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")'
+}
+
 find_missing() {
     missing=
     case $1 in
@@ -27,12 +40,8 @@ find_missing() {
         need build-essential - command -v "${CXX:-c++}"
         need cmake cmake command -v cmake
         need ninja-build ninja command -v ninja
-        need pkg-config pkgconf command -v pkg-config
-        need libjson-c-dev json-c pkg-config --exists json-c
-        need libpcre2-dev pcre2 pkg-config --exists libpcre2-8
-        need libutf8proc-dev utf8proc pkg-config --exists libutf8proc
         need libcmocka-dev cmocka pkg-config --exists cmocka
-        need libcurl4-openssl-dev - pkg-config --exists libcurl
+        need_libraries
         if [ -f /etc/debian_version ]; then need ca-certificates - test -s /etc/ssl/certs/ca-certificates.crt; fi
         ;;
     simulator)
@@ -49,6 +58,16 @@ find_missing() {
     python)
         need python3-venv python "${PYTHON:-python3}" -c 'import ensurepip'
         need - python "${PYTHON:-python3}" -c 'import sys; sys.exit(sys.version_info < (3, 11))'
+        need_python_headers
+        ;;
+    wheel)
+        need build-essential - command -v "${CC:-cc}"
+        need_libraries
+        need_python_headers
+        ;;
+    package)
+        need git - command -v git
+        need ccache ccache command -v ccache
         ;;
     lint)
         need git - command -v git
@@ -56,7 +75,7 @@ find_missing() {
         need clang-tidy llvm command -v clang-tidy
         need shellcheck shellcheck command -v shellcheck
         ;;
-    *) fail "usage: $0 build|simulator|dialect|python|neon|lint" ;;
+    *) fail "usage: $0 build|simulator|dialect|python|wheel|package|neon|lint" ;;
     esac
 }
 
