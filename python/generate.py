@@ -1,6 +1,6 @@
 """Rewrites docs/ops.md and the extension's type stubs from the tables of a built package.
 
-Usage: PYTHONPATH=build/python python -P python/generate.py
+Usage: make generate
 """
 
 import itertools
@@ -133,7 +133,9 @@ def ops_page() -> str:
         lines += [f"## {family}", "", "| Op | Dtypes | Result | Devices | Gradient |", "|---|---|---|---|---|"]
         for _, name, bits, result, differentiable in sorted(rows):
             devices = "CPU, CUDA, Metal" + (" (not f64)" if bits >> len(_types.DTYPES) & 1 else "")
-            lines.append(f"| `{name}` | {dtype_words(bits)} | {result} | {devices} | {'yes' if differentiable else 'no'} |")
+            lines.append(
+                f"| `{name}` | {dtype_words(bits)} | {result} | {devices} | {'yes' if differentiable else 'no'} |"
+            )
         lines.append("")
     return "\n".join(lines)
 

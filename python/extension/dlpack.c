@@ -96,8 +96,8 @@ static dl_tensor describe(loan *made, void *address, int device_index) {
     };
 }
 
-// Takes the tensor, its device's index, the stream that must follow Wick's or None, and whether the capsule is versioned
-// and the tensor a copy.
+// Takes the tensor, its device's index, the stream that must follow Wick's or None, and whether the capsule is
+// versioned and the tensor a copy.
 static PyObject *to_capsule(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *object;
     int device_index;

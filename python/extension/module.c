@@ -50,8 +50,10 @@ __attribute__((visibility("default"))) PyMODINIT_FUNC PyInit__C(void);
 
 PyMODINIT_FUNC PyInit__C(void) {
     static PyMethodDef functions[] = {
-{"_register", register_tensor, METH_VARARGS, NULL}, {"_describe_ops", describe_ops, METH_NOARGS, NULL}, {0},
-};
+        {"_register", register_tensor, METH_VARARGS, NULL},
+        {"_describe_ops", describe_ops, METH_NOARGS, NULL},
+        {0},
+    };
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "wick._C", .m_size = -1, .m_methods = functions};
 
     cpu = wk_device_open("cpu");

@@ -4,11 +4,18 @@
 
 #define ROW(id, name, dtypes, result, traits, ...) {#name, dtypes, result, traits},
 #define FAMILY(title, ...)                                                                                             \
-    { title, (const wk_op_info[]){__VA_ARGS__{0}} }
+    {                                                                                                                  \
+        title, (const wk_op_info[]) {                                                                                  \
+            __VA_ARGS__ {                                                                                              \
+                0                                                                                                      \
+            }                                                                                                          \
+        }                                                                                                              \
+    }
 
 PyObject *describe_ops(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
     static const char *const results[] = {
-        [WK_KEEPS] = "same", [WK_TO_FLOAT] = "float", [WK_TO_WIDE] = "wide", [WK_TO_BOOL] = "bool", [WK_TO_INDEX] = "i64",
+        [WK_KEEPS] = "same",   [WK_TO_FLOAT] = "float", [WK_TO_WIDE] = "wide",
+        [WK_TO_BOOL] = "bool", [WK_TO_INDEX] = "i64",
     };
     const struct {
         const char *title;

@@ -8,9 +8,9 @@ try:
     from . import _C
 except ImportError as _error:
     raise ImportError(
-        f"{_error}\nWick needs the system's json-c, libzip, PCRE2 and utf8proc. Install them with "
-        "`apt-get install libjson-c-dev libzip-dev libpcre2-dev libutf8proc-dev`, "
-        "or `brew install json-c libzip pcre2 utf8proc`."
+        f"{_error}\nWick needs the system's json-c, PCRE2 and utf8proc. Install them with "
+        "`apt-get install libjson-c-dev libpcre2-dev libutf8proc-dev`, "
+        "or `brew install json-c pcre2 utf8proc`."
     ) from _error
 
 from . import _types, cuda, linalg, nn
