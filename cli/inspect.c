@@ -117,8 +117,8 @@ static wk_status check(const arguments *given) {
 const command inspect_command = {
     .name = "inspect",
     .operand = "FILE",
-    .summary = "Lists the tensors in a checkpoint.\nFILE is a safetensors file, a shard index, a model's folder or a "
-               "hub id.",
+    .summary = "Lists the tensors in a checkpoint.\nFILE is a safetensors, .npy or .npz file, a shard index, a "
+               "model's folder or a hub id.",
     .groups = FLAGS_SOURCE,
     .check = check,
     .run = run,

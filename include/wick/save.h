@@ -13,7 +13,8 @@ typedef struct wk_save_options {
 
 // Writes tensors from any device and in any layout, in the format that the path's ending names: ".npz", ".npy" (one
 // tensor, and `names` may be NULL) or else safetensors. The file appears whole or not at all, so an old one survives a
-// failure, and tensors that are mapped from it stay valid.
+// failure, and tensors that are mapped from it stay valid. Names are distinct and UTF-8. NumPy's formats refuse bf16,
+// and the endings ".json" and ".gguf" are refused.
 WK_API wk_status wk_save(const char *path, int64_t count, const char *const *names, wk_tensor *const *tensors,
                          const wk_save_options *options);
 

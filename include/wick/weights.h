@@ -8,8 +8,8 @@
 // Several threads may share one. The strings that it hands out live until it is closed.
 typedef struct wk_weights wk_weights;
 
-// Opens a safetensors file, or a shard index (a name that ends in ".json") with the shards beside it. Every header is
-// checked now; no tensor data is read. Returns NULL on failure.
+// Opens a safetensors, .npy or .npz file, or a shard index (a name that ends in ".json") with the shards beside it. An
+// .npy file's one tensor is called "arr_0". Every header is checked now; no tensor data is read. NULL on failure.
 WK_API wk_weights *wk_weights_open(const char *path);
 
 // Opens the source's chosen file if that is a checkpoint or an index, else model.safetensors, else
@@ -19,7 +19,7 @@ WK_API wk_weights *wk_weights_from_source(wk_source *source);
 // Tensors from wk_weights_get stay valid. NULL is allowed.
 WK_API void wk_weights_close(wk_weights *weights);
 
-// The file format, such as "safetensors".
+// The file format: "safetensors", "npy" or "npz".
 WK_API const char *wk_weights_format(const wk_weights *weights);
 
 // The tensors' names, in strcmp order. NULL for an index out of range.
@@ -30,7 +30,8 @@ WK_API bool wk_weights_has(const wk_weights *weights, const char *name);
 // A CPU tensor over the mapped file, in the stored dtype. Its pages are read on first use and leave memory when its
 // last view dies. Writing to it changes neither the file nor any other result of this function. The file must not be
 // cut or overwritten in place while the tensor lives. An error tensor if the name is missing (WK_NOT_FOUND) or Wick
-// lacks the dtype (WK_UNSUPPORTED). Data that the file does not align to its dtype is copied instead.
+// lacks the dtype (WK_UNSUPPORTED). Data that the file does not align to its dtype is copied instead, and
+// an array in an .npz is unpacked at each call. One in Fortran order comes as a view with its strides reversed.
 WK_API wk_tensor *wk_weights_get(const wk_weights *weights, const char *name);
 
 // What is known of a tensor without reading it, even if Wick lacks its dtype. For a missing name these set an error and

@@ -4,15 +4,12 @@
 // shape and span of the data; the spans must cover the data exactly, with no gap and no overlap.
 #include "formats/safetensors.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "formats/json.h"
-#include "hub/paths.h"
 
 enum { LENGTH_BYTES = 8 };
 
@@ -30,45 +27,10 @@ typedef struct reader {
     size_t span_count;
 } reader;
 
-static const struct {
-    const char *name;
-    wk_dtype dtype;
-} dtypes[] = {
-    {"BOOL", WK_BOOL}, {"U8", WK_U8},   {"I8", WK_I8},     {"I16", WK_I16}, {"I32", WK_I32}, {"U32", WK_U32},
-    {"I64", WK_I64},   {"F16", WK_F16}, {"BF16", WK_BF16}, {"F32", WK_F32}, {"F64", WK_F64},
+const char *const wk_safetensors_dtypes[] = {
+    [WK_BOOL] = "BOOL", [WK_U8] = "U8",   [WK_I8] = "I8",     [WK_I16] = "I16", [WK_I32] = "I32", [WK_U32] = "U32",
+    [WK_I64] = "I64",   [WK_F16] = "F16", [WK_BF16] = "BF16", [WK_F32] = "F32", [WK_F64] = "F64",
 };
-
-// What people end up with in place of their weights.
-static const struct {
-    const char *start;
-    wk_status status;
-    const char *what;
-} impostors[] = {
-    {"version https://git-lfs", WK_CORRUPT, "a Git LFS pointer, not the weights; run `git lfs pull` in its folder"},
-    {"<", WK_CORRUPT, "an HTML or XML page, not the weights; download the file itself"},
-    {"GGUF", WK_UNSUPPORTED, "a GGUF file; Wick reads only safetensors"},
-    {"PK\3\4", WK_UNSUPPORTED, "a zip archive, such as torch.save writes; Wick reads only safetensors"},
-    {"\x80\2", WK_UNSUPPORTED, "a pickle, such as torch.save once wrote; Wick reads only safetensors"},
-};
-
-static wk_status read_at(const wk_weights_file *file, char *out, size_t bytes, off_t offset) {
-    for (size_t done = 0; done < bytes;) {
-        const ssize_t count = pread(file->descriptor, out + done, bytes - done, offset + (off_t)done);
-        if (count < 0 && errno == EINTR) continue;
-        if (count <= 0)
-            return wk_fail(WK_IO, "cannot read %s: %s", file->path, count ? strerror(errno) : "it has shrunk");
-        done += (size_t)count;
-    }
-    return WK_OK;
-}
-
-static wk_status refuse_other_kind(const wk_weights_file *file, const char *start) {
-    start += strspn(start, "\xEF\xBB\xBF \t\r\n");
-    for (size_t i = 0; i < sizeof impostors / sizeof *impostors; i++)
-        if (wk_starts_with(start, impostors[i].start))
-            return wk_fail(impostors[i].status, "%s is %s", file->path, impostors[i].what);
-    return wk_fail(WK_CORRUPT, "%s is not a safetensors file", file->path);
-}
 
 static wk_status cut_off(const wk_weights_file *file, uint64_t needed) {
     return wk_fail(WK_CORRUPT, "%s is cut off: it has %" PRId64 " bytes and needs at least %" PRIu64, file->path,
@@ -81,7 +43,7 @@ static wk_status read_header_length(const wk_weights_file *file, size_t *header_
 
     char start[256] = "";
     const size_t start_bytes = file->bytes < (int64_t)sizeof start ? (size_t)file->bytes : sizeof start - 1;
-    const wk_status status = read_at(file, start, start_bytes, 0);
+    const wk_status status = wk_weights_file_read(file, start, start_bytes, 0);
     if (status != WK_OK) return status;
 
     uint64_t length = 0;
@@ -89,7 +51,8 @@ static wk_status read_header_length(const wk_weights_file *file, size_t *header_
 
     // Any text has a vast length in its first eight bytes.
     const char *json = start + LENGTH_BYTES;
-    if (length > UINT32_MAX || json[strspn(json, " \t\r\n")] != '{') return refuse_other_kind(file, start);
+    if (length > UINT32_MAX || json[strspn(json, " \t\r\n")] != '{')
+        return wk_weights_file_refuse(file, "a safetensors file");
     if (length > WK_JSON_MAX_BYTES)
         return wk_fail(WK_CORRUPT, "%s claims a header of %" PRIu64 " bytes; the limit is %d", file->path, length,
                        WK_JSON_MAX_BYTES);
@@ -103,7 +66,7 @@ static wk_status parse_header(const wk_weights_file *file, size_t header_bytes, 
     char *text = malloc(header_bytes + 1);
     if (!text) return wk_fail(WK_NO_MEMORY, "out of memory for the header of %s", file->path);
 
-    wk_status status = read_at(file, text, header_bytes, LENGTH_BYTES);
+    wk_status status = wk_weights_file_read(file, text, header_bytes, LENGTH_BYTES);
     if (status == WK_OK) status = wk_json_parse(file->path, text, header_bytes, header);
     free(text);
     return status;
@@ -129,8 +92,8 @@ static wk_status read_dtype(const reader *from, const char *name, json_object *v
     if (!json_object_is_type(value, json_type_string)) return damaged(from, name, "has no dtype");
 
     const char *stored = json_object_get_string(value);
-    for (size_t i = 0; i < sizeof dtypes / sizeof *dtypes; i++)
-        if (strcmp(stored, dtypes[i].name) == 0) tensor->dtype = dtypes[i].dtype;
+    for (wk_dtype dtype = WK_BOOL; dtype <= WK_F64; dtype++)
+        if (strcmp(stored, wk_safetensors_dtypes[dtype]) == 0) tensor->dtype = dtype;
 
     snprintf(tensor->dtype_name, sizeof tensor->dtype_name, "%s",
              tensor->dtype ? wk_dtype_name(tensor->dtype) : stored);
@@ -149,16 +112,8 @@ static wk_status read_shape(const reader *from, const char *name, json_object *v
 }
 
 static wk_status check_bytes(const reader *from, const char *name, const wk_stored_tensor *tensor) {
-    // Empty axes stay out of the product, so that the strides of an empty tensor fit too.
-    int64_t bytes = tensor->dtype ? (int64_t)wk_dtype_bytes(tensor->dtype, 1) : 1;
-    bool is_empty = false;
-    for (int axis = 0; axis < tensor->shape.rank; axis++) {
-        const int64_t size = tensor->shape.sizes[axis];
-        is_empty |= size == 0;
-        if (size && __builtin_mul_overflow(bytes, size, &bytes)) return damaged(from, name, "has a shape too large");
-    }
-    if (is_empty) bytes = 0;
-
+    const int64_t bytes = wk_stored_bytes(tensor);
+    if (bytes < 0) return damaged(from, name, "has a shape too large");
     if (!tensor->dtype || bytes == tensor->bytes) return WK_OK;
     return wk_fail(WK_CORRUPT, "%s is damaged: tensor '%s' has %" PRId64 " bytes, but its shape needs %" PRId64,
                    from->file->path, name, tensor->bytes, bytes);
@@ -184,7 +139,7 @@ static wk_status read_tensor(reader *from, const char *name, json_object *entry)
 
 static wk_status read_metadata(const reader *from, json_object *header) {
     json_object *metadata;
-    wk_status status = wk_json_optional(from->file->path, header, "__metadata__", json_type_object, &metadata);
+    wk_status status = wk_json_optional(from->file->path, header, WK_SAFETENSORS_METADATA, json_type_object, &metadata);
     if (status != WK_OK || !metadata) return status;
 
     json_object_object_foreach(metadata, key, value) {
@@ -226,16 +181,13 @@ static wk_status read_tensors(reader *from, json_object *header) {
     if (!from->spans) return wk_fail(WK_NO_MEMORY, "out of memory for the tensors of %s", from->file->path);
 
     json_object_object_foreach(header, name, entry) {
-        const wk_status status = strcmp(name, "__metadata__") == 0 ? WK_OK : read_tensor(from, name, entry);
+        const wk_status status = strcmp(name, WK_SAFETENSORS_METADATA) == 0 ? WK_OK : read_tensor(from, name, entry);
         if (status != WK_OK) return status;
     }
     return check_spans(from);
 }
 
-wk_status wk_safetensors_add(wk_weights *weights, const char *path) {
-    const wk_weights_file *file = wk_weights_add_file(weights, path);
-    if (!file) return wk_last_status();
-
+wk_status wk_safetensors_add(wk_weights *weights, const wk_weights_file *file) {
     size_t header_bytes = 0;
     json_object *header = NULL;
     wk_status status = read_header_length(file, &header_bytes);

@@ -8,6 +8,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "formats/numpy.h"
+
 typedef struct row {
     char *key;
     void *value;
@@ -100,9 +102,21 @@ static void free_rows(table *list) {
     free(list->rows);
 }
 
-wk_weights *wk_weights_new(const char *name, const char *format) {
+int64_t wk_stored_bytes(const wk_stored_tensor *tensor) {
+    // Empty axes stay out of the product, so that the strides of an empty tensor fit too.
+    int64_t bytes = tensor->dtype ? (int64_t)wk_dtype_bytes(tensor->dtype, 1) : 1;
+    bool is_empty = false;
+    for (int axis = 0; axis < tensor->shape.rank; axis++) {
+        const int64_t size = tensor->shape.sizes[axis];
+        is_empty |= size == 0;
+        if (size && __builtin_mul_overflow(bytes, size, &bytes)) return -1;
+    }
+    return is_empty ? 0 : bytes;
+}
+
+wk_weights *wk_weights_new(const char *name) {
     wk_weights *weights = malloc(sizeof *weights);
-    if (weights) *weights = (wk_weights){.name = strdup(name), .format = format};
+    if (weights) *weights = (wk_weights){.name = strdup(name)};
     if (weights && weights->name) return weights;
 
     free(weights);
@@ -123,7 +137,7 @@ static wk_status open_file(wk_weights_file *file) {
     return WK_OK;
 }
 
-const wk_weights_file *wk_weights_add_file(wk_weights *weights, const char *path) {
+wk_weights_file *wk_weights_add_file(wk_weights *weights, const char *path) {
     wk_weights_file *file = malloc(sizeof *file);
     if (file) *file = (wk_weights_file){.next = weights->files, .path = strdup(path)};
     if (!file || !file->path) {
@@ -144,7 +158,8 @@ wk_status wk_weights_add_metadata(wk_weights *weights, const char *key, const ch
     return add_row(&weights->metadata, key, value, strlen(value) + 1) ? WK_OK : out_of_memory(weights->name);
 }
 
-wk_status wk_weights_finish(wk_weights *weights) {
+wk_status wk_weights_finish(wk_weights *weights, const char *format) {
+    weights->format = format;
     sort_rows(&weights->metadata);
     drop_repeats(&weights->metadata);
 
@@ -153,9 +168,12 @@ wk_status wk_weights_finish(wk_weights *weights) {
     for (size_t i = 1; i < weights->tensors.count; i++) {
         const wk_stored_tensor *first = rows[i - 1].value;
         const wk_stored_tensor *second = rows[i].value;
-        if (strcmp(rows[i - 1].key, rows[i].key) == 0)
-            return wk_fail(WK_CORRUPT, "tensor '%s' is in both %s and %s", rows[i].key, first->file->path,
-                           second->file->path);
+        if (strcmp(rows[i - 1].key, rows[i].key) != 0) continue;
+
+        if (first->file == second->file)
+            return wk_fail(WK_CORRUPT, "%s has two tensors called '%s'", first->file->path, rows[i].key);
+        return wk_fail(WK_CORRUPT, "tensor '%s' is in both %s and %s", rows[i].key, first->file->path,
+                       second->file->path);
     }
     return WK_OK;
 }
@@ -166,6 +184,7 @@ void wk_weights_close(wk_weights *weights) {
     while (weights->files) {
         wk_weights_file *file = weights->files;
         weights->files = file->next;
+        wk_npz_close(file->archive);
         if (file->descriptor >= 0) close(file->descriptor);
         free(file->path);
         free(file);
@@ -205,12 +224,12 @@ bool wk_weights_has(const wk_weights *weights, const char *name) {
 
 wk_tensor *wk_weights_get(const wk_weights *weights, const char *name) {
     const wk_stored_tensor *tensor = find_tensor(weights, name);
-    return tensor ? wk_map_tensor(name, tensor, true) : wk_error_tensor();
+    return tensor ? wk_load_tensor(name, tensor, true) : wk_error_tensor();
 }
 
 wk_tensor *wk_weights_get_constant(const wk_weights *weights, const char *name) {
     const wk_stored_tensor *tensor = find_tensor(weights, name);
-    return tensor ? wk_map_tensor(name, tensor, false) : wk_error_tensor();
+    return tensor ? wk_load_tensor(name, tensor, false) : wk_error_tensor();
 }
 
 const char *wk_weights_dtype_name(const wk_weights *weights, const char *name) {

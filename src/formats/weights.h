@@ -4,39 +4,53 @@
 
 #include <wick/weights.h>
 
+typedef struct wk_npz wk_npz;
+
 // An open checkpoint file, owned by the table.
 typedef struct wk_weights_file {
     struct wk_weights_file *next;
     char *path;
     int descriptor;
     int64_t bytes;
+    wk_npz *archive; // if the file is one
 } wk_weights_file;
 
-// Where a packed, row-major tensor lies. The reader has checked that it is inside the file.
+// Where a packed tensor lies. The reader has checked that it is inside the file.
 typedef struct wk_stored_tensor {
     const wk_weights_file *file;
-    int64_t offset;
+    int64_t entry;  // of an archive
+    int64_t offset; // in the file, or in that entry
     int64_t bytes;
     wk_shape shape;
     wk_dtype dtype;      // WK_NO_DTYPE if Wick lacks it
     char dtype_name[24]; // Wick's name, or else the file's
+    bool column_major;
+    bool big_endian;
 } wk_stored_tensor;
 
-// An empty table. `name` is what its errors call it; `format` is a literal. NULL on failure.
-wk_weights *wk_weights_new(const char *name, const char *format);
+// The bytes that a tensor's shape needs, at one an element if Wick lacks the dtype. -1 if they cannot be counted.
+int64_t wk_stored_bytes(const wk_stored_tensor *tensor);
+
+// An empty table. `name` is what its errors call it. NULL on failure.
+wk_weights *wk_weights_new(const char *name);
 
 // Opens a regular file. NULL on failure.
-const wk_weights_file *wk_weights_add_file(wk_weights *weights, const char *path);
+wk_weights_file *wk_weights_add_file(wk_weights *weights, const char *path);
+
+wk_status wk_weights_file_read(const wk_weights_file *file, void *out, size_t bytes, int64_t offset);
+
+// Fails for a file that is not the `wanted` kind, with what it is instead, if that is known.
+wk_status wk_weights_file_refuse(const wk_weights_file *file, const char *wanted);
 
 // These copy their arguments. A second tensor with one name is an error; a second value for one key is dropped.
 wk_status wk_weights_add_tensor(wk_weights *weights, const char *name, const wk_stored_tensor *tensor);
 wk_status wk_weights_add_metadata(wk_weights *weights, const char *key, const char *value);
 
-// Orders the table, after which it may be searched.
-wk_status wk_weights_finish(wk_weights *weights);
+// Orders the table, after which it may be searched. `format` is a literal.
+wk_status wk_weights_finish(wk_weights *weights, const char *format);
 
-// Maps a tensor, as wk_weights_get promises if `writable`.
-wk_tensor *wk_map_tensor(const char *name, const wk_stored_tensor *tensor, bool writable);
+// Maps or unpacks a tensor, as wk_weights_get promises if `writable`.
+wk_tensor *wk_load_tensor(const char *name, const wk_stored_tensor *tensor, bool writable);
 
 // wk_weights_get for a tensor that nothing will write, since a write would fault.
 wk_tensor *wk_weights_get_constant(const wk_weights *weights, const char *name);

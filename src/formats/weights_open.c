@@ -1,8 +1,10 @@
 // Finding the files of a checkpoint: a single one, or the shards that an index names.
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "formats/json.h"
+#include "formats/numpy.h"
 #include "formats/safetensors.h"
 #include "hub/paths.h"
 #include "hub/source.h"
@@ -29,7 +31,10 @@ static wk_status add_shard(wk_weights *weights, wk_source *source, const char *s
     const char *path;
     const wk_status status = wk_source_file(source, shard, &path);
     if (status == WK_NOT_FOUND) return wk_fail(status, "a shard that the index names is missing: %s", wk_last_error());
-    return status == WK_OK ? wk_safetensors_add(weights, path) : status;
+    if (status != WK_OK) return status;
+
+    const wk_weights_file *file = wk_weights_add_file(weights, path);
+    return file ? wk_safetensors_add(weights, file) : wk_last_status();
 }
 
 static wk_status add_shards(wk_weights *weights, wk_source *source, const char *index, json_object *map) {
@@ -65,21 +70,43 @@ static wk_status read_sharded(wk_weights *weights, wk_source *source, const char
     json_object *map;
     status = wk_json_required(index, root, "weight_map", json_type_object, &map);
     if (status == WK_OK) status = add_shards(weights, source, index, map);
-    if (status == WK_OK) status = wk_weights_finish(weights);
+    if (status == WK_OK) status = wk_weights_finish(weights, "safetensors");
     if (status == WK_OK) status = check_index(weights, index, map);
 
     json_object_put(root);
     return status;
 }
 
+static bool is_named_for_numpy(const char *path) {
+    const char *ending = strrchr(path, '.');
+    return ending && (strcasecmp(ending, ".npy") == 0 || strcasecmp(ending, ".npz") == 0);
+}
+
+// An archive goes by its name too, since a safetensors file could start as one does.
+static wk_status add_contents(wk_weights *weights, wk_weights_file *file, const char **format) {
+    char start[sizeof WK_NPY_MAGIC] = "";
+    const size_t bytes = file->bytes < (int64_t)sizeof start ? (size_t)file->bytes : sizeof start - 1;
+    const wk_status status = wk_weights_file_read(file, start, bytes, 0);
+    if (status != WK_OK) return status;
+
+    *format = "npy";
+    if (strcmp(start, WK_NPY_MAGIC) == 0) return wk_npy_add(weights, file);
+    *format = "safetensors";
+    if (!is_named_for_numpy(file->path)) return wk_safetensors_add(weights, file);
+    *format = "npz";
+    return wk_starts_with(start, "PK") ? wk_npz_add(weights, file) : wk_weights_file_refuse(file, "a NumPy file");
+}
+
 static wk_status read_single(wk_weights *weights, const char *path) {
-    const wk_status status = wk_safetensors_add(weights, path);
-    return status == WK_OK ? wk_weights_finish(weights) : status;
+    const char *format = NULL;
+    wk_weights_file *file = wk_weights_add_file(weights, path);
+    const wk_status status = file ? add_contents(weights, file, &format) : wk_last_status();
+    return status == WK_OK ? wk_weights_finish(weights, format) : status;
 }
 
 // `path` is an index if there is a source for its shards.
 static wk_weights *open_checkpoint(const char *name, const char *path, wk_source *shards) {
-    wk_weights *weights = wk_weights_new(name, "safetensors");
+    wk_weights *weights = wk_weights_new(name);
     if (!weights) return NULL;
     if ((shards ? read_sharded(weights, shards, path) : read_single(weights, path)) == WK_OK) return weights;
 
@@ -126,6 +153,7 @@ wk_weights *wk_weights_from_source(wk_source *source) {
     if (status == WK_OK) return open_checkpoint(name, path, source);
 
     if (status == WK_NOT_FOUND)
-        wk_fail(status, "%s has neither " WK_WEIGHTS_FILE " nor " WK_INDEX_FILE "; Wick reads only safetensors", name);
+        wk_fail(status, "%s has neither " WK_WEIGHTS_FILE " nor " WK_INDEX_FILE "; Wick looks only for safetensors",
+                name);
     return NULL;
 }

@@ -2,3 +2,5 @@
 wick_test(json "wick;PkgConfig::JSON_C;PkgConfig::UTF8PROC" test_json.c ../../src/formats/json.c
           ../../src/formats/read_file.c)
 wick_test(safetensors wick-models test_safetensors.c ../hub/scratch.c)
+wick_test(numpy wick-models test_numpy.c ../hub/scratch.c)
+wick_test(save wick-models test_save.c ../hub/scratch.c)

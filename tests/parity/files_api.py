@@ -1,9 +1,9 @@
-"""Wick's source and weights API through ctypes. Run as a program, it prints the path of MODEL's FILE."""
+"""Wick's source, weights and saving API through ctypes. Run as a program, it prints the path of MODEL's FILE."""
 
 import ctypes
 import os
 import sys
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from ctypes import CFUNCTYPE, POINTER, Structure, byref, c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 
@@ -24,6 +24,10 @@ class SourceOptions(Structure):
         ("progress", Progress),
         ("progress_context", c_void_p),
     ]
+
+
+class SaveOptions(Structure):
+    _fields_ = [("size", c_size_t), ("count", c_int64), ("keys", POINTER(c_char_p)), ("values", POINTER(c_char_p))]
 
 
 suffix = "dylib" if sys.platform == "darwin" else "so"
@@ -52,6 +56,11 @@ declare("wk_dtype_name", c_char_p, c_int)
 declare("wk_shape_of", Shape, c_void_p)
 declare("wk_read", c_int, c_void_p, c_void_p, c_size_t)
 declare("wk_release", None, c_void_p)
+declare("wk_device_open", c_void_p, c_char_p)
+declare("wk_dtype_from_name", c_int, c_char_p)
+declare("wk_from_data", c_void_p, c_void_p, c_int, Shape, c_char_p)
+declare("wk_expand", c_void_p, c_void_p, Shape)
+declare("wk_save", c_int, c_char_p, c_int64, POINTER(c_char_p), POINTER(c_void_p), POINTER(SaveOptions))
 
 
 class WickError(Exception):
@@ -105,6 +114,29 @@ def read_tensor(weights, name):
             raise WickError
         shape = wick.wk_shape_of(tensor)
         return wick.wk_dtype_name(wick.wk_dtype_of(tensor)).decode(), shape.sizes[: shape.rank], data.raw
+
+
+def c_texts(texts):
+    return (c_char_p * len(texts))(*(text.encode() for text in texts))
+
+
+def save_tensors(path, tensors, metadata=None, device="cpu"):
+    """Each tensor is as read_tensor gives it. One that has only a single element's bytes is filled with that."""
+    metadata = metadata or {}
+    options = SaveOptions(ctypes.sizeof(SaveOptions), len(metadata), c_texts(metadata), c_texts(metadata.values()))
+    with ExitStack() as stack:
+        handles = []
+        for name, sizes, data in tensors.values():
+            dtype = wick.wk_dtype_from_name(name.encode())
+            shape = Shape(len(sizes), tuple(sizes))
+            given = Shape() if len(data) == wick.wk_dtype_bytes(dtype, c_int64(1)) else shape
+            tensor = wick.wk_from_data(wick.wk_device_open(device.encode()), dtype, given, data)
+            handles.append(stack.enter_context(owned(wick.wk_expand(tensor, shape), wick.wk_release)))
+            wick.wk_release(tensor)
+        if wick.wk_save(
+            os.fsencode(path), len(handles), c_texts(tensors), (c_void_p * len(handles))(*handles), options
+        ):
+            raise WickError
 
 
 if __name__ == "__main__":

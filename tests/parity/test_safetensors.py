@@ -1,13 +1,16 @@
-"""Wick reads what the safetensors library reads, and refuses what it refuses."""
+"""Wick reads what the safetensors library reads, refuses what it refuses, and writes what it reads."""
 
+import json
+import math
 import random
 
 import pytest
 import safetensors
 import torch
-from files_api import UNSUPPORTED, WickError, open_weights, read_tensor, tensor_names, wick
+import transformers
+from files_api import UNSUPPORTED, WickError, open_weights, read_tensor, save_tensors, tensor_names, wick
 from huggingface_hub import hf_hub_download, save_torch_state_dict
-from safetensors.torch import save, save_file
+from safetensors.torch import load_file, save, save_file
 
 DTYPES = {
     torch.bool: "bool",
@@ -100,3 +103,40 @@ def test_changed_headers_get_the_same_verdict(tmp_path):
         assert ours == theirs, bytes(changed[:header_end])
         accepted += ours is not None
     assert 50 < accepted < 2000
+
+
+def test_the_library_reads_what_wick_writes(tmp_path, tensors):
+    path = tmp_path / "model.safetensors"
+    tensors |= {"": torch.ones(16), "line\nbreak \\ \x7f 😀": torch.ones(3, dtype=torch.float64)}
+    metadata = {"note": 'a "quoted"\n灯', "": ""}
+    save_tensors(path, {name: described(tensor) for name, tensor in tensors.items()}, metadata)
+
+    loaded = load_file(path)
+    assert {name: described(tensor) for name, tensor in loaded.items()} == {
+        name: described(tensor) for name, tensor in tensors.items()
+    }
+    assert safetensors.safe_open(path, "pt").metadata() == {"format": "pt", **metadata}
+    assert_holds(path, tensors)
+
+    data = path.read_bytes()
+    start = 8 + int.from_bytes(data[:8], "little")
+    header = json.loads(data[8:start])
+    for name in tensors:
+        begin, end = header[name]["data_offsets"]
+        assert (start + begin) % math.gcd(end - begin, 64) == 0
+
+    save_tensors(path, {}, {"format": "mlx"})
+    assert load_file(path) == {}
+    assert safetensors.safe_open(path, "pt").metadata() == {"format": "mlx"}
+
+
+def test_transformers_loads_what_wick_writes(tmp_path):
+    config = transformers.LlamaConfig(
+        vocab_size=50, hidden_size=16, intermediate_size=24, num_hidden_layers=1, num_attention_heads=2
+    )
+    weights = transformers.LlamaForCausalLM(config).bfloat16().state_dict()
+    config.save_pretrained(tmp_path)
+    save_tensors(tmp_path / "model.safetensors", {name: described(tensor) for name, tensor in weights.items()})
+
+    loaded = transformers.LlamaForCausalLM.from_pretrained(tmp_path, dtype=torch.bfloat16).state_dict()
+    torch.testing.assert_close(loaded, weights, rtol=0, atol=0)
