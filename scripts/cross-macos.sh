@@ -12,7 +12,7 @@ zig=$("$2/bin/python" -c 'import ziglang; print(ziglang.__path__[0])')/zig
 jobs=$3
 export ZIG_GLOBAL_CACHE_DIR=$build/cache ZIG_LOCAL_CACHE_DIR=$build/cache
 
-for header in cmocka.h json-c pcre2.h utf8proc.h "$(cc -print-multiarch)/curl"; do
+for header in cmocka.h json-c pcre2.h utf8proc.h zip.h zipconf.h "$(cc -print-multiarch)/curl"; do
     ln -sfn "/usr/include/$header" "$build/include/${header##*/}"
 done
 
@@ -38,6 +38,7 @@ for processor in aarch64 x86_64; do
     stand_in "$tools" libpcre2-8 pcre2-8
     stand_in "$tools" libutf8proc utf8proc
     stand_in "$tools" libcurl curl
+    stand_in "$tools" libzip zip
 
     # Unoptimized, since only the compiler's and the linker's verdicts count.
     PKG_CONFIG_LIBDIR=$tools PKG_CONFIG_PATH='' cmake -S . -B "$build/$processor" -G Ninja --log-level=WARNING \
