@@ -85,6 +85,7 @@ static wk_status run(const arguments *given) {
     check_matrix_unit(&all);
     check_elementwise(&all);
     check_copies(&all);
+    check_shapes(&all);
     check_rows(&all);
     check_products(&all);
     check_positions(&all);

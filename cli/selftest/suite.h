@@ -14,6 +14,7 @@ void check(suite *all, check_body *body, const void *settings, const char *forma
 
 void check_elementwise(suite *all);
 void check_copies(suite *all);
+void check_shapes(suite *all);
 void check_rows(suite *all);
 void check_products(suite *all);
 void check_positions(suite *all);
