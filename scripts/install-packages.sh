@@ -24,6 +24,7 @@ need_libraries() {
     need libjson-c-dev json-c pkg-config --exists json-c
     need libpcre2-dev pcre2 pkg-config --exists libpcre2-8
     need libutf8proc-dev utf8proc pkg-config --exists libutf8proc
+    need libzip-dev libzip pkg-config --exists libzip
     need libcurl4-openssl-dev - pkg-config --exists libcurl
 }
 
