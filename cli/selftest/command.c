@@ -87,6 +87,7 @@ static wk_status run(const arguments *given) {
     check_copies(&all);
     check_shapes(&all);
     check_rows(&all);
+    check_reductions(&all);
     check_products(&all);
     check_positions(&all);
     check_attention(&all);

@@ -1,2 +1,3 @@
 target_sources(wick PRIVATE
-    capture.c device.c dtype.c error.c fuse.c graph.c op_table.c plan.c pool.c scope.c storage.c tensor.c view.c)
+    capture.c device.c dtype.c error.c fuse.c graph.c lines.c op_table.c plan.c pool.c scope.c storage.c tensor.c
+    view.c)

@@ -62,6 +62,7 @@ static bool match_siblings(const wk_graph *graph, const wk_call *calls, wk_call 
 // An RMS norm, then the only linear call that reads it.
 static bool match_norm(const wk_graph *graph, const wk_call *calls, wk_call *fused) {
     if (calls[0].op != WK_OP_RMS_NORM || !calls[0].inputs[1]) return false;
+    if (calls[0].inputs[1]->dtype != calls[0].inputs[0]->dtype) return false;
     if (calls[1].op != WK_OP_LINEAR || calls[1].inputs[WK_LINEAR_NORM]) return false;
 
     const wk_view *normed = calls[0].outputs[0];
@@ -71,7 +72,7 @@ static bool match_norm(const wk_graph *graph, const wk_call *calls, wk_call *fus
     *fused = calls[1];
     fused->inputs[WK_LINEAR_X] = calls[0].inputs[0];
     fused->inputs[WK_LINEAR_NORM] = calls[0].inputs[1];
-    fused->attributes.linear.epsilon = calls[0].attributes.reduce.epsilon;
+    fused->attributes.linear.epsilon = (float)calls[0].attributes.reduce.epsilon;
     return true;
 }
 

@@ -69,14 +69,25 @@ static void elementwise_kernels_compile(void **state) {
     expect_launches(wk_cast(wk_empty(gpu, WK_F64, WK_SHAPE(40)), WK_BOOL), 1);
 }
 
+static void a_small_matrix_takes_one_launch_either_way(void **state) {
+    (void)state;
+    for (wk_dtype dtype = WK_BF16; dtype <= WK_F32; dtype++) {
+        wk_tensor *x = wk_empty(gpu, dtype, WK_SHAPE(1024, 1024));
+        for (int turn = 0; turn < 2; turn++, x = wk_transpose(x, 0, 1)) {
+            expect_launches(wk_argmin(x, -1, false), 1);
+            expect_launches(wk_softmax(x, -1), 1);
+        }
+    }
+}
+
 static void row_kernels_compile(void **state) {
     (void)state;
     wk_tensor *x = halves(WK_SHAPE(2, 128256));
     wk_tensor *row = wk_select(x, 0, 0);
     expect_launches(wk_embedding(indices(3), x), 1);
-    expect_launches(wk_softmax(x, -1), 1);
-    expect_launches(wk_rms_norm(x, row, 1e-5), 1);
-    expect_launches(wk_layer_norm(x, row, row, 1e-5), 1);
+    expect_launches(wk_softmax(x, -1), 2);
+    expect_launches(wk_rms_norm(x, row, 1e-5), 2);
+    expect_launches(wk_layer_norm(x, row, row, 1e-5), 2);
     expect_launches(wk_argmax(x, -1, false), 2);
     expect_launches(wk_topk(x, 50, -1, true).values, 4);
     expect_launches(wk_topk(x, 3000, -1, true).values, 8);
@@ -142,7 +153,7 @@ static void steady_work_allocates_and_loads_nothing(void **state) {
     for (int step = 0; step < 50; step++) {
         if (step == 1) warm = fake_cuda;
         const wk_scope inner = wk_scope_begin();
-        expect_launches(wk_argmax(wk_softmax(x, -1), -1, false), 3);
+        expect_launches(wk_argmax(wk_softmax(x, -1), -1, false), 4);
         wk_scope_end(inner);
     }
     assert_int_equal(fake_cuda.allocations, warm.allocations);
@@ -213,6 +224,7 @@ int main(int count, char **arguments) {
     const struct CMUnitTest tests[] = {
         TEST(elementwise_kernels_compile),
         TEST(row_kernels_compile),
+        TEST(a_small_matrix_takes_one_launch_either_way),
         TEST(attention_kernels_compile),
         TEST(a_graph_is_fused_and_replayed),
         TEST(the_tiled_product_compiles),

@@ -26,43 +26,6 @@ INLINE ints ranks_at(row x, int64_t index, bool largest) {
     return (ints)first_lanes((floats)(largest ? ranks : -ranks), x.width - index, wk_float_from_bits(NO_RANK));
 }
 
-static int64_t argmax_row(row x) {
-    int32_t best = NO_RANK;
-    int64_t best_block = 0;
-
-    for (int64_t start = 0; start < x.width; start += ARGMAX_BLOCK) {
-        ints highest = (ints){0} + NO_RANK;
-        for (int64_t i = start; i < least(x.width, start + ARGMAX_BLOCK); i += LANES) {
-            const ints ranks = ranks_at(x, i, true);
-            highest = (ints)choose(ranks > highest, (floats)ranks, (floats)highest);
-        }
-        if (!any(highest > best)) continue;
-
-        best_block = start;
-        for (int lane = 0; lane < LANES; lane++) best = highest[lane] > best ? highest[lane] : best;
-    }
-
-    int64_t index = best_block;
-    while (index + LANES < x.width && !any(ranks_at(x, index, true) == best)) index += LANES;
-
-    const ints ranks = ranks_at(x, index, true);
-    int lane = 0;
-    while (lane < LANES - 1 && ranks[lane] != best) lane++;
-    return index + lane;
-}
-
-static bool argmax_task(const void *context, int64_t begin, int64_t end) {
-    const wk_call *call = context;
-    int64_t *out = (int64_t *)element_at(call->outputs[0], 0);
-    for (int64_t i = begin; i < end; i++) out[i] = argmax_row(row_of(call->inputs[0], i));
-    return true;
-}
-
-wk_status ISA(argmax)(const wk_call *call) {
-    const wk_view *x = call->inputs[0];
-    return wk_parallel(argmax_task, call, x->sizes[0], ROW_CYCLES + x->sizes[1] / 4);
-}
-
 typedef struct pick {
     int32_t rank;
     int64_t index;

@@ -16,7 +16,6 @@ enum {
                                                       .buffers = buffer_count                                          \
     }
 
-static const wk_gpu_kernel best_key = SELECT_KERNEL("best_key", 1, 2, 2);
 static const wk_gpu_kernel sort_tiles = SELECT_KERNEL("sort_tiles", 1, 1, 2);
 static const wk_gpu_kernel merge_runs = SELECT_KERNEL("merge_runs", 0, 0, 2);
 static const wk_gpu_kernel gather_keys = SELECT_KERNEL("gather_keys", 1, 0, 4);
@@ -60,32 +59,6 @@ static wk_status run_pass(wk_gpu *gpu, wk_gpu_launch launch, wk_select_parameter
 
     *rows = (candidates){keys, "ulong", rows->rows, width, width};
     return wk_gpu_dispatch(gpu, &launch);
-}
-
-static wk_status find_best(wk_gpu *gpu, candidates *rows, int width, int64_t parts, const wk_view *indices) {
-    const int threads = wk_power_of_two(rows->width / width / parts / CHUNKS_PER_THREAD, WK_SIMD_WIDTH, THREADS);
-    const wk_gpu_launch launch = {
-        .variant = {&best_key, {rows->type}, {width, indices != NULL}, threads},
-        .groups = rows->rows * parts,
-        .scratch_bytes = sizeof(uint64_t[WK_SIMD_WIDTH]),
-    };
-    return run_pass(gpu, launch, (wk_select_parameters){.parts = parts, .keep = 1, .largest = true}, rows, indices);
-}
-
-wk_status wk_gpu_argmax(wk_gpu *gpu, const wk_call *call) {
-    wk_status status = check_width(gpu, call);
-    if (status != WK_OK) return status;
-
-    candidates rows = candidates_of(call->inputs[0]);
-    const int width = wk_gpu_chunk_width(call->inputs, 1);
-
-    // A few long rows are cut into parts, so that every core has one.
-    const int64_t most_parts = rows.width / ((int64_t)width * THREADS * CHUNKS_PER_THREAD);
-    const int64_t parts = wk_clamp((int64_t)4 * gpu->cores / rows.rows, 0, most_parts);
-    if (parts < 4) return find_best(gpu, &rows, width, 1, call->outputs[0]);
-
-    status = find_best(gpu, &rows, width, parts, NULL);
-    return status == WK_OK ? find_best(gpu, &rows, 1, 1, call->outputs[0]) : status;
 }
 
 static wk_status sort_in_tiles(wk_gpu *gpu, candidates *rows, int64_t k, wk_select_parameters *runs) {

@@ -1,0 +1,233 @@
+// The loops of the reductions. f32 has its own vector code; f64 and i64 are left to the compiler.
+#include "cpu/kernels/folds.h"
+
+#include "cpu/simd/functions.h"
+
+// Independent vectors in a row's loop, and rows that columns take at once.
+enum { WAYS = 4, STRIP = WAYS * LANES };
+
+INLINE bool seeks_largest(fold kind) {
+    return kind == FOLD_LARGEST || kind == FOLD_LARGEST_MAGNITUDE;
+}
+
+INLINE bool seeks_smallest(fold kind) {
+    return kind == FOLD_SMALLEST || kind == FOLD_SMALLEST_MAGNITUDE;
+}
+
+INLINE bool takes_magnitudes(fold kind) {
+    return kind == FOLD_MAGNITUDES || kind == FOLD_LARGEST_MAGNITUDE || kind == FOLD_SMALLEST_MAGNITUDE;
+}
+
+INLINE float neutral(fold kind) {
+    return seeks_largest(kind) ? -INFINITY : seeks_smallest(kind) ? INFINITY : kind == FOLD_PRODUCT ? 1.0f : 0.0f;
+}
+
+INLINE floats term(fold kind, floats x, floats center) {
+    if (takes_magnitudes(kind)) return magnitude(x);
+    if (kind == FOLD_NONZEROS) return choose(x != 0, splat(1), splat(0));
+    if (kind == FOLD_OFFSETS) return x - center;
+    if (kind == FOLD_SQUARES) return (x - center) * (x - center);
+    return kind == FOLD_DECAYS ? decay(x - center) : x;
+}
+
+INLINE floats merge(fold kind, floats a, floats b) {
+    if (seeks_largest(kind)) return choose(is_nan(a), a, larger(a, b));
+    if (seeks_smallest(kind)) return choose(is_nan(a), a, smaller(a, b));
+    return kind == FOLD_PRODUCT ? a * b : a + b;
+}
+
+INLINE float fold_row(fold kind, const float *x, int64_t length, floats center) {
+    floats totals[WAYS];
+    UNROLLED for (int way = 0; way < WAYS; way++) totals[way] = splat(neutral(kind));
+
+    int64_t i = 0;
+    for (; i + STRIP <= length; i += STRIP) {
+        UNROLLED for (int64_t way = 0; way < WAYS; way++) {
+            totals[way] = merge(kind, totals[way], term(kind, load(x + i + way * LANES), center));
+        }
+    }
+
+    floats total = merge(kind, merge(kind, totals[0], totals[1]), merge(kind, totals[2], totals[3]));
+    for (; i < length; i += LANES) {
+        const floats terms = term(kind, load_until(WK_F32, x, i, length), center);
+        total = merge(kind, total, first_lanes(terms, length - i, neutral(kind)));
+    }
+
+    UNROLLED for (int left = LANES; left > 1; left /= 2) {
+        total = merge(kind, zip_low(total, total), zip_high(total, total));
+    }
+    return total[0];
+}
+
+// Adds `rows` rows, which is 1 or WAYS, to the totals.
+INLINE void fold_into(fold kind, float *totals, const float *x, int rows, block shape, const float *centers) {
+    for (int64_t i = 0; i < shape.lines; i += LANES) {
+        const floats center = load(centers + i);
+        floats total = term(kind, load_until(WK_F32, x, i, shape.lines), center);
+        UNROLLED for (int row = 1; row < rows; row++) {
+            total = merge(kind, total, term(kind, load_until(WK_F32, x + row * shape.stride, i, shape.lines), center));
+        }
+        store(totals + i, merge(kind, load(totals + i), total));
+    }
+}
+
+INLINE void fold_floats(fold kind, block x, const number *centers, number *results) {
+    const float *data = x.data;
+    if (!x.columns) {
+        for (int64_t i = 0; i < x.lines; i++)
+            results[i].real =
+                fold_row(kind, data + i * x.stride, x.length, splat(centers ? (float)centers[i].real : 0));
+        return;
+    }
+
+    _Alignas(CACHE_LINE) float totals[BLOCK_LINES];
+    _Alignas(CACHE_LINE) float narrow_centers[BLOCK_LINES];
+    for (int64_t i = 0; i < x.lines; i += LANES) {
+        store(totals + i, splat(neutral(kind)));
+        store(narrow_centers + i, splat(0));
+    }
+    for (int64_t i = 0; centers && i < x.lines; i++) narrow_centers[i] = (float)centers[i].real;
+
+    int64_t row = 0;
+    for (; row + WAYS <= x.length; row += WAYS) fold_into(kind, totals, data + row * x.stride, WAYS, x, narrow_centers);
+    for (; row < x.length; row++) fold_into(kind, totals, data + row * x.stride, 1, x, narrow_centers);
+    for (int64_t i = 0; i < x.lines; i++) results[i].real = totals[i];
+}
+
+INLINE double real_term(fold kind, double x, double center) {
+    if (takes_magnitudes(kind)) return fabs(x);
+    if (kind == FOLD_NONZEROS) return x != 0;
+    if (kind == FOLD_OFFSETS) return x - center;
+    if (kind == FOLD_SQUARES) return (x - center) * (x - center);
+    if (kind == FOLD_POWERS) return pow(fabs(x), center);
+    return kind == FOLD_DECAYS ? exp(x - center) : x;
+}
+
+INLINE double merge_reals(fold kind, double a, double b) {
+    if (seeks_largest(kind)) return b > a || isnan(b) ? b : a;
+    if (seeks_smallest(kind)) return b < a || isnan(b) ? b : a;
+    return kind == FOLD_PRODUCT ? a * b : a + b;
+}
+
+INLINE double fold_real_row(fold kind, const double *x, int64_t length, double center) {
+    enum { TOTALS = 8 };
+    double totals[TOTALS];
+    for (int way = 0; way < TOTALS; way++) totals[way] = neutral(kind);
+
+    int64_t i = 0;
+    for (; i + TOTALS <= length; i += TOTALS)
+        for (int way = 0; way < TOTALS; way++)
+            totals[way] = merge_reals(kind, totals[way], real_term(kind, x[i + way], center));
+
+    double total = totals[0];
+    for (int way = 1; way < TOTALS; way++) total = merge_reals(kind, total, totals[way]);
+    for (; i < length; i++) total = merge_reals(kind, total, real_term(kind, x[i], center));
+    return total;
+}
+
+INLINE void fold_reals(fold kind, block x, const number *centers, number *restrict results) {
+    const double *data = x.data;
+    for (int64_t i = 0; i < x.lines; i++)
+        results[i].real = x.columns ? neutral(kind)
+                                    : fold_real_row(kind, data + i * x.stride, x.length, centers ? centers[i].real : 0);
+
+    for (int64_t row = 0; x.columns && row < x.length; row++) {
+        for (int64_t i = 0; i < x.lines; i++) {
+            const double value = real_term(kind, data[row * x.stride + i], centers ? centers[i].real : 0);
+            results[i].real = merge_reals(kind, results[i].real, value);
+        }
+    }
+}
+
+// Sums and products wrap.
+INLINE int64_t add_whole(fold kind, int64_t total, int64_t x) {
+    if (kind == FOLD_LARGEST) return most(total, x);
+    if (kind == FOLD_SMALLEST) return least(total, x);
+    if (kind == FOLD_NONZEROS) return total + (x != 0);
+    return (int64_t)(kind == FOLD_PRODUCT ? (uint64_t)total * (uint64_t)x : (uint64_t)total + (uint64_t)x);
+}
+
+INLINE void fold_wholes(fold kind, block x, number *restrict results) {
+    const int64_t *data = x.data;
+    for (int64_t i = 0; i < x.lines; i++) {
+        int64_t total = kind == FOLD_LARGEST ? INT64_MIN : kind == FOLD_SMALLEST ? INT64_MAX : kind == FOLD_PRODUCT;
+        if (!x.columns)
+            for (int64_t j = 0; j < x.length; j++) total = add_whole(kind, total, data[i * x.stride + j]);
+        results[i].whole = total;
+    }
+
+    for (int64_t row = 0; x.columns && row < x.length; row++)
+        for (int64_t i = 0; i < x.lines; i++)
+            results[i].whole = add_whole(kind, results[i].whole, data[row * x.stride + i]);
+}
+
+INLINE void fold_as(fold kind, block x, const number *centers, number *results) {
+    if (x.dtype == WK_F32 && kind != FOLD_POWERS)
+        fold_floats(kind, x, centers, results);
+    else if (x.dtype == WK_I64 && kind <= FOLD_NONZEROS)
+        fold_wholes(kind, x, results);
+    else
+        fold_reals(kind, x, centers, results);
+}
+
+void ISA(fold_block)(fold kind, const block *x, const number *centers, number *results) {
+#define FOLD_CASE(name)                                                                                                \
+    case name:                                                                                                         \
+        fold_as(name, *x, centers, results);                                                                           \
+        break;
+
+    switch (kind) { FOLDS(FOLD_CASE) }
+#undef FOLD_CASE
+}
+
+// A line with a NaN is only ever searched for that.
+INLINE ints matches(floats x, floats wanted) {
+    return (x == wanted) | is_nan(x);
+}
+
+static int32_t find_in_row(const float *x, int64_t length, float wanted) {
+    int64_t i = 0;
+    while (i + LANES < length && !any(matches(load(x + i), splat(wanted)))) i += LANES;
+    while (i + 1 < length && x[i] != wanted && !isnan(x[i])) i++;
+    return (int32_t)i;
+}
+
+// Goes backward, so that the first match is the last to be noted.
+static void find_in_columns(block x, const number *wanted, int32_t *positions) {
+    _Alignas(CACHE_LINE) float values[BLOCK_LINES] = {0};
+    _Alignas(CACHE_LINE) int32_t found[BLOCK_LINES] = {0};
+    for (int64_t i = 0; i < x.lines; i++) values[i] = (float)wanted[i].real;
+
+    for (int64_t row = x.length - 1; row >= 0; row--) {
+        const float *data = (const float *)x.data + row * x.stride;
+        const floats here = (floats)((ints){0} + (int32_t)row);
+        for (int64_t i = 0; i < x.lines; i += LANES) {
+            const ints hit = matches(load_until(WK_F32, data, i, x.lines), load(values + i));
+            store(found + i, choose(hit, here, load(found + i)));
+        }
+    }
+    memcpy(positions, found, (size_t)x.lines * sizeof *found);
+}
+
+static int32_t find_number(const number *x, int64_t step, block shape, number wanted) {
+    int32_t i = 0;
+    if (shape.dtype == WK_I64)
+        while (i + 1 < shape.length && x[i * step].whole != wanted.whole) i++;
+    else
+        while (i + 1 < shape.length && x[i * step].real != wanted.real && !isnan(x[i * step].real)) i++;
+    return i;
+}
+
+void ISA(find_in_block)(const block *x, const number *wanted, int32_t *positions) {
+    if (x->dtype == WK_F32 && x->columns) {
+        find_in_columns(*x, wanted, positions);
+        return;
+    }
+
+    for (int64_t i = 0; i < x->lines; i++) {
+        const int64_t first = x->columns ? i : i * x->stride;
+        positions[i] = x->dtype == WK_F32
+                           ? find_in_row((const float *)x->data + first, x->length, (float)wanted[i].real)
+                           : find_number((const number *)x->data + first, x->columns ? x->stride : 1, *x, wanted[i]);
+    }
+}

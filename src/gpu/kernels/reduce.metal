@@ -1,0 +1,95 @@
+// Reductions and running sums of elements T, computed in V. Bound by reading x, once for a reduction and, where a line
+// is in parts, twice for a running sum.
+#include "reducers.metal"
+
+template <typename T, typename V, typename Out, int KIND, int WIDTH, bool COLUMNS, bool SCATTERED>
+void reduce(device const T *x, device Out *out, device uchar *partials, Lines p, Thread t) {
+    typedef typename ReducerOf<KIND, V, Out>::type R;
+    typedef typename R::State State;
+    const int LINES = COLUMNS ? WIDTH : 1;
+
+    const Place<WIDTH, COLUMNS> at = place_of<WIDTH, COLUMNS>(p, t);
+    const Chunk<State, LINES> states = join_team<R>(fold_part<R, SCATTERED>(x, at, p), at, 0, p, t);
+    if (at.line >= p.lines) return;
+
+        // The team's threads take turns at its lines.
+#pragma unroll
+    for (uint i = 0; i < LINES; i++) {
+        if (at.member != (i & (at.team - 1))) continue;
+
+        if (p.parts == 1)
+            R::write(out + at.offsets.out + i * p.kept[0].out_stride, states.at[i], p);
+        else
+            ((device State *)partials)[at.part * p.lines + at.line + i] = states.at[i];
+    }
+}
+
+// Finishes a reduction in parts, whose states are the elements of the lines here.
+template <typename Out, typename V, int KIND>
+void reduce_partials(device const uchar *partials, device Out *out, Lines p, Thread t) {
+    typedef typename ReducerOf<KIND, V, Out>::type R;
+    typedef typename R::State State;
+
+    const Place<1, true> at = place_of<1, true>(p, t);
+    const Chunk<State, 1> own = fold_partials<R>((device const State *)partials, at.length, at, p);
+    const Chunk<State, 1> states = join_team<R>(own, at, 0, p, t);
+    if (at.line < p.lines && at.member == 0) R::write(out + at.offsets.out, states.at[0], p);
+}
+
+// The sums in the thread whose index differs by `gap`.
+template <typename V, int LINES> Chunk<V, LINES> exchange(Chunk<V, LINES> sums, uint gap, Thread t) {
+    if (gap < SIMD_WIDTH) {
+        for (int i = 0; i < LINES; i++) sums.at[i] = swapped(sums.at[i], gap);
+        return sums;
+    }
+
+    threadgroup Chunk<V, LINES> *shared = (threadgroup Chunk<V, LINES> *)t.scratch;
+    threadgroup_barrier(mem_flags::mem_threadgroup);
+    shared[t.index] = sums;
+    threadgroup_barrier(mem_flags::mem_threadgroup);
+    return shared[t.index ^ gap];
+}
+
+// In each round a thread sums a batch of neighbouring chunks, and learns what the team's earlier threads add to them.
+// A part starts from the sums of those before it, which `reduce` has left in `partials`.
+template <typename T, typename V, typename Out, int WIDTH, bool COLUMNS>
+void running_sums(device const T *x, device Out *out, device const V *partials, Lines p, Thread t) {
+    typedef Reducer<WK_FOLD_SUM, V> R;
+    const int LINES = COLUMNS ? WIDTH : 1;
+    const int DEPTH = WIDTH / LINES;
+    const int BATCH = WIDTH == 1 ? int(WK_ELEMENT_BATCH) : int(WK_CHUNK_BATCH);
+
+    const Place<WIDTH, COLUMNS> at = place_of<WIDTH, COLUMNS>(p, t);
+    Chunk<V, LINES> carry = filled<LINES>(V(0));
+    if (at.part > 0) carry = join_team<R>(fold_partials<R>(partials, at.part, at, p), at, 0, p, t);
+
+    const uint nearest = COLUMNS ? 1u << p.slot_bits : 1;
+    for (uint round = 0; round < at.length; round += at.team * BATCH * DEPTH) {
+        const uint first = round + at.member * BATCH * DEPTH;
+        Chunk<T, WIDTH> chunks[BATCH] = {};
+#pragma unroll
+        for (int i = 0; i < BATCH; i++)
+            if (first + i * DEPTH < at.end) chunks[i] = at.template read<false>(x, first + i * DEPTH, p);
+
+        Chunk<V, LINES> totals = add_chunks<R, BATCH>(filled<LINES>(V(0)), chunks, 0, 0, p);
+        Chunk<V, LINES> sums = filled<LINES>(V(0));
+        for (uint gap = nearest; gap < nearest * at.team; gap *= 2) {
+            const Chunk<V, LINES> others = exchange(totals, gap, t);
+            for (int i = 0; i < LINES; i++) {
+                if (t.index & gap) sums.at[i] += others.at[i];
+                totals.at[i] += others.at[i];
+            }
+        }
+
+#pragma unroll
+        for (int i = 0; i < BATCH; i++) {
+            Chunk<V, WIDTH> results;
+            for (int j = 0; j < WIDTH; j++) {
+                sums.at[j % LINES] += V(chunks[i].at[j]);
+                results.at[j] = carry.at[j % LINES] + sums.at[j % LINES];
+            }
+            if (first + i * DEPTH < at.end) at.write(out, first + i * DEPTH, results, p);
+        }
+        for (int i = 0; i < LINES; i++) carry.at[i] += totals.at[i];
+    }
+}
