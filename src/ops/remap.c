@@ -79,8 +79,9 @@ static wk_tensor *roll_axes(wk_tensor *x, wk_shape shifts, wk_shape axes) {
 
 wk_tensor *wk_roll(wk_tensor *x, wk_shape shifts, wk_shape axes) {
     if (wk_check_alike("wk_roll", WK_OP_ROLL, 1, 1, &x) != WK_OK) return wk_error_tensor();
-    if (shifts.rank != (axes.rank > 0 ? axes.rank : 1)) {
-        wk_fail(WK_INVALID, "wk_roll: shifts %s do not go with axes %s", WK_SHAPE_TEXT(shifts), WK_SHAPE_TEXT(axes));
+    if (axes.rank > 0 ? shifts.rank != axes.rank || wk_rank(x) == 0 : shifts.rank != 1) {
+        wk_fail(WK_INVALID, "wk_roll: cannot roll %s by %s along axes %s", WK_SIZES_TEXT(x), WK_SHAPE_TEXT(shifts),
+                WK_SHAPE_TEXT(axes));
         return wk_error_tensor();
     }
     if (axes.rank > 0) return roll_axes(x, shifts, axes);

@@ -206,7 +206,7 @@ static void refusals(void) {
     expect_error(wk_repeat(x, WK_SHAPE(INT64_MAX, 1)), WK_INVALID, "cannot repeat");
     expect_error(wk_flip(x, WK_AXES(1, -1)), WK_INVALID, "axis 1 is named twice");
     expect_error(wk_flip(x, WK_AXES((int64_t)1 << 32)), WK_INVALID, "are not axes of [2, 3]");
-    expect_error(wk_roll(x, one, WK_AXES(0, 1)), WK_INVALID, "shifts [1] do not go with axes [0, 1]");
+    expect_error(wk_roll(x, one, WK_AXES(0, 1)), WK_INVALID, "cannot roll [2, 3] by [1] along axes [0, 1]");
     expect_error(wk_pad(x, WK_SHAPE(3), one, WK_PAD_REFLECT, 0), WK_INVALID, "narrower than the axis");
     expect_error(wk_pad(x, WK_SHAPE(4), one, WK_PAD_CIRCULAR, 0), WK_INVALID, "only once");
     expect_error(wk_pad(x, WK_SHAPE(-4), one, WK_PAD_CONSTANT, 0), WK_INVALID, "cuts more than there is");

@@ -7,7 +7,6 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-import torch
 from compare import check_exact
 from trial import download
 
@@ -41,6 +40,8 @@ row("arange", arange, DEVICE, Each(i32, i64, f32), Each(*around(4, 256, 1024, 40
 row("arange", arange, DEVICE, i64, 2**40, 2**40 + 50, 3)
 row("arange", arange, DEVICE, f32, 0, 5, Each(0, -1, NAN), refused=True)
 row("arange", arange, DEVICE, f32, 0, INF, refused=True)
+# PyTorch truncates such a step, and may then divide by zero.
+row("arange", arange, DEVICE, Each(i32, i64), 0, 5, 1.5, refused=True)
 
 # Each value is a sum of terms as large as the ends.
 ENDS = Within(1, lambda T, device, dtype, start, stop, _: T.tensor(max(abs(start), abs(stop)), dtype=T.float64))
@@ -50,6 +51,7 @@ for bounds in [(0, 1), (-2.5, 7.3), (100, -3)]:
     row("linspace", linspace, DEVICE, Each(*FLOATS), *bounds, Each(0, 1, 2, 7, 1000, 4097), within=ENDS)
 row("linspace", lambda T, *a: linspace(T, *a)[::96], DEVICE, Each(f32, f64), 0.1, 7.3, 97)
 row("linspace", linspace, DEVICE, Each(u8, i32, i64), 0, 100, Each(1, 5, 9, 101))
+row("linspace", linspace, DEVICE, Each(i16, i64), Each(0, -7.5), 10, Each(*range(2, 60)))
 row("linspace", linspace, DEVICE, f32, 0, 1, -1, refused=True)
 
 row("eye", creator("eye"), DEVICE, Each(*DTYPES), Each(0, 1, 5, 67), Any(0, 1, 3, 130))
@@ -151,8 +153,10 @@ for width in [1, 7, 8, 64, 1031]:
         X((33, 2 * width)), dtypes=WIDTHS)
 
 row("repeat", method("repeat"), X(SHAPE, "special"), Each((2, 1, 3), (2, 1, 2, 1)), dtypes=ANY_DTYPE, layouts=True)
-row("repeat", method("repeat"), X(Each((), (3,), (0, 2), (33, 64))), Each((1,), (1, 1), (0, 2), (3, 5), (-1, 1)),
+row("repeat", method("repeat"), X(Each((), (3,), (0, 2), (33, 64))), Each((1,), (1, 1), (0, 2), (3, 5)),
     dtypes=ANY_DTYPE, may_refuse=True, fresh=True)
+# PyTorch lets a negative count pass on an empty axis.
+row("repeat", method("repeat"), X(Each((3,), (0, 2))), (-1, 1), refused=True)
 row("repeat", method("repeat"), X((2, 1, 3, 2, 2, 3, 1, 2)), (2, 3, 2, 2, 2, 2, 2, 2), dtypes=DTYPES)
 row("flip", function("flip"), X(SHAPE, "special"), Each((0,), (-1,), (0, 2), (0, 1, 2)), dtypes=ANY_DTYPE, layouts=True)
 row("flip", function("flip"), X(SHAPES), Each((), (0,), (-1,), (0, 0), (3,)), dtypes=ANY_DTYPE, may_refuse=True,
@@ -169,8 +173,11 @@ pad = layer("pad")
 MODES = Each("constant", "reflect", "replicate", "circular")
 row("pad", pad, X(SHAPE, "special"), Each((2, 3), (1, 0, 4, 2)), MODES, dtypes=Any(*NUMBERS), layouts=True)
 row("pad", pad, X((2, 3, 4, 5, 6)), (1, 2, 3, 0, 2, 1), MODES, dtypes=NUMBERS)
-row("pad", pad, X(Each(SHAPE, (2, 33, 64), (0, 5, 7))), Each((0, 0), (-1, 2), (8, 8), (6, 6), (7, 7), (1, -2, -1, 3)),
+row("pad", pad, X(Each(SHAPE, (2, 33, 64))), Each((0, 0), (-1, 2), (8, 8), (6, 6), (7, 7), (1, -2, -1, 3)),
     MODES, dtypes=Any(*NUMBERS), may_refuse=True)
+# PyTorch allows only a batch axis to be empty.
+row("pad", pad, X((0, 5, 7)), Each((-1, 2, 0, 0), (6, 6, 1, 1), (1, -2, -1, 3)), MODES, dtypes=Any(*NUMBERS),
+    reference=lambda T, x, *how: pad(T, x[:, None], *how)[:, 0])
 row("pad", pad, X(Each((5,), (0, 2), SHAPE)), Each((1, 2), (-1, -1), (-4, -4), (1, 1, 2, 0, 0, 3), (1,)), "constant",
     1, dtypes=DTYPES, may_refuse=True, fresh=True)
 row("pad", pad, X((4, 5)), (1, 2), "constant", Each(NAN, -INF, 0.1), dtypes=FLOATS)
@@ -246,12 +253,7 @@ def gives_the_stream_of_the_cpu(T, device, op, dtype, shape):
     ours, again, cpu = (draw(T, where, op, dtype, shape) for where in (device, device, "cpu"))
     assert ours.shape == shape
     check_exact(again, ours, "a second draw from the same seed")
-    if op == "normal":
-        # Each device has its own logarithm and cosine.
-        eps = torch.finfo(ours.dtype).eps
-        torch.testing.assert_close(ours, cpu, rtol=eps, atol=16 * min(eps, torch.finfo(f32).eps))
-    else:
-        check_exact(ours, cpu)
+    check_exact(ours, cpu)
 
 
 for op, dtypes in [("uniform", FLOATS), ("normal", FLOATS), ("randint", INTEGERS)]:
