@@ -17,6 +17,10 @@ INLINE floats multiply_add(floats a, floats b, floats c) {
     return _mm256_fmadd_ps(a, b, c);
 }
 
+INLINE word_pairs multiply_wide(word_pairs pairs, uint32_t x) {
+    return (word_pairs)_mm256_mul_epu32((__m256i)pairs, _mm256_set1_epi32((int)x));
+}
+
 INLINE floats square_root(floats x) {
     return _mm256_sqrt_ps(x);
 }

@@ -17,6 +17,10 @@ INLINE floats multiply_add(floats a, floats b, floats c) {
     return _mm512_fmadd_ps(a, b, c);
 }
 
+INLINE word_pairs multiply_wide(word_pairs pairs, uint32_t x) {
+    return (word_pairs)_mm512_mul_epu32((__m512i)pairs, _mm512_set1_epi32((int)x));
+}
+
 INLINE floats square_root(floats x) {
     return _mm512_sqrt_ps(x);
 }

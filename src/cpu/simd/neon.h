@@ -17,6 +17,10 @@ INLINE floats multiply_add(floats a, floats b, floats c) {
     return vfmaq_f32(c, a, b);
 }
 
+INLINE word_pairs multiply_wide(word_pairs pairs, uint32_t x) {
+    return (word_pairs)vmull_n_u32(vmovn_u64((uint64x2_t)pairs), x);
+}
+
 INLINE floats square_root(floats x) {
     return vsqrtq_f32(x);
 }

@@ -19,6 +19,10 @@ INLINE floats multiply_add(floats a, floats b, floats c) {
     return a * b + c;
 }
 
+INLINE word_pairs multiply_wide(word_pairs pairs, uint32_t x) {
+    return (word_pairs){(pairs[0] & UINT32_MAX) * x, (pairs[1] & UINT32_MAX) * x};
+}
+
 INLINE floats square_root(floats x) {
     return (floats){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])};
 }

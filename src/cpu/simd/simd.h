@@ -5,6 +5,7 @@
 //   splat(x)                     x in every lane
 //   multiply_add(a, b, c)        a * b + c, rounded once if FUSED
 //   square_root(x)
+//   multiply_wide(pairs, x)      the lower word of each pair times x, in 64 bits
 //   larger(a, b), smaller(a, b)  NaN if b is; if only a is NaN, either of the two
 //   any(mask)                    whether a comparison held in some lane
 //   zip_low(a, b), zip_high      the first or second halves of a and b, interleaved
