@@ -27,6 +27,7 @@ def creator(name):
 for op in ["zeros", "ones"]:
     row(op, creator(op), DEVICE, Each(*DTYPES), SHAPES)
     row(op, creator(op), DEVICE, f32, (2, -1), refused=True)
+row("empty", lambda T, *arguments: creator("empty")(T, *arguments).fill_(1), DEVICE, Each(*DTYPES), Any(*SHAPES))
 row("full", creator("full"), DEVICE, Each(*DTYPES), Any(*SHAPES), Each(0, 1, 100, 2.5))
 row("full", creator("full"), DEVICE, Each(*FLOATS), (9,), Each(NAN, -INF, -0.0, 0.1))
 row("full", creator("full"), DEVICE, i64, (3,), Each(2**53 + 1, -(2**63)))
