@@ -12,8 +12,9 @@ typedef struct fusion_rule {
 // Whether `read` is all of `written`, element for element, and nothing else needs those values.
 static bool only_feeds(const wk_graph *graph, const wk_view *written, const wk_view *read) {
     const wk_graph_result *temporary = wk_graph_temporary(graph, written);
-    return temporary && temporary->uses == 2 && read->storage == written->storage && read->offset == written->offset &&
-           wk_view_is_contiguous(read) && wk_view_numel(read) == wk_view_numel(written);
+    return temporary && temporary->uses == 2 && read && read->storage == written->storage &&
+           read->offset == written->offset && wk_view_is_contiguous(read) &&
+           wk_view_numel(read) == wk_view_numel(written);
 }
 
 static bool reads_from(const wk_call *call, const wk_view *view) {
@@ -98,9 +99,10 @@ static bool match_gate(const wk_graph *graph, const wk_call *calls, wk_call *fus
     return false;
 }
 
-// A linear, then the sum of its result and another tensor.
+// A linear, then the sum of its result and another tensor. A sum in place could overwrite what the product still reads.
 static bool match_residual(const wk_graph *graph, const wk_call *calls, wk_call *fused) {
     if (open_weights(&calls[0]) != 1 || calls[1].op != WK_OP_ADD) return false;
+    if (calls[1].attributes.elementwise.in_place || !calls[1].inputs[0] || !calls[1].inputs[1]) return false;
 
     for (int side = 0; side < 2; side++) {
         const wk_view *residual = calls[1].inputs[1 - side];

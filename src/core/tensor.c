@@ -37,6 +37,18 @@ wk_tensor *wk_tensor_from_view(const wk_view *view) {
     return wk_scope_adopt(tensor);
 }
 
+wk_tensor *wk_new_tensor(wk_device *device, wk_dtype dtype, const wk_shape *shape) {
+    wk_tensor *tensor = malloc(sizeof *tensor);
+    if (!tensor) return wk_no_memory_tensor();
+
+    *tensor = (wk_tensor){.references = 1, .view = wk_packed_view(NULL, dtype, shape->rank, shape->sizes)};
+    const size_t bytes = wk_dtype_bytes(dtype, wk_view_numel(&tensor->view));
+    if (wk_storage_create(device, bytes, true, &tensor->view.storage) == WK_OK) return tensor;
+
+    free(tensor);
+    return wk_error_tensor();
+}
+
 wk_tensor *wk_tensor_again(wk_tensor *tensor) {
     return wk_scope_adopt(wk_retain(tensor));
 }

@@ -15,6 +15,10 @@ struct wk_tensor {
 // A new handle on `view`, owned like any result. It takes its own reference to the storage.
 wk_tensor *wk_tensor_from_view(const wk_view *view);
 
+// A contiguous tensor with undefined values, of a dtype and a shape that have been checked. It is the caller's, and in
+// no scope; but an error tensor in its place is owned like any result.
+wk_tensor *wk_new_tensor(wk_device *device, wk_dtype dtype, const wk_shape *shape);
+
 // `tensor` again, as a result of its own: for an op that has nothing to do.
 wk_tensor *wk_tensor_again(wk_tensor *tensor);
 

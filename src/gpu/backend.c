@@ -143,8 +143,8 @@ static bool checks_indices(const wk_call *call) {
     return wk_op_table[call->op].traits & WK_CHECKS_INDICES || (call->op == WK_OP_ATTENTION && call->inputs[3]);
 }
 
-// Kernels, recordings and vendor libraries need memory too, and do not take it from the pool. No call reads what it
-// writes, so one that stopped halfway can run again.
+// Kernels, recordings and vendor libraries need memory too, and do not take it from the pool. No call fails for lack of
+// memory once it has overwritten an input, so one that stopped halfway can run again.
 static bool makes_room(wk_device *device, wk_status status) {
     if (status != WK_NO_MEMORY || wk_device_memory(device, WK_MEMORY_CACHED) == 0) return false;
 

@@ -84,20 +84,13 @@ wk_tensor *wk_to(wk_tensor *x, wk_device *device) {
 
 static wk_tensor *fill_with(wk_tensor *destination, const wk_tensor *value) {
     const wk_dtype dtype = wk_dtype_of(destination);
-    wk_application fill = {.op = WK_OP_FILL};
+    wk_application fill = {.op = WK_OP_FILL, .outputs = {destination}};
     if ((value->is_number && wk_check_range("wk_copy_", value, dtype) != WK_OK) ||
         wk_value_as("wk_copy_", value, dtype, &fill.attributes.bits) != WK_OK)
         return wk_error_tensor();
 
-    // FILL writes packed memory, so any other destination is copied from a single element.
-    const wk_scope scope = wk_scope_begin();
-    fill.outputs[0] = wk_is_contiguous(destination) ? destination : wk_empty_as(destination, WK_SHAPE());
     wk_tensor *filled = wk_apply(&fill);
-    if (fill.outputs[0] == destination) return wk_scope_keep(scope, filled);
-
-    filled = wk_expand(filled, wk_shape_of(destination));
-    return wk_scope_keep(scope,
-                         wk_apply(&(wk_application){.op = WK_OP_COPY, .inputs = {filled}, .outputs = {destination}}));
+    return filled == destination ? wk_tensor_again(destination) : filled;
 }
 
 wk_tensor *wk_copy_(wk_tensor *destination, wk_tensor *source) {
@@ -111,6 +104,8 @@ wk_tensor *wk_copy_(wk_tensor *destination, wk_tensor *source) {
 
     wk_device *device = wk_device_of(destination);
     if (wk_goes_by_value(source, device)) return fill_with(destination, source);
+
+    if (wk_views_equal(&source->view, &destination->view)) return wk_tensor_again(destination);
 
     const wk_scope scope = wk_scope_begin();
     if (wk_views_overlap(&source->view, &destination->view)) source = wk_clone(source);

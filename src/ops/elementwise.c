@@ -1,78 +1,118 @@
-// Elementwise ops: type promotion, broadcasting, and the entry points that follow from the op table.
-#include <wick/ops.h>
+// The entry points of the elementwise ops. Most follow from the op table.
+#include <wick/elementwise.h>
 
+#include "ops/formula.h"
 #include "ops/operands.h"
 
-typedef enum category { BOOLEAN, INTEGER, FLOATING } category;
-
-static category category_of(wk_dtype dtype) {
-    return dtype == WK_BOOL ? BOOLEAN : WK_INTEGERS >> dtype & 1 ? INTEGER : FLOATING;
+static wk_tensor *unary(const char *function, wk_op op, wk_tensor *destination, wk_tensor *x) {
+    return wk_evaluate(&(wk_formula){function, op, 1, {x}, .destination = destination});
 }
 
-wk_dtype wk_promote(wk_dtype a, wk_dtype b) {
-    if (category_of(a) != category_of(b)) return category_of(a) > category_of(b) ? a : b;
-
-    const size_t a_bytes = wk_dtype_bytes(a, 1);
-    const size_t b_bytes = wk_dtype_bytes(b, 1);
-    if (a == b || a_bytes != b_bytes) return a_bytes > b_bytes ? a : b;
-    return category_of(a) == INTEGER ? WK_I16 : WK_F32;
+static wk_tensor *binary(const char *function, wk_op op, wk_tensor *destination, wk_tensor *a, wk_tensor *b) {
+    return wk_evaluate(&(wk_formula){function, op, 2, {a, b}, .destination = destination});
 }
 
-// A scalar widens the result only when it is of a higher category than the tensor beside it.
-static wk_dtype common_dtype(const wk_tensor *a, const wk_tensor *b) {
-    const wk_dtype a_dtype = wk_dtype_of(a);
-    const wk_dtype b_dtype = wk_dtype_of(b);
-    if ((wk_rank(a) == 0) != (wk_rank(b) == 0) && category_of(a_dtype) == category_of(b_dtype))
-        return wk_rank(a) > 0 ? a_dtype : b_dtype;
-    return wk_promote(a_dtype, b_dtype);
-}
-
-static wk_dtype result_dtype(wk_op op, wk_dtype dtype) {
-    return wk_op_table[op].result == WK_TO_FLOAT && category_of(dtype) != FLOATING ? WK_F32 : dtype;
-}
-
-static wk_tensor *unary(const char *function, wk_op op, wk_tensor *x, wk_attributes attributes) {
-    if (wk_check_alike(function, op, 1, 1, &x) != WK_OK) return wk_error_tensor();
-
-    const wk_scope scope = wk_scope_begin();
-    x = wk_cast(x, result_dtype(op, wk_dtype_of(x)));
-    wk_tensor *out = wk_empty_as(x, wk_shape_of(x));
-    return wk_scope_keep(
-        scope, wk_apply(&(wk_application){.op = op, .inputs = {x}, .outputs = {out}, .attributes = attributes}));
-}
-
-static wk_tensor *binary(const char *function, wk_op op, wk_tensor *a, wk_tensor *b) {
-    if (wk_check_operands(function, 2, 2, (wk_tensor *[]){a, b}) != WK_OK ||
-        wk_check_dtype(function, op, wk_dtype_of(a)) != WK_OK || wk_check_dtype(function, op, wk_dtype_of(b)) != WK_OK)
-        return wk_error_tensor();
-
-    wk_shape shape;
-    if (!wk_broadcast_shapes(wk_shape_of(a), wk_shape_of(b), &shape)) {
-        wk_fail(WK_INVALID, "%s: cannot broadcast %s with %s", function, WK_SIZES_TEXT(a), WK_SIZES_TEXT(b));
-        return wk_error_tensor();
-    }
-    if (wk_check_shape(function, shape) != WK_OK) return wk_error_tensor();
-
-    const wk_scope scope = wk_scope_begin();
-    const wk_dtype dtype = result_dtype(op, common_dtype(a, b));
-    a = wk_expand(wk_cast(a, dtype), shape);
-    b = wk_expand(wk_cast(b, dtype), shape);
-    wk_tensor *out = wk_empty_as(a, shape);
-    return wk_scope_keep(scope, wk_apply(&(wk_application){.op = op, .inputs = {a, b}, .outputs = {out}}));
-}
-
-#define UNARY_ENTRY(id, name, dtypes, result, ...)                                                                     \
+#define UNARY_ENTRY(id, name, ...)                                                                                     \
     wk_tensor *wk_##name(wk_tensor *x) {                                                                               \
-        return unary("wk_" #name, WK_OP_##id, x, (wk_attributes){0});                                                  \
+        return unary("wk_" #name, WK_OP_##id, NULL, x);                                                                \
     }
-WK_UNARY_OPS(UNARY_ENTRY)
-
-#define BINARY_ENTRY(id, name, dtypes, result, ...)                                                                    \
+#define UNARY_IN_PLACE_ENTRY(id, name, ...)                                                                            \
+    wk_tensor *wk_##name##_(wk_tensor *x) {                                                                            \
+        return unary("wk_" #name "_", WK_OP_##id, x, x);                                                               \
+    }
+#define BINARY_ENTRY(id, name, ...)                                                                                    \
     wk_tensor *wk_##name(wk_tensor *a, wk_tensor *b) {                                                                 \
-        return binary("wk_" #name, WK_OP_##id, a, b);                                                                  \
+        return binary("wk_" #name, WK_OP_##id, NULL, a, b);                                                            \
     }
+#define BINARY_IN_PLACE_ENTRY(id, name, ...)                                                                           \
+    wk_tensor *wk_##name##_(wk_tensor *a, wk_tensor *b) {                                                              \
+        return binary("wk_" #name "_", WK_OP_##id, a, a, b);                                                           \
+    }
+
+WK_UNARY_OPS(UNARY_ENTRY)
+WK_UNARY_OPS(UNARY_IN_PLACE_ENTRY)
+WK_PREDICATE_OPS(UNARY_ENTRY)
 WK_BINARY_OPS(BINARY_ENTRY)
+WK_BINARY_OPS(BINARY_IN_PLACE_ENTRY)
+WK_COMPARISON_OPS(BINARY_ENTRY)
 
 wk_tensor *wk_affine(wk_tensor *x, double scale, double shift) {
-    return unary("wk_affine", WK_OP_AFFINE, x, (wk_attributes){.elementwise.affine = {(float)scale, (float)shift}});
+    return wk_evaluate(&(wk_formula){"wk_affine", WK_OP_AFFINE, 1, {x}, 2, {scale, shift}, .destination = NULL});
+}
+
+wk_tensor *wk_affine_(wk_tensor *x, double scale, double shift) {
+    return wk_evaluate(&(wk_formula){"wk_affine_", WK_OP_AFFINE, 1, {x}, 2, {scale, shift}, .destination = x});
+}
+
+wk_tensor *wk_leaky_relu(wk_tensor *x, double negative_slope) {
+    return wk_evaluate(
+        &(wk_formula){"wk_leaky_relu", WK_OP_LEAKY_RELU, 1, {x}, 1, {negative_slope}, .destination = NULL});
+}
+
+wk_tensor *wk_leaky_relu_(wk_tensor *x, double negative_slope) {
+    return wk_evaluate(
+        &(wk_formula){"wk_leaky_relu_", WK_OP_LEAKY_RELU, 1, {x}, 1, {negative_slope}, .destination = x});
+}
+
+wk_tensor *wk_elu(wk_tensor *x, double alpha) {
+    return wk_evaluate(&(wk_formula){"wk_elu", WK_OP_ELU, 1, {x}, 1, {alpha}, .destination = NULL});
+}
+
+wk_tensor *wk_elu_(wk_tensor *x, double alpha) {
+    return wk_evaluate(&(wk_formula){"wk_elu_", WK_OP_ELU, 1, {x}, 1, {alpha}, .destination = x});
+}
+
+wk_tensor *wk_softplus(wk_tensor *x, double beta, double threshold) {
+    return wk_evaluate(&(wk_formula){"wk_softplus", WK_OP_SOFTPLUS, 1, {x}, 2, {beta, threshold}, .destination = NULL});
+}
+
+wk_tensor *wk_softplus_(wk_tensor *x, double beta, double threshold) {
+    return wk_evaluate(&(wk_formula){"wk_softplus_", WK_OP_SOFTPLUS, 1, {x}, 2, {beta, threshold}, .destination = x});
+}
+
+static wk_tensor *clamp(const char *function, wk_tensor *destination, wk_tensor *x, wk_tensor *low, wk_tensor *high) {
+    if (!low && !high) {
+        if (wk_check_operand(function, x) == WK_OK) wk_fail(WK_INVALID, "%s: both bounds are NULL", function);
+        return wk_error_tensor();
+    }
+
+    const wk_op op = !high ? WK_OP_MAXIMUM : !low ? WK_OP_MINIMUM : WK_OP_CLAMP;
+    const int count = op == WK_OP_CLAMP ? 3 : 2;
+    return wk_evaluate(&(wk_formula){
+        function, op, count, {x, low ? low : high, high}, .destination = destination, .checks_ranges = true});
+}
+
+wk_tensor *wk_clamp(wk_tensor *x, wk_tensor *low, wk_tensor *high) {
+    return clamp("wk_clamp", NULL, x, low, high);
+}
+
+wk_tensor *wk_clamp_(wk_tensor *x, wk_tensor *low, wk_tensor *high) {
+    return clamp("wk_clamp_", x, x, low, high);
+}
+
+wk_tensor *wk_where(wk_tensor *condition, wk_tensor *a, wk_tensor *b) {
+    return wk_evaluate(&(wk_formula){"wk_where", WK_OP_WHERE, 3, {a, b, condition}, .checks_ranges = true});
+}
+
+static wk_tensor *masked_fill(const char *function, wk_tensor *destination, wk_tensor *x, wk_tensor *mask,
+                              wk_tensor *value) {
+    if (wk_rank(value) > 0) {
+        if (wk_check_operands(function, 2, 2, (wk_tensor *[]){x, mask}) == WK_OK)
+            wk_fail(WK_INVALID, "%s: the value must be a number or have rank 0, not %s", function,
+                    WK_SIZES_TEXT(value));
+        return wk_error_tensor();
+    }
+
+    wk_formula formula = {function, WK_OP_WHERE, 3, {value, x, mask}, .destination = destination};
+    formula.dtype = wk_dtype_of(x);
+    formula.checks_ranges = true;
+    return wk_evaluate(&formula);
+}
+
+wk_tensor *wk_masked_fill(wk_tensor *x, wk_tensor *mask, wk_tensor *value) {
+    return masked_fill("wk_masked_fill", NULL, x, mask, value);
+}
+
+wk_tensor *wk_masked_fill_(wk_tensor *x, wk_tensor *mask, wk_tensor *value) {
+    return masked_fill("wk_masked_fill_", x, x, mask, value);
 }

@@ -6,8 +6,9 @@ enum { OUT, IN, VIEWS };
 enum { ITEM = 256, ITEM_CYCLES = 32, TILE = 64, TILE_CYCLES = TILE * TILE / 2 };
 
 typedef struct copy_job {
-    wk_view out;
-    wk_view in;
+    const wk_view *out;
+    const wk_view *in; // NULL for a fill
+    const uint64_t *bits;
     wk_walk walk;
     int64_t numel;
 } copy_job;
@@ -19,7 +20,8 @@ static bool copy_runs_task(const void *context, int64_t begin, int64_t end) {
     cursor at = cursor_at(walk, VIEWS, begin * ITEM);
     for (int64_t left = least(end * ITEM, job->numel) - begin * ITEM; left > 0;) {
         const int64_t count = least(left, left_in_run(walk, &at));
-        ISA(copy_run)(run_at(walk, &at, &job->out, OUT), run_at(walk, &at, &job->in, IN), count);
+        const run from = job->in ? run_at(walk, &at, job->in, IN) : (run){(char *)job->bits, job->out->dtype, 0};
+        ISA(copy_run)(run_at(walk, &at, job->out, OUT), from, count);
         advance(walk, VIEWS, &at, count);
         left -= count;
     }
@@ -85,8 +87,8 @@ static bool transpose_task(const void *context, int64_t begin, int64_t end) {
 
     cursor at = cursor_at(&job->tiles, VIEWS, begin);
     for (int64_t tile = begin; tile < end; tile++) {
-        const run out = {element_at(&copy->out, at.offsets[OUT]), copy->out.dtype, walk->strides[OUT][job->row_axis]};
-        const run in = run_at(walk, &at, &copy->in, IN);
+        const run out = {element_at(copy->out, at.offsets[OUT]), copy->out->dtype, walk->strides[OUT][job->row_axis]};
+        const run in = run_at(walk, &at, copy->in, IN);
         const int64_t rows = least(TILE, walk->sizes[job->row_axis] - at.indices[job->row_axis] * TILE);
         const int64_t columns = least(TILE, walk->sizes[last] - at.indices[last] * TILE);
 
@@ -110,23 +112,10 @@ static wk_status copy_transposed(const copy_job *copy, int row_axis) {
     return wk_parallel(transpose_task, &job, count, least(TILE_CYCLES, copy->numel / count));
 }
 
-static void swap_with_previous(int64_t *list, int index) {
-    const int64_t held = list[index];
-    list[index] = list[index - 1];
-    list[index - 1] = held;
-}
-
-static void sort_axes_by_output(copy_job *job) {
-    int64_t *const lists[] = {job->out.sizes, job->out.strides, job->in.sizes, job->in.strides};
-    for (int next = 1; next < job->out.rank; next++)
-        for (int axis = next; axis > 0 && job->out.strides[axis] > job->out.strides[axis - 1]; axis--)
-            for (size_t i = 0; i < sizeof lists / sizeof *lists; i++) swap_with_previous(lists[i], axis);
-}
-
 wk_status ISA(copy)(const wk_call *call) {
-    copy_job job = {.out = *call->outputs[0], .in = *call->inputs[0], .numel = wk_view_numel(call->outputs[0])};
-    sort_axes_by_output(&job);
-    job.walk = wk_coalesce((const wk_view *const[]){&job.out, &job.in}, VIEWS);
+    copy_job job = {.out = call->outputs[0], .in = call->inputs[0], .bits = &call->attributes.bits};
+    job.numel = wk_view_numel(job.out);
+    wk_coalesce_in_memory_order((const wk_view *const[]){job.out, job.in}, VIEWS, &job.walk);
 
     const int last = job.walk.rank - 1;
     if (job.walk.strides[OUT][last] == 1 && job.walk.strides[IN][last] > 1)
@@ -136,16 +125,6 @@ wk_status ISA(copy)(const wk_call *call) {
     return wk_parallel(copy_runs_task, &job, divide_up(job.numel, ITEM), ITEM_CYCLES);
 }
 
-static bool fill_task(const void *context, int64_t begin, int64_t end) {
-    const wk_call *call = context;
-    const wk_view *out = call->outputs[0];
-    const run value = {(char *)&call->attributes.bits, out->dtype, 0};
-
-    const int64_t count = least(end * ITEM, wk_view_numel(out)) - begin * ITEM;
-    ISA(copy_run)((run){element_at(out, begin * ITEM), out->dtype, 1}, value, count);
-    return true;
-}
-
 wk_status ISA(fill)(const wk_call *call) {
-    return wk_parallel(fill_task, call, divide_up(wk_view_numel(call->outputs[0]), ITEM), ITEM_CYCLES);
+    return ISA(copy)(call);
 }

@@ -1,165 +1,186 @@
-// Unary and binary ops. Operands reach an op's body in batches of packed floats or i64, so a new op needs only a case
-// in float_op, and one in integer_op if it takes integers.
+// The elementwise ops, in the output's memory order. Operands reach an op's loop packed: where they lie if they can,
+// and else in batches that stay in the nearest cache. formulas.h says what each op computes.
+#include "cpu/kernels/formulas.h"
 #include "cpu/kernels/runs.h"
-#include "cpu/simd/functions.h"
 
-enum { BATCH = 1024, ITEM = 256, ITEM_CYCLES = 64 };
+enum { BATCH = 512, ITEM = 256, ITEM_CYCLES = 64 };
+enum { OUT, A, B, C, OPERANDS };
 
-// A unary op gets its operand as both a and b.
-INLINE floats float_op(wk_op op, const wk_attributes *attributes, floats a, floats b) {
-    switch (op) {
-    case WK_OP_NEG:
-        return -a;
-    case WK_OP_ABS:
-        return magnitude(a);
-    case WK_OP_RELU:
-        return larger(splat(0), a);
-    case WK_OP_SQRT:
-        return square_root(a);
-    case WK_OP_RSQRT:
-        return 1 / square_root(a);
-    case WK_OP_EXP:
-        return exponential(a);
-    case WK_OP_LOG:
-        return logarithm(a);
-    case WK_OP_SIN:
-        return sine_or_cosine(a, false);
-    case WK_OP_COS:
-        return sine_or_cosine(a, true);
-    case WK_OP_TANH:
-        return hyperbolic_tangent(a);
-    case WK_OP_SIGMOID:
-        return sigmoid(a);
-    case WK_OP_SILU:
-        return silu(a);
-    case WK_OP_GELU:
-        return a * normal_cdf(a);
-    case WK_OP_GELU_TANH: // (1 + tanh u) / 2 is sigmoid(2u), which does not cancel
-        return a * sigmoid(a * multiply_add(a * a, splat(0.0713548163f), splat(1.59576912f)));
-    case WK_OP_AFFINE:
-        return multiply_add(a, splat(attributes->elementwise.affine.scale),
-                            splat(attributes->elementwise.affine.shift));
-    case WK_OP_ADD:
-        return a + b;
-    case WK_OP_SUB:
-        return a - b;
-    case WK_OP_MUL:
-        return a * b;
-    case WK_OP_DIV:
-        return a / b;
-    case WK_OP_MAXIMUM:
-        return choose(is_nan(a), a, larger(a, b));
-    case WK_OP_MINIMUM:
-        return choose(is_nan(a), a, smaller(a, b));
-    case WK_OP_SWIGLU:
-        return silu(a) * b;
-    default:
-        return splat(NAN);
-    }
-}
-
-// Unsigned arithmetic wraps, and so does the cast back to the dtype. For bool, that cast makes a sum an "or".
-INLINE uint64_t integer_op(wk_op op, int64_t a, int64_t b) {
-    switch (op) {
-    case WK_OP_NEG:
-        return -(uint64_t)a;
-    case WK_OP_ABS:
-        return a < 0 ? -(uint64_t)a : (uint64_t)a;
-    case WK_OP_RELU:
-        return (uint64_t)most(a, 0);
-    case WK_OP_ADD:
-        return (uint64_t)a + (uint64_t)b;
-    case WK_OP_SUB:
-        return (uint64_t)a - (uint64_t)b;
-    case WK_OP_MUL:
-        return (uint64_t)a * (uint64_t)b;
-    case WK_OP_MAXIMUM:
-        return (uint64_t)most(a, b);
-    case WK_OP_MINIMUM:
-        return (uint64_t)least(a, b);
-    default:
-        return 0;
-    }
-}
-
+// All operands have the `computed` dtype, except that f16 and bf16 may stand for f32. Those past the op's arity repeat
+// the first input.
 typedef struct batch {
-    wk_dtype dtype; // a float, or i64
-    void *out;
-    const void *a;
-    const void *b;
+    wk_dtype computed;
+    wk_dtype dtypes[OPERANDS];
+    char *data[OPERANDS];
     int64_t count;
 } batch;
 
-INLINE void apply_op(wk_op op, wk_attributes attributes, batch work) {
-    if (work.dtype == WK_I64) {
-        for (int64_t i = 0; i < work.count; i++)
-            ((uint64_t *)work.out)[i] = integer_op(op, ((const int64_t *)work.a)[i], ((const int64_t *)work.b)[i]);
-        return;
+INLINE void float_loop(wk_op op, batch work) {
+    int64_t i = 0;
+    if (work.dtypes[OUT] == WK_F32 && work.dtypes[A] == WK_F32 && work.dtypes[B] == WK_F32 &&
+        work.dtypes[C] == WK_F32) {
+        for (; i + LANES <= work.count; i += LANES) {
+            const floats a = load_as(WK_F32, work.data[A], i);
+            const floats b = load_as(WK_F32, work.data[B], i);
+            const floats c = load_as(WK_F32, work.data[C], i);
+            store_as(WK_F32, work.data[OUT], i, float_formula(op, a, b, c));
+        }
     }
 
-    const wk_dtype dtype = work.dtype;
-    for (int64_t i = 0; i < work.count; i += LANES) {
-        const floats a = load_until(dtype, work.a, i, work.count);
-        const floats b = load_until(dtype, work.b, i, work.count);
-        store_until(dtype, work.out, i, work.count, float_op(op, &attributes, a, b));
+    for (; i < work.count; i += LANES) {
+        const floats a = load_until(work.dtypes[A], work.data[A], i, work.count);
+        const floats b = load_until(work.dtypes[B], work.data[B], i, work.count);
+        const floats c = load_until(work.dtypes[C], work.data[C], i, work.count);
+        store_until(work.dtypes[OUT], work.data[OUT], i, work.count, float_formula(op, a, b, c));
     }
 }
 
-// Gives each op a loop of its own.
-static void apply(const wk_call *call, batch work) {
-#define OP_CASE(id, name, dtypes, result, ...)                                                                         \
-    case WK_OP_##id:                                                                                                   \
-        apply_op(WK_OP_##id, call->attributes, work);                                                                  \
-        break;
+INLINE void double_loop(wk_op op, batch work) {
+    double *out = (double *)work.data[OUT];
+    const double *a = (const double *)work.data[A];
+    const double *b = (const double *)work.data[B];
+    const double *c = (const double *)work.data[C];
+    for (int64_t i = 0; i < work.count; i++) out[i] = double_formula(op, a[i], b[i], c[i]);
+}
 
-    switch (call->op) {
-        WK_UNARY_OPS(OP_CASE)
-        WK_BINARY_OPS(OP_CASE)
-    default:
-        apply_op(WK_OP_AFFINE, call->attributes, work);
+INLINE int64_t integer_at(wk_dtype dtype, const void *data, int64_t index) {
+    if (dtype == WK_U8) return ((const uint8_t *)data)[index];
+    return dtype == WK_I32 ? ((const int32_t *)data)[index] : ((const int64_t *)data)[index];
+}
+
+// The compiler narrows the arithmetic to the dtype as it vectorizes.
+INLINE void integer_loop(wk_op op, wk_dtype dtype, batch work) {
+    for (int64_t i = 0; i < work.count; i++) {
+        const uint64_t result = integer_formula(op, integer_at(dtype, work.data[A], i),
+                                                integer_at(dtype, work.data[B], i), integer_at(dtype, work.data[C], i));
+        if (dtype == WK_U8)
+            ((uint8_t *)work.data[OUT])[i] = (uint8_t)result;
+        else if (dtype == WK_I32)
+            ((uint32_t *)work.data[OUT])[i] = (uint32_t)result;
+        else
+            ((uint64_t *)work.data[OUT])[i] = result;
     }
+}
+
+// The row's dtypes and rule leave out the loops that the op never runs.
+INLINE void loop_for(wk_op op, unsigned dtypes, wk_result_rule rule, const batch *work) {
+    const bool reals = dtypes & WK_REALS;
+    const bool integers = dtypes & WK_INTEGERS && rule != WK_TO_FLOAT;
+    if (reals && work->computed == WK_F32)
+        float_loop(op, *work);
+    else if (reals && work->computed == WK_F64)
+        double_loop(op, *work);
+    else if (integers && work->computed == WK_U8)
+        integer_loop(op, WK_U8, *work);
+    else if (integers && work->computed == WK_I32)
+        integer_loop(op, WK_I32, *work);
+    else if (integers)
+        integer_loop(op, WK_I64, *work);
+}
+
+#define DEFINE_LOOP(id, name, dtypes, result, ...)                                                                     \
+    static void name##_loop(const batch *work) {                                                                       \
+        loop_for(WK_OP_##id, dtypes, result, work);                                                                    \
+    }
+WK_FORMULA_OPS(DEFINE_LOOP)
+
+#define LOOP_ROW(id, name, ...) [WK_OP_##id] = name##_loop,
+static void (*const loops[])(const batch *) = {WK_FORMULA_OPS(LOOP_ROW)};
+
+static wk_dtype computed_dtype(wk_dtype dtype) {
+    if (is_float(dtype)) return WK_F32;
+    if (dtype == WK_BOOL) return WK_U8;
+    if (dtype == WK_I8 || dtype == WK_I16) return WK_I32;
+    return dtype == WK_U32 ? WK_I64 : dtype;
 }
 
 typedef struct elementwise_job {
     const wk_call *call;
-    const wk_view *views[WK_MAX_WALKED]; // the output, then the inputs
-    int view_count;
-    wk_walk walk;
+    const wk_view *views[OPERANDS];
+    int operands; // with the output
+    wk_dtype computed;
+    unsigned direct; // a bit for each operand that the loops can use where it lies
     int64_t numel;
+    wk_walk walk;
+    atomic_bool *met_zero; // for an integer division
 } elementwise_job;
+
+static bool has_zero(const batch *work, int operand) {
+    bool found = false;
+    for (int64_t i = 0; i < work->count; i++) found |= integer_at(work->computed, work->data[operand], i) == 0;
+    return found;
+}
+
+static void apply(const elementwise_job *job, batch *work) {
+    for (int i = job->operands; i < OPERANDS; i++) {
+        work->data[i] = work->data[A];
+        work->dtypes[i] = work->dtypes[A];
+    }
+    if (job->met_zero && has_zero(work, B)) *job->met_zero = true;
+    loops[job->call->op](work);
+}
 
 static bool elementwise_task(const void *context, int64_t begin, int64_t end) {
     const elementwise_job *job = context;
     const wk_walk *walk = &job->walk;
-    const wk_dtype computed = is_float(job->views[0]->dtype) ? job->views[0]->dtype : WK_I64;
+    int64_t left = least(end * ITEM, job->numel) - begin * ITEM;
 
-    char(*room)[BATCH * sizeof(int64_t)] = wk_scratch(WK_SCRATCH_TASK, WK_MAX_WALKED * sizeof *room);
-    if (!room) return false;
+    _Alignas(CACHE_LINE) char room[OPERANDS][BATCH * sizeof(int64_t)];
+    batch work = {.computed = job->computed};
+    for (int i = 0; i < job->operands; i++) {
+        work.dtypes[i] = job->direct >> i & 1 ? job->views[i]->dtype : job->computed;
+        work.data[i] = room[i];
 
-    cursor at = cursor_at(walk, job->view_count, begin * ITEM);
-    for (int64_t left = least(end * ITEM, job->numel) - begin * ITEM; left > 0;) {
-        const int64_t count = least(least(left, BATCH), left_in_run(walk, &at));
-        const run out = run_at(walk, &at, job->views[0], 0);
+        // A value's low bytes are the same value in a narrower integer.
+        if (!job->views[i]) {
+            const run value = {(char *)&job->call->attributes.elementwise.values[i - A], job->computed, 0};
+            ISA(copy_run)((run){room[i], job->computed, 1}, value, least(left, BATCH));
+        }
+    }
 
-        batch work = {.dtype = computed, .out = out.dtype == computed ? out.data : room[0], .count = count};
-        work.a = packed_as(computed, run_at(walk, &at, job->views[1], 1), count, room[1]);
-        work.b = job->views[2] ? packed_as(computed, run_at(walk, &at, job->views[2], 2), count, room[2]) : work.a;
-        apply(job->call, work);
-        if (out.dtype != computed) copy_packed(out.data, out.dtype, room[0], computed, count);
+    const bool all_direct = job->direct + 1 == 1U << job->operands;
+    for (cursor at = cursor_at(walk, job->operands, begin * ITEM); left > 0; left -= work.count) {
+        work.count = least(all_direct ? left : least(left, BATCH), left_in_run(walk, &at));
+        for (int i = 0; i < job->operands; i++) {
+            if (job->direct >> i & 1)
+                work.data[i] = element_at(job->views[i], at.offsets[i]);
+            else if (i != OUT && job->views[i])
+                ISA(copy_run)((run){room[i], job->computed, 1}, run_at(walk, &at, job->views[i], i), work.count);
+        }
 
-        advance(walk, job->view_count, &at, count);
-        left -= count;
+        apply(job, &work);
+        if (!(job->direct >> OUT & 1))
+            ISA(copy_run)(run_at(walk, &at, job->views[OUT], OUT), (run){room[OUT], job->computed, 1}, work.count);
+        if (left > work.count) advance(walk, job->operands, &at, work.count);
     }
     return true;
 }
 
+static bool is_direct(const elementwise_job *job, int operand) {
+    const wk_view *view = job->views[operand];
+    if (!view || job->walk.strides[operand][job->walk.rank - 1] != 1) return false;
+    return view->dtype == job->computed || is_float(view->dtype) || (view->dtype == WK_BOOL && job->computed == WK_U8);
+}
+
 wk_status ISA(elementwise)(const wk_call *call) {
-    elementwise_job job = {
-        .call = call,
-        .views = {call->outputs[0], call->inputs[0], call->inputs[1]},
-        .view_count = call->inputs[1] ? 3 : 2,
-        .numel = wk_view_numel(call->outputs[0]),
-    };
-    job.walk = wk_coalesce(job.views, job.view_count);
-    return wk_parallel(elementwise_task, &job, divide_up(job.numel, ITEM), ITEM_CYCLES);
+    const wk_elementwise_attributes *attributes = &call->attributes.elementwise;
+    const bool divides = wk_op_table[call->op].traits & WK_CHECKS_INDICES && WK_INTEGERS >> attributes->dtype & 1;
+    atomic_bool met_zero = false;
+
+    elementwise_job job;
+    job.call = call;
+    job.views[OUT] = call->outputs[0];
+    memcpy(&job.views[A], call->inputs, WK_MAX_ARITY * sizeof(const wk_view *));
+    job.operands = A + attributes->arity;
+    job.computed = computed_dtype(attributes->dtype);
+    job.numel = wk_view_numel(job.views[OUT]);
+    job.met_zero = divides && job.views[B] ? &met_zero : NULL;
+
+    wk_coalesce_in_memory_order(job.views, job.operands, &job.walk);
+    job.direct = 0;
+    for (int i = 0; i < job.operands; i++) job.direct |= (unsigned)is_direct(&job, i) << i;
+
+    const wk_status status = wk_parallel(elementwise_task, &job, divide_up(job.numel, ITEM), ITEM_CYCLES);
+    if (!met_zero) return status;
+    return wk_fail_index(call->op | WK_FAULT_ZERO_DIVISOR | (attributes->in_place ? WK_FAULT_IN_PLACE : 0), 0, 0);
 }

@@ -37,8 +37,48 @@ INLINE void cast_floats(void *to, wk_dtype to_dtype, const void *from, wk_dtype 
     if (i < count) store_until(to_dtype, to, i, count, load_until(from_dtype, from, i, count));
 }
 
+// The casts that elementwise ops make on the way to their loops and back, and other common ones: the two dtypes, their
+// C types, and what follows the value.
+#define VECTORIZED_CASTS(X)                                                                                            \
+    X(BOOL, F32, uint8_t, float, != 0)                                                                                 \
+    X(BOOL, F64, uint8_t, double, != 0)                                                                                \
+    X(BOOL, U8, uint8_t, uint8_t, != 0)                                                                                \
+    X(BOOL, I32, uint8_t, int32_t, != 0)                                                                               \
+    X(BOOL, I64, uint8_t, int64_t, != 0)                                                                               \
+    X(F32, BOOL, float, uint8_t, != 0)                                                                                 \
+    X(F64, BOOL, double, uint8_t, != 0)                                                                                \
+    X(U8, BOOL, uint8_t, uint8_t, != 0)                                                                                \
+    X(I32, BOOL, int32_t, uint8_t, != 0)                                                                               \
+    X(I64, BOOL, int64_t, uint8_t, != 0)                                                                               \
+    X(I8, I32, uint8_t, int32_t, )                                                                                     \
+    X(I16, I32, uint16_t, int32_t, )                                                                                   \
+    X(I32, I8, int32_t, int8_t, )                                                                                      \
+    X(I32, I16, int32_t, int16_t, )                                                                                    \
+    X(I32, I64, uint32_t, int64_t, )                                                                                   \
+    X(U32, I64, uint32_t, int64_t, )                                                                                   \
+    X(I64, I32, int64_t, int32_t, )                                                                                    \
+    X(I64, U32, int64_t, uint32_t, )                                                                                   \
+    X(F32, U8, float, uint8_t, )                                                                                       \
+    X(F32, I32, float, int32_t, )                                                                                      \
+    X(F32, I64, float, int64_t, )                                                                                      \
+    X(F32, F64, float, double, )                                                                                       \
+    X(F64, F32, double, float, )
+
+// NOLINTBEGIN(bugprone-macro-parentheses, bugprone-signed-char-misuse): the arguments are types, and i8 is signed.
+#define DEFINE_CAST(to_id, from_id, To, From, test)                                                                    \
+    static void cast_##from_id##_to_##to_id(void *to, const void *from, int64_t count) {                               \
+        for (int64_t i = 0; i < count; i++) ((To *)to)[i] = (To)(((const From *)from)[i] test);                        \
+    }
+VECTORIZED_CASTS(DEFINE_CAST)
+// NOLINTEND(bugprone-macro-parentheses, bugprone-signed-char-misuse)
+
+#define CAST_ROW(to_id, from_id, ...) [WK_##to_id][WK_##from_id] = cast_##from_id##_to_##to_id,
+static void (*const casts[WK_F64 + 1][WK_F64 + 1])(void *, const void *, int64_t) = {VECTORIZED_CASTS(CAST_ROW)};
+
 static void cast(void *to, wk_dtype to_dtype, const void *from, wk_dtype from_dtype, int64_t count) {
-    if (!is_float(to_dtype) || !is_float(from_dtype))
+    if (casts[to_dtype][from_dtype])
+        casts[to_dtype][from_dtype](to, from, count);
+    else if (!is_float(to_dtype) || !is_float(from_dtype))
         wk_convert(to, to_dtype, from, from_dtype, count);
     else if (from_dtype == WK_BF16 && to_dtype == WK_F32)
         cast_floats(to, WK_F32, from, WK_BF16, count);
@@ -65,6 +105,12 @@ void ISA(copy_run)(run to, run from, int64_t count) {
 
     _Alignas(CACHE_LINE) char gathered[BATCH * sizeof(int64_t)];
     _Alignas(CACHE_LINE) char converted[BATCH * sizeof(int64_t)];
+    if (from.stride == 0) {
+        cast(converted, to.dtype, from.data, from.dtype, 1);
+        move(to, (run){converted, to.dtype, 0}, count);
+        return;
+    }
+
     for (int64_t done = 0; done < count; done += BATCH) {
         const int64_t batch = least(BATCH, count - done);
         move((run){gathered, from.dtype, 1}, skip(from, done), batch);

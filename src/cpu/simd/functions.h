@@ -17,6 +17,11 @@ INLINE floats polynomial(floats x, const float *coefficients, int count) {
     return sum;
 }
 
+// `size`, which has no sign, with that of x.
+INLINE floats with_sign_of(floats x, floats size) {
+    return (floats)((words)size | ((words)x & 0x80000000));
+}
+
 // Floats this large are whole numbers, so adding it rounds, and the low bits of the sum are the integer.
 static const float ROUNDER = 0x1.8p23f;
 
@@ -71,6 +76,19 @@ INLINE floats exponential(floats x) {
     return bounded_exponential(smaller(splat(89), x));
 }
 
+// e^x - 1 without cancellation, for |x| up to 88.
+INLINE floats bounded_excess(floats x) {
+    const floats exponent = exponent_of(x);
+    const floats rest = rest_of(x, exponent);
+    const floats scale = power_of_two(exponent);
+    return multiply_add(growth_rate(rest), rest * scale, scale - 1);
+}
+
+INLINE floats exponential_minus_one(floats x) {
+    const floats near = choose(x == 0, x, bounded_excess(larger(splat(-20), x)));
+    return any(x > 88) ? choose(x > 88, exponential(x), near) : near;
+}
+
 // For softmax: x is at most 0, and results under 2^-126 may be 0, which spares masked scores a slow underflow.
 INLINE floats decay(floats x) {
     x = larger(splat(-88), x);
@@ -95,6 +113,13 @@ INLINE floats logarithm(floats x) {
 
     const floats at_edges = choose(x == 0, splat(-INFINITY), choose(x < 0, splat(NAN), x));
     return choose((x > 0) & (x < INFINITY), result, at_edges);
+}
+
+// The second term makes up for what rounding 1 + x lost.
+INLINE floats logarithm_of_one_plus(floats x) {
+    const floats sum = x + 1;
+    const floats lost = choose((sum > 0) & (sum < INFINITY), (x - (sum - 1)) / sum, splat(0));
+    return choose(sum == 1, x, logarithm(sum) + lost);
 }
 
 // sin(x + quarter_turns * pi / 2), for |x| up to 2^20. The angle is reduced in f64, with pi / 2 in two parts.
@@ -124,14 +149,23 @@ INLINE floats sine_or_cosine(floats x, bool cosine) {
     return result;
 }
 
-// (e^2x - 1) / (e^2x + 1), with the numerator formed without cancellation.
+// (e^2x - 1) / (e^2x + 1).
 INLINE floats hyperbolic_tangent(floats x) {
-    const floats doubled = smaller(splat(10), magnitude(x)) * 2;
-    const floats exponent = exponent_of(doubled);
-    const floats rest = rest_of(doubled, exponent);
-    const floats scale = power_of_two(exponent);
-    const floats excess = multiply_add(growth_rate(rest), rest * scale, scale - 1);
-    return (floats)((words)(excess / (excess + 2)) | ((words)x & 0x80000000));
+    const floats excess = bounded_excess(smaller(splat(10), magnitude(x)) * 2);
+    return with_sign_of(x, magnitude(excess / (excess + 2)));
+}
+
+// Under 1, x plus an odd polynomial. From there on, 1 - 2^p, where p is a polynomial in |x| - 1.
+INLINE floats error_function(floats x) {
+    static const float near_series[] = {7.85382363e-05f, -0.000801018323f, 0.00518832682f, -0.026853811f,
+                                        0.112835854f,    -0.37612626f,     0.128379166f};
+    static const float far_series[] = {0.00026772861f, -0.00263460469f, 0.0142695531f, -0.0598728471f,
+                                       -1.2163626f,    -3.80722427f,    -2.66841674f};
+
+    const floats size = smaller(splat(4), magnitude(x));
+    const floats near = multiply_add(polynomial(size * size, near_series, 7), size, size);
+    const floats far = 1 - bounded_exponential(polynomial(size - 1, far_series, 7) * (float)M_LN2);
+    return with_sign_of(x, magnitude(choose(size >= 1, far, near)));
 }
 
 INLINE floats sigmoid(floats x) {

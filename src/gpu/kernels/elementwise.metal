@@ -1,269 +1,119 @@
-// Elementwise ops, casts and fills. A thread takes one chunk of the innermost axis. Bound by memory.
-#include "common.metal"
-
-inline float erfc_of_magnitude(float z) {
-    // erfc(z) exp(z^2) / t is smooth in t. This is a least-squares fit for z up to 10.5, past which erfc underflows.
-    const float t = fast::divide(2.0f, 2.0f + z);
-    const float coefficients[] = {-0.0602044128f, 0.289900959f, -0.497743964f, 0.289526969f, -0.0340704285f,
-                                  0.205632851f,   0.242413655f, 0.282462418f,  0.282081902f};
-    float fit = 0.0f;
-    for (int i = 0; i < 9; i++) fit = fma(fit, t, coefficients[i]);
-    return t * fit * exp(-z * z);
-}
+// Elementwise ops, casts and fills. Bound by memory. The first threadgroups take the rows' whole chunks, and the rest
+// take single elements: what is left of each row, or all of it where the output is not aligned. A thread asks for all
+// its inputs, with no branch among the loads, before it computes.
+#include "convert.metal"
+#include "elementwise_parameters.h"
+#include "formulas.metal"
 
 typedef constant wk_map_parameters &Map;
 
-// An op computes in float for the floats and in long for the integers, where unsigned arithmetic does the wrapping.
+// An op's third input has the type of the others, unless it is a condition.
+template <typename Op, typename In> struct Third { typedef In type; };
+template <typename In> struct Third<op_where, In> { typedef uchar type; };
 
-struct op_copy {
-    template <typename T> static T of(T x, Map) {
-        return x;
-    }
+template <typename Op> struct Divides {
+    enum { value = false };
+};
+template <> struct Divides<op_floor_divide> {
+    enum { value = true };
+};
+template <> struct Divides<op_remainder> {
+    enum { value = true };
 };
 
-struct op_affine {
-    static float of(float x, Map p) {
-        return fma(x, p.scale, p.shift);
-    }
-};
+template <typename Index> struct Offsets { Index of[4]; };
 
-struct op_neg {
-    static float of(float x, Map) {
-        return -x;
-    }
-    static long of(long x, Map) {
-        return long(0 - ulong(x));
-    }
-};
+// A RANK of 0 stands for the parameters' own.
+template <typename Index, int RANK, int WIDTH>
+Offsets<Index> offsets_of(Index item, constant wk_map_part &part, Map p) {
+    const Index per_row = Index(part.per_row);
+    const Index column = Index(part.start) + (RANK == 1 ? item : item % per_row) * WIDTH;
+    Offsets<Index> offsets;
+    for (int i = 0; i < 4; i++) offsets.of[i] = column * Index(p.strides[i][0]);
 
-struct op_abs {
-    static float of(float x, Map) {
-        return fabs(x);
+    const uint rank = RANK > 0 ? uint(RANK) : p.rank;
+    Index row = RANK == 1 ? Index(0) : item / per_row;
+    for (uint axis = 1; axis < rank; axis++) {
+        const Index further = axis + 1 < rank ? row / Index(p.sizes[axis]) : Index(0);
+        for (int i = 0; i < 4; i++) offsets.of[i] += (row - further * Index(p.sizes[axis])) * Index(p.strides[i][axis]);
+        row = further;
     }
-    static long of(long x, Map p) {
-        return x < 0 ? op_neg::of(x, p) : x;
-    }
-};
-
-struct op_relu {
-    template <typename T> static T of(T x, Map) {
-        return x < T(0) ? T(0) : x;
-    }
-};
-
-struct op_sqrt {
-    static float of(float x, Map) {
-        return sqrt(x);
-    }
-};
-
-struct op_rsqrt {
-    static float of(float x, Map) {
-        return rsqrt(x);
-    }
-};
-
-struct op_exp {
-    static float of(float x, Map) {
-        return exp(x);
-    }
-};
-
-struct op_log {
-    static float of(float x, Map) {
-        return log(x);
-    }
-};
-
-struct op_sin {
-    static float of(float x, Map) {
-        return sin(x);
-    }
-};
-
-struct op_cos {
-    static float of(float x, Map) {
-        return cos(x);
-    }
-};
-
-struct op_tanh {
-    static float of(float x, Map) {
-        return precise::tanh(x);
-    }
-};
-
-struct op_sigmoid {
-    static float of(float x, Map) {
-        return 1.0f / (1.0f + exp(-x));
-    }
-};
-
-struct op_silu {
-    static float of(float x, Map) {
-        return silu(x);
-    }
-};
-
-struct op_gelu {
-    static float of(float x, Map) {
-        const float tail = 0.5f * erfc_of_magnitude(fabs(x) * M_SQRT1_2_F);
-        return x * (x < 0.0f ? tail : 1.0f - tail);
-    }
-};
-
-struct op_gelu_tanh {
-    // (1 + tanh(u)) / 2 is sigmoid(2u), which loses nothing to cancellation.
-    static float of(float x, Map) {
-        const float twice_u = 2.0f * M_2_SQRTPI_F * M_SQRT1_2_F * x * fma(0.044715f * x, x, 1.0f);
-        return fast::divide(x, 1.0f + exp(-twice_u));
-    }
-};
-
-struct op_add {
-    static float of(float a, float b) {
-        return a + b;
-    }
-    static long of(long a, long b) {
-        return long(ulong(a) + ulong(b));
-    }
-};
-
-struct op_sub {
-    static float of(float a, float b) {
-        return a - b;
-    }
-    static long of(long a, long b) {
-        return long(ulong(a) - ulong(b));
-    }
-};
-
-struct op_mul {
-    static float of(float a, float b) {
-        return a * b;
-    }
-    static long of(long a, long b) {
-        return long(ulong(a) * ulong(b));
-    }
-};
-
-struct op_div {
-    static float of(float a, float b) {
-        return a / b;
-    }
-};
-
-// Metal's own max and min drop a NaN.
-struct op_maximum {
-    template <typename T> static T of(T a, T b) {
-        return a > b || a != a ? a : b;
-    }
-};
-
-struct op_minimum {
-    template <typename T> static T of(T a, T b) {
-        return a < b || a != a ? a : b;
-    }
-};
-
-struct op_swiglu {
-    static float of(float gate, float up) {
-        return silu(gate) * up;
-    }
-};
-
-// The type in which a stored type's values are computed with, and through which they are converted.
-template <typename T> struct Computed { typedef typename conditional<is_integral<T>::value, long, T>::type type; };
-template <> struct Computed<half> { typedef float type; };
-template <> struct Computed<bfloat> { typedef float type; };
-
-template <typename T> typename Computed<T>::type to_computed(T x) {
-    return typename Computed<T>::type(x);
+    return offsets;
 }
 
-template <typename T> struct Stored {
-    template <typename Value> static T from(Value x) {
-        return T(typename Computed<T>::type(x));
-    }
-};
-template <> struct Stored<bool> {
-    template <typename Value> static bool from(Value x) {
-        return x != Value(0);
-    }
-};
-
-// Where a thread's chunk lies in each operand, and how many of its elements exist.
-template <typename Index> struct Place {
-    Index offsets[3];
-    uint count;
-};
-
-template <typename Index, int RANK, int WIDTH> Place<Index> place_of(Index chunk, Map p) {
-    Place<Index> place = {};
-    for (int axis = RANK - 1; axis >= 0; axis--) {
-        Index position = axis > 0 ? chunk % Index(p.sizes[axis]) : chunk;
-        if (axis > 0) chunk /= Index(p.sizes[axis]);
-
-        if (axis == RANK - 1) {
-            position *= WIDTH;
-            place.count = WIDTH > 1 ? uint(min(long(WIDTH), p.row - long(position))) : 1;
-        }
-        for (int i = 0; i < 3; i++) place.offsets[i] += position * Index(p.strides[i][axis]);
-    }
-    return place;
-}
-
-template <int RANK, int WIDTH, typename T, typename Index>
-Chunk<T, WIDTH> read(device const T *source, int operand, Place<Index> place, Map p) {
-    source += place.offsets[operand];
-    if (place.count == WIDTH && (p.chunked >> operand & 1)) return load<WIDTH>(source);
-
-    Chunk<T, WIDTH> chunk;
-    for (uint i = 0; i < WIDTH; i++)
-        chunk.at[i] = source[min(i, place.count - 1) * Index(p.strides[operand][RANK - 1])];
+template <int MODE, int WIDTH, typename T, typename Index>
+Chunk<T, WIDTH> read(device const T *source, Index offset, Index stride) {
+    Chunk<T, WIDTH> chunk = {};
+    if constexpr (MODE == WK_MAP_CHUNKED) chunk = load<WIDTH>(source + offset);
+    if constexpr (MODE == WK_MAP_STRIDED)
+        for (uint i = 0; i < WIDTH; i++) chunk.at[i] = source[offset + i * stride];
     return chunk;
 }
 
-// With chunks wider than one element, the output's are always packed and aligned.
-template <int WIDTH, typename T, typename Index> void write(device T *out, Place<Index> place, Chunk<T, WIDTH> chunk) {
-    out += place.offsets[0];
-    if (place.count == WIDTH) return store(out, chunk);
-
-    for (uint i = 0; i < WIDTH; i++)
-        if (i < place.count) out[i] = chunk.at[i];
+template <int MODE, typename T> typename Computed<T>::type value_of(T element, ulong bits) {
+    typedef typename Computed<T>::type Value;
+    typedef typename conditional<sizeof(Value) == 4, uint, ulong>::type Bits;
+    return MODE == WK_MAP_BY_VALUE ? as_type<Value>(Bits(bits)) : to_computed(element);
 }
 
-template <typename Op, typename Out, typename In, typename Index, int RANK, int WIDTH>
-void unary(device Out *out, device const In *x, Map p, Thread t) {
-    const Index chunk = Index(t.group) * t.count + t.index;
-    if (chunk >= Index(p.count)) return;
+template <typename Op, typename Out, int ARITY, typename T, typename Last>
+Out compute(T a, T b, Last c, device wk_fault *fault, Map p) {
+    if constexpr (Divides<Op>::value && is_integral<T>::value)
+        if (b == 0) check_index(-1, 0, p.op, fault);
 
-    const Place<Index> place = place_of<Index, RANK, WIDTH>(chunk, p);
-    const Chunk<In, WIDTH> values = read<RANK, WIDTH>(x, 1, place, p);
-    Chunk<Out, WIDTH> results;
-    for (int i = 0; i < WIDTH; i++) results.at[i] = Stored<Out>::from(Op::of(to_computed(values.at[i]), p));
-    write(out, place, results);
+    if constexpr (ARITY == 1)
+        return Stored<Out>::from(Op::of(a));
+    else if constexpr (ARITY == 2)
+        return Stored<Out>::from(Op::of(a, b));
+    else
+        return Stored<Out>::from(Op::of(a, b, c));
 }
 
-template <typename Op, typename Out, typename In, typename Index, int RANK, int WIDTH>
-void binary(device Out *out, device const In *a, device const In *b, Map p, Thread t) {
-    const Index chunk = Index(t.group) * t.count + t.index;
-    if (chunk >= Index(p.count)) return;
+template <typename Op, typename Index, int RANK, int MODES, int WIDTH, int STEPS, typename Out, typename In,
+          typename Last>
+void map_part(device Out *out, device const In *a, device const In *b, device const Last *c, device wk_fault *fault,
+              constant wk_map_part &part, uint group, Map p, Thread t) {
+    enum { A = MODES / 100, B = MODES / 10 % 10, C = MODES % 10, ARITY = C != 0 ? 3 : B != 0 ? 2 : 1 };
+    const Index first = Index(group) * (STEPS * t.count) + t.index;
+    const Index count = Index(part.count);
+    if (first >= count) return;
 
-    const Place<Index> place = place_of<Index, RANK, WIDTH>(chunk, p);
-    const Chunk<In, WIDTH> left = read<RANK, WIDTH>(a, 1, place, p);
-    const Chunk<In, WIDTH> right = read<RANK, WIDTH>(b, 2, place, p);
-    Chunk<Out, WIDTH> results;
-    for (int i = 0; i < WIDTH; i++)
-        results.at[i] = Stored<Out>::from(Op::of(to_computed(left.at[i]), to_computed(right.at[i])));
-    write(out, place, results);
+    // A step past the end reads the first step's inputs again.
+    Index destinations[STEPS];
+    Chunk<In, WIDTH> as[STEPS];
+    Chunk<In, WIDTH> bs[STEPS];
+    Chunk<Last, WIDTH> cs[STEPS];
+#pragma unroll
+    for (uint step = 0; step < STEPS; step++) {
+        const Index item = first + step * t.count;
+        const Offsets<Index> offsets = offsets_of<Index, RANK, WIDTH>(item < count ? item : first, part, p);
+        destinations[step] = offsets.of[0];
+        as[step] = read<A, WIDTH>(a, offsets.of[1], Index(p.strides[1][0]));
+        bs[step] = read<B, WIDTH>(b, offsets.of[2], Index(p.strides[2][0]));
+        cs[step] = read<C, WIDTH>(c, offsets.of[3], Index(p.strides[3][0]));
+    }
+
+#pragma unroll
+    for (uint step = 0; step < STEPS; step++) {
+        if (first + step * t.count >= count) return;
+
+        Chunk<Out, WIDTH> results;
+#pragma unroll
+        for (int i = 0; i < WIDTH; i++)
+            results.at[i] = compute<Op, Out, ARITY>(value_of<A>(as[step].at[i], p.values[0]),
+                                                    value_of<B>(bs[step].at[i], p.values[1]),
+                                                    value_of<C>(cs[step].at[i], p.values[2]), fault, p);
+        store(out + destinations[step], results);
+    }
 }
 
-template <typename T, int WIDTH> void fill(device T *out, constant wk_fill_parameters &p, Thread t) {
-    const long first = (long(t.group) * t.count + t.index) * WIDTH;
-    if (first >= p.count) return;
-
-    Chunk<T, WIDTH> chunk;
-    for (int i = 0; i < WIDTH; i++) chunk.at[i] = T(p.bits);
-    write(out, Place<long>{{first}, uint(min(long(WIDTH), p.count - first))}, chunk);
+template <typename Op, typename Out, typename In, typename Index, int RANK, int MODES>
+void map(device Out *out, device const In *a, device const In *b, device const typename Third<Op, In>::type *c,
+         device wk_fault *fault, Map p, Thread t) {
+    enum { WIDTH = 16 / (sizeof(Out) > sizeof(In) ? sizeof(Out) : sizeof(In)) };
+    if (t.group < p.chunk_groups)
+        map_part<Op, Index, RANK, MODES, WIDTH, WK_MAP_CHUNK_STEPS>(out, a, b, c, fault, p.chunks, t.group, p, t);
+    else
+        map_part<Op, Index, RANK, MODES, 1, WK_MAP_SINGLE_STEPS>(out, a, b, c, fault, p.singles,
+                                                                 t.group - p.chunk_groups, p, t);
 }

@@ -54,7 +54,7 @@ template <typename T, int LINES, int LENGTH> struct Staged {
 };
 
 // Multiplies two matrices whose elements tell their places. It writes how many lanes got the right answer.
-inline void probe_matrix(device uint *out, constant wk_fill_parameters &p, Thread t) {
+inline void probe_matrix(device uint *out, constant wk_probe_parameters &p, Thread t) {
     const float row = float(bfloat(float(long(row_of_lane(t.lane)) * p.count)));
     const float column = float(column_of_lane(t.lane));
     Fragment a = fragment_of(8.0f * row + column, 8.0f * row + column + 1.0f);

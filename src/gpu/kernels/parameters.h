@@ -10,21 +10,9 @@ typedef struct wk_fault {
     uint32_t op; // 0, which is no op that takes indices, until there is a fault
 } wk_fault;
 
-// Operand 0 is the output.
-typedef struct wk_map_parameters {
-    int64_t count;    // of chunks
-    int64_t row;      // the last axis's size in elements
-    int64_t sizes[8]; // with the last axis counted in chunks
-    int64_t strides[3][8];
-    uint32_t chunked; // a bit for each operand whose chunks are packed and aligned
-    float scale;
-    float shift;
-} wk_map_parameters;
-
-typedef struct wk_fill_parameters {
+typedef struct wk_probe_parameters {
     int64_t count;
-    uint64_t bits;
-} wk_fill_parameters;
+} wk_probe_parameters;
 
 typedef struct wk_embedding_parameters {
     int64_t entries;

@@ -1,7 +1,7 @@
 // Shows that a GPU has what every kernel needs. It writes how many lanes got the right answer.
 #include "common.metal"
 
-inline void probe_simd(device uint *out, constant wk_fill_parameters &p, Thread t) {
+inline void probe_simd(device uint *out, constant wk_probe_parameters &p, Thread t) {
     const float own = float(bfloat(float(long(t.lane) * p.count)));
     const float total = simd_sum(own);
     const float neighbour = simd_shuffle_xor(own, ushort(1));

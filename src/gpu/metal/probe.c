@@ -6,13 +6,13 @@
 #include "gpu/metal/driver.h"
 #include "gpu/ops.h"
 
-static const wk_gpu_kernel simd_probe = {"probe.metal", "probe_simd", "wk_fill_parameters", .buffers = 1};
-static const wk_gpu_kernel matrix_probe = {"matrix.metal", "probe_matrix", "wk_fill_parameters", .buffers = 1};
+static const wk_gpu_kernel simd_probe = {"probe.metal", "probe_simd", "wk_probe_parameters", .buffers = 1};
+static const wk_gpu_kernel matrix_probe = {"matrix.metal", "probe_matrix", "wk_probe_parameters", .buffers = 1};
 
 // Each kernel writes how many of its lanes got the right answer.
 static wk_status run_probe(wk_metal *metal, const wk_gpu_kernel *kernel, wk_gpu_pointer result) {
     wk_gpu *gpu = &metal->gpu;
-    const wk_fill_parameters parameters = {.count = 1};
+    const wk_probe_parameters parameters = {.count = 1};
     const wk_gpu_launch launch = {
         .variant = {.kernel = kernel, .threads = WK_SIMD_WIDTH},
         .buffers = {result},
