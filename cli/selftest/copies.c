@@ -31,7 +31,8 @@ static const wk_dtype sized_dtypes[] = {WK_U8, WK_BF16, WK_F32, WK_I64};
 
 static void try_transpose(trial *run, const void *settings) {
     const wk_dtype *dtype = settings;
-    add_result(run, wk_contiguous(wk_transpose(random_operand(run, *dtype, WK_SHAPE(48, 37)), 0, 1)));
+    const wk_shape shape = *dtype == WK_F32 ? WK_SHAPE(2, 70, 37) : WK_SHAPE(2, 144, 80);
+    add_result(run, wk_contiguous(wk_transpose(random_operand(run, *dtype, shape), 1, 2)));
 }
 
 static void try_fill(trial *run, const void *settings) {

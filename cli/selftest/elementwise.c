@@ -1,15 +1,19 @@
 // Checks of the ops that treat each element alone.
+#include <string.h>
+
+#include "../../src/core/ops/elementwise.h"
 #include "errors.h"
 #include "suite.h"
 
 // More than one threadgroup's worth, and no multiple of a chunk.
-enum { COUNT = 2309, REACH = 6 };
+enum { COUNT = 4357, REACH = 6 };
 
 typedef enum accuracy {
     EXACT,
     FUNCTION,    // relative to the result
     PERIODIC,    // and near a zero, what reducing the argument leaves
     EXPONENTIAL, // and the argument's roundings, magnified
+    POWER,       // four times a function's error, which is what Metal allows
     CANCELLING,  // relative to the argument, since 1 is added to what nears -1
 } accuracy;
 
@@ -24,6 +28,8 @@ static wk_tensor *error_of(accuracy kind, wk_tensor *x, wk_tensor *y) {
         return wk_affine(relative, 1, ROUNDING);
     case EXPONENTIAL:
         return wk_add(relative, share_of(wk_mul(x, y), 2 * ROUNDING));
+    case POWER:
+        return share_of(y, 4 * FUNCTION_ERROR);
     case CANCELLING:
         return share_of(x, FUNCTION_ERROR);
     }
@@ -54,38 +60,49 @@ typedef struct op_case {
 #define UNARY(name) #name, wk_##name, NULL
 #define BINARY(name) #name, NULL, wk_##name
 
+// Every op of the table's lists is checked: as stated here, or else in f32, as a FUNCTION if it gives floats.
 static const op_case op_cases[] = {
     {UNARY(neg), WK_F16, EXACT},
-    {UNARY(neg), WK_I32, EXACT},
-    {UNARY(abs), WK_F32, EXACT},
     {UNARY(abs), WK_I8, EXACT},
+    {UNARY(sign), WK_F32, EXACT},
+    {UNARY(square), WK_I16, EXACT},
+    {UNARY(floor), WK_F16, EXACT},
+    {UNARY(ceil), WK_BF16, EXACT},
+    {UNARY(round), WK_BF16, EXACT},
+    {UNARY(trunc), WK_F32, EXACT},
     {UNARY(relu), WK_BF16, EXACT},
-    {UNARY(relu), WK_I64, EXACT},
-    {UNARY(sqrt), WK_F32, FUNCTION},
-    {UNARY(rsqrt), WK_F32, FUNCTION},
+    {UNARY(bitwise_not), WK_U32, EXACT},
     {UNARY(exp), WK_F32, EXPONENTIAL},
-    {UNARY(log), WK_F32, FUNCTION},
     {UNARY(sin), WK_F32, PERIODIC},
     {UNARY(cos), WK_F32, PERIODIC},
-    {UNARY(tanh), WK_F32, FUNCTION},
     {UNARY(sigmoid), WK_F32, EXPONENTIAL},
     {UNARY(silu), WK_F32, EXPONENTIAL},
     {UNARY(gelu), WK_F32, CANCELLING},
     {UNARY(gelu_tanh), WK_F32, CANCELLING},
-    {UNARY(gelu_tanh), WK_F16, CANCELLING},
-    {BINARY(add), WK_F32, EXACT},
     {BINARY(add), WK_I64, EXACT},
     {BINARY(sub), WK_F16, EXACT},
-    {BINARY(sub), WK_I16, EXACT},
     {BINARY(mul), WK_BF16, EXACT},
-    {BINARY(mul), WK_U8, EXACT},
-    {BINARY(div), WK_F32, FUNCTION},
+    {BINARY(floor_divide), WK_I64, EXACT},
+    {BINARY(floor_divide), WK_F32, EXACT},
+    {BINARY(remainder), WK_F32, EXACT},
+    {BINARY(pow), WK_I8, EXACT},
+    {BINARY(pow), WK_F32, POWER},
     {BINARY(maximum), WK_F32, EXACT},
-    {BINARY(maximum), WK_BOOL, EXACT},
     {BINARY(minimum), WK_F16, EXACT},
-    {BINARY(minimum), WK_I32, EXACT},
     {BINARY(swiglu), WK_BF16, EXPONENTIAL},
+    {BINARY(geglu), WK_F16, EXPONENTIAL},
+    {BINARY(geglu_tanh), WK_F16, EXPONENTIAL},
+    {BINARY(bitwise_and), WK_BOOL, EXACT},
+    {BINARY(bitwise_or), WK_I32, EXACT},
+    {BINARY(bitwise_xor), WK_I64, EXACT},
 };
+
+#define UNARY_ROW(id, name, ...) {UNARY(name), WK_F32, FUNCTION},
+#define BINARY_ROW(id, name, ...) {BINARY(name), WK_F32, FUNCTION},
+#define PREDICATE_ROW(id, name, ...) {UNARY(name), WK_F32, EXACT},
+#define COMPARISON_ROW(id, name, ...) {BINARY(name), WK_F32, EXACT},
+static const op_case rows[] = {WK_UNARY_OPS(UNARY_ROW) WK_BINARY_OPS(BINARY_ROW) WK_PREDICATE_OPS(PREDICATE_ROW)
+                                   WK_COMPARISON_OPS(COMPARISON_ROW)};
 
 static void try_op(trial *run, const void *settings) {
     const op_case *op = settings;
@@ -107,6 +124,39 @@ static void try_nan_on_the_right(trial *run, const void *settings) {
     add_result(run, wk_maximum(a, awkward_operand(run, WK_F32, 0)));
 }
 
+static void try_settings(trial *run, const void *settings) {
+    (void)settings;
+    wk_tensor *x = awkward_operand(run, WK_F32, 0);
+    wk_tensor *results[] = {wk_leaky_relu(x, 0.2), wk_elu(x, 0.7), wk_softplus(x, 2, 9)};
+    for (size_t i = 0; i < COUNT_OF(results); i++) {
+        add_result(run, results[i]);
+        if (run->is_reference) allow_error(run, error_of(EXPONENTIAL, x, results[i]));
+    }
+}
+
+static void try_whole_powers(trial *run, const void *settings) {
+    (void)settings;
+    wk_tensor *x = awkward_operand(run, WK_F32, 0);
+    add_result(run, wk_pow(x, wk_integer(3)));
+    wk_tensor *inverse = add_result(run, wk_pow(x, wk_integer(-2)));
+    if (run->is_reference) allow_error(run, error_of(FUNCTION, x, inverse));
+}
+
+static void try_in_place(trial *run, const void *settings) {
+    (void)settings;
+    wk_tensor *x = awkward_operand(run, WK_BF16, 0);
+    wk_tensor *mask = random_operand(run, WK_BOOL, WK_SHAPE(COUNT));
+    add_result(run, wk_masked_fill_(wk_clamp_(x, wk_integer(-2), wk_number(3.5)), mask, wk_number(-INFINITY)));
+}
+
+static void try_zero_divisor(trial *run, const void *settings) {
+    (void)settings;
+    wk_tensor *a = random_operand(run, WK_I32, WK_SHAPE(5));
+    wk_tensor *b = wk_from_data(run->device, WK_I32, WK_SHAPE(5), (int32_t[]){3, -1, 7, -100, 0});
+    add_fault(run, wk_remainder(a, b));
+    add_result(run, wk_remainder(wk_narrow(a, 0, 0, 4), wk_narrow(b, 0, 0, 4)));
+}
+
 static void try_broadcast(trial *run, const void *settings) {
     (void)settings;
     wk_tensor *x = random_operand(run, WK_BF16, WK_SHAPE(37, 72));
@@ -121,9 +171,20 @@ static void try_strided(trial *run, const void *settings) {
 }
 
 void check_elementwise(suite *all) {
-    for (const op_case *op = op_cases; op < op_cases + COUNT_OF(op_cases); op++)
-        check(all, try_op, op, "%s %s", op->name, wk_dtype_name(op->dtype));
+    for (const op_case *row = rows; row < rows + COUNT_OF(rows); row++) {
+        bool is_stated = false;
+        for (const op_case *op = op_cases; op < op_cases + COUNT_OF(op_cases); op++) {
+            if (strcmp(op->name, row->name) != 0) continue;
+            is_stated = true;
+            check(all, try_op, op, "%s %s", op->name, wk_dtype_name(op->dtype));
+        }
+        if (!is_stated) check(all, try_op, row, "%s %s", row->name, wk_dtype_name(row->dtype));
+    }
 
+    check(all, try_settings, NULL, "leaky_relu, elu and softplus f32");
+    check(all, try_whole_powers, NULL, "pow f32, to whole numbers");
+    check(all, try_in_place, NULL, "clamp and masked_fill bf16, in place");
+    check(all, try_zero_divisor, NULL, "remainder i32, a divisor of 0");
     check(all, try_affine, NULL, "affine f32");
     check(all, try_nan_on_the_right, NULL, "maximum f32, NaN on the right");
     check(all, try_broadcast, NULL, "add bf16, broadcast");

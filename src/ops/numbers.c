@@ -1,11 +1,9 @@
 // Numbers: the operands that stand for Python's scalars.
 #include "ops/numbers.h"
 
-#include <math.h>
-
 #include "core/capture.h"
 #include "cpu/convert.h"
-#include "ops/operands.h"
+#include "ops/create.h"
 
 static wk_tensor *number_of(wk_dtype dtype, const void *value) {
     wk_tensor *number = wk_from_data(wk_device_open("cpu"), dtype, WK_SHAPE(), value);
@@ -43,8 +41,5 @@ wk_status wk_check_range(const char *function, const wk_tensor *operand, wk_dtyp
 
     double value;
     memcpy(&value, &bits, sizeof value);
-    const bool is_signed = dtype != WK_U8 && dtype != WK_U32;
-    const double end = ldexp(1, 8 * (int)wk_dtype_bytes(dtype, 1) - is_signed);
-    if (trunc(value) >= (is_signed ? -end : 0) && value < end) return WK_OK;
-    return wk_fail(WK_INVALID, "%s: %.15g is out of range for %s", function, value, wk_dtype_name(dtype));
+    return wk_encode_value(function, dtype, value, &bits);
 }

@@ -207,8 +207,7 @@ static void arithmetic(void) {
     REFUSED(wk_add(FLOATS(2, 3), FLOATS(2)), "wk_add: cannot broadcast [2, 3] with [2]");
     REFUSED(wk_mul(FLOATS(0), FLOATS(2)), "cannot broadcast");
     REFUSED(wk_add(BROADCAST(HUGE_SIZE, 1), BROADCAST(HUGE_SIZE)), "too large");
-    UNSUPPORTED(wk_add(FLOATS(2), TYPED(WK_F64, 2)), "wk_add: not available for f64");
-    UNSUPPORTED(wk_affine(TYPED(WK_U32, 2), 1, 0), "u32");
+    UNSUPPORTED(wk_sub(FLOATS(2), TYPED(WK_BOOL, 2)), "wk_sub: not available for bool");
     REFUSED(wk_matmul(FLOATS(), FLOATS(1)), "cannot multiply [] by [1]");
     REFUSED(wk_matmul(FLOATS(2, 3, 4), FLOATS(3, 4, 5)), "cannot multiply");
     REFUSED(wk_matmul(FLOATS(2, 2), TYPED(WK_F16, 2, 2)), "different dtypes, f32 and f16");

@@ -19,7 +19,7 @@
 #include "core/op_table.h"
 #include "gpu/fake_cuda.h"
 
-enum { EXIT_SKIPPED = 77 };
+enum { EXIT_SKIPPED = 77, SAMPLE = 6 };
 
 static wk_device *gpu;
 static wk_scope scope;
@@ -53,20 +53,32 @@ static void expect_launches(wk_tensor *result, int count) {
 
 #define ENTRY_POINT(id, name, dtypes, result, ...) wk_##name,
 
+// The self-test's kernels, which include every op, go through NVRTC in the dialect check.
 static void elementwise_kernels_compile(void **state) {
     (void)state;
     wk_tensor *(*const unary[])(wk_tensor *) = {WK_UNARY_OPS(ENTRY_POINT)};
     wk_tensor *(*const binary[])(wk_tensor *, wk_tensor *) = {WK_BINARY_OPS(ENTRY_POINT)};
-    wk_tensor *x = halves(WK_SHAPE(5, 64));
-    for (size_t i = 0; i < sizeof unary / sizeof *unary; i++) expect_launches(unary[i](x), 1);
-    for (size_t i = 0; i < sizeof binary / sizeof *binary; i++) expect_launches(binary[i](x, wk_select(x, 0, 1)), 1);
+    const char *seed = getenv("WICK_TEST_SEED");
+    const size_t first = (size_t)(fake_cuda.architecture + (seed ? strtol(seed, NULL, 10) : 0)) % SAMPLE;
+    wk_tensor *wide = wk_empty(gpu, WK_F64, WK_SHAPE(40));
+    wk_tensor *whole = indices(40);
+    for (size_t i = first; i < sizeof unary / sizeof *unary; i += SAMPLE)
+        expect_launches(unary[i](unary[i] == wk_bitwise_not ? whole : wide), 1);
+    for (size_t i = first; i < sizeof binary / sizeof *binary; i += SAMPLE) {
+        const bool is_bitwise =
+            binary[i] == wk_bitwise_and || binary[i] == wk_bitwise_or || binary[i] == wk_bitwise_xor;
+        expect_launches(binary[i](is_bitwise ? whole : wide, wk_integer(7)), 1);
+    }
 
+    wk_tensor *x = halves(WK_SHAPE(24, 64));
+    expect_launches(wk_add_(x, wk_number(0.5)), 1);
     expect_launches(wk_affine(wk_transpose(x, 0, 1), 2, 1), 1);
-    expect_launches(wk_abs(wk_zeros(gpu, WK_I8, WK_SHAPE(40))), 2);
-    expect_launches(wk_maximum(indices(3), indices(1)), 1);
-    for (wk_dtype dtype = WK_BOOL; dtype < WK_F64; dtype++)
+    expect_launches(wk_contiguous(wk_transpose(x, 0, 1)), 1);
+    expect_launches(wk_copy_(wk_select(x, 1, 0), wk_number(1)), 1);
+    expect_launches(wk_where(wk_gt(x, wk_select(x, 0, 1)), x, wk_number(0)), 2);
+    for (wk_dtype dtype = WK_BOOL + first % 2; dtype < WK_F64; dtype += 2)
         expect_launches(wk_cast(wk_empty(gpu, dtype, WK_SHAPE(40)), dtype + 1), 1);
-    expect_launches(wk_cast(wk_empty(gpu, WK_F64, WK_SHAPE(40)), WK_BOOL), 1);
+    expect_launches(wk_cast(wide, WK_BOOL), 1);
 }
 
 static void a_small_matrix_takes_one_launch_either_way(void **state) {

@@ -1,9 +1,10 @@
-// Every unary and binary op of the op table, and wk_affine.
+// The values of the elementwise ops. Those that the op table lists by kind are tested from their rows.
 #include <float.h>
 #include <math.h>
 
 #include "support/expect.h"
 #include "support/reference.h"
+#include "support/tolerance.h"
 
 typedef struct elementwise_op {
     const char *name;
@@ -15,10 +16,12 @@ typedef struct elementwise_op {
 
 #define UNARY(id, name, dtypes, result, ...) {#name, WK_OP_##id, dtypes, wk_##name, NULL},
 #define BINARY(id, name, dtypes, result, ...) {#name, WK_OP_##id, dtypes, NULL, wk_##name},
-static const elementwise_op ops[] = {WK_UNARY_OPS(UNARY) WK_BINARY_OPS(BINARY)};
+static const elementwise_op ops[] = {WK_UNARY_OPS(UNARY) WK_PREDICATE_OPS(UNARY) WK_BINARY_OPS(BINARY)
+                                         WK_COMPARISON_OPS(BINARY)};
+static const elementwise_op subtraction = {"sub", WK_OP_SUB, WK_NUMBERS, NULL, wk_sub};
 
-// The last is enough to be split between threads.
-static const int64_t lengths[] = {1, 3, 8, 15, 16, 17, 63, 64, 65, 1024, 1027, 70001};
+// Both sides of a vector and of a batch. The last is enough to be split between threads.
+static const int64_t lengths[] = {1, 3, 8, 15, 16, 17, 65, 512, 1027, 20001};
 
 static const double special_values[] = {
     NAN, INFINITY, -INFINITY, 0,  -0.0, 1,    -1,   0.5, 1e-4, -1e-4, 1e-20,  1.0001, 0.9999, 20.6, -20.6, 50,
@@ -27,6 +30,11 @@ static const double special_values[] = {
 
 static bool takes(const elementwise_op *op, wk_dtype dtype) {
     return op->dtypes >> dtype & 1;
+}
+
+// Of the cases that only repeat the shared loops, each op gets one in `share`, by the seed.
+static bool is_drawn(int share) {
+    return random_below(share) == 0;
 }
 
 static array *operand(wk_dtype dtype, wk_shape shape, layout kind) {
@@ -46,17 +54,31 @@ static void check(const elementwise_op *op, const array *a, const array *b) {
     expect_array(op->unary ? op->unary(a->tensor) : op->binary(a->tensor, b->tensor), wanted);
 }
 
+// Integer divisors must not be 0, and integer powers must stay exact in a double.
 static void check_random(const elementwise_op *op, wk_dtype dtype, wk_shape shape, layout first, layout second) {
     begin_case("%s", op->name);
-    const array *a = operand(dtype, shape, first);
-    check(op, a, op->unary ? a : operand(dtype, shape, second));
+    if (!takes(op, dtype) || !holds(dtype)) return;
+
+    array *a = operand(dtype, shape, first);
+    array *b = op->unary ? a : operand(dtype, shape, second);
+    const bool divides = op->op == WK_OP_FLOOR_DIVIDE || op->op == WK_OP_REMAINDER;
+    if (!is_float(dtype) && (divides || op->op == WK_OP_POW || dtype == WK_U32)) {
+        for (int64_t i = 0; i < a->count; i++) {
+            if (!divides) a->values[i] = fmod(a->values[i], 1000);
+            b->values[i] = op->op == WK_OP_POW ? fabs(fmod(b->values[i], 6)) : fmod(b->values[i], 100);
+            if (divides && b->values[i] == 0) b->values[i] = 7;
+        }
+        upload_again(a);
+        upload_again(b);
+    }
+    check(op, a, b);
 }
 
 static void every_dtype_and_length(void) {
     for (const elementwise_op *op = ops; op < ops + COUNT(ops); op++)
         for (wk_dtype dtype = WK_BOOL; dtype <= WK_F64; dtype++)
-            for (int i = 0; i < COUNT(lengths) - !is_float(dtype) && takes(op, dtype); i++)
-                check_random(op, dtype, WK_SHAPE(lengths[i]), PACKED, PACKED);
+            for (int i = 0; i < COUNT(lengths) && takes(op, dtype); i++)
+                if (lengths[i] == 65 || is_drawn(5)) check_random(op, dtype, WK_SHAPE(lengths[i]), PACKED, PACKED);
 }
 
 static void other_dtypes_are_refused(void) {
@@ -77,18 +99,20 @@ static void other_dtypes_are_refused(void) {
 
 static void every_layout(void) {
     for (const elementwise_op *op = ops; op < ops + COUNT(ops); op++) {
-        for (wk_dtype dtype = WK_F16; dtype <= WK_F32; dtype++) {
-            for (layout kind = PACKED; kind < LAYOUT_COUNT; kind++)
-                check_random(op, dtype, WK_SHAPE(3, 5, 37), kind, (kind + dtype) % LAYOUT_COUNT);
-            check_random(op, dtype, WK_SHAPE(), OFFSET, PACKED);
-            check_random(op, dtype, WK_SHAPE(2, 1, 1, 0), PACKED, PADDED);
-            check_random(op, dtype, WK_SHAPE(2, 3, 1, 2, 3, 2, 2, 3), HEADS_LAST, STEPPED);
+        for (layout kind = PACKED; kind < LAYOUT_COUNT; kind++) {
+            const wk_dtype dtype = (wk_dtype)(WK_BOOL + random_below(WK_F64));
+            check_random(op, dtype, WK_SHAPE(3, 5, 37), kind, (layout)random_below(LAYOUT_COUNT));
         }
+
+        const wk_dtype dtype = takes(op, WK_F16) ? WK_F16 : WK_I16;
+        check_random(op, dtype, WK_SHAPE(), OFFSET, PACKED);
+        check_random(op, dtype, WK_SHAPE(2, 1, 1, 0), PACKED, PADDED);
+        check_random(op, dtype, WK_SHAPE(2, 3, 1, 2, 3, 2, 2, 3), HEADS_LAST, STEPPED);
     }
 }
 
 static void every_pair_of_layouts(void) {
-    const elementwise_op *sub = &ops[WK_OP_SUB];
+    const elementwise_op *sub = &subtraction;
 
     for (wk_dtype dtype = WK_U8; dtype <= WK_F32; dtype++)
         for (layout first = PACKED; first < LAYOUT_COUNT && takes(sub, dtype); first++)
@@ -108,7 +132,9 @@ static void broadcasting(void) {
     };
 
     for (const elementwise_op *op = ops; op < ops + COUNT(ops); op++) {
-        for (int i = 0; i < 2 * COUNT(pairs) && op->binary; i++) {
+        for (int i = 0; i < 2 * COUNT(pairs) && op->binary && takes(op, WK_F32); i++) {
+            if (op->op != WK_OP_SUB && !is_drawn(4)) continue;
+
             begin_case("%s", op->name);
             const array *a = operand(WK_F32, pairs[i / 2][i % 2], PACKED);
             check(op, a, operand(WK_F32, pairs[i / 2][1 - i % 2], PACKED));
@@ -119,7 +145,8 @@ static void broadcasting(void) {
 static void mixed_dtypes(void) {
     static const wk_dtype promotions[][3] = {
         {WK_F16, WK_BF16, WK_F32}, {WK_BF16, WK_F32, WK_F32}, {WK_I16, WK_F16, WK_F16},   {WK_U8, WK_I8, WK_I16},
-        {WK_BOOL, WK_U8, WK_U8},   {WK_I32, WK_I64, WK_I64},  {WK_I64, WK_BF16, WK_BF16},
+        {WK_BOOL, WK_U8, WK_U8},   {WK_I32, WK_I64, WK_I64},  {WK_I64, WK_BF16, WK_BF16}, {WK_U32, WK_I8, WK_I64},
+        {WK_U32, WK_I32, WK_I64},  {WK_U32, WK_U8, WK_U32},
     };
 
     for (int i = 0; i < COUNT(promotions); i++) {
@@ -135,14 +162,16 @@ static void mixed_dtypes(void) {
 
 static void special_values_and_their_pairs(void) {
     for (const elementwise_op *op = ops; op < ops + COUNT(ops); op++) {
-        for (wk_dtype dtype = WK_F16; dtype <= WK_F32; dtype++) {
+        for (wk_dtype dtype = WK_F16; dtype <= WK_F32 && takes(op, dtype); dtype++) {
             begin_case("%s of special values", op->name);
             array *column = array_of(dtype, WK_SHAPE(COUNT(special_values), 1), special_values);
             const array *row = array_of(dtype, WK_SHAPE(COUNT(special_values)), special_values);
 
-            // Where silu is too small for f32, its product with infinity is NaN there but not in float64.
-            for (int64_t i = 0; i < column->count && op->op == WK_OP_SWIGLU; i++)
-                if (isfinite(column->values[i])) column->values[i] = fmax(column->values[i], -80);
+            // Where an activation is too small for f32, its product with infinity is NaN there but not in float64.
+            const bool is_gated = op->op == WK_OP_SWIGLU || op->op == WK_OP_GEGLU || op->op == WK_OP_GEGLU_TANH;
+            for (int64_t i = 0; i < column->count && is_gated; i++)
+                if (isfinite(column->values[i]))
+                    column->values[i] = fmax(column->values[i], op->op == WK_OP_SWIGLU ? -80 : -5);
             upload_again(column);
             check(op, column, row);
         }
@@ -151,7 +180,9 @@ static void special_values_and_their_pairs(void) {
 
 static void every_normal_16_bit_float(void) {
     for (const elementwise_op *op = ops; op < ops + COUNT(ops) && op->unary; op++) {
-        for (wk_dtype dtype = WK_F16; dtype <= WK_BF16; dtype++) {
+        for (wk_dtype dtype = WK_F16; dtype <= WK_BF16 && takes(op, dtype); dtype++) {
+            if (op->op != WK_OP_GELU && !is_drawn(2)) continue;
+
             begin_case("%s of every value", op->name);
             array *x = new_array(dtype, WK_SHAPE(1 << 16));
             for (int64_t i = 0; i < x->count; i++) {
@@ -165,8 +196,10 @@ static void every_normal_16_bit_float(void) {
 
 static void f32_over_many_magnitudes(void) {
     for (const elementwise_op *op = ops; op < ops + COUNT(ops) && op->unary; op++) {
+        if (!takes(op, WK_F32)) continue;
+
         begin_case("%s of many magnitudes", op->name);
-        array *x = new_array(WK_F32, WK_SHAPE(40000));
+        array *x = new_array(WK_F32, WK_SHAPE(20000));
         for (int64_t i = 0; i < x->count; i++) x->values[i] = ldexp(random_real(), (int)(i % 50) - 25);
         check(op, upload(x, PACKED), x);
     }
@@ -203,11 +236,15 @@ static void i64_keeps_all_its_bits(void) {
     expect_i64(wk_neg(a), (int64_t[]){-odd, -INT64_MAX, INT64_MIN});
     expect_i64(wk_abs(a), (int64_t[]){odd, INT64_MAX, INT64_MIN});
     expect_i64(wk_relu(a), (int64_t[]){odd, INT64_MAX, 0});
+    expect_i64(wk_floor_divide(a, wk_integer(-1)), (int64_t[]){-odd, -INT64_MAX, INT64_MIN});
+    expect_i64(wk_remainder(a, wk_integer(-1)), (int64_t[]){0, 0, 0});
+    expect_i64(wk_remainder(a, wk_integer(-2)), (int64_t[]){-1, -1, 0});
+    expect_i64(wk_pow(b, wk_integer(1)), (int64_t[]){odd + 1, 2, 1});
 }
 
 static void affine(void) {
     for (wk_dtype dtype = WK_BOOL; dtype <= WK_F32; dtype++) {
-        for (layout kind = PACKED; kind < LAYOUT_COUNT && dtype != WK_U32; kind++) {
+        for (layout kind = PACKED; kind < LAYOUT_COUNT; kind++) {
             begin_case("affine");
             const array *x = operand(dtype, WK_SHAPE(3, 5, 37), kind);
             expect_array(wk_affine(x->tensor, 0.3, -1.7), reference_affine(x, 0.3, -1.7));
@@ -217,6 +254,48 @@ static void affine(void) {
     begin_case("affine with a scale that f16 cannot hold");
     const array *x = VECTOR(WK_F16, 0.001, -0.25, 1, NAN, INFINITY);
     expect_array(wk_affine(x->tensor, 1e5, 0.5), reference_affine(x, 1e5, 0.5));
+}
+
+static void activations_with_settings(void) {
+    for (wk_dtype dtype = WK_F16; dtype <= WK_F64; dtype++) {
+        begin_case("activations");
+        if (!holds(dtype)) continue;
+
+        const array *x = operand(dtype, WK_SHAPE(3, 37), PADDED);
+        array *wanted[] = {new_array(dtype, x->shape), new_array(dtype, x->shape), new_array(dtype, x->shape)};
+        for (int64_t i = 0; i < x->count; i++) {
+            const double a = x->values[i];
+            const double values[] = {a > 0 ? a : a * 0.3, a > 0 ? a : expm1(a) * 0.3,
+                                     a > 2 ? a : log1p(exp(2 * a)) / 2};
+            for (int op = 0; op < 3; op++) set_result(wanted[op], i, values[op], function_error(values[op]));
+        }
+        expect_array(wk_leaky_relu(x->tensor, 0.3), wanted[0]);
+        expect_array(wk_elu(x->tensor, 0.3), wanted[1]);
+        expect_array(wk_softplus(x->tensor, 2, 4), wanted[2]);
+    }
+}
+
+static void choices_among_three_operands(void) {
+    for (wk_dtype dtype = WK_BOOL; dtype <= WK_F64; dtype++) {
+        begin_case("clamp, where and masked_fill");
+        if (!holds(dtype)) continue;
+
+        const array *x = operand(dtype, WK_SHAPE(3, 37), (layout)random_below(LAYOUT_COUNT));
+        const array *low = operand(dtype, x->shape, PACKED);
+        const array *high = operand(dtype, WK_SHAPE(37), STEPPED);
+        const array *mask = operand(WK_BOOL, x->shape, (layout)random_below(LAYOUT_COUNT));
+        const array *raised = reference_binary(WK_OP_MAXIMUM, x, low);
+        expect_array(wk_clamp(x->tensor, low->tensor, NULL), raised);
+        expect_array(wk_clamp(x->tensor, NULL, high->tensor), reference_binary(WK_OP_MINIMUM, x, high));
+        expect_array(wk_clamp(x->tensor, low->tensor, high->tensor), reference_binary(WK_OP_MINIMUM, raised, high));
+
+        array *wanted = new_array(dtype, x->shape);
+        for (int64_t i = 0; i < x->count; i++) wanted->values[i] = (mask->values[i] ? low : x)->values[i];
+        expect_array(wk_where(mask->tensor, low->tensor, x->tensor), wanted);
+        for (int64_t i = 0; i < x->count; i++)
+            wanted->values[i] = mask->values[i] ? round_to(dtype, 2.5) : x->values[i];
+        expect_array(wk_masked_fill(x->tensor, mask->tensor, wk_number(2.5)), wanted);
+    }
 }
 
 int main(void) {
@@ -233,6 +312,8 @@ int main(void) {
         TEST(integers_wrap_at_their_limits),
         TEST(i64_keeps_all_its_bits),
         TEST(affine),
+        TEST(activations_with_settings),
+        TEST(choices_among_three_operands),
     };
     const int status = open_devices();
     return status ? status : cmocka_run_group_tests(tests, NULL, NULL);

@@ -27,6 +27,66 @@ static estimate estimate_relu(double x) {
     return exactly(x < 0 ? 0 : x);
 }
 
+static estimate estimate_sign(double x) {
+    return exactly((x > 0) - (x < 0));
+}
+
+static estimate estimate_square(double x) {
+    return exactly(x * x);
+}
+
+static estimate estimate_floor(double x) {
+    return exactly(floor(x));
+}
+
+static estimate estimate_ceil(double x) {
+    return exactly(ceil(x));
+}
+
+static estimate estimate_round(double x) {
+    return exactly(nearbyint(x));
+}
+
+static estimate estimate_trunc(double x) {
+    return exactly(trunc(x));
+}
+
+static estimate estimate_bitwise_not(double x) {
+    return exactly(-1 - x);
+}
+
+static estimate estimate_reciprocal(double x) {
+    return nearly(1 / x);
+}
+
+static estimate estimate_expm1(double x) {
+    return nearly(expm1(x));
+}
+
+static estimate estimate_log1p(double x) {
+    return nearly(log1p(x));
+}
+
+static estimate estimate_erf(double x) {
+    return nearly(erf(x));
+}
+
+static estimate estimate_isnan(double x) {
+    return exactly(isnan(x) != 0);
+}
+
+static estimate estimate_isinf(double x) {
+    return exactly(isinf(x) != 0);
+}
+
+static estimate estimate_isfinite(double x) {
+    return exactly(isfinite(x) != 0);
+}
+
+static estimate estimate_logical_not(double x) {
+    return exactly(x == 0);
+}
+
 static estimate estimate_sqrt(double x) {
     return nearly(sqrt(x));
 }
@@ -107,18 +167,96 @@ static estimate estimate_swiglu(double gate, double up) {
     return times(estimate_silu(gate), up);
 }
 
+static estimate estimate_geglu(double gate, double up) {
+    return times(estimate_gelu(gate), up);
+}
+
+static estimate estimate_geglu_tanh(double gate, double up) {
+    return times(estimate_gelu_tanh(gate), up);
+}
+
+static estimate estimate_remainder(double a, double b) {
+    const double rest = fmod(a, b);
+    return exactly(rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest);
+}
+
+// From 2^22 on, the roundings of an f32 quotient can reach the next whole number.
+static estimate estimate_floor_divide(double a, double b) {
+    if (b == 0) return exactly(a / b);
+
+    const double rest = fmod(a, b);
+    const double quotient = nearbyint((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0));
+    return fabs(quotient) < 0x1p22 ? exactly(quotient) : nearly(quotient);
+}
+
+static estimate estimate_pow(double a, double b) {
+    return nearly(pow(a, b));
+}
+
+static estimate estimate_bitwise_and(double a, double b) {
+    return exactly((double)((int64_t)a & (int64_t)b));
+}
+
+static estimate estimate_bitwise_or(double a, double b) {
+    return exactly((double)((int64_t)a | (int64_t)b));
+}
+
+static estimate estimate_bitwise_xor(double a, double b) {
+    return exactly((double)((int64_t)a ^ (int64_t)b));
+}
+
+static estimate estimate_eq(double a, double b) {
+    return exactly(a == b);
+}
+
+static estimate estimate_ne(double a, double b) {
+    return exactly(a != b);
+}
+
+static estimate estimate_lt(double a, double b) {
+    return exactly(a < b);
+}
+
+static estimate estimate_le(double a, double b) {
+    return exactly(a <= b);
+}
+
+static estimate estimate_gt(double a, double b) {
+    return exactly(a > b);
+}
+
+static estimate estimate_ge(double a, double b) {
+    return exactly(a >= b);
+}
+
+static estimate estimate_logical_and(double a, double b) {
+    return exactly(a != 0 && b != 0);
+}
+
+static estimate estimate_logical_or(double a, double b) {
+    return exactly(a != 0 || b != 0);
+}
+
+static estimate estimate_logical_xor(double a, double b) {
+    return exactly((a != 0) != (b != 0));
+}
+
 // An op in the table that has no estimate above does not compile.
 #define ESTIMATE(id, name, dtypes, result, ...) [WK_OP_##id] = estimate_##name,
 #define RULE(id, name, dtypes, result, ...) [WK_OP_##id] = result,
-static estimate (*const unary_estimates[WK_OP_COUNT])(double) = {WK_UNARY_OPS(ESTIMATE)};
-static estimate (*const binary_estimates[WK_OP_COUNT])(double, double) = {WK_BINARY_OPS(ESTIMATE)};
-static const wk_result_rule rules[WK_OP_COUNT] = {WK_OPS(RULE)};
+static estimate (*const unary_estimates[WK_OP_COUNT])(double) = {WK_UNARY_OPS(ESTIMATE) WK_PREDICATE_OPS(ESTIMATE)};
+static estimate (*const binary_estimates[WK_OP_COUNT])(double,
+                                                       double) = {WK_BINARY_OPS(ESTIMATE) WK_COMPARISON_OPS(ESTIMATE)};
+static const wk_result_rule rules[WK_OP_COUNT] = {WK_FORMULA_OPS(RULE)};
 
 static wk_dtype result_dtype(wk_op op, wk_dtype dtype) {
+    if (rules[op] == WK_TO_BOOL) return WK_BOOL;
     return rules[op] == WK_TO_FLOAT && !is_float(dtype) ? WK_F32 : dtype;
 }
 
 array *reference_unary(wk_op op, const array *x) {
+    if (op == WK_OP_BITWISE_NOT && x->dtype == WK_BOOL) op = WK_OP_LOGICAL_NOT;
+
     array *result = new_array(result_dtype(op, x->dtype), x->shape);
     for (int64_t i = 0; i < x->count; i++) {
         const estimate y = unary_estimates[op](x->values[i]);

@@ -1,6 +1,7 @@
 // Launching the elementwise kernels, copies and fills.
-#include "gpu/kernels/elementwise_parameters.h"
 #include "gpu/ops.h"
+
+#include "gpu/kernels/elementwise_parameters.h"
 
 enum { THREADS = 256, UNROLLED_RANKS = 2, NARROWEST_TRANSPOSED = 16 };
 enum { OUT, IN, OPERANDS = 1 + WK_MAX_ARITY, FAULT = OPERANDS };
