@@ -3,7 +3,7 @@
 
 #include "gpu/kernels/elementwise_parameters.h"
 
-enum { THREADS = 256, UNROLLED_RANKS = 2, NARROWEST_TRANSPOSED = 16 };
+enum { THREADS = 256, UNROLLED_RANKS = 2, NARROWEST_TRANSPOSED = 16, FEWEST_TRANSPOSED_STEPS = 4 };
 enum { OUT, IN, OPERANDS = 1 + WK_MAX_ARITY, FAULT = OPERANDS };
 
 static const wk_gpu_kernel map_kernel = {"elementwise.metal", "map",       "wk_map_parameters",
@@ -112,6 +112,8 @@ static wk_status transpose(wk_gpu *gpu, const mapping *work, int row_axis) {
         width = 1;
     const int tile = width == WK_CHUNK_BYTES ? 128 : bytes == 8 ? 32 : 64;
     const int pitch = tile + (bytes < 4 ? 4 / bytes : 1);
+    const int chunks = tile * tile / width;
+    const int threads = (int)wk_clamp(chunks / FEWEST_TRANSPOSED_STEPS, WK_SIMD_WIDTH, THREADS);
 
     wk_transpose_parameters parameters = {
         .rows = walk->sizes[row_axis],
@@ -134,8 +136,8 @@ static wk_status transpose(wk_gpu *gpu, const mapping *work, int row_axis) {
     const wk_gpu_launch launch = {
         .variant = {&transpose_kernel,
                     {work->out_type, work->in_type, index_type(work)},
-                    {width, tile, pitch, tile * tile / width / THREADS},
-                    THREADS},
+                    {width, tile, pitch, chunks / threads},
+                    threads},
         .buffers = {wk_gpu_pointer_to(work->views[OUT]), wk_gpu_pointer_to(work->views[IN])},
         .parameters = &parameters,
         .parameter_bytes = sizeof parameters,
