@@ -129,14 +129,10 @@ wk_tensor *position(wk_tensor *(*op)(wk_tensor *, int, bool), wk_tensor *x, cons
     return found;
 }
 
-static bool is_mask(const wk_tensor *index) {
-    return wk_dtype_of(index) == WK_BOOL || wk_dtype_of(index) == WK_U8;
-}
-
 static wk_status check_mask(const wk_tensor *x, int axis, const wk_tensor *mask) {
     for (int i = 0; i < wk_rank(mask); i++)
         if (wk_size(mask, i) != wk_size(x, axis + i))
-            return wk_fail(WK_INVALID, "a mask of shape %s at axis %d is out of range for a tensor of shape %s",
+            return wk_fail(WK_INVALID, "a mask of shape %s does not match, from axis %d, a tensor of shape %s",
                            sizes_of(mask).text, axis, sizes_of(x).text);
     return WK_OK;
 }
@@ -149,7 +145,7 @@ static int spell_out(wk_tensor *x, int count, wk_tensor *const *indices, wk_tens
         const int width = is_mask(index) ? wk_rank(index) : 1;
         if (index && wk_check(index) != WK_OK) return -1;
         if (width == 0 || axis + width > wk_rank(x)) {
-            wk_fail(WK_INVALID, "index number %d is out of range for a tensor of shape %s", i, sizes_of(x).text);
+            wk_fail(WK_INVALID, "too many indices for a tensor of shape %s", sizes_of(x).text);
             return -1;
         }
         if (is_mask(index) && check_mask(x, axis, index) != WK_OK) return -1;

@@ -17,6 +17,10 @@ static inline wk_tensor *as(wk_tensor *x, wk_dtype dtype) {
     return dtype == WK_NO_DTYPE ? x : wk_cast(x, dtype);
 }
 
+static inline bool is_mask(const wk_tensor *index) {
+    return wk_dtype_of(index) == WK_BOOL || wk_dtype_of(index) == WK_U8;
+}
+
 // An error tensor for a wrong argument.
 #define INVALID(...) (wk_fail(WK_INVALID, __VA_ARGS__), wk_error_tensor())
 

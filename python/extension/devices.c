@@ -54,6 +54,13 @@ static PyObject *resolve(PyObject *Py_UNUSED(module), PyObject *name) {
     return Py_BuildValue("z", device ? wk_device_name(device) : NULL);
 }
 
+static PyObject *device_count(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
+    PyThreadState *thread = PyEval_SaveThread();
+    const int count = wk_device_count();
+    PyEval_RestoreThread(thread);
+    return PyLong_FromLong(count);
+}
+
 static PyObject *set_num_threads(PyObject *Py_UNUSED(module), PyObject *number) {
     int count;
     if (!PyArg_Parse(number, "i", &count)) return NULL;
@@ -74,6 +81,7 @@ PyMethodDef device_functions[] = {
     {"_memory", memory, METH_VARARGS, NULL},
     {"_description", description, METH_O, NULL},
     {"_resolve", resolve, METH_O, NULL},
+    {"_device_count", device_count, METH_NOARGS, NULL},
     {"set_num_threads", set_num_threads, METH_O, NULL},
     {"get_num_threads", get_num_threads, METH_NOARGS, NULL},
     {0},

@@ -16,10 +16,6 @@ typedef struct selection {
     wk_tensor *indices[MAX_ITEMS]; // NULL for a whole axis
 } selection;
 
-static bool is_mask(const wk_tensor *index) {
-    return wk_dtype_of(index) == WK_BOOL || wk_dtype_of(index) == WK_U8;
-}
-
 static bool is_basic(PyObject *item) {
     return PySlice_Check(item) || item == Py_None || item == Py_Ellipsis || PyLong_Check(item);
 }
@@ -143,7 +139,12 @@ static PyObject *subscript(PyObject *self, PyObject *object, PyObject *value) {
             made = source ? assign(&chosen, source) : take(chosen.view, chosen.count, chosen.indices);
             PyEval_RestoreThread(thread);
         }
-        result = source ? none_or_raise(wk_check(made)) : to_python(made);
+
+        // Whatever is wrong with index tensors is an IndexError in PyTorch.
+        if (chosen.count > 0 && wk_check(made) == WK_INVALID)
+            PyErr_Format(classes.out_of_range, "%s", wk_last_error());
+        else
+            result = source ? none_or_raise(wk_check(made)) : to_python(made);
     }
 
     wk_scope_end(scope);

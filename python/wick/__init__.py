@@ -1,8 +1,8 @@
 """Tensors on the CPU and on GPUs, with PyTorch's names and meanings: `import wick as torch`."""
 
-# ruff: noqa: F401, F403
+# ruff: noqa: F403, F405
 import builtins as _builtins
-from math import e, inf, nan, pi
+import math as _math
 
 try:
     from . import _C
@@ -13,26 +13,20 @@ except ImportError as _error:
         "or `brew install json-c pcre2 utf8proc`."
     ) from _error
 
-from . import _types, cuda, linalg, nn
+from . import _types
+from . import cuda as cuda
+from . import linalg as linalg
+from . import nn as nn
 from ._C import *
-from ._C import get_num_threads, set_num_threads
-from ._creation import (
-    arange, as_tensor, empty_like, from_numpy, full_like, ones_like, promote_types, result_type, tensor, zeros_like,
-)  # fmt: skip
-from ._devices import best_device, empty_cache, synchronize
-from ._dlpack import from_dlpack, to_dlpack
-from ._files import load, save
-from ._random import (
-    Generator, default_generator, get_rng_state, initial_seed, manual_seed, normal, rand, rand_like, randint,
-    randint_like, randn, randn_like, randperm, seed, set_rng_state,
-)  # fmt: skip
-from ._reductions import allclose, bmm, dot, equal, isclose, max, min, mm, mv, nonzero, norm, outer, std, var, where
-from ._shapes import as_strided, broadcast_to, chunk, split, t, unbind, unflatten
-from ._tensor import Tensor
-from ._types import (
-    OutOfMemoryError, OutOfRangeError, Size, bfloat16, device, dtype, finfo, float16, float32, float64, iinfo, int8,
-    int16, int32, int64, uint8, uint32,
-)  # fmt: skip
+from ._creation import *
+from ._devices import *
+from ._dlpack import *
+from ._files import *
+from ._random import *
+from ._reductions import *
+from ._shapes import *
+from ._tensor import *
+from ._types import *
 
 __version__ = _C._version
 
@@ -44,6 +38,7 @@ half = float16
 float = float32
 double = float64
 newaxis = None
+e, inf, nan, pi = _math.e, _math.inf, _math.nan, _math.pi
 
 clip = _C.clamp
 concat = concatenate = _C.cat

@@ -16,6 +16,11 @@ from ._types import Device, DType, Operand, Shape, bool_, float32, float64, int6
 if TYPE_CHECKING:
     from ._tensor import Tensor
 
+__all__ = [
+    "arange", "as_tensor", "empty_like", "from_numpy", "full_like", "ones_like", "promote_types", "result_type",
+    "tensor", "zeros_like",
+]  # fmt: skip
+
 MAX_RANK = 8
 EXACT_IN_DOUBLE = 1 << 53
 

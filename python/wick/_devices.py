@@ -3,6 +3,11 @@
 from . import _C
 from ._types import Device, device
 
+__all__ = ["best_device", "empty_cache", "get_num_threads", "set_num_threads", "synchronize"]
+
+get_num_threads = _C.get_num_threads
+set_num_threads = _C.set_num_threads
+
 
 def best_device() -> device:
     """The first GPU that opens, or else the CPU."""

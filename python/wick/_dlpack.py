@@ -5,10 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from . import _C
-from ._types import Device, device_named
+from ._types import Device
 
 if TYPE_CHECKING:
     from ._tensor import Tensor
+
+__all__ = ["from_dlpack", "to_dlpack"]
 
 VERSION = (1, 0)
 DEVICE_TYPES = {"cpu": 1, "cuda": 2, "metal": 8, "metal-sim": 8}
@@ -83,5 +85,5 @@ def from_dlpack(ext_tensor: Any, *, device: Device | None = None, copy: bool | N
     shared = _borrow(ext_tensor)
     placed = shared if device is None else _C._move(shared, device)
     if placed is not shared and copy is False:
-        raise ValueError(f"memory on {shared.device} reaches {device_named(placed.device)} only by a copy")
+        raise ValueError(f"memory on {shared.device} reaches {placed.device} only by a copy")
     return placed.clone() if copy and placed is shared else placed

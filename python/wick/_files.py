@@ -12,6 +12,8 @@ from ._types import Device
 if TYPE_CHECKING:
     from ._tensor import Tensor
 
+__all__ = ["load", "save"]
+
 
 def load(path: str | os.PathLike[str], map_location: Device | None = None) -> dict[str, Tensor]:
     """The tensors of a file in any format that Wick reads. They are mapped from it, unless moved to `map_location`."""

@@ -9,10 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 from . import _C
 from ._creation import like, refuse_gradients
-from ._types import Device, DType, Operand, Shape, device_named, iinfo, int64
+from ._types import Device, DType, Operand, Shape, iinfo, int64
 
 if TYPE_CHECKING:
     from ._tensor import Tensor
+
+__all__ = [
+    "Generator", "default_generator", "get_rng_state", "initial_seed", "manual_seed", "normal", "rand", "rand_like",
+    "randint", "randint_like", "randn", "randn_like", "randperm", "seed", "set_rng_state",
+]  # fmt: skip
 
 SEEDS = 1 << 64
 
@@ -59,23 +64,29 @@ class Generator:
 
 
 default_generator = Generator()
-default_generator.seed()
 
-# Each device's own, under every name that it has been asked for by. One is seeded as the CPU's was.
+# Each device's own, under every name that it has been asked for by; and the seed that a new one of each type gets.
 _defaults: dict[Device | None, Generator] = {None: default_generator, default_generator.device: default_generator}
+_seeds = dict.fromkeys(("cpu", "cuda", "metal", "metal-sim"), default_generator.seed())
 
 
 def _default_for(device: Device | None) -> Generator:
-    if device not in _defaults:
-        made = Generator(device_named(device or 0)).manual_seed(initial_seed())
-        _defaults[device] = _defaults.setdefault(made.device, made)
+    if device is not None and device not in _defaults:
+        made = Generator(device)
+        _defaults[device] = _defaults.setdefault(made.device, made.manual_seed(_seeds[made.device.type]))
     return _defaults[device]
+
+
+def seed_defaults(seed: int, types: tuple[str, ...]) -> None:
+    for generator in set(_defaults.values()):
+        if generator.device.type in types:
+            generator.manual_seed(int(seed))
+    _seeds.update(dict.fromkeys(types, int(seed)))
 
 
 def manual_seed(seed: int) -> Generator:
     """Seeds the default generator of every device, and returns the CPU's."""
-    for generator in list(_defaults.values()):
-        generator.manual_seed(int(seed))
+    seed_defaults(seed, tuple(_seeds))
     return default_generator
 
 

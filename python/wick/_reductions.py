@@ -11,6 +11,11 @@ from ._types import DType, Operand, Selection, Shape
 if TYPE_CHECKING:
     from ._tensor import Tensor
 
+__all__ = [
+    "allclose", "bmm", "dot", "equal", "isclose", "max", "min", "mm", "mv", "nonzero", "norm", "outer", "std", "var",
+    "where",
+]  # fmt: skip
+
 
 def _pick(position: Callable[..., Tensor], input: Tensor, dim: int, keepdim: bool) -> Selection:
     indices = position(input, dim, True)
@@ -21,7 +26,7 @@ def _pick(position: Callable[..., Tensor], input: Tensor, dim: int, keepdim: boo
 def _extreme(ops: tuple[Any, Any, Any], input: Tensor, dim: Any, keepdim: bool, other: Tensor | None) -> Any:
     overall, position, pairwise = ops
     if other is None and isinstance(dim, _C.TensorBase):
-        dim, other = None, dim  # type: ignore[assignment]
+        dim, other = None, dim
     if dim is not None and other is None:
         return _pick(position, input, dim, keepdim)
     if dim is not None or keepdim:

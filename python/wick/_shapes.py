@@ -12,6 +12,8 @@ from ._types import Shape
 if TYPE_CHECKING:
     from ._tensor import Tensor
 
+__all__ = ["as_strided", "broadcast_to", "chunk", "split", "t", "unbind", "unflatten"]
+
 
 def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
     length = tensor.size(dim)

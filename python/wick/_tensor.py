@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, overload
 
 from . import _C, _creation, _dlpack, _random, _reductions, _shapes, _types
 from ._types import Device, DType, Operand, Shape, Size
+
+__all__ = ["Tensor"]
 
 BUFFER_FORMATS: dict[DType, Any] = {
     _types.bool_: "?", _types.uint8: "B", _types.int8: "b", _types.int16: "h", _types.int32: "i", _types.uint32: "I",
@@ -55,6 +58,9 @@ class Tensor(_C.TensorBase):
 
     def detach(self) -> Tensor:
         return self[...]
+
+    __copy__ = detach
+    data = property(detach)
 
     # Asking
 
@@ -151,7 +157,8 @@ class Tensor(_C.TensorBase):
         return self.bitwise_not()
 
     def __repr__(self) -> str:
-        notes = [self._text().replace("\n", "\n       ").replace("       \n", "\n")]
+        values = re.sub(r"(?<=[^\s\[])(?=\s+[^\s\]])", ",", self._text())
+        notes = [re.sub(r"\n(?!\n)", "\n       ", values)]
         if self.numel() == 0 and self.ndim != 1:
             notes.append(f"size={tuple(self.shape)}")
         if not self.is_cpu:
@@ -300,7 +307,7 @@ class Tensor(_C.TensorBase):
         if isinstance(target, Tensor) and dtype is None and device is None:
             dtype, device = target.dtype, target.device
         elif isinstance(target, _types.dtype | type) and dtype is None:
-            dtype = target  # type: ignore[assignment]
+            dtype = target
         elif target is not None:
             if device is not None or isinstance(target, Tensor | _types.dtype):
                 raise TypeError("to: the dtype or the device is given twice")

@@ -10,6 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex, TypeAlias, ove
 if TYPE_CHECKING:
     from ._tensor import Tensor
 
+__all__ = [
+    "OutOfMemoryError", "OutOfRangeError", "Size", "bfloat16", "device", "dtype", "finfo", "float16", "float32",
+    "float64", "iinfo", "int8", "int16", "int32", "int64", "uint8", "uint32",
+]  # fmt: skip
+
 
 class OutOfRangeError(IndexError, RuntimeError):
     """An index, a dimension or a value out of range. PyTorch raises either base class for these."""
@@ -132,15 +137,13 @@ class device:
         return device, (self._name,)
 
 
-_devices: dict[Device, device] = {}
+devices_in_use: dict[Device, device] = {}
 
 
 def device_named(name: Device) -> device:
-    if isinstance(name, device):
-        return name
-    if name not in _devices:
-        _devices[name] = device(name)
-    return _devices[name]
+    if name not in devices_in_use:
+        devices_in_use[name] = device(name)
+    return devices_in_use[name]
 
 
 class Size(tuple[int, ...]):

@@ -1,9 +1,9 @@
 """NVIDIA GPUs, as torch.cuda presents them. The current device is always the first."""
 
-import itertools
+import sys
 
 from . import _C, _random
-from ._types import Device
+from ._types import Device, devices_in_use
 from ._types import OutOfMemoryError as OutOfMemoryError
 
 _TOTAL, _AVAILABLE, _USED, _CACHED, _PEAK = range(5)
@@ -18,7 +18,8 @@ def is_available() -> bool:
 
 
 def device_count() -> int:
-    return next(index for index in itertools.count() if _C._resolve(f"cuda:{index}") is None)
+    """Opens only the first. Every listed device but the CPU is NVIDIA's, except on a Mac."""
+    return _C._device_count() - 1 if sys.platform != "darwin" and is_available() else 0
 
 
 def current_device() -> int:
@@ -35,8 +36,9 @@ def synchronize(device: Device | None = None) -> None:
 
 
 def empty_cache() -> None:
-    for index in range(device_count()):
-        _C._empty_cache(index)
+    for device in set(devices_in_use.values()):
+        if device.type == "cuda" and _C._resolve(str(device)):
+            _C._empty_cache(device)
 
 
 def memory_allocated(device: Device | None = None) -> int:
@@ -61,5 +63,4 @@ def manual_seed(seed: int) -> None:
 
 
 def manual_seed_all(seed: int) -> None:
-    for index in range(device_count()):
-        _random._default_for(index).manual_seed(seed)
+    _random.seed_defaults(seed, ("cuda",))

@@ -13,6 +13,7 @@
 
 #include <wick/functional.h>
 #include <wick/graph.h>
+#include <wick/interop.h>
 #include <wick/ops.h>
 #include <wick/views.h>
 
@@ -215,6 +216,52 @@ static void a_failure_of_queued_work_reaches_the_read(void **state) {
     assert_string_equal(wk_last_error(), "cuda:0 failed while running queued work: unspecified launch failure");
 }
 
+static void note_waits(void *waits) {
+    *(int *)waits = fake_cuda.stream_waits;
+}
+
+static void borrowed_memory_is_returned_after_queued_work(void **state) {
+    (void)state;
+    wk_tensor *owner = wk_from_data(gpu, WK_F32, WK_SHAPE(4), (float[]){1, 2, 3, 4});
+    void *address = NULL;
+    assert_int_equal(wk_address(wk_narrow(owner, 0, 1, 2), &address), WK_OK);
+
+    int waits_at_release = -1;
+    const wk_scope inner = wk_scope_begin();
+    wk_tensor *borrowed = wk_borrow(gpu, WK_F32, WK_SHAPE(2), address,
+                                    WK_OPTIONS(wk_borrow_options, .release = note_waits, .context = &waits_at_release));
+    float values[2];
+    assert_int_equal(wk_read(borrowed, values, sizeof values), WK_OK);
+    assert_true(values[0] == 2 && values[1] == 3);
+
+    // It overlaps the memory that it came from, so it is set aside before that is written.
+    fake_cuda.launches = 0;
+    expect_launches(wk_copy_(wk_narrow(owner, 0, 0, 2), borrowed), 2);
+    expect_launches(wk_copy_(wk_empty(gpu, WK_F32, WK_SHAPE(2)), borrowed), 1);
+
+    const int waits = fake_cuda.stream_waits;
+    assert_int_equal(waits_at_release, -1);
+    wk_scope_end(inner);
+    assert_int_equal(waits_at_release, waits + 1);
+}
+
+static void other_streams_are_ordered(void **state) {
+    (void)state;
+    char foreign;
+    void *own = NULL;
+    const int waits = fake_cuda.stream_waits;
+    assert_int_equal(wk_device_stream(gpu, &own), WK_OK);
+    assert_int_equal(wk_stream_follow(gpu, &foreign), WK_OK);
+    assert_int_equal(wk_stream_follow(gpu, own), WK_OK);
+    assert_ptr_equal(fake_cuda.follower, &foreign);
+    assert_ptr_equal(fake_cuda.leader, own);
+    assert_int_equal(fake_cuda.live_events, 0);
+    assert_int_equal(fake_cuda.stream_waits + fake_cuda.context_waits, waits);
+
+    assert_int_equal(wk_wait_for_all_streams(gpu), WK_OK);
+    assert_int_equal(fake_cuda.context_waits, 1);
+}
+
 static void devices_are_found_by_name(void **state) {
     (void)state;
     assert_ptr_equal(wk_device_open("auto"), gpu);
@@ -244,6 +291,8 @@ int main(int count, char **arguments) {
         TEST(the_cache_is_emptied_before_memory_runs_out),
         TEST(the_cache_gives_way_to_a_new_kernel),
         TEST(a_failure_of_queued_work_reaches_the_read),
+        TEST(borrowed_memory_is_returned_after_queued_work),
+        TEST(other_streams_are_ordered),
         TEST(devices_are_found_by_name),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

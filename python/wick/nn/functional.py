@@ -149,6 +149,30 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return product if bias is None else product.add_(bias)
 
 
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """On [batch, heads, length, head_dim]. Its causal mask starts at the first key; wick.attention's ends at the last."""
+    _refuse("scaled_dot_product_attention", attn_mask=attn_mask is not None, dropout_p=dropout_p)
+    if key.size(1) not in (1, query.size(1)) and not enable_gqa:
+        raise RuntimeError(f"{query.size(1)} heads can share {key.size(1)} heads of keys only with enable_gqa=True")
+    if not is_causal:
+        return _C.attention(query, key, value, scale=scale)
+
+    square = min(query.size(-2), key.size(-2))
+    first = _C.attention(*(each[..., :square, :] for each in (query, key, value)), scale=scale, causal=True)
+    if square == query.size(-2):
+        return first
+    return _C.cat([first, _C.attention(query[..., square:, :], key, value, scale=scale)], -2)
+
+
 def embedding(
     input: Tensor,
     weight: Tensor,

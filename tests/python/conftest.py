@@ -1,0 +1,20 @@
+"""Finds the package in the build folder that $WICK_BUILD names."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+BUILD = Path(os.environ.get("WICK_BUILD", "build")).resolve()
+sys.path.insert(0, str(BUILD / "python"))
+
+
+@pytest.fixture
+def build():
+    return BUILD
+
+
+@pytest.fixture
+def child_environment():
+    return {**os.environ, "PYTHONPATH": str(BUILD / "python")}

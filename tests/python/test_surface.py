@@ -1,0 +1,214 @@
+"""The same lines of Python, run under PyTorch and under Wick, give the same results and the same classes of errors.
+
+This is about the forms that calls take. tests/parity/ops checks the ops' values.
+"""
+
+import copy
+import pickle
+
+import numpy
+import pytest
+import torch
+
+import wick
+
+# fmt: off
+CREATION = """
+    torch.tensor(3); torch.tensor(2.5); torch.tensor(True); torch.tensor([]); torch.tensor([[], []])
+    torch.tensor([[1, 2.5], [True, 4]]); torch.tensor((1, True)); torch.tensor(range(3)); torch.tensor([2**62 + 1])
+    torch.tensor([1.9, -1.9], dtype=torch.int16); torch.tensor([0, 2], dtype=torch.bool); torch.tensor([1], dtype=float)
+    torch.tensor([0.1], dtype=torch.bfloat16); torch.tensor([0.1], dtype=torch.double); torch.tensor([x[0, 0, 1], 2])
+    torch.tensor(numpy.arange(4.0)); torch.tensor(numpy.int16(3)); torch.tensor([numpy.float32(1), 2])
+    torch.as_tensor(x) is x; torch.as_tensor([1], torch.half); torch.Tensor([1, 2]); torch.Tensor(2, 3).shape
+    torch.zeros(2, 3); torch.zeros((2, 3), dtype=torch.int8); torch.ones(size=[2]); torch.ones(()); torch.ones(x.shape)
+    torch.ones(numpy.int64(2), i[0]); torch.empty(0, 2); torch.full((2,), 3); torch.full([1], True); torch.eye(2, 3)
+    torch.full((1,), 2**62 + 1); torch.full((2,), 0.5, dtype=torch.half); torch.eye(2); torch.linspace(0, 1, steps=3)
+    torch.arange(3); torch.arange(1, 2, 0.25); torch.arange(end=2.0); torch.arange(5, 0, -2, dtype=torch.int32)
+    torch.arange(2**60, 2**60 + 3); torch.arange(i[0]); torch.zeros_like(i); torch.ones_like(x, dtype=torch.bool)
+    torch.full_like(i, 2.7); torch.empty_like(x).shape; i.new_zeros(2, 1); x.new_ones((2,)); i.new_full((1,), 4)
+    i.new_tensor([1.5]); x.new_empty(0); x[0].tril(-1); torch.triu(x, diagonal=1)
+    torch.rand(2, 3).shape; torch.randn(size=(2,), dtype=torch.half).dtype; torch.randint(1, (2,))
+    torch.randint(4, 5, (2,)); torch.randint(high=1, size=(2,)); torch.randint_like(x, 1); torch.randint_like(i, 2, 3)
+    torch.randperm(9).sort().values; torch.normal(2.0, 0.0, (2,)); torch.normal(x, 0.0); x.uniform_(3, 3)
+    x.normal_(mean=1, std=0); torch.rand_like(x).shape; torch.randn_like(x).dtype
+"""
+
+ARITHMETIC = """
+    x + 1; 1 - x; x * 0.5; 2 / x; x // 2; 7 // i; x % 3; -7 % i; x ** 2; 2 ** i; -x; +x; abs(x); ~i; ~m; i + 0.5
+    i & 1; 1 | i; i ^ i; m & True; m + 1; x > 1; 1 >= x; x == x; x != 2; x == None; x != "a"; x[0] @ x[0].T
+    x * numpy.float32(2); numpy.float64(2) * x; i + numpy.int8(1); x.half() * 2.5; x.half() + torch.tensor(1.0)
+    x.__iadd__(1) is x; x.__isub__(x[0]); x.__imul__(2); x.__itruediv__(2); i.__ifloordiv__(2); i.__imod__(2)
+    i.__ipow__(2); i.__iand__(1); i.__ior__(4); i.__ixor__(1); x.exp_() is x; x.neg_(); torch.relu_(x)
+    torch.add(x, other=1); torch.add(x, x, alpha=2); torch.sub(i, 1, alpha=3); x.add_(1, alpha=0.5); i.sub_(i, alpha=2)
+    torch.add(x.half(), x.half(), alpha=0.3); torch.add(i, 0.5, alpha=2); torch.add(i.char(), i.char(), alpha=2)
+    torch.div(i, 2); torch.div(-i, 2, rounding_mode="trunc"); torch.div(i, -2, rounding_mode="floor")
+    x.div(4, rounding_mode="trunc"); i.div_(-2, rounding_mode="trunc"); x.div_(4, rounding_mode="floor")
+    torch.pow(2, i); x.pow(exponent=2); x.clamp(min=0); x.clip(-1, 1); x.clamp_(max=x[0]); x.clamp_min(0)
+    torch.where(m, x, 0); torch.where(m, 1, 2.5); x.where(m, -x); torch.where(m); x.masked_fill(m, 2); x.zero_()
+    x.fill_(i[0]); x.copy_(x[0]); torch.result_type(i, 1.0); torch.result_type(x.half(), torch.tensor(1.0))
+    torch.promote_types(torch.uint8, torch.int8); x.equal(x + 0); x.equal(x[0]); torch.allclose(x, x + 1e-9)
+    torch.isclose(x / 0, x / 0, equal_nan=True); torch.mm(x[0], x[0].T); x.bmm(x.mT); x[0].mv(x[0, 0])
+    x[0, 0].dot(x[0, 1]); torch.outer(i, i)
+"""
+
+REDUCTIONS = """
+    x.sum(); x.sum(1); x.sum((0, -1), keepdim=True); x.sum(axis=0, keepdims=True); x.sum(None); m.sum()
+    i.sum(dtype=torch.int16); x.sum(0, dtype=torch.int64); i.mean(dtype=torch.float); x.prod(1); i.cumsum(0)
+    i.cumsum(0, dtype=torch.int8); x.max(); x.max(1); x.min(dim=-1, keepdim=True).indices; x.max(-x); x[0, 0, 0].max(0)
+    torch.min(x, other=-x); x.amax((0, 1)); x.amin(); x.argmax(); x.argmin(keepdim=True); x.argmin(1, True); m.any()
+    m.all(1); i.byte().any(); x.any(dim=()); x.var(); x.var(False); x.std(1, False, True); x.var(0, correction=0.5)
+    x.norm(); x.norm(1, 2); torch.norm(x, torch.inf, dim=(0, 1)); torch.linalg.vector_norm(x, 3, 1); x.logsumexp([0, 1])
+    x.softmax(1); torch.softmax(i, 0, torch.float); x.log_softmax(dim=-1); x.sort(); x.sort(1, descending=True).indices
+    torch.sort(x, stable=True); x.argsort(dim=0); x.topk(2); x.topk(1, 0, False).values
+"""
+
+SHAPES = """
+    x.view(-1); x.view(4, 6); x.view((2, -1)); x.reshape(shape=[24]); x.mT.reshape(-1); x[0].T; x[0].t(); i.t()
+    x.permute(2, 0, 1); torch.permute(x, (1, 0, 2)); x.transpose(0, -1).stride(); x.flatten(1); x.unflatten(-1, (2, -1))
+    x[:1, :1].squeeze(); x[:1, :1].squeeze(1); x[:1, :1].squeeze((0, 1, 2)); x[:1].squeeze(dim=0); x.unsqueeze(-1)
+    i.expand(2, -1); i.expand_as(x[..., :3]); x.view_as(x); i.repeat(2, 2); x.flip(0, 1); torch.flip(x, [2]); x.roll(1)
+    x.roll((1, 2), (0, 2)); x.narrow(2, 1, 2); x.select(1, -1); x.unfold(2, 2, 1); x[1].as_strided((2, 2), (1, 4))
+    x[1].as_strided((2,), (1,), 3); x[1].storage_offset(); x.split(3, 2); x.split([1, 2], dim=1); x[:0].split(2)
+    x.chunk(3, 2); x[:0].chunk(2); x.unbind(1); torch.cat([x, x], dim=1); torch.stack((i, i), -1); x.contiguous() is x
+    x.index_select(2, i); x.gather(2, i.view(1, 1, 3)); x.scatter(2, i.view(1, 1, 3), 9); m.nonzero()
+    x.scatter_(2, i.view(1, 1, 3), value=9); x.scatter_add(2, i.view(1, 1, 3), x); x.index_add(2, i, x[..., 1:], alpha=2)
+    x.index_put((i[2:],), x[0], accumulate=True); x.index_put_((m,), x[0, 0, 0]); x.masked_select(m)
+    torch.nonzero(m, as_tuple=True); i[0].nonzero(as_tuple=True)
+"""
+
+PROTOCOLS = """
+    len(x); list(i); list(reversed(i)); 2 in i; bool(i[0]); int(x[0, 0, 0]); float(i[0]); [5, 6, 7][i[1]]; i[0].item()
+    m[0, 0, 0].item(); x.tolist(); m.tolist(); x.bfloat16().tolist(); x.mT.tolist(); x[:, :0].tolist(); i[0].tolist()
+    f"{x[0, 0, 0]:.2f}"; repr(i); repr(i.view(3, 1, 1)); repr(m[0, 0]); len({x, x, i}); x.shape; x.size(-1); x.dim()
+    x.shape[1:].numel(); (x.shape[:1] + (2,)).numel(); x.numel(); x.stride(0); x.element_size(); x.nbytes; x.is_cuda
+    x.mT.is_contiguous(); x.requires_grad; x.grad; x.detach(); x.data; str(x.device); x.device == torch.device("cpu")
+    repr(torch.device("cuda", 1)); torch.device("cuda:2").index; torch.device("cuda").type; torch.is_tensor(x)
+    x.to(torch.int8); x.to("cpu") is x; x.to("cpu", torch.half); x.to(i); x.to(dtype=torch.bool); x.to(x, copy=True) is x
+    x.float() is x; x.long(); x.int(); x.short(); i.byte(); x.double(); x.bool(); x.type_as(i); x.cpu() is x
+    x.numpy().tolist(); numpy.asarray(x.mT, dtype="f8").tolist(); copy.deepcopy(x.mT); pickle.loads(pickle.dumps(m))
+    pickle.loads(pickle.dumps((x.bfloat16(), x.shape, x.dtype, x[0, :0]))); copy.copy(x).data_ptr() == x.data_ptr()
+    [(t.bits, t.eps, t.max, t.min, t.tiny, t.resolution) for t in map(torch.finfo, (torch.half, torch.bfloat16))]
+    [(t.eps, t.max, t.tiny, t.resolution, t.dtype) for t in map(torch.finfo, (torch.float, torch.double))]
+    [(t.bits, t.min, t.max) for t in map(torch.iinfo, (torch.uint8, torch.short, torch.uint32, torch.long))]
+    [(t.itemsize, t.is_signed, t.is_floating_point) for t in (torch.bool, torch.uint8, torch.int, torch.bfloat16)]
+"""
+
+FUNCTIONAL = """
+    F.relu(x, inplace=True) is x; F.silu(x); F.gelu(x); F.gelu(x, approximate="tanh"); F.leaky_relu(x); F.elu(x, 2.0)
+    F.softplus(x, beta=2); F.softmax(x, dim=0); F.log_softmax(x, -1, dtype=torch.double); F.normalize(x)
+    F.layer_norm(x, (4,)); F.layer_norm(x, x.shape[1:], x[0], x[1]); F.rms_norm(x / 1e4, [3, 4], x[0])
+    F.rms_norm(x.half() / 100, [4]); F.group_norm(x, 3); F.batch_norm(x, None, None, training=True)
+    F.linear(x, x[0], x[0, :, 0]); F.linear(x, x[0, 0]); F.embedding(i, x[0].T, padding_idx=0); F.one_hot(i)
+    F.one_hot(i, 5); F.pad(x, (1, 2, 0, 1), value=3); F.pad(x, [2, 0], "reflect"); F.conv1d(x, x[..., :2], padding="same")
+    F.conv1d(x, x[..., :2], None, 2, "valid"); F.conv2d(x[None], x[None, :, :2, :3], padding="same", dilation=(3, 1))
+    F.conv_transpose1d(x, x.permute(1, 0, 2), None, 2, 1, 1); F.conv_transpose2d(x[None], x[:, None], groups=2)
+    F.max_pool1d(x, 2); F.max_pool2d(x, (2, 3), 1, 1, ceil_mode=True); F.avg_pool1d(x, 3, 2, 1, False, False)
+    F.avg_pool2d(x, 2, padding=1); F.adaptive_avg_pool1d(x, 3); F.adaptive_avg_pool2d(x, (None, 2))
+    F.interpolate(x, 7); F.interpolate(x, scale_factor=1.7, mode="linear"); F.interpolate(x, 3, mode="area")
+    F.interpolate(x[None], scale_factor=(2.5, 1.3), mode="bicubic", recompute_scale_factor=True)
+    F.interpolate(x[None], (5, 2), mode="bilinear", align_corners=True, antialias=True)
+    F.scaled_dot_product_attention(x[None] / 9, x[None, :, :2], x[None, :, 1:], is_causal=True)
+    F.scaled_dot_product_attention(x[None, :, :2] / 9, x[None], x[None], is_causal=True, scale=0.1)
+    F.scaled_dot_product_attention(x[None] / 9, x[None, :1], x[None, 1:], enable_gqa=True)
+"""
+
+KEYS = """
+    1; -1; (); ...; None; True; False; 1, 2, 3; :, 1:; ..., ::2; None, ..., None; 0, None, -9:9; :, 5:; numpy.int64(1)
+    :, i[1]:; i[2]; [1, 0]; []; :, [0, 2]; [0, 1], :, [3, 0]; :, [[0], [1]], [1, 2]; 0, :, i; [1], 0, [2]; ..., i
+    :, i - 3; i[2:].int(); numpy.array([1, 0]); range(2); m; m[..., 0]; :, m[0]; m[:, 0, 0], :, 1; [True, False]
+    ..., m[0, 0], None; m[0, 0, 0]; 0, True, [1]; None, [0], ..., [1]; m & False; :, (0, 1)
+"""
+
+ERRORS = """
+    x[2]; x[0, -4]; x[0, 0, 0, 0]; x[[2]]; x[m[0]]; x[0.5]; x[x]; x[[0, 1], [0, 1, 2]]; x[::-1]; x[::0]; x[2**70]
+    x[0, 0, 0][0]; x.sum(3); x.size(3); x.softmax(-4); x.transpose(0, 2**40); x.squeeze(3); x.select(0, 2); x + i
+    x @ x; x.view(5); x.mT.view(-1); x.expand(5); x.split([1]); x.chunk(0); x.t(); x.item(); bool(x); float(x)
+    len(i[0]); list(i[0]); x + "a"; x.sum("a"); x.sum(1.0); x.sum(0, 1); x.sum(dims=0); x.sum(0, dim=0); x.narrow(0)
+    x.exp(1); torch.exp(1); torch.cat([x, 1]); torch.cat([]); torch.zeros(2.0); torch.zeros(-1); torch.zeros(1 << 58)
+    torch.zeros(1, dtype="float32"); torch.zeros(1, device="gpu"); torch.tensor([[1], [2, 3]]); torch.tensor("a")
+    torch.tensor([300], dtype=torch.uint8); torch.full((1,), 300, dtype=torch.int8); i.char().fill_(300); x.fill_(i)
+    i.char().__setitem__(0, 300); i.add(i, alpha=0.5); i.add_(0.5); x.div(2, rounding_mode="up"); x.clamp(); i.mean()
+    i.expand(2, 3).add_(1); x.__setitem__(0, i); x.__delitem__(0); x.bfloat16().numpy(); torch.from_numpy([1])
+    torch.from_numpy(numpy.ones(3)[::-1]); torch.from_numpy(numpy.array(["a"])); torch.finfo(torch.int); x.mm(x)
+    torch.iinfo(torch.half); x.index_select(0, i); F.embedding(i, x[0, :1]); F.gelu(x, approximate="fast")
+    F.layer_norm(x, (3,)); F.pad(x, (1,)); F.conv1d(x, x, stride=2, padding="same"); F.conv1d(x, x, groups=0)
+    F.interpolate(x); F.interpolate(x, 2, align_corners=True); F.interpolate(x, 2, mode="bilinear")
+    F.batch_norm(x[:1, :, 0], None, None, training=True)
+"""
+# fmt: on
+
+
+def lines(*texts):
+    return [piece.strip() for text in texts for line in text.strip().splitlines() for piece in line.split("; ")]
+
+
+def run(module, expression):
+    """The result, and what became of the operands."""
+    x = module.tensor([(7 * n) % 24 - 9.5 for n in range(24)]).reshape(2, 3, 4)
+    i = module.tensor([3, 2, 1])
+    names = dict(torch=module, F=module.nn.functional, x=x, i=i, m=x > 0, numpy=numpy, copy=copy, pickle=pickle)
+    return eval(expression, names), x, i
+
+
+def assert_same(ours, theirs):
+    if isinstance(theirs, torch.Tensor):
+        assert type(ours) is wick.Tensor
+        torch.testing.assert_close(torch.from_dlpack(ours), theirs, equal_nan=True)
+    elif isinstance(theirs, list | tuple):
+        assert isinstance(ours, list) == isinstance(theirs, list)
+        for pair in zip(ours, theirs, strict=True):
+            assert_same(*pair)
+    elif isinstance(theirs, torch.dtype):
+        assert str(ours) == str(theirs).replace("torch", "wick")
+    else:
+        assert (type(ours), ours) == (type(theirs), theirs)
+
+
+@pytest.mark.parametrize("expression", lines(CREATION, ARITHMETIC, REDUCTIONS, SHAPES, PROTOCOLS, FUNCTIONAL))
+def test_a_call_means_what_it_does_in_pytorch(expression):
+    assert_same(run(wick, expression), run(torch, expression))
+
+
+@pytest.mark.parametrize("key", lines(KEYS))
+@pytest.mark.parametrize(
+    "use",
+    [
+        "x[KEY]",
+        "x[KEY].add_(1)",
+        "x.__setitem__(numpy.s_[KEY], 2)",
+        "x.__setitem__(numpy.s_[KEY], -x[KEY][None])",
+    ],
+)
+def test_indexing_reads_shares_and_writes_as_in_pytorch(use, key):
+    expression = use.replace("KEY", key)
+    assert_same(run(wick, expression), run(torch, expression))
+
+
+@pytest.mark.parametrize("expression", lines(ERRORS))
+def test_a_mistake_raises_what_pytorch_raises(expression):
+    classes = (IndexError, TypeError, ValueError, RuntimeError)
+    with pytest.raises(classes) as theirs:
+        run(torch, expression)
+    with pytest.raises(next(each for each in classes if isinstance(theirs.value, each))):
+        run(wick, expression)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    lines("""
+        torch.ones(1, requires_grad=True); torch.tensor(1.0, requires_grad=True); torch.rand(1, requires_grad=True)
+        torch.arange(2.0, requires_grad=True); x.new_ones(1, requires_grad=True); x.requires_grad_(); x.sum().backward()
+        setattr(x, "requires_grad", True); F.max_pool1d(x, 2, return_indices=True); F.embedding(i, x[0], max_norm=1)
+        F.avg_pool2d(x, 2, divisor_override=3); x[0].norm("nuc"); F.scaled_dot_product_attention(x, x, x, m)
+    """),
+)
+def test_what_wick_lacks_is_refused(expression):
+    with pytest.raises(NotImplementedError):
+        run(wick, expression)
+
+
+def test_a_list_can_be_assigned():
+    x = wick.zeros(2, 2)
+    x[0] = [1, 2]
+    x[[1], [0]] = numpy.array([5])
+    assert x.tolist() == [[1, 2], [5, 0]]
