@@ -40,7 +40,8 @@ static wk_tensor *attend(const argument *a) {
 #define COMPARISON(id, name, ...) ROW(listed, name, BOTH | POINTWISE, TWO, wk_##name(a[0].tensor, a[1].tensor))
 #define UNARY(id, name, ...) PREDICATE(id, name) ROW(listed, name##_, BOTH | POINTWISE, ONE, wk_##name##_(a[0].tensor))
 #define BINARY(id, name, ...)                                                                                          \
-    COMPARISON(id, name) ROW(listed, name##_, BOTH | POINTWISE, ONE ", other: Operand", wk_##name##_(a[0].tensor, a[1].tensor))
+    COMPARISON(id, name)                                                                                               \
+    ROW(listed, name##_, BOTH | POINTWISE, ONE ", other: Operand", wk_##name##_(a[0].tensor, a[1].tensor))
 #define TABLED(...) ROW(tabled, __VA_ARGS__)
 #define BINDINGS                                                                                                       \
     TABLE_BINDINGS(TABLED)                                                                                             \

@@ -1,4 +1,4 @@
-foreach(name capture devices errors ownership printing threads views)
+foreach(name capture devices errors interop ownership printing threads views)
     wick_device_test(${name})
     wick_sampled_test(${name} 1)
 endforeach()
