@@ -1,26 +1,34 @@
 """Rotary embedding, attention, cache writes and printing against their peers. The other ops are in ops/."""
 
-import ctypes
 import itertools
 import math
+import os
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from tensor_api import DTYPES, AttentionOptions, Scope, call, run, to_string, upload
 from transformers.models.gptj import modeling_gptj
 from transformers.models.llama import modeling_llama
 
+import wick
+
+DEVICE = os.environ.get("WICK_TEST_DEVICE", "cpu")
+INTEGERS = [torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.uint32, torch.int64]
 SPECIAL = [math.nan, math.inf, -math.inf, 0.0, -0.0, 1.0, -1.0, 0.3, -2.5, 20.6, -50.0]
 
 
 @pytest.fixture(autouse=True)
-def seeded_scope():
+def seeded():
     torch.manual_seed(0)
-    scope = call("scope_begin", returns=Scope)
-    yield
-    call("scope_end", scope, returns=None)
+
+
+def upload(tensor):
+    return wick.tensor(tensor, device=DEVICE)
+
+
+def run(op, *tensors, **options):
+    return torch.from_dlpack(op(*map(upload, tensors), **options).cpu())
 
 
 def assert_same(got, wanted):
@@ -28,27 +36,22 @@ def assert_same(got, wanted):
 
 
 def test_rope_pairings_are_those_of_transformers():
-    halves, adjacent = 0, 1
     x = torch.randn(2, 3, 5, 16)
     angles = torch.randn(2, 5, 8) * 100
     cosines, sines = angles.cos(), angles.sin()
 
     wanted, _ = modeling_llama.apply_rotary_pos_emb(x, x, cosines.repeat(1, 1, 2), sines.repeat(1, 1, 2))
-    assert_same(run("rope", x, cosines[:, None], sines[:, None], halves), wanted)
+    assert_same(run(wick.rope, x, cosines[:, None], sines[:, None]), wanted)
 
     wanted = modeling_gptj.apply_rotary_pos_emb(x.transpose(1, 2), sines, cosines).transpose(1, 2)
-    assert_same(run("rope", x, cosines[:, None], sines[:, None], adjacent), wanted)
-
-
-def attention(q, k, v, **options):
-    return run("attention", q, k, v, ctypes.byref(AttentionOptions(ctypes.sizeof(AttentionOptions), **options)))
+    assert_same(run(wick.rope, x, cosines[:, None], sines[:, None], interleaved=True), wanted)
 
 
 def test_attention_defaults():
     q, k, v = torch.randn(2, 6, 9, 16), torch.randn(2, 2, 9, 16), torch.randn(2, 2, 9, 16)
     for causal, scale in itertools.product([False, True], [None, 0.7]):
         wanted = F.scaled_dot_product_attention(q, k, v, is_causal=causal, scale=scale, enable_gqa=True)
-        assert_same(attention(q, k, v, causal=causal, scale=scale or 0), wanted)
+        assert_same(run(wick.attention, q, k, v, causal=causal, scale=scale), wanted)
 
 
 @pytest.mark.parametrize("length", [1, 3, 12])
@@ -64,13 +67,13 @@ def test_attention_masks(length, causal, window):
         seen = seen.tril(count - length) if causal else seen
         mask[sequence, 0, :, :count] = seen.triu(count - length - window + 1) if window else seen
 
-    got = attention(q, k, v, causal=causal, window=window, key_lengths=upload(torch.tensor(counts)))
+    got = run(wick.attention, q, k, v, causal=causal, window=window, key_lengths=upload(torch.tensor(counts)))
     assert_same(got, F.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True))
 
 
 def test_cache_writes_are_slice_assignments():
     cache, values, starts = torch.randn(3, 2, 9, 8), torch.randn(3, 2, 4, 8), torch.tensor([5, 0, 2])
-    got = run("cache_write_", cache, values, starts)
+    got = run(wick.Tensor.cache_write_, cache, values, starts)
     for sequence, start in enumerate(starts):
         cache[sequence, :, start : start + 4] = values[sequence]
     assert torch.equal(got, cache)
@@ -92,11 +95,11 @@ PRINTED_SHAPES = [
 ]
 
 
-@pytest.mark.parametrize("dtype", [dtype for dtype in DTYPES if not dtype.is_floating_point])
+@pytest.mark.parametrize("dtype", INTEGERS)
 def test_integers_print_as_in_numpy(dtype):
     for shape, limit in itertools.product(PRINTED_SHAPES, [2, 1000, 2**62]):
         x = torch.randint(-limit, limit, shape).to(dtype)
-        assert to_string(x) == str(x.numpy())
+        assert upload(x)._text() == str(x.numpy())
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64])
@@ -108,4 +111,4 @@ def test_floats_print_as_in_numpy(dtype):
         for values in (noise, noise.round(), noise.abs() + 1, torch.where(noise > 0, special, noise.round(decimals=1))):
             x = (values * scale).to(dtype)
             with np.errstate(over="ignore"):
-                assert to_string(x) == str(x.numpy())
+                assert upload(x)._text() == str(x.numpy())

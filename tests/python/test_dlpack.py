@@ -191,11 +191,12 @@ if not wick.cuda.is_available():
 
 x = wick.tensor([1, 2, 3], device="cuda")
 assert x.__dlpack_device__() == (2, 0) and wick.cuda.device_count() == 1
-for producer in (x[1:], x[1:].__dlpack__(), x[1:].__dlpack__(stream=2, max_version=(1, 0)), x[1:].__dlpack__(stream=-1)):
+export = x[1:].__dlpack__
+for producer in (x[1:], export(), export(stream=2, max_version=(1, 0)), export(stream=-1)):
     y = wick.from_dlpack(producer)
     assert (y.device, y.data_ptr(), y.tolist()) == (x.device, x.data_ptr() + 8, [2, 3])
 assert numpy.from_dlpack(x, device="cpu").tolist() == [1, 2, 3]
-del x, y, producer
+del x, y, export, producer
 wick.cuda.synchronize()
 wick.cuda.empty_cache()
 assert wick.cuda.memory_reserved() == 0

@@ -36,7 +36,9 @@ def test_every_op_has_a_name_in_python():
         generator="Generator", cache_write="cache_write_",
     )  # fmt: skip
     for _, name, *_ in wick._C._describe_ops():
-        assert any(hasattr(owner, other_names.get(name, name)) for owner in (wick, wick.Tensor, wick.nn.functional)), name
+        assert any(hasattr(owner, other_names.get(name, name)) for owner in (wick, wick.Tensor, wick.nn.functional)), (
+            name
+        )
 
     for name in re.findall(r"\*wk_(\w+)\(", (ROOT / "include/wick/elementwise.h").read_text()):
         assert any(hasattr(owner, name) for owner in (wick, wick.Tensor, wick.nn.functional)), name
@@ -44,7 +46,9 @@ def test_every_op_has_a_name_in_python():
 
 def test_the_stubs_match_the_extension(child_environment, tmp_path):
     def run(*arguments):
-        result = subprocess.run([sys.executable, "-m", *arguments], env=child_environment, cwd=tmp_path, capture_output=True)
+        result = subprocess.run(
+            [sys.executable, "-m", *arguments], env=child_environment, cwd=tmp_path, capture_output=True
+        )
         assert result.returncode == 0, result.stdout.decode() + result.stderr.decode()
 
     run("mypy.stubtest", "wick._C")

@@ -71,9 +71,9 @@ SHAPES = """
     x[1].as_strided((2,), (1,), 3); x[1].storage_offset(); x.split(3, 2); x.split([1, 2], dim=1); x[:0].split(2)
     x.chunk(3, 2); x[:0].chunk(2); x.unbind(1); torch.cat([x, x], dim=1); torch.stack((i, i), -1); x.contiguous() is x
     x.index_select(2, i); x.gather(2, i.view(1, 1, 3)); x.scatter(2, i.view(1, 1, 3), 9); m.nonzero()
-    x.scatter_(2, i.view(1, 1, 3), value=9); x.scatter_add(2, i.view(1, 1, 3), x); x.index_add(2, i, x[..., 1:], alpha=2)
+    x.scatter_(2, i.view(1, 1, 3), value=9); x.scatter_add(2, i.view(1, 1, 3), x)
     x.index_put((i[2:],), x[0], accumulate=True); x.index_put_((m,), x[0, 0, 0]); x.masked_select(m)
-    torch.nonzero(m, as_tuple=True); i[0].nonzero(as_tuple=True)
+    torch.nonzero(m, as_tuple=True); i[0].nonzero(as_tuple=True); x.index_add(2, i, x[..., 1:], alpha=2)
 """
 
 PROTOCOLS = """
@@ -83,7 +83,8 @@ PROTOCOLS = """
     x.shape[1:].numel(); (x.shape[:1] + (2,)).numel(); x.numel(); x.stride(0); x.element_size(); x.nbytes; x.is_cuda
     x.mT.is_contiguous(); x.requires_grad; x.grad; x.detach(); x.data; str(x.device); x.device == torch.device("cpu")
     repr(torch.device("cuda", 1)); torch.device("cuda:2").index; torch.device("cuda").type; torch.is_tensor(x)
-    x.to(torch.int8); x.to("cpu") is x; x.to("cpu", torch.half); x.to(i); x.to(dtype=torch.bool); x.to(x, copy=True) is x
+    x.to(torch.int8); x.to("cpu") is x; x.to("cpu", torch.half); x.to(i); x.to(dtype=torch.bool)
+    x.to(x, copy=True) is x; x.to(device=x.device, dtype=None) is x
     x.float() is x; x.long(); x.int(); x.short(); i.byte(); x.double(); x.bool(); x.type_as(i); x.cpu() is x
     x.numpy().tolist(); numpy.asarray(x.mT, dtype="f8").tolist(); copy.deepcopy(x.mT); pickle.loads(pickle.dumps(m))
     pickle.loads(pickle.dumps((x.bfloat16(), x.shape, x.dtype, x[0, :0]))); copy.copy(x).data_ptr() == x.data_ptr()
@@ -99,7 +100,8 @@ FUNCTIONAL = """
     F.layer_norm(x, (4,)); F.layer_norm(x, x.shape[1:], x[0], x[1]); F.rms_norm(x / 1e4, [3, 4], x[0])
     F.rms_norm(x.half() / 100, [4]); F.group_norm(x, 3); F.batch_norm(x, None, None, training=True)
     F.linear(x, x[0], x[0, :, 0]); F.linear(x, x[0, 0]); F.embedding(i, x[0].T, padding_idx=0); F.one_hot(i)
-    F.one_hot(i, 5); F.pad(x, (1, 2, 0, 1), value=3); F.pad(x, [2, 0], "reflect"); F.conv1d(x, x[..., :2], padding="same")
+    F.one_hot(i, 5); F.pad(x, (1, 2, 0, 1), value=3); F.pad(x, [2, 0], "reflect")
+    F.conv1d(x, x[..., :2], padding="same"); F.conv1d(x, x[..., :3], padding="same")
     F.conv1d(x, x[..., :2], None, 2, "valid"); F.conv2d(x[None], x[None, :, :2, :3], padding="same", dilation=(3, 1))
     F.conv_transpose1d(x, x.permute(1, 0, 2), None, 2, 1, 1); F.conv_transpose2d(x[None], x[:, None], groups=2)
     F.max_pool1d(x, 2); F.max_pool2d(x, (2, 3), 1, 1, ceil_mode=True); F.avg_pool1d(x, 3, 2, 1, False, False)

@@ -159,7 +159,7 @@ def scaled_dot_product_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    """On [batch, heads, length, head_dim]. Its causal mask starts at the first key; wick.attention's ends at the last."""
+    """On [batch, heads, length, head_dim]. The causal mask starts at the first key, unlike wick.attention's."""
     _refuse("scaled_dot_product_attention", attn_mask=attn_mask is not None, dropout_p=dropout_p)
     if key.size(1) not in (1, query.size(1)) and not enable_gqa:
         raise RuntimeError(f"{query.size(1)} heads can share {key.size(1)} heads of keys only with enable_gqa=True")
