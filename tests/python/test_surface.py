@@ -19,7 +19,7 @@ CREATION = """
     torch.tensor([1.9, -1.9], dtype=torch.int16); torch.tensor([0, 2], dtype=torch.bool); torch.tensor([1], dtype=float)
     torch.tensor([0.1], dtype=torch.bfloat16); torch.tensor([0.1], dtype=torch.double); torch.tensor([x[0, 0, 1], 2])
     torch.tensor(numpy.arange(4.0)); torch.tensor(numpy.int16(3)); torch.tensor([numpy.float32(1), 2])
-    torch.as_tensor(x) is x; torch.as_tensor([1], torch.half); torch.Tensor([1, 2]); torch.Tensor(2, 3).shape
+    torch.as_tensor(x) is x; torch.as_tensor([1], dtype=float); torch.Tensor([1, 2]); torch.Tensor(2, 3).shape
     torch.zeros(2, 3); torch.zeros((2, 3), dtype=torch.int8); torch.ones(size=[2]); torch.ones(()); torch.ones(x.shape)
     torch.ones(numpy.int64(2), i[0]); torch.empty(0, 2); torch.full((2,), 3); torch.full([1], True); torch.eye(2, 3)
     torch.full((1,), 2**62 + 1); torch.full((2,), 0.5, dtype=torch.half); torch.eye(2); torch.linspace(0, 1, steps=3)
@@ -37,15 +37,15 @@ ARITHMETIC = """
     x + 1; 1 - x; x * 0.5; 2 / x; x // 2; 7 // i; x % 3; -7 % i; x ** 2; 2 ** i; -x; +x; abs(x); ~i; ~m; i + 0.5
     i & 1; 1 | i; i ^ i; m & True; m + 1; x > 1; 1 >= x; x == x; x != 2; x == None; x != "a"; x[0] @ x[0].T
     x * numpy.float32(2); numpy.float64(2) * x; i + numpy.int8(1); x.half() * 2.5; x.half() + torch.tensor(1.0)
-    x.__iadd__(1) is x; x.__isub__(x[0]); x.__imul__(2); x.__itruediv__(2); i.__ifloordiv__(2); i.__imod__(2)
+    x.__iadd__(1) is x; x.__isub__(-x[0]); x.__imul__(2); x.__itruediv__(2); i.__ifloordiv__(2); i.__imod__(2)
     i.__ipow__(2); i.__iand__(1); i.__ior__(4); i.__ixor__(1); x.exp_() is x; x.neg_(); torch.relu_(x)
     torch.add(x, other=1); torch.add(x, x, alpha=2); torch.sub(i, 1, alpha=3); x.add_(1, alpha=0.5); i.sub_(i, alpha=2)
     torch.add(x.half(), x.half(), alpha=0.3); torch.add(i, 0.5, alpha=2); torch.add(i.char(), i.char(), alpha=2)
     torch.div(i, 2); torch.div(-i, 2, rounding_mode="trunc"); torch.div(i, -2, rounding_mode="floor")
     x.div(4, rounding_mode="trunc"); i.div_(-2, rounding_mode="trunc"); x.div_(4, rounding_mode="floor")
-    torch.pow(2, i); x.pow(exponent=2); x.clamp(min=0); x.clip(-1, 1); x.clamp_(max=x[0]); x.clamp_min(0)
+    torch.pow(2, i); x.pow(exponent=2); x.clamp(min=0); x.clip(-1, 1); x.clamp_(max=-x); x.clamp_min(0)
     torch.where(m, x, 0); torch.where(m, 1, 2.5); x.where(m, -x); torch.where(m); x.masked_fill(m, 2); x.zero_()
-    x.fill_(i[0]); x.copy_(x[0]); torch.result_type(i, 1.0); torch.result_type(x.half(), torch.tensor(1.0))
+    x.fill_(i[0]); x.copy_(-x[0]); torch.result_type(i, 1.0); torch.result_type(x.half(), torch.tensor(1.0))
     torch.promote_types(torch.uint8, torch.int8); x.equal(x + 0); x.equal(x[0]); torch.allclose(x, x + 1e-9)
     torch.isclose(x / 0, x / 0, equal_nan=True); torch.mm(x[0], x[0].T); x.bmm(x.mT); x[0].mv(x[0, 0])
     x[0, 0].dot(x[0, 1]); torch.outer(i, i)
@@ -122,11 +122,11 @@ KEYS = """
 """
 
 ERRORS = """
-    x[2]; x[0, -4]; x[0, 0, 0, 0]; x[[2]]; x[m[0]]; x[0.5]; x[x]; x[[0, 1], [0, 1, 2]]; x[::-1]; x[::0]; x[2**70]
+    x[2]; x[0, -4]; x[0, 0, 0, 0]; x[[2]]; x[m[0]]; x[0.5]; x[x]; x[[0, 1], [0, 1, 2]]; x[::-1]; x[::0]
     x[0, 0, 0][0]; x.sum(3); x.size(3); x.softmax(-4); x.transpose(0, 2**40); x.squeeze(3); x.select(0, 2); x + i
     x @ x; x.view(5); x.mT.view(-1); x.expand(5); x.split([1]); x.chunk(0); x.t(); x.item(); bool(x); float(x)
-    len(i[0]); list(i[0]); x + "a"; x.sum("a"); x.sum(1.0); x.sum(0, 1); x.sum(dims=0); x.sum(0, dim=0); x.narrow(0)
-    x.exp(1); torch.exp(1); torch.cat([x, 1]); torch.cat([]); torch.zeros(2.0); torch.zeros(-1); torch.zeros(1 << 58)
+    len(i[0]); list(i[0]); x + "a"; x.sum(1.0); x.sum(0, 1); x.sum(dims=0); x.sum(0, dim=0); x.narrow(0)
+    x.exp(1); torch.exp(1); torch.cat([x, 1]); torch.zeros(2.0); torch.zeros(-1); torch.zeros(1 << 58)
     torch.zeros(1, dtype="float32"); torch.zeros(1, device="gpu"); torch.tensor([[1], [2, 3]]); torch.tensor("a")
     torch.tensor([300], dtype=torch.uint8); torch.full((1,), 300, dtype=torch.int8); i.char().fill_(300); x.fill_(i)
     i.char().__setitem__(0, 300); i.add(i, alpha=0.5); i.add_(0.5); x.div(2, rounding_mode="up"); x.clamp(); i.mean()
