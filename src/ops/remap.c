@@ -5,9 +5,17 @@
 #include "gpu/kernels/shape_parameters.h"
 #include "ops/create.h"
 
+// The kernels read along rows. Where that takes a cache line an element, a tiled copy beforehand is far quicker.
+static bool is_worth_packing(const wk_tensor *x) {
+    enum { MANY = 1 << 16, FAR = 16 };
+    return wk_numel(x) >= MANY && wk_size(x, -1) >= FAR && wk_stride(x, -1) >= FAR;
+}
+
 // Gives the kernel as few axes as it can: of those that are copied as they are, drops some and merges neighbours.
 static wk_tensor *remap(wk_op op, wk_tensor *x, wk_shape shape, const wk_remap_attributes *how) {
-    if (wk_check(x) != WK_OK) return wk_error_tensor();
+    const wk_scope scope = wk_scope_begin();
+    if (is_worth_packing(x)) x = wk_contiguous(x);
+    if (wk_check(x) != WK_OK) return wk_scope_keep(scope, x);
 
     wk_application application = {.op = op, .attributes.shape.remap = *how};
     wk_remap_attributes *merged = &application.attributes.shape.remap;
@@ -26,9 +34,9 @@ static wk_tensor *remap(wk_op op, wk_tensor *x, wk_shape shape, const wk_remap_a
         merged->rules[last] = how->rules[axis];
         merged->before[last] = how->before[axis];
     }
-    if (sizes.rank == 0 || (sizes.rank == 1 && merged->rules[0] == WK_RULE_SAME)) return wk_clone(x);
+    if (sizes.rank == 0 || (sizes.rank == 1 && merged->rules[0] == WK_RULE_SAME))
+        return wk_scope_keep(scope, wk_clone(x));
 
-    const wk_scope scope = wk_scope_begin();
     input.rank = sizes.rank;
     application.inputs[0] = wk_tensor_from_view(&input);
     application.outputs[0] = wk_empty_as(x, sizes);

@@ -93,6 +93,10 @@ static void remaps_on_every_layout(void) {
     }
     begin_case("remaps on several threads");
     check_remaps(random_array(WK_F32, WK_SHAPE(3, 37, 1001), PACKED));
+    begin_case("remaps that pack first");
+    check_remaps(random_array(WK_U8, WK_SHAPE(2, 33, 1001), TRANSPOSED));
+    begin_case("remaps of many short rows");
+    check_remaps(random_array(WK_I16, WK_SHAPE(3, 5001, 5), PACKED));
 }
 
 static void edges_of_remaps(void) {

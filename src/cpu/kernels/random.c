@@ -1,5 +1,5 @@
-// UNIFORM, NORMAL and RANDINT. The arithmetic is the GPUs' own source, in plain loops over a batch of blocks, which the
-// compiler turns into vectors.
+// UNIFORM, NORMAL and RANDINT. Philox fills a batch with words. The GPUs' own source turns those into values, in plain
+// loops that the compiler makes vectors of.
 #include <math.h>
 
 #include "cpu/kernels/runs.h"
@@ -60,15 +60,33 @@ typedef struct draw_job {
     wk_dtype made; // f32, f64 or i64
 } draw_job;
 
-// A vector cannot hold a loop that has calls or loops inside it.
-#define FLATTENED __attribute__((flatten))
+// A lane holds one block, with each word in the lower half of a pair. The upper halves hold anything.
+static void make_words(batch *values, int blocks, uint64_t seed, uint64_t counter) {
+    word_pairs keys[WK_PHILOX_ROUNDS][2];
+    for (uint32_t turn = 0; turn < WK_PHILOX_ROUNDS; turn++)
+        for (int i = 0; i < 2; i++) keys[turn][i] = (word_pairs)((words){0} + wk_philox_key(seed, turn, i));
 
-FLATTENED static void make_words(batch *values, int blocks, uint64_t seed, uint64_t counter) {
-    for (int i = 0; i < blocks; i++) {
-        const wk_random_block block = wk_philox(seed, counter + (uint64_t)i);
-        for (int k = 0; k < 4; k++) values->words[4 * i + k] = block.words[k];
+    word_pairs counters = ((word_pairs)lane_numbers() >> 33) + counter;
+    for (int64_t block = 0; block < blocks; block += LANES / 2, counters += LANES / 2) {
+        word_pairs x[4] = {counters, counters >> 32};
+        UNROLLED for (int turn = 0; turn < WK_PHILOX_ROUNDS; turn++) {
+            const word_pairs first = multiply_wide(x[0], WK_PHILOX_FIRST_FACTOR);
+            const word_pairs second = multiply_wide(x[2], WK_PHILOX_SECOND_FACTOR);
+            x[0] = second >> 32 ^ (x[1] ^ keys[turn][0]);
+            x[1] = second;
+            x[2] = first >> 32 ^ (x[3] ^ keys[turn][1]);
+            x[3] = first;
+        }
+
+        const floats even = (floats)((x[0] & UINT32_MAX) | x[2] << 32);
+        const floats odd = (floats)((x[1] & UINT32_MAX) | x[3] << 32);
+        store(values->words + 4 * block, zip_low(even, odd));
+        store(values->words + 4 * block + LANES, zip_high(even, odd));
     }
 }
+
+// A loop with calls in it would not become vectors.
+#define FLATTENED __attribute__((flatten))
 
 FLATTENED static void make_f32(batch *values, int count, const wk_call *call) {
     const wk_shape_attributes *how = &call->attributes.shape;

@@ -9,19 +9,20 @@ enum { ITEM = 256, ITEM_CYCLES = 128, ROW_CYCLES = 20 };
 static void write_steps(const wk_view *out, int64_t place, int count, double origin, int64_t first, double step) {
     union {
         uint64_t whole[ITEM];
-        double wide[ITEM];
         float narrow[ITEM];
-    } values;
+    } room;
     const wk_dtype dtype = is_float(out->dtype) ? WK_F32 : out->dtype == WK_F64 ? WK_F64 : WK_I64;
+    void *values = dtype == out->dtype ? (void *)element_at(out, place) : &room;
 
-    if (dtype == WK_I64)
-        for (int i = 0; i < count; i++)
-            values.whole[i] = (uint64_t)(int64_t)origin + (uint64_t)(first + i) * (uint64_t)(int64_t)step;
-    else if (dtype == WK_F64)
-        for (int i = 0; i < count; i++) values.wide[i] = fma((double)first + i, step, origin);
-    else
-        for (int i = 0; i < count; i++) values.narrow[i] = (float)(((double)first + i) * step + origin);
-    copy_packed(element_at(out, place), out->dtype, &values, dtype, count);
+    if (dtype == WK_I64) {
+        uint64_t value = (uint64_t)(int64_t)origin + (uint64_t)first * (uint64_t)(int64_t)step;
+        for (int i = 0; i < count; i++, value += (uint64_t)(int64_t)step) ((uint64_t *)values)[i] = value;
+    } else if (dtype == WK_F64) {
+        for (int i = 0; i < count; i++) ((double *)values)[i] = fma((double)first + i, step, origin);
+    } else {
+        for (int i = 0; i < count; i++) ((float *)values)[i] = (float)(((double)first + i) * step + origin);
+    }
+    if (values == &room) copy_packed(element_at(out, place), out->dtype, values, dtype, count);
 }
 
 static bool sequence_task(const void *context, int64_t begin, int64_t end) {

@@ -3,6 +3,20 @@
 #include "random_stream.h"
 
 typedef constant wk_draw_parameters &Draw;
+typedef Chunk<uint, 4> Block;
+
+inline Block philox(ulong seed, ulong counter) {
+    Block block = {{uint(counter), uint(counter >> 32), 0, 0}};
+    for (uint turn = 0; turn < WK_PHILOX_ROUNDS; turn++) {
+        const ulong first = ulong(block.at[0]) * WK_PHILOX_FIRST_FACTOR;
+        const ulong second = ulong(block.at[2]) * WK_PHILOX_SECOND_FACTOR;
+        block.at[0] = uint(second >> 32) ^ block.at[1] ^ wk_philox_key(seed, turn, 0);
+        block.at[1] = uint(second);
+        block.at[2] = uint(first >> 32) ^ block.at[3] ^ wk_philox_key(seed, turn, 1);
+        block.at[3] = uint(first);
+    }
+    return block;
+}
 
 template <typename Real, typename Word, typename Signed> struct Precision {
 #define NAMED(name) name
@@ -10,17 +24,16 @@ template <typename Real, typename Word, typename Signed> struct Precision {
 #define REAL_FROM(bits) as_type<Real>(Word(bits))
 #include "random_reals.h"
 
-    static Word word_at(wk_random_block block, int i) {
-        return sizeof(Word) == 4 ? block.words[i]
-                                 : Word(wk_join_words(block.words[2 * i % 4], block.words[(2 * i + 1) % 4]));
+    static Word word_at(Block block, int i) {
+        return sizeof(Word) == 4 ? block.at[i] : Word(wk_join_words(block.at[2 * i % 4], block.at[(2 * i + 1) % 4]));
     }
 
-    static Real uniform_at(wk_random_block block, int i, Draw p) {
+    static Real uniform_at(Block block, int i, Draw p) {
         return uniform(word_at(block, i), REAL_FROM(p.scale), REAL_FROM(p.shift), REAL_FROM(p.lowest),
                        REAL_FROM(p.highest));
     }
 
-    static pair normals_at(wk_random_block block, int i, Draw p) {
+    static pair normals_at(Block block, int i, Draw p) {
         return normal(word_at(block, i), word_at(block, i + 1), REAL_FROM(p.scale), REAL_FROM(p.shift));
     }
 };
@@ -32,7 +45,7 @@ template <typename T> struct Reals {
 // Each distribution turns one block into COUNT values.
 
 struct uniform_draws {
-    template <typename T, int COUNT> static Chunk<T, COUNT> of(wk_random_block block, Draw p) {
+    template <typename T, int COUNT> static Chunk<T, COUNT> of(Block block, Draw p) {
         Chunk<T, COUNT> values;
         for (int i = 0; i < COUNT; i++) values.at[i] = T(Reals<T>::type::uniform_at(block, i, p));
         return values;
@@ -40,7 +53,7 @@ struct uniform_draws {
 };
 
 struct normal_draws {
-    template <typename T, int COUNT> static Chunk<T, COUNT> of(wk_random_block block, Draw p) {
+    template <typename T, int COUNT> static Chunk<T, COUNT> of(Block block, Draw p) {
         Chunk<T, COUNT> values;
         for (int i = 0; i < COUNT; i += 2) {
             const typename Reals<T>::type::pair two = Reals<T>::type::normals_at(block, i, p);
@@ -52,12 +65,11 @@ struct normal_draws {
 };
 
 struct integer_draws {
-    template <typename T, int COUNT> static Chunk<T, COUNT> of(wk_random_block block, Draw p) {
+    template <typename T, int COUNT> static Chunk<T, COUNT> of(Block block, Draw p) {
         Chunk<T, COUNT> values;
         for (int i = 0; i < COUNT; i++)
-            values.at[i] =
-                T(p.shift + (COUNT == 2 ? wk_narrow_integer(block.words[2 * i], block.words[2 * i + 1], p.scale)
-                                        : wk_wide_integer(block.words[0], block.words[1], block.words[2], p.scale)));
+            values.at[i] = T(p.shift + (COUNT == 2 ? wk_narrow_integer(block.at[2 * i], block.at[2 * i + 1], p.scale)
+                                                   : wk_wide_integer(block.at[0], block.at[1], block.at[2], p.scale)));
         return values;
     }
 };
@@ -76,7 +88,7 @@ void draw(device T *out, device ulong *generator, Draw p, Thread t) {
     for (int step = 0; step < STEPS && first < ulong(p.count); step++, first += t.count * WIDTH) {
         Chunk<T, WIDTH> chunk;
         for (int i = 0; i < WIDTH; i += PER_BLOCK) {
-            const wk_random_block block = wk_philox(seed, counter + (first + i) / PER_BLOCK);
+            const Block block = philox(seed, counter + (first + i) / PER_BLOCK);
             const Chunk<T, PER_BLOCK> values = Draws::template of<T, PER_BLOCK>(block, p);
             for (int k = 0; k < PER_BLOCK; k++) chunk.at[i + k] = values.at[k];
         }

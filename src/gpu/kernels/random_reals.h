@@ -67,8 +67,11 @@ static inline NAMED(pair) NAMED(normal)(Word radius_word, Word angle_word, Real 
 
     const Word sign = (Word)1 << (NAMED(WORD_BITS) - 1);
     const Real length = REAL_FROM(REAL_BITS(NAMED(radius)(radius_word)) ^ (angle_word & sign));
-    const bool swapped = (Signed)(angle_word << 1) < 0;
-    const NAMED(pair) result = {fma(length * (swapped ? sine : cosine), scale, shift),
-                                fma(length * (swapped ? cosine : sine), scale, shift)};
+
+    // A swap without a branch, which would keep a C compiler from using vectors.
+    const Word swap =
+        (REAL_BITS(sine) ^ REAL_BITS(cosine)) & (Word)((Signed)(angle_word << 1) >> (NAMED(WORD_BITS) - 1));
+    const NAMED(pair) result = {fma(length * REAL_FROM(REAL_BITS(cosine) ^ swap), scale, shift),
+                                fma(length * REAL_FROM(REAL_BITS(sine) ^ swap), scale, shift)};
     return result;
 }

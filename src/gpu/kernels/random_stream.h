@@ -3,22 +3,13 @@
 #ifndef WICK_GPU_KERNELS_RANDOM_STREAM_H
 #define WICK_GPU_KERNELS_RANDOM_STREAM_H
 
-typedef struct wk_random_block {
-    uint32_t words[4];
-} wk_random_block;
+// The words come from Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011), with zeros in the upper half of its counter.
+#define WK_PHILOX_ROUNDS 10
+#define WK_PHILOX_FIRST_FACTOR 0xD2511F53U
+#define WK_PHILOX_SECOND_FACTOR 0xCD9E8D57U
 
-// Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011), with zeros in the upper half of its counter.
-static inline wk_random_block wk_philox(uint64_t seed, uint64_t counter) {
-    wk_random_block block = {{(uint32_t)counter, (uint32_t)(counter >> 32), 0, 0}};
-    for (uint32_t turn = 0; turn < 10; turn++) {
-        const uint64_t first = (uint64_t)block.words[0] * 0xD2511F53U;
-        const uint64_t second = (uint64_t)block.words[2] * 0xCD9E8D57U;
-        block.words[0] = (uint32_t)(second >> 32) ^ block.words[1] ^ ((uint32_t)seed + turn * 0x9E3779B9U);
-        block.words[1] = (uint32_t)second;
-        block.words[2] = (uint32_t)(first >> 32) ^ block.words[3] ^ ((uint32_t)(seed >> 32) + turn * 0xBB67AE85U);
-        block.words[3] = (uint32_t)first;
-    }
-    return block;
+static inline uint32_t wk_philox_key(uint64_t seed, uint32_t turn, int which) {
+    return which == 0 ? (uint32_t)seed + turn * 0x9E3779B9U : (uint32_t)(seed >> 32) + turn * 0xBB67AE85U;
 }
 
 static inline uint64_t wk_join_words(uint32_t low, uint32_t high) {
