@@ -136,9 +136,11 @@ FLATTENED static void make_integers(batch *values, int count, const wk_call *cal
         }
         return;
     }
-    for (int64_t i = 0; i < count; i++)
+    for (int64_t i = 0; i < count; i++) {
+        const unsigned __int128 lower = (unsigned __int128)values->long_words[2 * i] * range;
         values->long_words[i] =
-            low + wk_wide_integer(values->words[4 * i], values->words[4 * i + 1], values->words[4 * i + 2], range);
+            low + (uint64_t)(((lower >> 64) + (unsigned __int128)values->words[4 * i + 2] * range) >> 32);
+    }
 }
 
 static bool draw_task(const void *context, int64_t begin, int64_t end) {

@@ -42,6 +42,15 @@ template <typename T> struct Reals {
     typedef typename conditional<sizeof(T) == 8, Precision<T, ulong, long>, Precision<float, uint, int>>::type type;
 };
 
+inline ulong wide_integer(Block block, ulong range) {
+    ulong carried = 0;
+    for (int i = 0; i < 3; i++) {
+        const ulong lower = ulong(block.at[i]) * uint(range) + uint(carried);
+        carried = block.at[i] * (range >> 32) + (carried >> 32) + (lower >> 32);
+    }
+    return carried;
+}
+
 // Each distribution turns one block into COUNT values.
 
 struct uniform_draws {
@@ -69,7 +78,7 @@ struct integer_draws {
         Chunk<T, COUNT> values;
         for (int i = 0; i < COUNT; i++)
             values.at[i] = T(p.shift + (COUNT == 2 ? wk_narrow_integer(block.at[2 * i], block.at[2 * i + 1], p.scale)
-                                                   : wk_wide_integer(block.at[0], block.at[1], block.at[2], p.scale)));
+                                                   : wide_integer(block, p.scale)));
         return values;
     }
 };

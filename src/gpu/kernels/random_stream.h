@@ -16,8 +16,8 @@ static inline uint64_t wk_join_words(uint32_t low, uint32_t high) {
     return (uint64_t)high << 32 | low;
 }
 
-// An integer is the whole part of its range times a random fraction. That has 32 bits more than the range, so no
-// value's chance is off by more than one part in 2^32.
+// An integer is the whole part of its range times a random fraction. That has two words for a narrow range, and
+// else three, so no value's chance is off by more than one part in 2^32.
 
 static inline bool wk_range_is_narrow(uint64_t range) {
     return (range - 1) >> 32 == 0;
@@ -25,16 +25,6 @@ static inline bool wk_range_is_narrow(uint64_t range) {
 
 static inline uint64_t wk_narrow_integer(uint32_t low, uint32_t high, uint64_t range) {
     return (high * range + (low * range >> 32)) >> 32;
-}
-
-static inline uint64_t wk_wide_integer(uint32_t low, uint32_t middle, uint32_t high, uint64_t range) {
-    const uint32_t digits[3] = {low, middle, high};
-    uint64_t carried = 0;
-    for (int i = 0; i < 3; i++) {
-        const uint64_t lower = (uint64_t)digits[i] * (uint32_t)range + (uint32_t)carried;
-        carried = digits[i] * (range >> 32) + (carried >> 32) + (lower >> 32);
-    }
-    return carried;
 }
 
 #endif
