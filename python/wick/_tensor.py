@@ -236,7 +236,7 @@ class Tensor(_C.TensorBase):
 
     @property
     def T(self) -> Tensor:
-        return self.permute(tuple(reversed(range(self.ndim))))
+        return self.transpose(0, 1) if self.ndim == 2 else self.permute(tuple(reversed(range(self.ndim))))
 
     @property
     def mT(self) -> Tensor:

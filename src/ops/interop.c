@@ -7,6 +7,9 @@
 #include "core/options.h"
 #include "ops/operands.h"
 
+// GPU ops judge a view's alignment by its offset alone, so a storage starts where one of CUDA's allocations could.
+enum { GPU_ALIGNMENT = 256 };
+
 // Borrowed memory on a device whose work runs behind the caller.
 typedef struct debt {
     wk_device *device;
@@ -79,9 +82,12 @@ static wk_status borrow(wk_device *device, wk_dtype dtype, wk_shape shape, void 
     if (status == WK_OK) status = wk_storage_create(device, 0, false, &view->storage);
     if (status != WK_OK) return status;
 
+    const size_t lead = device->host_memory || bytes == 0 ? 0 : (uintptr_t)data % GPU_ALIGNMENT;
+    view->offset = (int64_t)(lead / wk_dtype_bytes(dtype, 1));
+
     wk_storage *storage = view->storage;
-    storage->bytes = bytes;
-    storage->buffer = (wk_buffer){bytes > 0 ? data : NULL, bytes};
+    storage->bytes = lead + bytes;
+    storage->buffer = (wk_buffer){bytes > 0 ? (char *)data - lead : NULL, storage->bytes};
     storage->borrowed = true;
     storage->read_only = options->read_only;
     if (device->host_memory || !options->release) {

@@ -43,6 +43,15 @@ def test_every_dtype_and_layout_is_shared(source, target, dtype, device):
             assert given.numel() == 0 or taken.data_ptr() == given.data_ptr()
 
 
+@devices
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_ops_read_memory_that_starts_anywhere(dtype, device):
+    given = (torch.arange(64 * 64 + 1, device=device) % 3).to(dtype)[1:].view(64, 64)
+    x = wick.from_dlpack(given)
+    for expression in ("x + x", "x.sum(1)", "x @ x", "x.T.contiguous()"):
+        assert eval(expression, {"x": x}).tolist() == eval(expression, {"x": given}).tolist()
+
+
 def test_numpy_and_wick_see_each_others_writes():
     array = numpy.zeros((2, 3), "f4")
     x = wick.from_numpy(array.T)
@@ -195,6 +204,7 @@ export = x[1:].__dlpack__
 for producer in (x[1:], export(), export(stream=2, max_version=(1, 0)), export(stream=-1)):
     y = wick.from_dlpack(producer)
     assert (y.device, y.data_ptr(), y.tolist()) == (x.device, x.data_ptr() + 8, [2, 3])
+    assert y.storage_offset() * 8 == y.data_ptr() % 256
 assert numpy.from_dlpack(x, device="cpu").tolist() == [1, 2, 3]
 del x, y, export, producer
 wick.cuda.synchronize()

@@ -65,16 +65,16 @@ softplus = _C.softplus
 tanh = _C.tanh
 
 
-def _softmax_dim(input: Tensor, dim: int | None) -> int:
-    return dim if dim is not None else 0 if input.ndim in (0, 1, 3) else 1
+def _implicit_dim(input: Tensor) -> int:
+    return 0 if input.ndim in (0, 1, 3) else 1
 
 
 def softmax(input: Tensor, dim: int | None = None, *, dtype: DType | None = None) -> Tensor:
-    return _C.softmax(input, _softmax_dim(input, dim), dtype)
+    return _C.softmax(input, _implicit_dim(input) if dim is None else dim, dtype)
 
 
 def log_softmax(input: Tensor, dim: int | None = None, *, dtype: DType | None = None) -> Tensor:
-    return _C.log_softmax(input, _softmax_dim(input, dim), dtype)
+    return _C.log_softmax(input, _implicit_dim(input) if dim is None else dim, dtype)
 
 
 # Norms
@@ -83,15 +83,15 @@ def log_softmax(input: Tensor, dim: int | None = None, *, dtype: DType | None = 
 def _over_last(
     op: Callable[..., Tensor], input: Tensor, shape: Sequence[int], factors: tuple[Tensor | None, ...], eps: float
 ) -> Tensor:
+    if len(shape) == 1 and input.ndim > 0 and shape[0] == input.shape[-1]:
+        return op(input, *factors, eps)
+
     shape = tuple(shape)
     if input.shape[-len(shape) :] != shape or not shape or any(f is not None and f.shape != shape for f in factors):
         raise RuntimeError(
             f"normalized_shape {list(shape)} must end the input's shape {list(input.shape)}, "
             "and be that of the weight and the bias"
         )
-    if len(shape) == 1:
-        return op(input, *factors, eps)
-
     flat = (None if factor is None else factor.flatten() for factor in factors)
     return op(input.flatten(-len(shape)), *flat, eps).reshape(input.shape)
 
