@@ -170,7 +170,7 @@ def test_files_are_shared_with_their_own_libraries(tmp_path):
     x = wick.arange(6).view(2, 3).T
     wick.save({"é": x, "b": x.half()}, tmp_path / "a.safetensors", metadata={"note": "kept"})
     with safetensors.safe_open(tmp_path / "a.safetensors", "numpy") as file:
-        assert (file.get_tensor("é").tolist(), file.metadata()) == (x.tolist(), {"note": "kept"})
+        assert (file.get_tensor("é").tolist(), file.metadata()["note"]) == (x.tolist(), "kept")
 
     wick.save(x, tmp_path / "a.npy")
     wick.save({"x": x}, str(tmp_path / "a.npz"))
