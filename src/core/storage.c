@@ -2,6 +2,7 @@
 #include "core/array.h"
 #include "core/capture.h"
 #include "core/pool.h"
+#include "core/references.h"
 
 wk_status wk_storage_create(wk_device *device, size_t bytes, bool deferrable, wk_storage **storage) {
     wk_storage *made = malloc(sizeof *made);
@@ -29,7 +30,7 @@ wk_storage *wk_storage_retain(wk_storage *storage) {
 }
 
 void wk_storage_release(wk_storage *storage) {
-    if (atomic_fetch_sub_explicit(&storage->references, 1, memory_order_acq_rel) != 1) return;
+    if (!wk_drops_last(&storage->references)) return;
 
     if (storage->pooled) wk_pool_give(storage->device, storage->buffer);
     if (storage->release) storage->release(storage->release_context);

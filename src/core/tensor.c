@@ -3,6 +3,7 @@
 
 #include "core/array.h"
 #include "core/capture.h"
+#include "core/references.h"
 
 static wk_tensor no_memory = {.status = WK_NO_MEMORY, .message = "out of host memory"};
 
@@ -41,7 +42,8 @@ wk_tensor *wk_new_tensor(wk_device *device, wk_dtype dtype, const wk_shape *shap
     wk_tensor *tensor = malloc(sizeof *tensor);
     if (!tensor) return wk_no_memory_tensor();
 
-    *tensor = (wk_tensor){.references = 1, .view = wk_packed_view(NULL, dtype, shape->rank, shape->sizes)};
+    *tensor = (wk_tensor){.references = 1};
+    tensor->view = wk_packed_view(NULL, dtype, shape->rank, shape->sizes);
     const size_t bytes = wk_dtype_bytes(dtype, wk_view_numel(&tensor->view));
     if (wk_storage_create(device, bytes, true, &tensor->view.storage) == WK_OK) return tensor;
 
@@ -60,7 +62,7 @@ wk_tensor *wk_retain(wk_tensor *tensor) {
 
 void wk_release(wk_tensor *tensor) {
     if (!tensor || tensor == &no_memory) return;
-    if (atomic_fetch_sub_explicit(&tensor->references, 1, memory_order_acq_rel) != 1) return;
+    if (!wk_drops_last(&tensor->references)) return;
 
     if (tensor->view.storage) wk_storage_release(tensor->view.storage);
     free(tensor);

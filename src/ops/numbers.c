@@ -6,7 +6,12 @@
 #include "ops/create.h"
 
 static wk_tensor *number_of(wk_dtype dtype, const void *value) {
-    wk_tensor *number = wk_from_data(wk_device_open("cpu"), dtype, WK_SHAPE(), value);
+    // Opening a device takes a lock, and every op with a number comes through here.
+    static wk_device *_Atomic known_cpu;
+    wk_device *cpu = atomic_load_explicit(&known_cpu, memory_order_acquire);
+    if (!cpu) known_cpu = cpu = wk_device_open("cpu");
+
+    wk_tensor *number = wk_from_data(cpu, dtype, WK_SHAPE(), value);
     if (number->status == WK_OK) number->is_number = true;
     return number;
 }

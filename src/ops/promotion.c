@@ -20,6 +20,11 @@ wk_dtype wk_promote(wk_dtype a, wk_dtype b) {
 enum { NUMBER, SCALAR, TENSOR, STANDINGS };
 
 wk_dtype wk_common_dtype(wk_tensor *const *operands, int count) {
+    const wk_dtype first = operands[0]->view.dtype;
+    bool alike = !operands[0]->is_number;
+    for (int i = 1; i < count; i++) alike &= operands[i]->view.dtype == first;
+    if (alike) return first;
+
     wk_dtype joined[STANDINGS] = {WK_NO_DTYPE};
     for (int i = 0; i < count; i++) {
         const wk_view *view = &operands[i]->view;

@@ -1,5 +1,6 @@
 // COPY and FILL. A copy follows the output's memory order. Where the input's order crosses it, the copy goes in square
-// tiles, so that both sides use whole cache lines, and transposes blocks of LANES x LANES in registers.
+// tiles, each transposed into a buffer, so that both sides are visited along whole cache lines, whatever their
+// strides. Blocks of LANES x LANES are transposed in registers.
 #include "cpu/kernels/runs.h"
 
 enum { OUT, IN, VIEWS };
@@ -44,33 +45,43 @@ INLINE void transpose_block(char *out, int64_t out_stride, const char *in, int64
     }
 }
 
-// The output's rows are packed and `out.stride` apart; the input's columns are packed and `in.stride` apart.
-static void transpose_tile(run out, run in, int64_t rows, int64_t columns) {
-    const int64_t out_bytes = element_bytes(out.dtype);
-    const int64_t in_bytes = element_bytes(in.dtype);
-    const bool in_registers = out.dtype == in.dtype && (in_bytes == 2 || in_bytes == 4);
+// The input's columns are packed and `stride` bytes apart. The tile's rows are TILE elements apart.
+INLINE void gather_tile(char *tile, const char *in, int64_t stride, int64_t rows, int64_t columns, int64_t bytes) {
+    const bool in_registers = bytes == 2 || bytes == 4;
     const int64_t block_rows = in_registers ? rows / LANES * LANES : 0;
     const int64_t block_columns = columns / LANES * LANES;
 
-    for (int64_t row = 0; row < block_rows; row += LANES) {
-        for (int64_t column = 0; column < block_columns; column += LANES) {
-            char *to = out.data + (row * out.stride + column) * out_bytes;
-            const char *from = in.data + (column * in.stride + row) * in_bytes;
-            if (in_bytes == 4)
-                transpose_block(to, out.stride * 4, from, in.stride * 4, 4);
-            else
-                transpose_block(to, out.stride * 2, from, in.stride * 2, 2);
-        }
-    }
+    for (int64_t column = 0; in_registers && column < block_columns; column += LANES)
+        for (int64_t row = 0; row < block_rows; row += LANES)
+            transpose_block(tile + (row * TILE + column) * bytes, TILE * bytes, in + column * stride + row * bytes,
+                            stride, bytes);
 
-    for (int64_t row = 0; row < rows; row++) {
-        const int64_t column = row < block_rows ? block_columns : 0;
-        if (column == columns) continue;
+    for (int64_t column = 0; column < columns; column++)
+        for (int64_t row = column < block_columns ? block_rows : 0; row < rows; row++)
+            memcpy(tile + (row * TILE + column) * bytes, in + column * stride + row * bytes, (size_t)bytes);
+}
 
-        const run to = {out.data + (row * out.stride + column) * out_bytes, out.dtype, 1};
-        const run from = {in.data + (column * in.stride + row) * in_bytes, in.dtype, in.stride};
-        ISA(copy_run)(to, from, columns - column);
-    }
+// The output's rows are packed and `out.stride` apart; the input's columns are packed and `in.stride` apart.
+static void transpose_tile(run out, run in, int64_t rows, int64_t columns) {
+    _Alignas(CACHE_LINE) char tile[sizeof(int64_t) * TILE * TILE];
+    const int64_t out_bytes = element_bytes(out.dtype);
+    const int64_t bytes = element_bytes(in.dtype);
+
+    for (int64_t column = 0; column < columns; column++)
+        for (int64_t byte = 0; byte < rows * bytes; byte += CACHE_LINE)
+            __builtin_prefetch(in.data + column * in.stride * bytes + byte, 0, 2);
+
+    if (bytes == 1)
+        gather_tile(tile, in.data, in.stride, rows, columns, 1);
+    else if (bytes == 2)
+        gather_tile(tile, in.data, in.stride * 2, rows, columns, 2);
+    else if (bytes == 4)
+        gather_tile(tile, in.data, in.stride * 4, rows, columns, 4);
+    else
+        gather_tile(tile, in.data, in.stride * 8, rows, columns, 8);
+
+    for (int64_t row = 0; row < rows; row++)
+        copy_packed(out.data + row * out.stride * out_bytes, out.dtype, tile + row * TILE * bytes, in.dtype, columns);
 }
 
 typedef struct transpose_job {

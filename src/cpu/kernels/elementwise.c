@@ -105,6 +105,10 @@ typedef struct elementwise_job {
     atomic_bool *met_zero; // for an integer division
 } elementwise_job;
 
+static bool is_all_direct(const elementwise_job *job) {
+    return job->direct + 1 == 1U << job->operands;
+}
+
 static bool has_zero(const batch *work, int operand) {
     bool found = false;
     for (int64_t i = 0; i < work->count; i++) found |= integer_at(work->computed, work->data[operand], i) == 0;
@@ -138,7 +142,7 @@ static bool elementwise_task(const void *context, int64_t begin, int64_t end) {
         }
     }
 
-    const bool all_direct = job->direct + 1 == 1U << job->operands;
+    const bool all_direct = is_all_direct(job);
     for (cursor at = cursor_at(walk, job->operands, begin * ITEM); left > 0; left -= work.count) {
         work.count = least(all_direct ? left : least(left, BATCH), left_in_run(walk, &at));
         for (int i = 0; i < job->operands; i++) {
@@ -154,6 +158,16 @@ static bool elementwise_task(const void *context, int64_t begin, int64_t end) {
         if (left > work.count) advance(walk, job->operands, &at, work.count);
     }
     return true;
+}
+
+// A short op on packed operands is one batch.
+static void apply_to_all(const elementwise_job *job) {
+    batch work = {.computed = job->computed, .count = job->numel};
+    for (int i = 0; i < job->operands; i++) {
+        work.dtypes[i] = job->views[i]->dtype;
+        work.data[i] = element_at(job->views[i], 0);
+    }
+    apply(job, &work);
 }
 
 static bool is_direct(const elementwise_job *job, int operand) {
@@ -180,7 +194,11 @@ wk_status ISA(elementwise)(const wk_call *call) {
     job.direct = 0;
     for (int i = 0; i < job.operands; i++) job.direct |= (unsigned)is_direct(&job, i) << i;
 
-    const wk_status status = wk_parallel(elementwise_task, &job, divide_up(job.numel, ITEM), ITEM_CYCLES);
+    wk_status status = WK_OK;
+    if (job.numel <= BATCH && job.walk.rank == 1 && is_all_direct(&job))
+        apply_to_all(&job);
+    else
+        status = wk_parallel(elementwise_task, &job, divide_up(job.numel, ITEM), ITEM_CYCLES);
     if (!met_zero) return status;
     return wk_fail_index(call->op | WK_FAULT_ZERO_DIVISOR | (attributes->in_place ? WK_FAULT_IN_PLACE : 0), 0, 0);
 }

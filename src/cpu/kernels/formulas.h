@@ -75,7 +75,7 @@ INLINE floats float_formula(wk_op op, floats a, floats b, floats c) {
     case WK_OP_SILU:
         return silu(a);
     case WK_OP_GELU:
-        return a * normal_cdf(a);
+        return gelu(a);
     case WK_OP_GELU_TANH:
         return gelu_tanh(a);
     case WK_OP_ADD:
@@ -99,7 +99,7 @@ INLINE floats float_formula(wk_op op, floats a, floats b, floats c) {
     case WK_OP_SWIGLU:
         return silu(a) * b;
     case WK_OP_GEGLU:
-        return a * normal_cdf(a) * b;
+        return gelu(a) * b;
     case WK_OP_GEGLU_TANH:
         return gelu_tanh(a) * b;
     case WK_OP_ISNAN:

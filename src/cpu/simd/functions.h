@@ -177,22 +177,15 @@ INLINE floats silu(floats x) {
     return x * sigmoid(x);
 }
 
-// The normal distribution's CDF. Its tail beyond a is e^(-a^2 / 2) times a polynomial in 1 / (1 + 5a / 16).
-INLINE floats normal_cdf(floats x) {
-    static const float series[] = {0.0353272073f, -0.135798767f, 0.140350863f, -0.00451692892f,
-                                   0.105398826f,  0.109673336f,  0.124903202f, 0.124662355f};
+// max(x, 0) - a * tail, where a is |x|, and the normal distribution's tail beyond it is e^(-a^2 / 2) times a polynomial
+// in a / (a + 4). That is good to 1 ulp of x and, however small the result, to 2e-5 of it.
+INLINE floats gelu(floats x) {
+    static const float series[] = {0.0945639238f, -0.304948658f, 0.144051775f, 0.863824248f,
+                                   -2.10578132f,  2.40421486f,   -1.59576988f, 0.5f};
 
-    const floats distance = smaller(splat(14.5f), magnitude(x));
-    const floats inverse = 1 / multiply_add(distance, splat(0.3125f), splat(1));
-
-    // Rounding a^2 would cost up to 100 ulp, so the product goes straight into the reduction.
-    const floats factor = distance * -0.5f;
-    const floats exponent = exponent_of(distance * factor);
-    const floats near = exact_multiply_add(distance, factor, exponent * -LN2_HIGH);
-    const floats bell = exp_of_rest(multiply_add(exponent, splat(-LN2_LOW), near));
-
-    const floats tail = scale_by(polynomial(inverse, series, 8) * inverse * bell, exponent);
-    return choose(x < 0, tail, 1 - tail);
+    const floats below = larger(splat(-14), -magnitude(x));
+    const floats tail = polynomial(below / (below - 4), series, 8) * decay(below * below * -0.5f);
+    return multiply_add(smaller(x, below), tail, larger(splat(-0.0f), x));
 }
 
 #endif

@@ -208,7 +208,7 @@ struct op_silu {
 
 struct op_gelu {
     template <typename T> static T of(T x) {
-        return x * normal_cdf(x);
+        return gelu(x);
     }
 };
 

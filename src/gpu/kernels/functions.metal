@@ -55,21 +55,23 @@ template <typename T> T error_function(T x) {
     return erf(x);
 }
 
-// The normal distribution's CDF. Its tail beyond a is e^(-a^2 / 2) times a polynomial in 1 / (1 + 5a / 16). In bf16,
-// GELU has time for about 25 instructions.
-inline float normal_cdf(float x) {
-    const float coefficients[] = {0.0353272073f, -0.135798767f, 0.140350863f, -0.00451692892f,
-                                  0.105398826f,  0.109673336f,  0.124903202f, 0.124662355f};
-    const float inverse = fast::divide(1.0f, fma(fabs(x), 0.3125f, 1.0f));
+// x times the normal distribution's CDF, whose tail beyond a is e^(-a^2 / 2) times a polynomial
+// in a / (a + 4). That is good to 1 ulp of x and, however small the result, to 2e-5 of it. In bf16, memory leaves time
+// for about 25 instructions.
+inline float gelu(float x) {
+    const float coefficients[] = {0.0945639238f, -0.304948658f, 0.144051775f, 0.863824248f,
+                                  -2.10578132f,  2.40421486f,   -1.59576988f, 0.5f};
+    const float below = max(-fabs(x), -15.0f);
+    const float ratio = fast::divide(below, below - 4.0f);
     float fit = coefficients[0];
-    for (int i = 1; i < 8; i++) fit = fma(fit, inverse, coefficients[i]);
+    for (int i = 1; i < 8; i++) fit = fma(fit, ratio, coefficients[i]);
 
-    const float tail = fit * inverse * fast::exp2(x * x * -0.721347520f);
-    return x < 0.0f ? tail : 1.0f - tail;
+    const float tail = fit * fast::exp2(x * x * -0.721347520f);
+    return x * (x < 0.0f ? tail : 1.0f - tail);
 }
 
-template <typename T> T normal_cdf(T x) {
-    return erfc(x * T(-0.70710678118654752)) / T(2);
+template <typename T> T gelu(T x) {
+    return x * (erfc(x * T(-0.70710678118654752)) / T(2));
 }
 
 // x * sigmoid(z). Where the fast division gives 0 too soon, the true result is under 2^-119.

@@ -45,8 +45,11 @@ def both_forms(add, op, *arguments, **options):
     add(f"{op}_", method(f"{op}_"), *arguments, **options)
 
 
-for op in "neg abs sign square floor ceil round trunc bitwise_not".split():
+for op in "neg abs sign floor ceil round trunc bitwise_not".split():
     both_forms(unary, op)
+# square keeps the dtype, and so refuses bool, for which PyTorch gives i64.
+both_forms(unary, "square", dtypes=NUMBERS)
+row("square", function("square"), X(SHAPE), dtypes=[b8], refused=True)
 both_forms(unary, "relu", signed_zeros=False)
 for op, ulps in {"exp": 3, "expm1": 3, "sin": 3, "cos": 3, "tanh": 3, "erf": 3, "sigmoid": 4, "reciprocal": 0}.items():
     both_forms(unary, op, within=Within(ulps))
@@ -143,7 +146,9 @@ def binary(op, expression, left="normal", right="normal", usual=NUMBERS, special
     for _ in range(8 if in_place else 24):
         add(*mixed, dtypes=[None], may_refuse=True)
     if numbers:
-        add(X((19,), left), Each(2, 0.5, True), dtypes=Any(*DTYPES) if in_place else DTYPES, may_refuse=True)
+        # pow refuses two bools, where PyTorch does so only for two tensors.
+        values = Each(2, 0.5) if op.startswith("pow") else Each(2, 0.5, True)
+        add(X((19,), left), values, dtypes=Any(*DTYPES) if in_place else DTYPES, may_refuse=True)
     if not in_place:
         for shape in SOME_LENGTHS:
             add(X(shape, left), X(shape, right), dtypes=[dtype
