@@ -161,7 +161,7 @@ static void summarize_spread(const block *x, workspace *space, summary *out) {
     for (int64_t i = 0; i < x->lines; i++) {
         const double drift = space->numbers[1][i].real / length;
         const double squares = space->numbers[2][i].real;
-        out[i] = (summary){centers[i], .drift = drift, .sum = squares - finite_or_zero(drift * drift * length)};
+        out[i] = (summary){centers[i], .drift = drift, .sum = squares - drift * drift * length};
     }
 }
 

@@ -29,6 +29,8 @@ struct Offsets {
 };
 
 inline Offsets offsets_of(long index, constant wk_line_axis *axes, int rank) {
+    if (rank == 1) return Offsets{index * axes[0].stride, index * axes[0].out_stride};
+
     Offsets offsets = {0, 0};
 #pragma unroll 1
     for (int axis = 0; axis < rank - 1; axis++) {
@@ -39,6 +41,47 @@ inline Offsets offsets_of(long index, constant wk_line_axis *axes, int rank) {
     }
     return Offsets{offsets.x + index * axes[rank - 1].stride, offsets.out + index * axes[rank - 1].out_stride};
 }
+
+template <int COUNT, typename T> Chunk<T, COUNT> filled(T value) {
+    Chunk<T, COUNT> chunk;
+    for (int i = 0; i < COUNT; i++) chunk.at[i] = value;
+    return chunk;
+}
+
+// One of the two 16-bit elements in a word. The first form is for bfloat, which not every version of Metal can name.
+template <typename T> float unpack(uint word, bool high, T) {
+    return as_type<float>(high ? word & 0xffff0000u : word << 16);
+}
+
+inline float unpack(uint word, bool high, half) {
+    return float(as_type<half>(ushort(high ? word >> 16 : word)));
+}
+
+inline int unpack(uint word, bool high, short) {
+    return short(high ? word >> 16 : word);
+}
+
+// A chunk as it was loaded. 16-bit elements stay in pairs, or the compiler would spend a register and two more
+// instructions on each.
+template <typename T, int WIDTH> struct Loaded {
+    enum : bool { PAIRED = sizeof(T) == 2 && WIDTH > 1 };
+    typedef Chunk<typename conditional<PAIRED, uint, T>::type, PAIRED ? WIDTH / 2 : WIDTH> Words;
+    Words words;
+
+    void fill(float value) thread {
+        if constexpr (PAIRED)
+            words = filled<WIDTH / 2>(as_type<ushort>(T(value)) * 0x10001u);
+        else
+            words = filled<WIDTH>(T(value));
+    }
+
+    template <typename V> V at(int i) const thread {
+        if constexpr (PAIRED)
+            return V(unpack(words.at[i / 2], i % 2 == 1, T(0.0f)));
+        else
+            return V(words.at[i]);
+    }
+};
 
 template <int WIDTH, bool COLUMNS> struct Place {
     long line; // the team's first
@@ -57,7 +100,8 @@ template <int WIDTH, bool COLUMNS> struct Place {
     }
 
     // SCATTERED lines have several axes.
-    template <bool SCATTERED, typename T> Chunk<T, WIDTH> read(device const T *x, uint position, Lines p) const thread {
+    template <bool SCATTERED, typename T>
+    Loaded<T, WIDTH> read(device const T *x, uint position, Lines p) const thread {
         x += offsets.x;
         if (SCATTERED)
             x += offsets_of(begin + position, p.along, p.along_rank).x;
@@ -65,7 +109,16 @@ template <int WIDTH, bool COLUMNS> struct Place {
             x = x + begin * p.step + position * p.step;
         else
             x = x + begin + position;
-        return load_once((device const Chunk<T, WIDTH> *)x);
+        return Loaded<T, WIDTH>{load_once((device const typename Loaded<T, WIDTH>::Words *)x)};
+    }
+
+    // Past the end, the chunk is full of `filler`.
+    template <bool SCATTERED, typename T>
+    Loaded<T, WIDTH> read_or(float filler, device const T *x, uint position, Lines p) const thread {
+        Loaded<T, WIDTH> chunk;
+        chunk.fill(filler);
+        if (position < end) chunk = read<SCATTERED>(x, position, p);
+        return chunk;
     }
 
     template <typename T, typename Value>
@@ -82,17 +135,20 @@ template <int WIDTH, bool COLUMNS> struct Place {
     }
 };
 
-template <int WIDTH, bool COLUMNS> Place<WIDTH, COLUMNS> place_of(Lines p, Thread t) {
+// Every kernel starts here, and works this out while the one ahead of it finishes. WHOLE lines are never in parts.
+template <int WIDTH, bool COLUMNS, bool WHOLE = false> Place<WIDTH, COLUMNS> place_of(Lines p, Thread t) {
     Place<WIDTH, COLUMNS> at;
     at.team = 1u << p.team_bits;
     at.slot = COLUMNS ? t.index & ((1u << p.slot_bits) - 1) : t.index >> p.team_bits;
     at.member = COLUMNS ? t.index >> p.slot_bits : t.index & (at.team - 1);
-    at.part = p.parts == 1 ? 0 : t.group / p.tiles;
+    at.part = WHOLE || p.parts == 1 ? 0 : t.group / p.tiles;
     at.line = ((long(t.group - at.part * p.tiles) << p.slot_bits) + at.slot) * (COLUMNS ? WIDTH : 1);
     at.offsets = offsets_of(at.line, p.kept, p.kept_rank);
     at.begin = long(at.part) * p.part_length;
-    at.length = uint(min(p.length - at.begin, long(p.part_length)));
+    at.length = WHOLE ? p.part_length : uint(min(p.length - at.begin, long(p.part_length)));
     at.end = at.line < p.lines ? at.length : 0;
+
+    await_inputs();
     return at;
 }
 
@@ -109,10 +165,7 @@ template <typename T> T swapped(T x, uint gap) {
 
 // Joins the lanes whose numbers differ only in the bits from `low` up to below `high`.
 template <typename R, typename State> State join_lanes(State state, uint low, uint high, Thread t) {
-#pragma unroll
-    for (uint gap = SIMD_WIDTH / 2; gap > 0; gap /= 2) {
-        if (gap < low || gap >= high) continue;
-
+    for (uint gap = high / 2; gap >= low; gap /= 2) {
         // Where the order matters to the rounding, both lanes take the same.
         const State other = swapped(state, gap);
         const bool second = !R::COMMUTES && (t.lane & gap) != 0;
@@ -124,8 +177,10 @@ template <typename R, typename State> State join_lanes(State state, uint low, ui
 }
 
 template <typename R, typename State> State join_row(State state, uint team, threadgroup State *shared, Thread t) {
-    state = join_lanes<R>(state, 1, team, t);
-    if (team <= SIMD_WIDTH) return state;
+    if (team < SIMD_WIDTH) return join_lanes<R>(state, 1, team, t);
+
+    state = join_lanes<R>(state, 1, SIMD_WIDTH, t);
+    if (team == SIMD_WIDTH) return state;
 
     const uint simdgroups = team / SIMD_WIDTH;
     if (t.lane == 0) shared[t.simdgroup] = state;
@@ -172,15 +227,9 @@ Chunk<State, LINES> join_team(Chunk<State, LINES> states, Place<WIDTH, COLUMNS> 
     return states;
 }
 
-template <int COUNT, typename T> Chunk<T, COUNT> filled(T value) {
-    Chunk<T, COUNT> chunk;
-    for (int i = 0; i < COUNT; i++) chunk.at[i] = value;
-    return chunk;
-}
-
 // Adds COUNT chunks, `gap` positions apart, to the states of their lines.
 template <typename R, int COUNT, typename State, int LINES, typename T, int WIDTH>
-Chunk<State, LINES> add_chunks(Chunk<State, LINES> states, thread const Chunk<T, WIDTH> *chunks, uint position,
+Chunk<State, LINES> add_chunks(Chunk<State, LINES> states, thread const Loaded<T, WIDTH> *chunks, uint position,
                                uint gap, Lines p) {
     typedef typename R::Value Value;
     const int DEPTH = WIDTH / LINES;
@@ -188,7 +237,7 @@ Chunk<State, LINES> add_chunks(Chunk<State, LINES> states, thread const Chunk<T,
     for (int line = 0; line < LINES; line++) {
         Chunk<Value, COUNT * DEPTH> values;
 #pragma unroll
-        for (int i = 0; i < COUNT * DEPTH; i++) values.at[i] = Value(chunks[i / DEPTH].at[line + i % DEPTH]);
+        for (int i = 0; i < COUNT * DEPTH; i++) values.at[i] = chunks[i / DEPTH].template at<Value>(line + i % DEPTH);
         states.at[line] = R::join(states.at[line], R::template of<DEPTH>(values, position, gap, p));
     }
     return states;
@@ -201,7 +250,7 @@ Chunk<typename R::State, COLUMNS ? WIDTH : 1> fold_part(device const T *x, Place
     const int BATCH = WIDTH == 1 ? int(WK_ELEMENT_BATCH) : int(WK_CHUNK_BATCH);
     const uint gap = at.team * (COLUMNS ? 1 : WIDTH);
     Chunk<typename R::State, COLUMNS ? WIDTH : 1> states = filled < COLUMNS ? WIDTH : 1 > (R::identity());
-    Chunk<T, WIDTH> chunks[BATCH];
+    Loaded<T, WIDTH> chunks[BATCH];
 
     uint next = at.position(0);
 #pragma unroll 1
@@ -213,8 +262,7 @@ Chunk<typename R::State, COLUMNS ? WIDTH : 1> fold_part(device const T *x, Place
     if (next >= at.end) return states;
 
 #pragma unroll
-    for (int i = 0; i < BATCH - 1; i++)
-        if (next + i * gap < at.end) chunks[i] = at.template read<SCATTERED>(x, next + i * gap, p);
+    for (int i = 0; i < BATCH - 1; i++) chunks[i] = at.template read_or<SCATTERED>(0.0f, x, next + i * gap, p);
 #pragma unroll
     for (int i = 0; i < BATCH - 1; i++)
         if (next + i * gap < at.end)

@@ -19,15 +19,12 @@ template <typename V, int WIDTH, int COUNT> struct Held {
 
     template <typename T, bool COLUMNS>
     void read(device const T *x, Place<WIDTH, COLUMNS> at, float filler, Lines p) thread {
-        Chunk<T, WIDTH> raw[COUNT];
+        Loaded<T, WIDTH> raw[COUNT];
 #pragma unroll
-        for (int i = 0; i < COUNT; i++) {
-            raw[i] = filled<WIDTH>(T(filler));
-            if (at.position(i) < at.end) raw[i] = at.template read<false>(x, at.position(i), p);
-        }
+        for (int i = 0; i < COUNT; i++) raw[i] = at.template read_or<false>(filler, x, at.position(i), p);
 #pragma unroll
         for (int i = 0; i < COUNT; i++)
-            for (int j = 0; j < WIDTH; j++) chunks[i].at[j] = V(raw[i].at[j]);
+            for (int j = 0; j < WIDTH; j++) chunks[i].at[j] = raw[i].template at<V>(j);
     }
 
     template <typename T, bool COLUMNS> void write(device T *out, Place<WIDTH, COLUMNS> at, Lines p) const thread {
@@ -40,7 +37,7 @@ template <typename V, int WIDTH, int COUNT> struct Held {
 template <typename T, typename V, bool LOGARITHM, int WIDTH, bool COLUMNS, int COUNT>
 void softmax(device const T *x, device T *out, Lines p, Thread t) {
     const int LINES = COLUMNS ? WIDTH : 1;
-    const Place<WIDTH, COLUMNS> at = place_of<WIDTH, COLUMNS>(p, t);
+    const Place<WIDTH, COLUMNS> at = place_of<WIDTH, COLUMNS, true>(p, t);
     Held<V, WIDTH, COUNT> held;
     held.read(x, at, -INFINITY, p);
 
@@ -81,9 +78,9 @@ template <typename V, int WIDTH> V row_mean(V sum, Place<WIDTH, false> at, uint 
 
 template <bool ADDS, typename V, int WIDTH, typename W>
 Chunk<V, WIDTH> combined(Chunk<V, WIDTH> values, device const W *vector) {
-    const Chunk<W, WIDTH> others = load<WIDTH>(vector);
+    const Loaded<W, WIDTH> others = {*(device const typename Loaded<W, WIDTH>::Words *)vector};
     for (int j = 0; j < WIDTH; j++)
-        values.at[j] = ADDS ? values.at[j] + V(others.at[j]) : values.at[j] * V(others.at[j]);
+        values.at[j] = ADDS ? values.at[j] + others.template at<V>(j) : values.at[j] * others.template at<V>(j);
     return values;
 }
 
@@ -106,7 +103,7 @@ void centre(thread Held<V, WIDTH, COUNT> &held, Place<WIDTH, false> at, uint tur
 // gemv.metal's fused RMS norm must round as this does: the element times the scale, and then times the weight.
 template <typename T, typename V, typename W, bool CENTRED, int WIDTH, int COUNT, int FLAGS>
 void row_norm(device const T *x, device T *out, device const W *weight, device const W *bias, Lines p, Thread t) {
-    const Place<WIDTH, false> at = place_of<WIDTH, false>(p, t);
+    const Place<WIDTH, false> at = place_of<WIDTH, false, true>(p, t);
     Held<V, WIDTH, COUNT> held;
     held.read(x, at, 0.0f, p);
 
@@ -161,10 +158,9 @@ void rescale_part(thread const Rescaling<V> *lines, device const T *x, device T 
     const int BATCH = WIDTH == 1 ? int(WK_ELEMENT_BATCH) : int(WK_CHUNK_BATCH);
 #pragma unroll 1
     for (uint first = 0; at.position(first) < at.end; first += BATCH) {
-        Chunk<T, WIDTH> chunks[BATCH];
+        Loaded<T, WIDTH> chunks[BATCH];
 #pragma unroll
-        for (int i = 0; i < BATCH; i++)
-            if (at.position(first + i) < at.end) chunks[i] = at.template read<false>(x, at.position(first + i), p);
+        for (int i = 0; i < BATCH; i++) chunks[i] = at.template read_or<false>(0.0f, x, at.position(first + i), p);
 
 #pragma unroll
         for (int i = 0; i < BATCH; i++) {
@@ -175,7 +171,7 @@ void rescale_part(thread const Rescaling<V> *lines, device const T *x, device T 
 #pragma unroll
             for (int j = 0; j < WIDTH; j++) {
                 const Rescaling<V> by = lines[COLUMNS ? j : 0];
-                const V offset = V(chunks[i].at[j]) - by.centre;
+                const V offset = chunks[i].template at<V>(j) - by.centre;
                 values.at[j] = KIND == WK_SOFTMAX ? decay<sizeof(T) == 2>(offset) * by.scale
                                                   : (offset - by.drift) * by.scale + by.shift;
             }

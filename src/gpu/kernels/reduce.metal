@@ -30,7 +30,7 @@ void reduce_partials(device const uchar *partials, device Out *out, Lines p, Thr
     typedef typename ReducerOf<KIND, V, Out>::type R;
     typedef typename R::State State;
 
-    const Place<1, true> at = place_of<1, true>(p, t);
+    const Place<1, true> at = place_of<1, true, true>(p, t);
     const Chunk<State, 1> own = fold_partials<R>((device const State *)partials, at.length, at, p);
     const Chunk<State, 1> states = join_team<R>(own, at, 0, p, t);
     if (at.line < p.lines && at.member == 0) R::write(out + at.offsets.out, states.at[0], p);
@@ -66,10 +66,9 @@ void running_sums(device const T *x, device Out *out, device const V *partials, 
     const uint nearest = COLUMNS ? 1u << p.slot_bits : 1;
     for (uint round = 0; round < at.length; round += at.team * BATCH * DEPTH) {
         const uint first = round + at.member * BATCH * DEPTH;
-        Chunk<T, WIDTH> chunks[BATCH] = {};
+        Loaded<T, WIDTH> chunks[BATCH];
 #pragma unroll
-        for (int i = 0; i < BATCH; i++)
-            if (first + i * DEPTH < at.end) chunks[i] = at.template read<false>(x, first + i * DEPTH, p);
+        for (int i = 0; i < BATCH; i++) chunks[i] = at.template read_or<false>(0.0f, x, first + i * DEPTH, p);
 
         Chunk<V, LINES> totals = add_chunks<R, BATCH>(filled<LINES>(V(0)), chunks, 0, 0, p);
         Chunk<V, LINES> sums = filled<LINES>(V(0));
@@ -85,7 +84,7 @@ void running_sums(device const T *x, device Out *out, device const V *partials, 
         for (int i = 0; i < BATCH; i++) {
             Chunk<V, WIDTH> results;
             for (int j = 0; j < WIDTH; j++) {
-                sums.at[j % LINES] += V(chunks[i].at[j]);
+                sums.at[j % LINES] += chunks[i].template at<V>(j);
                 results.at[j] = carry.at[j % LINES] + sums.at[j % LINES];
             }
             if (first + i * DEPTH < at.end) at.write(out, first + i * DEPTH, results, p);

@@ -5,6 +5,7 @@
 
 enum {
     MAX_WIDTH = 8,
+    SMALL_STATES = 32,      // bytes, for all the lines of a thread
     COLUMN_BYTES = 256,     // that a threadgroup reads in one run, where it can
     FEW_BATCHES = 4,        // a thread does this many sooner than a second kernel could start
     PART_BATCHES = 8,       // few enough that the last threadgroups to run do not leave the memory idle for long
@@ -119,8 +120,9 @@ void wk_gpu_share_lines(const wk_gpu *gpu, wk_gpu_lines *lines) {
 }
 
 wk_gpu_launch wk_gpu_line_launch(const wk_gpu_lines *lines, wk_gpu_variant variant, size_t state_bytes, int joins) {
-    const size_t join_bytes =
-        lines->columns ? (size_t)(lines->threads * lines->width) * state_bytes : WK_ROW_JOIN_BYTES;
+    const size_t thread_bytes = state_bytes * (size_t)(lines->columns ? lines->width : 1);
+    const size_t join_bytes = lines->columns ? thread_bytes * (size_t)lines->threads : WK_ROW_JOIN_BYTES;
+    variant.kernel += lines->threads > WK_LINE_THREADS || thread_bytes > SMALL_STATES || lines->x->dtype == WK_F64;
     variant.threads = lines->threads;
     return (wk_gpu_launch){
         .variant = variant,

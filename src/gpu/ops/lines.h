@@ -8,6 +8,15 @@
 
 enum { WK_LINE_THREADS = 256 };
 
+// Told how many threadgroups must share a core, the compiler spends the registers that this leaves on issuing loads
+// early. So each kernel comes as a pair, whose second is for large threadgroups and large states.
+#define WK_LINE_KERNEL(file, name, types, values, buffers)                                                             \
+    {                                                                                                                  \
+        {file, name, "wk_line_parameters", types, values, buffers, .groups_per_core = 4, .awaits_inputs = true}, {     \
+            file, name, "wk_line_parameters", types, values, buffers, .groups_per_core = 1, .awaits_inputs = true      \
+        }                                                                                                              \
+    }
+
 typedef struct wk_gpu_lines {
     const wk_view *x;
     int width;
@@ -30,7 +39,8 @@ void wk_gpu_set_teams(wk_gpu_lines *lines, int team);
 // Chooses the teams and the parts for a kernel that streams through its lines.
 void wk_gpu_share_lines(const wk_gpu *gpu, wk_gpu_lines *lines);
 
-// A launch with the grid, the parameters, and scratch for `joins` joins of states of at most `state_bytes`.
+// A launch with the grid, the parameters, and scratch for `joins` joins of states of at most `state_bytes`. The
+// variant's kernel is a WK_LINE_KERNEL.
 wk_gpu_launch wk_gpu_line_launch(const wk_gpu_lines *lines, wk_gpu_variant variant, size_t state_bytes, int joins);
 
 wk_real wk_gpu_real(double value);

@@ -7,16 +7,10 @@ enum { MOST_REGISTERS = 32 };
 // With no more lines than cores, twice the threads finish sooner.
 enum { CHUNKS_WHEN_IDLE = 2 };
 
-#define NORMALIZE_KERNEL(name, type_count, value_count, buffer_count)                                                  \
-    {                                                                                                                  \
-        "normalize.metal", name, "wk_line_parameters", .types = type_count, .values = value_count,                     \
-                                                       .buffers = buffer_count                                         \
-    }
-
-static const wk_gpu_kernel softmax = NORMALIZE_KERNEL("softmax", 2, 4, 2);
-static const wk_gpu_kernel row_norm = NORMALIZE_KERNEL("row_norm", 3, 4, 4);
-static const wk_gpu_kernel normalize_long = NORMALIZE_KERNEL("normalize_long", 3, 4, 5);
-static const wk_gpu_kernel normalize_channels = NORMALIZE_KERNEL("normalize_channels", 3, 1, 7);
+static const wk_gpu_kernel softmax[] = WK_LINE_KERNEL("normalize.metal", "softmax", 2, 4, 2);
+static const wk_gpu_kernel row_norm[] = WK_LINE_KERNEL("normalize.metal", "row_norm", 3, 4, 4);
+static const wk_gpu_kernel normalize_long[] = WK_LINE_KERNEL("normalize.metal", "normalize_long", 3, 4, 5);
+static const wk_gpu_kernel normalize_channels[] = WK_LINE_KERNEL("normalize.metal", "normalize_channels", 3, 1, 7);
 
 // Sets up teams that hold their lines, and returns the chunks for each thread; or 0 if the lines are too long.
 static int hold_lines(const wk_gpu *gpu, wk_gpu_lines *lines) {
@@ -64,7 +58,7 @@ static wk_status stream_lines(wk_gpu *gpu, const wk_call *call, wk_gpu_lines *li
         lines->parameters.parts == 1 ? WK_OK : wk_gpu_fold_lines(gpu, lines, fold, call->outputs[0], &partials);
     if (status != WK_OK) return status;
 
-    wk_gpu_variant variant = variant_of(&normalize_long, call);
+    wk_gpu_variant variant = variant_of(normalize_long, call);
     variant.values[0] = kind;
     variant.values[1] = fold;
     variant.values[2] = lines->width;
@@ -82,7 +76,7 @@ wk_status wk_gpu_softmax(wk_gpu *gpu, const wk_call *call) {
     if (count == 0)
         return stream_lines(gpu, call, &lines, logarithm ? WK_LOG_SOFTMAX : WK_SOFTMAX, WK_FOLD_EXPONENTIALS);
 
-    wk_gpu_variant variant = variant_of(&softmax, call);
+    wk_gpu_variant variant = variant_of(softmax, call);
     variant.values[0] = logarithm;
     variant.values[1] = lines.width;
     variant.values[2] = lines.columns;
@@ -115,7 +109,7 @@ wk_status wk_gpu_row_norm(wk_gpu *gpu, const wk_call *call) {
     if (count == 0 && centred) return stream_lines(gpu, call, &lines, WK_LAYER_NORM, WK_FOLD_SPREAD);
     if (count == 0) return stream_lines(gpu, call, &lines, WK_RMS_NORM, WK_FOLD_SQUARES);
 
-    wk_gpu_variant variant = variant_of(&row_norm, call);
+    wk_gpu_variant variant = variant_of(row_norm, call);
     variant.values[0] = centred;
     variant.values[1] = lines.width;
     variant.values[2] = count;
@@ -132,7 +126,7 @@ wk_status wk_gpu_channel_norm(wk_gpu *gpu, const wk_call *call) {
     lines.parameters.statistics = call->inputs[WK_NORM_MEANS]->sizes[0];
     wk_gpu_share_lines(gpu, &lines);
 
-    wk_gpu_variant variant = variant_of(&normalize_channels, call);
+    wk_gpu_variant variant = variant_of(normalize_channels, call);
     variant.values[0] = lines.width;
 
     const wk_gpu_launch launch = launch_of(call, &lines, variant, WK_FOLD_SUM, 0);

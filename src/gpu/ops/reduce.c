@@ -7,12 +7,9 @@
 // That a thread of the second kernel joins.
 enum { PARTIALS_PER_THREAD = 8, PARTIALS_ACROSS = 8 };
 
-static const wk_gpu_kernel reduce = {"reduce.metal", "reduce",    "wk_line_parameters",
-                                     .types = 3,     .values = 4, .buffers = 3};
-static const wk_gpu_kernel reduce_partials = {"reduce.metal", "reduce_partials", "wk_line_parameters",
-                                              .types = 2,     .values = 1,       .buffers = 2};
-static const wk_gpu_kernel running_sums = {"reduce.metal", "running_sums", "wk_line_parameters",
-                                           .types = 3,     .values = 2,    .buffers = 3};
+static const wk_gpu_kernel reduce[] = WK_LINE_KERNEL("reduce.metal", "reduce", 3, 4, 3);
+static const wk_gpu_kernel reduce_partials[] = WK_LINE_KERNEL("reduce.metal", "reduce_partials", 2, 1, 2);
+static const wk_gpu_kernel running_sums[] = WK_LINE_KERNEL("reduce.metal", "running_sums", 3, 2, 3);
 
 // A bool is a byte of 0 or 1, and shares the kernels of u8.
 static const char *element_type(wk_dtype dtype) {
@@ -44,7 +41,7 @@ wk_status wk_gpu_fold_lines(wk_gpu *gpu, const wk_gpu_lines *lines, int fold, co
     if (status != WK_OK) return status;
 
     const wk_gpu_variant variant = {
-        &reduce,
+        reduce,
         {element_type(dtype), wk_gpu_fold_type(fold, dtype), element_type(out->dtype)},
         {fold, lines->width, lines->columns, p->along_rank > 1},
         0,
@@ -66,7 +63,7 @@ static wk_status join_parts(wk_gpu *gpu, wk_gpu_lines *lines, int fold, wk_gpu_p
 
     const wk_dtype dtype = lines->x->dtype;
     const wk_gpu_variant variant = {
-        &reduce_partials, {element_type(out->dtype), wk_gpu_fold_type(fold, dtype)}, {fold}, 0};
+        reduce_partials, {element_type(out->dtype), wk_gpu_fold_type(fold, dtype)}, {fold}, 0};
     wk_gpu_launch launch = wk_gpu_line_launch(lines, variant, wk_gpu_fold_bytes(fold, dtype), 1);
     launch.buffers[0] = partials;
     launch.buffers[1] = wk_gpu_pointer_to(out);
@@ -129,7 +126,7 @@ wk_status wk_gpu_cumsum(wk_gpu *gpu, const wk_call *call) {
     if (status != WK_OK) return status;
 
     const wk_gpu_variant variant = {
-        &running_sums,
+        running_sums,
         {element_type(x->dtype), wk_gpu_fold_type(WK_FOLD_SUM, x->dtype), element_type(out->dtype)},
         {lines.width, lines.columns},
         0,

@@ -64,12 +64,23 @@ def count_of(x, axes):
     return x.new_ones(x.shape).sum(axes).max().item() if x.numel() else 1
 
 
+def refined(plain, from_sums):
+    """A reference for an op in which PyTorch adds terms one by one, and so strays by more than the bound in float64.
+    Its own sum is pairwise, so finite values come from a formula made of that."""
+
+    def reference(T, x, *rest):
+        result = plain(T, x, *rest)
+        return T.where(result.isfinite(), from_sums(x, *rest), result) if x.dtype == f64 and x.numel() else result
+
+    return reference
+
+
 reduction("sum", function("sum"), usual=DTYPES, within=SUMS)
 reduction("mean", function("mean"), within=SUMS)
 for op in ["max", "min"]:
     reduction(op, function(f"a{op}"), usual=DTYPES, signed_zeros=False)
 for op, share in [("any", 0.002), ("all", 0.998)]:
-    reduction(op, function(op), values="small", usual=DTYPES, reference=lambda T, *a, op=op: getattr(T, op)(*a).bool())
+    reduction(op, function(op), values="small", usual=DTYPES)
     row(op, function(op), Mask(Each((40, 300), (3, 1031), (300, 40), (700, 9)), share), Each(0, 1))
     row(op, lambda T, x, at, op=op: getattr(T, op)((x == at) if op == "any" else (x != at)),
         X((70_001,), range(70_001)), Each(0, 4096, 70_000, -1), dtypes=[i32])
@@ -92,7 +103,11 @@ for op in ["var", "std"]:
     def spread(T, x, axes, keepdim, correction=1, op=op):
         return getattr(T, op)(x, axes, correction=correction, keepdim=keepdim)
 
-    reduction(op, spread, within=Within(12))
+    def spread_from_sums(x, axes, keepdim, power=1 if op == "var" else 0.5):
+        offsets = x - x.mean(axes, True)
+        return ((offsets - offsets.mean(axes, True)).square().sum(axes, keepdim) / (count_of(x, axes) - 1)) ** power
+
+    reduction(op, spread, within=Within(12), reference=refined(spread, spread_from_sums))
     row(op, spread, X(Each((4, 1), (4, 2), (4, 9))), 1, False, Each(0, 0.5, 2, 9), dtypes=ANY_FLOAT, within=Within(12))
     row(op, spread, X(Each((5, 30), (5, 1031), (3, 70_001)), far_from_zero, layout=Each("contiguous", "transposed")),
         1, False, dtypes=[f16, f32], within=Within(12))
@@ -110,7 +125,7 @@ def norm(T, x, axes, keepdim, p=2):
     return T.norm(x, p, axes, keepdim)
 
 
-reduction("norm", norm, within=Within(4))
+reduction("norm", norm, within=Within(4), reference=refined(norm, lambda x, *axes: x.square().sum(*axes).sqrt()))
 row("norm", norm, X(Each(SHAPE, (3, 1031), (3, 0)), Each("normal", "small")), Each(0, -1), KEEP, Each(0, 1, INF, -INF),
     dtypes=ANY_FLOAT, within=Within(4), may_refuse=True)
 row("norm", norm, X(Each(SHAPE, (3, 1031))), Each(0, -1), KEEP, Each(3, 0.5, 1.5, -1), dtypes=FLOATS, within=Within(12))
@@ -133,10 +148,11 @@ def distance_from_top(x, axis):
 # Rounding x - max, which may be large, changes its exponential by as many ulps.
 SOFTMAX = Within(4, lambda T, x, axis: x.softmax(axis) * (2 + distance_from_top(x, axis)))
 LOG_SOFTMAX = Within(4, lambda T, x, axis: x.log_softmax(axis).abs() + 1)
-for op, bound in [("softmax", SOFTMAX), ("log_softmax", LOG_SOFTMAX)]:
-    along_one_axis(op, function(op), within=bound)
+RENORMALIZED = refined(function("softmax"), lambda x, axis: x.softmax(axis) / x.softmax(axis).sum(axis, True))
+for op, bound, reference in [("softmax", SOFTMAX, RENORMALIZED), ("log_softmax", LOG_SOFTMAX, None)]:
+    along_one_axis(op, function(op), within=bound, reference=reference)
     row(op, function(op), X(Each((5, 30), (3, 5000), (2, 70_001)), Each(far_from_zero, masked, "wide", [-INF])),
-        Each(0, 1), dtypes=ANY_FLOAT, within=bound)
+        Each(0, 1), dtypes=ANY_FLOAT, within=bound, reference=reference)
 
 # Normalization layers. The errors of the statistics scale the normalized value, and shift it by ulps of 1.
 
