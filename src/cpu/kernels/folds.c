@@ -6,6 +6,9 @@
 // Independent vectors in a row's loop, and rows that columns take at once.
 enum { WAYS = 4, STRIP = WAYS * LANES };
 
+// How far a row's loop asks ahead, which keeps memory busy between one row and the next.
+enum { PREFETCH_BYTES = 2048 };
+
 INLINE bool seeks_largest(fold kind) {
     return kind == FOLD_LARGEST || kind == FOLD_LARGEST_MAGNITUDE;
 }
@@ -36,20 +39,22 @@ INLINE floats merge(fold kind, floats a, floats b) {
     return kind == FOLD_PRODUCT ? a * b : a + b;
 }
 
-INLINE float fold_row(fold kind, const float *x, int64_t length, floats center) {
+INLINE float fold_row(fold kind, wk_dtype dtype, const char *x, int64_t length, floats center) {
     floats totals[WAYS];
     UNROLLED for (int way = 0; way < WAYS; way++) totals[way] = splat(neutral(kind));
 
     int64_t i = 0;
     for (; i + STRIP <= length; i += STRIP) {
+        for (int64_t byte = 0; byte < STRIP * float_bytes(dtype); byte += CACHE_LINE)
+            __builtin_prefetch(x + i * float_bytes(dtype) + byte + PREFETCH_BYTES);
         UNROLLED for (int64_t way = 0; way < WAYS; way++) {
-            totals[way] = merge(kind, totals[way], term(kind, load(x + i + way * LANES), center));
+            totals[way] = merge(kind, totals[way], term(kind, load_as(dtype, x, i + way * LANES), center));
         }
     }
 
     floats total = merge(kind, merge(kind, totals[0], totals[1]), merge(kind, totals[2], totals[3]));
     for (; i < length; i += LANES) {
-        const floats terms = term(kind, load_until(WK_F32, x, i, length), center);
+        const floats terms = term(kind, load_until(dtype, x, i, length), center);
         total = merge(kind, total, first_lanes(terms, length - i, neutral(kind)));
     }
 
@@ -59,24 +64,35 @@ INLINE float fold_row(fold kind, const float *x, int64_t length, floats center) 
     return total[0];
 }
 
-// Adds `rows` rows, which is 1 or WAYS, to the totals.
-INLINE void fold_into(fold kind, float *totals, const float *x, int rows, block shape, const float *centers) {
-    for (int64_t i = 0; i < shape.lines; i += LANES) {
+// Adds `rows` rows, which is 1 or WAYS, from `first` on to the totals.
+INLINE void fold_into(fold kind, block x, int64_t first, int rows, const float *centers, float *totals) {
+    const int64_t row_bytes = x.stride * float_bytes(x.dtype);
+    const char *data = (const char *)x.data + first * row_bytes;
+
+    int64_t i = 0;
+    for (; i + LANES <= x.lines; i += LANES) {
         const floats center = load(centers + i);
-        floats total = term(kind, load_until(WK_F32, x, i, shape.lines), center);
+        floats total = term(kind, load_as(x.dtype, data, i), center);
         UNROLLED for (int row = 1; row < rows; row++) {
-            total = merge(kind, total, term(kind, load_until(WK_F32, x + row * shape.stride, i, shape.lines), center));
+            total = merge(kind, total, term(kind, load_as(x.dtype, data + row * row_bytes, i), center));
         }
         store(totals + i, merge(kind, load(totals + i), total));
     }
+    if (i == x.lines) return;
+
+    floats total = splat(neutral(kind));
+    for (int row = 0; row < rows; row++)
+        total =
+            merge(kind, total, term(kind, load_until(x.dtype, data + row * row_bytes, i, x.lines), load(centers + i)));
+    store(totals + i, merge(kind, load(totals + i), total));
 }
 
-INLINE void fold_floats(fold kind, block x, const number *centers, number *results) {
-    const float *data = x.data;
+INLINE void fold_floats(fold kind, wk_dtype dtype, block x, const number *centers, number *results) {
+    x.dtype = dtype; // a constant from here on
     if (!x.columns) {
         for (int64_t i = 0; i < x.lines; i++)
-            results[i].real =
-                fold_row(kind, data + i * x.stride, x.length, splat(centers ? (float)centers[i].real : 0));
+            results[i].real = fold_row(kind, dtype, (const char *)x.data + i * x.stride * float_bytes(dtype), x.length,
+                                       splat(centers ? (float)centers[i].real : 0));
         return;
     }
 
@@ -89,8 +105,8 @@ INLINE void fold_floats(fold kind, block x, const number *centers, number *resul
     for (int64_t i = 0; centers && i < x.lines; i++) narrow_centers[i] = (float)centers[i].real;
 
     int64_t row = 0;
-    for (; row + WAYS <= x.length; row += WAYS) fold_into(kind, totals, data + row * x.stride, WAYS, x, narrow_centers);
-    for (; row < x.length; row++) fold_into(kind, totals, data + row * x.stride, 1, x, narrow_centers);
+    for (; row + WAYS <= x.length; row += WAYS) fold_into(kind, x, row, WAYS, narrow_centers, totals);
+    for (; row < x.length; row++) fold_into(kind, x, row, 1, narrow_centers, totals);
     for (int64_t i = 0; i < x.lines; i++) results[i].real = totals[i];
 }
 
@@ -163,7 +179,11 @@ INLINE void fold_wholes(fold kind, block x, number *restrict results) {
 
 INLINE void fold_as(fold kind, block x, const number *centers, number *results) {
     if (x.dtype == WK_F32 && kind != FOLD_POWERS)
-        fold_floats(kind, x, centers, results);
+        fold_floats(kind, WK_F32, x, centers, results);
+    else if (x.dtype == WK_BF16 && kind == FOLD_SUM)
+        fold_floats(kind, WK_BF16, x, centers, results);
+    else if (x.dtype == WK_F16 && kind == FOLD_SUM)
+        fold_floats(kind, WK_F16, x, centers, results);
     else if (x.dtype == WK_I64 && kind <= FOLD_NONZEROS)
         fold_wholes(kind, x, results);
     else

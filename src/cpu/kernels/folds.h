@@ -14,7 +14,7 @@ typedef union number {
 
 typedef struct block {
     const void *data;
-    wk_dtype dtype; // f32, f64 or i64
+    wk_dtype dtype; // f32, f64 or i64; for FOLD_SUM also f16 or bf16
     bool columns;   // neighbouring lines are packed, rather than the neighbours within a line
     int64_t lines;
     int64_t length;

@@ -9,6 +9,7 @@
 enum {
     SHORT = 8,            // a run under this length is not worth a vector of its own
     TILE_ELEMENTS = 8192, // in a block of rows
+    ONE_PASS_FACTOR = 4,  // how much larger a block may be if it need not stay in the cache
     PART_ELEMENTS = 32768,
     ENOUGH_ITEMS = 256,
     LINE_CYCLES = 20,
@@ -41,6 +42,7 @@ typedef struct reduce_job {
     fold fold;
     wk_dtype dtype; // to compute in
     bool columns;
+    bool in_place; // blocks need no copy
     int64_t tile_lines;
     int64_t block_length;
     int64_t parts;
@@ -196,8 +198,7 @@ static block block_at(const reduce_job *job, int64_t offset, int64_t lines, int6
     const wk_view *x = job->call->inputs[0];
     const int64_t packed_stride = wk_inner_stride(job->columns ? &job->lines.kept : &job->lines.along, 0);
     const int64_t stride = wk_inner_stride(job->columns ? &job->lines.along : &job->lines.kept, 0);
-    if (x->dtype == job->dtype && packed_stride == 1)
-        return (block){element_at(x, offset), job->dtype, job->columns, lines, length, stride};
+    if (job->in_place) return (block){element_at(x, offset), x->dtype, job->columns, lines, length, stride};
 
     const int64_t run_length = job->columns ? lines : length;
     const int64_t run_bytes = run_length * element_bytes(job->dtype);
@@ -279,7 +280,7 @@ static void fold_part(const reduce_job *job, tile at, int64_t part, workspace *s
 }
 
 static workspace *workspace_for(const reduce_job *job) {
-    const size_t room = (size_t)(job->tile_lines * job->block_length) * sizeof(number);
+    const size_t room = job->in_place ? 0 : (size_t)(job->tile_lines * job->block_length) * sizeof(number);
     return wk_scratch(WK_SCRATCH_TASK, sizeof(workspace) + room);
 }
 
@@ -324,9 +325,13 @@ static int64_t cut(reduce_job *job) {
     job->columns = (job->lines.interleaved && inner >= SHORT) || (run_length <= SHORT && inner > run_length);
     job->block_length = least(run_length, job->columns ? COLUMN_BLOCK : ROW_BLOCK);
 
-    // Several passes over a block, or a copy of it, must find it in the cache.
-    const bool once = job->method == FOLDING && job->call->inputs[0]->dtype == job->dtype;
-    const int64_t fitting = !job->columns ? TILE_ELEMENTS / job->block_length : once ? BLOCK_LINES : BLOCK_LINES / 4;
+    const wk_dtype dtype = job->call->inputs[0]->dtype;
+    const bool sums_floats = job->method == FOLDING && job->fold == FOLD_SUM && is_float(dtype);
+    const bool packed = wk_inner_stride(job->columns ? &job->lines.kept : &job->lines.along, 0) == 1;
+    job->in_place = packed && (dtype == job->dtype || sums_floats);
+
+    int64_t fitting = job->columns ? BLOCK_LINES / ONE_PASS_FACTOR : TILE_ELEMENTS / job->block_length;
+    if (job->in_place && job->method == FOLDING) fitting *= ONE_PASS_FACTOR;
     job->tile_lines = least(inner, least(fitting, BLOCK_LINES));
 
     const int64_t tiles = job->lines.count / inner * divide_up(inner, job->tile_lines);
