@@ -21,12 +21,6 @@ typedef struct wk_embedding_parameters {
     uint32_t op;
 } wk_embedding_parameters;
 
-typedef struct wk_row_parameters {
-    int64_t width;
-    int64_t stride;
-    float epsilon;
-} wk_row_parameters;
-
 // A pass reads rows of `width` and writes, for each, `parts` sorted runs of `keep` keys.
 typedef struct wk_select_parameters {
     int64_t width;
