@@ -88,6 +88,7 @@ static wk_status run(const arguments *given) {
     check_shapes(&all);
     check_rows(&all);
     check_reductions(&all);
+    check_indexing(&all);
     check_products(&all);
     check_positions(&all);
     check_attention(&all);

@@ -1,4 +1,4 @@
-// Checks of the ops that work along rows: softmax, the norms, argmax and top-k.
+// Checks of the ops that work along rows: softmax, the norms and argmax.
 #include "errors.h"
 #include "suite.h"
 
@@ -10,8 +10,6 @@ typedef struct row_case {
     wk_dtype dtype;
     int rows;
     int width;
-    int k;
-    bool smallest;
     bool weighted;
     bool biased;
 } row_case;
@@ -63,13 +61,6 @@ static void try_argmax(trial *run, const void *settings) {
     add_result(run, wk_argmax(candidates(run, settings), -1, false));
 }
 
-static void try_topk(trial *run, const void *settings) {
-    const row_case *size = settings;
-    const wk_selection best = wk_topk(candidates(run, size), size->k, -1, !size->smallest);
-    add_result(run, best.values);
-    add_result(run, best.indices);
-}
-
 static const row_case row_cases[] = {
     {"softmax", try_softmax, WK_F32, .rows = 3, .width = 37},
     {"softmax", try_softmax, WK_F32, .rows = 3, .width = 9000},
@@ -84,9 +75,6 @@ static const row_case row_cases[] = {
     {"argmax", try_argmax, WK_F16, .rows = 5, .width = 37},
     {"argmax", try_argmax, WK_BF16, .rows = 5, .width = 2056},
     {"argmax in parts", try_argmax, WK_F32, .rows = 3, .width = 12292},
-    {"topk 5", try_topk, WK_F16, .rows = 3, .width = 37, .k = 5},
-    {"topk 50, sorted twice", try_topk, WK_BF16, .rows = 2, .width = 4500, .k = 50},
-    {"topk 700, smallest, merged", try_topk, WK_F32, .rows = 2, .width = 4500, .k = 700, .smallest = true},
 };
 
 void check_rows(suite *all) {

@@ -1,8 +1,12 @@
 // Picking and placing elements by index tensors, which are i64 or i32, with PyTorch's shapes.
 //
 // An index out of range is an error on every device. The CPU reports it at once; a GPU reports it at the next read or
-// wk_synchronize of the thread that queued the op or ran its graph. Where an index repeats, the last value is kept, or
-// the values are added in a fixed order. A name that ends in _ writes into `x` and returns it.
+// wk_synchronize of the thread that queued the op or ran its graph. By then an op that writes has changed nothing on
+// the CPU, and on a GPU has written at its good indices.
+//
+// Where an index repeats, the last value is kept, or the values are added in an order that is fixed for the device; f16
+// and bf16 are added in f32 and rounded once. A source has x's dtype, and gives up to 2^32 - 2 entries along the axis.
+// A name that ends in _ writes into `x`, which may overlap the other operands, and returns it.
 #ifndef WICK_INDEXING_H
 #define WICK_INDEXING_H
 
@@ -29,6 +33,7 @@ WK_API wk_tensor *wk_scatter_add_(wk_tensor *x, int axis, wk_tensor *indices, wk
 WK_API wk_tensor *wk_index(wk_tensor *x, int count, wk_tensor *const *indices);
 
 // Python's x[a, :, b] = values, or with `accumulate` a sum into those places. `values` broadcasts, or is a number.
+WK_API wk_tensor *wk_index_put(wk_tensor *x, int count, wk_tensor *const *indices, wk_tensor *values, bool accumulate);
 WK_API wk_tensor *wk_index_put_(wk_tensor *x, int count, wk_tensor *const *indices, wk_tensor *values, bool accumulate);
 
 // The shapes of the next two depend on values, so they wait for the device and cannot be captured.

@@ -1,5 +1,5 @@
 // Ordering along an axis. NaN counts as largest, the two zeros are equal, and equals keep their order in either
-// direction.
+// direction. Every dtype can be ordered, along an axis of up to 2^32 - 2.
 #ifndef WICK_SORT_H
 #define WICK_SORT_H
 

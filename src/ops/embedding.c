@@ -1,5 +1,5 @@
 // Looking up rows of a table.
-#include "ops/operands.h"
+#include "ops/places.h"
 
 static wk_status check_embedding(wk_tensor *ids, wk_tensor *table) {
     wk_status status = wk_check_operands("wk_embedding", 2, 2, (wk_tensor *[]){ids, table});
@@ -20,6 +20,11 @@ wk_tensor *wk_embedding(wk_tensor *ids, wk_tensor *table) {
     shape.sizes[shape.rank++] = wk_size(table, 1);
 
     const wk_scope scope = wk_scope_begin();
+    if (wk_size(table, 1) == 0) {
+        const wk_index_attributes rows = {.size = wk_size(table, 0), .fault = WK_OP_EMBEDDING};
+        return wk_scope_keep(scope, wk_check_only(ids, rows) == WK_OK ? wk_empty_as(table, shape) : wk_error_tensor());
+    }
+
     wk_tensor *out = wk_apply(&(wk_application){
         .op = WK_OP_EMBEDDING,
         .inputs = {wk_as_indices(ids), wk_with_packed_rows(table)},

@@ -29,7 +29,7 @@ def test_the_selftest_runs_every_kernel():
     text = re.sub(r"//.*", "", text)
     names = re.findall(r"^\S.*?\b(\w+)\(device[^{]*\bThread(?: t)?\) \{", text, re.MULTILINE)
     kernels = {name for name in names if len(re.findall(rf"\b{name}\s*[<(]", text)) == 1}
-    assert {"map", "gemv", "merge_runs", "matrix_attention"} <= kernels
+    assert {"map", "gemv", "merge_pairs", "matrix_attention"} <= kernels
 
     used = " ".join(line.split("\t")[1] for line in selftest_kernels())
     assert (kernels | set(re.findall(r"^struct (op_\w+)", text, re.MULTILINE))) - set(re.findall(r"\w+", used)) == set()
@@ -54,7 +54,7 @@ def test_every_instantiation_keeps_to_the_dialect(tmp_path):
         ("thread const Input", "const Input", "gemv.metal:"),
         ("chunk.at[i] = T(floats.at[i])", "chunk.at[i] = floats.at[i]", "common.metal:"),
         ("min(Index(TILE), Index(p.rows)", "min(TILE, Index(p.rows)", "transpose.metal:"),
-        ("simd_max(uint(key >> 32))", "simd_max(key >> 32)", "select.metal:"),
+        ("simd_shuffle_xor(uint(items.at[i] >> 32)", "simd_shuffle_xor(items.at[i] >> 32", "sort.metal:"),
         ("*(threadgroup Chunk<T, WIDTH> *)", "*(Chunk<T, WIDTH> *)", "matrix.metal:"),
     ],
 )

@@ -102,8 +102,8 @@ static void row_kernels_compile(void **state) {
     expect_launches(wk_rms_norm(x, row, 1e-5), 2);
     expect_launches(wk_layer_norm(x, row, row, 1e-5), 2);
     expect_launches(wk_argmax(x, -1, false), 2);
-    expect_launches(wk_topk(x, 50, -1, true).values, 4);
-    expect_launches(wk_topk(x, 3000, -1, true).values, 8);
+    expect_launches(wk_topk(x, 50, -1, true).values, 2);
+    expect_launches(wk_topk(x, 3000, -1, true).values, 3);
 }
 
 static void attention_kernels_compile(void **state) {

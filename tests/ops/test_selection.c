@@ -1,4 +1,4 @@
-// wk_argmax and wk_topk, against a full sort.
+// wk_sort, wk_argsort, wk_topk and wk_argmax, against qsort.
 #include <math.h>
 #include <stdlib.h>
 
@@ -53,6 +53,14 @@ static void check_topk(const array *x, sorted order, int64_t k, int axis, bool l
     expect_array(got.values, reference_narrow(order.values, axis, 0, k));
 }
 
+static void check_sort(const array *x, sorted order, int axis, bool descending) {
+    begin_step("sort %s", descending ? "down" : "up");
+    const wk_selection got = wk_sort(x->tensor, axis, descending);
+    expect_array(got.indices, order.indices);
+    expect_array(got.values, order.values);
+    if (descending) expect_array(wk_argsort(x->tensor, axis, true), order.indices);
+}
+
 static void check_argmax(const array *x, sorted order, int axis) {
     begin_step("argmax on axis %d", axis);
     const array *wanted = reference_narrow(order.indices, axis, 0, 1);
@@ -70,9 +78,9 @@ static void check(const array *x, int axis) {
 
     for (int largest = 1; largest >= 0; largest--) {
         const sorted order = sort_along(x, axis, largest);
-        if (largest) check_argmax(x, order, axis);
+        if (largest && x->dtype != WK_BOOL) check_argmax(x, order, axis);
         for (int i = 0; i < COUNT(counts) && counts[i] < width; i++) check_topk(x, order, counts[i], axis, largest);
-        check_topk(x, order, width, axis, largest);
+        check_sort(x, order, axis, largest);
     }
 }
 
@@ -84,6 +92,22 @@ static void every_width(void) {
         for (int i = 0; i < COUNT(widths); i++) {
             begin_case("selection");
             check(random_array(dtype, WK_SHAPE(widths[i] > 100000 ? 1 : 2, widths[i]), PACKED), 1);
+        }
+    }
+}
+
+// Some 64-bit values differ only in their low half.
+static void every_dtype(void) {
+    for (wk_dtype dtype = WK_BOOL; dtype <= WK_F64; dtype++) {
+        for (int64_t width = 19; width < 10000; width *= 16) {
+            begin_case("selection");
+            if (!holds(dtype)) continue;
+
+            array *x = new_array(dtype, WK_SHAPE(2, width));
+            randomize(x, 1);
+            for (int64_t i = 0; wk_dtype_bytes(dtype, 1) == 8 && i < x->count; i += 2)
+                x->values[i] = (double)(random_below(5) - 2) * 0x1p45 + (double)random_below(width);
+            check(upload(x, PADDED), 1);
         }
     }
 }
@@ -142,7 +166,11 @@ static void the_first_nan_wins(void) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(every_width),        TEST(every_axis_and_layout), TEST(many_rows_and_none), TEST(ties_and_special_values),
+        TEST(every_width),
+        TEST(every_dtype),
+        TEST(every_axis_and_layout),
+        TEST(many_rows_and_none),
+        TEST(ties_and_special_values),
         TEST(the_first_nan_wins),
     };
     const int status = open_devices();

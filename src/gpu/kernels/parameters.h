@@ -21,16 +21,6 @@ typedef struct wk_embedding_parameters {
     uint32_t op;
 } wk_embedding_parameters;
 
-// A pass reads rows of `width` and writes, for each, `parts` sorted runs of `keep` keys.
-typedef struct wk_select_parameters {
-    int64_t width;
-    int64_t stride;
-    int64_t parts;
-    int64_t keep;
-    int64_t run; // the length of the runs being merged
-    uint32_t largest;
-} wk_select_parameters;
-
 enum { WK_ROPE_MAX_MOVES = 3 };
 
 // One [batch, heads, length, width] tensor to move. Strides are for its first three axes.

@@ -50,7 +50,10 @@ row("sort", stable_sort, X((5000,), Each("ones", range(5000), range(5000, 0, -1)
 topk, TOPK = function("topk"), {"reference": first_of_sorted}
 row("topk", topk, X((3, 41), Each("special", "small")), Each(1, 5, 41), -1, BOTH, dtypes=NUMBERS, **TOPK)
 row("topk", topk, X(SHAPE, "small"), 2, Each(0, 1, 2), EITHER, dtypes=Any(*NUMBERS), layouts=True, **TOPK)
-row("topk", topk, X(Each((), (0, 3), (3, 0), (4,))), Each(-1, 0, 1, 5), -1, True, may_refuse=True, **TOPK)
+row("topk", topk, X(Each((0, 3), (3, 0), (4,))), Each(-1, 0, 1, 5), -1, True, may_refuse=True, **TOPK)
+row("topk", topk, X(()), Each(-1, 1, 5), -1, True, may_refuse=True, **TOPK)
+# None of a scalar is an empty vector here, and the scalar itself in PyTorch.
+row("topk", topk, X(()), 0, reference=lambda T, x, k: T.topk(x.reshape(1), k))
 for width in [*around(64, 2048, 4096), 32_769, 131_073]:
     counts = {k for k in [1, 50, *around(width // 32, 1024), width] if k <= width}
     row("topk", topk, X((2, width), Any("wide", "small", "sprinkled")), Each(*sorted(counts)), 1, EITHER,
@@ -106,7 +109,7 @@ for op in ["index_add", "index_add_"]:
     for axis, shape in enumerate([(9, 5, 7), (3, 9, 7), (3, 5, 9)]):
         row(op, add, X(SHAPE, "small"), axis, Index((9,), 3, INDEX_DTYPE), X(shape, "small"), dtypes=Any(*NUMBERS),
             layouts=True, **exact)
-    for width in [1, 8, *around(256)]:
+    for width in [1, 8, *around(64, 2048)]:
         row(op, add, X((11, width), "small"), 0, Index((40,), 11), X((40, width), "small"), dtypes=DTYPES, **exact)
     for count in REPEATS:
         row(op, add, X((5, 4)), 0, Index((count,), 5 if count % 2 else 1), X((count, 4)), dtypes=[f32, Any(*FLOATS)],

@@ -1,0 +1,80 @@
+// Keeping what a mask marks. A threadgroup takes one block of the mask, and lists the places of its marks in
+// threadgroup memory, so that neighbouring threads can then write neighbouring results.
+#include "indices.metal"
+
+typedef constant wk_compact_parameters &Compact;
+
+enum { MARKS = WK_COMPACT_MARKS, BLOCK = WK_COMPACT_THREADS * MARKS };
+
+// A thread's marks, one bit each.
+struct Marks {
+    uint bits;
+    uint before; // how many the block has ahead of them,
+    uint total;  // and in all
+};
+
+inline Marks read_marks(device const uchar *mask, Compact p, Thread t) {
+    const long first = long(t.group) * BLOCK + t.index * MARKS;
+    Chunk<uchar, MARKS> bytes;
+    if (p.is_aligned && first + MARKS <= p.length) {
+        bytes = load<MARKS>(mask + first);
+    } else {
+#pragma unroll
+        for (int i = 0; i < MARKS; i++) bytes.at[i] = first + i < p.length ? mask[first + i] : uchar(0);
+    }
+
+    Marks marks = {0, 0, 0};
+    uint count = 0;
+#pragma unroll
+    for (int i = 0; i < MARKS; i++) {
+        marks.bits |= uint(bytes.at[i] != 0) << i;
+        count += uint(bytes.at[i] != 0);
+    }
+
+    for (ushort gap = 1; gap < SIMD_WIDTH; gap *= 2) {
+        const uint other = simd_shuffle_xor(count, gap);
+        if (t.lane & gap) marks.before += other;
+        count += other;
+    }
+
+    threadgroup uint *counts = (threadgroup uint *)t.scratch;
+    if (t.lane == 0) counts[t.simdgroup] = count;
+    threadgroup_barrier(mem_flags::mem_threadgroup);
+    for (uint i = 0; i < t.count / SIMD_WIDTH; i++) {
+        if (i < t.simdgroup) marks.before += counts[i];
+        marks.total += counts[i];
+    }
+    return marks;
+}
+
+inline void count_mask(device const uchar *mask, device long *counts, Compact p, Thread t) {
+    const Marks marks = read_marks(mask, p, t);
+    if (t.index == 0) counts[t.group] = marks.total;
+}
+
+// Writes the marked elements of x or, with LOCATES, their coordinates.
+template <typename T, bool LOCATES>
+void compact(device const uchar *mask, device const long *ends, device const T *x, device T *out, Compact p, Thread t) {
+    const long start = t.group > 0 ? ends[t.group - 1] : 0;
+    const uint room = uint(ends[t.group] - start);
+    if (room == 0) return;
+
+    Marks marks = read_marks(mask, p, t);
+    threadgroup ushort *places = (threadgroup ushort *)(t.scratch + SIMD_WIDTH * sizeof(uint));
+    for (int i = 0; i < MARKS; i++)
+        if (marks.bits >> i & 1) places[marks.before++] = ushort(t.index * MARKS + i);
+    threadgroup_barrier(mem_flags::mem_threadgroup);
+
+    // The two differ only if another thread wrote the mask after it was counted.
+    const uint count = min(marks.total, room);
+    const int rank = int(p.walk.rank);
+    for (uint i = t.index; i < count; i += t.count) {
+        long position = long(t.group) * BLOCK + places[i];
+        if (LOCATES) {
+            for (int axis = rank - 1; axis >= 0; axis--)
+                out[(start + i) * rank + axis] = T(axis > 0 ? take_remainder(position, p.walk.sizes[axis]) : position);
+        } else {
+            out[start + i] = x[offsets_at<1>(p.walk, rank, position).at[0]];
+        }
+    }
+}
