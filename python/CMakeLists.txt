@@ -1,5 +1,4 @@
-# The Python package. In a build folder it is python/wick, where the sources are links. In a wheel, its folder also
-# holds the libraries and the command.
+# The Python package. A build folder has it as python/wick. In a wheel, that also holds the libraries and the command.
 if(CMAKE_CROSSCOMPILING OR WICK_SANITIZE)
     return()
 endif()
@@ -33,9 +32,7 @@ endif()
 
 file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/wick wick/*.py wick/*.pyi wick/py.typed)
 foreach(module ${modules})
-    get_filename_component(folder ${package}/${module} DIRECTORY)
-    file(MAKE_DIRECTORY ${folder})
-    file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/wick/${module} ${package}/${module} SYMBOLIC)
+    configure_file(wick/${module} ${package}/${module} COPYONLY)
 endforeach()
 
 if(SKBUILD)

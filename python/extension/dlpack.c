@@ -189,6 +189,8 @@ static PyObject *from_capsule(PyObject *Py_UNUSED(module), PyObject *arguments) 
         return PyErr_Format(PyExc_RuntimeError, "from_dlpack needs an object with __dlpack__, or an unused capsule");
 
     void *managed = PyCapsule_GetPointer(capsule, versioned ? versioned_name : legacy_name);
+    if (!managed) return NULL;
+
     const dl_versioned *header = versioned ? managed : NULL;
     if (header && header->major != DL_MAJOR_VERSION)
         return PyErr_Format(PyExc_BufferError, "Wick reads version 1 of DLPack, not version %u", header->major);

@@ -68,8 +68,8 @@ bool read_device(PyObject *object, wk_device **device);
 // The class TensorBase, with the ops' methods.
 PyTypeObject *create_tensor_base(void);
 
-PyObject *get_item(PyObject *self, PyObject *key);
-int set_item(PyObject *self, PyObject *key, PyObject *value);
+PyObject *get_item(PyObject *self, PyObject *object);
+int set_item(PyObject *self, PyObject *object, PyObject *value);
 
 // Adds the ops to the module and to TensorBase, and lists them in the module's `__all__` and `_signatures`.
 int add_bindings(PyObject *module);

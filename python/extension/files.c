@@ -56,7 +56,7 @@ static PyObject *save(PyObject *Py_UNUSED(module), PyObject *arguments) {
 
     const Py_ssize_t count = PyTuple_Size(values);
     const Py_ssize_t entries = (PyTuple_Size(strings) - count) / 2;
-    wk_tensor **tensors = (wk_tensor **)calloc((size_t)count + 1, sizeof *tensors);
+    wk_tensor **tensors = (wk_tensor **)calloc((size_t)count + 1, sizeof(wk_tensor *));
     const char **texts = (const char **)calloc((size_t)(count + PyTuple_Size(strings)) + 1, sizeof *texts);
 
     PyObject *result = NULL;

@@ -127,7 +127,7 @@ static bool read_list(PyObject *object, bool takes_none, tensor_list *list) {
 
     const bool is_tuple = PyTuple_Check(object);
     const Py_ssize_t count = is_tuple ? PyTuple_Size(object) : PyList_Size(object);
-    list->items = count < INT_MAX ? (wk_tensor **)calloc((size_t)count + 1, sizeof *list->items) : NULL;
+    list->items = count < INT_MAX ? (wk_tensor **)calloc((size_t)count + 1, sizeof(wk_tensor *)) : NULL;
     if (!list->items) return PyErr_NoMemory() != NULL;
 
     for (; list->count < count; list->count++) {
