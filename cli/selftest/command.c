@@ -90,6 +90,7 @@ static wk_status run(const arguments *given) {
     check_reductions(&all);
     check_indexing(&all);
     check_products(&all);
+    check_spatial(&all);
     check_positions(&all);
     check_attention(&all);
 

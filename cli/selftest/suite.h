@@ -19,6 +19,7 @@ void check_rows(suite *all);
 void check_reductions(suite *all);
 void check_indexing(suite *all);
 void check_products(suite *all);
+void check_spatial(suite *all);
 void check_positions(suite *all);
 void check_attention(suite *all);
 

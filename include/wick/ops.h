@@ -13,7 +13,7 @@
 #include <wick/spatial.h>
 
 // [..., m, k] by [..., k, n] gives [..., m, n], for operands of one dtype. Leading axes broadcast, and a vector on
-// either side loses its axis in the result.
+// either side loses its axis in the result. Integers wrap; bool is refused.
 WK_API wk_tensor *wk_matmul(wk_tensor *a, wk_tensor *b);
 
 #endif

@@ -1,6 +1,8 @@
 // Convolution, pooling and resizing, on floats. x is [batch, channels, length] or [batch, channels, height, width]; for
 // convolution and pooling the batch axis may be left out. A setting lists one value for every spatial axis, or one for
-// each: WK_OPTIONS(wk_conv_options, .stride = WK_SHAPE(2), .padding = WK_SHAPE(1, 0)).
+// each: WK_OPTIONS(wk_conv_options, .stride = WK_SHAPE(2), .padding = WK_SHAPE(1, 0)). Each value is under 2^31.
+// No spatial axis may be empty. Results are contiguous; f16 and bf16 are summed in f32, bias included, and rounded
+// once.
 #ifndef WICK_SPATIAL_H
 #define WICK_SPATIAL_H
 
@@ -11,7 +13,7 @@ typedef struct wk_conv_options {
     wk_shape stride;         // 1 by default
     wk_shape padding;        // zeros on both sides
     wk_shape dilation;       // 1 by default
-    wk_shape output_padding; // transposed convolutions only
+    wk_shape output_padding; // transposed convolutions only; less than the stride or the dilation
     int64_t groups;          // 1 by default
 } wk_conv_options;
 
@@ -32,6 +34,7 @@ typedef struct wk_pool_options {
     bool exclude_padding; // from an average's count
 } wk_pool_options;
 
+// The maximum of a window that holds NaN is NaN.
 WK_API wk_tensor *wk_max_pool1d(wk_tensor *x, wk_shape kernel, const wk_pool_options *options);
 WK_API wk_tensor *wk_max_pool2d(wk_tensor *x, wk_shape kernel, const wk_pool_options *options);
 WK_API wk_tensor *wk_avg_pool1d(wk_tensor *x, wk_shape kernel, const wk_pool_options *options);
@@ -45,18 +48,18 @@ typedef enum wk_resize_mode {
     WK_RESIZE_NEAREST = 0,
     WK_RESIZE_NEAREST_EXACT = 1,
     WK_RESIZE_LINEAR = 2, // bilinear, with two spatial axes
-    WK_RESIZE_CUBIC = 3,  // bicubic
+    WK_RESIZE_CUBIC = 3,  // bicubic; needs two spatial axes
 } wk_resize_mode;
 
 typedef struct wk_resize_options {
     size_t size;
     double scales[2]; // for each spatial axis, the factor that maps positions; the ratio of the sizes by default
     wk_resize_mode mode;
-    bool align_corners;
-    bool antialias; // widen the filter when shrinking, as Pillow does
+    bool align_corners; // linear and cubic only
+    bool antialias;     // widen the filter when shrinking, as Pillow does; linear and cubic, with two spatial axes
 } wk_resize_options;
 
-// PyTorch's interpolate, to one size for each spatial axis.
+// PyTorch's interpolate, to these spatial sizes. The nearest modes also take u8.
 WK_API wk_tensor *wk_interpolate(wk_tensor *x, wk_shape sizes, const wk_resize_options *options);
 
 #endif

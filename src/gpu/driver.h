@@ -47,15 +47,13 @@ typedef struct wk_gpu_launch {
     double products;      // roughly how many multiplications, for a kernel that they keep busy; else 0
 } wk_gpu_launch;
 
-// out = a b + bias, where a is [batch, m, k], b is [batch, k, n], and out is contiguous.
-// Each of a and b has stride 1 along one of its matrix axes.
+// out = a b + bias. The views have one rank, at least 3, and the same batch axes; the bias is broadcast to the shape of
+// out, whose rows are packed. Each of a and b has stride 1 along one of its matrix axes.
 typedef struct wk_gpu_gemm {
-    wk_dtype dtype;
-    wk_gemm_parameters shape;
-    wk_gpu_pointer a;
-    wk_gpu_pointer b;
-    const wk_view *bias; // or NULL
-    const wk_view *out;
+    wk_view a;
+    wk_view b;
+    wk_view bias; // no storage if there is none
+    wk_view out;
 } wk_gpu_gemm;
 
 typedef struct wk_gpu wk_gpu;
@@ -91,7 +89,8 @@ typedef struct wk_gpu_driver {
     wk_status (*lead)(wk_gpu *gpu, void *stream);
     wk_status (*wait_for_all)(wk_gpu *gpu);
 
-    // Optional vendor paths. One that does not take the work leaves `*done` false, and the shared kernels run.
+    // Optional vendor paths. One that does not take the work leaves `*done` false, and the shared kernels run. A
+    // product comes with one batch axis.
     wk_status (*gemm)(wk_gpu *gpu, const wk_gpu_gemm *gemm, bool *done);
     wk_status (*attention)(wk_gpu *gpu, const wk_call *call, const wk_gpu_launch *shared_launch, bool *done);
 } wk_gpu_driver;

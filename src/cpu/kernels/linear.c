@@ -1,6 +1,7 @@
 // LINEAR, with its fused forms, and MATMUL: stating them as products, choosing a routine, and finishing the sums.
 #include "cpu/kernels/linear.h"
 
+#include "cpu/kernels/wide_gemm.h"
 #include "cpu/simd/functions.h"
 
 // Up to these counts of tokens, streaming the weights past them beats tiles whose lanes or rows they would not fill.
@@ -120,29 +121,29 @@ wk_status ISA(linear)(const wk_call *call) {
     return multiply(&work);
 }
 
-// One matrix of a batch, with the lines along `axis` and the depth along the other.
+// One matrix of a batch, with the lines along `axis`, -1 or -2, and the depth along the other.
 static matrix matrix_of_batch(const wk_view *batch, int64_t index, int axis) {
-    const int other = 3 - axis;
+    const int along = batch->rank + axis;
+    const int other = batch->rank - 3 - axis;
     return (matrix){
-        .data = element_at(batch, index * batch->strides[0]),
+        .data = matrix_at(batch, index),
         .dtype = batch->dtype,
-        .lines = batch->sizes[axis],
+        .lines = batch->sizes[along],
         .depth = batch->sizes[other],
-        .line_stride = batch->sizes[axis] == 1 ? 1 : batch->strides[axis],
+        .line_stride = batch->sizes[along] == 1 ? 1 : batch->strides[along],
         .depth_stride = batch->sizes[other] == 1 ? 1 : batch->strides[other],
     };
 }
 
 static bool matmul_task(const void *context, int64_t begin, int64_t end) {
     const wk_call *call = context;
-    const wk_view *out = call->outputs[0];
 
     for (int64_t i = begin; i < end; i++) {
         product work = {
-            .x = matrix_of_batch(call->inputs[0], i, 1),
-            .weights = {matrix_of_batch(call->inputs[1], i, 2)},
+            .x = matrix_of_batch(call->inputs[0], i, -2),
+            .weights = {matrix_of_batch(call->inputs[1], i, -1)},
             .biases = {data_or_null(call->inputs[2])},
-            .outputs = {element_at(out, i * out->sizes[1] * out->sizes[2])},
+            .outputs = {matrix_at(call->outputs[0], i)},
             .output_count = 1,
         };
         if (multiply(&work) != WK_OK) return false;
@@ -152,11 +153,15 @@ static bool matmul_task(const void *context, int64_t begin, int64_t end) {
 
 wk_status ISA(matmul)(const wk_call *call) {
     enum { MATRIX_CYCLES = 200, MATRICES_PER_THREAD = 4, SMALL_CYCLES = 50000 };
-    const int64_t *sizes = call->outputs[0]->sizes;
-    const int64_t cycles = MATRIX_CYCLES + sizes[1] * sizes[2] / LANES * call->inputs[0]->sizes[2];
+    const wk_view *out = call->outputs[0];
+    if (!is_float(out->dtype)) return ISA(wide_matmul)(call);
+
+    const int64_t elements = out->sizes[out->rank - 2] * out->sizes[out->rank - 1];
+    const int64_t count = wk_view_numel(out) / elements;
+    const int64_t cycles = MATRIX_CYCLES + elements / LANES * call->inputs[0]->sizes[out->rank - 1];
 
     // Threads take whole matrices if those are many or small, and else share each one.
-    if (sizes[0] >= (int64_t)MATRICES_PER_THREAD * wk_get_num_threads() || cycles < SMALL_CYCLES)
-        return wk_parallel(matmul_task, call, sizes[0], cycles);
-    return matmul_task(call, 0, sizes[0]) ? WK_OK : wk_fail_scratch();
+    if (count >= (int64_t)MATRICES_PER_THREAD * wk_get_num_threads() || cycles < SMALL_CYCLES)
+        return wk_parallel(matmul_task, call, count, cycles);
+    return matmul_task(call, 0, count) ? WK_OK : wk_fail_scratch();
 }

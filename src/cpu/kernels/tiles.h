@@ -31,6 +31,16 @@ static inline matrix transposed(matrix m) {
     return (matrix){m.data, m.dtype, m.depth, m.lines, m.depth_stride, m.line_stride};
 }
 
+// The first element of matrix number `index` in a view whose last two axes are matrices.
+static inline char *matrix_at(const wk_view *batch, int64_t index) {
+    int64_t offset = 0;
+    for (int axis = batch->rank - 3; axis > 0; axis--) {
+        offset += index % batch->sizes[axis] * batch->strides[axis];
+        index /= batch->sizes[axis];
+    }
+    return element_at(batch, offset + index * batch->strides[0]);
+}
+
 // Products with many lines on both sides (tiles.c). They go through the depth in steps of one 32-bit word: an f32, or
 // a pair of bf16 where the CPU multiplies pairs. One side's words are broadcast, and can be read where they lie. The
 // other side is packed into panels.

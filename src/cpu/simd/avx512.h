@@ -21,6 +21,10 @@ INLINE word_pairs multiply_wide(word_pairs pairs, uint32_t x) {
     return (word_pairs)_mm512_mul_epu32((__m512i)pairs, _mm512_set1_epi32((int)x));
 }
 
+INLINE f64s multiply_add_f64(f64s a, f64s b, f64s c) {
+    return _mm512_fmadd_pd(a, b, c);
+}
+
 INLINE floats square_root(floats x) {
     return _mm512_sqrt_ps(x);
 }

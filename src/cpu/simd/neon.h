@@ -21,6 +21,10 @@ INLINE word_pairs multiply_wide(word_pairs pairs, uint32_t x) {
     return (word_pairs)vmull_n_u32(vmovn_u64((uint64x2_t)pairs), x);
 }
 
+INLINE f64s multiply_add_f64(f64s a, f64s b, f64s c) {
+    return vfmaq_f64(c, a, b);
+}
+
 INLINE floats square_root(floats x) {
     return vsqrtq_f32(x);
 }

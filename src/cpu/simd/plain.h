@@ -23,6 +23,10 @@ INLINE word_pairs multiply_wide(word_pairs pairs, uint32_t x) {
     return (word_pairs){(pairs[0] & UINT32_MAX) * x, (pairs[1] & UINT32_MAX) * x};
 }
 
+INLINE f64s multiply_add_f64(f64s a, f64s b, f64s c) {
+    return a * b + c;
+}
+
 INLINE floats square_root(floats x) {
     return (floats){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])};
 }

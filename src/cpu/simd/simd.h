@@ -4,6 +4,7 @@
 //   LANES, REGISTERS             floats in a vector, and vector registers
 //   splat(x)                     x in every lane
 //   multiply_add(a, b, c)        a * b + c, rounded once if FUSED
+//   multiply_add_f64(a, b, c)    multiply_add on half as many lanes of doubles
 //   square_root(x)
 //   multiply_wide(pairs, x)      the lower word of each pair times x, in 64 bits
 //   larger(a, b), smaller(a, b)  NaN if b is; if only a is NaN, either of the two

@@ -10,6 +10,7 @@ typedef float floats __attribute__((vector_size(4 * LANES)));
 typedef int32_t ints __attribute__((vector_size(4 * LANES)));
 typedef uint32_t words __attribute__((vector_size(4 * LANES)));
 typedef uint64_t word_pairs __attribute__((vector_size(4 * LANES)));
+typedef double f64s __attribute__((vector_size(4 * LANES)));
 
 // Constant arguments of an INLINE function, such as a dtype or a tile's size, specialize it as a template's would.
 #define INLINE static inline __attribute__((always_inline))

@@ -1,15 +1,19 @@
 // Matrix products through cuBLASLt. It thinks in column-major order, so it is asked for the transposed product,
 // out^T = b^T a^T, whose memory is the row-major result.
+#include "gpu/ops/gemm.h"
 #include "core/array.h"
 #include "core/hash.h"
 #include "gpu/cuda/driver.h"
-#include "gpu/ops.h"
 
 enum { MAX_WORKSPACE = 32 << 20, CACHED_PLANS = 128, MOST_USEFUL_ALIGNMENT = 16 };
 
 // All that a plan depends on. Every field is 64 bits wide, so it can be hashed and compared as bytes.
 typedef struct problem {
-    wk_gemm_parameters shape;
+    int64_t batch;
+    int64_t m;
+    int64_t n;
+    int64_t k;
+    int64_t strides[3][3]; // of a, b and out
     int64_t dtype;
     int64_t out_dtype;
     int64_t adds_bias;
@@ -49,50 +53,59 @@ static wk_status start_blas(wk_cuda *cuda) {
     return status;
 }
 
-static int64_t alignment_of(wk_gpu_pointer pointer, wk_dtype dtype, int64_t batch_stride) {
-    const size_t bits = pointer.offset | wk_dtype_bytes(dtype, batch_stride) | MOST_USEFUL_ALIGNMENT;
+static int64_t alignment_of(const wk_view *view) {
+    const size_t bits = wk_dtype_bytes(view->dtype, view->offset | view->strides[0]) | MOST_USEFUL_ALIGNMENT;
     return (int64_t)(bits & -bits);
 }
 
 // Only cuBLASLt's kernels for aligned rows add a bias before they round. The others leave it to a second pass.
 static bool has_aligned_rows(const wk_gpu_gemm *gemm) {
-    const wk_gemm_parameters *shape = &gemm->shape;
-    int64_t bits = shape->n | shape->k | gemm->bias->offset | gemm->out->offset;
-    for (int axis = 0; axis < 3; axis++) {
-        if (shape->a_strides[axis] != 1) bits |= shape->a_strides[axis];
-        if (shape->b_strides[axis] != 1) bits |= shape->b_strides[axis];
+    const wk_view *const views[] = {&gemm->a, &gemm->b, &gemm->out};
+    int64_t bits = gemm->out.sizes[2] | gemm->a.sizes[2] | gemm->bias.offset;
+    for (int i = 0; i < 3; i++) {
+        bits |= views[i]->offset;
+        for (int axis = 0; axis < 3; axis++)
+            if (views[i]->strides[axis] != 1) bits |= views[i]->strides[axis];
     }
-    if (shape->a_strides[2] != 1) bits |= shape->m;
-    return ((size_t)bits * wk_dtype_bytes(gemm->dtype, 1) | gemm->a.offset | gemm->b.offset) % MOST_USEFUL_ALIGNMENT ==
-           0;
+    if (gemm->a.strides[2] != 1) bits |= gemm->a.sizes[1];
+    return wk_dtype_bytes(gemm->a.dtype, bits) % MOST_USEFUL_ALIGNMENT == 0;
 }
 
 static problem problem_of(const wk_gpu_gemm *gemm) {
-    const wk_gemm_parameters *shape = &gemm->shape;
-    const int64_t out_stride = shape->batch > 1 ? shape->m * shape->n : 0;
-    const int64_t out_alignment = alignment_of(wk_gpu_pointer_to(gemm->out), gemm->out->dtype, out_stride);
-    return (problem){
-        .shape = *shape,
-        .dtype = gemm->dtype,
-        .out_dtype = gemm->out->dtype,
-        .adds_bias = gemm->bias != NULL,
-        .alignments = {alignment_of(gemm->b, gemm->dtype, shape->b_strides[0]),
-                       alignment_of(gemm->a, gemm->dtype, shape->a_strides[0]), out_alignment, out_alignment},
+    const wk_view *out = &gemm->out;
+    problem key = {
+        .batch = out->sizes[0],
+        .m = out->sizes[1],
+        .n = out->sizes[2],
+        .k = gemm->a.sizes[2],
+        .dtype = gemm->a.dtype,
+        .out_dtype = out->dtype,
+        .adds_bias = gemm->bias.storage != NULL,
+        .alignments = {alignment_of(&gemm->b), alignment_of(&gemm->a), alignment_of(out), alignment_of(out)},
     };
+    const wk_view *const views[] = {&gemm->a, &gemm->b, out};
+    for (int i = 0; i < 3; i++) memcpy(key.strides[i], views[i]->strides, sizeof key.strides[i]);
+    if (key.batch == 1) key.strides[2][0] = key.m * key.strides[2][1];
+    return key;
+}
+
+static cudaDataType type_of(int64_t dtype) {
+    if (dtype == WK_F64) return CUDA_R_64F;
+    return dtype == WK_F32 ? CUDA_R_32F : dtype == WK_F16 ? CUDA_R_16F : CUDA_R_16BF;
 }
 
 // Describes the transpose of a [rows, columns] matrix: as it lies if it is row-major, else as one to be transposed.
 static bool describe_matrix(cublasLtMatrixLayout_t layout, const problem *key, int64_t dtype, int64_t rows,
                             int64_t columns, const int64_t strides[3], cublasOperation_t *operation) {
-    const cudaDataType type = dtype == WK_F32 ? CUDA_R_32F : dtype == WK_F16 ? CUDA_R_16F : CUDA_R_16BF;
+    const cudaDataType type = type_of(dtype);
     const bool row_major = strides[2] == 1 && strides[1] >= columns;
     const int64_t packed = row_major ? columns : rows;
     const int64_t lines = row_major ? rows : columns;
     const int64_t leading = row_major ? strides[1] : strides[2];
-    const int32_t batch = (int32_t)key->shape.batch;
+    const int32_t batch = (int32_t)key->batch;
     *operation = row_major ? CUBLAS_OP_N : CUBLAS_OP_T;
 
-    return leading >= packed && leading <= INT32_MAX && lines <= INT32_MAX && batch == key->shape.batch &&
+    return leading >= packed && leading <= INT32_MAX && lines <= INT32_MAX && batch == key->batch &&
            !wk_cublas.cublasLtMatrixLayoutInit_internal(layout, sizeof *layout, type, (uint64_t)packed, (uint64_t)lines,
                                                         leading) &&
            !wk_cublas.cublasLtMatrixLayoutSetAttribute(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &batch,
@@ -106,20 +119,18 @@ static bool set_option(plan *made, cublasLtMatmulDescAttributes_t option, const 
 }
 
 static bool describe_product(plan *made) {
-    const wk_gemm_parameters *shape = &made->key.shape;
-    const int64_t out_strides[] = {shape->m * shape->n, shape->n, 1};
+    const problem *key = &made->key;
+    const bool wide = key->dtype == WK_F64;
     const cublasLtEpilogue_t epilogue = made->key.adds_bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
     cublasOperation_t operations[3];
 
     // Full f32, never TF32.
-    return !wk_cublas.cublasLtMatmulDescInit_internal(&made->operation, sizeof made->operation, CUBLAS_COMPUTE_32F,
-                                                      CUDA_R_32F) &&
-           describe_matrix(&made->first, &made->key, made->key.dtype, shape->k, shape->n, shape->b_strides,
-                           &operations[0]) &&
-           describe_matrix(&made->second, &made->key, made->key.dtype, shape->m, shape->k, shape->a_strides,
-                           &operations[1]) &&
-           describe_matrix(&made->out, &made->key, made->key.out_dtype, shape->m, shape->n, out_strides,
-                           &operations[2]) &&
+    return !wk_cublas.cublasLtMatmulDescInit_internal(&made->operation, sizeof made->operation,
+                                                      wide ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F,
+                                                      wide ? CUDA_R_64F : CUDA_R_32F) &&
+           describe_matrix(&made->first, key, key->dtype, key->k, key->n, key->strides[1], &operations[0]) &&
+           describe_matrix(&made->second, key, key->dtype, key->m, key->k, key->strides[0], &operations[1]) &&
+           describe_matrix(&made->out, key, key->out_dtype, key->m, key->n, key->strides[2], &operations[2]) &&
            set_option(made, CUBLASLT_MATMUL_DESC_TRANSA, &operations[0], sizeof *operations) &&
            set_option(made, CUBLASLT_MATMUL_DESC_TRANSB, &operations[1], sizeof *operations) &&
            set_option(made, CUBLASLT_MATMUL_DESC_EPILOGUE, &epilogue, sizeof epilogue);
@@ -151,11 +162,15 @@ static bool choose_algorithm(const wk_cuda_blas *blas, plan *made) {
            found > 0;
 }
 
-// out = a b + bias + kept * out.
-static wk_status multiply(wk_gpu *gpu, const wk_gpu_gemm *gemm, float kept, bool *done) {
+static void *address_of(const wk_view *view) {
+    return wk_cuda_address(wk_gpu_pointer_to(view->storage ? view : NULL));
+}
+
+// out = a b + bias, plus what out held if `adding`. The bias is one row.
+static wk_status multiply(wk_gpu *gpu, const wk_gpu_gemm *gemm, bool adding, bool *done) {
     wk_cuda *cuda = wk_cuda_of(gpu);
     const problem key = problem_of(gemm);
-    const void *bias = wk_cuda_address(wk_gpu_pointer_to(gemm->bias));
+    const void *bias = address_of(&gemm->bias);
     plan *chosen = &cuda->blas->plans[wk_hash(0, &key, sizeof key) % CACHED_PLANS];
     if (memcmp(&chosen->key, &key, sizeof key) != 0) {
         chosen->key = key;
@@ -171,41 +186,39 @@ static wk_status multiply(wk_gpu *gpu, const wk_gpu_gemm *gemm, float kept, bool
     const wk_status status = workspace_bytes ? wk_gpu_temporary(gpu, workspace_bytes, &workspace) : WK_OK;
     if (status != WK_OK) return status;
 
-    const float one = 1;
-    void *out = wk_cuda_address(wk_gpu_pointer_to(gemm->out));
-    return check(gpu, wk_cublas.cublasLtMatmul(cuda->blas->handle, &chosen->operation, &one, wk_cuda_address(gemm->b),
-                                               &chosen->first, wk_cuda_address(gemm->a), &chosen->second, &kept, out,
+    static const float floats[] = {0, 1};
+    static const double doubles[] = {0, 1};
+    const void *one = key.dtype == WK_F64 ? (const void *)&doubles[1] : &floats[1];
+    const void *kept = key.dtype == WK_F64 ? (const void *)&doubles[adding] : &floats[adding];
+    void *out = address_of(&gemm->out);
+    return check(gpu, wk_cublas.cublasLtMatmul(cuda->blas->handle, &chosen->operation, one, address_of(&gemm->b),
+                                               &chosen->first, address_of(&gemm->a), &chosen->second, kept, out,
                                                &chosen->out, out, &chosen->out, &chosen->choice.algo, workspace.handle,
                                                workspace_bytes, cuda->stream));
 }
 
-static wk_status copy(wk_gpu *gpu, const wk_view *to, const wk_view *from) {
-    return wk_gpu_copy(gpu, &(wk_call){.op = WK_OP_COPY, .inputs = {from}, .outputs = {to}});
+// Fills the output with the bias, and adds the product to it.
+static wk_status multiply_onto_bias(wk_gpu *gpu, wk_gpu_gemm gemm, bool *done) {
+    const wk_status status = wk_gpu_copy_view(gpu, &gemm.out, &gemm.bias);
+    gemm.bias.storage = NULL;
+    return status == WK_OK ? multiply(gpu, &gemm, true, done) : status;
 }
 
-// Adds the product to rows of the bias in f32, and rounds after.
-static wk_status multiply_onto_bias(wk_gpu *gpu, wk_gpu_gemm gemm, bool *done) {
-    const wk_view *out = gemm.out;
-    wk_gpu_pointer memory;
-    wk_status status = wk_gpu_temporary(gpu, wk_dtype_bytes(WK_F32, wk_view_numel(out)), &memory);
-    if (status != WK_OK) return status;
+// The same in f32, rounding after.
+static wk_status multiply_onto_wide_bias(wk_gpu *gpu, wk_gpu_gemm gemm, bool *done) {
+    const wk_view out = gemm.out;
+    wk_storage storage;
+    gemm.out.dtype = WK_F32;
 
-    wk_storage storage = {.buffer = {.handle = memory.handle}};
-    const wk_view sums = wk_packed_view(&storage, WK_F32, out->rank, out->sizes);
-    wk_view bias_rows = wk_packed_view(gemm.bias->storage, gemm.dtype, out->rank, out->sizes);
-    bias_rows.offset = gemm.bias->offset;
-    for (int axis = 0; axis < out->rank - 1; axis++) bias_rows.strides[axis] = 0;
-    gemm.bias = NULL;
-    gemm.out = &sums;
-
-    status = copy(gpu, &sums, &bias_rows);
-    if (status == WK_OK) status = multiply(gpu, &gemm, 1, done);
-    return status == WK_OK && *done ? copy(gpu, out, &sums) : status;
+    wk_status status = wk_gpu_temporary_view(gpu, &storage, &gemm.out);
+    if (status == WK_OK) status = multiply_onto_bias(gpu, gemm, done);
+    return status == WK_OK && *done ? wk_gpu_copy_view(gpu, &out, &gemm.out) : status;
 }
 
 wk_status wk_cuda_gemm(wk_gpu *gpu, const wk_gpu_gemm *gemm, bool *done) {
     wk_cuda *cuda = wk_cuda_of(gpu);
-    if (cuda->portable) return WK_OK;
+    const wk_dtype dtype = gemm->out.dtype;
+    if (cuda->portable || !(WK_REALS >> dtype & 1)) return WK_OK;
 
     // Without the library the shared kernel would run, dozens of times slower, and nobody would know why.
     const char *missing = wk_load_cublas();
@@ -213,5 +226,11 @@ wk_status wk_cuda_gemm(wk_gpu *gpu, const wk_gpu_gemm *gemm, bool *done) {
     const wk_status status = cuda->blas ? WK_OK : start_blas(cuda);
     if (!cuda->blas) return status;
 
-    return gemm->bias && !has_aligned_rows(gemm) ? multiply_onto_bias(gpu, *gemm, done) : multiply(gpu, gemm, 0, done);
+    if (!gemm->bias.storage) return multiply(gpu, gemm, false, done);
+
+    const bool aligned = has_aligned_rows(gemm);
+    const bool one_row = gemm->bias.strides[0] == 0 && gemm->bias.strides[1] == 0 && gemm->bias.strides[2] == 1;
+    if (aligned && one_row && dtype != WK_F64) return multiply(gpu, gemm, false, done);
+    if (aligned || dtype == WK_F32 || dtype == WK_F64) return multiply_onto_bias(gpu, *gemm, done);
+    return multiply_onto_wide_bias(gpu, *gemm, done);
 }

@@ -3,6 +3,7 @@
 // A threadgroup makes a HEIGHT by BREADTH tile of the result, a quarter in each of its four SIMD-groups. The operands
 // pass through threadgroup memory 32 steps of k at a time, laid out as in device memory. With the largest tile it is
 // bound by the unit: a lane reads 16 elements for every 16 products of fragments.
+#include "gemm_tiles.metal"
 #include "matrix.metal"
 
 // One operand's tile: LINES rows of a, or columns of b.
@@ -29,13 +30,11 @@ void matrix_gemm(device const T *a, device const T *b, device const T *bias, dev
     const int DOWN = HEIGHT / 2 / SIDE;
     const int ACROSS = BREADTH / 2 / SIDE;
 
-    const uint tiles_down = uint((p.m + HEIGHT - 1) / HEIGHT);
-    const uint tiles_across = uint((p.n + BREADTH - 1) / BREADTH);
-    const long top = long(t.group % tiles_down) * HEIGHT;
-    const long left = long(t.group / tiles_down % tiles_across) * BREADTH;
-    const long batch = t.group / tiles_down / tiles_across;
-    a += batch * p.a_strides[0] + top * p.a_strides[1];
-    b += batch * p.b_strides[0] + left * p.b_strides[2];
+    const Corner at = corner_of<HEIGHT, BREADTH>(p, t);
+    const long top = at.top;
+    const long left = at.left;
+    a += at.a;
+    b += at.b;
 
     threadgroup T *a_tile = (threadgroup T *)t.scratch;
     threadgroup T *b_tile = a_tile + A::Tile::SIZE;
@@ -47,9 +46,9 @@ void matrix_gemm(device const T *a, device const T *b, device const T *bias, dev
     for (int i = 0; i < DOWN * ACROSS; i++) sums[i] = fragment_of(0.0f, 0.0f);
 
     for (long done = 0; done < p.k; done += WK_MATRIX_DEPTH) {
-        A::template copy<WIDTH>(a_tile, a + done * p.a_strides[2], p.a_strides[1], p.a_strides[2], p.m - top,
+        A::template copy<WIDTH>(a_tile, a + done * p.a_strides[1], p.a_strides[0], p.a_strides[1], p.m - top,
                                 p.k - done, t);
-        B::template copy<WIDTH>(b_tile, b + done * p.b_strides[1], p.b_strides[2], p.b_strides[1], p.n - left,
+        B::template copy<WIDTH>(b_tile, b + done * p.b_strides[0], p.b_strides[1], p.b_strides[0], p.n - left,
                                 p.k - done, t);
         threadgroup_barrier(mem_flags::mem_threadgroup);
 
@@ -78,7 +77,6 @@ void matrix_gemm(device const T *a, device const T *b, device const T *bias, dev
         const long row = top + own_top + i / 2 / ACROSS * SIDE + row_of_lane(t.lane);
         const long column = left + own_left + i / 2 % ACROSS * SIDE + column_of_lane(t.lane) + i % 2;
         const float sum = sums[i / 2].thread_elements()[i % 2];
-        if (row < p.m && column < p.n)
-            out[(batch * p.m + row) * p.n + column] = T(BIASED ? sum + float(bias[column]) : sum);
+        if (row < p.m && column < p.n) finish<BIASED>(out, bias, sum, row, column, at, p);
     }
 }

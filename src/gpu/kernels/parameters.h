@@ -61,13 +61,18 @@ enum { WK_GEMM_TILE = 64, WK_GEMM_DEPTH = 16, WK_GEMM_PITCH = WK_GEMM_TILE + 4, 
 
 enum { WK_MATRIX_THREADS = 128, WK_MATRIX_DEPTH = 32, WK_MATRIX_QUERIES = 32 };
 
+// Batch axis 0 is the innermost. The strides of the bias are for rows and columns, like those of a and b.
 typedef struct wk_gemm_parameters {
-    int64_t batch;
     int64_t m;
     int64_t n;
     int64_t k;
-    int64_t a_strides[3];
-    int64_t b_strides[3];
+    int64_t a_strides[2];
+    int64_t b_strides[2];
+    int64_t bias_strides[2];
+    int64_t out_stride;
+    int64_t batch_strides[6][4]; // of a, b, the bias and out
+    uint32_t batch_sizes[6];
+    uint32_t batch_rank;
 } wk_gemm_parameters;
 
 // Keeps sums and differences of positions within an int.

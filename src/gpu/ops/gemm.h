@@ -1,0 +1,22 @@
+// The general matrix product, for the ops that come down to it.
+#ifndef WICK_GPU_OPS_GEMM_H
+#define WICK_GPU_OPS_GEMM_H
+
+#include "gpu/ops.h"
+
+wk_status wk_gpu_multiply(wk_gpu *gpu, const wk_gpu_gemm *gemm);
+
+// Makes `view` a packed temporary of its dtype and sizes, which `storage` then stands for.
+wk_status wk_gpu_temporary_view(wk_gpu *gpu, wk_storage *storage, wk_view *view);
+
+static inline wk_status wk_gpu_copy_view(wk_gpu *gpu, const wk_view *to, const wk_view *from) {
+    return wk_gpu_copy(gpu, &(wk_call){.op = WK_OP_COPY, .inputs = {from}, .outputs = {to}});
+}
+
+// The type that products of this dtype are summed in.
+static inline const char *wk_gpu_product_type(wk_dtype dtype) {
+    if (WK_FLOATS >> dtype & 1) return wk_gpu_type(WK_F32);
+    return dtype == WK_F64 ? wk_gpu_type(WK_F64) : wk_gpu_bits_type(dtype == WK_I64 ? WK_I64 : WK_U32);
+}
+
+#endif
