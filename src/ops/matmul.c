@@ -3,7 +3,7 @@
 
 #include "ops/operands.h"
 
-// Matrices of fewer rows that share a right-hand matrix are worth copying into one, so that it is read once.
+// A left-hand matrix of fewer rows is worth copying, if the right-hand one is then read faster or less often.
 enum { FEW_ROWS = 128 };
 
 // Whether x's matrices are packed along `inner`, -1 or -2, with the lines along it clear of one another.
@@ -101,7 +101,8 @@ static wk_tensor *product(wk_tensor *a, wk_tensor *b, wk_tensor *bias, wk_shape 
     if (wk_check(a) != WK_OK) return a;
 
     bias = wk_contiguous_or_null(bias);
-    if (walk.sizes[0] == 1 && is_packed_along(b, -2) && WK_FLOATS >> wk_dtype_of(a) & 1)
+    const bool as_rows = is_packed_along(a, -1) || wk_size(a, -2) < FEW_ROWS;
+    if (walk.sizes[0] == 1 && as_rows && is_packed_along(b, -2) && WK_FLOATS >> wk_dtype_of(a) & 1)
         return wk_check(apply_linear(a, b, bias, out)) == WK_OK ? out : wk_error_tensor();
 
     const wk_shape merged = with_matrix(wk_make_shape(walk.rank, walk.sizes), wk_size(a, -2), wk_size(b, -1));

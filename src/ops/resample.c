@@ -145,7 +145,7 @@ static wk_status check_resizing(wk_tensor *x, const wk_resize_options *options) 
     return WK_OK;
 }
 
-// How far apart neighbouring outputs lie in the input. PyTorch finds positions in f32, unless it blends f64 values.
+// How far apart neighbouring outputs lie in the input. PyTorch finds positions in f32, unless `wide`.
 static double step_of(const wk_resize_options *options, bool wide, int64_t from, int64_t to, double scale) {
     if (from == to && (options->mode == WK_RESIZE_LINEAR || options->antialias)) return -1;
 
@@ -178,12 +178,18 @@ wk_tensor *wk_interpolate(wk_tensor *x, wk_shape sizes_given, const wk_resize_op
         attributes.resample.filter = options.antialias ? WK_FILTER_WIDE_CUBIC : WK_FILTER_CUBIC;
     attributes.resample.centered = options.mode != WK_RESIZE_NEAREST && !options.align_corners;
 
-    const bool wide = wk_dtype_of(x) == WK_F64 && attributes.resample.filter != WK_FILTER_NEAREST;
-    for (int axis = 0; axis < 2; axis++) {
-        const int own = axis + function.axes - 2;
+    // PyTorch has its own rules for a small image in the nearest modes: always f32, and in the plain one an axis that
+    // keeps or doubles its size ignores the scale.
+    const bool small =
+        attributes.resample.filter == WK_FILTER_NEAREST && function.axes == 2 && sizes[0] + sizes[1] <= 128;
+    attributes.resample.steps[0] = -1;
+    for (int axis = 2 - function.axes; axis < 2; axis++) {
+        const int64_t from = wk_spatial_size(function, x, axis);
+        const bool unscaled =
+            small && options.mode == WK_RESIZE_NEAREST && (sizes[axis] == from || sizes[axis] == 2 * from);
+        const double scale = unscaled ? 0 : options.scales[axis + function.axes - 2];
         attributes.resample.steps[axis] =
-            own < 0 ? -1
-                    : step_of(&options, wide, wk_spatial_size(function, x, axis), sizes[axis], options.scales[own]);
+            step_of(&options, wk_dtype_of(x) == WK_F64 && !small, from, sizes[axis], scale);
     }
     return resample(function, x, sizes, attributes);
 }

@@ -102,7 +102,7 @@ static window window_of(const resample_job *job, int axis, int64_t i) {
     if (step < 0) return taps;
 
     if (filter == WK_FILTER_NEAREST) {
-        taps.first = (int64_t)position(false, i, half, step, 0);
+        taps.first = (int64_t)(float)position(wide, i, half, step, 0);
     } else if (filter == WK_FILTER_LINEAR || filter == WK_FILTER_CUBIC) {
         const bool cubic = filter == WK_FILTER_CUBIC;
         const double found = position(wide, i, half, step, -half);

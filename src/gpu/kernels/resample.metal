@@ -88,7 +88,7 @@ Window<Real, Index> window_of(constant wk_resample_parameters &p, int which, Ind
     if (FILTER >= WIDE_LINEAR) return widen_filter<FILTER>(taps, step, i);
 
     if (FILTER == NEAREST) {
-        taps.first = Index((Real(i) + offset) * step);
+        taps.first = Index(float((Real(i) + offset) * step));
         return taps;
     }
 

@@ -44,7 +44,7 @@ wk_status wk_gpu_resample(wk_gpu *gpu, const wk_call *call) {
     const wk_view *out = call->outputs[0];
     const wk_filter filter = call->attributes.spatial.resample.filter;
     const bool nearest = filter == WK_FILTER_NEAREST;
-    const bool wide = x->dtype == WK_F64 && !nearest;
+    const bool wide = x->dtype == WK_F64;
 
     double taps[2];
     double reaches[2];

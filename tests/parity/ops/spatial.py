@@ -23,7 +23,8 @@ SHAPES = Each((), (0,), (1,), (3,), (2, 0), (0, 3), (1, 3), (3, 1), (2, 3), (3, 
     (3, 3, 2), (2, 1, 3, 2), (1, 3, 2, 3))
 row("matmul", matmul, X(SHAPES), X(SHAPES), may_refuse=True, within=PRODUCTS)
 for left, right in [((5, 30, 16), (16, 24)), ((3, 130, 16), (16, 24)), ((30, 16), (5, 16, 24)),
-    ((2, 1, 3, 1, 2, 1, 4, 8), (3, 1, 2, 1, 2, 8, 5)), ((1031, 2, 3), (1031, 3, 4))]:
+    ((2, 1, 3, 1, 2, 1, 4, 8), (3, 1, 2, 1, 2, 8, 5)), ((1031, 2, 3), (1031, 3, 4)),
+    ((2, 1, 9, 16), (3, 16, 24)), ((2, 3, 4, 5, 16), (2, 3, 1, 16, 24))]:
     row("matmul", matmul, X(left, layout=Each("contiguous", "transposed", "narrowed")), X(right, layout=ANY_ORDER),
         dtypes=FLOATS, within=PRODUCTS)
 
@@ -87,6 +88,10 @@ for axes, transposed in itertools.product((1, 2), (False, True)):
     row(op, convolve, Each(X((2, 5, 9, 9)[: 2 + axes]), X((9,)), x._replace(dtype=f16)), weight, None, {}, refused=True)
     row(op, convolve, x, weight, X((5,)), {}, refused=True)
 
+# A GPU unfolds these in pieces: of one image, and of the batch.
+for shape in [(1, 8, 200, 180), (9, 8, 64, 64)]:
+    row("conv2d", layer("conv2d"), X(shape), X((8, 8, 6, 6)), X((8,)), within=PRODUCTS)
+
 # Pooling
 
 IMAGES = [(2, 3, 9, 11), (5, 12, 17), (1, 9, 33, 16), (1, 2, 17, 257), (1, 1, 3, 520), (0, 3, 9, 11)]
@@ -144,6 +149,8 @@ for mode in ["nearest", "nearest-exact"]:
         may_refuse=True)
     row("interpolate", resize, X((2, 3, 11), "special"), mode, Each((4,), (30,), 2.0), {}, dtypes=[u8, *FLOATS])
     row("interpolate", resize, X(PICTURES[0], "special"), mode, (13, 7), {}, dtypes=ANY_FLOAT, layouts=True)
+    row("interpolate", resize, X(Each((1, 2, 10, 8), (1, 2, 10, 130))), mode, Each(1.05, 2.05), {}, dtypes=[f32, f64])
+    row("interpolate", resize, X((1, 2, 8)), mode, (242,), {}, dtypes=[f32, f64])
 for mode in ["bilinear", "bicubic"]:
     row("interpolate", resize, X(PICTURES), mode, TARGETS, Each(*CORNERS, {"antialias": True}),
         dtypes=[f32, ANY_FLOAT], within=RESIZED, may_refuse=True)
