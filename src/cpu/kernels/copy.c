@@ -1,10 +1,10 @@
-// COPY and FILL. A copy follows the output's memory order. Where the input's order crosses it, the copy goes in square
-// tiles, each transposed into a buffer, so that both sides are visited along whole cache lines, whatever their
-// strides. Blocks of LANES x LANES are transposed in registers.
+// COPY and FILL. A copy follows the output's memory order. Where the input's order crosses it, the copy goes in tiles,
+// each transposed into a buffer, so that both sides are visited along whole cache lines, whatever their strides. Blocks
+// of LANES x LANES are transposed in registers.
 #include "cpu/kernels/runs.h"
 
 enum { OUT, IN, VIEWS };
-enum { ITEM = 256, ITEM_CYCLES = 32, TILE = 64, TILE_CYCLES = TILE * TILE / 2 };
+enum { ITEM = 256, ITEM_CYCLES = 32, TILE_ROWS = 32, TILE_COLUMNS = 128, TILE_CYCLES = TILE_ROWS * TILE_COLUMNS / 2 };
 
 typedef struct copy_job {
     const wk_view *out;
@@ -45,7 +45,7 @@ INLINE void transpose_block(char *out, int64_t out_stride, const char *in, int64
     }
 }
 
-// The input's columns are packed and `stride` bytes apart. The tile's rows are TILE elements apart.
+// The input's columns are packed and `stride` bytes apart. The tile's rows are TILE_COLUMNS elements apart.
 INLINE void gather_tile(char *tile, const char *in, int64_t stride, int64_t rows, int64_t columns, int64_t bytes) {
     const bool in_registers = bytes == 2 || bytes == 4;
     const int64_t block_rows = in_registers ? rows / LANES * LANES : 0;
@@ -53,23 +53,19 @@ INLINE void gather_tile(char *tile, const char *in, int64_t stride, int64_t rows
 
     for (int64_t column = 0; in_registers && column < block_columns; column += LANES)
         for (int64_t row = 0; row < block_rows; row += LANES)
-            transpose_block(tile + (row * TILE + column) * bytes, TILE * bytes, in + column * stride + row * bytes,
-                            stride, bytes);
+            transpose_block(tile + (row * TILE_COLUMNS + column) * bytes, TILE_COLUMNS * bytes,
+                            in + column * stride + row * bytes, stride, bytes);
 
     for (int64_t column = 0; column < columns; column++)
         for (int64_t row = column < block_columns ? block_rows : 0; row < rows; row++)
-            memcpy(tile + (row * TILE + column) * bytes, in + column * stride + row * bytes, (size_t)bytes);
+            memcpy(tile + (row * TILE_COLUMNS + column) * bytes, in + column * stride + row * bytes, (size_t)bytes);
 }
 
 // The output's rows are packed and `out.stride` apart; the input's columns are packed and `in.stride` apart.
 static void transpose_tile(run out, run in, int64_t rows, int64_t columns) {
-    _Alignas(CACHE_LINE) char tile[sizeof(int64_t) * TILE * TILE];
+    _Alignas(CACHE_LINE) char tile[sizeof(int64_t) * TILE_ROWS * TILE_COLUMNS];
     const int64_t out_bytes = element_bytes(out.dtype);
     const int64_t bytes = element_bytes(in.dtype);
-
-    for (int64_t column = 0; column < columns; column++)
-        for (int64_t byte = 0; byte < rows * bytes; byte += CACHE_LINE)
-            __builtin_prefetch(in.data + column * in.stride * bytes + byte, 0, 2);
 
     if (bytes == 1)
         gather_tile(tile, in.data, in.stride, rows, columns, 1);
@@ -81,7 +77,8 @@ static void transpose_tile(run out, run in, int64_t rows, int64_t columns) {
         gather_tile(tile, in.data, in.stride * 8, rows, columns, 8);
 
     for (int64_t row = 0; row < rows; row++)
-        copy_packed(out.data + row * out.stride * out_bytes, out.dtype, tile + row * TILE * bytes, in.dtype, columns);
+        copy_packed(out.data + row * out.stride * out_bytes, out.dtype, tile + row * TILE_COLUMNS * bytes, in.dtype,
+                    columns);
 }
 
 typedef struct transpose_job {
@@ -100,8 +97,8 @@ static bool transpose_task(const void *context, int64_t begin, int64_t end) {
     for (int64_t tile = begin; tile < end; tile++) {
         const run out = {element_at(copy->out, at.offsets[OUT]), copy->out->dtype, walk->strides[OUT][job->row_axis]};
         const run in = run_at(walk, &at, copy->in, IN);
-        const int64_t rows = least(TILE, walk->sizes[job->row_axis] - at.indices[job->row_axis] * TILE);
-        const int64_t columns = least(TILE, walk->sizes[last] - at.indices[last] * TILE);
+        const int64_t rows = least(TILE_ROWS, walk->sizes[job->row_axis] - at.indices[job->row_axis] * TILE_ROWS);
+        const int64_t columns = least(TILE_COLUMNS, walk->sizes[last] - at.indices[last] * TILE_COLUMNS);
 
         transpose_tile(out, in, rows, columns);
         advance(&job->tiles, VIEWS, &at, 1);
@@ -114,10 +111,9 @@ static wk_status copy_transposed(const copy_job *copy, int row_axis) {
 
     int64_t count = 1;
     for (int axis = 0; axis < job.tiles.rank; axis++) {
-        if (axis == row_axis || axis == job.tiles.rank - 1) {
-            job.tiles.sizes[axis] = divide_up(job.tiles.sizes[axis], TILE);
-            for (int view = 0; view < VIEWS; view++) job.tiles.strides[view][axis] *= TILE;
-        }
+        const int64_t side = axis == row_axis ? TILE_ROWS : axis == job.tiles.rank - 1 ? TILE_COLUMNS : 1;
+        job.tiles.sizes[axis] = divide_up(job.tiles.sizes[axis], side);
+        for (int view = 0; view < VIEWS; view++) job.tiles.strides[view][axis] *= side;
         count *= job.tiles.sizes[axis];
     }
     return wk_parallel(transpose_task, &job, count, least(TILE_CYCLES, copy->numel / count));

@@ -215,7 +215,9 @@ struct op_gelu {
 // (1 + tanh(u)) / 2 is sigmoid(2u), which loses nothing to cancellation.
 struct op_gelu_tanh {
     template <typename T> static T of(T x) {
-        return times_sigmoid(x, x * fma(x * x, T(0.071354816272600249), T(1.5957691216057307)));
+        // The root of 8 / pi, in parts, since Metal's constants are floats.
+        const T linear = T(1.59576917f) + T(-4.53406805e-08f) + T(2.22044605e-16f);
+        return times_sigmoid(x, x * fma(x * x, linear * T(44715) / T(1000000), linear));
     }
 };
 
@@ -282,7 +284,7 @@ struct op_floor_divide {
         const T rest = fmod(a, b);
         const T near = (a - rest) / b - (overshoots(rest, b) ? T(1) : T(0));
         if (b == T(0)) return a / b;
-        return near == T(0) ? copysign(T(0), a / b) : floor(near) + (near - floor(near) > T(0.5) ? T(1) : T(0));
+        return near == T(0) ? copysign(T(0), a / b) : floor(near) + (near - floor(near) > T(0.5f) ? T(1) : T(0));
     }
 };
 

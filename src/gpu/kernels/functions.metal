@@ -71,7 +71,7 @@ inline float gelu(float x) {
 }
 
 template <typename T> T gelu(T x) {
-    return x * (erfc(x * T(-0.70710678118654752)) / T(2));
+    return x * (erfc(x * -sqrt(T(0.5f))) / T(2));
 }
 
 // x * sigmoid(z). Where the fast division gives 0 too soon, the true result is under 2^-119.

@@ -3,6 +3,8 @@
 # ruff: noqa: F403, F405
 import itertools
 import operator
+import re
+from pathlib import Path
 
 from table import *
 
@@ -290,3 +292,13 @@ row("to", lambda T, x, device: x.cpu().t()[1:, ::2].to(device).clone(), X(Each((
 row("fill", method("fill_"), X(SHAPE, layout=Each(*WRITABLE)), Any(0, 1, 100), dtypes=DTYPES)
 row("fill", method("fill_"), X(Each(*ODD_SHAPES, *LENGTHS), layout=Any("contiguous", "offset")), 3, dtypes=Any(*DTYPES))
 row("copy", lambda T, x: x.transpose(0, 2).reshape(-1), X(SHAPE, "wide"), dtypes=DTYPES)
+
+# An op of the table's lists that has no cases above gets these, beside PyTorch's function of the same name.
+
+TABLE = (Path(__file__).parents[3] / "src/core/ops/elementwise.h").read_text(encoding="utf-8")
+for kind, add in {"UNARY": unary, "BINARY": binary, "PREDICATE": unary, "COMPARISON": binary}.items():
+    for op in re.findall(r"X\(\w+, (\w+),", TABLE.partition(f"#define WK_{kind}_OPS")[2].partition("\n\n")[0]):
+        if op not in CASES and kind in ("UNARY", "BINARY"):
+            both_forms(add, op, within=Within(4))
+        elif op not in CASES:
+            add(op, function(op))
