@@ -29,7 +29,7 @@ INLINE bool in_range(index_reader indices, int64_t index) {
     return (uint64_t)index < (uint64_t)indices.size;
 }
 
-// Fails for the first index that is out of range.
+// Fails for the first index in memory that is out of range.
 wk_status ISA(check_range)(const wk_view *indices, const wk_index_attributes *attributes);
 
 #endif

@@ -2,12 +2,7 @@
 // neighbouring columns, and each goes through the entries in order.
 #include "cpu/kernels/put.h"
 
-enum {
-    ENTRY_CYCLES = 4,
-    FEW_ENTRIES = 8,
-    BATCH =
-        8, // indices that are read before anything is stored, since loads may wait for the addresses of earlier stores
-};
+enum { ENTRY_CYCLES = 4, FEW_ENTRIES = 8 };
 
 typedef struct put_job {
     const wk_call *call;
@@ -47,15 +42,7 @@ INLINE void put_element(wk_dtype sum, int bytes, char *restrict to, const char *
 
 // Puts `count` elements that lie `steps` apart in each operand.
 INLINE void put_line(wk_dtype sum, int bytes, strip s, int64_t count, const int64_t *steps, int64_t x_step) {
-    int64_t i = 0;
-    for (; i + BATCH <= count; i += BATCH) {
-        int64_t offsets[BATCH];
-        UNROLLED for (int j = 0; j < BATCH; j++) offsets[j] =
-            index_at(s.indices, (i + j) * steps[INDICES]) * s.down[X] + (i + j) * x_step;
-        UNROLLED for (int j = 0; j < BATCH; j++)
-            put_element(sum, bytes, s.x + offsets[j] * bytes, s.source + (i + j) * steps[SOURCE] * bytes);
-    }
-    for (; i < count; i++)
+    for (int64_t i = 0; i < count; i++)
         put_element(sum, bytes, s.x + (index_at(s.indices, i * steps[INDICES]) * s.down[X] + i * x_step) * bytes,
                     s.source + i * steps[SOURCE] * bytes);
 }

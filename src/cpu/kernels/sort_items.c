@@ -8,7 +8,7 @@ enum {
     NARROW_DIGIT = 8,
     WIDE_DIGIT = 11,
     MAX_PASSES = 32 / NARROW_DIGIT,
-    BATCH = 4, // items that are read before any is stored, since loads may wait for the addresses of earlier stores
+    BATCH = 4, // items that are all read before any is stored, which lets their counters overlap
 };
 
 static void sort_by_counting(const item *items, item *sorted, int count) {

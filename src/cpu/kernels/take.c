@@ -16,7 +16,8 @@ wk_status ISA(check_range)(const wk_view *indices, const wk_index_attributes *at
         if (distinct.strides[axis] == 0) distinct.sizes[axis] = 1;
 
     const index_reader reader = read_indices(indices, attributes);
-    const wk_walk walk = wk_coalesce((const wk_view *[]){&distinct}, 1);
+    wk_walk walk;
+    wk_coalesce_in_memory_order((const wk_view *[]){&distinct}, 1, &walk);
     const int64_t length = walk.sizes[walk.rank - 1];
     const int64_t step = walk.strides[0][walk.rank - 1];
 

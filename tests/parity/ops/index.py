@@ -55,7 +55,7 @@ row("topk", topk, X(()), Each(-1, 1, 5), -1, True, may_refuse=True, **TOPK)
 # None of a scalar is an empty vector here, and the scalar itself in PyTorch.
 row("topk", topk, X(()), 0, reference=lambda T, x, k: T.topk(x.reshape(1), k))
 for width in [*around(64, 2048, 4096), 32_769, 131_073]:
-    counts = {k for k in [1, 50, *around(width // 32, 1024), width] if k <= width}
+    counts = {k for k in [1, 50, *around(8, width // 32, 1024), width] if k <= width}
     row("topk", topk, X((2, width), Any("wide", "small", "sprinkled")), Each(*sorted(counts)), 1, EITHER,
         dtypes=Any(f32, *NUMBERS), **TOPK)
 
