@@ -56,7 +56,7 @@ static wk_status joined_shape(int count, wk_tensor *const *tensors, int *axis, w
 
 wk_tensor *wk_cat(int count, wk_tensor *const *tensors, int axis) {
     wk_dtype dtype = WK_NO_DTYPE;
-    wk_shape shape;
+    wk_shape shape = {0};
     if (check_parts("wk_cat", count, tensors, &dtype) != WK_OK || joined_shape(count, tensors, &axis, &shape) != WK_OK)
         return wk_error_tensor();
 
@@ -89,7 +89,7 @@ static wk_status stacked_shape(int count, wk_tensor *const *tensors, int *axis, 
 
 wk_tensor *wk_stack(int count, wk_tensor *const *tensors, int axis) {
     wk_dtype dtype = WK_NO_DTYPE;
-    wk_shape shape;
+    wk_shape shape = {0};
     if (check_parts("wk_stack", count, tensors, &dtype) != WK_OK ||
         stacked_shape(count, tensors, &axis, &shape) != WK_OK)
         return wk_error_tensor();
@@ -143,7 +143,7 @@ static wk_tensor *tile_axis_by_axis(wk_tensor *x, wk_shape counts) {
 }
 
 wk_tensor *wk_repeat(wk_tensor *x, wk_shape counts) {
-    wk_shape shape;
+    wk_shape shape = {0};
     if (repeated_shape(x, counts, &shape) != WK_OK) return wk_error_tensor();
     for (int axis = 0; axis < shape.rank; axis++)
         if (shape.sizes[axis] == 0) return wk_empty_as(x, shape);

@@ -64,8 +64,9 @@ static void any_layout_in_any_number_of_pieces(void **state) {
         wk_expand(counting(1001), WK_SHAPE(3, 500, 1001)),
         wk_select(many, 0, 7),
         wk_reshape(counting(0), WK_SHAPE(2, 0)),
+        NULL,
     };
-    for (size_t i = 0; i < sizeof tensors / sizeof *tensors; i++) {
+    for (size_t i = 0; tensors[i]; i++) {
         for (int format = 0; format < FORMATS; format++) {
             assert_int_equal(save(paths[format], tensors[i]), WK_OK);
             assert_same(load(paths[format]), tensors[i]);
