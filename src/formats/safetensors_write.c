@@ -47,7 +47,7 @@ static bool add_sizes(json_object *entry, const char *key, wk_shape sizes) {
 }
 
 static bool describe(const wk_saving *saving, json_object *header) {
-    // Releases of transformers before 5 refuse a file without this. The caller's own value replaces it.
+    // Older releases of transformers refuse a file without this. The caller's own value replaces it.
     const wk_save_options *options = &saving->options;
     json_object *metadata = add(header, WK_SAFETENSORS_METADATA, json_object_new_object());
     bool added = add(metadata, "format", json_object_new_string("pt"));
