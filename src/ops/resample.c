@@ -166,7 +166,7 @@ wk_tensor *wk_interpolate(wk_tensor *x, wk_shape sizes_given, const wk_resize_op
         wk_read_options(name, &options, sizeof options, given) != WK_OK || check_resizing(x, &options) != WK_OK)
         return wk_error_tensor();
 
-    const wk_spatial_function function = {name, WK_OP_INTERPOLATE, wk_rank(x) - 2};
+    const wk_spatial_function function = {name, WK_OP_INTERPOLATE, wk_rank(x) == 3 ? 1 : 2};
     int64_t sizes[] = {1, 1};
     if (wk_check_image(function, x) != WK_OK || read_required(function, "size", sizes_given, 1, sizes) != WK_OK)
         return wk_error_tensor();

@@ -48,7 +48,8 @@ static inline wk_status wk_check_image(wk_spatial_function function, const wk_te
 
 static inline wk_shape wk_with_spatial_sizes(wk_spatial_function function, const wk_tensor *x, const int64_t sizes[2]) {
     wk_shape shape = wk_shape_of(x);
-    for (int back = 1; back <= function.axes; back++) shape.sizes[shape.rank - back] = sizes[2 - back];
+    shape.sizes[shape.rank - 1] = sizes[1];
+    if (function.axes == 2) shape.sizes[shape.rank - 2] = sizes[0];
     return shape;
 }
 
