@@ -127,8 +127,9 @@ static void try_nan_on_the_right(trial *run, const void *settings) {
 static void try_settings(trial *run, const void *settings) {
     (void)settings;
     wk_tensor *x = awkward_operand(run, WK_F32, 0);
-    wk_tensor *results[] = {wk_leaky_relu(x, 0.2), wk_elu(x, 0.7), wk_softplus(x, 2, 9)};
-    for (size_t i = 0; i < COUNT_OF(results); i++) {
+    enum { OPS = 3 };
+    wk_tensor *results[OPS] = {wk_leaky_relu(x, 0.2), wk_elu(x, 0.7), wk_softplus(x, 2, 9)};
+    for (int i = 0; i < OPS; i++) {
         add_result(run, results[i]);
         if (run->is_reference) allow_error(run, error_of(EXPONENTIAL, x, results[i]));
     }

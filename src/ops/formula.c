@@ -27,7 +27,7 @@ static wk_status choose_device(const wk_formula *formula, plan *made) {
     for (int i = 0; i < formula->count; i++)
         if (!formula->operands[i]) return wk_fail(WK_INVALID, "%s: a tensor argument is NULL", formula->function);
 
-    made->device = (formula->destination ? formula->destination : formula->operands[0])->view.storage->device;
+    if (formula->destination) made->device = formula->destination->view.storage->device;
     for (int i = 0; !formula->destination && made->device->host_memory && i < formula->count; i++)
         made->device = formula->operands[i]->view.storage->device;
 
@@ -261,7 +261,10 @@ static wk_tensor *run_with_temporaries(const wk_formula *formula, plan *made) {
 }
 
 wk_tensor *wk_evaluate(wk_formula *formula) {
+    // Clearing the whole plan would be a good part of a small op's time.
     plan made;
+    made.device = wk_device_of(formula->operands[0]);
+    made.result = WK_NO_DTYPE;
     memset(made.call.inputs, 0, sizeof made.call.inputs);
     memset(made.call.outputs, 0, sizeof made.call.outputs);
     made.call.attributes.elementwise = (wk_elementwise_attributes){0};

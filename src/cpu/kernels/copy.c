@@ -76,9 +76,15 @@ static void transpose_tile(run out, run in, int64_t rows, int64_t columns) {
     else
         gather_tile(tile, in.data, in.stride * 8, rows, columns, 8);
 
-    for (int64_t row = 0; row < rows; row++)
-        copy_packed(out.data + row * out.stride * out_bytes, out.dtype, tile + row * TILE_COLUMNS * bytes, in.dtype,
-                    columns);
+    // A call for each row would stall, since its writes to the stack queue behind those that missed the cache.
+    const int64_t moved = out.dtype == in.dtype ? columns * bytes / VECTOR_BYTES * VECTOR_BYTES / bytes : 0;
+    for (int64_t row = 0; row < rows; row++) {
+        char *to = out.data + row * out.stride * out_bytes;
+        const char *from = tile + row * TILE_COLUMNS * bytes;
+        for (int64_t byte = 0; byte < moved * bytes; byte += VECTOR_BYTES) store(to + byte, load(from + byte));
+        if (moved < columns)
+            copy_packed(to + moved * out_bytes, out.dtype, from + moved * bytes, in.dtype, columns - moved);
+    }
 }
 
 typedef struct transpose_job {
