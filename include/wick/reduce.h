@@ -26,11 +26,11 @@ WK_API wk_tensor *wk_std(wk_tensor *x, wk_shape axes, double correction, bool ke
 WK_API wk_tensor *wk_logsumexp(wk_tensor *x, wk_shape axes, bool keepdim);
 
 // The vector norm of order p, on floats. An order of 0 counts what is not zero, and the two infinities give the largest
-// and the smallest magnitude.
+// and the smallest magnitude. For a negative or infinite order the axes must not be empty.
 WK_API wk_tensor *wk_norm(wk_tensor *x, double p, wk_shape axes, bool keepdim);
 
 // The i64 index of the largest or smallest value along an axis, which must not be empty. The first NaN wins, and then
-// the first of equals.
+// the first of equals. On a GPU the axis may have up to 2^32 - 2 entries.
 WK_API wk_tensor *wk_argmax(wk_tensor *x, int axis, bool keepdim);
 WK_API wk_tensor *wk_argmin(wk_tensor *x, int axis, bool keepdim);
 

@@ -189,6 +189,15 @@ def running_statistics(T, x, mean, variance, momentum):
     return mean, variance
 
 
+def running_statistics_from_sums(T, x, mean, variance, momentum):
+    """PyTorch's, but with the variance from a pairwise sum in float64, for the reason given at `refined`."""
+    axes = [0, *range(2, x.dim())]
+    unbiased = (x - x.mean(axes, True)).square().sum(axes) / (x.numel() // x.shape[1] - 1)
+    moved = variance * (1 - momentum) + unbiased * momentum
+    mean, variance = running_statistics(T, x, mean, variance, momentum)
+    return mean, variance.copy_(moved) if x.dtype == f64 else variance
+
+
 EPSILON = Any(1e-5, 0.1)
 for op, expression in [("rms_norm", rms_norm), ("layer_norm", layer_norm)]:
     bound, biased = normalized(expression, shift=op == "layer_norm"), op == "layer_norm"
@@ -224,4 +233,4 @@ row("batch_norm", batch_norm, X((2, 6, 5, 7)), X((6,)), X((6,)), EPSILON, *STATI
     within=normalized(batch_norm))
 MOVED = Within(12, lambda T, x, mean, variance, _: (mean.abs() + 1, variance + 1))
 row("batch_norm", running_statistics, X(Each(*IMAGES[:-1])), X((6,), layout=Any("contiguous", "stepped")),
-    STATISTICS[1], Any(0.1, 1.0), dtypes=FLOATS, within=MOVED)
+    STATISTICS[1], Any(0.1, 1.0), dtypes=FLOATS, within=MOVED, reference=running_statistics_from_sums)
