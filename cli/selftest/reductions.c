@@ -8,9 +8,9 @@ typedef struct line_case {
     const char *name;
     check_body *body;
     wk_dtype dtype;
+    bool transposed;
     wk_shape shape;
     wk_shape axes;
-    bool transposed;
 } line_case;
 
 static wk_tensor *lines_of(trial *run, const line_case *size) {
@@ -100,19 +100,19 @@ static void try_batch_norm(trial *run, const void *settings) {
 }
 
 static const line_case line_cases[] = {
-    {"sum of rows", try_sum, WK_BF16, {2, {37, 264}}, .axes = {1, {1}}},
-    {"sum of everything, in parts", try_sum, WK_BF16, {2, {75, 520}}, .axes = {0}},
-    {"sum of columns, in parts", try_sum, WK_BF16, {2, {4500, 16}}, .axes = {1, {0}}},
-    {"max over two axes", try_max, WK_I64, {3, {9, 5, 7}}, .axes = {2, {0, 2}}},
-    {"any", try_any, WK_BOOL, {2, {2, 301}}, .axes = {1, {0}}},
-    {"argmin, transposed", try_argmin, WK_F16, {2, {301, 72}}, .axes = {1, {1}}, .transposed = true},
-    {"std far from zero", try_std, WK_F32, {2, {301, 24}}, .axes = {1, {0}}},
-    {"cumsum of a row, in parts", try_cumsum, WK_BF16, {1, {40000}}, .axes = {1, {0}}},
-    {"cumsum of columns", try_cumsum, WK_I32, {3, {2, 301, 12}}, .axes = {1, {1}}},
-    {"softmax, transposed", try_softmax, WK_BF16, {2, {301, 24}}, .axes = {1, {1}}, .transposed = true},
-    {"log_softmax of columns, in parts", try_log_softmax, WK_F32, {2, {4500, 8}}, .axes = {1, {0}}},
-    {"layer_norm of long rows, with f32 weights", try_layer_norm, WK_F16, {2, {2, 17001}}, .axes = {0}},
-    {"batch_norm, with f32 weights", try_batch_norm, WK_BF16, {3, {5, 6, 40}}, .axes = {0}},
+    {"sum of rows", try_sum, WK_BF16, .shape = {2, {37, 264}}, .axes = {1, {1}}},
+    {"sum of everything, in parts", try_sum, WK_BF16, .shape = {2, {75, 520}}, .axes = {0}},
+    {"sum of columns, in parts", try_sum, WK_BF16, .shape = {2, {4500, 16}}, .axes = {1, {0}}},
+    {"max over two axes", try_max, WK_I64, .shape = {3, {9, 5, 7}}, .axes = {2, {0, 2}}},
+    {"any", try_any, WK_BOOL, .shape = {2, {2, 301}}, .axes = {1, {0}}},
+    {"argmin, transposed", try_argmin, WK_F16, .shape = {2, {301, 72}}, .axes = {1, {1}}, .transposed = true},
+    {"std far from zero", try_std, WK_F32, .shape = {2, {301, 24}}, .axes = {1, {0}}},
+    {"cumsum of a row, in parts", try_cumsum, WK_BF16, .shape = {1, {40000}}, .axes = {1, {0}}},
+    {"cumsum of columns", try_cumsum, WK_I32, .shape = {3, {2, 301, 12}}, .axes = {1, {1}}},
+    {"softmax, transposed", try_softmax, WK_BF16, .shape = {2, {301, 24}}, .axes = {1, {1}}, .transposed = true},
+    {"log_softmax of columns, in parts", try_log_softmax, WK_F32, .shape = {2, {4500, 8}}, .axes = {1, {0}}},
+    {"layer_norm of long rows, with f32 weights", try_layer_norm, WK_F16, .shape = {2, {2, 17001}}, .axes = {0}},
+    {"batch_norm, with f32 weights", try_batch_norm, WK_BF16, .shape = {3, {5, 6, 40}}, .axes = {0}},
 };
 
 void check_reductions(suite *all) {
