@@ -6,6 +6,9 @@
 enum { OUT, IN, VIEWS };
 enum { ITEM = 256, ITEM_CYCLES = 32, TILE_ROWS = 32, TILE_COLUMNS = 128, TILE_CYCLES = TILE_ROWS * TILE_COLUMNS / 2 };
 
+// Rows no longer than this are copied down their columns, so many rows at a time.
+enum { SHORT_ROW = 8, STRIP_ROWS = 256 };
+
 typedef struct copy_job {
     const wk_view *out;
     const wk_view *in; // NULL for a fill
@@ -87,42 +90,50 @@ static void transpose_tile(run out, run in, int64_t rows, int64_t columns) {
     }
 }
 
-typedef struct transpose_job {
+typedef struct tiled_job {
     const copy_job *copy;
-    int row_axis;  // the one along which the input is packed
+    bool transposes; // the input is packed along the row axis; else a tile is a strip of short rows
+    int row_axis;
+    int64_t tile_rows;
     wk_walk tiles; // the copy's walk, with the row axis and the last axis counted in tiles
-} transpose_job;
+} tiled_job;
 
-static bool transpose_task(const void *context, int64_t begin, int64_t end) {
-    const transpose_job *job = context;
+static bool tiles_task(const void *context, int64_t begin, int64_t end) {
+    const tiled_job *job = context;
     const copy_job *copy = job->copy;
     const wk_walk *walk = &copy->walk;
     const int last = walk->rank - 1;
 
     cursor at = cursor_at(&job->tiles, VIEWS, begin);
     for (int64_t tile = begin; tile < end; tile++) {
-        const run out = {element_at(copy->out, at.offsets[OUT]), copy->out->dtype, walk->strides[OUT][job->row_axis]};
-        const run in = run_at(walk, &at, copy->in, IN);
-        const int64_t rows = least(TILE_ROWS, walk->sizes[job->row_axis] - at.indices[job->row_axis] * TILE_ROWS);
+        run out = {element_at(copy->out, at.offsets[OUT]), copy->out->dtype, walk->strides[OUT][job->row_axis]};
+        run in = {element_at(copy->in, at.offsets[IN]), copy->in->dtype, walk->strides[IN][job->row_axis]};
+        const int64_t rows =
+            least(job->tile_rows, walk->sizes[job->row_axis] - at.indices[job->row_axis] * job->tile_rows);
         const int64_t columns = least(TILE_COLUMNS, walk->sizes[last] - at.indices[last] * TILE_COLUMNS);
 
-        transpose_tile(out, in, rows, columns);
+        if (job->transposes) transpose_tile(out, run_at(walk, &at, copy->in, IN), rows, columns);
+        for (int64_t column = 0; !job->transposes && column < columns; column++) {
+            out.data = element_at(copy->out, at.offsets[OUT] + column * walk->strides[OUT][last]);
+            in.data = element_at(copy->in, at.offsets[IN] + column * walk->strides[IN][last]);
+            ISA(copy_run)(out, in, rows);
+        }
         advance(&job->tiles, VIEWS, &at, 1);
     }
     return true;
 }
 
-static wk_status copy_transposed(const copy_job *copy, int row_axis) {
-    transpose_job job = {.copy = copy, .row_axis = row_axis, .tiles = copy->walk};
+static wk_status copy_in_tiles(const copy_job *copy, int row_axis, bool transposes) {
+    tiled_job job = {copy, transposes, row_axis, transposes ? TILE_ROWS : STRIP_ROWS, copy->walk};
 
     int64_t count = 1;
     for (int axis = 0; axis < job.tiles.rank; axis++) {
-        const int64_t side = axis == row_axis ? TILE_ROWS : axis == job.tiles.rank - 1 ? TILE_COLUMNS : 1;
+        const int64_t side = axis == row_axis ? job.tile_rows : axis == job.tiles.rank - 1 ? TILE_COLUMNS : 1;
         job.tiles.sizes[axis] = divide_up(job.tiles.sizes[axis], side);
         for (int view = 0; view < VIEWS; view++) job.tiles.strides[view][axis] *= side;
         count *= job.tiles.sizes[axis];
     }
-    return wk_parallel(transpose_task, &job, count, least(TILE_CYCLES, copy->numel / count));
+    return wk_parallel(tiles_task, &job, count, least(TILE_CYCLES, copy->numel / count));
 }
 
 wk_status ISA(copy)(const wk_call *call) {
@@ -131,9 +142,12 @@ wk_status ISA(copy)(const wk_call *call) {
     wk_coalesce_in_memory_order((const wk_view *const[]){job.out, job.in}, VIEWS, &job.walk);
 
     const int last = job.walk.rank - 1;
+    for (int axis = last - 1; job.in && job.walk.sizes[last] <= SHORT_ROW && axis >= 0; axis--)
+        if (job.walk.sizes[axis] > SHORT_ROW) return copy_in_tiles(&job, axis, false);
+
     if (job.walk.strides[OUT][last] == 1 && job.walk.strides[IN][last] > 1)
         for (int axis = 0; axis < last; axis++)
-            if (job.walk.strides[IN][axis] == 1) return copy_transposed(&job, axis);
+            if (job.walk.strides[IN][axis] == 1) return copy_in_tiles(&job, axis, true);
 
     return wk_parallel(copy_runs_task, &job, divide_up(job.numel, ITEM), ITEM_CYCLES);
 }
