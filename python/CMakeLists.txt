@@ -25,11 +25,6 @@ if(TARGET wick-metal-sim)
     add_dependencies(wick-python wick-metal-sim)
 endif()
 
-# Stand-ins for functions that are declared and not yet written.
-if(EXISTS /tmp/wick-standins/libwick-standins.so)
-    target_link_libraries(wick-python PRIVATE wick /tmp/wick-standins/libwick-standins.so)
-endif()
-
 file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/wick wick/*.py wick/*.pyi wick/py.typed)
 foreach(module ${modules})
     configure_file(wick/${module} ${package}/${module} COPYONLY)
