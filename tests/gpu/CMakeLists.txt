@@ -6,6 +6,11 @@ if(NOT WICK_HAS_CUDA)
     return()
 endif()
 
+set(gemm_sources core/view.c gpu/operands.c gpu/ops/gemm.c gpu/cuda/gemm.c)
+list(TRANSFORM gemm_sources PREPEND ${PROJECT_SOURCE_DIR}/src/)
+wick_test(cuda_gemm wick test_cuda_gemm.c fake_cublas.c ${gemm_sources})
+target_include_directories(test_cuda_gemm SYSTEM PRIVATE ${WICK_CUDA_INCLUDE})
+
 # Linked under the real library's name, it is what the driver's dlopen finds. It has a folder to itself, so that no
 # other program does.
 add_library(fake-cuda SHARED fake_cuda.c)

@@ -5,7 +5,12 @@
 #include "core/hash.h"
 #include "gpu/cuda/driver.h"
 
-enum { MAX_WORKSPACE = 32 << 20, CACHED_PLANS = 128, MOST_USEFUL_ALIGNMENT = 16 };
+enum {
+    MAX_WORKSPACE = 32 << 20,
+    MAX_BATCH = 65535, // some of cuBLASLt's kernels put the batch on an axis of the grid that ends there
+    CACHED_PLANS = 128,
+    MOST_USEFUL_ALIGNMENT = 16,
+};
 
 // All that a plan depends on. Every field is 64 bits wide, so it can be hashed and compared as bytes.
 typedef struct problem {
@@ -105,7 +110,7 @@ static bool describe_matrix(cublasLtMatrixLayout_t layout, const problem *key, i
     const int32_t batch = (int32_t)key->batch;
     *operation = row_major ? CUBLAS_OP_N : CUBLAS_OP_T;
 
-    return leading >= packed && leading <= INT32_MAX && lines <= INT32_MAX && batch == key->batch &&
+    return leading >= packed && leading <= INT32_MAX && lines <= INT32_MAX &&
            !wk_cublas.cublasLtMatrixLayoutInit_internal(layout, sizeof *layout, type, (uint64_t)packed, (uint64_t)lines,
                                                         leading) &&
            !wk_cublas.cublasLtMatrixLayoutSetAttribute(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &batch,
@@ -215,22 +220,31 @@ static wk_status multiply_onto_wide_bias(wk_gpu *gpu, wk_gpu_gemm gemm, bool *do
     return status == WK_OK && *done ? wk_gpu_copy_view(gpu, &out, &gemm.out) : status;
 }
 
-wk_status wk_cuda_gemm(wk_gpu *gpu, const wk_gpu_gemm *gemm, bool *done) {
-    wk_cuda *cuda = wk_cuda_of(gpu);
+static wk_status multiply_with_bias(wk_gpu *gpu, const wk_gpu_gemm *gemm, bool *done) {
     const wk_dtype dtype = gemm->out.dtype;
-    if (cuda->portable || !(WK_REALS >> dtype & 1)) return WK_OK;
-
-    // Without the library the shared kernel would run, dozens of times slower, and nobody would know why.
-    const char *missing = wk_load_cublas();
-    if (missing) return wk_fail(WK_DEVICE, "%s; WICK_CUDA_PORTABLE=1 runs without it, slowly", missing);
-    const wk_status status = cuda->blas ? WK_OK : start_blas(cuda);
-    if (!cuda->blas) return status;
-
-    if (!gemm->bias.storage) return multiply(gpu, gemm, false, done);
-
     const bool aligned = has_aligned_rows(gemm);
     const bool one_row = gemm->bias.strides[0] == 0 && gemm->bias.strides[1] == 0 && gemm->bias.strides[2] == 1;
     if (aligned && one_row && dtype != WK_F64) return multiply(gpu, gemm, false, done);
     if (aligned || dtype == WK_F32 || dtype == WK_F64) return multiply_onto_bias(gpu, *gemm, done);
     return multiply_onto_wide_bias(gpu, *gemm, done);
+}
+
+wk_status wk_cuda_gemm(wk_gpu *gpu, const wk_gpu_gemm *gemm, bool *done) {
+    wk_cuda *cuda = wk_cuda_of(gpu);
+
+    // Without the library the shared kernel would run, dozens of times slower, and nobody would know why.
+    const char *missing = wk_load_cublas();
+    if (missing) return wk_fail(WK_DEVICE, "%s; WICK_CUDA_PORTABLE=1 runs without it, slowly", missing);
+    wk_status status = cuda->blas ? WK_OK : start_blas(cuda);
+    if (!cuda->blas) return status;
+
+    const int64_t batch = gemm->out.sizes[0];
+    const size_t in_use = gpu->scratch.in_use;
+    for (int64_t first = 0; status == WK_OK && first < batch && (first == 0 || *done); first += MAX_BATCH) {
+        wk_gpu_gemm part = *gemm;
+        wk_gpu_narrow_batch(&part, 0, first, wk_clamp(batch - first, 1, MAX_BATCH));
+        status = part.bias.storage ? multiply_with_bias(gpu, &part, done) : multiply(gpu, &part, false, done);
+        gpu->scratch.in_use = in_use;
+    }
+    return status;
 }

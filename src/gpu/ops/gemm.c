@@ -35,7 +35,7 @@ static int longest_batch_axis(const wk_view *view) {
     return longest;
 }
 
-static void narrow_batch(wk_gpu_gemm *gemm, int axis, int64_t first, int64_t count) {
+void wk_gpu_narrow_batch(wk_gpu_gemm *gemm, int axis, int64_t first, int64_t count) {
     for (int i = 0; i < OPERANDS; i++) {
         wk_view *view = operand(gemm, i);
         view->offset += first * view->strides[axis];
@@ -120,8 +120,8 @@ static wk_status run_shared(wk_gpu *gpu, wk_gpu_gemm *gemm) {
     if (launch.groups <= INT32_MAX || size == 1) return wk_gpu_dispatch(gpu, &launch);
 
     wk_gpu_gemm halves[] = {*gemm, *gemm};
-    narrow_batch(&halves[0], axis, 0, size / 2);
-    narrow_batch(&halves[1], axis, size / 2, size - size / 2);
+    wk_gpu_narrow_batch(&halves[0], axis, 0, size / 2);
+    wk_gpu_narrow_batch(&halves[1], axis, size / 2, size - size / 2);
     const wk_status status = run_shared(gpu, &halves[0]);
     return status == WK_OK ? run_shared(gpu, &halves[1]) : status;
 }
@@ -162,7 +162,7 @@ static wk_status offer_in_turn(wk_gpu *gpu, const wk_gpu_gemm *gemm, int64_t tur
         int64_t rest = turn;
         for (int axis = gemm->out.rank - 3; axis >= 0; axis--) {
             if (axis == longest) continue;
-            narrow_batch(&part, axis, rest % gemm->out.sizes[axis], 1);
+            wk_gpu_narrow_batch(&part, axis, rest % gemm->out.sizes[axis], 1);
             rest /= gemm->out.sizes[axis];
         }
 

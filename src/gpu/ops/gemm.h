@@ -6,6 +6,9 @@
 
 wk_status wk_gpu_multiply(wk_gpu *gpu, const wk_gpu_gemm *gemm);
 
+// Keeps `count` entries of a batch axis, in every operand.
+void wk_gpu_narrow_batch(wk_gpu_gemm *gemm, int axis, int64_t first, int64_t count);
+
 // Makes `view` a packed temporary of its dtype and sizes, which `storage` then stands for.
 wk_status wk_gpu_temporary_view(wk_gpu *gpu, wk_storage *storage, wk_view *view);
 
