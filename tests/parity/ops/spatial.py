@@ -27,6 +27,8 @@ for left, right in [((5, 30, 16), (16, 24)), ((3, 130, 16), (16, 24)), ((30, 16)
     ((2, 1, 9, 16), (3, 16, 24)), ((2, 3, 4, 5, 16), (2, 3, 1, 16, 24))]:
     row("matmul", matmul, X(left, layout=Each("contiguous", "transposed", "narrowed")), X(right, layout=ANY_ORDER),
         dtypes=FLOATS, within=PRODUCTS)
+# More matrices than cuBLASLt takes at once.
+row("matmul", matmul, X((65_537, 2, 3)), X((65_537, 3, 1)), dtypes=[f32, bf16], within=PRODUCTS)
 
 # Each of m, k and n crosses every tile size while the other two stay small, and then all are large.
 EDGES = around(*powers(1, 9), 6, 192)
