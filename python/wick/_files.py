@@ -15,9 +15,16 @@ if TYPE_CHECKING:
 __all__ = ["load", "save"]
 
 
+def _is_npy(path: str | os.PathLike[str]) -> bool:
+    return os.fsdecode(path).lower().endswith(".npy")
+
+
 def load(path: str | os.PathLike[str], map_location: Device | None = None) -> dict[str, Tensor]:
-    """The tensors of a file in any format that Wick reads. They are mapped from it, unless moved to `map_location`."""
+    """The tensors of a file, on the CPU or `map_location`. Those of a safetensors file are mapped from it."""
     tensors = _C._load(os.fsencode(path))
+    if _is_npy(path):
+        # numpy.save empties a file before it writes, which would take the values from under a mapping.
+        return {name: each.to(device=map_location, copy=True) for name, each in tensors.items()}
     return tensors if map_location is None else {name: _C._move(each, map_location) for name, each in tensors.items()}
 
 
@@ -26,7 +33,7 @@ def save(
 ) -> None:
     """Writes .npz, .npy (one tensor) or else safetensors, as the path's ending says. The last can hold metadata."""
     if not isinstance(tensors, Mapping):
-        if not os.fsdecode(path).endswith(".npy"):
+        if not _is_npy(path):
             raise TypeError("save needs a dict of names and tensors, unless the file is .npy")
         tensors = {"": tensors}
 

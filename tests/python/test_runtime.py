@@ -194,3 +194,13 @@ def test_file_errors_are_pythons(tmp_path):
         wick.save({"x": [1]}, tmp_path / "a")
     with pytest.raises(ValueError, match="null"):
         wick.save({"x\0y": wick.ones(1)}, tmp_path / "a")
+
+
+def test_numpy_can_save_over_the_file_that_a_tensor_came_from(tmp_path):
+    path = tmp_path / "a.NPY"
+    wick.save(wick.arange(5000), path)
+    x = wick.load(path)["arr_0"]
+    with path.open("wb") as file:
+        numpy.save(file, x.numpy()[:4000])
+    assert numpy.load(path).tolist() == list(range(4000))
+    assert x.tolist() == list(range(5000))
