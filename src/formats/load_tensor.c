@@ -64,13 +64,21 @@ static void swap_bytes(const wk_stored_tensor *tensor, char *data) {
     }
 }
 
+// Kernels take a bool to be 0 or 1, but NumPy keeps any byte, such as the 255 of Pillow's masks. A page that needs no
+// change is not written, and so not copied.
+static void settle_values(const wk_stored_tensor *tensor, char *data) {
+    if (tensor->big_endian) swap_bytes(tensor, data);
+    for (int64_t i = 0; tensor->dtype == WK_BOOL && i < tensor->bytes; i++)
+        if ((unsigned char)data[i] > 1) data[i] = 1;
+}
+
 static wk_tensor *mapped(wk_device *cpu, const char *name, const wk_stored_tensor *tensor, bool writable) {
     const size_t lead = (size_t)(tensor->offset % sysconf(_SC_PAGESIZE));
-    mapping *pages = map_pages(name, tensor, lead, writable || tensor->big_endian);
+    mapping *pages = map_pages(name, tensor, lead, writable || tensor->big_endian || tensor->dtype == WK_BOOL);
     if (!pages) return wk_error_tensor();
 
     char *data = pages->start + lead;
-    if (tensor->big_endian) swap_bytes(tensor, data);
+    settle_values(tensor, data);
     if (lead % wk_dtype_bytes(tensor->dtype, 1) == 0)
         return wk_wrap(cpu, tensor->dtype, tensor->shape, data, unmap, pages);
 
@@ -93,7 +101,7 @@ static wk_tensor *unpacked(wk_device *cpu, const char *name, const wk_stored_ten
         return wk_error_tensor();
     }
 
-    if (tensor->big_endian) swap_bytes(tensor, data);
+    settle_values(tensor, data);
     return wk_wrap(cpu, tensor->dtype, tensor->shape, data, free, data);
 }
 

@@ -90,15 +90,26 @@ static wk_status write_archive(const wk_saving *saving, const wk_libzip *library
     return status;
 }
 
+// libzip does not count a name with other control characters than these as UTF-8.
+static wk_status check_name(int64_t index, const char *name) {
+    if (strlen(name) > MAX_NAME_BYTES)
+        return wk_fail(WK_INVALID, "wk_save: name %" PRId64 " is longer than the %d bytes that .npz allows", index,
+                       MAX_NAME_BYTES);
+
+    for (; *name; name++)
+        if ((unsigned char)*name < ' ' && !strchr("\t\n\r", *name))
+            return wk_fail(WK_INVALID, "wk_save: name %" PRId64 " has the control character 0x%02x; use safetensors",
+                           index, (unsigned)*name);
+    return WK_OK;
+}
+
 wk_status wk_npz_write(wk_saving *saving) {
     // libzip would delete an archive with nothing in it.
     static const char empty_archive[22] = "PK\5\6";
     if (saving->count == 0) return wk_draft_write(&saving->draft, empty_archive, sizeof empty_archive);
 
     for (int64_t i = 0; i < saving->count; i++)
-        if (strlen(saving->names[i]) > MAX_NAME_BYTES)
-            return wk_fail(WK_INVALID, "wk_save: name %" PRId64 " is longer than the %d bytes that .npz allows", i,
-                           MAX_NAME_BYTES);
+        if (check_name(i, saving->names[i]) != WK_OK) return WK_INVALID;
 
     const wk_libzip *library = wk_load_libzip();
     array_source *arrays = library ? wk_new((size_t)saving->count * sizeof *arrays) : NULL;

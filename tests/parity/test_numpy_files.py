@@ -100,6 +100,23 @@ def test_other_dtypes_are_refused_by_name(tmp_path, dtype, name):
         assert read_tensor(weights, "plain") == described(np.arange(3))
 
 
+def test_any_byte_but_zero_is_true(tmp_path):
+    mask = np.array([0, 255, 1, 2, 0], "u1").view(bool)
+    for name, save in [("a.npy", np.save), ("a.npz", np.savez)]:
+        save(tmp_path / name, mask)
+        before = (tmp_path / name).read_bytes()
+        assert load(tmp_path / name) == {"arr_0": ("bool", [5], bytes([0, 1, 1, 1, 0]))}
+        assert (tmp_path / name).read_bytes() == before
+
+
+def test_control_characters_in_names(tmp_path):
+    tensors = {"a\t\r\n": described(np.arange(3))}
+    save_tensors(tmp_path / "a.npz", tensors)
+    with pytest.raises(WickError, match="name 0 has the control character 0x1b"):
+        save_tensors(tmp_path / "a.npz", {"a\x1b": described(np.arange(2))})
+    assert load(tmp_path / "a.npz") == tensors
+
+
 @pytest.mark.filterwarnings("ignore:Duplicate name")
 def test_archives_from_other_tools(tmp_path):
     path = tmp_path / "a.npz"
