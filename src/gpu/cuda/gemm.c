@@ -209,7 +209,7 @@ static wk_status multiply_onto_bias(wk_gpu *gpu, wk_gpu_gemm gemm, bool *done) {
     return status == WK_OK ? multiply(gpu, &gemm, true, done) : status;
 }
 
-// The same in f32, rounding after.
+// The same in f32, rounding after: cuBLASLt may round a product to a half type before it adds what the output held.
 static wk_status multiply_onto_wide_bias(wk_gpu *gpu, wk_gpu_gemm gemm, bool *done) {
     const wk_view out = gemm.out;
     wk_storage storage;
@@ -222,10 +222,9 @@ static wk_status multiply_onto_wide_bias(wk_gpu *gpu, wk_gpu_gemm gemm, bool *do
 
 static wk_status multiply_with_bias(wk_gpu *gpu, const wk_gpu_gemm *gemm, bool *done) {
     const wk_dtype dtype = gemm->out.dtype;
-    const bool aligned = has_aligned_rows(gemm);
     const bool one_row = gemm->bias.strides[0] == 0 && gemm->bias.strides[1] == 0 && gemm->bias.strides[2] == 1;
-    if (aligned && one_row && dtype != WK_F64) return multiply(gpu, gemm, false, done);
-    if (aligned || dtype == WK_F32 || dtype == WK_F64) return multiply_onto_bias(gpu, *gemm, done);
+    if (one_row && dtype != WK_F64 && has_aligned_rows(gemm)) return multiply(gpu, gemm, false, done);
+    if (dtype == WK_F32 || dtype == WK_F64) return multiply_onto_bias(gpu, *gemm, done);
     return multiply_onto_wide_bias(gpu, *gemm, done);
 }
 
