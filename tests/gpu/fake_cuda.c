@@ -93,6 +93,11 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
     return device == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
 }
 
+CUresult cuCtxGetCurrent(CUcontext *current) {
+    *current = fake_cuda.context_depth > 0 ? &context : NULL;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuCtxPushCurrent(CUcontext pushed) {
     fake_cuda.context_depth++;
     return pushed == &context ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;

@@ -21,14 +21,23 @@ static CUdeviceptr device_address(wk_gpu_pointer pointer) {
     return (CUdeviceptr)(uintptr_t)wk_cuda_address(pointer);
 }
 
-// The context is pushed and popped, so that a program's own CUDA calls find theirs unchanged.
+// Unless it is current already, the context is pushed and popped, so that a program's own CUDA calls find theirs
+// unchanged.
 static wk_status enter(wk_gpu *gpu) {
-    return check(gpu, wk_cu.cuCtxPushCurrent(wk_cuda_of(gpu)->context), "entering its context");
+    wk_cuda *cuda = wk_cuda_of(gpu);
+    CUcontext current = NULL;
+    wk_cu.cuCtxGetCurrent(&current);
+
+    const bool pushes = current != cuda->context;
+    const CUresult result = pushes ? wk_cu.cuCtxPushCurrent(cuda->context) : CUDA_SUCCESS;
+    if (result == CUDA_SUCCESS) cuda->pushes = cuda->pushes << 1 | pushes;
+    return check(gpu, result, "entering its context");
 }
 
 static void leave(wk_gpu *gpu) {
-    (void)gpu;
-    wk_cu.cuCtxPopCurrent(NULL);
+    wk_cuda *cuda = wk_cuda_of(gpu);
+    if (cuda->pushes & 1) wk_cu.cuCtxPopCurrent(NULL);
+    cuda->pushes >>= 1;
 }
 
 static wk_status allocate(wk_gpu *gpu, size_t bytes, void **handle) {

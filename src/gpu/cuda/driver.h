@@ -8,6 +8,7 @@
 typedef struct wk_cuda {
     wk_gpu gpu;
     CUcontext context;
+    uint64_t pushes;   // a bit for each open `enter`, the latest lowest: whether it pushed the context
     CUstream queue;    // all of the device's work, in order
     CUstream recorder; // never runs anything
     CUstream stream;   // whichever of the two launches go to

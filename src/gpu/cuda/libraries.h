@@ -20,6 +20,7 @@ enum { WK_AMPERE = 80, WK_HOPPER = 90 };
     X(cuMemcpyDtoHAsync) X(cuMemcpyHtoDAsync) X(cuModuleGetFunction) X(cuModuleLoadData) X(cuModuleUnload)             \
     X(cuPointerGetAttributes) X(cuStreamBeginCapture) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamEndCapture)       \
     X(cuStreamSynchronize) X(cuTensorMapEncodeTiled) X(cuCtxSynchronize) X(cuEventCreate) X(cuEventDestroy)            \
+    X(cuCtxGetCurrent)                                                                                                 \
     X(cuEventRecord) X(cuStreamWaitEvent)
 
 #define WK_NVRTC_FUNCTIONS(X)                                                                                          \
