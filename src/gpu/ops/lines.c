@@ -32,7 +32,8 @@ static int64_t stride_bits(const wk_line_axis *axes, int first, int rank) {
 
 wk_gpu_lines wk_gpu_lines_of(const wk_view *x, unsigned axes, bool reduces) {
     const wk_lines found = wk_lines_of(x, axes, reduces);
-    wk_gpu_lines lines = {x, 1, found.interleaved, .parameters = {.lines = found.count, .length = found.length}};
+    wk_gpu_lines lines = {x, 1, found.interleaved, WK_LINE_THREADS,
+                          .parameters = {.lines = found.count, .length = found.length}};
 
     wk_line_parameters *p = &lines.parameters;
     p->kept_rank = copy_axes(p->kept, &found.kept);
@@ -55,7 +56,7 @@ void wk_gpu_set_teams(wk_gpu_lines *lines, int team) {
     const int lines_per_team = lines->columns ? lines->width : 1;
     if (team > 1 && team < lines_per_team) team = lines_per_team;
 
-    lines->threads = team > WK_LINE_THREADS ? team : WK_LINE_THREADS;
+    if (lines->threads < team) lines->threads = team;
     p->team_bits = (uint32_t)__builtin_ctz((unsigned)team);
     p->slot_bits = (uint32_t)__builtin_ctz((unsigned)lines->threads) - p->team_bits;
     p->tiles = (uint32_t)wk_divide_up(p->lines, (int64_t)lines_per_team << p->slot_bits);

@@ -34,6 +34,7 @@ static inline int64_t wk_gpu_line_chunks(const wk_gpu_lines *lines) {
 }
 
 // Gives each whole line to a team of `team` threads, a power of two, or of as many more as a join of columns needs.
+// A threadgroup has at least `lines->threads`.
 void wk_gpu_set_teams(wk_gpu_lines *lines, int team);
 
 // Chooses the teams and the parts for a kernel that streams through its lines.

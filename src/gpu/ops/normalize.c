@@ -26,7 +26,11 @@ static int hold_lines(const wk_gpu *gpu, wk_gpu_lines *lines) {
     while (count < most_chunks && chunks > (int64_t)count * most_threads) count *= 2;
     if (chunks > (int64_t)count * most_threads) return 0;
 
-    wk_gpu_set_teams(lines, wk_power_of_two(wk_divide_up(chunks, count), 1, most_threads));
+    // Few long columns would leave a threadgroup too narrow a strip of memory.
+    const int team = wk_power_of_two(wk_divide_up(chunks, count), 1, most_threads);
+    if (lines->columns && team >= WK_LINE_THREADS / 2 && gpu->max_threads >= 2 * WK_LINE_THREADS) lines->threads *= 2;
+
+    wk_gpu_set_teams(lines, team);
     return count;
 }
 
