@@ -20,6 +20,7 @@
 BUILD ?= build
 VENV ?= .venv
 PREFIX ?= /usr/local
+SANITIZED_ISAS ?= avx2;neon
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 
 # Homebrew may be missing from PATH, or be installed during this run. It keeps LLVM's tools apart.
@@ -91,7 +92,8 @@ lint: python configure
 
 sanitize:
 	@$(MAKE) --no-print-directory test BUILD="$(BUILD)-asan" \
-		CMAKE_FLAGS="$(CMAKE_FLAGS) -DWICK_SANITIZE=address,undefined -DCMAKE_C_FLAGS_RELEASE='-O1 -g1'"
+		CMAKE_FLAGS="$(CMAKE_FLAGS) -DWICK_SANITIZE=address,undefined -DCMAKE_C_FLAGS_RELEASE='-O1 -g1' \
+		-DWICK_CPU_ISAS='$(SANITIZED_ISAS)'"
 
 install: all
 	@cmake --install "$(BUILD)" --prefix "$(PREFIX)"

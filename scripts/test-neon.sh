@@ -19,7 +19,7 @@ if [ ! -d "$root" ]; then
 fi
 
 export PKG_CONFIG_SYSROOT_DIR=$root PKG_CONFIG_LIBDIR=$libraries/pkgconfig
-cmake -S . -B "$build" -G Ninja --log-level=WARNING -DWICK_MODELS=OFF -DWICK_WERROR=ON \
+cmake -S . -B "$build" -G Ninja --log-level=WARNING -DWICK_MODELS=OFF -DWICK_WERROR=ON -DWICK_CPU_ISAS=neon \
     -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc \
     "-DCMAKE_CROSSCOMPILING_EMULATOR=qemu-aarch64;-L;/usr/aarch64-linux-gnu"
 cd "$build"

@@ -4,6 +4,9 @@ target_sources(wick PRIVATE ${sources})
 
 # Compiles every kernel for one instruction set, with the given flags. isa.c lists the same sets.
 function(wick_cpu_kernels isa)
+    if(NOT isa IN_LIST WICK_CPU_ISAS)
+        return()
+    endif()
     string(TOUPPER ${isa} upper)
 
     add_library(wick-cpu-${isa} OBJECT ${kernels})
@@ -12,6 +15,8 @@ function(wick_cpu_kernels isa)
     # Kernels say where they fuse a multiply with an add, so that the compiler's choices cannot change a result.
     target_compile_options(wick-cpu-${isa} PRIVATE -ffp-contract=off -fno-math-errno ${ARGN})
     target_sources(wick PRIVATE $<TARGET_OBJECTS:wick-cpu-${isa}>)
+    set_property(SOURCE isa.c TARGET_DIRECTORY wick APPEND PROPERTY COMPILE_DEFINITIONS WK_HAS_${upper})
+    set_property(TARGET wick APPEND PROPERTY WICK_ISAS ${isa})
 endfunction()
 
 include(CheckSymbolExists)
@@ -28,3 +33,8 @@ elseif(WICK_ARM64)
     wick_cpu_kernels(neon)
 endif()
 wick_cpu_kernels(plain)
+
+get_target_property(built wick WICK_ISAS)
+if(NOT built)
+    message(FATAL_ERROR "WICK_CPU_ISAS is \"${WICK_CPU_ISAS}\", which names no instruction set of this processor")
+endif()

@@ -19,23 +19,35 @@ enum { NAME_BYTES = 96 };
 // Best first.
 static const char *const isa_names[ISA_COUNT] = {"avx512bf16", "avx512", "avx2", "neon", "plain"};
 
-// Leaves NULL for a set that this CPU lacks.
-static void find_usable(const wk_kernels *usable[ISA_COUNT]) {
+static const wk_kernels *const built[ISA_COUNT] = {
+#ifdef WK_HAS_AVX512BF16
+    [AVX512BF16] = &wk_avx512bf16_kernels,
+#endif
+#ifdef WK_HAS_AVX512
+    [AVX512] = &wk_avx512_kernels,
+#endif
+#ifdef WK_HAS_AVX2
+    [AVX2] = &wk_avx2_kernels,
+#endif
+#ifdef WK_HAS_NEON
+    [NEON] = &wk_neon_kernels,
+#endif
+#ifdef WK_HAS_PLAIN
+    [PLAIN] = &wk_plain_kernels,
+#endif
+};
+
+static bool is_usable(int isa) {
 #if defined(__x86_64__)
     __builtin_cpu_init();
-
     // Every CPU with these two has F16C, which older compilers cannot ask about.
-    const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-    const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-                        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-
-    if (avx2) usable[AVX2] = &wk_avx2_kernels;
-    if (avx512) usable[AVX512] = &wk_avx512_kernels;
-    if (avx512 && __builtin_cpu_supports("avx512bf16")) usable[AVX512BF16] = &wk_avx512bf16_kernels;
-#elif defined(__aarch64__)
-    usable[NEON] = &wk_neon_kernels;
+    if (isa <= AVX2 && !(__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))) return false;
+    if (isa <= AVX512 && !(__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")))
+        return false;
+    if (isa == AVX512BF16 && !__builtin_cpu_supports("avx512bf16")) return false;
 #endif
-    usable[PLAIN] = &wk_plain_kernels;
+    return built[isa] != NULL;
 }
 
 // `name` arrives zeroed, and stays so if the system gives none.
@@ -65,11 +77,10 @@ static void describe(int isa, char *description, size_t room) {
 }
 
 wk_status wk_choose_isa(const wk_kernels **kernels, char *description, size_t room) {
-    const wk_kernels *usable[ISA_COUNT] = {0};
-    find_usable(usable);
-
     int best = 0;
-    while (!usable[best]) best++;
+    while (best < ISA_COUNT && !is_usable(best)) best++;
+    if (best == ISA_COUNT)
+        return wk_fail(WK_UNSUPPORTED, "this CPU has none of the instruction sets that WICK_CPU_ISAS built Wick for");
 
     const char *wanted = getenv("WICK_CPU_ISA");
     if (!wanted || !*wanted) wanted = isa_names[best];
@@ -78,11 +89,11 @@ wk_status wk_choose_isa(const wk_kernels **kernels, char *description, size_t ro
     while (isa < ISA_COUNT && strcmp(wanted, isa_names[isa]) != 0) isa++;
     if (isa == ISA_COUNT)
         return wk_fail(WK_INVALID, "WICK_CPU_ISA is \"%.64s\"; use avx512bf16, avx512, avx2, neon or plain", wanted);
-    if (!usable[isa])
-        return wk_fail(WK_UNSUPPORTED, "WICK_CPU_ISA is %s, which this CPU lacks; its best is %s", wanted,
+    if (!is_usable(isa))
+        return wk_fail(WK_UNSUPPORTED, "WICK_CPU_ISA is %s, which this CPU or this build lacks; its best is %s", wanted,
                        isa_names[best]);
 
-    *kernels = usable[isa];
+    *kernels = built[isa];
     describe(isa, description, room);
     return WK_OK;
 }
