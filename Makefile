@@ -83,7 +83,7 @@ neon:
 	@scripts/test-neon.sh "$(BUILD)-neon" $(JOBS)
 
 bench: python everything
-	"$(VENV)/bin/python" bench/run.py $(ARGS)
+	PYTHONPATH="$(BUILD)/python" "$(VENV)/bin/python" bench/run.py $(ARGS)
 
 lint: python configure
 	@scripts/install-packages.sh lint

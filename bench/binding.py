@@ -1,4 +1,4 @@
-"""The part of Wick's C API that the benchmarks call, through ctypes, with PyTorch tensors as the host's arrays."""
+"""Wick's C API for models, which the Python package lacks, through ctypes. Logits come back as PyTorch tensors."""
 
 import ctypes
 import json
@@ -7,7 +7,7 @@ import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from ctypes import c_bool, c_char_p, c_double, c_int, c_int32, c_int64, c_size_t, c_void_p
+from ctypes import c_char_p, c_int, c_int32, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -30,16 +30,6 @@ class Scope(ctypes.Structure):
     _fields_ = (("depth", c_size_t), ("mark", c_size_t))
 
 
-class AttentionOptions(ctypes.Structure):
-    _fields_ = (
-        ("size", c_size_t),
-        ("scale", c_double),
-        ("causal", c_bool),
-        ("window", c_int64),
-        ("key_lengths", c_void_p),
-    )
-
-
 class ModelOptions(ctypes.Structure):
     _fields_ = (("size", c_size_t), ("device", c_void_p), ("dtype", c_int))
 
@@ -56,18 +46,9 @@ SIGNATURES: Signatures = {
     "wk_scope_begin": (Scope,),
     "wk_scope_end": (None, Scope),
     "wk_dtype_from_name": (c_int, c_char_p),
-    "wk_from_data": (c_void_p, c_void_p, c_int, Shape, c_void_p),
-    "wk_wrap": (c_void_p, c_void_p, c_int, Shape, c_void_p, c_void_p, c_void_p),
     "wk_shape_of": (Shape, c_void_p),
     "wk_read": (c_int, c_void_p, c_void_p, c_size_t),
     "wk_cast": (c_void_p, c_void_p, c_int),
-    "wk_transpose": (c_void_p, c_void_p, c_int, c_int),
-    "wk_contiguous": (c_void_p, c_void_p),
-    "wk_gelu": (c_void_p, c_void_p),
-    "wk_softmax": (c_void_p, c_void_p, c_int),
-    "wk_matmul": (c_void_p, c_void_p, c_void_p),
-    "wk_linear": (c_void_p, c_void_p, c_void_p, c_void_p),
-    "wk_attention": (c_void_p, c_void_p, c_void_p, c_void_p, ctypes.POINTER(AttentionOptions)),
 }
 
 MODEL_SIGNATURES: Signatures = {
@@ -125,14 +106,6 @@ class Wick:
     def dtype(self, dtype: torch.dtype) -> int:
         return self.require(self.c.wk_dtype_from_name(str(dtype).removeprefix("torch.").encode()))
 
-    def copy_of(self, values: torch.Tensor) -> int:
-        packed = values.contiguous().cpu()
-        return int(self.c.wk_from_data(*self._arguments_for(packed)))
-
-    def view_of(self, packed: torch.Tensor) -> int:
-        """A CPU tensor over the same memory, which the caller keeps alive."""
-        return int(self.c.wk_wrap(*self._arguments_for(packed), None, None))
-
     def read(self, tensor: int) -> torch.Tensor:
         """The values, as f32."""
         with self.scope():
@@ -141,9 +114,6 @@ class Wick:
             status = self.c.wk_read(self.c.wk_cast(tensor, self.dtype(values.dtype)), values.data_ptr(), values.nbytes)
             self.require(status == 0)
         return values
-
-    def _arguments_for(self, packed: torch.Tensor) -> tuple[int, int, Shape, int]:
-        return self.device, self.dtype(packed.dtype), Shape(packed.dim(), tuple(packed.shape)), packed.data_ptr()
 
 
 class Model:

@@ -15,19 +15,21 @@ import cpu_limits
 import cpu_models
 import cpu_ops
 import llama_peer
+import tensor_ops
 from binding import Wick, WickError, run_command
 from table import Row, print_table
 
 CPU_GROUPS: dict[str, Callable[[Wick], Iterator[Row]]] = {
-    "gemm": cpu_ops.gemm_rows,
-    "small-ops": cpu_ops.square_rows,
-    "attention": cpu_ops.attention_rows,
-    "gemv": cpu_ops.gemv_rows,
+    "gemm": lambda _: cpu_ops.gemm_rows(),
+    "small-ops": lambda _: tensor_ops.rows("cpu"),
+    "attention": lambda _: cpu_ops.attention_rows(),
+    "gemv": lambda _: cpu_ops.gemv_rows(),
     "llama-135m": cpu_models.small_rows,
     "llama-1b": cpu_models.large_rows,
     "memory": cpu_limits.memory_rows,
     "start": cpu_limits.start_rows,
 }
+GPU_GROUPS = {"gpu-ops": "tensor_ops.py", "gpu-models": "gpu.py"}
 BESIDE_LLAMA_CPP = {"gemv", "llama-135m", "llama-1b"}
 
 
@@ -59,17 +61,20 @@ def run_cpu(groups: list[str]) -> None:
     print_table(cpu_rows(wick, groups))
 
 
-def run_gpu() -> int:
+def run_gpu(groups: list[str]) -> int:
     if not any(device["name"].startswith("cuda") for device in run_command("devices")):
         print("\nThe GPU rows are skipped: there is no CUDA device.")
         return 0
 
-    print(flush=True)
-    return subprocess.call([sys.executable, Path(__file__).with_name("gpu.py")])
+    for group in groups:
+        print(flush=True)
+        if status := subprocess.call([sys.executable, Path(__file__).with_name(GPU_GROUPS[group])]):
+            return status
+    return 0
 
 
 def main() -> int:
-    names = ["cpu", *CPU_GROUPS, "gpu"]
+    names = ["cpu", *CPU_GROUPS, "gpu", *GPU_GROUPS]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"any of {', '.join(names)}; all by default")
     chosen = parser.parse_args().groups or names
@@ -78,7 +83,8 @@ def main() -> int:
 
     if groups := [group for group in CPU_GROUPS if group in chosen or "cpu" in chosen]:
         run_cpu(groups)
-    return run_gpu() if "gpu" in chosen else 0
+    groups = [group for group in GPU_GROUPS if group in chosen or "gpu" in chosen]
+    return run_gpu(groups) if groups else 0
 
 
 if __name__ == "__main__":

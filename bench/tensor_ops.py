@@ -1,23 +1,19 @@
-"""Single tensor ops from Python, beside PyTorch. Each is one expression, which both libraries run on the same memory."""
+"""Single tensor ops from Python, beside PyTorch. Both run the same expression on the same memory.
 
-import argparse
+As a program it prints the GPU's rows.
+"""
+
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from importlib.metadata import version
 from typing import Any
 
 import torch
+
 import wick
-
 from table import OURS, Row, figure, print_table, timed_row
-from timing import medians, require_close, settle
-
-DTYPE_NAMES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
-
-# One rounding to a half type on either side, or f32 sums in another order. Indices must be equal.
-TOLERANCES = {torch.float32: 1e-5, torch.float16: 2**-10, torch.bfloat16: 2**-7, torch.int64: 0}
+from timing import DTYPE_NAMES, TOLERANCES, medians, require_close, settle
 
 TURN_SECONDS = 0.02
 ROUNDS = 15
@@ -154,13 +150,5 @@ def rows(device: str) -> Iterator[Row]:
         yield from group(Bench(device))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("device", choices=GROUPS)
-    device = parser.parse_args().device
-    print(f"PyTorch {version('torch')}\n")
-    print_table(rows(device))
-
-
 if __name__ == "__main__":
-    main()
+    print_table(rows("cuda"))

@@ -7,6 +7,11 @@ from functools import partial
 
 import torch
 
+DTYPE_NAMES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
+
+# One rounding to a half type on either side, or f32 sums in another order. Indices must be equal.
+TOLERANCES = {torch.float32: 1e-5, torch.float16: 2**-10, torch.bfloat16: 2**-7, torch.int64: 0}
+
 ROUNDS = 9
 TURN_SECONDS = 0.15
 
