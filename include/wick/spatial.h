@@ -53,7 +53,7 @@ typedef enum wk_resize_mode {
 
 typedef struct wk_resize_options {
     size_t size;
-    double scales[2]; // for each spatial axis, the factor that maps positions; the ratio of the sizes by default
+    double scales[3]; // for each spatial axis, the factor that maps positions; the ratio of the sizes by default
     wk_resize_mode mode;
     bool align_corners; // linear and cubic only
     bool antialias;     // widen the filter when shrinking, as Pillow does; linear and cubic, with two spatial axes
