@@ -6,8 +6,8 @@
 enum { OUT, IN, VIEWS };
 enum { ITEM = 256, ITEM_CYCLES = 32, TILE_ROWS = 32, TILE_COLUMNS = 128, TILE_CYCLES = TILE_ROWS * TILE_COLUMNS / 2 };
 
-// Rows no longer than this are copied down their columns, so many rows at a time.
-enum { SHORT_ROW = 8, STRIP_ROWS = 256 };
+// Rows no wider than a tile are copied in strips. An axis no longer than SHORT is not worth a loop of its own.
+enum { STRIP_ROWS = 256, SHORT = 8 };
 
 typedef struct copy_job {
     const wk_view *out;
@@ -17,6 +17,10 @@ typedef struct copy_job {
     int64_t numel;
 } copy_job;
 
+static inline run source_at(const copy_job *job, const cursor *at) {
+    return job->in ? run_at(&job->walk, at, job->in, IN) : (run){(char *)job->bits, job->out->dtype, 0};
+}
+
 static bool copy_runs_task(const void *context, int64_t begin, int64_t end) {
     const copy_job *job = context;
     const wk_walk *walk = &job->walk;
@@ -24,8 +28,7 @@ static bool copy_runs_task(const void *context, int64_t begin, int64_t end) {
     cursor at = cursor_at(walk, VIEWS, begin * ITEM);
     for (int64_t left = least(end * ITEM, job->numel) - begin * ITEM; left > 0;) {
         const int64_t count = least(left, left_in_run(walk, &at));
-        const run from = job->in ? run_at(walk, &at, job->in, IN) : (run){(char *)job->bits, job->out->dtype, 0};
-        ISA(copy_run)(run_at(walk, &at, job->out, OUT), from, count);
+        ISA(copy_run)(run_at(walk, &at, job->out, OUT), source_at(job, &at), count);
         advance(walk, VIEWS, &at, count);
         left -= count;
     }
@@ -92,7 +95,7 @@ static void transpose_tile(run out, run in, int64_t rows, int64_t columns) {
 
 typedef struct tiled_job {
     const copy_job *copy;
-    bool transposes; // the input is packed along the row axis; else a tile is a strip of short rows
+    bool transposes; // the input is packed along the row axis; else a tile is a strip of short rows, or of few
     int row_axis;
     int64_t tile_rows;
     wk_walk tiles; // the copy's walk, with the row axis and the last axis counted in tiles
@@ -106,18 +109,16 @@ static bool tiles_task(const void *context, int64_t begin, int64_t end) {
 
     cursor at = cursor_at(&job->tiles, VIEWS, begin);
     for (int64_t tile = begin; tile < end; tile++) {
-        run out = {element_at(copy->out, at.offsets[OUT]), copy->out->dtype, walk->strides[OUT][job->row_axis]};
-        run in = {element_at(copy->in, at.offsets[IN]), copy->in->dtype, walk->strides[IN][job->row_axis]};
+        const grid out = {run_at(walk, &at, copy->out, OUT), walk->strides[OUT][job->row_axis]};
+        const grid in = {source_at(copy, &at), walk->strides[IN][job->row_axis]};
         const int64_t rows =
             least(job->tile_rows, walk->sizes[job->row_axis] - at.indices[job->row_axis] * job->tile_rows);
         const int64_t columns = least(TILE_COLUMNS, walk->sizes[last] - at.indices[last] * TILE_COLUMNS);
 
-        if (job->transposes) transpose_tile(out, run_at(walk, &at, copy->in, IN), rows, columns);
-        for (int64_t column = 0; !job->transposes && column < columns; column++) {
-            out.data = element_at(copy->out, at.offsets[OUT] + column * walk->strides[OUT][last]);
-            in.data = element_at(copy->in, at.offsets[IN] + column * walk->strides[IN][last]);
-            ISA(copy_run)(out, in, rows);
-        }
+        if (job->transposes)
+            transpose_tile((run){out.first.data, out.first.dtype, out.row_stride}, in.first, rows, columns);
+        else
+            ISA(copy_grid)(out, in, rows, columns);
         advance(&job->tiles, VIEWS, &at, 1);
     }
     return true;
@@ -142,12 +143,12 @@ wk_status ISA(copy)(const wk_call *call) {
     wk_coalesce_in_memory_order((const wk_view *const[]){job.out, job.in}, VIEWS, &job.walk);
 
     const int last = job.walk.rank - 1;
-    for (int axis = last - 1; job.in && job.walk.sizes[last] <= SHORT_ROW && axis >= 0; axis--)
-        if (job.walk.sizes[axis] > SHORT_ROW) return copy_in_tiles(&job, axis, false);
-
-    if (job.walk.strides[OUT][last] == 1 && job.walk.strides[IN][last] > 1)
+    if (job.walk.sizes[last] > SHORT && job.walk.strides[OUT][last] == 1 && job.walk.strides[IN][last] > 1)
         for (int axis = 0; axis < last; axis++)
-            if (job.walk.strides[IN][axis] == 1) return copy_in_tiles(&job, axis, true);
+            if (job.walk.strides[IN][axis] == 1) return copy_in_tiles(&job, axis, job.walk.sizes[axis] > SHORT);
+
+    for (int axis = last - 1; job.walk.sizes[last] <= TILE_COLUMNS && axis >= 0; axis--)
+        if (job.walk.sizes[axis] > SHORT) return copy_in_tiles(&job, axis, false);
 
     return wk_parallel(copy_runs_task, &job, divide_up(job.numel, ITEM), ITEM_CYCLES);
 }

@@ -1,9 +1,9 @@
 // The elementwise ops, in the output's memory order. Operands reach an op's loop packed: where they lie if they can,
-// and else in batches that stay in the nearest cache. formulas.h says what each op computes.
+// and else in batches that stay in the nearest cache. Short rows share a batch. formulas.h says what each op computes.
 #include "cpu/kernels/formulas.h"
 #include "cpu/kernels/runs.h"
 
-enum { BATCH = 512, ITEM = 256, ITEM_CYCLES = 64 };
+enum { BATCH = 512, SHORT_ROW = 128, ITEM = 256, ITEM_CYCLES = 64 };
 enum { OUT, A, B, C, OPERANDS };
 
 // All operands have the `computed` dtype, except that f16 and bf16 may stand for f32. Those past the op's arity repeat
@@ -100,8 +100,15 @@ typedef struct elementwise_job {
     int operands; // with the output
     wk_dtype computed;
     unsigned direct; // a bit for each operand that the loops can use where it lies
-    int64_t numel;
+
+    // The walk is over rows of `width` elements. Unless the last axis is short, it is in the walk, and the width is 1.
     wk_walk walk;
+    int64_t rows;
+    int64_t width;
+    int64_t column_strides[OPERANDS];
+    int64_t item_rows;
+    int64_t batch_rows;
+
     atomic_bool *met_zero; // for an integer division
 } elementwise_job;
 
@@ -124,45 +131,67 @@ static void apply(const elementwise_job *job, batch *work) {
     loops[job->call->op](work);
 }
 
+// The dtype in which an operand reaches the loops.
+static wk_dtype loop_dtype(const elementwise_job *job, int operand) {
+    const wk_view *view = job->views[operand];
+    const bool usable = view && (is_float(view->dtype) || (view->dtype == WK_BOOL && job->computed == WK_U8));
+    return usable ? view->dtype : job->computed;
+}
+
+static grid grid_at(const elementwise_job *job, const cursor *at, int operand) {
+    const run rows = run_at(&job->walk, at, job->views[operand], operand);
+    return (grid){{rows.data, rows.dtype, job->column_strides[operand]}, rows.stride};
+}
+
 static bool elementwise_task(const void *context, int64_t begin, int64_t end) {
     const elementwise_job *job = context;
     const wk_walk *walk = &job->walk;
-    int64_t left = least(end * ITEM, job->numel) - begin * ITEM;
+    int64_t left = least(end * job->item_rows, job->rows) - begin * job->item_rows;
 
-    _Alignas(CACHE_LINE) char room[OPERANDS][BATCH * sizeof(int64_t)];
+    _Alignas(CACHE_LINE) char memory[OPERANDS][BATCH * sizeof(int64_t)];
+    grid room[OPERANDS];
     batch work = {.computed = job->computed};
     for (int i = 0; i < job->operands; i++) {
-        work.dtypes[i] = job->direct >> i & 1 ? job->views[i]->dtype : job->computed;
-        work.data[i] = room[i];
+        work.dtypes[i] = loop_dtype(job, i);
+        work.data[i] = memory[i];
+        room[i] = (grid){{memory[i], work.dtypes[i], 1}, job->width};
 
         // A value's low bytes are the same value in a narrower integer.
         if (!job->views[i]) {
             const run value = {(char *)&job->call->attributes.elementwise.values[i - A], job->computed, 0};
-            ISA(copy_run)((run){room[i], job->computed, 1}, value, least(left, BATCH));
+            ISA(copy_run)(room[i].first, value, least(left * job->width, BATCH));
         }
     }
 
+    // What each room holds, so that a broadcast operand is not gathered again.
+    int64_t held_offsets[OPERANDS] = {0};
+    int64_t held_rows[OPERANDS] = {0};
+
     const bool all_direct = is_all_direct(job);
-    for (cursor at = cursor_at(walk, job->operands, begin * ITEM); left > 0; left -= work.count) {
-        work.count = least(all_direct ? left : least(left, BATCH), left_in_run(walk, &at));
+    for (cursor at = cursor_at(walk, job->operands, begin * job->item_rows); left > 0;) {
+        const int64_t rows = least(all_direct ? left : least(left, job->batch_rows), left_in_run(walk, &at));
         for (int i = 0; i < job->operands; i++) {
-            if (job->direct >> i & 1)
+            if (job->direct >> i & 1) {
                 work.data[i] = element_at(job->views[i], at.offsets[i]);
-            else if (i != OUT && job->views[i])
-                ISA(copy_run)((run){room[i], job->computed, 1}, run_at(walk, &at, job->views[i], i), work.count);
+            } else if (i != OUT && job->views[i] && (held_offsets[i] != at.offsets[i] || held_rows[i] < rows)) {
+                ISA(copy_grid)(room[i], grid_at(job, &at, i), rows, job->width);
+                held_offsets[i] = at.offsets[i];
+                held_rows[i] = rows;
+            }
         }
 
+        work.count = rows * job->width;
         apply(job, &work);
-        if (!(job->direct >> OUT & 1))
-            ISA(copy_run)(run_at(walk, &at, job->views[OUT], OUT), (run){room[OUT], job->computed, 1}, work.count);
-        if (left > work.count) advance(walk, job->operands, &at, work.count);
+        if (!(job->direct >> OUT & 1)) ISA(copy_grid)(grid_at(job, &at, OUT), room[OUT], rows, job->width);
+        left -= rows;
+        if (left) advance(walk, job->operands, &at, rows);
     }
     return true;
 }
 
 // A short op on packed operands is one batch.
 static void apply_to_all(const elementwise_job *job) {
-    batch work = {.computed = job->computed, .count = job->numel};
+    batch work = {.computed = job->computed, .count = job->rows};
     for (int i = 0; i < job->operands; i++) {
         work.dtypes[i] = job->views[i]->dtype;
         work.data[i] = element_at(job->views[i], 0);
@@ -172,8 +201,27 @@ static void apply_to_all(const elementwise_job *job) {
 
 static bool is_direct(const elementwise_job *job, int operand) {
     const wk_view *view = job->views[operand];
-    if (!view || job->walk.strides[operand][job->walk.rank - 1] != 1) return false;
-    return view->dtype == job->computed || is_float(view->dtype) || (view->dtype == WK_BOOL && job->computed == WK_U8);
+    if (!view || job->walk.strides[operand][job->walk.rank - 1] != job->width) return false;
+    return job->column_strides[operand] == 1 && view->dtype == loop_dtype(job, operand);
+}
+
+static void cut_into_rows(elementwise_job *job) {
+    wk_walk *walk = &job->walk;
+    const int last = walk->rank - 1;
+    const bool short_rows = last > 0 && walk->sizes[last] <= SHORT_ROW;
+    for (int i = 0; i < job->operands; i++) job->column_strides[i] = short_rows ? walk->strides[i][last] : 1;
+
+    job->width = 1;
+    job->rows = wk_view_numel(job->views[OUT]);
+    job->item_rows = ITEM;
+    job->batch_rows = BATCH;
+    if (!short_rows) return;
+
+    walk->rank--;
+    job->width = walk->sizes[last];
+    job->rows /= job->width;
+    job->item_rows /= job->width;
+    job->batch_rows /= job->width;
 }
 
 wk_status ISA(elementwise)(const wk_call *call) {
@@ -187,18 +235,18 @@ wk_status ISA(elementwise)(const wk_call *call) {
     memcpy(&job.views[A], call->inputs, WK_MAX_ARITY * sizeof(const wk_view *));
     job.operands = A + attributes->arity;
     job.computed = computed_dtype(attributes->dtype);
-    job.numel = wk_view_numel(job.views[OUT]);
     job.met_zero = divides && job.views[B] ? &met_zero : NULL;
 
     wk_coalesce_in_memory_order(job.views, job.operands, &job.walk);
+    cut_into_rows(&job);
     job.direct = 0;
     for (int i = 0; i < job.operands; i++) job.direct |= (unsigned)is_direct(&job, i) << i;
 
     wk_status status = WK_OK;
-    if (job.numel <= BATCH && job.walk.rank == 1 && is_all_direct(&job))
+    if (job.rows <= BATCH && job.walk.rank == 1 && job.width == 1 && is_all_direct(&job))
         apply_to_all(&job);
     else
-        status = wk_parallel(elementwise_task, &job, divide_up(job.numel, ITEM), ITEM_CYCLES);
+        status = wk_parallel(elementwise_task, &job, divide_up(job.rows, job.item_rows), ITEM_CYCLES);
     if (!met_zero) return status;
     return wk_fail_index(call->op | WK_FAULT_ZERO_DIVISOR | (attributes->in_place ? WK_FAULT_IN_PLACE : 0), 0, 0);
 }

@@ -39,7 +39,8 @@ INLINE floats merge(fold kind, floats a, floats b) {
     return kind == FOLD_PRODUCT ? a * b : a + b;
 }
 
-INLINE float fold_row(fold kind, wk_dtype dtype, const char *x, int64_t length, floats center) {
+// The lanes are left to merge.
+INLINE floats fold_row(fold kind, wk_dtype dtype, const char *x, int64_t length, floats center) {
     floats totals[WAYS];
     UNROLLED for (int way = 0; way < WAYS; way++) totals[way] = splat(neutral(kind));
 
@@ -53,15 +54,38 @@ INLINE float fold_row(fold kind, wk_dtype dtype, const char *x, int64_t length, 
     }
 
     floats total = merge(kind, merge(kind, totals[0], totals[1]), merge(kind, totals[2], totals[3]));
-    for (; i < length; i += LANES) {
-        const floats terms = term(kind, load_until(dtype, x, i, length), center);
-        total = merge(kind, total, first_lanes(terms, length - i, neutral(kind)));
-    }
+    for (; i + LANES <= length; i += LANES) total = merge(kind, total, term(kind, load_as(dtype, x, i), center));
+    if (i == length) return total;
 
-    UNROLLED for (int left = LANES; left > 1; left /= 2) {
-        total = merge(kind, zip_low(total, total), zip_high(total, total));
+    // The row's last whole vector, where it has one, is cheaper to load than a part of one.
+    const int64_t start = most(length - LANES, 0);
+    const floats terms = first_lanes(term(kind, load_until(dtype, x, start, length), center), length, neutral(kind));
+    return merge(kind, total, choose(first_lanes(splat(1), i - start, 0) != 0, splat(neutral(kind)), terms));
+}
+
+// Merges the lanes of each of `count` vectors, and gives the results in that order.
+INLINE floats merge_lanes(fold kind, floats totals[LANES], int64_t count) {
+    for (int64_t half = LANES / 2; half > 0; half /= 2) {
+        for (int64_t i = 0; i < least(half, count); i++) {
+            const floats other = totals[i + half < count ? i + half : i];
+            totals[i] = merge(kind, zip_low(totals[i], other), zip_high(totals[i], other));
+        }
     }
-    return total[0];
+    return totals[0];
+}
+
+INLINE void fold_rows(fold kind, block x, const number *centers, number *results) {
+    for (int64_t first = 0; first < x.lines; first += LANES) {
+        const int64_t count = least(LANES, x.lines - first);
+        floats totals[LANES];
+        for (int64_t i = 0; i < count; i++) {
+            const char *row = (const char *)x.data + (first + i) * x.stride * float_bytes(x.dtype);
+            totals[i] = fold_row(kind, x.dtype, row, x.length, splat(centers ? (float)centers[first + i].real : 0));
+        }
+
+        const floats merged = merge_lanes(kind, totals, count);
+        for (int64_t i = 0; i < count; i++) results[first + i].real = merged[i];
+    }
 }
 
 // Adds `rows` rows, which is 1 or WAYS, from `first` on to the totals.
@@ -90,9 +114,7 @@ INLINE void fold_into(fold kind, block x, int64_t first, int rows, const float *
 INLINE void fold_floats(fold kind, wk_dtype dtype, block x, const number *centers, number *results) {
     x.dtype = dtype; // a constant from here on
     if (!x.columns) {
-        for (int64_t i = 0; i < x.lines; i++)
-            results[i].real = fold_row(kind, dtype, (const char *)x.data + i * x.stride * float_bytes(dtype), x.length,
-                                       splat(centers ? (float)centers[i].real : 0));
+        fold_rows(kind, x, centers, results);
         return;
     }
 
@@ -190,7 +212,7 @@ INLINE void fold_as(fold kind, block x, const number *centers, number *results) 
         fold_reals(kind, x, centers, results);
 }
 
-void ISA(fold_block)(fold kind, const block *x, const number *centers, number *results) {
+static void fold_any(fold kind, const block *x, const number *centers, number *results) {
 #define FOLD_CASE(name)                                                                                                \
     case name:                                                                                                         \
         fold_as(name, *x, centers, results);                                                                           \
@@ -198,6 +220,29 @@ void ISA(fold_block)(fold kind, const block *x, const number *centers, number *r
 
     switch (kind) { FOLDS(FOLD_CASE) }
 #undef FOLD_CASE
+}
+
+// Few packed columns would leave most lanes idle, so each NARROW rows are folded as one wide row.
+static void fold_narrow(fold kind, block x, const number *centers, number *results) {
+    number wide_centers[NARROW * NARROW];
+    number wide_results[NARROW * NARROW];
+    const block wide = {x.data, x.dtype, true, NARROW * x.lines, x.length / NARROW, NARROW * x.lines};
+    for (int64_t i = 0; centers && i < wide.lines; i++) wide_centers[i] = centers[i % x.lines];
+    fold_any(kind, &wide, centers ? wide_centers : NULL, wide_results);
+
+    x.data = (const char *)x.data + wide.length * wide.stride * element_bytes(x.dtype);
+    x.length %= NARROW;
+    fold_any(kind, &x, centers, results);
+    for (int64_t row = 0; row < NARROW; row++)
+        for (int64_t i = 0; i < x.lines; i++)
+            results[i].real = merge_reals(kind, results[i].real, wide_results[row * x.lines + i].real);
+}
+
+void ISA(fold_block)(fold kind, const block *x, const number *centers, number *results) {
+    if (x->columns && x->length >= 2 * NARROW && is_narrow(x->dtype, x->lines, x->stride))
+        fold_narrow(kind, *x, centers, results);
+    else
+        fold_any(kind, x, centers, results);
 }
 
 // A line with a NaN is only ever searched for that.

@@ -44,6 +44,13 @@ static inline wk_dtype computing_dtype(wk_dtype dtype) {
     return is_float(dtype) ? WK_F32 : dtype == WK_F64 ? WK_F64 : WK_I64;
 }
 
+// Whether a block of columns is folded NARROW rows at a time, and so may be that many times as long.
+enum { NARROW = 16 };
+
+static inline bool is_narrow(wk_dtype dtype, int64_t lines, int64_t stride) {
+    return WK_REALS >> dtype & 1 && lines < NARROW && stride == lines;
+}
+
 // `centers` has a number for each line, or is NULL for zeros.
 void ISA(fold_block)(fold kind, const block *x, const number *centers, number *results);
 

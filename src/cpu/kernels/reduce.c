@@ -201,11 +201,8 @@ static block block_at(const reduce_job *job, int64_t offset, int64_t lines, int6
     if (job->in_place) return (block){element_at(x, offset), x->dtype, job->columns, lines, length, stride};
 
     const int64_t run_length = job->columns ? lines : length;
-    const int64_t run_bytes = run_length * element_bytes(job->dtype);
-    for (int64_t i = 0; i < (job->columns ? length : lines); i++) {
-        const run from = {element_at(x, offset + i * stride), x->dtype, packed_stride};
-        ISA(copy_run)((run){room + i * run_bytes, job->dtype, 1}, from, run_length);
-    }
+    const grid from = {{element_at(x, offset), x->dtype, packed_stride}, stride};
+    ISA(copy_grid)((grid){{room, job->dtype, 1}, run_length}, from, job->columns ? length : lines, run_length);
     return (block){room, job->dtype, job->columns, lines, length, run_length};
 }
 
@@ -322,10 +319,13 @@ static bool join_task(const void *context, int64_t begin, int64_t end) {
 static int64_t cut(reduce_job *job) {
     const int64_t inner = wk_inner_size(&job->lines.kept);
     const int64_t run_length = wk_inner_size(&job->lines.along);
-    job->columns = (job->lines.interleaved && inner >= SHORT) || (run_length <= SHORT && inner > run_length);
-    job->block_length = least(run_length, job->columns ? COLUMN_BLOCK : ROW_BLOCK);
-
     const wk_dtype dtype = job->call->inputs[0]->dtype;
+    const bool narrow = inner > 1 && run_length > COLUMN_BLOCK && job->method != LOCATING &&
+                        wk_inner_stride(&job->lines.kept, 0) == 1 &&
+                        is_narrow(dtype, inner, wk_inner_stride(&job->lines.along, 0));
+    job->columns = narrow || (job->lines.interleaved && inner >= SHORT) || (run_length <= SHORT && inner > run_length);
+    job->block_length = least(run_length, narrow ? NARROW * COLUMN_BLOCK : job->columns ? COLUMN_BLOCK : ROW_BLOCK);
+
     const bool sums_floats = job->method == FOLDING && job->fold == FOLD_SUM && is_float(dtype);
     const bool packed = wk_inner_stride(job->columns ? &job->lines.kept : &job->lines.along, 0) == 1;
     job->in_place = packed && (dtype == job->dtype || sums_floats);

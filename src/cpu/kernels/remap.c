@@ -1,7 +1,7 @@
 // FLIP, ROLL, PAD, TRIL and TRIU. Each axis of the output is three stretches, any of which may be empty: before the
 // input, over it and after it. A stretch is evenly spaced in the input, or is the fill. So a plane of the last two axes
 // is nine rectangles, each a strided copy.
-#include "cpu/kernels/kernels.h"
+#include "cpu/kernels/runs.h"
 #include "gpu/kernels/shape_parameters.h"
 
 enum { ITEM = 4096, ITEM_CYCLES = 1024, STRETCHES = 3 };
@@ -42,57 +42,6 @@ static void cut_axis(stretch *parts, int rule, int64_t before, int64_t size, int
     }
 }
 
-INLINE void move_evenly(char *restrict to, int64_t to_stride, const char *restrict from, int64_t stride, int64_t count,
-                        int64_t bytes) {
-    for (int64_t i = 0; i < count; i++) memcpy(to + i * to_stride * bytes, from + i * stride * bytes, (size_t)bytes);
-}
-
-// A row of at least a vector. memcpy is several times slower on some CPUs when the two sides are a few bytes out of
-// step.
-INLINE void move_row(char *to, const char *from, int64_t stride, int64_t count, int64_t bytes) {
-    if (stride == 1) {
-        const int64_t last = count * bytes - VECTOR_BYTES;
-        for (int64_t i = 0; i < last; i += VECTOR_BYTES) store(to + i, load(from + i));
-        store(to + last, load(from + last));
-    } else if (stride == 0) {
-        move_evenly(to, 1, from, 0, count, bytes);
-    } else if (stride == -1) {
-        move_evenly(to, 1, from, -1, count, bytes);
-    } else {
-        move_evenly(to, 1, from, stride, count, bytes);
-    }
-}
-
-// Strides count elements.
-typedef struct rectangle {
-    char *to;
-    const char *from;
-    int64_t rows;
-    int64_t columns;
-    int64_t width; // of the output
-    int64_t row_stride;
-    int64_t column_stride;
-} rectangle;
-
-INLINE void move_sized(rectangle area, int64_t bytes) {
-    if (area.columns * bytes >= VECTOR_BYTES) {
-        for (int64_t row = 0; row < area.rows; row++)
-            move_row(area.to + row * area.width * bytes, area.from + row * area.row_stride * bytes, area.column_stride,
-                     area.columns, bytes);
-    } else {
-        for (int64_t column = 0; column < area.columns; column++)
-            move_evenly(area.to + column * bytes, area.width, area.from + column * area.column_stride * bytes,
-                        area.row_stride, area.rows, bytes);
-    }
-}
-
-static void move(const rectangle *area, int64_t bytes) {
-    if (bytes == 1) move_sized(*area, 1);
-    if (bytes == 2) move_sized(*area, 2);
-    if (bytes == 4) move_sized(*area, 4);
-    if (bytes == 8) move_sized(*area, 8);
-}
-
 static stretch clipped(stretch part, int64_t begin, int64_t end) {
     part.begin = most(part.begin, begin);
     part.end = least(part.end, end);
@@ -116,15 +65,14 @@ static void write_block(const remap_job *job, char *plane, stretch rows, int64_t
         columns = clipped(columns, begin, end);
         if (columns.begin >= columns.end) continue;
 
-        rectangle area = {plane + (rows.begin * width + columns.begin) * bytes, (const char *)&how->fill,
-                          rows.end - rows.begin, columns.end - columns.begin, .width = width};
+        const grid to = {{plane + (rows.begin * width + columns.begin) * bytes, x->dtype, 1}, width};
+        grid from = {{(char *)&how->fill, x->dtype, 0}, 0};
         if (!rows.filled && !columns.filled) {
-            area.from =
-                element_at(x, rows.origin + rows.begin * rows.stride + columns.origin + columns.begin * columns.stride);
-            area.row_stride = rows.stride;
-            area.column_stride = columns.stride;
+            const int64_t first =
+                rows.origin + rows.begin * rows.stride + columns.origin + columns.begin * columns.stride;
+            from = (grid){{element_at(x, first), x->dtype, columns.stride}, rows.stride};
         }
-        move(&area, bytes);
+        ISA(copy_grid)(to, from, rows.end - rows.begin, columns.end - columns.begin);
     }
 }
 

@@ -1,15 +1,22 @@
-// Copying and casting one run of elements.
+// Copying and casting runs of elements.
 #include "cpu/kernels/runs.h"
 
 #include "cpu/convert.h"
 
 enum { BATCH = 512 };
 
+// Strided rows no longer than this are copied down their columns.
+enum { SHORT_ROW = 8 };
+
 INLINE void move_sized(run to, run from, int64_t count, int64_t bytes) {
     if (from.stride == 0 && to.stride == 1) {
         uint64_t element;
         memcpy(&element, from.data, (size_t)bytes);
         for (int64_t i = 0; i < count; i++) memcpy(to.data + i * bytes, &element, (size_t)bytes);
+        return;
+    }
+    if (from.stride == -1 && to.stride == 1) {
+        for (int64_t i = 0; i < count; i++) memcpy(to.data + i * bytes, from.data - i * bytes, (size_t)bytes);
         return;
     }
 
@@ -117,4 +124,103 @@ void ISA(copy_run)(run to, run from, int64_t count) {
         cast(converted, to.dtype, gathered, from.dtype, batch);
         move(skip(to, done), (run){converted, to.dtype, 1}, batch);
     }
+}
+
+// Rows of packed bytes. Where `spread` is not 0, a row of the source is one element of that size, which fills it.
+typedef struct byte_rows {
+    char *to;
+    const char *from;
+    int64_t to_stride;
+    int64_t from_stride;
+    int64_t rows;
+    int64_t length;
+    int64_t spread;
+} byte_rows;
+
+INLINE uint64_t repeated_sized(const char *element, int64_t bytes) {
+    uint64_t bits = 0;
+    memcpy(&bits, element, (size_t)bytes);
+    return bits * (UINT64_MAX / (UINT64_MAX >> (64 - 8 * bytes)));
+}
+
+// Eight bytes of copies of an element.
+INLINE uint64_t repeated(const char *element, int64_t bytes) {
+    if (bytes == 4) return repeated_sized(element, 4);
+    if (bytes == 2) return repeated_sized(element, 2);
+    return bytes == 1 ? repeated_sized(element, 1) : repeated_sized(element, 8);
+}
+
+// Moves `piece` bytes at a time, which a row has at least. The last piece may overlap the one before it. One
+// memcpy for a long row is several times slower on some CPUs when the two sides are a few bytes out of step.
+INLINE void move_in_pieces(byte_rows area, int64_t piece) {
+    const int64_t last = area.length - piece;
+    for (int64_t row = 0; row < area.rows; row++) {
+        char *to = area.to + row * area.to_stride;
+        const char *from = area.from + row * area.from_stride;
+        if (area.spread) {
+            const word_pairs pattern = (word_pairs){0} + repeated(from, area.spread);
+            for (int64_t i = 0; i < last; i += piece) memcpy(to + i, &pattern, (size_t)piece);
+            memcpy(to + last, &pattern, (size_t)piece);
+        } else {
+            for (int64_t i = 0; i < last; i += piece) memcpy(to + i, from + i, (size_t)piece);
+            memcpy(to + last, from + last, (size_t)piece);
+        }
+    }
+}
+
+static void move_rows(byte_rows area) {
+    if (area.length >= VECTOR_BYTES)
+        move_in_pieces(area, VECTOR_BYTES);
+    else if (area.length >= 16)
+        move_in_pieces(area, 16);
+    else if (area.length >= 8)
+        move_in_pieces(area, 8);
+    else
+        move_in_pieces(area, 4);
+}
+
+// With `bytes` above 0 the two have one dtype, of that size. That needs no call for each row, which would stall: its
+// writes to the stack queue behind those that missed the cache.
+INLINE void copy_rows_sized(grid to, grid from, int64_t rows, int64_t columns, int64_t bytes) {
+    const int64_t to_bytes = to.row_stride * element_bytes(to.first.dtype);
+    const int64_t from_bytes = from.row_stride * element_bytes(from.first.dtype);
+    for (int64_t i = 0; i < rows; i++) {
+        const run to_row = {to.first.data + i * to_bytes, to.first.dtype, to.first.stride};
+        const run from_row = {from.first.data + i * from_bytes, from.first.dtype, from.first.stride};
+        if (bytes)
+            move_sized(to_row, from_row, columns, bytes);
+        else
+            ISA(copy_run)(to_row, from_row, columns);
+    }
+}
+
+static void copy_rows(grid to, grid from, int64_t rows, int64_t columns) {
+    const bool packed = to.first.stride == 1 && from.first.stride == 1;
+    const int64_t bytes = to.first.dtype == from.first.dtype && !packed ? element_bytes(to.first.dtype) : 0;
+    if (bytes == 2)
+        copy_rows_sized(to, from, rows, columns, 2);
+    else if (bytes == 4)
+        copy_rows_sized(to, from, rows, columns, 4);
+    else
+        copy_rows_sized(to, from, rows, columns, 0);
+}
+
+static grid transposed(grid whole) {
+    return (grid){{whole.first.data, whole.first.dtype, whole.row_stride}, whole.first.stride};
+}
+
+void ISA(copy_grid)(grid to, grid from, int64_t rows, int64_t columns) {
+    const int64_t bytes = element_bytes(to.first.dtype);
+    const bool fills = from.first.stride == 0;
+    const bool packed = to.first.stride == 1 && (from.first.stride == 1 || fills);
+    if (packed && to.first.dtype == from.first.dtype && columns > 1 && columns * bytes >= 4) {
+        move_rows((byte_rows){to.first.data, from.first.data, to.row_stride * bytes, from.row_stride * bytes, rows,
+                              columns * bytes, fills ? bytes : 0});
+        return;
+    }
+
+    if (columns <= SHORT_ROW && columns < rows)
+        copy_rows(transposed(to), transposed(from), columns, rows);
+    else
+        copy_rows(to, from, rows, columns);
 }

@@ -13,6 +13,15 @@ typedef struct run {
 // Copies and casts. The two do not overlap.
 void ISA(copy_run)(run to, run from, int64_t count);
 
+// Evenly spaced runs.
+typedef struct grid {
+    run first;
+    int64_t row_stride;
+} grid;
+
+// As copy_run for each row, but without its cost for each, which is most of the time where rows are short.
+void ISA(copy_grid)(grid to, grid from, int64_t rows, int64_t columns);
+
 // Copies and casts packed elements.
 static inline void copy_packed(void *to, wk_dtype to_dtype, const void *from, wk_dtype from_dtype, int64_t count) {
     ISA(copy_run)((run){to, to_dtype, 1}, (run){(char *)from, from_dtype, 1}, count);

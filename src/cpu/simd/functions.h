@@ -177,14 +177,26 @@ INLINE floats silu(floats x) {
     return x * sigmoid(x);
 }
 
+// e^(-x^2 / 2), as a power of two, which takes a third fewer steps than `decay`. It is 0 at BELL_EDGE, the largest |x|.
+static const float BELL_EDGE = 13.27f;
+
+INLINE floats bell(floats x) {
+    static const float series[] = {0.00132647273f, 0.00967151299f, 0.0555073358f, 0.240222424f, 0.693147004f, 1};
+
+    const floats scaled = x * (float)(-M_LOG2E / 2);
+    const floats biased = multiply_add(scaled, x, splat(ROUNDER + 127));
+    const floats rest = multiply_add(scaled, x, (ROUNDER + 127) - biased);
+    return polynomial(rest, series, 6) * (floats)((words)biased << 23);
+}
+
 // max(x, 0) - a * tail, where a is |x|, and the normal distribution's tail beyond it is e^(-a^2 / 2) times a polynomial
 // in a / (a + 4). That is good to 1 ulp of x and, however small the result, to 2e-5 of it.
 INLINE floats gelu(floats x) {
     static const float series[] = {0.0945639238f, -0.304948658f, 0.144051775f, 0.863824248f,
                                    -2.10578132f,  2.40421486f,   -1.59576988f, 0.5f};
 
-    const floats below = larger(splat(-14), -magnitude(x));
-    const floats tail = polynomial(below / (below - 4), series, 8) * decay(below * below * -0.5f);
+    const floats below = larger(splat(-BELL_EDGE), -magnitude(x));
+    const floats tail = polynomial(below / (below - 4), series, 8) * bell(below);
     return multiply_add(smaller(x, below), tail, larger(splat(-0.0f), x));
 }
 
