@@ -36,7 +36,8 @@ static wk_tensor *error_of(accuracy kind, wk_tensor *x, wk_tensor *y) {
     return relative;
 }
 
-// Floats start with the values that fast maths gets wrong, from the `first` of them on.
+// Floats start with the values that fast maths gets wrong, from the `first` of them on. They all end alike, so that
+// two operands are equal in places.
 static wk_tensor *awkward_operand(trial *run, wk_dtype dtype, int64_t first) {
     static const float awkward[] = {NAN, INFINITY, -INFINITY, 0.0f, -0.0f, 50.0f, -50.0f, 1e-3f, 1.0f};
     wk_tensor *values = random_values(run, dtype, WK_SHAPE(COUNT), REACH);
@@ -45,6 +46,8 @@ static wk_tensor *awkward_operand(trial *run, wk_dtype dtype, int64_t first) {
         const int64_t count = (int64_t)COUNT_OF(awkward) - first;
         wk_copy_(wk_narrow(values, 0, 0, count),
                  wk_from_data(wk_device_of(values), WK_F32, WK_SHAPE(count), awkward + first));
+        wk_copy_(wk_narrow(values, 0, COUNT - 2, 2),
+                 wk_from_data(wk_device_of(values), WK_F32, WK_SHAPE(2), (float[]){0, 2}));
     }
     return operand(run, values);
 }

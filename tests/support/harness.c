@@ -150,14 +150,19 @@ void fail_case(const char *format, ...) {
     if (++failures == MAX_FAILURES) fail_msg("stopped after %d failed cases", failures);
 }
 
-bool on_metal(void) {
-    return strncmp(wk_device_name(device), "metal", strlen("metal")) == 0;
+static bool is_metal(wk_device *which) {
+    return strncmp(wk_device_name(which), "metal", strlen("metal")) == 0;
 }
 
-bool holds(wk_dtype dtype) {
-    if (dtype != WK_F64 || !on_metal()) return true;
+bool on_metal(void) {
+    return is_metal(device);
+}
 
-    if (wk_check(wk_empty(device, dtype, WK_SHAPE(1))) != WK_UNSUPPORTED) fail_case("f64 was not refused");
+// The next case may be sampled though this one is not, so it is the tested device that answers.
+bool holds(wk_dtype dtype) {
+    if (dtype != WK_F64 || !is_metal(tested)) return true;
+
+    if (wk_check(wk_empty(tested, dtype, WK_SHAPE(1))) != WK_UNSUPPORTED) fail_case("f64 was not refused");
     skipped_cases++;
     return false;
 }
