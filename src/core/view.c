@@ -42,13 +42,9 @@ static size_t span_bytes(const wk_view *view) {
     return wk_dtype_bytes(view->dtype, last + 1);
 }
 
-static bool is_wrapped(const wk_storage *storage) {
-    return !storage->pooled && storage->buffer.handle;
-}
-
-// Two storages share memory only if the caller wrapped it twice, or Wick's own came back from another library.
+// Two storages share memory only if one is over an address that the caller gave, which may even be Wick's own.
 static bool may_share(const wk_storage *a, const wk_storage *b) {
-    if (a == b || (is_wrapped(a) && is_wrapped(b))) return true;
+    if (a == b) return true;
     return (a->borrowed || b->borrowed) && a->device == b->device && a->buffer.handle && b->buffer.handle;
 }
 

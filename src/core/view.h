@@ -18,7 +18,7 @@ typedef struct wk_storage {
     size_t bytes;
     wk_buffer buffer; // no handle while empty, or while the capture that made it is open
     bool pooled;      // the buffer goes back to the device's pool with the last reference
-    bool borrowed;    // from wk_borrow: the handle is an address, which may lie in any other storage
+    bool borrowed;    // from wk_wrap or wk_borrow: the handle is an address, which may lie in any other storage
     bool read_only;
     void (*release)(void *); // for wrapped memory
     void *release_context;

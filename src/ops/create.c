@@ -77,6 +77,7 @@ wk_tensor *wk_wrap(wk_device *device, wk_dtype dtype, wk_shape shape, void *data
 
     storage->bytes = packed_bytes(dtype, shape);
     storage->buffer = (wk_buffer){data, storage->bytes};
+    storage->borrowed = true;
     storage->release = release;
     storage->release_context = context;
     return packed_tensor(storage, dtype, shape);

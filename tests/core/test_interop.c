@@ -1,5 +1,7 @@
 // Borrowed memory on the CPU, and the refusals of devices that cannot share theirs. CUDA's side is in tests/gpu and
 // tests/python.
+#include <wick/create.h>
+#include <wick/elementwise.h>
 #include <wick/interop.h>
 
 #include "support/expect.h"
@@ -35,6 +37,21 @@ static void borrowed_memory_is_used_in_place_until_its_last_view_dies(void) {
     assert_int_equal(releases, 1);
 }
 
+static void a_tensor_over_our_own_memory_is_seen_to_overlap_it(void) {
+    enum { COUNT = 100 };
+    double sums[COUNT];
+    for (int i = 0; i < COUNT; i++) sums[i] = i + (i + 1);
+
+    for (int wraps = 0; wraps < 2; wraps++) {
+        wk_tensor *x = wk_arange(cpu, WK_I32, 0, COUNT + 1, 1);
+        void *address = NULL;
+        expect_ok(wk_address(x, &address));
+        wk_tensor *start = wraps ? wk_wrap(cpu, WK_I32, WK_SHAPE(COUNT), address, NULL, NULL)
+                                 : wk_borrow(cpu, WK_I32, WK_SHAPE(COUNT), address, NULL);
+        expect_values(wk_to(wk_add_(wk_narrow(x, 0, 1, COUNT), start), device), WK_I32, WK_SHAPE(COUNT), sums);
+    }
+}
+
 static void read_only_memory_is_never_written(void) {
     int32_t values[] = {1, 2};
     wk_tensor *x = wk_borrow(cpu, WK_I32, WK_SHAPE(2), values, WK_OPTIONS(wk_borrow_options, .read_only = true));
@@ -65,6 +82,7 @@ static void a_refusal_releases_at_once(void) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(borrowed_memory_is_used_in_place_until_its_last_view_dies),
+        TEST(a_tensor_over_our_own_memory_is_seen_to_overlap_it),
         TEST(read_only_memory_is_never_written),
         TEST(a_refusal_releases_at_once),
     };
