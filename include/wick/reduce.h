@@ -9,7 +9,7 @@
 WK_API wk_tensor *wk_sum(wk_tensor *x, wk_shape axes, bool keepdim);
 WK_API wk_tensor *wk_prod(wk_tensor *x, wk_shape axes, bool keepdim);
 
-// The axes must not be empty. Any NaN gives NaN. These are PyTorch's amax and amin.
+// None of the axes may have size 0. Any NaN gives NaN. These are PyTorch's amax and amin.
 WK_API wk_tensor *wk_max(wk_tensor *x, wk_shape axes, bool keepdim);
 WK_API wk_tensor *wk_min(wk_tensor *x, wk_shape axes, bool keepdim);
 
@@ -26,7 +26,7 @@ WK_API wk_tensor *wk_std(wk_tensor *x, wk_shape axes, double correction, bool ke
 WK_API wk_tensor *wk_logsumexp(wk_tensor *x, wk_shape axes, bool keepdim);
 
 // The vector norm of order p, on floats. An order of 0 counts what is not zero, and the two infinities give the largest
-// and the smallest magnitude. For a negative or infinite order the axes must not be empty.
+// and the smallest magnitude. For a negative or infinite order, none of the axes may have size 0.
 WK_API wk_tensor *wk_norm(wk_tensor *x, double p, wk_shape axes, bool keepdim);
 
 // The i64 index of the largest or smallest value along an axis, which must not be empty. The first NaN wins, and then

@@ -78,7 +78,7 @@ wk_tensor *wk_to(wk_tensor *x, wk_device *device) {
 
     wk_status status = wk_check(packed);
     if (status == WK_OK) status = wk_check(out);
-    if (status == WK_OK && wk_numel(x) > 0) status = transfer(packed, out);
+    if (status == WK_OK) status = wk_numel(x) > 0 ? transfer(packed, out) : wk_synchronize(wk_device_of(x));
     return wk_scope_keep(scope, status == WK_OK ? out : wk_error_tensor());
 }
 
@@ -130,7 +130,10 @@ static wk_status check_access(const char *function, wk_tensor *tensor, const voi
 
 wk_status wk_read(wk_tensor *tensor, void *out, size_t bytes) {
     wk_status status = check_access("wk_read", tensor, out, bytes);
-    if (status != WK_OK || wk_numel(tensor) == 0) return status;
+    if (status != WK_OK) return status;
+
+    // An op with an empty result may still have met a bad index.
+    if (wk_numel(tensor) == 0) return wk_synchronize(wk_device_of(tensor));
 
     const wk_scope scope = wk_scope_begin();
     wk_tensor *packed = wk_contiguous(tensor);

@@ -105,6 +105,20 @@ static void long_runs_of_one_index(void) {
     check_along(WK_U8, WK_SHAPE(2, 3, 2), 1, 700, PADDED, PACKED);
 }
 
+// With two threads the CPU has the last column in a strip of its own. In order, 1 + 2^30 - 2^30 is 0 in f32.
+static void sums_do_not_depend_on_the_threads(void) {
+    const wk_shape shape = WK_SHAPE(1, 65);
+    wk_tensor *column = wk_unsqueeze(VECTOR(WK_BF16, 0x1p30, -0x1p30)->tensor, 1);
+    wk_tensor *source = wk_contiguous(wk_expand(column, WK_SHAPE(2, 65)));
+
+    for (int threads = 1; threads <= 2; threads++) {
+        expect_ok(wk_set_num_threads(threads));
+        wk_tensor *sums = wk_index_add(wk_full(device, WK_BF16, shape, 1), 0, VECTOR(WK_I64, 0, 0)->tensor, source);
+        expect_array(sums, new_array(WK_BF16, shape));
+    }
+    expect_ok(wk_set_num_threads(0));
+}
+
 // x[a, :, b], whose new axes come first, and x[:, a, b], whose new axes stay.
 static void several_axes(void) {
     for (int first = 0; first < 2; first++) {
@@ -157,6 +171,10 @@ static void an_index_out_of_range_is_an_error(void) {
     expect_fault(wk_index_select(hollow, 0, bad), "wk_index_select: index 5 is out of range (0 to 2)");
     expect_fault(wk_embedding(bad, hollow), "wk_embedding: id 5 is out of range (0 to 2)");
     expect_fault(wk_index(hollow, 2, (wk_tensor *[]){NULL, VECTOR(WK_I64, 1)->tensor}), "wk_index: index 1 is out");
+
+    // Reading reports it even where there is nothing to read.
+    expect_status(wk_read(wk_index_select(hollow, 0, bad), NULL, 0), WK_INVALID, "index 5 is out of range");
+    expect_error(wk_to(wk_embedding(bad, hollow), cpu), WK_INVALID, "id 5 is out of range");
 
     // Too many to compare, and one that is in range in its low 32 bits.
     wk_tensor *many = wk_expand(VECTOR(WK_I64, 0x1p32)->tensor, WK_SHAPE(3, 40));
@@ -243,6 +261,7 @@ int main(void) {
         TEST(every_dtype),
         TEST(every_axis_and_layout),
         TEST(long_runs_of_one_index),
+        TEST(sums_do_not_depend_on_the_threads),
         TEST(several_axes),
         TEST(operands_may_overlap),
         TEST(an_index_out_of_range_is_an_error),

@@ -65,8 +65,9 @@ INLINE bool add_in_runs(wk_dtype dtype, strip s) {
     return true;
 }
 
+// The two add in different orders, so the choice must not follow a strip's width, which follows the number of threads.
 bool ISA(add_halves)(wk_dtype dtype, const strip *s) {
-    if (s->width == 1 && s->indices.size <= PLACES_PER_ENTRY * s->entries)
+    if (!has_packed_rows(s) && s->indices.size <= PLACES_PER_ENTRY * s->entries)
         return dtype == WK_F16 ? add_to_every_place(WK_F16, *s) : add_to_every_place(WK_BF16, *s);
     return dtype == WK_F16 ? add_in_runs(WK_F16, *s) : add_in_runs(WK_BF16, *s);
 }
