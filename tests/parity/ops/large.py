@@ -197,6 +197,36 @@ def sort(grid):
 
 
 @large
+def distant_rows(grid):
+    """Three short rows, the last past element 2^32, where even an unsigned offset wraps. Only they are touched."""
+    values = torch.randint(-8, 8, (3, 72), generator=torch.Generator().manual_seed(0)).to(bf16)
+    memory = grid.T.empty((2 * grid.height + 1, grid.width), dtype=grid.dtype(bf16), device=grid.device)
+    ours = memory[:: grid.height, :72].copy_(grid.put(values))
+    order = torch.tensor([2, 0, 1])
+
+    exact = [
+        lambda T, x, at: x + x[2],
+        lambda T, x, at: x.sum(0),
+        lambda T, x, at: x.sum(1),
+        lambda T, x, at: x.amax(),
+        lambda T, x, at: x.argmax(0),
+        lambda T, x, at: x.cumsum(0),
+        lambda T, x, at: T.sort(x, dim=1, stable=True)[0],
+        lambda T, x, at: T.nn.functional.embedding(at, x),
+        lambda T, x, at: x.index_select(0, at),
+        lambda T, x, at: x[at, at],
+        lambda T, x, at: x.masked_select(x > 0),
+        lambda T, x, at: x.index_add_(0, at, x.clone()),
+        lambda T, x, at: x.index_put_((at, at), x[0, :3].clone()),
+    ]
+    for expression in exact:
+        check_exact(download(expression(grid.T, ours, grid.put(order))), expression(torch, values, order))
+
+    for expression in [lambda T, x: x.softmax(0), lambda T, x: T.nn.functional.rms_norm(x, (72,), None, 1e-5)]:
+        check_close(download(expression(grid.T, ours)), expression(torch, values.double()), 64)
+
+
+@large
 def random(grid):
     generator = grid.T.Generator(grid.device).manual_seed(0)
     x = grid.T.rand((2 * grid.height, grid.width), generator=generator, dtype=grid.dtype(bf16), device=grid.device)
