@@ -148,7 +148,8 @@ static void too_large_an_allocation_is_an_error(void) {
         wk_tensor *one = wk_full(device, WK_F32, WK_SHAPE(), 1);
         wk_tensor *vast = wk_expand(one, WK_SHAPE(sizes[i] / 4));
         expect_error(wk_exp(vast), WK_NO_MEMORY, wk_device_name(device));
-        expect_error(wk_topk(vast, 1, 0, true).indices, WK_NO_MEMORY, "out of memory");
+        wk_tensor *pairs = wk_expand(one, WK_SHAPE(sizes[i] / 8, 2));
+        expect_error(wk_topk(pairs, 1, 1, true).indices, WK_NO_MEMORY, "out of memory");
         expect_error(wk_matmul(vast, vast), WK_NO_MEMORY, "out of memory");
         EXPECT_VALUES(wk_neg(one), WK_F32, WK_SHAPE(), -1);
     }

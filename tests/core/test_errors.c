@@ -213,7 +213,7 @@ static void arithmetic(void) {
     REFUSED(wk_matmul(FLOATS(2, 2), TYPED(WK_F16, 2, 2)), "different dtypes, f32 and f16");
     REFUSED(wk_matmul(FLOATS(HUGE_SIZE, 0), FLOATS(0, HUGE_SIZE)), "too large");
     REFUSED(wk_matmul(BROADCAST(HUGE_SIZE, 1, 1, 1), BROADCAST(HUGE_SIZE, 1, 1)), "too large");
-    UNSUPPORTED(wk_matmul(TYPED(WK_I32, 2), TYPED(WK_I32, 2)), "i32");
+    UNSUPPORTED(wk_matmul(TYPED(WK_BOOL, 2), TYPED(WK_BOOL, 2)), "bool");
     REFUSED(wk_softmax(FLOATS(2), 1), "wk_softmax: axis 1 is out of range");
     UNSUPPORTED(wk_softmax(TYPED(WK_I64, 2), 0), "i64");
     REFUSED(wk_argmax(FLOATS(2, 0), 1, false), "axis 1 of [2, 0] is empty");
@@ -298,7 +298,7 @@ static void tensors_on_two_devices(void) {
         print_message("skipped: needs a second device in $WICK_TEST_DEVICE\n");
         skip();
     }
-    REFUSED(wk_add(FLOATS(1), wk_zeros(cpu, WK_F32, WK_SHAPE())), "different devices");
+    REFUSED(wk_add(FLOATS(1), wk_zeros(cpu, WK_F32, WK_SHAPE(1))), "different devices");
     REFUSED(wk_embedding(wk_zeros(cpu, WK_I64, WK_SHAPE(1)), FLOATS(2, 2)), "different devices");
 }
 
