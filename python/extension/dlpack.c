@@ -51,6 +51,7 @@ typedef struct loan {
     dl_legacy legacy;
     dl_versioned versioned;
     wk_tensor *tensor;
+    struct loan *next; // among those that wait to be ended
     int64_t sizes[WK_MAX_RANK];
     int64_t strides[WK_MAX_RANK];
 } loan;
@@ -58,9 +59,22 @@ typedef struct loan {
 // Touches nothing of Python's, so any thread may call it at any time. The consumer may still have work queued, on any
 // stream, and the pool would hand the memory out at once.
 static void end_loan(loan *ended) {
-    wk_wait_for_all_streams(wk_device_of(ended->tensor));
-    wk_release(ended->tensor);
-    free(ended);
+    // Memory that went back and forth is a chain of loans, each ending the next, and too long for the stack.
+    static _Thread_local loan *waiting;
+    static _Thread_local bool ending;
+    ended->next = waiting;
+    waiting = ended;
+    if (ending) return;
+
+    ending = true;
+    while (waiting) {
+        loan *first = waiting;
+        waiting = first->next;
+        wk_wait_for_all_streams(wk_device_of(first->tensor));
+        wk_release(first->tensor);
+        free(first);
+    }
+    ending = false;
 }
 
 static void end_legacy_loan(dl_legacy *managed) {

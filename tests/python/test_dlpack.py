@@ -105,6 +105,25 @@ def test_memory_lives_exactly_as_long_as_its_last_user():
     assert alive() is None
 
 
+BACK_AND_FORTH = """
+import threading, weakref, numpy, wick
+held = [numpy.ones(1)]
+alive = weakref.ref(held[0])
+for _ in range(5000):
+    held[0] = wick.from_numpy(held[0]).numpy()
+
+threading.stack_size(1 << 18)
+thread = threading.Thread(target=held.clear)
+thread.start()
+thread.join()
+assert alive() is None
+"""
+
+
+def test_memory_that_went_back_and_forth_is_freed_on_a_small_stack(child_environment):
+    subprocess.run([sys.executable, "-c", BACK_AND_FORTH], env=child_environment, check=True)
+
+
 @devices
 def test_the_pool_leaves_lent_memory_alone(device):
     lent = torch.from_dlpack(wick.full((1000,), 1.0, device=device))
