@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import os
 import threading
+import weakref
 from typing import TYPE_CHECKING, Any
 
 from . import _C
@@ -21,6 +22,17 @@ __all__ = [
 
 SEEDS = 1 << 64
 
+_generators: weakref.WeakSet[Generator] = weakref.WeakSet()
+
+
+def _renew_locks() -> None:
+    """A thread that was drawing at a fork is not in the child to unlock its generator."""
+    for generator in _generators:
+        generator._lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_renew_locks)
+
 
 class Generator:
     """A stream of random numbers on one device. Threads may share it."""
@@ -29,6 +41,7 @@ class Generator:
         self._lock = threading.Lock()
         self._state = _C._generator(device, 0)
         self.device = self._state.device
+        _generators.add(self)
 
     def manual_seed(self, seed: int) -> Generator:
         seed = operator.index(seed)

@@ -1,6 +1,7 @@
 """Threads, lifetimes, devices, generators and files."""
 
 import pickle
+import subprocess
 import sys
 import threading
 import tracemalloc
@@ -164,6 +165,20 @@ def test_one_seed_serves_every_device():
 def test_threads_that_share_a_generator_get_different_numbers():
     with ThreadPoolExecutor(4) as pool:
         assert len(set(pool.map(lambda _: wick.randint(1 << 62, (20000,))[0].item(), range(100)))) == 100
+
+
+FORK_DURING_A_DRAW = """
+import os, signal, wick
+wick.default_generator._lock.acquire()  # as another thread's draw would hold it
+if os.fork() == 0:
+    signal.alarm(20)
+    os._exit(wick.rand(3).numel())
+assert os.waitstatus_to_exitcode(os.wait()[1]) == 3
+"""
+
+
+def test_a_child_forked_during_a_draw_can_draw(child_environment):
+    subprocess.run([sys.executable, "-c", FORK_DURING_A_DRAW], env=child_environment, check=True)
 
 
 def test_files_are_shared_with_their_own_libraries(tmp_path):
