@@ -26,9 +26,16 @@ from ._random import *
 from ._reductions import *
 from ._shapes import *
 from ._tensor import *
+from ._tensor import _restore_tensor
 from ._types import *
 
 __version__ = _C._version
+
+# Pickles know these by their names here, which stay when the private modules change.
+for _pickled in (
+    Generator, OutOfMemoryError, OutOfRangeError, Selection, Size, Tensor, _restore_tensor, device, dtype, finfo, iinfo,
+):  # fmt: skip
+    _pickled.__module__ = __name__
 
 bool = _types.bool_
 short = int16

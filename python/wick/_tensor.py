@@ -17,8 +17,8 @@ BUFFER_FORMATS: dict[DType, Any] = {
 }  # fmt: skip
 
 
-def restore(data: bytes, dtype: DType, shape: tuple[int, ...], device: str) -> Tensor:
-    """Pickles name this function, so it stays where it is."""
+def _restore_tensor(data: bytes, dtype: DType, shape: tuple[int, ...], device: str) -> Tensor:
+    """Stored pickles call this with little-endian, row-major values. A new parameter must have a default."""
     return _creation.from_bytes(data, dtype, shape, device)
 
 
@@ -171,7 +171,7 @@ class Tensor(_C.TensorBase):
         return format(self.item(), specification) if self.ndim == 0 else object.__format__(self, specification)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return restore, (self._read(), self.dtype, tuple(self.shape), str(self.device)), self.__dict__ or None
+        return _restore_tensor, (self._read(), self.dtype, tuple(self.shape), str(self.device)), self.__dict__ or None
 
     __dlpack__ = _dlpack.export
     __dlpack_device__ = _dlpack.dlpack_device

@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from ._tensor import Tensor
 
 __all__ = [
-    "OutOfMemoryError", "OutOfRangeError", "Size", "bfloat16", "device", "dtype", "finfo", "float16", "float32",
-    "float64", "iinfo", "int8", "int16", "int32", "int64", "uint8", "uint32",
+    "OutOfMemoryError", "OutOfRangeError", "Selection", "Size", "bfloat16", "device", "dtype", "finfo", "float16",
+    "float32", "float64", "iinfo", "int8", "int16", "int32", "int64", "uint8", "uint32",
 ]  # fmt: skip
 
 
@@ -39,8 +39,8 @@ class dtype:
     def __repr__(self) -> str:
         return f"wick.{self._name}"
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return dtype_named, (self._name,)
+    def __reduce__(self) -> str:
+        return self._name
 
 
 bool_ = dtype("bool", 1)
@@ -60,11 +60,6 @@ DTYPES = dict(
     bool=bool_, u8=uint8, i8=int8, i16=int16, i32=int32, u32=uint32, i64=int64,
     f16=float16, bf16=bfloat16, f32=float32, f64=float64,
 )  # fmt: skip
-
-
-def dtype_named(name: str) -> dtype:
-    """Pickles name this function, so it stays where it is."""
-    return {each._name: each for each in DTYPES.values()}[name]
 
 
 class finfo:

@@ -95,9 +95,23 @@ def test_a_tensor_takes_attributes_and_weak_references():
 
 
 def test_a_pickle_of_the_first_release_opens():
-    stored = b"cwick._tensor\nrestore\n(C\x04\x01\x00\xfe\xffcwick._types\ndtype_named\n(Vint16\ntR(I2\ntVcpu\ntR."
-    x = pickle.loads(stored)
-    assert (x.dtype, x.tolist()) == (wick.int16, [1, -2])
+    x = b"cwick\n_restore_tensor\n(C\x04\x01\x00\xfe\xffcwick\nint16\n(I2\ntVcpu\ntR"
+    state = b"cwick\n_restore_tensor\n(C\x10\x07" + bytes(15) + b"cwick\nint64\n(I2\ntVcpu\ntR"
+    device = b"cwick\ndevice\n(Vcpu\ntR"
+    generator = b"cwick\nGenerator\n(" + device + b"tR" + state + b"b"
+    size = b"cwick\nSize\n((I2\ntt\x81"
+    x, generator, size = pickle.loads(b"(" + x + generator + size + b"t.")
+
+    assert (x.dtype, x.tolist(), size) == (wick.int16, [1, -2], x.shape)
+    assert wick.rand(5, generator=generator).equal(wick.rand(5, generator=wick.Generator().manual_seed(7)))
+
+
+def test_pickles_name_no_private_module():
+    x = wick.ones(2)
+    classes = [each for name, each in vars(wick).items() if isinstance(each, type) and not name.startswith("_")]
+    stored = pickle.dumps([x, x.shape, x.device, x.max(0), wick.bool, wick.Generator(), wick.finfo(), classes], 0)
+    assert b"wick." not in stored
+    assert pickle.loads(stored)[4] is wick.bool
 
 
 def test_a_tensor_cannot_be_made_without_values():
