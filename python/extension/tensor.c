@@ -55,6 +55,17 @@ static PyObject *is_contiguous(PyObject *self, PyObject *Py_UNUSED(arguments)) {
     return PyBool_FromLong(wk_is_contiguous(tensor_of(self)));
 }
 
+static PyObject *is_set_to(PyObject *self, PyObject *other) {
+    if (!is_tensor(other) && !raise_wrong_type("the argument of is_set_to()", "a tensor", other)) return NULL;
+
+    const wk_view *a = &tensor_of(self)->view;
+    const wk_view *b = &tensor_of(other)->view;
+    bool same = a->storage == b->storage && a->offset == b->offset && a->rank == b->rank;
+    for (int axis = 0; same && axis < a->rank; axis++)
+        same = a->sizes[axis] == b->sizes[axis] && a->strides[axis] == b->strides[axis];
+    return PyBool_FromLong(same);
+}
+
 static PyObject *storage_offset(PyObject *self, PyObject *Py_UNUSED(arguments)) {
     return PyLong_FromLongLong(tensor_of(self)->view.offset);
 }
@@ -152,7 +163,14 @@ static PyObject *compare(PyObject *left, PyObject *right, int relation) {
     static binary_op *const ops[] = {
         [Py_LT] = wk_lt, [Py_LE] = wk_le, [Py_EQ] = wk_eq, [Py_NE] = wk_ne, [Py_GT] = wk_gt, [Py_GE] = wk_ge,
     };
-    return operate(ops[relation], left, right);
+    if (is_tensor(right) || !PySequence_Check(right) || !PyObject_HasAttrString(right, "__array_interface__"))
+        return operate(ops[relation], left, right);
+
+    // NumPy leaves a comparison with an array to the tensor, and were both to pass, Python would compare identities.
+    PyObject *converted = PyObject_CallFunctionObjArgs(classes.convert, right, Py_None, NULL);
+    PyObject *result = converted ? operate(ops[relation], left, converted) : NULL;
+    Py_XDECREF(converted);
+    return result;
 }
 
 static PyObject *power(PyObject *left, PyObject *right, PyObject *modulus) {
@@ -189,6 +207,7 @@ PyTypeObject *create_tensor_base(void) {
     static PyMethodDef methods[] = {
         {"numel", numel, METH_NOARGS, NULL},
         {"is_contiguous", is_contiguous, METH_NOARGS, NULL},
+        {"is_set_to", is_set_to, METH_O, NULL},
         {"storage_offset", storage_offset, METH_NOARGS, NULL},
         {"data_ptr", data_ptr, METH_NOARGS, NULL},
         {"item", item, METH_NOARGS, NULL},

@@ -87,18 +87,33 @@ def _from_sequence(data: Any, dtype: DType | None) -> Tensor:
     if not shape:
         raise TypeError(f"cannot make a tensor of {type(data).__name__}")
 
-    parts = [as_tensor(item, dtype, "cpu") for item in items]
+    parts = [_from_item(item, dtype) for item in items]
     if any(part.shape != parts[0].shape for part in parts):
         raise ValueError(f"the items at dimension {len(shape)} differ in shape")
+
+    # Items are read anew, since a float that became float32 on its own has lost digits that float64 would keep.
     common = functools.reduce(promote_types, {part.dtype for part in parts})
-    return _C.stack([_C._cast(part, common) for part in parts]).reshape(*shape, *parts[0].shape)
+    parts = [part if part.dtype is common else _from_item(item, common) for item, part in zip(items, parts, strict=True)]
+    return _C.stack(parts).reshape(*shape, *parts[0].shape)
 
 
-def _from_array(data: Any) -> Tensor:
-    """Shares the memory of whatever NumPy can read, where its layout allows."""
+def _from_item(item: Any, dtype: DType | None) -> Tensor:
+    """Within a list, an array has its dimensions and a tensor stands for one number."""
+    part = as_tensor(item, dtype, "cpu")
+    if not isinstance(item, _C.TensorBase):
+        return part
+    if part.numel() != 1:
+        raise ValueError(f"a tensor in a list must hold one number, not {part.numel()}; use stack")
+    return part.reshape(())
+
+
+def _from_array(data: Any, dtype: DType | None) -> Tensor:
+    """Shares the memory of whatever NumPy can read, where its layout and its dtype allow."""
     import numpy
 
     values = numpy.asarray(data)
+    if dtype is not None and values.dtype.name in ("uint16", "uint64"):
+        values = values.astype("float64" if _C.empty(0, dtype=dtype).is_floating_point() else "int64")
     if not (values.dtype.isnative and values.flags.aligned and min(values.strides, default=0) >= 0):
         values = values.astype(values.dtype.newbyteorder("="), order="C")
     return from_numpy(values)
@@ -126,7 +141,7 @@ def _convert(data: Any, dtype: DType | None, device: Device | None, copy: bool) 
     elif hasattr(data, "__dlpack__") and not hasattr(data, "__array_interface__"):
         source = from_dlpack(data)
     elif hasattr(data, "__array__"):
-        source = _from_array(data)
+        source = _from_array(data, dtype)
     else:
         source, copy = _from_sequence(data, dtype), False
     return source.to(device=device, dtype=dtype, copy=copy)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 from typing import Any, overload
 
 from . import _C, _creation, _dlpack, _random, _reductions, _shapes, _types
@@ -33,13 +33,15 @@ class Tensor(_C.TensorBase):
     __hash__ = object.__hash__
     grad = None
 
-    def __new__(cls, *data: Any) -> Tensor:
-        """float32 from sequences or an array, or an empty tensor of the given sizes."""
+    def __new__(cls, *data: Any, device: Device | None = None) -> Tensor:
+        """float32 from sequences or an array, an empty tensor of the given sizes, or another view of a tensor."""
         if cls is not Tensor:
             raise NotImplementedError("Wick makes no subclasses of Tensor")
-        if len(data) == 1 and not isinstance(data[0], int | Size):
-            return _creation.tensor(data[0], dtype=_types.float32)
-        return _C.empty(*data or (0,))
+        if len(data) == 1 and isinstance(data[0], Tensor):
+            return data[0].detach().to(device=device)
+        if len(data) == 1 and isinstance(data[0], Sized) and not isinstance(data[0], Size):
+            return _creation.as_tensor(data[0], _types.float32, device)
+        return _C.empty(*data or (0,), device=device)
 
     @property
     def requires_grad(self) -> bool:
@@ -60,7 +62,16 @@ class Tensor(_C.TensorBase):
         return self[...]
 
     __copy__ = detach
-    data = property(detach)
+
+    @property
+    def data(self) -> Tensor:
+        return self.detach()
+
+    @data.setter
+    def data(self, tensor: Tensor) -> None:
+        # `x.data -= step` ends by assigning the view that it has changed.
+        if not self.is_set_to(tensor):
+            raise NotImplementedError("a tensor's memory cannot be replaced; use copy_")
 
     # Asking
 
@@ -163,7 +174,7 @@ class Tensor(_C.TensorBase):
             notes.append(f"size={tuple(self.shape)}")
         if not self.is_cpu:
             notes.append(f"device='{self.device}'")
-        if self.dtype not in (_types.float32, _types.int64, _types.bool_):
+        if self.dtype is not _types.float32 and (self.dtype not in (_types.int64, _types.bool_) or self.numel() == 0):
             notes.append(f"dtype={self.dtype}")
         return f"tensor({', '.join(notes)})"
 
@@ -198,6 +209,10 @@ class Tensor(_C.TensorBase):
         import numpy
 
         return numpy.array(self.numpy(), dtype=dtype, copy=copy)
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Tensor:
+        """Makes a tensor of what NumPy computes from one, as in `tensor * array`."""
+        return _creation.as_tensor(array)
 
     # New tensors on the same device, and of the same dtype
 

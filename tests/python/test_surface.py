@@ -4,6 +4,7 @@ This is about the forms that calls take. tests/parity/ops checks the ops' values
 """
 
 import copy
+import operator
 import pickle
 
 import numpy
@@ -20,6 +21,11 @@ CREATION = """
     torch.tensor([0.1], dtype=torch.bfloat16); torch.tensor([0.1], dtype=torch.double); torch.tensor([x[0, 0, 1], 2])
     torch.tensor(numpy.arange(4.0)); torch.tensor(numpy.int16(3)); torch.tensor([numpy.float32(1), 2])
     torch.as_tensor(x) is x; torch.as_tensor([1], dtype=float); torch.Tensor([1, 2]); torch.Tensor(2, 3).shape
+    torch.tensor([0.1, numpy.float64(1)]).tolist(); torch.tensor([1e300, x.double()[0, 0, 0]])
+    torch.tensor([i[:1], i[2:]]); torch.tensor([[x[:1, :1, 0], 3]]); torch.tensor([numpy.ones(1), numpy.zeros(1)])
+    torch.tensor(numpy.array([65535], "u2"), dtype=torch.long); torch.tensor(numpy.array([2**63], "u8"), dtype=float)
+    torch.Tensor(i).add_(1); torch.Tensor(x.numpy()).add_(1); torch.Tensor(numpy.int64(3)).shape
+    torch.Tensor([1], device="cpu")
     torch.zeros(2, 3); torch.zeros((2, 3), dtype=torch.int8); torch.ones(size=[2]); torch.ones(()); torch.ones(x.shape)
     torch.ones(numpy.int64(2), i[0]); torch.empty(0, 2); torch.full((2,), 3); torch.full([1], True); torch.eye(2, 3)
     torch.full((1,), 2**62 + 1); torch.full((2,), 0.5, dtype=torch.half); torch.eye(2); torch.linspace(0, 1, steps=3)
@@ -37,6 +43,7 @@ ARITHMETIC = """
     x + 1; 1 - x; x * 0.5; 2 / x; x // 2; 7 // i; x % 3; -7 % i; x ** 2; 2 ** i; -x; +x; abs(x); ~i; ~m; i + 0.5
     i & 1; 1 | i; i ^ i; m & True; m + 1; x > 1; 1 >= x; x == x; x != 2; x == None; x != "a"; x[0] @ x[0].T
     x * numpy.float32(2); numpy.float64(2) * x; i + numpy.int8(1); x.half() * 2.5; x.half() + torch.tensor(1.0)
+    x * numpy.ones(4); i == numpy.arange(3); numpy.array(2) == i; numpy.exp(x); x @ numpy.ones(4, "f4")
     x.__iadd__(1) is x; x.__isub__(-x[0]); x.__imul__(2); x.__itruediv__(2); i.__ifloordiv__(2); i.__imod__(2)
     i.__ipow__(2); i.__iand__(1); i.__ior__(4); i.__ixor__(1); x.exp_() is x; x.neg_(); torch.relu_(x)
     torch.add(x, other=1); torch.add(x, x, alpha=2); torch.sub(i, 1, alpha=3); x.add_(1, alpha=0.5); i.sub_(i, alpha=2)
@@ -83,6 +90,8 @@ PROTOCOLS = """
     x.shape[1:].numel(); (x.shape[:1] + (2,)).numel(); x.numel(); x.stride(0); x.element_size(); x.nbytes; x.is_cuda
     x.mT.is_contiguous(); x.requires_grad; x.grad; x.detach(); x.data; str(x.device); x.device == torch.device("cpu")
     repr(torch.device("cuda", 1)); torch.device("cuda:2").index; torch.device("cuda").type; torch.is_tensor(x)
+    exec("x.data -= 1"); x.is_set_to(x[:]); x.is_set_to(x.mT); x[0].is_set_to(x[1]); x.is_set_to(x + 0)
+    repr(i[:0]).replace("wick", "torch")
     x.to(torch.int8); x.to("cpu") is x; x.to("cpu", torch.half); x.to(i); x.to(dtype=torch.bool)
     x.to(x, copy=True) is x; x.to(device=x.device, dtype=None) is x
     x.float() is x; x.long(); x.int(); x.short(); i.byte(); x.double(); x.bool(); x.type_as(i); x.cpu() is x
@@ -135,7 +144,7 @@ ERRORS = """
     torch.iinfo(torch.half); x.index_select(0, i); F.embedding(i, x[0, :1]); F.gelu(x, approximate="fast")
     F.layer_norm(x, (3,)); F.pad(x, (1,)); F.conv1d(x, x, stride=2, padding="same"); F.conv1d(x, x, groups=0)
     F.interpolate(x); F.interpolate(x, 2, align_corners=True); F.interpolate(x, 2, mode="bilinear")
-    F.batch_norm(x[:1, :, 0], None, None, training=True)
+    F.batch_norm(x[:1, :, 0], None, None, training=True); torch.tensor([i, i]); torch.Tensor(3.0)
 """
 # fmt: on
 
@@ -202,11 +211,19 @@ def test_a_mistake_raises_what_pytorch_raises(expression):
         torch.arange(2.0, requires_grad=True); x.new_ones(1, requires_grad=True); x.requires_grad_(); x.sum().backward()
         setattr(x, "requires_grad", True); F.max_pool1d(x, 2, return_indices=True); F.embedding(i, x[0], max_norm=1)
         F.avg_pool2d(x, 2, divisor_override=3); x[0].norm("nuc"); F.scaled_dot_product_attention(x, x, x, m)
+        setattr(x, "data", x + 1)
     """),
 )
 def test_what_wick_lacks_is_refused(expression):
     with pytest.raises(NotImplementedError):
         run(wick, expression)
+
+
+def test_every_comparison_takes_an_array_on_either_side():
+    values, array = numpy.array([1, 2, 3]), numpy.array([2.0, 2.0, 2.0])
+    for relation in (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge):
+        assert relation(wick.tensor(values), array).tolist() == relation(values, array).tolist()
+        assert relation(array, wick.tensor(values)).tolist() == relation(array, values).tolist()
 
 
 def test_a_list_can_be_assigned():
