@@ -41,7 +41,7 @@ static wk_tensor *attend(const argument *a) {
 #define UNARY(id, name, ...) PREDICATE(id, name) ROW(listed, name##_, BOTH | POINTWISE, ONE, wk_##name##_(a[0].tensor))
 #define BINARY(id, name, ...)                                                                                          \
     COMPARISON(id, name)                                                                                               \
-    ROW(listed, name##_, BOTH | POINTWISE, ONE ", other: Operand", wk_##name##_(a[0].tensor, a[1].tensor))
+    ROW(listed, name##_, METHOD | POINTWISE, ONE ", other: Operand", wk_##name##_(a[0].tensor, a[1].tensor))
 #define TABLED(...) ROW(tabled, __VA_ARGS__)
 #define BINDINGS                                                                                                       \
     TABLE_BINDINGS(TABLED)                                                                                             \
@@ -145,7 +145,7 @@ static int define(binding *bound, bool is_method, PyObject *module) {
 static int add_binding(binding *bound, PyObject *module, PyObject *signatures, PyObject *public_names) {
     if (PyDict_GetItemString(signatures, bound->name)) return 0;
 
-    bound->form = parse_signature(bound->name, bound->text);
+    bound->form = parse_signature(bound->name + (bound->name[0] == '_'), bound->text);
     if (!bound->form) return -1;
     if (bound->traits & FUNCTION && define(bound, false, module) < 0) return -1;
     if (bound->traits & METHOD && define(bound, true, module) < 0) return -1;

@@ -60,13 +60,15 @@ enum {
     X(pow, BOTH | POINTWISE, "input: Operand, exponent: Operand", wk_pow(a[0].tensor, a[1].tensor)) \
     X(pow_, METHOD | POINTWISE, "input: Tensor, exponent: Operand", wk_pow_(a[0].tensor, a[1].tensor)) \
     X(affine, BOTH | POINTWISE, "input: Tensor, scale: float, shift: float", wk_affine(a[0].tensor, a[1].real, a[2].real)) \
-    X(affine_, BOTH | POINTWISE, "input: Tensor, scale: float, shift: float", wk_affine_(a[0].tensor, a[1].real, a[2].real)) \
+    X(affine_, METHOD | POINTWISE, "input: Tensor, scale: float, shift: float", wk_affine_(a[0].tensor, a[1].real, a[2].real)) \
     X(_leaky_relu, FUNCTION | POINTWISE, "input: Tensor, negative_slope: float, inplace: bool", (a[2].flag ? wk_leaky_relu_ : wk_leaky_relu)(a[0].tensor, a[1].real)) \
     X(_elu, FUNCTION | POINTWISE, "input: Tensor, alpha: float, inplace: bool", (a[2].flag ? wk_elu_ : wk_elu)(a[0].tensor, a[1].real)) \
-    X(softplus, FUNCTION | POINTWISE, SOFTPLUS, wk_softplus(a[0].tensor, a[1].real, a[2].real)) \
-    X(softplus_, BOTH | POINTWISE, SOFTPLUS, wk_softplus_(a[0].tensor, a[1].real, a[2].real)) \
+    X(softplus, BOTH | POINTWISE, SOFTPLUS, wk_softplus(a[0].tensor, a[1].real, a[2].real)) \
+    X(softplus_, METHOD | POINTWISE, SOFTPLUS, wk_softplus_(a[0].tensor, a[1].real, a[2].real)) \
     X(clamp, BOTH | POINTWISE, BOUNDED, wk_clamp(a[0].tensor, a[1].tensor, a[2].tensor)) \
     X(clamp_, BOTH | POINTWISE, BOUNDED, wk_clamp_(a[0].tensor, a[1].tensor, a[2].tensor)) \
+    X(clamp_min, BOTH | POINTWISE, "input: Tensor, min: Operand", wk_clamp(a[0].tensor, a[1].tensor, NULL)) \
+    X(clamp_max, BOTH | POINTWISE, "input: Tensor, max: Operand", wk_clamp(a[0].tensor, NULL, a[1].tensor)) \
     X(_where, FUNCTION | POINTWISE, "condition: Tensor, input: Operand, other: Operand", wk_where(a[0].tensor, a[1].tensor, a[2].tensor)) \
     X(masked_fill, BOTH | POINTWISE, MASKED, wk_masked_fill(a[0].tensor, a[1].tensor, a[2].tensor)) \
     X(masked_fill_, METHOD | POINTWISE, MASKED, wk_masked_fill_(a[0].tensor, a[1].tensor, a[2].tensor)) \
@@ -95,7 +97,7 @@ enum {
     X(stack, FUNCTION, "tensors: Tensors, dim: Dim = 0", wk_stack(a[0].list.count, a[0].list.items, a[1].dim)) \
     X(repeat, METHOD, "input: Tensor, *repeats: Shape", wk_repeat(a[0].tensor, a[1].shape)) \
     X(flip, BOTH, "input: Tensor, *dims: Shape", wk_flip(a[0].tensor, a[1].shape)) \
-    X(roll, BOTH, "input: Tensor, shifts: Shape, dims: Shape = ()", wk_roll(a[0].tensor, a[1].shape, a[2].shape)) \
+    X(roll, BOTH, "input: Tensor, shifts: Shape, dims: Shape | None = None", wk_roll(a[0].tensor, a[1].shape, a[2].shape)) \
     X(_pad, FUNCTION, "input: Tensor, before: Shape, after: Shape, mode: int, value: float", wk_pad(a[0].tensor, a[1].shape, a[2].shape, (wk_pad_mode)a[3].integer, a[4].real))
 
 #define REDUCTION_BINDINGS(X) \

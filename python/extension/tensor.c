@@ -205,16 +205,11 @@ PyTypeObject *create_tensor_base(void) {
         {.name = "device", .get = get_device}, {0},
     };
     static PyMethodDef methods[] = {
-        {"numel", numel, METH_NOARGS, NULL},
-        {"is_contiguous", is_contiguous, METH_NOARGS, NULL},
-        {"is_set_to", is_set_to, METH_O, NULL},
-        {"storage_offset", storage_offset, METH_NOARGS, NULL},
-        {"data_ptr", data_ptr, METH_NOARGS, NULL},
-        {"item", item, METH_NOARGS, NULL},
-        {"_read", read_bytes, METH_NOARGS, NULL},
-        {"_write", write_bytes, METH_O, NULL},
-        {"_text", values_text, METH_NOARGS, NULL},
-        {0},
+        {"numel", numel, METH_NOARGS, NULL},       {"is_contiguous", is_contiguous, METH_NOARGS, NULL},
+        {"is_set_to", is_set_to, METH_O, NULL},    {"storage_offset", storage_offset, METH_NOARGS, NULL},
+        {"data_ptr", data_ptr, METH_NOARGS, NULL}, {"item", item, METH_NOARGS, NULL},
+        {"_read", read_bytes, METH_NOARGS, NULL},  {"_write", write_bytes, METH_O, NULL},
+        {"_text", values_text, METH_NOARGS, NULL}, {0},
     };
     static PyType_Slot slots[] = {
         {Py_tp_dealloc, deallocate},

@@ -59,6 +59,11 @@ def get_default_dtype() -> dtype:
     return float32
 
 
+def set_default_dtype(d: dtype, /) -> None:
+    if d is not float32:
+        raise NotImplementedError(f"Wick's default dtype is always float32, and cannot be {d}")
+
+
 def is_tensor(obj: object) -> _builtins.bool:
     return isinstance(obj, Tensor)
 

@@ -93,7 +93,9 @@ def _from_sequence(data: Any, dtype: DType | None) -> Tensor:
 
     # Items are read anew, since a float that became float32 on its own has lost digits that float64 would keep.
     common = functools.reduce(promote_types, {part.dtype for part in parts})
-    parts = [part if part.dtype is common else _from_item(item, common) for item, part in zip(items, parts, strict=True)]
+    parts = [
+        part if part.dtype is common else _from_item(item, common) for item, part in zip(items, parts, strict=True)
+    ]
     return _C.stack(parts).reshape(*shape, *parts[0].shape)
 
 
@@ -191,6 +193,12 @@ def arange(
 
     steps = _C._arange(0, len(range(first, last, stride)), 1, int64, device, requires_grad)
     return _C._cast(steps * stride + first, dtype or int64)
+
+
+def given_sizes(spread: tuple[Shape, ...], size: Shape | None) -> tuple[Shape, ...]:
+    if bool(spread) == (size is not None):
+        raise TypeError("the size must be given once")
+    return spread if size is None else (size,)
 
 
 def like(input: Tensor, dtype: DType | None, device: Device | None, requires_grad: bool) -> dict[str, Any]:

@@ -19,8 +19,13 @@ def _is_npy(path: str | os.PathLike[str]) -> bool:
     return os.fsdecode(path).lower().endswith(".npy")
 
 
-def load(path: str | os.PathLike[str], map_location: Device | None = None) -> dict[str, Tensor]:
-    """The tensors of a file, on the CPU or `map_location`. Those of a safetensors file are mapped from it."""
+def load(
+    path: str | os.PathLike[str], map_location: Device | None = None, *, weights_only: bool = True
+) -> dict[str, Tensor]:
+    """The tensors of a file, on the CPU or `map_location`. Those of a safetensors file are mapped from it.
+
+    `weights_only` changes nothing, since nothing is ever unpickled.
+    """
     tensors = _C._load(os.fsencode(path))
     if _is_npy(path):
         # numpy.save empties a file before it writes, which would take the values from under a mapping.

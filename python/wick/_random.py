@@ -9,7 +9,7 @@ import weakref
 from typing import TYPE_CHECKING, Any
 
 from . import _C
-from ._creation import like, refuse_gradients
+from ._creation import given_sizes, like, refuse_gradients
 from ._types import Device, DType, Operand, Shape, iinfo, int64
 
 if TYPE_CHECKING:
@@ -131,12 +131,6 @@ def _draw(op: Any, generator: Generator | None, device: Device | None, *argument
         return op(generator._state, *arguments)
 
 
-def _sizes(spread: tuple[Shape, ...], size: Shape | None) -> tuple[Shape, ...]:
-    if bool(spread) == (size is not None):
-        raise TypeError("the size must be given once")
-    return spread if size is None else (size,)
-
-
 def rand(
     *sizes: Shape,
     size: Shape | None = None,
@@ -146,7 +140,7 @@ def rand(
     requires_grad: bool = False,
 ) -> Tensor:
     refuse_gradients(requires_grad)
-    return _draw(_C._uniform, generator, device, dtype, 0, 1, *_sizes(sizes, size))
+    return _draw(_C._uniform, generator, device, dtype, 0, 1, *given_sizes(sizes, size))
 
 
 def randn(
@@ -158,7 +152,7 @@ def randn(
     requires_grad: bool = False,
 ) -> Tensor:
     refuse_gradients(requires_grad)
-    return _draw(_C._normal, generator, device, dtype, 0, 1, *_sizes(sizes, size))
+    return _draw(_C._normal, generator, device, dtype, 0, 1, *given_sizes(sizes, size))
 
 
 def randint(
@@ -251,8 +245,8 @@ def randint_like(
     return randint(low, high, input.shape, generator=generator, **like(input, dtype, device, requires_grad))
 
 
-def uniform_(input: Tensor, a: float = 0, b: float = 1, *, generator: Generator | None = None) -> Tensor:
-    return input.copy_(_draw(_C._uniform, generator, input.device, input.dtype, a, b, input.shape))
+def uniform_(input: Tensor, low: float = 0, /, to: float = 1, *, generator: Generator | None = None) -> Tensor:
+    return input.copy_(_draw(_C._uniform, generator, input.device, input.dtype, low, to, input.shape))
 
 
 def normal_(input: Tensor, mean: float = 0, std: float = 1, *, generator: Generator | None = None) -> Tensor:

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from . import _C
-from ._types import DType, Operand, Selection, Shape
+from ._keywords import numpy_keywords
+from ._types import DType, Operand, Selection, Shape, bool_
 
 if TYPE_CHECKING:
     from ._tensor import Tensor
@@ -18,7 +19,7 @@ __all__ = [
 
 
 def _pick(position: Callable[..., Tensor], input: Tensor, dim: int, keepdim: bool) -> Selection:
-    indices = position(input, dim, True)
+    indices = position(input.byte() if input.dtype is bool_ else input, dim, True)
     values = input.gather(dim, indices)
     return Selection(values, indices) if keepdim else Selection(values.squeeze(dim), indices.squeeze(dim))
 
@@ -38,6 +39,7 @@ def _extreme(ops: tuple[Any, Any, Any], input: Tensor, dim: Any, keepdim: bool, 
 def max(input: Tensor, dim: int, keepdim: bool = False) -> Selection: ...
 @overload
 def max(input: Tensor, dim: Tensor | None = None, *, other: Tensor | None = None) -> Tensor: ...
+@numpy_keywords
 def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The largest element; the largest along `dim`, with indices; or the larger of two tensors."""
     return _extreme((_C.amax, _C.argmax, _C.maximum), input, dim, keepdim, other)
@@ -47,6 +49,7 @@ def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor 
 def min(input: Tensor, dim: int, keepdim: bool = False) -> Selection: ...
 @overload
 def min(input: Tensor, dim: Tensor | None = None, *, other: Tensor | None = None) -> Tensor: ...
+@numpy_keywords
 def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The smallest element; the smallest along `dim`, with indices; or the smaller of two tensors."""
     return _extreme((_C.amin, _C.argmin, _C.minimum), input, dim, keepdim, other)
@@ -60,6 +63,7 @@ def _spread(dim: Shape | None, unbiased: bool | None, correction: float | None) 
     return dim, correction if correction is not None else 1 if unbiased is None else unbiased
 
 
+@numpy_keywords
 def var(
     input: Tensor,
     dim: Shape | None = None,
@@ -71,6 +75,7 @@ def var(
     return _C._var(input, *_spread(dim, unbiased, correction), keepdim)
 
 
+@numpy_keywords
 def std(
     input: Tensor,
     dim: Shape | None = None,

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from . import _C
+from ._keywords import numpy_keywords
 from ._types import Shape
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int 
     return tuple(tensor.narrow(dim, end - size, size) for end, size in zip(ends, sizes, strict=True))
 
 
+@numpy_keywords
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     if chunks < 1:
         raise RuntimeError(f"chunk: the number of chunks must be positive, not {chunks}")
@@ -38,6 +40,7 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     return split(input, -(-length // chunks) if length else [0] * chunks, dim)
 
 
+@numpy_keywords
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     return tuple(input.select(dim, index) for index in range(input.size(dim)))
 

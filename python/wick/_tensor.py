@@ -217,19 +217,34 @@ class Tensor(_C.TensorBase):
     # New tensors on the same device, and of the same dtype
 
     def new_empty(
-        self, *size: Shape, dtype: DType | None = None, device: Device | None = None, requires_grad: bool = False
+        self,
+        *sizes: Shape,
+        size: Shape | None = None,
+        dtype: DType | None = None,
+        device: Device | None = None,
+        requires_grad: bool = False,
     ) -> Tensor:
-        return _C.empty(*size, **_creation.like(self, dtype, device, requires_grad))
+        return _C.empty(*_creation.given_sizes(sizes, size), **_creation.like(self, dtype, device, requires_grad))
 
     def new_zeros(
-        self, *size: Shape, dtype: DType | None = None, device: Device | None = None, requires_grad: bool = False
+        self,
+        *sizes: Shape,
+        size: Shape | None = None,
+        dtype: DType | None = None,
+        device: Device | None = None,
+        requires_grad: bool = False,
     ) -> Tensor:
-        return _C.zeros(*size, **_creation.like(self, dtype, device, requires_grad))
+        return _C.zeros(*_creation.given_sizes(sizes, size), **_creation.like(self, dtype, device, requires_grad))
 
     def new_ones(
-        self, *size: Shape, dtype: DType | None = None, device: Device | None = None, requires_grad: bool = False
+        self,
+        *sizes: Shape,
+        size: Shape | None = None,
+        dtype: DType | None = None,
+        device: Device | None = None,
+        requires_grad: bool = False,
     ) -> Tensor:
-        return _C.ones(*size, **_creation.like(self, dtype, device, requires_grad))
+        return _C.ones(*_creation.given_sizes(sizes, size), **_creation.like(self, dtype, device, requires_grad))
 
     def new_full(
         self,
@@ -275,14 +290,12 @@ class Tensor(_C.TensorBase):
     def expand_as(self, other: Tensor) -> Tensor:
         return self.expand(other.shape)
 
-    def clamp_min(self, min: Operand) -> Tensor:
-        return self.clamp(min=min)
-
-    def clamp_max(self, max: Operand) -> Tensor:
-        return self.clamp(max=max)
-
     clip = _C.TensorBase.clamp
     clip_ = _C.TensorBase.clamp_
+    divide = _C.TensorBase.div
+    multiply = _C.TensorBase.mul
+    subtract = _C.TensorBase.sub
+    swapaxes = _C.TensorBase.transpose
     allclose = _reductions.allclose
     as_strided = _shapes.as_strided
     bmm = _reductions.bmm
@@ -306,19 +319,21 @@ class Tensor(_C.TensorBase):
     uniform_ = _random.uniform_
     var = _reductions.var
 
-    # Dtypes and devices. These come last, since three of them hide the names of Python's types.
+    # Dtypes and devices. These come last, since four of them hide the names of Python's types.
 
     def to(
         self,
         target: Device | DType | Tensor | None = None,
         /,
-        dtype: DType | None = None,
+        dtype: DType | bool | None = None,
         non_blocking: bool = False,
         copy: bool = False,
         *,
         device: Device | None = None,
     ) -> Tensor:
         """to(dtype), to(device, dtype) or to(other). A copy is done with the host's memory when this returns."""
+        if isinstance(dtype, bool):  # with no dtype in second place, the flags come one place sooner
+            dtype, copy = None, copy or non_blocking
         if isinstance(target, Tensor) and dtype is None and device is None:
             dtype, device = target.dtype, target.device
         elif isinstance(target, _types.dtype | type) and dtype is None:
@@ -366,6 +381,9 @@ class Tensor(_C.TensorBase):
 
     def double(self) -> Tensor:
         return _C._cast(self, _types.float64)
+
+    def type(self, dtype: DType, non_blocking: bool = False) -> Tensor:
+        return _C._cast(self, dtype)
 
     def bool(self) -> Tensor:
         return _C._cast(self, _types.bool_)

@@ -13,6 +13,10 @@ def _or_first(device: Device | None) -> Device:
     return "cuda" if device is None else device
 
 
+def _held(device: Device | None, kind: int) -> int:
+    return _C._memory(_or_first(device), kind) if is_available() else 0
+
+
 def is_available() -> bool:
     return _C._resolve("cuda") is not None
 
@@ -42,15 +46,15 @@ def empty_cache() -> None:
 
 
 def memory_allocated(device: Device | None = None) -> int:
-    return _C._memory(_or_first(device), _USED)
+    return _held(device, _USED)
 
 
 def max_memory_allocated(device: Device | None = None) -> int:
-    return _C._memory(_or_first(device), _PEAK)
+    return _held(device, _PEAK)
 
 
 def memory_reserved(device: Device | None = None) -> int:
-    return memory_allocated(device) + _C._memory(_or_first(device), _CACHED)
+    return memory_allocated(device) + _held(device, _CACHED)
 
 
 def mem_get_info(device: Device | None = None) -> tuple[int, int]:

@@ -134,6 +134,7 @@ def test_errors_name_their_cause():
 def test_devices_have_names():
     assert wick.device("mps") == wick.device("metal")
     assert wick.cuda.is_available() == (wick.best_device().type == "cuda") == (wick.cuda.device_count() > 0)
+    assert wick.cuda.is_available() or wick.cuda.max_memory_allocated() == wick.cuda.memory_reserved() == 0
 
 
 @simulator
@@ -228,7 +229,7 @@ def test_file_errors_are_pythons(tmp_path):
 def test_numpy_can_save_over_the_file_that_a_tensor_came_from(tmp_path):
     path = tmp_path / "a.NPY"
     wick.save(wick.arange(5000), path)
-    x = wick.load(path)["arr_0"]
+    x = wick.load(path, weights_only=True)["arr_0"]
     with path.open("wb") as file:
         numpy.save(file, x.numpy()[:4000])
     assert numpy.load(path).tolist() == list(range(4000))

@@ -36,6 +36,7 @@ CREATION = """
     torch.rand(2, 3).shape; torch.randn(size=(2,), dtype=torch.half).dtype; torch.randint(1, (2,))
     torch.randint(4, 5, (2,)); torch.randint(high=1, size=(2,)); torch.randint_like(x, 1); torch.randint_like(i, 2, 3)
     torch.randperm(9).sort().values; torch.normal(2.0, 0.0, (2,)); torch.normal(x, 0.0); x.uniform_(3, 3)
+    x.new_zeros(size=(2,)); i.new_ones(size=[1]); x.uniform_(2, to=2); torch.set_default_dtype(torch.float32)
     x.normal_(mean=1, std=0); torch.rand_like(x).shape; torch.randn_like(x).dtype
 """
 
@@ -55,6 +56,7 @@ ARITHMETIC = """
     x.fill_(i[0]); x.copy_(-x[0]); torch.result_type(i, 1.0); torch.result_type(x.half(), torch.tensor(1.0))
     torch.promote_types(torch.uint8, torch.int8); x.equal(x + 0); x.equal(x[0]); torch.allclose(x, x + 1e-9)
     torch.isclose(x / 0, x / 0, equal_nan=True); torch.mm(x[0], x[0].T); x.bmm(x.mT); x[0].mv(x[0, 0])
+    x.multiply(2); x.divide(2); x.subtract(1); torch.clamp_min(x, 1); torch.clamp_max(i, max=2)
     x[0, 0].dot(x[0, 1]); torch.outer(i, i)
 """
 
@@ -66,6 +68,8 @@ REDUCTIONS = """
     m.all(1); i.byte().any(); x.any(dim=()); x.var(); x.var(False); x.std(1, False, True); x.var(0, correction=0.5)
     x.norm(); x.norm(1, 2); torch.norm(x, torch.inf, dim=(0, 1)); torch.linalg.vector_norm(x, 3, 1); x.logsumexp([0, 1])
     x.softmax(1); torch.softmax(i, 0, torch.float); x.log_softmax(dim=-1); x.sort(); x.sort(1, descending=True).indices
+    x.max(axis=1); torch.min(x, axis=0, keepdims=True); x.var(axis=0); x.std(axis=1, keepdims=True); m.max(1); m.min(2)
+    torch.linalg.vector_norm(x, axis=0); x.chunk(2, axis=2); x.unbind(axis=1); x.roll(1, None); x.swapaxes(0, 1)
     torch.sort(x, stable=True); x.argsort(dim=0); x.topk(2); x.topk(1, 0, False).values
 """
 
@@ -93,6 +97,7 @@ PROTOCOLS = """
     exec("x.data -= 1"); x.is_set_to(x[:]); x.is_set_to(x.mT); x[0].is_set_to(x[1]); x.is_set_to(x + 0)
     repr(i[:0]).replace("wick", "torch")
     x.to(torch.int8); x.to("cpu") is x; x.to("cpu", torch.half); x.to(i); x.to(dtype=torch.bool)
+    x.to(torch.half, True); x.to(i, False); x.to(x.dtype, False, True) is x; x.to(x, True) is x; x.type(torch.long)
     x.to(x, copy=True) is x; x.to(device=x.device, dtype=None) is x
     x.float() is x; x.long(); x.int(); x.short(); i.byte(); x.double(); x.bool(); x.type_as(i); x.cpu() is x
     x.numpy().tolist(); numpy.asarray(x.mT, dtype="f8").tolist(); copy.deepcopy(x.mT); pickle.loads(pickle.dumps(m))
@@ -121,6 +126,10 @@ FUNCTIONAL = """
     F.scaled_dot_product_attention(x[None] / 9, x[None, :, :2], x[None, :, 1:], is_causal=True)
     F.scaled_dot_product_attention(x[None, :, :2] / 9, x[None], x[None], is_causal=True, scale=0.1)
     F.scaled_dot_product_attention(x[None] / 9, x[None, :1], x[None, 1:], enable_gqa=True)
+    F.scaled_dot_product_attention(x / 9, x[:, :2], x[:, 1:], is_causal=True)
+    F.scaled_dot_product_attention(*[x[0] / 9] * 3)
+    F.scaled_dot_product_attention(x[:, None] / 9, x[:1, None], x[1:, None])
+    F.scaled_dot_product_attention(x.view(2, 3, 1, 2, 2) / 9, *x.view(2, 3, 1, 2, 2))
 """
 
 KEYS = """
@@ -144,7 +153,8 @@ ERRORS = """
     torch.iinfo(torch.half); x.index_select(0, i); F.embedding(i, x[0, :1]); F.gelu(x, approximate="fast")
     F.layer_norm(x, (3,)); F.pad(x, (1,)); F.conv1d(x, x, stride=2, padding="same"); F.conv1d(x, x, groups=0)
     F.interpolate(x); F.interpolate(x, 2, align_corners=True); F.interpolate(x, 2, mode="bilinear")
-    F.batch_norm(x[:1, :, 0], None, None, training=True); torch.tensor([i, i]); torch.Tensor(3.0)
+    F.batch_norm(x[:1, :, 0], None, None, training=True); torch.tensor([x, x]); torch.Tensor(3.0)
+    x.max(dim=0, axis=0); x.new_zeros(1, size=(1,)); x.flip(3); x.narrow(0, 3, 1); x.unsqueeze(4); torch.cat([x], 3)
 """
 # fmt: on
 
@@ -211,7 +221,7 @@ def test_a_mistake_raises_what_pytorch_raises(expression):
         torch.arange(2.0, requires_grad=True); x.new_ones(1, requires_grad=True); x.requires_grad_(); x.sum().backward()
         setattr(x, "requires_grad", True); F.max_pool1d(x, 2, return_indices=True); F.embedding(i, x[0], max_norm=1)
         F.avg_pool2d(x, 2, divisor_override=3); x[0].norm("nuc"); F.scaled_dot_product_attention(x, x, x, m)
-        setattr(x, "data", x + 1)
+        setattr(x, "data", x + 1); torch.set_default_dtype(torch.float64)
     """),
 )
 def test_what_wick_lacks_is_refused(expression):

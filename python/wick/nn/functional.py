@@ -6,7 +6,7 @@ from typing import Any
 
 from .. import _C
 from .._tensor import Tensor
-from .._types import DType, Shape, finfo, float32, float64, int64
+from .._types import DType, Shape, Size, finfo, float32, float64, int64
 
 _PAD_MODES = {"constant": 0, "reflect": 1, "replicate": 2, "circular": 3}
 
@@ -149,6 +149,24 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return product if bias is None else product.add_(bias)
 
 
+def _with_one_batch_axis(input: Tensor, batch: Size) -> Tensor:
+    rest = (1, *input.shape)[-3:]
+    return input.expand(*batch, *rest).reshape(batch.numel(), *rest)
+
+
+def _attend(query: Tensor, key: Tensor, value: Tensor, causal: bool, scale: float | None, grouped: bool) -> Tensor:
+    if key.size(1) not in (1, query.size(1)) and not grouped:
+        raise RuntimeError(f"{query.size(1)} heads can share {key.size(1)} heads of keys only with enable_gqa=True")
+    if not causal:
+        return _C.attention(query, key, value, scale=scale)
+
+    square = min(query.size(-2), key.size(-2))
+    first = _C.attention(*(each[..., :square, :] for each in (query, key, value)), scale=scale, causal=True)
+    if square == query.size(-2):
+        return first
+    return _C.cat([first, _C.attention(query[..., square:, :], key, value, scale=scale)], -2)
+
+
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,
@@ -159,18 +177,14 @@ def scaled_dot_product_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    """On [batch, heads, length, head_dim]. The causal mask starts at the first key, unlike wick.attention's."""
+    """On [..., heads, length, head_dim]. The causal mask starts at the first key, unlike wick.attention's."""
     _refuse("scaled_dot_product_attention", attn_mask=attn_mask is not None, dropout_p=dropout_p)
-    if key.size(1) not in (1, query.size(1)) and not enable_gqa:
-        raise RuntimeError(f"{query.size(1)} heads can share {key.size(1)} heads of keys only with enable_gqa=True")
-    if not is_causal:
-        return _C.attention(query, key, value, scale=scale)
+    if query.ndim == key.ndim == value.ndim == 4 and query.shape[0] == key.shape[0] == value.shape[0]:
+        return _attend(query, key, value, is_causal, scale, enable_gqa)
 
-    square = min(query.size(-2), key.size(-2))
-    first = _C.attention(*(each[..., :square, :] for each in (query, key, value)), scale=scale, causal=True)
-    if square == query.size(-2):
-        return first
-    return _C.cat([first, _C.attention(query[..., square:, :], key, value, scale=scale)], -2)
+    q, k, v = (_with_one_batch_axis(each, query.shape[:-3]) for each in (query, key, value))
+    result = _attend(q, k, v, is_causal, scale, enable_gqa)
+    return result.reshape(query.shape)
 
 
 def embedding(
