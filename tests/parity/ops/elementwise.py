@@ -14,7 +14,7 @@ SHAPE = (3, 5, 7)
 ODD_SHAPES = Each((), (1,), (0,), (2, 1, 1, 0), (2, 1, 3, 1, 2, 3, 1, 2))
 LENGTHS = Each(*[(n,) for n in around(*powers(2, 13))], (70_001,), (300_007,))
 PLANES = Each((2, 1031), (1031, 2), (31, 33), (64, 128), (65, 127), (3, 40, 72), (257, 520), (15, 48), (16, 16),
-    (144, 272), (4112, 16))
+    (144, 272), (4112, 16), (9, 129))
 SOME_LENGTHS = Each((1031,), (40, 264), (70_001,))
 ANY_LAYOUT = Any(*LAYOUTS)
 WRITABLE = [name for name in LAYOUTS if not name.startswith("broadcast")]

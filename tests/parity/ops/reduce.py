@@ -14,7 +14,7 @@ WIDTHS_OF_ROWS = around(*powers(1, 16)) + [n + 8 for n in powers(4, 16)] + [3 * 
 ROWS = [(3, width) for width in WIDTHS_OF_ROWS] + [(1031, 3), (517, 24), (300, 136), (70_001, 2), (1, 300_007)]
 COLUMNS = [(height, width) for height in around(*powers(2, 12)) for width in (5, 16)] + [(37, width)
     for width in around(*powers(2, 10))]
-COLUMNS += [(70_001, 3), (2, 70_001), (1031, 264), (3, 130, 40), (40, 9, 3)]
+COLUMNS += [(70_001, 3), (2, 70_001), (1031, 264), (3, 130, 40), (40, 9, 3), (300, 15), (2049, 15)]
 TRIPLES = [value for triple in itertools.product([NAN, INF, -INF, 1.0, -2.0, 0.0], repeat=3) for value in triple]
 
 
