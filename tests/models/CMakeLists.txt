@@ -27,7 +27,7 @@ if(TEST selftest.apple7 AND NOT WICK_SANITIZE)
     wick_simulated_test(selftest.mac2 COMMAND ${selftest} SETTINGS WICK_SIM_FAMILY=mac2)
     wick_simulated_test(selftest.few_threads COMMAND ${selftest} SETTINGS WICK_SIM_THREAD_LIMIT=256)
 
-    # The long ones start first, and the last finds its kernels in the cache.
-    set_tests_properties(selftest.apple7 selftest.mac2 PROPERTIES COST 100)
-    set_tests_properties(selftest.few_threads PROPERTIES DEPENDS selftest.apple7)
+    # The long one starts first, and the others find most of their kernels in the cache.
+    set_tests_properties(selftest.apple7 PROPERTIES COST 100 TIMEOUT 900)
+    set_tests_properties(selftest.mac2 selftest.few_threads PROPERTIES DEPENDS selftest.apple7)
 endif()
