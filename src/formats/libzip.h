@@ -4,12 +4,12 @@
 
 #include <zip.h>
 
+// clang-format off
 #define WK_ZIP_FUNCTIONS(X)                                                                                            \
-    X(open)                                                                                                            \
-    X(fdopen)                                                                                                          \
-    X(close) X(discard) X(strerror) X(error_init_with_code) X(error_strerror) X(error_fini) X(get_num_entries)         \
-        X(stat_index) X(fopen_index) X(fread) X(fclose) X(file_strerror) X(source_function) X(source_free) X(file_add) \
-            X(set_file_compression) X(file_set_dostime)
+    X(open) X(fdopen) X(close) X(discard) X(strerror) X(error_init_with_code) X(error_strerror) X(error_fini)          \
+    X(get_num_entries) X(stat_index) X(fopen_index) X(fread) X(fclose) X(file_strerror) X(source_function)             \
+    X(source_free) X(file_add) X(set_file_compression) X(file_set_dostime)
+// clang-format on
 
 typedef struct wk_libzip {
 #define WK_ZIP_FIELD(name) __typeof__(zip_##name) *zip_##name;

@@ -149,7 +149,7 @@ static bool elementwise_task(const void *context, int64_t begin, int64_t end) {
     int64_t left = least(end * job->item_rows, job->rows) - begin * job->item_rows;
 
     _Alignas(CACHE_LINE) char memory[OPERANDS][BATCH * sizeof(int64_t)];
-    grid room[OPERANDS];
+    grid room[OPERANDS] = {0};
     batch work = {.computed = job->computed};
     for (int i = 0; i < job->operands; i++) {
         work.dtypes[i] = loop_dtype(job, i);

@@ -239,7 +239,7 @@ static void fold_narrow(fold kind, block x, const number *centers, number *resul
 }
 
 void ISA(fold_block)(fold kind, const block *x, const number *centers, number *results) {
-    if (x->columns && x->length >= 2 * NARROW && is_narrow(x->dtype, x->lines, x->stride))
+    if (x->columns && x->length / 2 >= NARROW && is_narrow(x->dtype, x->lines, x->stride))
         fold_narrow(kind, *x, centers, results);
     else
         fold_any(kind, x, centers, results);

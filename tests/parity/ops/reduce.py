@@ -3,6 +3,8 @@
 # ruff: noqa: F403, F405
 import itertools
 
+import numpy as np
+
 from table import *
 
 # fmt: off
@@ -22,6 +24,13 @@ def near_one(rng, shape):
     return rng.uniform(0.99, 1.01, shape) * rng.choice([-1, 1], shape)
 
 
+def sprinkled_near_one(rng, shape):
+    """Factors for a product. With smaller ones a part of it may underflow, and infinity times that part is NaN, so
+    the answer would depend on the order of multiplying. PyTorch's does."""
+    chosen = rng.random(shape) * shape[-1] < 1
+    return np.where(chosen, rng.choice([NAN, INF, -INF, 0.0, -0.0], shape), near_one(rng, shape))
+
+
 def far_from_zero(rng, shape):
     """The mean dwarfs the spread."""
     return 10_000 + rng.standard_normal(shape)
@@ -32,7 +41,7 @@ def masked(rng, shape):
     return rng.standard_normal(shape) + ([-INF] * (shape[-1] // 2) + [0] * (shape[-1] - shape[-1] // 2))
 
 
-def along_one_axis(op, expression, *rest, values="normal", usual=FLOATS, **options):
+def along_one_axis(op, expression, *rest, values="normal", sprinkled="sprinkled", usual=FLOATS, **options):
     def add(x, axis, dtypes, **more):
         row(op, expression, x, axis, *rest, dtypes=dtypes, **options, **more)
 
@@ -44,7 +53,7 @@ def along_one_axis(op, expression, *rest, values="normal", usual=FLOATS, **optio
     add(X(Each(*ROWS), values, layout=Any("contiguous", "contiguous", "offset")), -1, [Any(f16, bf16), f32, some])
     add(X(Each(*COLUMNS), values), -2, [f32, some])
     add(X((216, 3), TRIPLES, layout=Each("contiguous", "transposed")), 1, FLOATS)
-    add(X(Each((9, 70), (9, 1031), (5, 20_000)), "sprinkled", layout=Each("contiguous", "transposed")), 1, ANY_FLOAT)
+    add(X(Each((9, 70), (9, 1031), (5, 20_000)), sprinkled, layout=Each("contiguous", "transposed")), 1, ANY_FLOAT)
 
 
 def reduction(op, expression, values="normal", usual=FLOATS, **options):
@@ -95,7 +104,7 @@ for op in ["sum", "mean"]:
 
 # Each factor adds a rounding, and they add up as a random walk does.
 PRODUCT = Within(3, lambda T, x, axis, keep: x.prod(axis, keep).abs() * count_of(x, axis) ** 0.5)
-along_one_axis("prod", function("prod"), KEEP, values=near_one, within=PRODUCT)
+along_one_axis("prod", function("prod"), KEEP, values=near_one, sprinkled=sprinkled_near_one, within=PRODUCT)
 
 # A variance is a sum of squares, each of a difference that was rounded.
 for op in ["var", "std"]:
