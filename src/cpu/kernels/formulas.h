@@ -170,11 +170,11 @@ static inline double double_quotient(double a, double b) {
 }
 
 INLINE double double_maximum(double a, double b) {
-    return (a > b) | (a != a) ? a : b;
+    return ((a > b) | (a != a)) ? a : b;
 }
 
 INLINE double double_minimum(double a, double b) {
-    return (a < b) | (a != a) ? a : b;
+    return ((a < b) | (a != a)) ? a : b;
 }
 
 INLINE double double_formula(wk_op op, double a, double b, double c) {
