@@ -99,4 +99,4 @@ install: all
 	@cmake --install "$(BUILD)" --prefix "$(PREFIX)"
 
 clean:
-	rm -rf "$(BUILD)" "$(BUILD)-asan" "$(BUILD)-macos" "$(BUILD)-neon"
+	rm -rf "$(BUILD)" "$(BUILD)-asan" "$(BUILD)-lint" "$(BUILD)-macos" "$(BUILD)-neon"

@@ -27,4 +27,7 @@ cd "$build"
 # Other targets may need to run what they build, which only ctest does through the emulator.
 mapfile -t programs < <(ctest --show-only | sed -n 's/^ *Test *#[0-9]*: \(.*\)\.neon$/test_\1/p')
 cmake --build . --parallel "$jobs" --target "${programs[@]}"
+
+# The emulator computes floats in software, which takes minutes on the largest products.
+export WICK_TEST_MOST_PRODUCTS=${WICK_TEST_MOST_PRODUCTS:-3000000}
 ctest --parallel "$jobs" --timeout 900 --output-on-failure --no-tests=error --tests-regex '\.neon$'

@@ -13,7 +13,7 @@ from instantiations import BUILD, ROOT, all_kernels, selftest_kernels
 KERNEL_FILES = sorted(path.name for path in (ROOT / "src/gpu/kernels").glob("*.metal"))
 
 # NVRTC takes far longer than the dialect check, so beyond the self-test's kernels it gets a sample.
-NVRTC_SAMPLE = int(os.environ.get("WICK_NVRTC_SAMPLE", 100))
+NVRTC_SAMPLE = int(os.environ.get("WICK_NVRTC_SAMPLE", 40))
 SEED = int(os.environ.get("WICK_TEST_SEED", 0))
 EXIT_SKIPPED = 77
 

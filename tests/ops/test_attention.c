@@ -35,8 +35,10 @@ static void check_arrays(const array *q, const array *k, const array *v, const a
 }
 
 static void check_dtype(wk_dtype dtype, const problem *p) {
-    begin_case("attention, causal %d, window %lld", p->causal, (long long)p->window);
     const int64_t batch = p->batch ? p->batch : 1;
+    if (!affords(2 * batch * p->heads * p->length * p->keys * p->dim)) return;
+
+    begin_case("attention, causal %d, window %lld", p->causal, (long long)p->window);
     array *q = new_array(dtype, WK_SHAPE(batch, p->heads, p->length, p->dim));
     array *k = new_array(dtype, WK_SHAPE(batch, p->kv_heads, p->keys, p->dim));
     array *v = new_array(dtype, k->shape);

@@ -12,6 +12,8 @@ static void check_linear(const array *x, const array *weight, const array *bias)
 }
 
 static void check_sizes(wk_dtype dtype, int64_t m, int64_t n, int64_t k, bool biased) {
+    if (!affords(m * n * k)) return;
+
     begin_case("linear");
     const array *x = random_array(dtype, WK_SHAPE(m, k), PACKED);
     const array *weight = random_array(dtype, WK_SHAPE(n, k), PACKED);
@@ -114,6 +116,8 @@ static void sums_are_kept_in_f32(void) {
 }
 
 static void check_matmul(wk_dtype dtype, wk_shape left, layout left_layout, wk_shape right, layout right_layout) {
+    if (!affords(left.sizes[left.rank - 2] * left.sizes[left.rank - 1] * right.sizes[right.rank - 1])) return;
+
     begin_case("matmul");
     const array *a = random_array(dtype, left, left_layout);
     const array *b = random_array(dtype, right, right_layout);

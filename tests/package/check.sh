@@ -11,7 +11,10 @@ trap 'rm -rf "$work"' EXIT
 
 # Each build happens in a folder of its own under $work, with the same relative paths inside.
 export TMPDIR=$work CCACHE_BASEDIR=$work CCACHE_NOHASHDIR=1 CMAKE_C_COMPILER_LAUNCHER=ccache SKBUILD_BUILD_DIR=build
-export PIP_DISABLE_PIP_VERSION_CHECK=1 SKBUILD_CMAKE_DEFINE=WICK_CPU_ISAS=plain
+export PIP_DISABLE_PIP_VERSION_CHECK=1
+
+# The quickest build, since the kernels have tests of their own.
+export SKBUILD_CMAKE_DEFINE='WICK_CPU_ISAS=plain;CMAKE_C_FLAGS_RELEASE=-O0'
 unset PYTHONPATH
 
 fail() {

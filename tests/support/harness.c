@@ -21,6 +21,7 @@ static uint64_t sample_state;
 static int cases;
 static int sampled_cases;
 static int skipped_cases;
+static int costly_cases;
 
 static wk_scope case_scope;
 static block *case_blocks;
@@ -82,6 +83,7 @@ int begin_test(void **state) {
     cases = 0;
     sampled_cases = 0;
     skipped_cases = 0;
+    costly_cases = 0;
     random_state = 0;
     case_scope = wk_scope_begin();
     return 0;
@@ -92,6 +94,7 @@ void run_test_body(void **state) {
     body->run();
     if (sampled_cases < cases) printf("%d of %d cases ran on %s\n", sampled_cases, cases, wk_device_name(tested));
     if (skipped_cases) printf("skipped %d cases: %s has no f64\n", skipped_cases, wk_device_name(tested));
+    if (costly_cases) printf("skipped %d cases: larger than WICK_TEST_MOST_PRODUCTS\n", costly_cases);
     if (failures) fail_msg("%d cases failed", failures);
 }
 
@@ -165,6 +168,13 @@ bool holds(wk_dtype dtype) {
     if (wk_check(wk_empty(tested, dtype, WK_SHAPE(1))) != WK_UNSUPPORTED) fail_case("f64 was not refused");
     skipped_cases++;
     return false;
+}
+
+bool affords(int64_t products) {
+    const uint64_t most = number_setting("WICK_TEST_MOST_PRODUCTS");
+    const bool is_costly = most && (uint64_t)products > most;
+    costly_cases += is_costly;
+    return !is_costly;
 }
 
 void *scratch(int64_t count, size_t size) {

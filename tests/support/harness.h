@@ -60,6 +60,10 @@ bool on_metal(void);
 // Whether the device has this dtype. If it refuses f64, as Metal does, that is printed as a skip.
 bool holds(wk_dtype dtype);
 
+// Whether a case of this many multiply-adds is within $WICK_TEST_MOST_PRODUCTS, which an emulator's runs set. One that
+// is not is printed as a skip.
+bool affords(int64_t products);
+
 // Zeroed memory that lasts until the case ends.
 void *scratch(int64_t count, size_t size);
 
