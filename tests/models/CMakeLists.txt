@@ -23,11 +23,13 @@ add_dependencies(test_command wick-command wick-spoiled)
 
 set(selftest $<TARGET_FILE:wick-command> selftest --device metal-sim)
 wick_simulated_test(selftest.apple7 COMMAND ${selftest} SETTINGS WICK_SIM_FAMILY=apple7)
+if(TEST selftest.apple7)
+    set_tests_properties(selftest.apple7 PROPERTIES COST 100 TIMEOUT 900)
+endif()
+
+# The long one starts first, and these find most of their kernels in the cache.
 if(TEST selftest.apple7 AND NOT WICK_SANITIZE)
     wick_simulated_test(selftest.mac2 COMMAND ${selftest} SETTINGS WICK_SIM_FAMILY=mac2)
     wick_simulated_test(selftest.few_threads COMMAND ${selftest} SETTINGS WICK_SIM_THREAD_LIMIT=256)
-
-    # The long one starts first, and the others find most of their kernels in the cache.
-    set_tests_properties(selftest.apple7 PROPERTIES COST 100 TIMEOUT 900)
     set_tests_properties(selftest.mac2 selftest.few_threads PROPERTIES DEPENDS selftest.apple7)
 endif()
