@@ -86,7 +86,7 @@ wk_tensor *wk_normal(wk_tensor *generator, wk_dtype dtype, wk_shape shape, doubl
         return wk_error_tensor();
     }
 
-    const wk_shape_attributes how = {.draw = {drawn_bits(dtype, deviation), drawn_bits(dtype, mean)}};
+    const wk_shape_attributes how = {.draw = {.scale = drawn_bits(dtype, deviation), .shift = drawn_bits(dtype, mean)}};
     return draw(WK_OP_NORMAL, generator, dtype, shape, how);
 }
 
@@ -114,6 +114,6 @@ wk_tensor *wk_randint(wk_tensor *generator, wk_dtype dtype, wk_shape shape, int6
 
     const wk_scope scope = wk_scope_begin();
     const wk_dtype drawn = dtype == WK_F64 ? WK_I64 : WK_FLOATS >> dtype & 1 ? WK_I32 : dtype;
-    const wk_shape_attributes how = {.draw = {(uint64_t)high - (uint64_t)low, (uint64_t)low}};
+    const wk_shape_attributes how = {.draw = {.scale = (uint64_t)high - (uint64_t)low, .shift = (uint64_t)low}};
     return wk_scope_keep(scope, wk_cast(draw(WK_OP_RANDINT, generator, drawn, shape, how), dtype));
 }
