@@ -26,7 +26,7 @@ option(WICK_METAL_PRECOMPILE "Embed the common Metal kernels, compiled with xcru
 option(WICK_PYTHON "Build the Python package if Python's headers are found" ${WICK_TOP_LEVEL})
 option(WICK_TESTS "Build the tests, benchmarks and examples" ${WICK_TOP_LEVEL})
 option(WICK_WERROR "Treat warnings as errors" OFF)
-set(WICK_CPU_ISAS "avx512bf16;avx512;avx2;neon;plain" CACHE STRING "The instruction sets to build CPU kernels for")
+set(WICK_CPU_ISAS "avx512;avx2;neon;plain" CACHE STRING "The instruction sets to build CPU kernels for")
 set(WICK_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(WICK_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)

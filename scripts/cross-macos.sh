@@ -42,7 +42,7 @@ for processor in aarch64 x86_64; do
 
     # Unoptimized, since only the compiler's and the linker's verdicts count.
     PKG_CONFIG_LIBDIR=$tools PKG_CONFIG_PATH='' cmake -S . -B "$build/$processor" -G Ninja --log-level=WARNING \
-        "-DWICK_CPU_ISAS=avx512bf16;neon" \
+        "-DWICK_CPU_ISAS=avx512;neon" \
         -DWICK_WERROR=ON -DCMAKE_SYSTEM_NAME=Darwin -DCMAKE_SYSTEM_VERSION=23 -DCMAKE_SYSTEM_PROCESSOR=$processor \
         "-DCMAKE_C_COMPILER=$tools/cc" "-DCMAKE_AR=$tools/ar" -DCMAKE_RANLIB=/bin/true \
         -DCMAKE_INSTALL_NAME_TOOL=/bin/true "-DCMAKE_C_FLAGS_RELEASE=-O0 -g0 -fno-sanitize=undefined" \

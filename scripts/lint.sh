@@ -36,8 +36,10 @@ echo "clang-format"
 files '*.c' '*.h' '*.cpp' '*.cu' '*.metal' '*/metal_stdlib' |
     xargs -0 clang-format --dry-run -Werror || failed+=" clang-format"
 
+# The analyzer's own budget of 225000 nodes a function takes four times as long, mostly in unrolled kernels.
 echo "clang-tidy"
-compiled_files | xargs -0 -n 1 -P "$jobs" clang-tidy --quiet -p "$build/lint" 2>&1 |
+budget=(--extra-arg={-Xclang,-analyzer-config,-Xclang,"max-nodes=${ANALYZER_NODES:-25000}"})
+compiled_files | xargs -0 -n 1 -P "$jobs" clang-tidy "${budget[@]}" --quiet -p "$build/lint" 2>&1 |
     sed -E '/^[0-9]+ warnings? generated\.$/d' || failed+=" clang-tidy"
 
 echo "ruff"

@@ -25,9 +25,9 @@ check_symbol_exists(__aarch64__ "" WICK_ARM64)
 
 if(WICK_X86_64)
     set(avx2 -mavx2 -mfma -mf16c)
-    set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
-    wick_cpu_kernels(avx512bf16 ${avx512} -mavx512bf16)
-    wick_cpu_kernels(avx512 ${avx512})
+
+    # The compiler emits a BF16 instruction only where a kernel names one, which it does after asking the CPU.
+    wick_cpu_kernels(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512bf16)
     wick_cpu_kernels(avx2 ${avx2})
 elseif(WICK_ARM64)
     wick_cpu_kernels(neon)

@@ -16,15 +16,14 @@
 enum { AVX512BF16, AVX512, AVX2, NEON, PLAIN, ISA_COUNT };
 enum { NAME_BYTES = 96 };
 
+bool wk_cpu_dots_pairs;
+
 // Best first.
 static const char *const isa_names[ISA_COUNT] = {"avx512bf16", "avx512", "avx2", "neon", "plain"};
 
 static const wk_kernels *const built[ISA_COUNT] = {
-#ifdef WK_HAS_AVX512BF16
-    [AVX512BF16] = &wk_avx512bf16_kernels,
-#endif
 #ifdef WK_HAS_AVX512
-    [AVX512] = &wk_avx512_kernels,
+    [AVX512BF16] = &wk_avx512_kernels, [AVX512] = &wk_avx512_kernels,
 #endif
 #ifdef WK_HAS_AVX2
     [AVX2] = &wk_avx2_kernels,
@@ -94,6 +93,7 @@ wk_status wk_choose_isa(const wk_kernels **kernels, char *description, size_t ro
                        isa_names[best]);
 
     *kernels = built[isa];
+    wk_cpu_dots_pairs = isa == AVX512BF16;
     describe(isa, description, room);
     return WK_OK;
 }

@@ -11,11 +11,13 @@ typedef struct wk_kernels {
     wk_kernel *by_op[WK_OP_COUNT];
 } wk_kernels;
 
-extern const wk_kernels wk_avx512bf16_kernels;
 extern const wk_kernels wk_avx512_kernels;
 extern const wk_kernels wk_avx2_kernels;
 extern const wk_kernels wk_neon_kernels;
 extern const wk_kernels wk_plain_kernels;
+
+// Whether the chosen set is avx512bf16, which is avx512's kernels with an instruction that multiplies pairs of bf16.
+extern bool wk_cpu_dots_pairs;
 
 // Picks the set that WICK_CPU_ISA names, or else the best that this CPU has, and describes the CPU and the choice.
 wk_status wk_choose_isa(const wk_kernels **kernels, char *description, size_t room);

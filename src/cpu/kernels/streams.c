@@ -29,7 +29,7 @@ typedef struct dot_tile {
     int64_t spacing;
 } dot_tile;
 
-INLINE void dot_step(wk_dtype dtype, int tokens, floats sums[DOT_TOKENS][DOT_LINES], const dot_tile *tile,
+INLINE void dot_step(wk_dtype dtype, bool native, int tokens, floats sums[DOT_TOKENS][DOT_LINES], const dot_tile *tile,
                      int64_t index, bool whole) {
     floats x[DOT_TOKENS];
     UNROLLED for (int t = 0; t < tokens; t++) x[t] = load_factors(dtype, tile->tokens[t], index, tile->depth, whole);
@@ -39,18 +39,18 @@ INLINE void dot_step(wk_dtype dtype, int tokens, floats sums[DOT_TOKENS][DOT_LIN
         const floats weight = load_factors(dtype, tile->lines[i], index, tile->depth, whole);
         UNROLLED for (int t = 0; t < tokens; t++) {
             sums[t][i] =
-                dtype == WK_BF16 ? dot_pairs(weight, x[t], sums[t][i]) : multiply_add(weight, x[t], sums[t][i]);
+                dtype == WK_BF16 ? dot_pairs(native, weight, x[t], sums[t][i]) : multiply_add(weight, x[t], sums[t][i]);
         }
     }
 }
 
-INLINE void dot_tile_of(wk_dtype dtype, int tokens, float *out, int64_t stride, const dot_tile *tile) {
+INLINE void dot_tile_of(wk_dtype dtype, bool native, int tokens, float *out, int64_t stride, const dot_tile *tile) {
     const int64_t step = elements_per_vector(dtype);
     floats sums[DOT_TOKENS][DOT_LINES] = {0};
 
     int64_t index = 0;
-    for (; index + step <= tile->depth; index += step) dot_step(dtype, tokens, sums, tile, index, true);
-    if (index < tile->depth) dot_step(dtype, tokens, sums, tile, index, false);
+    for (; index + step <= tile->depth; index += step) dot_step(dtype, native, tokens, sums, tile, index, true);
+    if (index < tile->depth) dot_step(dtype, native, tokens, sums, tile, index, false);
 
     UNROLLED for (int t = 0; t < tokens; t++) {
         const floats totals = sum_lanes_of_four(sums[t][0], sums[t][1], sums[t][2], sums[t][3]);
@@ -58,7 +58,7 @@ INLINE void dot_tile_of(wk_dtype dtype, int tokens, float *out, int64_t stride, 
     }
 }
 
-INLINE void dot_lines_as(wk_dtype dtype, float *sums, int64_t stride, matrix weight, matrix x) {
+INLINE void dot_lines_as(wk_dtype dtype, bool native, float *sums, int64_t stride, matrix weight, matrix x) {
     const int64_t line_bytes = weight.line_stride * float_bytes(dtype);
     dot_tile tile = {.depth = weight.depth, .spacing = divide_up(weight.lines, DOT_LINES)};
     tile.ahead = distance_ahead(weight.depth * float_bytes(dtype), line_bytes, x.lines);
@@ -76,24 +76,26 @@ INLINE void dot_lines_as(wk_dtype dtype, float *sums, int64_t stride, matrix wei
             float *out = sums + token * stride + line;
             const int64_t left = x.lines - token;
             if (left == 1)
-                dot_tile_of(dtype, 1, out, stride, &tile);
+                dot_tile_of(dtype, native, 1, out, stride, &tile);
             else if (left >= DOT_TOKENS)
-                dot_tile_of(dtype, DOT_TOKENS, out, stride, &tile);
+                dot_tile_of(dtype, native, DOT_TOKENS, out, stride, &tile);
             else if (left == DOT_TOKENS / 2)
-                dot_tile_of(dtype, DOT_TOKENS / 2, out, stride, &tile);
+                dot_tile_of(dtype, native, DOT_TOKENS / 2, out, stride, &tile);
             else
-                dot_tile_of(dtype, DOT_TOKENS - 1, out, stride, &tile);
+                dot_tile_of(dtype, native, DOT_TOKENS - 1, out, stride, &tile);
         }
     }
 }
 
 void ISA(dot_lines)(float *sums, int64_t stride, matrix weight, matrix x) {
     if (weight.dtype == WK_F32)
-        dot_lines_as(WK_F32, sums, stride, weight, x);
+        dot_lines_as(WK_F32, false, sums, stride, weight, x);
+    else if (is_paired(weight.dtype))
+        dot_lines_as(WK_BF16, true, sums, stride, weight, x);
     else if (weight.dtype == WK_BF16)
-        dot_lines_as(WK_BF16, sums, stride, weight, x);
+        dot_lines_as(WK_BF16, false, sums, stride, weight, x);
     else
-        dot_lines_as(WK_F16, sums, stride, weight, x);
+        dot_lines_as(WK_F16, false, sums, stride, weight, x);
 }
 
 typedef struct mix_pass {

@@ -5,22 +5,22 @@
 enum { STEPS_PER_LINE = CACHE_LINE / sizeof(float), PACK_AHEAD = 8 };
 
 // A vector of words from a line that is packed along the depth.
-INLINE floats load_steps(wk_dtype dtype, const char *line, int64_t step, int64_t depth) {
-    if (!is_paired(dtype)) return load_until(dtype, line, step, depth);
+INLINE floats load_steps(wk_dtype dtype, bool paired, const char *line, int64_t step, int64_t depth) {
+    if (!paired) return load_until(dtype, line, step, depth);
 
     const int64_t bytes = 2 * depth - 4 * step;
     return bytes >= VECTOR_BYTES ? load(line + 4 * step) : load_bytes(line + 4 * step, bytes);
 }
 
 // At most LANES lines.
-INLINE void pack_by_transposing(wk_dtype dtype, float *panel, int64_t width, matrix m) {
+INLINE void pack_by_transposing(wk_dtype dtype, bool paired, float *panel, int64_t width, matrix m) {
     const int64_t steps = steps_of(m);
     const int64_t line_bytes = m.line_stride * float_bytes(dtype);
 
     for (int64_t step = 0; step < steps; step += LANES) {
         floats block[LANES];
         UNROLLED for (int i = 0; i < LANES; i++) {
-            block[i] = i < m.lines ? load_steps(dtype, m.data + i * line_bytes, step, m.depth) : splat(0);
+            block[i] = i < m.lines ? load_steps(dtype, paired, m.data + i * line_bytes, step, m.depth) : splat(0);
         }
 
         transpose(block);
@@ -31,14 +31,14 @@ INLINE void pack_by_transposing(wk_dtype dtype, float *panel, int64_t width, mat
 }
 
 // A step at a time across all the panels, which reads the longest stretches that the matrix has.
-INLINE void pack_by_copying(wk_dtype dtype, float *panels, int64_t width, matrix m) {
+INLINE void pack_by_copying(wk_dtype dtype, bool paired, float *panels, int64_t width, matrix m) {
     const int64_t steps = steps_of(m);
     const int64_t depth_bytes = m.depth_stride * float_bytes(dtype);
-    const int64_t step_bytes = is_paired(dtype) ? 2 * depth_bytes : depth_bytes;
+    const int64_t step_bytes = paired ? 2 * depth_bytes : depth_bytes;
 
     for (int64_t step = 0; step < steps; step++) {
         const char *from = m.data + step * step_bytes;
-        const bool has_second = is_paired(dtype) && 2 * step + 1 < m.depth;
+        const bool has_second = paired && 2 * step + 1 < m.depth;
 
         for (int64_t first = 0; first < m.lines; first += width) {
             const int64_t own_width = least(width, round_up(m.lines - first, LANES));
@@ -50,7 +50,7 @@ INLINE void pack_by_copying(wk_dtype dtype, float *panels, int64_t width, matrix
                 if (has_second) __builtin_prefetch(ahead + depth_bytes);
 
                 words value = (words)load_until(dtype, from, first + i, m.lines);
-                if (is_paired(dtype)) value >>= 16;
+                if (paired) value >>= 16;
                 if (has_second) value |= (words)load_until(dtype, from + depth_bytes, first + i, m.lines);
                 store(to + i, (floats)value);
             }
@@ -58,26 +58,29 @@ INLINE void pack_by_copying(wk_dtype dtype, float *panels, int64_t width, matrix
     }
 }
 
-INLINE void pack_as(wk_dtype dtype, float *panels, int64_t width, matrix m) {
+INLINE void pack_as(wk_dtype dtype, bool paired, float *panels, int64_t width, matrix m) {
     if (m.depth_stride != 1) {
-        pack_by_copying(dtype, panels, width, m);
+        pack_by_copying(dtype, paired, panels, width, m);
         return;
     }
 
     for (int64_t first = 0; first < m.lines; first += width) {
         const int64_t own_width = least(width, round_up(m.lines - first, LANES));
         for (int64_t i = 0; i < own_width; i += LANES)
-            pack_by_transposing(dtype, panels + first * steps_of(m) + i, own_width, some_lines(m, first + i, LANES));
+            pack_by_transposing(dtype, paired, panels + first * steps_of(m) + i, own_width,
+                                some_lines(m, first + i, LANES));
     }
 }
 
 void ISA(pack)(float *panels, matrix m, int64_t width) {
     if (m.dtype == WK_F32)
-        pack_as(WK_F32, panels, width, m);
+        pack_as(WK_F32, false, panels, width, m);
+    else if (is_paired(m.dtype))
+        pack_as(WK_BF16, true, panels, width, m);
     else if (m.dtype == WK_BF16)
-        pack_as(WK_BF16, panels, width, m);
+        pack_as(WK_BF16, false, panels, width, m);
     else
-        pack_as(WK_F16, panels, width, m);
+        pack_as(WK_F16, false, panels, width, m);
 }
 
 static void widen(float *out, matrix m) {
@@ -140,7 +143,8 @@ INLINE void multiply_step(bool paired, int64_t vectors, floats sums[TILE_ROWS][P
         memcpy(&word, work->rows[i] + offset, sizeof word);
         const floats row = splat(word);
         UNROLLED for (int64_t j = 0; j < vectors; j++) {
-            sums[i][j] = paired ? dot_pairs(row, columns[j], sums[i][j]) : multiply_add(row, columns[j], sums[i][j]);
+            sums[i][j] =
+                paired ? dot_pairs(true, row, columns[j], sums[i][j]) : multiply_add(row, columns[j], sums[i][j]);
         }
     }
 }
@@ -186,7 +190,7 @@ INLINE void multiply_tile_as(bool paired, int64_t vectors, const tile *work) {
 
 // On its own, so that the compiler has every register for it.
 __attribute__((noinline)) static void multiply_tile(bool paired, int64_t vectors, const tile *work) {
-    if (FAST_PAIRS && paired)
+    if (MAY_DOT_PAIRS && paired)
         multiply_tile_as(true, vectors, work);
     else
         multiply_tile_as(false, vectors, work);

@@ -48,7 +48,7 @@ static inline char *matrix_at(const wk_view *batch, int64_t index) {
 enum { TILE_ROWS = 6, PANEL_VECTORS = REGISTERS / 8, PANEL = PANEL_VECTORS * LANES };
 
 static inline bool is_paired(wk_dtype dtype) {
-    return FAST_PAIRS && dtype == WK_BF16;
+    return MAY_DOT_PAIRS && dtype == WK_BF16 && wk_cpu_dots_pairs;
 }
 
 static inline int64_t steps_of(matrix m) {

@@ -92,12 +92,10 @@ INLINE void end_stores_past_cache(void) {
     _mm_sfence();
 }
 
-#ifdef WK_ISA_AVX512BF16
 #define HAS_BF16_DOT
 
-INLINE floats dot_pairs(floats a, floats b, floats sum) {
+INLINE floats native_dot_pairs(floats a, floats b, floats sum) {
     return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b);
 }
-#endif
 
 #endif

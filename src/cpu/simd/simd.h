@@ -13,8 +13,8 @@
 //   load_u16, store_u16          LANES 16-bit values, one in each 32-bit lane
 //   load_f16, store_f16
 //
-// A set may also replace a portable routine with its own: load_bytes and store_bytes (HAS_MASKS), dot_pairs
-// (HAS_BF16_DOT), store_past_cache (HAS_BYPASS), and scale_by in functions.h (HAS_SCALING).
+// A set may also replace a portable routine with its own: load_bytes and store_bytes (HAS_MASKS),
+// native_dot_pairs (HAS_BF16_DOT), store_past_cache (HAS_BYPASS), and scale_by in functions.h (HAS_SCALING).
 #ifndef WICK_CPU_SIMD_H
 #define WICK_CPU_SIMD_H
 
@@ -22,7 +22,7 @@
 
 #include "core/number.h"
 
-#if defined(WK_ISA_AVX512BF16) || defined(WK_ISA_AVX512)
+#if defined(WK_ISA_AVX512)
 #include "cpu/simd/avx512.h"
 #elif defined(WK_ISA_AVX2)
 #include "cpu/simd/avx2.h"
@@ -67,17 +67,23 @@ INLINE void end_stores_past_cache(void) {
 }
 #endif
 
-#ifndef HAS_BF16_DOT
-enum { FAST_PAIRS = false };
+#ifdef HAS_BF16_DOT
+enum { MAY_DOT_PAIRS = true };
+#else
+enum { MAY_DOT_PAIRS = false };
+#endif
 
-// Each lane of a and b holds two bf16. Adds both of their products to the lane of `sum`.
-INLINE floats dot_pairs(floats a, floats b, floats sum) {
+// Each lane of a and b holds two bf16. Adds both of their products to the lane of `sum`. Only a CPU for which
+// wk_cpu_dots_pairs holds may run it with `native`.
+INLINE floats dot_pairs(bool native, floats a, floats b, floats sum) {
+#ifdef HAS_BF16_DOT
+    if (native) return native_dot_pairs(a, b, sum);
+#else
+    (void)native;
+#endif
     sum = multiply_add((floats)((words)a << 16), (floats)((words)b << 16), sum);
     return multiply_add((floats)((words)a & 0xffff0000), (floats)((words)b & 0xffff0000), sum);
 }
-#else
-enum { FAST_PAIRS = true };
-#endif
 
 // Each lane from `yes` where the comparison held, else from `no`.
 INLINE floats choose(ints mask, floats yes, floats no) {
