@@ -7,7 +7,7 @@
 enum { WAYS = 4, STRIP = WAYS * LANES };
 
 // How far a row's loop asks ahead, which keeps memory busy between one row and the next.
-enum { PREFETCH_BYTES = 2048 };
+enum { PREFETCH_BYTES = 4096 };
 
 INLINE bool seeks_largest(fold kind) {
     return kind == FOLD_LARGEST || kind == FOLD_LARGEST_MAGNITUDE;
@@ -65,8 +65,9 @@ INLINE floats fold_row(fold kind, wk_dtype dtype, const char *x, int64_t length,
 
 // Merges the lanes of each of `count` vectors, and gives the results in that order.
 INLINE floats merge_lanes(fold kind, floats totals[LANES], int64_t count) {
-    for (int64_t half = LANES / 2; half > 0; half /= 2) {
-        for (int64_t i = 0; i < least(half, count); i++) {
+    UNROLLED for (int64_t half = LANES / 2; half > 0; half /= 2) {
+        UNROLLED for (int64_t i = 0; i < half; i++) {
+            if (i >= count) break;
             const floats other = totals[i + half < count ? i + half : i];
             totals[i] = merge(kind, zip_low(totals[i], other), zip_high(totals[i], other));
         }
@@ -83,7 +84,8 @@ INLINE void fold_rows(fold kind, block x, const number *centers, number *results
             totals[i] = fold_row(kind, x.dtype, row, x.length, splat(centers ? (float)centers[first + i].real : 0));
         }
 
-        const floats merged = merge_lanes(kind, totals, count);
+        const bool is_common = kind == FOLD_SUM && count == LANES;
+        const floats merged = is_common ? merge_lanes(kind, totals, LANES) : merge_lanes(kind, totals, count);
         for (int64_t i = 0; i < count; i++) results[first + i].real = merged[i];
     }
 }

@@ -244,7 +244,10 @@ static number result_of(const reduce_job *job, const summary *total) {
 static void finish(const reduce_job *job, tile at, const summary *totals, number results[3][BLOCK_LINES]) {
     const wk_view *out = job->call->outputs[0];
     const bool with_means = job->call->op == WK_OP_MOMENTS;
-    for (int64_t i = 0; i < at.lines; i++) results[0][i] = result_of(job, &totals[i]);
+    if (job->call->op == WK_OP_SUM)
+        for (int64_t i = 0; i < at.lines; i++) results[0][i] = totals[i].value;
+    else
+        for (int64_t i = 0; i < at.lines; i++) results[0][i] = result_of(job, &totals[i]);
     for (int64_t i = 0; with_means && i < at.lines; i++) {
         const double mean = totals[i].value.real + totals[i].drift;
         results[1][i].real = out->dtype == WK_F32 ? (float)mean : mean;
