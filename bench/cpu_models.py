@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 from huggingface_hub.utils import disable_progress_bars
 from safetensors.torch import save_file
 
@@ -80,8 +80,9 @@ def write_random_model(folder: Path, shape: LlamaShape) -> None:
 
 def small_rows(wick: Wick) -> Iterator[Row]:
     disable_progress_bars()
-    folder = snapshot_download(SMOLLM2, allow_patterns=["config.json", "model.safetensors"])
-    yield from model_rows(wick, LLAMA_135M, Path(folder))
+    hf_hub_download(SMOLLM2, "config.json")
+    weights = Path(hf_hub_download(SMOLLM2, "model.safetensors"))
+    yield from model_rows(wick, LLAMA_135M, weights.parent)
 
 
 def large_rows(wick: Wick) -> Iterator[Row]:

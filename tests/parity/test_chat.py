@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import tokenizers
 from files_api import UNSUPPORTED, WickError
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 from jinja2 import TemplateError
 from text_api import INVALID, Chat, Tokenizer
 from transformers import AutoTokenizer
@@ -67,7 +67,8 @@ def test_family(path, tmp_path):
 
 def test_real_smollm2():
     try:
-        folder = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*token*.json"])
+        for name in ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"):
+            folder = Path(hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", name)).parent
     except OSError as error:
         pytest.skip(f"SmolLM2 cannot be downloaded: {error}")
     assert_same_prompts(folder)

@@ -56,11 +56,10 @@ def test_they_use_our_cache(cache):
 
 
 def test_we_use_their_cache(cache, monkeypatch):
-    snapshot = hub.snapshot_download(MODEL, allow_patterns=FILES, cache_dir=cache)
+    theirs = [hub.hf_hub_download(MODEL, name, cache_dir=cache) for name in FILES]
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
 
-    for name in FILES:
-        assert str(fetch(MODEL, name)) == f"{snapshot}/{name}"
+    assert [str(fetch(MODEL, name)) for name in FILES] == theirs
     assert status_of(ABSENT) == NOT_FOUND
     assert status_of("model.safetensors") == NETWORK
 
