@@ -237,6 +237,7 @@ static void fold_narrow(fold kind, block x, const number *centers, number *resul
     fold_any(kind, &x, centers, results);
     for (int64_t row = 0; row < NARROW; row++)
         for (int64_t i = 0; i < x.lines; i++)
+            // NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): the first fold wrote NARROW * x.lines results
             results[i].real = merge_reals(kind, results[i].real, wide_results[row * x.lines + i].real);
 }
 

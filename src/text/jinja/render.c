@@ -36,6 +36,7 @@ static bool holds(renderer *state, const wk_node *condition) {
 
 static wk_value look_up(renderer *state, wk_span name) {
     wk_jinja *jinja = state->jinja;
+    const int level = state->innermost->level;
     for (const scope *place = state->innermost; place; place = place->outer) {
         const wk_value *value = wk_members_find(jinja, &place->variables, name);
         if (value) return *value;
@@ -46,7 +47,6 @@ static wk_value look_up(renderer *state, wk_span name) {
     if (given && given->kind == WK_VALUE_UNKNOWN)
         wk_jinja_fail(jinja, WK_UNSUPPORTED, "it uses %.*s, which tokenizer_config.json does not give", WK_SHOW(name));
 
-    const int level = state->innermost->level;
     const wk_value *deepest = wk_members_find(jinja, &state->deepest_reads, name);
     if (!deepest || level == 0 || (deepest->integer > 0 && deepest->integer < level))
         wk_members_set(jinja, &state->deepest_reads, name, wk_integer_value(level));
