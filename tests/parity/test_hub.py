@@ -57,9 +57,24 @@ def test_they_use_our_cache(cache):
 
 def test_we_use_their_cache(cache, monkeypatch):
     theirs = [hub.hf_hub_download(MODEL, name, cache_dir=cache) for name in FILES]
+    with pytest.raises(hub.errors.RemoteEntryNotFoundError):
+        hub.hf_hub_download(MODEL, ABSENT, cache_dir=cache)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
 
     assert [str(fetch(MODEL, name)) for name in FILES] == theirs
+    assert status_of(ABSENT) == NOT_FOUND
+    assert status_of("model.safetensors") == NETWORK
+
+
+def test_we_use_their_list_of_files(cache, monkeypatch):
+    try:
+        snapshot = hub.snapshot_download(MODEL, allow_patterns=FILES, cache_dir=cache)
+    except hub.errors.LocalEntryNotFoundError as error:
+        pytest.skip(f"the hub does not list this commit's files: {error.__cause__}")
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+
+    for name in FILES:
+        assert str(fetch(MODEL, name)) == f"{snapshot}/{name}"
     assert status_of(ABSENT) == NOT_FOUND
     assert status_of("model.safetensors") == NETWORK
 
