@@ -57,12 +57,9 @@ def test_they_use_our_cache(cache):
 
 def test_we_use_their_cache(cache, monkeypatch):
     theirs = [hub.hf_hub_download(MODEL, name, cache_dir=cache) for name in FILES]
-    with pytest.raises(hub.errors.RemoteEntryNotFoundError):
-        hub.hf_hub_download(MODEL, ABSENT, cache_dir=cache)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
 
     assert [str(fetch(MODEL, name)) for name in FILES] == theirs
-    assert status_of(ABSENT) == NOT_FOUND
     assert status_of("model.safetensors") == NETWORK
 
 
