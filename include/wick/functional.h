@@ -6,6 +6,7 @@
 #ifndef WICK_FUNCTIONAL_H
 #define WICK_FUNCTIONAL_H
 
+#include <wick/attention.h>
 #include <wick/norms.h>
 
 // Rows of `table` [entries, width], of any dtype, picked by `ids` [...]: gives [..., width].
@@ -24,26 +25,5 @@ typedef enum wk_rope_pairing {
 // axes that broadcast to x's, and are used in f32. Each pair (a, b) becomes (a cos - b sin, b cos + a sin); channels
 // from 2n on pass through.
 WK_API wk_tensor *wk_rope(wk_tensor *x, wk_tensor *cosines, wk_tensor *sines, wk_rope_pairing pairing);
-
-// With `count` keys and `length` queries, query i stands at position count - length + i: the last query stands at the
-// last key, as a KV cache needs.
-typedef struct wk_attention_options {
-    size_t size;
-    double scale;           // multiplies the scores; 1 / sqrt(head_dim) by default
-    bool causal;            // a query sees no key after its own position
-    int64_t window;         // if positive, a query sees no key `window` or more positions before its own
-    wk_tensor *key_lengths; // [batch]: each sequence's count of keys; what lies past it has no effect
-} wk_attention_options;
-
-enum { WK_MAX_HEAD_DIM = 512 };
-
-// softmax(q k^T * scale) v, without storing the scores. q is [batch, heads, length, head_dim]; k and v are
-// [batch, kv_heads, keys, head_dim], where kv_heads divides heads. The result has q's shape, laid out so that merging
-// its heads (transpose 1 and 2, then reshape) copies nothing. A query that sees no key gives zeros.
-WK_API wk_tensor *wk_attention(wk_tensor *q, wk_tensor *k, wk_tensor *v, const wk_attention_options *options);
-
-// Writes `values` [batch, heads, length, head_dim] into `cache` [batch, heads, capacity, head_dim], in place, at
-// positions starts[b] onward for sequence b, and returns `cache`. The cache's last axis must be packed.
-WK_API wk_tensor *wk_cache_write_(wk_tensor *cache, wk_tensor *values, wk_tensor *starts);
 
 #endif

@@ -11,8 +11,9 @@
 //   CACHE_WRITE     values [batch, heads, length, width]; starts i64 [batch], contiguous -> cache
 //                   [batch, heads, capacity, width], in place. Both have a packed last axis and any other strides.
 //   ATTENTION       q [batch, heads, length, dim]; k, v [batch, kv_heads, keys, dim], keys at least 1;
-//                   (key_lengths i64 [batch], contiguous, each from 0 to keys) -> out, shaped like q. All four have a
-//                   packed last axis and any other strides. Memory past a key length may hold anything, NaN too.
+//                   (key_lengths i64 [batch], contiguous, each from 0 to keys); (mask [batch, heads, length, keys],
+//                   bool, f32 or q's dtype, with any strides) -> out, shaped like q. q, k, v and out have a packed last
+//                   axis and any other strides. Memory past a key length may hold anything, NaN too.
 //
 // Fusion (fuse.c) makes two more forms, and only for a back end that accepts them. Each rounds to the dtype wherever
 // its unfused steps would.
@@ -42,6 +43,9 @@ enum {
     WK_LINEAR_RESIDUAL,
 };
 
+// ATTENTION's inputs.
+enum { WK_ATTENTION_Q, WK_ATTENTION_K, WK_ATTENTION_V, WK_ATTENTION_LENGTHS, WK_ATTENTION_MASK };
+
 // ROPE_AND_CACHE's inputs.
 enum { WK_ROPE_Q, WK_ROPE_K, WK_ROPE_V, WK_ROPE_COSINES, WK_ROPE_SINES, WK_ROPE_STARTS };
 
@@ -59,8 +63,10 @@ typedef union wk_attributes {
     } linear;
     struct {
         float scale;
+        float softcap; // 0 for none
         bool causal;
-        int64_t window; // 0 for none
+        bool from_first_key; // query i stands at position i
+        int64_t window;      // 0 for none, else less than the larger of length and keys
     } attention;
 } wk_attributes;
 

@@ -146,16 +146,19 @@ wk_tensor *wk_attention(wk_tensor *q, wk_tensor *k, wk_tensor *v, const wk_atten
     if (wk_numel(k) == 0)
         return wk_scope_keep(scope, wk_transpose(wk_zeros(wk_device_of(q), wk_dtype_of(q), heads_last), 1, 2));
 
+    const wk_shape scores = with_last_size(wk_shape_of(q), wk_size(k, 2));
     const wk_application attend = {
         .op = WK_OP_ATTENTION,
         .inputs = {wk_with_packed_rows(q), wk_with_packed_rows(k), wk_with_packed_rows(v),
-                   wk_as_indices(settings.key_lengths)},
+                   wk_as_indices(settings.key_lengths), settings.mask ? wk_expand(settings.mask, scores) : NULL},
         .outputs = {wk_transpose(wk_empty_as(q, heads_last), 1, 2)},
         .attributes.attention =
             {
                 .scale = (float)(settings.scale != 0 ? settings.scale : 1 / sqrt((double)wk_size(q, 3))),
-                .causal = settings.causal,
-                .window = settings.window < wk_size(k, 2) ? settings.window : 0,
+                .softcap = (float)settings.softcap,
+                .causal = settings.causal || settings.is_causal,
+                .from_first_key = settings.is_causal,
+                .window = settings.window < wk_size(k, 2) || settings.window < wk_size(q, 2) ? settings.window : 0,
             },
     };
     return wk_scope_keep(scope, wk_apply(&attend));
