@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "core/options.h"
-#include "ops/operands.h"
+#include "ops/heads.h"
 
 static wk_shape with_last_size(wk_shape shape, int64_t size) {
     shape.sizes[shape.rank - 1] = size;
@@ -113,11 +113,36 @@ wk_tensor *wk_cache_write_(wk_tensor *cache, wk_tensor *values, wk_tensor *start
     return wk_scope_keep(scope, wk_apply(&write));
 }
 
-static wk_status check_attention(wk_tensor *q, wk_tensor *k, wk_tensor *v, const wk_attention_options *options) {
-    wk_status status = wk_check_operands("wk_attention", 3, 4, (wk_tensor *[]){q, k, v, options->key_lengths});
-    if (status == WK_OK) status = wk_check_alike("wk_attention", WK_OP_ATTENTION, 3, 3, (wk_tensor *[]){q, k, v});
-    if (status != WK_OK) return status;
+static wk_status check_attention_options(const wk_attention_options *options) {
+    if (options->window < 0)
+        return wk_fail(WK_INVALID, "wk_attention: the window is negative (%" PRId64 ")", options->window);
+    if (!isfinite((float)options->scale))
+        return wk_fail(WK_INVALID, "wk_attention: the scale must be finite, but is %g", options->scale);
+    if (options->softcap != 0 && !(options->softcap > 0 && isnormal((float)options->softcap)))
+        return wk_fail(WK_INVALID, "wk_attention: the softcap must be positive and within f32's range, but is %g",
+                       options->softcap);
+    if (options->causal && options->is_causal)
+        return wk_fail(WK_INVALID, "wk_attention: set causal (the last query at the last key) or is_causal (the first "
+                                   "at the first), not both");
+    return WK_OK;
+}
 
+static wk_shape shape_of_scores(const wk_tensor *q, const wk_tensor *k) {
+    return with_last_size(wk_shape_of(q), wk_size(k, 2));
+}
+
+static wk_status check_mask(const wk_tensor *mask, const wk_tensor *q, const wk_tensor *k) {
+    const wk_dtype dtype = wk_dtype_of(mask);
+    if (dtype != WK_BOOL && dtype != WK_F32 && dtype != wk_dtype_of(q))
+        return wk_fail(WK_INVALID, "wk_attention: the mask must be bool, f32 or of the queries' dtype (%s), not %s",
+                       wk_dtype_name(wk_dtype_of(q)), wk_dtype_name(dtype));
+    if (!wk_broadcasts_to(wk_shape_of(mask), shape_of_scores(q, k)))
+        return wk_fail(WK_INVALID, "wk_attention: mask %s does not broadcast to %s, the [batch, heads, length, keys]",
+                       WK_SIZES_TEXT(mask), WK_SHAPE_TEXT(shape_of_scores(q, k)));
+    return WK_OK;
+}
+
+static wk_status check_attention_shapes(wk_tensor *q, wk_tensor *k, wk_tensor *v, const wk_attention_options *options) {
     if (wk_rank(q) != 4 || wk_rank(k) != 4 || !same_shape(k, v) || wk_size(q, 0) != wk_size(k, 0) ||
         wk_size(q, 3) != wk_size(k, 3))
         return wk_fail(WK_INVALID, "wk_attention: q %s, k %s and v %s do not fit as [batch, heads, length, head_dim]",
@@ -128,38 +153,44 @@ static wk_status check_attention(wk_tensor *q, wk_tensor *k, wk_tensor *v, const
     if (wk_size(q, 3) > WK_MAX_HEAD_DIM)
         return wk_fail(WK_UNSUPPORTED, "wk_attention: head size %" PRId64 " is past the limit of %d", wk_size(q, 3),
                        WK_MAX_HEAD_DIM);
-    if (options->window < 0)
-        return wk_fail(WK_INVALID, "wk_attention: the window is negative (%" PRId64 ")", options->window);
-    if (!isfinite((float)options->scale))
-        return wk_fail(WK_INVALID, "wk_attention: the scale must be finite, but is %g", options->scale);
+    if (options->mask && check_mask(options->mask, q, k) != WK_OK) return WK_INVALID;
     return options->key_lengths ? check_per_sequence("wk_attention", "key_lengths", options->key_lengths, q) : WK_OK;
 }
 
-wk_tensor *wk_attention(wk_tensor *q, wk_tensor *k, wk_tensor *v, const wk_attention_options *options) {
-    wk_attention_options settings;
-    if (wk_read_options("wk_attention", &settings, sizeof settings, options) != WK_OK ||
-        check_attention(q, k, v, &settings) != WK_OK)
-        return wk_error_tensor();
+static wk_tensor *attend(wk_tensor *q, wk_tensor *k, wk_tensor *v, const wk_attention_options *options) {
+    if (check_attention_shapes(q, k, v, options) != WK_OK) return wk_error_tensor();
 
-    const wk_scope scope = wk_scope_begin();
     const wk_shape heads_last = WK_SHAPE(wk_size(q, 0), wk_size(q, 2), wk_size(q, 1), wk_size(q, 3));
-    if (wk_numel(k) == 0)
-        return wk_scope_keep(scope, wk_transpose(wk_zeros(wk_device_of(q), wk_dtype_of(q), heads_last), 1, 2));
+    if (wk_numel(k) == 0) return wk_transpose(wk_zeros(wk_device_of(q), wk_dtype_of(q), heads_last), 1, 2);
 
-    const wk_shape scores = with_last_size(wk_shape_of(q), wk_size(k, 2));
-    const wk_application attend = {
+    return wk_apply(&(wk_application){
         .op = WK_OP_ATTENTION,
         .inputs = {wk_with_packed_rows(q), wk_with_packed_rows(k), wk_with_packed_rows(v),
-                   wk_as_indices(settings.key_lengths), settings.mask ? wk_expand(settings.mask, scores) : NULL},
+                   wk_as_indices(options->key_lengths),
+                   options->mask ? wk_expand(options->mask, shape_of_scores(q, k)) : NULL},
         .outputs = {wk_transpose(wk_empty_as(q, heads_last), 1, 2)},
         .attributes.attention =
             {
-                .scale = (float)(settings.scale != 0 ? settings.scale : 1 / sqrt((double)wk_size(q, 3))),
-                .softcap = (float)settings.softcap,
-                .causal = settings.causal || settings.is_causal,
-                .from_first_key = settings.is_causal,
-                .window = settings.window < wk_size(k, 2) || settings.window < wk_size(q, 2) ? settings.window : 0,
+                .scale = (float)(options->scale != 0 ? options->scale : 1 / sqrt((double)wk_size(q, 3))),
+                .softcap = (float)options->softcap,
+                .causal = options->causal || options->is_causal,
+                .from_first_key = options->is_causal,
+                .window = options->window < wk_size(k, 2) || options->window < wk_size(q, 2) ? options->window : 0,
             },
-    };
-    return wk_scope_keep(scope, wk_apply(&attend));
+    });
+}
+
+wk_tensor *wk_attention(wk_tensor *q, wk_tensor *k, wk_tensor *v, const wk_attention_options *options) {
+    const char *function = "wk_attention";
+    wk_attention_options settings;
+    if (wk_read_options(function, &settings, sizeof settings, options) != WK_OK ||
+        wk_check_operands(function, 3, 5, (wk_tensor *[]){q, k, v, settings.key_lengths, settings.mask}) != WK_OK ||
+        wk_check_alike(function, WK_OP_ATTENTION, 3, 3, (wk_tensor *[]){q, k, v}) != WK_OK ||
+        check_attention_options(&settings) != WK_OK)
+        return wk_error_tensor();
+
+    const int rank = wk_rank(q);
+    const wk_scope scope = wk_scope_begin();
+    if (wk_split_heads(function, settings.heads, &q, &k, &v) != WK_OK) return wk_scope_keep(scope, wk_error_tensor());
+    return wk_scope_keep(scope, wk_merge_heads(attend(q, k, v, &settings), rank));
 }

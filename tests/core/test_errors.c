@@ -123,6 +123,7 @@ static void every_function_passes_an_error_along(void) {
     expect_error(wk_layer_norm(x, NULL, bad, 0), WK_NOT_FOUND, "no such weight");
     expect_error(wk_attention(x, x, x, WK_OPTIONS(wk_attention_options, .key_lengths = bad)), WK_NOT_FOUND,
                  "no such weight");
+    expect_error(wk_attention(x, x, x, WK_OPTIONS(wk_attention_options, .mask = bad)), WK_NOT_FOUND, "no such weight");
 }
 
 static void making_tensors(void) {
@@ -265,6 +266,15 @@ static void attention_and_its_cache(void) {
     UNSUPPORTED(attend(FLOATS(1, 1, 1, 513), FLOATS(1, 1, 1, 513)), "limit of 512");
     REFUSED(attend_with(WK_OPTIONS(wk_attention_options, .window = -1)), "window");
     REFUSED(attend_with(WK_OPTIONS(wk_attention_options, .scale = NAN)), "scale");
+    REFUSED(attend_with(WK_OPTIONS(wk_attention_options, .softcap = -2)), "softcap must be positive");
+    REFUSED(attend_with(WK_OPTIONS(wk_attention_options, .softcap = INFINITY)), "but is inf");
+    REFUSED(attend_with(WK_OPTIONS(wk_attention_options, .softcap = 1e-60)), "but is 1e-60");
+    REFUSED(attend_with(WK_OPTIONS(wk_attention_options, .causal = true, .is_causal = true)), "not both");
+    REFUSED(attend_with(WK_OPTIONS(wk_attention_options, .mask = TYPED(WK_F16, 3))), "dtype (f32), not f16");
+    REFUSED(attend_with(WK_OPTIONS(wk_attention_options, .mask = TYPED(WK_I64, 3))), "not i64");
+    REFUSED(attend_with(WK_OPTIONS(wk_attention_options, .mask = FLOATS(2, 3))),
+            "mask [2, 3] does not broadcast to [2, 1, 3, 3]");
+    REFUSED(attend_with(WK_OPTIONS(wk_attention_options, .mask = FLOATS(1, 1, 1, 1, 3))), "does not broadcast");
     REFUSED(attend_with(WK_OPTIONS(wk_attention_options, .key_lengths = FLOATS(2))), "i64 or i32");
     REFUSED(attend_with(WK_OPTIONS(wk_attention_options, .key_lengths = TYPED(WK_I32, 1))), "must be [2]");
 
@@ -273,6 +283,21 @@ static void attention_and_its_cache(void) {
     REFUSED(write_to(TYPED(WK_F16, 1, 2, 5, 8)), "different dtypes");
     REFUSED(write_to(wk_transpose(FLOATS(1, 2, 8, 5), 2, 3)), "last axis must be packed");
     REFUSED(write_to(wk_expand(FLOATS(1, 1, 5, 8), WK_SHAPE(1, 2, 5, 8))), "broadcast");
+}
+
+static wk_tensor *attend_by_heads(wk_tensor *q, wk_tensor *k, wk_tensor *v, int64_t heads) {
+    return wk_attention(q, k, v, WK_OPTIONS(wk_attention_options, .heads = heads));
+}
+
+static void heads_side_by_side(void) {
+    REFUSED(attend_with(WK_OPTIONS(wk_attention_options, .heads = -1)), "heads is negative (-1)");
+    REFUSED(attend_with(WK_OPTIONS(wk_attention_options, .heads = 2)), "must all be [length, width]");
+    REFUSED(attend_by_heads(FLOATS(3, 8), FLOATS(1, 3, 8), FLOATS(1, 3, 8), 2), "q [3, 8], k [1, 3, 8]");
+    REFUSED(attend_by_heads(FLOATS(3, 8), FLOATS(3, 8), FLOATS(3, 8), 3), "q, 8, does not divide among 3 heads");
+    REFUSED(attend_by_heads(FLOATS(3, 8), FLOATS(3, 6), FLOATS(3, 6), 2), "k, 6, does not divide into heads of size 4");
+    REFUSED(attend_by_heads(FLOATS(3, 8), FLOATS(3, 8), FLOATS(3, 7), 2), "v, 7, does not divide among 2 heads");
+    REFUSED(attend_by_heads(FLOATS(3, 12), FLOATS(3, 8), FLOATS(3, 8), 3), "3 query heads do not divide among 2");
+    REFUSED(attend_by_heads(FLOATS(3, 8), FLOATS(3, 8), FLOATS(5, 8), 2), "k [1, 2, 3, 4] and v [1, 2, 5, 4]");
 }
 
 static void options_of_other_sizes(void) {
@@ -314,6 +339,7 @@ int main(void) {
         TEST(arithmetic),
         TEST(layers),
         TEST(attention_and_its_cache),
+        TEST(heads_side_by_side),
         TEST(options_of_other_sizes),
         TEST(tensors_on_two_devices),
     };

@@ -1,71 +1,9 @@
 // wk_attention.
 #include <math.h>
 
+#include "support/attention_problem.h"
 #include "support/expect.h"
 #include "support/reference.h"
-
-enum { MAX_BATCH = 6 };
-
-typedef struct problem {
-    int64_t heads;
-    int64_t kv_heads;
-    int64_t length;
-    int64_t keys;
-    int64_t dim;
-    int64_t batch; // 1 by default
-    bool causal;
-    int64_t window;
-    double scale;
-    wk_dtype length_dtype; // none for no key lengths
-    double key_lengths[MAX_BATCH];
-    layout layouts[3]; // of q, k and v
-
-    // Each key's value is 1 in a single channel and 0 elsewhere. One key too many or too few then shows even in
-    // bf16, where among random values it would drown in the rounding.
-    bool marked;
-} problem;
-
-// `lengths` may be NULL.
-static void check_arrays(const array *q, const array *k, const array *v, const array *lengths,
-                         wk_attention_options options) {
-    options.size = sizeof options;
-    options.key_lengths = tensor_of(lengths);
-    expect_array(wk_attention(q->tensor, k->tensor, v->tensor, &options),
-                 reference_attention(q, k, v, lengths, &options));
-}
-
-static void check_dtype(wk_dtype dtype, const problem *p) {
-    const int64_t batch = p->batch ? p->batch : 1;
-    if (!affords(2 * batch * p->heads * p->length * p->keys * p->dim)) return;
-
-    begin_case("attention, causal %d, window %lld", p->causal, (long long)p->window);
-    array *q = new_array(dtype, WK_SHAPE(batch, p->heads, p->length, p->dim));
-    array *k = new_array(dtype, WK_SHAPE(batch, p->kv_heads, p->keys, p->dim));
-    array *v = new_array(dtype, k->shape);
-    randomize(q, p->marked ? 1 : 4);
-    randomize(k, 1);
-    randomize(v, 1);
-
-    for (int64_t row = 0; row * p->dim < k->count; row++) {
-        const bool is_past = p->length_dtype && (double)(row % p->keys) >= p->key_lengths[row / p->keys / p->kv_heads];
-        for (int64_t i = 0; i < p->dim; i++) {
-            if (p->marked) v->values[row * p->dim + i] = row % p->dim == i;
-            if (is_past) k->values[row * p->dim + i] = v->values[row * p->dim + i] = NAN;
-        }
-    }
-
-    upload(q, p->layouts[0]);
-    upload(k, p->layouts[1]);
-    upload(v, p->layouts[2]);
-    const array *lengths = p->length_dtype ? array_of(p->length_dtype, WK_SHAPE(batch), p->key_lengths) : NULL;
-    check_arrays(q, k, v, lengths, (wk_attention_options){.scale = p->scale, .causal = p->causal, .window = p->window});
-}
-
-static void check(problem p) {
-    for (wk_dtype dtype = WK_F16; dtype <= WK_F32; dtype++) check_dtype(dtype, &p);
-}
-
-#define CHECK(query_heads, ...) check((problem){.heads = query_heads, __VA_ARGS__})
 
 static void every_head_size(void) {
     static const int64_t dims[] = {1, 7, 8, 20, 32, 64, 80, 96, 128, 256, 512};
@@ -104,8 +42,8 @@ static void every_length(void) {
 static void every_count_of_keys_across_tiles(void) {
     for (int64_t keys = 1; keys <= 136; keys++) {
         const wk_dtype dtype = WK_F16 + keys % 3;
-        check_dtype(dtype, &(problem){2, 1, 1, keys, 64, .causal = true, .marked = true});
-        check_dtype(dtype, &(problem){1, 1, 18, keys, 64, .causal = true, .marked = true});
+        check_attention(dtype, &(attention_problem){2, 1, 1, keys, 64, .causal = true, .marked = true});
+        check_attention(dtype, &(attention_problem){1, 1, 18, keys, 64, .causal = true, .marked = true});
     }
 }
 
@@ -118,7 +56,7 @@ static void long_contexts(void) {
     CHECK(1, 1, 520, 520, 64, .causal = true);
 
     // The shape on which a peer gave NaN, with an eighth of its heads.
-    check_dtype(WK_F16, &(problem){4, 1, 98, 1748, 128, .causal = true});
+    check_attention(WK_F16, &(attention_problem){4, 1, 98, 1748, 128, .causal = true});
 }
 
 static void windows(void) {
@@ -131,6 +69,40 @@ static void windows(void) {
         CHECK(1, 1, 40, 150, 128, .window = sizes[i], .marked = true);
     }
     CHECK(4, 1, 1, 3000, 128, .causal = true, .window = 700, .marked = true);
+}
+
+static void windows_on_both_sides(void) {
+    static const int64_t sizes[] = {1, 2, 17, 64, 65, 139, 140};
+
+    for (int i = 0; i < COUNT(sizes); i++) {
+        CHECK(2, 1, 4, 9, 64, .window = i + 1, .marked = true);
+        CHECK(1, 1, 140, 140, 64, .window = sizes[i], .marked = true);
+        CHECK(2, 1, 140, 30, 128, .window = sizes[i], .marked = true);
+    }
+}
+
+static void causal_from_the_first_key(void) {
+    static const int64_t lengths[] = {1, 3, 18, 64, 65, 130};
+
+    for (int i = 0; i < COUNT(lengths); i++) {
+        CHECK(2, 1, lengths[i], 200, 64, .is_causal = true, .marked = true);
+        CHECK(2, 1, lengths[i], 2, 64, .is_causal = true, .marked = true);
+        CHECK(2, 1, lengths[i], 70, 128, .is_causal = true, .window = 9, .marked = true);
+        CHECK(1, 1, lengths[i], 131, 64, .batch = 4, .is_causal = true, .length_dtype = WK_I64,
+              .key_lengths = {131, 0, 2, 64}, .marked = true);
+    }
+}
+
+// From a cap that flattens every score to one that leaves them as they are.
+static void softcaps(void) {
+    static const double caps[] = {0.01, 1, 50, 1e4};
+
+    for (int i = 0; i < COUNT(caps); i++) {
+        for (int64_t length = 1; length < 100; length += 69) {
+            CHECK(2, 1, length, 150, 64, .softcap = caps[i]);
+            CHECK(2, 1, length, 150, 64, .softcap = caps[i], .scale = i % 2 ? -10 : 10, .causal = true);
+        }
+    }
 }
 
 // NaN lies past each length. A query that stands before the first key gives zeros.
@@ -154,20 +126,20 @@ static void key_lengths(void) {
 // More blocks of queries than a GPU has cores, of unequal cost and some with no keys, so that a core takes several.
 static void many_blocks_of_queries(void) {
     for (int64_t dim = 64; dim <= 128; dim *= 2) {
-        const problem p = {dim == 64 ? 30 : 15,
-                           3,
-                           130,
-                           300,
-                           dim,
-                           .batch = 5,
-                           .causal = true,
-                           .window = dim == 64 ? 150 : 0,
-                           .length_dtype = WK_I64,
-                           .key_lengths = {300, 0, 1, 140, 257}};
-        check_dtype(dim == 64 ? WK_F16 : WK_BF16, &p);
+        const attention_problem p = {dim == 64 ? 30 : 15,
+                                     3,
+                                     130,
+                                     300,
+                                     dim,
+                                     .batch = 5,
+                                     .causal = true,
+                                     .window = dim == 64 ? 150 : 0,
+                                     .length_dtype = WK_I64,
+                                     .key_lengths = {300, 0, 1, 140, 257}};
+        check_attention(dim == 64 ? WK_F16 : WK_BF16, &p);
     }
-    check_dtype(WK_BF16, &(problem){140, 1, 65, 65, 64, .causal = true});
-    check_dtype(WK_BF16, &(problem){140, 2, 130, 70, 32, .batch = 2, .causal = true});
+    check_attention(WK_BF16, &(attention_problem){140, 1, 65, 65, 64, .causal = true});
+    check_attention(WK_BF16, &(attention_problem){140, 2, 130, 70, 32, .batch = 2, .causal = true});
 }
 
 static void nothing_to_attend_to(void) {
@@ -191,9 +163,9 @@ static void every_layout(void) {
         for (int64_t length = 1; length < 100; length += length + 19) {
             CHECK(4, 2, length, 23, 64, .batch = 2, .causal = true, .layouts = {kind, kind, kind});
             for (int operand = 0; operand < 3; operand++) {
-                problem p = {2, 2, length, 23, 64, .batch = 2};
+                attention_problem p = {2, 2, length, 23, 64, .batch = 2};
                 p.layouts[operand] = kind;
-                check_dtype(WK_F16 + (kind + operand) % 3, &p);
+                check_attention(WK_F16 + (kind + operand) % 3, &p);
             }
         }
     }
@@ -211,10 +183,22 @@ static void slices_of_one_projection(void) {
         for (int64_t length = 1; length < 100; length += 69) {
             begin_case("attention on a fused qkv");
             const array *fused = random_array(dtype, WK_SHAPE(2, length, 8, 64), PACKED);
-            check_arrays(heads_of(fused, 0, 4), heads_of(fused, 4, 2), heads_of(fused, 6, 2), NULL,
-                         (wk_attention_options){.causal = true});
+            check_attention_of(heads_of(fused, 0, 4), heads_of(fused, 4, 2), heads_of(fused, 6, 2), NULL, NULL,
+                               (wk_attention_options){.causal = true});
         }
     }
+}
+
+static void heads_side_by_side(void) {
+    for (int64_t length = 1; length < 100; length += 2 * length + 20) {
+        for (int rank = 2; rank <= 3; rank++) {
+            CHECK(4, 2, length, 70, 64, .batch = rank - 1, .causal = true, .rank = rank);
+            CHECK(3, 1, length, 33, 20, .batch = rank - 1, .rank = rank, .layouts = {PADDED, SPACED, TRANSPOSED},
+                  .length_dtype = WK_I64, .key_lengths = {30, 5});
+        }
+    }
+    CHECK(2, 1, 3, 0, 8, .rank = 2);
+    CHECK(2, 1, 0, 5, 8, .rank = 3);
 }
 
 static void nan_stays_with_its_query(void) {
@@ -225,7 +209,7 @@ static void nan_stays_with_its_query(void) {
             const array *k = random_array(dtype, WK_SHAPE(1, 1, 90, 64), PACKED);
             q->values[q->count / 2 + 3] = NAN;
             upload_again(q);
-            check_arrays(q, k, k, NULL, (wk_attention_options){.causal = true});
+            check_attention_of(q, k, k, NULL, NULL, (wk_attention_options){.causal = true});
         }
     }
 }
@@ -246,12 +230,16 @@ int main(void) {
         TEST(every_count_of_keys_across_tiles),
         TEST(long_contexts),
         TEST(windows),
+        TEST(windows_on_both_sides),
+        TEST(causal_from_the_first_key),
+        TEST(softcaps),
         TEST(key_lengths),
         TEST(many_blocks_of_queries),
         TEST(nothing_to_attend_to),
         TEST(scales),
         TEST(every_layout),
         TEST(slices_of_one_projection),
+        TEST(heads_side_by_side),
         TEST(nan_stays_with_its_query),
         TEST(merging_the_heads_copies_nothing),
     };

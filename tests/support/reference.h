@@ -27,9 +27,11 @@ array *reference_embedding(const array *ids, const array *table);
 array *reference_rope(const array *x, const array *cosines, const array *sines, wk_rope_pairing pairing);
 void reference_cache_write(array *cache, const array *values, const array *starts);
 
-// The lengths come as an array, which may be NULL, and not from the options.
+// The lengths and the mask come as arrays, which may be NULL, and not from the options. The operands have four axes.
 array *reference_attention(const array *q, const array *k, const array *v, const array *key_lengths,
                            const wk_attention_options *options);
+array *reference_masked_attention(const array *q, const array *k, const array *v, const array *key_lengths,
+                                  const array *mask, const wk_attention_options *options);
 
 // The product of the sizes after an axis, which may be negative.
 int64_t count_after(wk_shape shape, int axis);

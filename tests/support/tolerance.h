@@ -37,6 +37,18 @@ static inline double attention_weight_error(wk_dtype dtype, double weight) {
     return dtype == WK_BF16 ? 0x1p-8 * weight : 0;
 }
 
+// cap * tanh(score / cap): four roundings on the way in and out, and a tanh that a GPU makes from an exponential, whose
+// error is then absolute.
+static inline double softcap_error(double cap, double capped) {
+    return 4 * ROUNDING * (cap + fabs(capped)) + function_error(capped);
+}
+
+// Adding a mask to a score, with two more roundings for a change to base 2. A huge mask swallows no more than the
+// score, and the row's maximum is then taken off first, so that only exponents within f32's range are rounded.
+static inline double mask_error(double mask, double sum) {
+    return mask == 0 ? 0 : fmin(3 * ROUNDING * fabs(sum), fabs(sum - mask) + function_error(FLT_MAX_EXP));
+}
+
 // Sets an element to what `exact` rounds to, and its error to how much further a number within `error` can round.
 static inline void set_result(array *result, int64_t index, double exact, double error) {
     const double value = round_to(result->dtype, exact);

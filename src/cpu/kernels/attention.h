@@ -4,15 +4,19 @@
 #define WICK_CPU_KERNELS_ATTENTION_H
 
 #include "cpu/kernels/tiles.h"
+#include "cpu/simd/functions.h"
 
 typedef struct attention {
     const wk_view *q;
     const wk_view *k;
     const wk_view *v;
     const wk_view *out;
+    const wk_view *mask;
     const int64_t *key_lengths;
     float scale;
+    float softcap;
     bool causal;
+    bool from_first_key;
     int64_t window;
 
     int64_t dim;
@@ -29,14 +33,15 @@ typedef struct key_range {
 // Neither bound falls as `query` rises.
 static inline key_range visible_keys(const attention *job, int64_t head, int64_t query) {
     const int64_t count = job->key_lengths ? job->key_lengths[head / job->k->sizes[1]] : job->k->sizes[2];
-    const int64_t position = count - job->q->sizes[2] + query / job->group;
+    const int64_t position = (job->from_first_key ? 0 : count - job->q->sizes[2]) + query / job->group;
+    const int64_t reach = job->causal ? position + 1 : job->window > 0 ? position + job->window : count;
     return (key_range){
         .begin = job->window > 0 && position >= job->window ? position - job->window + 1 : 0,
-        .end = job->causal ? most(0, position + 1) : count,
+        .end = most(0, least(count, reach)),
     };
 }
 
-// A query's row of q or of the output.
+// A query's row of q, of the mask or of the output.
 static inline char *query_row(const attention *job, const wk_view *view, int64_t head, int64_t query) {
     const int64_t kv_heads = job->k->sizes[1];
     return row_at(view, head / kv_heads, head % kv_heads * job->group + query % job->group, query / job->group);
@@ -54,6 +59,21 @@ static inline matrix gather_queries(const attention *job, void *room, int64_t he
     for (int64_t i = 0; i < count; i++)
         memcpy((char *)room + i * bytes, query_row(job, job->q, head, first + i), (size_t)bytes);
     return (matrix){room, job->q->dtype, count, job->dim, job->dim, 1};
+}
+
+// What a stretch of a mask does. Those of several rows are joined with |.
+enum { SHOWS_KEYS = 1, CHANGES_SCORES = 2 };
+
+// Writes a query's mask for `keys` as numbers to add, in whole vectors, and returns what it does.
+unsigned ISA(read_mask)(float *added, const attention *job, int64_t head, int64_t query, key_range keys);
+
+// A hidden key's score may be NaN.
+INLINE floats with_mask(floats score, floats added) {
+    return choose(added == -__builtin_inff(), added, score + added);
+}
+
+INLINE floats capped(floats score, float cap) {
+    return hyperbolic_tangent(score * (1 / cap)) * cap;
 }
 
 // What to subtract from scores before exp: their maximum, or 0 while all are masked, where that would give NaN.

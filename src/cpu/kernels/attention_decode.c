@@ -3,8 +3,6 @@
 // them.
 #include "cpu/kernels/attention.h"
 
-#include "cpu/simd/functions.h"
-
 enum { SPAN = 128 };
 
 // A partial result is `stride` floats: the weighted sum of values, then these.
@@ -30,15 +28,21 @@ static float *partial_at(const decode_job *job, int64_t head, int64_t span, int6
     return job->partials + ((head * job->spans + span) * job->problem->queries + query) * job->stride;
 }
 
-// Turns a query's scores into weights. `visible` counts from the span's first key.
-static void soften_span(float *scores, int64_t count, key_range visible, float scale, float *partial_end) {
+// Turns a query's scores into weights. `visible` counts from the span's first key, and `added` may be NULL.
+static void soften_span(const attention *problem, float *scores, const float *added, int64_t count, key_range visible,
+                        float *partial_end) {
+    const float scale = problem->scale;
+    const float softcap = problem->softcap;
     const int32_t begin = (int32_t)most(0, least(count, visible.begin));
     const int32_t end = (int32_t)most(0, least(count, visible.end));
 
     floats maxima = splat(-INFINITY);
     for (int32_t i = 0; i < count; i += LANES) {
         const ints keys = lane_numbers() + i;
-        const floats score = choose((keys >= begin) & (keys < end), load(scores + i) * scale, splat(-INFINITY));
+        floats score = load(scores + i) * scale;
+        if (softcap > 0) score = capped(score, softcap);
+        if (added) score = with_mask(score, load(added + i));
+        score = choose((keys >= begin) & (keys < end), score, splat(-INFINITY));
         store(scores + i, score);
         maxima = larger(maxima, score);
     }
@@ -54,12 +58,30 @@ static void soften_span(float *scores, int64_t count, key_range visible, float s
     partial_end[TOTAL] = sum_lanes(totals);
 }
 
+static unsigned read_masks(float *added, const attention *problem, int64_t head, key_range keys) {
+    if (!problem->mask) return SHOWS_KEYS;
+
+    unsigned effect = 0;
+    for (int64_t query = 0; query < problem->queries; query++)
+        effect |= ISA(read_mask)(added + query * SPAN, problem, head, query, keys);
+    return effect;
+}
+
+static void leave_span_empty(const decode_job *job, int64_t head, int64_t span) {
+    for (int64_t query = 0; query < job->problem->queries; query++) {
+        float *partial = partial_at(job, head, span, query);
+        memset(partial, 0, (size_t)job->stride * sizeof(float));
+        partial[job->stride + MAXIMUM] = -INFINITY;
+    }
+}
+
 // An item is one span of one head.
 static bool span_task(const void *context, int64_t begin, int64_t end) {
     const decode_job *job = context;
     const attention *problem = job->problem;
     _Alignas(CACHE_LINE) float query_room[MOST_DECODE_QUERIES * WK_MAX_HEAD_DIM];
     _Alignas(CACHE_LINE) float scores[MOST_DECODE_QUERIES * SPAN];
+    _Alignas(CACHE_LINE) float added[MOST_DECODE_QUERIES * SPAN];
 
     for (int64_t item = begin; item < end; item++) {
         const int64_t head = item / job->spans;
@@ -69,13 +91,20 @@ static bool span_task(const void *context, int64_t begin, int64_t end) {
         const int64_t count = least(SPAN, keys.end - first);
         if (count <= 0) continue;
 
+        const unsigned effect = read_masks(added, problem, head, (key_range){first, first + count});
+        if (!(effect & SHOWS_KEYS)) {
+            leave_span_empty(job, head, span);
+            continue;
+        }
+
         const matrix queries = gather_queries(problem, query_room, head, 0, problem->queries);
         ISA(dot_lines)(scores, SPAN, key_rows(problem->k, head, first, count), queries);
 
         for (int64_t query = 0; query < problem->queries; query++) {
             const key_range visible = visible_keys(problem, head, query);
-            soften_span(scores + query * SPAN, count, (key_range){visible.begin - first, visible.end - first},
-                        problem->scale, partial_at(job, head, span, query) + job->stride);
+            soften_span(problem, scores + query * SPAN, effect & CHANGES_SCORES ? added + query * SPAN : NULL, count,
+                        (key_range){visible.begin - first, visible.end - first},
+                        partial_at(job, head, span, query) + job->stride);
         }
 
         const matrix weights = {(const char *)scores, WK_F32, problem->queries, count, SPAN, 1};

@@ -1,9 +1,7 @@
 // Flash attention, bound by the GEMM microkernel. A task takes a panel of queries, one in each lane, and goes through
 // the keys that they can see in blocks of 96 with an online softmax. Keys and values are the broadcast side of both
-// products, so the softmax needs no sum across lanes.
+// products, so the softmax needs no sum across lanes. A block that a mask hides from the whole panel is skipped.
 #include "cpu/kernels/attention.h"
-
-#include "cpu/simd/functions.h"
 
 enum { KEY_BLOCK = 16 * TILE_ROWS };
 
@@ -16,11 +14,13 @@ typedef struct query_tile {
     int64_t count;
     int64_t width; // the count, rounded up to whole vectors
     key_range visible[PANEL];
+    bool has_added;
 
     float *queries; // packed
     float *scores;  // [keys][width]
+    float *added;   // the mask, like the scores, if `has_added`
     float *sums;    // [dim][width]
-    float *room;    // for a block of keys or values, or for the queries' rows
+    float *room;    // for a block of keys, of values or of the mask, or for the queries' rows
 } query_tile;
 
 static void start_tile(const attention *job, query_tile *tile) {
@@ -36,6 +36,40 @@ static void start_tile(const attention *job, query_tile *tile) {
 
     ISA(pack)(tile->queries, gather_queries(job, tile->room, tile->head, tile->first, tile->count), PANEL);
     memset(tile->sums, 0, (size_t)(job->dim * tile->width) * sizeof(float));
+}
+
+// Whether the mask shows any of the keys to any of the queries.
+static bool read_masks(const attention *job, query_tile *tile, key_range keys) {
+    const wk_view *mask = job->mask;
+    const bool is_shared = (job->group == 1 || mask->strides[1] == 0) && (mask->sizes[2] == 1 || mask->strides[2] == 0);
+
+    unsigned effect = 0;
+    for (int64_t i = 0; i < (is_shared ? 1 : tile->count); i++)
+        effect |= ISA(read_mask)(tile->room + i * KEY_BLOCK, job, tile->head, tile->first + i, keys);
+
+    tile->has_added = effect == (SHOWS_KEYS | CHANGES_SCORES);
+    if (tile->has_added) {
+        const matrix rows = {(const char *)tile->room,  WK_F32, tile->count, keys.end - keys.begin,
+                             is_shared ? 0 : KEY_BLOCK, 1};
+        ISA(pack)(tile->added, rows, PANEL);
+    }
+    return effect & SHOWS_KEYS;
+}
+
+// Scales, caps and adds to a block's scores, which most calls do not need. Returns the scale that is left to apply.
+static float adjust_scores(const attention *job, const query_tile *tile, int64_t keys) {
+    const float scale = job->scale;
+    const float softcap = job->softcap;
+    const float *added = tile->has_added ? tile->added : NULL;
+    if (softcap == 0 && !added) return scale;
+
+    float *scores = tile->scores;
+    for (int64_t i = 0, end = keys * tile->width; i < end; i += LANES) {
+        floats score = load(scores + i) * scale;
+        if (softcap > 0) score = capped(score, softcap);
+        store(scores + i, added ? with_mask(score, load(added + i)) : score);
+    }
+    return 1;
 }
 
 // Scales and masks one vector's scores, and returns their maximum.
@@ -88,10 +122,10 @@ static floats weigh_in_pairs(float *scores, int64_t width, int64_t count, floats
 }
 
 // One step of the online softmax for a vector of queries: what earlier blocks summed fades to the new maximum.
-static void soften_scores(const attention *job, query_tile *tile, int64_t vector, key_range keys) {
+static void soften_scores(const attention *job, query_tile *tile, int64_t vector, key_range keys, float scale) {
     const int64_t width = tile->width;
     const floats earlier = tile->maxima[vector];
-    const floats maximum = larger(earlier, mask_scores(tile, vector * LANES, keys, job->scale));
+    const floats maximum = larger(earlier, mask_scores(tile, vector * LANES, keys, scale));
     const floats shift = shift_for(maximum);
 
     const floats total = (is_paired(job->v->dtype) ? weigh_in_pairs : weigh)(tile->scores + vector * LANES, width,
@@ -113,11 +147,13 @@ static scalars value_rows(matrix values, float *room) {
 
 static void attend_block(const attention *job, query_tile *tile, key_range keys) {
     const int64_t count = keys.end - keys.begin;
+    if (job->mask && !read_masks(job, tile, keys)) return;
 
     const scalars k = ISA(as_scalars)(key_rows(job->k, tile->head, keys.begin, count), tile->room);
     ISA(multiply_panels)(tile->scores, tile->width, false, k, tile->queries, tile->count);
 
-    for (int64_t vector = 0; vector < tile->width / LANES; vector++) soften_scores(job, tile, vector, keys);
+    const float scale = adjust_scores(job, tile, count);
+    for (int64_t vector = 0; vector < tile->width / LANES; vector++) soften_scores(job, tile, vector, keys, scale);
 
     const scalars v = value_rows(key_rows(job->v, tile->head, keys.begin, count), tile->room);
     ISA(multiply_panels)(tile->sums, tile->width, true, v, tile->scores, tile->count);
@@ -143,13 +179,15 @@ static bool flash_task(const void *context, int64_t begin, int64_t end) {
     const attention *job = context;
     const int64_t panels = divide_up(job->queries, PANEL);
     const int64_t padded_dim = round_up(job->dim + TILE_ROWS, LANES);
+    const int64_t room = KEY_BLOCK * most(padded_dim, PANEL);
 
     query_tile tile = {0};
-    tile.queries = scratch_floats(WK_SCRATCH_TASK, (2 * padded_dim + KEY_BLOCK) * PANEL + KEY_BLOCK * padded_dim);
+    tile.queries = scratch_floats(WK_SCRATCH_TASK, 2 * (padded_dim + KEY_BLOCK) * PANEL + room);
     if (!tile.queries) return false;
     tile.sums = tile.queries + padded_dim * PANEL;
     tile.room = tile.sums + padded_dim * PANEL;
-    tile.scores = tile.room + KEY_BLOCK * padded_dim;
+    tile.scores = tile.room + room;
+    tile.added = tile.scores + (int64_t)KEY_BLOCK * PANEL;
 
     for (int64_t item = begin; item < end; item++) {
         tile.head = item / panels;

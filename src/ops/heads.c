@@ -1,0 +1,48 @@
+// Views of heads that lie side by side.
+#include "ops/heads.h"
+
+static wk_tensor *split(wk_tensor *x, int64_t heads) {
+    const int64_t batch = wk_rank(x) == 3 ? wk_size(x, 0) : 1;
+    return wk_transpose(wk_reshape(x, WK_SHAPE(batch, wk_size(x, -2), heads, wk_size(x, -1) / heads)), 1, 2);
+}
+
+static wk_status check_width(const char *function, const char *name, const wk_tensor *x, int64_t heads) {
+    if (wk_size(x, -1) % heads == 0) return WK_OK;
+    return wk_fail(WK_INVALID, "%s: the width of %s, %" PRId64 ", does not divide among %" PRId64 " heads", function,
+                   name, wk_size(x, -1), heads);
+}
+
+wk_status wk_split_heads(const char *function, int64_t heads, wk_tensor **q, wk_tensor **k, wk_tensor **v) {
+    if (heads == 0) return WK_OK;
+    if (heads < 0) return wk_fail(WK_INVALID, "%s: the count of heads is negative (%" PRId64 ")", function, heads);
+
+    const int rank = wk_rank(*q);
+    if ((rank != 2 && rank != 3) || wk_rank(*k) != rank || wk_rank(*v) != rank)
+        return wk_fail(WK_INVALID,
+                       "%s: with `heads` set, q %s, k %s and v %s must all be [length, width] or all be "
+                       "[batch, length, width]",
+                       function, WK_SIZES_TEXT(*q), WK_SIZES_TEXT(*k), WK_SIZES_TEXT(*v));
+    if (check_width(function, "q", *q, heads) != WK_OK) return WK_INVALID;
+
+    const int64_t head_dim = wk_size(*q, -1) / heads;
+    const int64_t key_width = wk_size(*k, -1);
+    if (head_dim == 0 ? key_width != 0 : key_width == 0 || key_width % head_dim != 0)
+        return wk_fail(WK_INVALID, "%s: the width of k, %" PRId64 ", does not divide into heads of size %" PRId64,
+                       function, key_width, head_dim);
+
+    const int64_t kv_heads = head_dim == 0 ? heads : key_width / head_dim;
+    if (check_width(function, "v", *v, kv_heads) != WK_OK) return WK_INVALID;
+
+    *q = split(*q, heads);
+    *k = split(*k, kv_heads);
+    *v = split(*v, kv_heads);
+    return wk_check_operands(function, 3, 3, (wk_tensor *[]){*q, *k, *v});
+}
+
+wk_tensor *wk_merge_heads(wk_tensor *x, int rank) {
+    if (rank == 4 || wk_check(x) != WK_OK) return x;
+
+    const int64_t width = wk_size(x, 1) * wk_size(x, 3);
+    return wk_reshape(wk_transpose(x, 1, 2),
+                      rank == 3 ? WK_SHAPE(wk_size(x, 0), wk_size(x, 2), width) : WK_SHAPE(wk_size(x, 2), width));
+}

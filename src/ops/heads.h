@@ -1,0 +1,14 @@
+// The operands of an attention, which come as [batch, heads, length, head_dim] or with their heads side by side.
+#ifndef WICK_OPS_HEADS_H
+#define WICK_OPS_HEADS_H
+
+#include "ops/operands.h"
+
+// With `heads` 0 this does nothing. Otherwise q, k and v are [length, width] or [batch, length, width], and each is
+// replaced by a view [batch, heads, length, head_dim]. q has `heads` heads, and v as many as k. Call it in a scope.
+wk_status wk_split_heads(const char *function, int64_t heads, wk_tensor **q, wk_tensor **k, wk_tensor **v);
+
+// x [batch, heads, length, head_dim] in the form of an operand that had `rank` axes before wk_split_heads.
+wk_tensor *wk_merge_heads(wk_tensor *x, int rank);
+
+#endif
