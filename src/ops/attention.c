@@ -191,6 +191,6 @@ wk_tensor *wk_attention(wk_tensor *q, wk_tensor *k, wk_tensor *v, const wk_atten
 
     const int rank = wk_rank(q);
     const wk_scope scope = wk_scope_begin();
-    if (wk_split_heads(function, settings.heads, &q, &k, &v) != WK_OK) return wk_scope_keep(scope, wk_error_tensor());
-    return wk_scope_keep(scope, wk_merge_heads(attend(q, k, v, &settings), rank));
+    if (wk_unfold_heads(function, settings.heads, &q, &k, &v) != WK_OK) return wk_scope_keep(scope, wk_error_tensor());
+    return wk_scope_keep(scope, wk_fold_heads(attend(q, k, v, &settings), rank));
 }

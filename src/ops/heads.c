@@ -12,7 +12,7 @@ static wk_status check_width(const char *function, const char *name, const wk_te
                    name, wk_size(x, -1), heads);
 }
 
-wk_status wk_split_heads(const char *function, int64_t heads, wk_tensor **q, wk_tensor **k, wk_tensor **v) {
+wk_status wk_unfold_heads(const char *function, int64_t heads, wk_tensor **q, wk_tensor **k, wk_tensor **v) {
     if (heads == 0) return WK_OK;
     if (heads < 0) return wk_fail(WK_INVALID, "%s: the count of heads is negative (%" PRId64 ")", function, heads);
 
@@ -39,7 +39,7 @@ wk_status wk_split_heads(const char *function, int64_t heads, wk_tensor **q, wk_
     return wk_check_operands(function, 3, 3, (wk_tensor *[]){*q, *k, *v});
 }
 
-wk_tensor *wk_merge_heads(wk_tensor *x, int rank) {
+wk_tensor *wk_fold_heads(wk_tensor *x, int rank) {
     if (rank == 4 || wk_check(x) != WK_OK) return x;
 
     const int64_t width = wk_size(x, 1) * wk_size(x, 3);

@@ -6,9 +6,9 @@
 
 // With `heads` 0 this does nothing. Otherwise q, k and v are [length, width] or [batch, length, width], and each is
 // replaced by a view [batch, heads, length, head_dim]. q has `heads` heads, and v as many as k. Call it in a scope.
-wk_status wk_split_heads(const char *function, int64_t heads, wk_tensor **q, wk_tensor **k, wk_tensor **v);
+wk_status wk_unfold_heads(const char *function, int64_t heads, wk_tensor **q, wk_tensor **k, wk_tensor **v);
 
-// x [batch, heads, length, head_dim] in the form of an operand that had `rank` axes before wk_split_heads.
-wk_tensor *wk_merge_heads(wk_tensor *x, int rank);
+// x [batch, heads, length, head_dim] in the form of an operand that had `rank` axes before wk_unfold_heads.
+wk_tensor *wk_fold_heads(wk_tensor *x, int rank);
 
 #endif
