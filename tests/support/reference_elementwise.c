@@ -334,12 +334,15 @@ array *reference_transpose(const array *x, int axis0, int axis1) {
     shape.sizes[axis1] = x->shape.sizes[axis0];
     array *result = new_array(x->dtype, shape);
 
+    int64_t strides[WK_MAX_RANK];
+    for (int axis = 0; axis < shape.rank; axis++)
+        strides[axis] = count_after(x->shape, axis == axis0 ? axis1 : axis == axis1 ? axis0 : axis);
+
     for (int64_t i = 0; i < result->count; i++) {
         int64_t source = 0;
-        for (int axis = 0; axis < shape.rank; axis++) {
-            const int source_axis = axis == axis0 ? axis1 : axis == axis1 ? axis0 : axis;
-            source += i / count_after(shape, axis) % shape.sizes[axis] * count_after(x->shape, source_axis);
-        }
+        int64_t rest = i;
+        for (int axis = shape.rank - 1; axis >= 0; rest /= shape.sizes[axis--])
+            source += rest % shape.sizes[axis] * strides[axis];
         take(result, i, x, source);
     }
     return result;
