@@ -7,6 +7,7 @@
 #include <wick/functional.h>
 #include <wick/graph.h>
 #include <wick/interop.h>
+#include <wick/kv_cache.h>
 #include <wick/ops.h>
 #include <wick/tensor.h>
 #include <wick/views.h>

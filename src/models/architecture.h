@@ -9,14 +9,9 @@
 
 #include "models/config.h"
 #include "models/parameters.h"
+#include "nn/kv_memory.h"
 
 enum { WK_MAX_LAYERS = 4096 };
-
-// One layer's keys and values, each [batch, kv_heads, capacity, head_dim].
-typedef struct wk_layer_cache {
-    wk_tensor *keys;
-    wk_tensor *values;
-} wk_layer_cache;
 
 // The inputs of one forward pass, for neighbouring sequences of a state. Its tensors are i64.
 typedef struct wk_pass {
@@ -24,7 +19,7 @@ typedef struct wk_pass {
     wk_tensor *positions; // [batch, length]
     int64_t outputs;      // logits are wanted at this many last positions
 
-    const wk_layer_cache *caches;
+    const wk_kv_memory *caches; // one for each layer
     int64_t first_sequence;
     int64_t span;           // how much of the cache is looked at
     wk_tensor *starts;      // [batch]: where the new keys go

@@ -8,8 +8,8 @@ wk_tensor *wk_split_heads(wk_tensor *x, int64_t head_dim) {
 }
 
 static wk_tensor *append(const wk_pass *pass, wk_tensor *cache, wk_tensor *values) {
-    wk_tensor *sequences = wk_narrow(cache, 0, pass->first_sequence, wk_size(pass->ids, 0));
-    return wk_cache_write_(wk_narrow(sequences, 2, 0, pass->span), values, pass->starts);
+    return wk_cache_write_(wk_kv_part(cache, pass->first_sequence, wk_size(pass->ids, 0), pass->span), values,
+                           pass->starts);
 }
 
 wk_tensor *wk_attend(const wk_pass *pass, int64_t layer, wk_tensor *q, wk_tensor *k, wk_tensor *v, double scale,

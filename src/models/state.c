@@ -18,8 +18,6 @@ enum {
     // Tokens in one pass. More would not run faster, and would hold more activations.
     CPU_CHUNK = 512,
     GPU_CHUNK = 4096,
-
-    CAPACITY_UNIT = 64,
 };
 
 // The rows of a step's one input tensor, which a single write refreshes. Inputs are i64, as the ops take them: a cast
@@ -44,7 +42,7 @@ struct wk_state {
     int64_t batch;
     int64_t capacity; // above every length, so that a sequence that sits a step out has a place to write to
     token_sequence *sequences;
-    wk_layer_cache *caches;
+    wk_kv_memory *caches;
     int64_t *step_inputs;
     captured_step step;
 };
@@ -63,23 +61,6 @@ static void forget_step(captured_step *step) {
 
 // The cache
 
-static wk_status enlarge(const wk_state *state, wk_tensor **cache, int64_t capacity, int64_t used) {
-    const wk_model *model = state->model;
-    wk_scope scope = wk_scope_begin();
-
-    const wk_shape shape = WK_SHAPE(state->batch, model->kv_heads, capacity, model->head_dim);
-    wk_tensor *larger = wk_empty(model->device, model->dtype, shape);
-    wk_tensor *copied = used ? wk_copy_(wk_narrow(larger, 2, 0, used), wk_narrow(*cache, 2, 0, used)) : larger;
-
-    const wk_status status = wk_check(copied);
-    if (status == WK_OK) {
-        wk_release(*cache);
-        *cache = wk_retain(larger);
-    }
-    wk_scope_end(scope);
-    return status;
-}
-
 // A failure part of the way leaves some layers with more room than `state->capacity`, which does no harm.
 static wk_status grow(wk_state *state, int64_t capacity) {
     const wk_model *model = state->model;
@@ -95,9 +76,9 @@ static wk_status grow(wk_state *state, int64_t capacity) {
         if (state->sequences[index].length > used) used = state->sequences[index].length;
 
     forget_step(&state->step);
+    const wk_shape shape = WK_SHAPE(state->batch, model->kv_heads, capacity, model->head_dim);
     for (int64_t layer = 0; layer < model->layers && status == WK_OK; layer++) {
-        status = enlarge(state, &state->caches[layer].keys, capacity, used);
-        if (status == WK_OK) status = enlarge(state, &state->caches[layer].values, capacity, used);
+        status = wk_kv_enlarge(&state->caches[layer], model->device, model->dtype, shape, used);
 
         // Nothing will ask for the old size again, so the pool would keep a second cache's worth for no use.
         if (state->capacity) wk_empty_cache(model->device);
@@ -110,10 +91,7 @@ static wk_status grow(wk_state *state, int64_t capacity) {
 wk_status wk_state_reserve(wk_state *state, int64_t length) {
     const int64_t context = state->model->context;
     if (smaller(length, context) < state->capacity) return WK_OK;
-
-    const int64_t roomy = state->capacity + state->capacity / 2;
-    const int64_t wanted = smaller(length > roomy ? length : roomy, context);
-    return grow(state, (wanted / CAPACITY_UNIT + 1) * CAPACITY_UNIT);
+    return grow(state, wk_kv_next_capacity(state->capacity, smaller(length, context) + 1, context + 1));
 }
 
 // Passes
@@ -365,10 +343,8 @@ void wk_state_free(wk_state *state) {
     if (!state) return;
 
     forget_step(&state->step);
-    for (int64_t layer = 0; state->caches && layer < state->model->layers; layer++) {
-        wk_release(state->caches[layer].keys);
-        wk_release(state->caches[layer].values);
-    }
+    for (int64_t layer = 0; state->caches && layer < state->model->layers; layer++)
+        wk_kv_release(&state->caches[layer]);
     for (int64_t index = 0; state->sequences && index < state->batch; index++) free(state->sequences[index].tokens);
 
     wk_model_close(state->model);

@@ -1,7 +1,7 @@
 // Views of heads that lie side by side.
 #include "ops/heads.h"
 
-static wk_tensor *split(wk_tensor *x, int64_t heads) {
+wk_tensor *wk_heads_apart(wk_tensor *x, int64_t heads) {
     const int64_t batch = wk_rank(x) == 3 ? wk_size(x, 0) : 1;
     return wk_transpose(wk_reshape(x, WK_SHAPE(batch, wk_size(x, -2), heads, wk_size(x, -1) / heads)), 1, 2);
 }
@@ -12,19 +12,26 @@ static wk_status check_width(const char *function, const char *name, const wk_te
                    name, wk_size(x, -1), heads);
 }
 
-wk_status wk_unfold_heads(const char *function, int64_t heads, wk_tensor **q, wk_tensor **k, wk_tensor **v) {
+wk_status wk_unfold_queries(const char *function, int64_t heads, wk_tensor **q) {
     if (heads == 0) return WK_OK;
     if (heads < 0) return wk_fail(WK_INVALID, "%s: the count of heads is negative (%" PRId64 ")", function, heads);
-
-    const int rank = wk_rank(*q);
-    if ((rank != 2 && rank != 3) || wk_rank(*k) != rank || wk_rank(*v) != rank)
-        return wk_fail(WK_INVALID,
-                       "%s: with `heads` set, q %s, k %s and v %s must all be [length, width] or all be "
-                       "[batch, length, width]",
-                       function, WK_SIZES_TEXT(*q), WK_SIZES_TEXT(*k), WK_SIZES_TEXT(*v));
+    if (wk_rank(*q) != 2 && wk_rank(*q) != 3)
+        return wk_fail(WK_INVALID, "%s: with `heads` set, q %s must be [length, width] or [batch, length, width]",
+                       function, WK_SIZES_TEXT(*q));
     if (check_width(function, "q", *q, heads) != WK_OK) return WK_INVALID;
 
-    const int64_t head_dim = wk_size(*q, -1) / heads;
+    *q = wk_heads_apart(*q, heads);
+    return wk_check(*q);
+}
+
+wk_status wk_unfold_heads(const char *function, int64_t heads, wk_tensor **q, wk_tensor **k, wk_tensor **v) {
+    if (heads == 0) return WK_OK;
+    if (wk_rank(*k) != wk_rank(*q) || wk_rank(*v) != wk_rank(*q))
+        return wk_fail(WK_INVALID, "%s: q %s, k %s and v %s differ in their counts of axes", function,
+                       WK_SIZES_TEXT(*q), WK_SIZES_TEXT(*k), WK_SIZES_TEXT(*v));
+    if (wk_unfold_queries(function, heads, q) != WK_OK) return wk_last_status();
+
+    const int64_t head_dim = wk_size(*q, 3);
     const int64_t key_width = wk_size(*k, -1);
     if (head_dim == 0 ? key_width != 0 : key_width == 0 || key_width % head_dim != 0)
         return wk_fail(WK_INVALID, "%s: the width of k, %" PRId64 ", does not divide into heads of size %" PRId64,
@@ -33,9 +40,8 @@ wk_status wk_unfold_heads(const char *function, int64_t heads, wk_tensor **q, wk
     const int64_t kv_heads = head_dim == 0 ? heads : key_width / head_dim;
     if (check_width(function, "v", *v, kv_heads) != WK_OK) return WK_INVALID;
 
-    *q = split(*q, heads);
-    *k = split(*k, kv_heads);
-    *v = split(*v, kv_heads);
+    *k = wk_heads_apart(*k, kv_heads);
+    *v = wk_heads_apart(*v, kv_heads);
     return wk_check_operands(function, 3, 3, (wk_tensor *[]){*q, *k, *v});
 }
 

@@ -4,9 +4,15 @@
 
 #include "ops/operands.h"
 
+// x [length, width] or [batch, length, width], whose width `heads` divides, as [batch, heads, length, head_dim].
+wk_tensor *wk_heads_apart(wk_tensor *x, int64_t heads);
+
 // With `heads` 0 this does nothing. Otherwise q, k and v are [length, width] or [batch, length, width], and each is
 // replaced by a view [batch, heads, length, head_dim]. q has `heads` heads, and v as many as k. Call it in a scope.
 wk_status wk_unfold_heads(const char *function, int64_t heads, wk_tensor **q, wk_tensor **k, wk_tensor **v);
+
+// The same for q alone.
+wk_status wk_unfold_queries(const char *function, int64_t heads, wk_tensor **q);
 
 // x [batch, heads, length, head_dim] in the form of an operand that had `rank` axes before wk_unfold_heads.
 wk_tensor *wk_fold_heads(wk_tensor *x, int rank);

@@ -291,7 +291,7 @@ static wk_tensor *attend_by_heads(wk_tensor *q, wk_tensor *k, wk_tensor *v, int6
 
 static void heads_side_by_side(void) {
     REFUSED(attend_with(WK_OPTIONS(wk_attention_options, .heads = -1)), "heads is negative (-1)");
-    REFUSED(attend_with(WK_OPTIONS(wk_attention_options, .heads = 2)), "must all be [length, width]");
+    REFUSED(attend_with(WK_OPTIONS(wk_attention_options, .heads = 2)), "must be [length, width]");
     REFUSED(attend_by_heads(FLOATS(3, 8), FLOATS(1, 3, 8), FLOATS(1, 3, 8), 2), "q [3, 8], k [1, 3, 8]");
     REFUSED(attend_by_heads(FLOATS(3, 8), FLOATS(3, 8), FLOATS(3, 8), 3), "q, 8, does not divide among 3 heads");
     REFUSED(attend_by_heads(FLOATS(3, 8), FLOATS(3, 6), FLOATS(3, 6), 2), "k, 6, does not divide into heads of size 4");
