@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "adapters.h"
+#include "attention.h"
 #include "core/ops/elementwise.h"
 #include "signature.h"
 #include "table.h"
@@ -27,10 +28,11 @@ static wk_tensor *pool(__typeof__(wk_max_pool1d) *op, const argument *a) {
 }
 
 static wk_tensor *attend(const argument *a) {
-    if (!a[3].is_none && a[3].real == 0) return INVALID("attention: the scale must not be 0");
-    return wk_attention(a[0].tensor, a[1].tensor, a[2].tensor,
-                        WK_OPTIONS(wk_attention_options, .scale = a[3].real, .causal = a[4].flag,
-                                   .window = a[5].integer, .key_lengths = a[6].tensor));
+    wk_attention_options options;
+    if (read_attention_options(a + 3, &options) != WK_OK) return wk_error_tensor();
+
+    options.key_lengths = a[10].tensor;
+    return wk_attention(a[0].tensor, a[1].tensor, a[2].tensor, &options);
 }
 
 // The elementwise lists as rows like those of table.h. ROW is defined at each use.

@@ -80,5 +80,6 @@ PyObject *describe_ops(PyObject *module, PyObject *arguments);
 extern PyMethodDef device_functions[];
 extern PyMethodDef dlpack_functions[];
 extern PyMethodDef file_functions[];
+extern PyMethodDef kv_cache_functions[];
 
 #endif

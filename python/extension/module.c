@@ -43,6 +43,7 @@ static bool fill_module(PyObject *module) {
     return classes.tensor_base && PyModule_AddType(module, classes.tensor_base) == 0 && add_bindings(module) == 0 &&
            PyModule_AddFunctions(module, device_functions) == 0 &&
            PyModule_AddFunctions(module, dlpack_functions) == 0 && PyModule_AddFunctions(module, file_functions) == 0 &&
+           PyModule_AddFunctions(module, kv_cache_functions) == 0 &&
            PyModule_AddStringConstant(module, "_version", wk_version()) == 0;
 }
 

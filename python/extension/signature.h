@@ -7,7 +7,7 @@
 
 #include "extension.h"
 
-enum { MAX_PARAMETERS = 9 };
+enum { MAX_PARAMETERS = 11 };
 
 typedef enum kind {
     TENSOR,

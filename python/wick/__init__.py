@@ -22,6 +22,7 @@ from ._creation import *
 from ._devices import *
 from ._dlpack import *
 from ._files import *
+from ._kv_cache import *
 from ._random import *
 from ._reductions import *
 from ._shapes import *
@@ -33,7 +34,8 @@ __version__ = _C._version
 
 # Pickles know these by their names here, which stay when the private modules change.
 for _pickled in (
-    Generator, OutOfMemoryError, OutOfRangeError, Selection, Size, Tensor, _restore_tensor, device, dtype, finfo, iinfo,
+    Generator, KVCache, OutOfMemoryError, OutOfRangeError, Selection, Size, Tensor, _restore_tensor, device, dtype,
+    finfo, iinfo,
 ):  # fmt: skip
     _pickled.__module__ = __name__
 

@@ -1,4 +1,4 @@
-"""Rotary embedding, attention, cache writes and printing against their peers. The other ops are in ops/."""
+"""Rotary embedding, cache writes and printing against their peers. The other ops are in ops/."""
 
 import itertools
 import math
@@ -7,7 +7,6 @@ import os
 import numpy as np
 import pytest
 import torch
-import torch.nn.functional as F
 from transformers.models.gptj import modeling_gptj
 from transformers.models.llama import modeling_llama
 
@@ -45,30 +44,6 @@ def test_rope_pairings_are_those_of_transformers():
 
     wanted = modeling_gptj.apply_rotary_pos_emb(x.transpose(1, 2), sines, cosines).transpose(1, 2)
     assert_same(run(wick.rope, x, cosines[:, None], sines[:, None], interleaved=True), wanted)
-
-
-def test_attention_defaults():
-    q, k, v = torch.randn(2, 6, 9, 16), torch.randn(2, 2, 9, 16), torch.randn(2, 2, 9, 16)
-    for causal, scale in itertools.product([False, True], [None, 0.7]):
-        wanted = F.scaled_dot_product_attention(q, k, v, is_causal=causal, scale=scale, enable_gqa=True)
-        assert_same(run(wick.attention, q, k, v, causal=causal, scale=scale), wanted)
-
-
-@pytest.mark.parametrize("length", [1, 3, 12])
-@pytest.mark.parametrize("causal", [False, True])
-@pytest.mark.parametrize("window", [0, 1, 4])
-def test_attention_masks(length, causal, window):
-    counts = [12, 7, 2, 0]
-    q, k, v = torch.randn(4, 4, length, 8), torch.randn(4, 2, 12, 8), torch.randn(4, 2, 12, 8)
-
-    mask = torch.zeros(4, 1, length, 12, dtype=torch.bool)
-    for sequence, count in enumerate(counts):
-        seen = torch.ones(length, count, dtype=torch.bool)
-        seen = seen.tril(count - length) if causal else seen
-        mask[sequence, 0, :, :count] = seen.triu(count - length - window + 1) if window else seen
-
-    got = run(wick.attention, q, k, v, causal=causal, window=window, key_lengths=upload(torch.tensor(counts)))
-    assert_same(got, F.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True))
 
 
 def test_cache_writes_are_slice_assignments():

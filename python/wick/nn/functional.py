@@ -1,5 +1,6 @@
 """The layers of neural networks as functions, as torch.nn.functional has them."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -149,22 +150,39 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return product if bias is None else product.add_(bias)
 
 
+def _batch_of(operands: Sequence[Tensor]) -> Size:
+    """What the axes before the last three broadcast to, if they do."""
+    axes = itertools.zip_longest(*(each.shape[:-3][::-1] for each in operands), fillvalue=1)
+    return Size([max(set(sizes) - {1}, default=1) for sizes in axes][::-1])
+
+
 def _with_one_batch_axis(input: Tensor, batch: Size) -> Tensor:
-    rest = (1, *input.shape)[-3:]
+    if input.ndim == 4 and input.shape[:1] == batch:
+        return input
+    rest = (1, 1, 1, *input.shape)[-3:]
     return input.expand(*batch, *rest).reshape(batch.numel(), *rest)
 
 
-def _attend(query: Tensor, key: Tensor, value: Tensor, causal: bool, scale: float | None, grouped: bool) -> Tensor:
-    if key.size(1) not in (1, query.size(1)) and not grouped:
-        raise RuntimeError(f"{query.size(1)} heads can share {key.size(1)} heads of keys only with enable_gqa=True")
-    if not causal:
-        return _C.attention(query, key, value, scale=scale)
+def _with_heads(input: Tensor, heads: int, width: int) -> Tensor:
+    if input.size(3) < width:
+        input = pad(input, (0, width - input.size(3)))
+    if input.size(1) == 1 != heads:
+        return input.expand(-1, heads, -1, -1)
+    if input.size(1) == heads:
+        return input
+    return input[:, :, None].expand(-1, -1, heads // input.size(1), -1, -1).flatten(1, 2)
 
-    square = min(query.size(-2), key.size(-2))
-    first = _C.attention(*(each[..., :square, :] for each in (query, key, value)), scale=scale, causal=True)
-    if square == query.size(-2):
-        return first
-    return _C.cat([first, _C.attention(query[..., square:, :], key, value, scale=scale)], -2)
+
+def _shared_heads(query: Tensor, key: Tensor, value: Tensor, grouped: bool) -> tuple[int, int]:
+    """The counts of heads that the queries, and the keys and values, are brought to."""
+    counts = query.size(1), key.size(1), value.size(1)
+    heads = max(counts) if counts[0] == 1 and not grouped else counts[0]
+    for count in counts[1:]:
+        if count not in (1, heads) and not grouped:
+            raise RuntimeError(f"{heads} heads can share {count} heads of keys or values only with enable_gqa=True")
+        if count != heads and (count == 0 or heads % count):
+            raise RuntimeError(f"{heads} query heads do not divide among {count} heads of keys or values")
+    return heads, math.lcm(*counts[1:])
 
 
 def scaled_dot_product_attention(
@@ -177,14 +195,32 @@ def scaled_dot_product_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    """On [..., heads, length, head_dim]. The causal mask starts at the first key, unlike wick.attention's."""
-    _refuse("scaled_dot_product_attention", attn_mask=attn_mask is not None, dropout_p=dropout_p)
-    if query.ndim == key.ndim == value.ndim == 4 and query.shape[0] == key.shape[0] == value.shape[0]:
-        return _attend(query, key, value, is_causal, scale, enable_gqa)
+    """On [..., heads, length, head_dim]. Where the values' width is not the keys', the narrower is copied with padding."""
+    _refuse("scaled_dot_product_attention", dropout_p=dropout_p)
+    if scale == 0:
+        query, scale = query * 0, 1
+    alike = 1 if enable_gqa else 2
+    if query.ndim == 4 == key.ndim and query.shape[:alike] == key.shape[:alike] and key.shape == value.shape:
+        return _C.attention(query, key, value, scale=scale, is_causal=is_causal, mask=attn_mask)
 
-    q, k, v = (_with_one_batch_axis(each, query.shape[:-3]) for each in (query, key, value))
-    result = _attend(q, k, v, is_causal, scale, enable_gqa)
-    return result.reshape(query.shape)
+    operands = query, key, value
+    if min(each.ndim for each in operands) < 2 or query.size(-1) != key.size(-1):
+        shapes = ", ".join(str(list(each.shape)) for each in operands)
+        raise RuntimeError(f"scaled_dot_product_attention: {shapes} do not fit as [..., length, head_dim]")
+
+    batch = _batch_of(operands)
+    q, k, v = (_with_one_batch_axis(each, batch) for each in operands)
+    if attn_mask is not None and attn_mask.ndim > 3:
+        attn_mask = _with_one_batch_axis(attn_mask, batch)
+
+    heads, kv_heads = _shared_heads(q, k, v, enable_gqa)
+    width = max(q.size(3), v.size(3))
+    if scale is None and 0 < q.size(3) < width:
+        scale = q.size(3) ** -0.5
+
+    q, k, v = _with_heads(q, heads, width), _with_heads(k, kv_heads, width), _with_heads(v, kv_heads, width)
+    result = _C.attention(q, k, v, scale=scale, is_causal=is_causal, mask=attn_mask)[..., : value.size(-1)]
+    return result.reshape((*batch, *result.shape[1:])[-max(each.ndim for each in operands) :])
 
 
 def embedding(
