@@ -29,7 +29,7 @@ CPU_GROUPS: dict[str, Callable[[Wick], Iterator[Row]]] = {
     "memory": cpu_limits.memory_rows,
     "start": cpu_limits.start_rows,
 }
-GPU_GROUPS = {"gpu-ops": "tensor_ops.py", "gpu-models": "gpu.py"}
+GPU_GROUPS = {"gpu-ops": "tensor_ops.py", "gpu-attention": "gpu_attention.py", "gpu-models": "gpu.py"}
 BESIDE_LLAMA_CPP = {"gemv", "llama-135m", "llama-1b"}
 
 

@@ -17,14 +17,14 @@ class Row:
     ours: str
     peer: str
     ratio: float  # above 1 where Wick is ahead
-    must: float
+    must: float | None
 
 
 def figure(value: float, unit: str) -> str:
     return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f} {unit}"
 
 
-def timed_row(work: str, seconds: Mapping[str, float], must: float, unit: str, amount: float = 1) -> Row:
+def timed_row(work: str, seconds: Mapping[str, float], must: float | None, unit: str, amount: float = 1) -> Row:
     """Sets OURS beside the fastest of the others. For a rate, `amount` is the tokens, bytes or FLOP of one call."""
 
     def shown(name: str) -> str:
@@ -49,5 +49,5 @@ def print_table(rows: Iterable[Row]) -> None:
     print_line(COLUMNS)
     print_line("-" * width for width in COLUMNS.values())
     for row in rows:
-        verdict = "met" if row.ratio >= row.must else "MISSED"
-        print_line((row.work, row.ours, row.peer, f"{row.ratio:.2f}x", f"{row.must:.2f}x {verdict}"))
+        verdict = f"{row.must:.2f}x {'met' if row.ratio >= row.must else 'MISSED'}" if row.must else ""
+        print_line((row.work, row.ours, row.peer, f"{row.ratio:.2f}x", verdict))

@@ -13,7 +13,10 @@ typedef struct attention_case {
     int keys;
     int head_dim;
     bool causal;
+    bool is_causal;
     bool unaligned;
+    wk_dtype mask; // none by default
+    double softcap;
     int window;
     int first_keys; // if set, the first sequence's count of keys
 } attention_case;
@@ -28,6 +31,8 @@ static const attention_case attention_cases[] = {
     {"causal, more queries than keys", WK_F32, SIZES(2, 35, 20, 20), .causal = true},
     {"key lengths", WK_BF16, SIZES(3, 1, 300, 64), .causal = true, .first_keys = 70},
     {"window", WK_F32, SIZES(1, 2, 400, 24), .causal = true, .window = 150},
+    {"bool mask", WK_F16, SIZES(2, 3, 700, 64), .mask = WK_BOOL},
+    {"soft cap, additive mask", WK_F32, SIZES(1, 2, 45, 32), .softcap = 2, .mask = WK_F32},
 
     {"plain", WK_F16, SIZES(1, 8, 8, 8)},
     {"plain", WK_F32, SIZES(1, 37, 75, 64)},
@@ -37,6 +42,9 @@ static const attention_case attention_cases[] = {
     {"window", WK_F16, SIZES(2, 45, 140, 128), .causal = true, .window = 33},
     {"key lengths", WK_BF16, SIZES(1, 20, 90, 80), .causal = true, .first_keys = 41},
     {"plain", WK_BF16, SIZES(1, 9, 19, 256)},
+    {"bool mask", WK_BF16, SIZES(1, 66, 261, 96), .mask = WK_BOOL},
+    {"soft cap, additive mask", WK_F16, SIZES(1, 66, 130, 136), .is_causal = true, .softcap = 2, .mask = WK_F16},
+    {"window on both sides", WK_BF16, SIZES(1, 66, 70, 400), .window = 20},
     {"unaligned", WK_F16, SIZES(1, 12, 35, 16), .unaligned = true},
 };
 
@@ -50,6 +58,12 @@ static wk_tensor *random_keys(trial *run, const attention_case *size) {
         wk_copy_(wk_slice(wk_select(values, 0, 0), 1, size->first_keys, size->keys, 1),
                  wk_full(wk_device_of(values), WK_F32, WK_SHAPE(), NAN));
     return operand(run, values);
+}
+
+static wk_tensor *random_mask(trial *run, const attention_case *size) {
+    const bool adds = size->mask != WK_BOOL;
+    wk_tensor *values = random_values(run, adds ? size->mask : WK_F32, WK_SHAPE(BATCH, 1, size->length, size->keys), 1);
+    return operand(run, adds ? values : wk_gt(values, wk_zeros(wk_device_of(values), WK_F32, WK_SHAPE())));
 }
 
 // The relative error of a weight. Matrix units take the weights in the operands' dtype.
@@ -67,7 +81,12 @@ static void try_attention(trial *run, const void *settings) {
     wk_tensor *k = random_keys(run, size);
     wk_tensor *v = random_keys(run, size);
 
-    wk_attention_options options = {.size = sizeof options, .causal = size->causal, .window = size->window};
+    wk_attention_options options = {.size = sizeof options,
+                                    .causal = size->causal,
+                                    .is_causal = size->is_causal,
+                                    .window = size->window,
+                                    .softcap = size->softcap};
+    if (size->mask) options.mask = random_mask(run, size);
     if (size->first_keys)
         options.key_lengths =
             wk_from_data(run->device, WK_I64, WK_SHAPE(BATCH), (int64_t[]){size->first_keys, size->keys});

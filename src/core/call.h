@@ -12,8 +12,9 @@
 //                   [batch, heads, capacity, width], in place. Both have a packed last axis and any other strides.
 //   ATTENTION       q [batch, heads, length, dim]; k, v [batch, kv_heads, keys, dim], keys at least 1;
 //                   (key_lengths i64 [batch], contiguous, each from 0 to keys); (mask [batch, heads, length, keys],
-//                   bool, f32 or q's dtype, with any strides) -> out, shaped like q. q, k, v and out have a packed last
-//                   axis and any other strides. Memory past a key length may hold anything, NaN too.
+//                   bool, f32 or q's dtype, with any strides) -> out, shaped like q, and packed once its heads and
+//                   positions are swapped. q, k and v have a packed last axis and any other strides. Memory past a key
+//                   length may hold anything, NaN too.
 //
 // Fusion (fuse.c) makes two more forms, and only for a back end that accepts them. Each rounds to the dtype wherever
 // its unfused steps would.

@@ -57,6 +57,7 @@ typedef struct wk_gpu_gemm {
 } wk_gpu_gemm;
 
 typedef struct wk_gpu wk_gpu;
+typedef struct wk_gpu_attention_plan wk_gpu_attention_plan;
 
 // The shared layer holds the device's lock, and calls everything else between `enter` and `leave`.
 typedef struct wk_gpu_driver {
@@ -92,7 +93,7 @@ typedef struct wk_gpu_driver {
     // Optional vendor paths. One that does not take the work leaves `*done` false, and the shared kernels run. A
     // product comes with one batch axis.
     wk_status (*gemm)(wk_gpu *gpu, const wk_gpu_gemm *gemm, bool *done);
-    wk_status (*attention)(wk_gpu *gpu, const wk_call *call, const wk_gpu_launch *shared_launch, bool *done);
+    wk_status (*attention)(wk_gpu *gpu, wk_gpu_attention_plan *plan, bool *done);
 } wk_gpu_driver;
 
 typedef struct wk_gpu_pipeline {

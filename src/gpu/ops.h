@@ -46,6 +46,10 @@ static inline int64_t wk_divide_up(int64_t a, int64_t b) {
     return (a + b - 1) / b;
 }
 
+static inline int64_t wk_round_up(int64_t value, int64_t unit) {
+    return wk_divide_up(value, unit) * unit;
+}
+
 static inline int64_t wk_clamp(int64_t value, int64_t low, int64_t high) {
     return value < low ? low : value > high ? high : value;
 }

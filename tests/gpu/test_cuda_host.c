@@ -116,9 +116,12 @@ static void attention_kernels_compile(void **state) {
     expect_launches(wk_attention(halves(WK_SHAPE(1, 32, 1, 128)), cache, cache, NULL), 2);
     expect_launches(wk_attention(halves(WK_SHAPE(1, 32, 2048, 128)), cache, cache, NULL), 1);
 
-    expect_launches(wk_attention(halves(WK_SHAPE(1, 32, 40, 128)), cache, cache, NULL), 1);
+    wk_tensor *mask = wk_empty(gpu, WK_BOOL, WK_SHAPE(4096));
+    expect_launches(
+        wk_attention(halves(WK_SHAPE(1, 32, 40, 128)), cache, cache, WK_OPTIONS(wk_attention_options, .mask = mask)),
+        2);
 
-    wk_tensor *widest = wk_empty(gpu, WK_F16, WK_SHAPE(1, 1, 40, 256));
+    wk_tensor *widest = wk_empty(gpu, WK_F16, WK_SHAPE(1, 1, 70, 512));
     expect_launches(wk_attention(widest, widest, widest, NULL), 1);
     wk_tensor *odd = wk_empty(gpu, WK_F32, WK_SHAPE(1, 1, 40, 37));
     expect_launches(wk_attention(odd, odd, odd, NULL), 1);

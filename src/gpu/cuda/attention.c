@@ -1,56 +1,114 @@
 // Choosing and launching the tensor-core attention kernels. The sizes here mirror theirs.
+#include "gpu/ops/attention.h"
 #include "gpu/cuda/driver.h"
-#include "gpu/ops.h"
-
-enum { WARPGROUP = 128, ROW_PADDING = 8 };
-enum { Q, K, V, LENGTHS, OUT, FAULT };
+#include "gpu/ops/gemm.h"
 
 static const wk_gpu_kernel in_warps = {"attention_warps.cu", "attend_in_warps", "wk_attention_parameters",
-                                       .types = 1,           .values = 2,       .buffers = 6};
+                                       .types = 2,           .values = 7,       .buffers = WK_ATTENTION_BUFFERS,
+                                       .awaits_inputs = true};
 static const wk_gpu_kernel in_warpgroups = {
-    "attention_warpgroups.cu", "attend_in_warpgroups", "MappedAttention", .types = 1, .values = 2, .buffers = 3,
+    "attention_warpgroups.cu", "attend_in_warpgroups", "MappedAttention", .types = 2, .values = 6, .buffers = 4,
     .awaits_inputs = true,     .groups_per_core = 1};
 
-static int64_t all_heads(const wk_view *q) {
-    return q->sizes[0] * q->sizes[1];
+// The sums of a larger head do not fit in a thread's registers: beside the most scores, and at all.
+enum { SMALL_HEAD = 128, MAX_SLICE = 256 };
+
+static bool adjusts_scores(const wk_gpu_attention_plan *plan) {
+    return plan->call->inputs[WK_ATTENTION_MASK] || plan->shape.softcap > 0 || !(plan->shape.scale > 0);
 }
 
-// The sums of a larger head do not fit in registers: with two tiles a warp, and with one.
-enum { MAX_HEAD_FOR_TWO_TILES = 128, MAX_HEAD = 256, WARP_TILE_QUERIES = 64, WARP_KEYS = 64 };
+enum {
+    WARP_ROWS = 16,
+    MAX_WARPS = 4,
+    MIN_KEYS = 16,
+    MAX_KEYS = 64,
+    LINE_BYTES = 128,
+    TILE_BYTES = 16 << 10, // of keys; a warp that works apart has half as many
+    BLOCKS_PER_CORE = 2,
+    RESERVED_BYTES = 1 << 10, // of shared memory, that CUDA keeps for each block
+};
 
-static wk_status run_in_warps(wk_gpu *gpu, const wk_view *q, wk_gpu_launch launch) {
-    const int head_dim = (int)q->sizes[3];
+static int64_t tile_bytes(const wk_gpu_attention_plan *plan, int rows, int slices) {
+    const int64_t columns = wk_round_up(plan->head_dim, (int64_t)16 * slices) / slices;
+    return rows * wk_round_up(columns * plan->element_bytes, LINE_BYTES);
+}
+
+// For a block whose warps share the keys.
+static int rows_together(wk_gpu *gpu, const wk_gpu_attention_plan *plan, int64_t key_bytes) {
+    int rows = MAX_WARPS * WARP_ROWS;
 
     // Two tiles a warp halve the reads of shared memory, which pays once there are blocks enough for every core.
-    const bool plenty = all_heads(q) * (q->sizes[2] / WARP_TILE_QUERIES / 2) >= (int64_t)2 * gpu->cores;
-    const int tiles = plenty && head_dim <= MAX_HEAD_FOR_TWO_TILES ? 2 : 1;
-    const int queries = tiles * WARP_TILE_QUERIES;
+    const bool plenty = plan->shape.length * plan->shape.group >= 2 * rows &&
+                        wk_gpu_attention_blocks(&plan->shape, 2 * rows) >= (int64_t)BLOCKS_PER_CORE * gpu->cores;
+    if (plenty && plan->element_bytes == 2 && plan->head_dim <= SMALL_HEAD && !adjusts_scores(plan)) rows *= 2;
 
-    launch.variant = (wk_gpu_variant){&in_warps, {wk_gpu_type(q->dtype)}, {head_dim, tiles}, WARPGROUP};
-    launch.groups = all_heads(q) * wk_divide_up(q->sizes[2], queries);
-    launch.scratch_bytes =
-        wk_dtype_bytes(q->dtype, (queries + 2 * WARP_KEYS) * (wk_divide_up(head_dim, 16) * 16 + ROW_PADDING));
-    return wk_gpu_dispatch(gpu, &launch);
+    while (rows > WARP_ROWS && key_bytes + tile_bytes(plan, rows, 1) > wk_cuda_of(gpu)->most_scratch) rows /= 2;
+    return rows;
 }
 
-enum { TILE_ROWS = 128, PANEL_COLUMNS = 64, TILES = 6, BARRIERS_AND_ALIGNMENT = 2048 };
+static wk_status run_in_warps(wk_gpu *gpu, wk_gpu_attention_plan *plan) {
+    const int slices = (int)wk_divide_up(plan->head_dim, MAX_SLICE);
+    const bool apart = plan->shape.length * plan->shape.group <= WARP_ROWS;
+    int keys = MAX_KEYS;
+    while (keys > MIN_KEYS && tile_bytes(plan, keys, 1) > (apart ? TILE_BYTES / 2 : TILE_BYTES)) keys /= 2;
+
+    const int64_t key_bytes = tile_bytes(plan, keys, 1) + tile_bytes(plan, keys, slices);
+    const int rows = apart ? WARP_ROWS : rows_together(gpu, plan, key_bytes);
+    const int64_t bytes = key_bytes + tile_bytes(plan, rows, 1);
+    const int64_t share = wk_cuda_of(gpu)->most_scratch / BLOCKS_PER_CORE - RESERVED_BYTES;
+    const int warps = (int)wk_clamp(apart ? share / bytes : rows / WARP_ROWS, 1, MAX_WARPS);
+
+    wk_gpu_launch *launch = &plan->launch;
+    launch->variant = (wk_gpu_variant){&in_warps,
+                                       {plan->type, plan->mask_type},
+                                       {plan->head_dim, plan->width, rows, keys, slices, apart, adjusts_scores(plan)},
+                                       warps * WK_SIMD_WIDTH};
+    launch->groups = wk_gpu_attention_blocks(&plan->shape, rows) * slices;
+
+    // A core can draw only so much from memory. If there were room for more blocks on one, they would crowd there and
+    // leave others idle.
+    launch->scratch_bytes = (size_t)(apart && share > bytes ? share : bytes);
+    return wk_gpu_attend_in_parts(gpu, plan, (int64_t)BLOCKS_PER_CORE * gpu->cores);
+}
+
+enum {
+    WARPGROUP = 128,
+    READER_ROWS = 64,
+    PANEL_COLUMNS = 64,
+    STAGES = 2,
+    BARRIERS_AND_ALIGNMENT = 2048,
+    FEW_KEYS = 1024,
+    LONG = 2048, // queries
+};
 
 typedef struct mapped_attention {
     _Alignas(CUtensorMap) _Alignas(64) CUtensorMap maps[3];
     wk_attention_parameters shape;
 } mapped_attention;
 
+// The copy engine needs rows that start at whole chunks. With many queries, moving others there costs little.
+static wk_status align_rows(wk_gpu *gpu, wk_view *view, wk_storage *copy) {
+    const wk_view original = *view;
+    const int width = WK_CHUNK_BYTES / (int)wk_dtype_bytes(view->dtype, 1);
+    if (wk_gpu_rows_aligned(view, width)) return WK_OK;
+
+    view->sizes[3] = wk_round_up(view->sizes[3], width);
+    const wk_status status = wk_gpu_temporary_view(gpu, copy, view);
+    view->sizes[3] = original.sizes[3];
+    return status == WK_OK ? wk_gpu_copy_view(gpu, view, &original) : status;
+}
+
 // False for a layout that the copy engine cannot follow.
-static bool map_tensor(CUtensorMap *map, const wk_view *view) {
+static bool map_tensor(CUtensorMap *map, const wk_view *view, int rows) {
     cuuint64_t sizes[4];
     cuuint64_t strides[4];
     for (int axis = 0; axis < 4; axis++) {
         if (view->sizes[axis] > 1 && view->strides[axis] == 0) return false;
         sizes[3 - axis] = (cuuint64_t)view->sizes[axis];
-        strides[3 - axis] = wk_dtype_bytes(view->dtype, view->sizes[axis] > 1 ? view->strides[axis] : view->sizes[3]);
+        strides[3 - axis] = wk_dtype_bytes(view->dtype, view->sizes[axis] > 1 ? view->strides[axis] : PANEL_COLUMNS);
     }
 
-    const cuuint32_t box[] = {PANEL_COLUMNS, TILE_ROWS, 1, 1};
+    const cuuint32_t box[] = {PANEL_COLUMNS, (cuuint32_t)rows, 1, 1};
     const cuuint32_t steps[] = {1, 1, 1, 1};
     return wk_cu.cuTensorMapEncodeTiled(
                map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 4, wk_cuda_address(wk_gpu_pointer_to(view)), sizes, &strides[1],
@@ -58,33 +116,67 @@ static bool map_tensor(CUtensorMap *map, const wk_view *view) {
                CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
 }
 
-static wk_status run_in_warpgroups(wk_gpu *gpu, const wk_view *q, const mapped_attention *parameters,
-                                   const wk_gpu_pointer *buffers) {
-    const int head_dim = (int)q->sizes[3];
+static wk_status offer_to_warpgroups(wk_gpu *gpu, const wk_gpu_attention_plan *plan, bool *done) {
+    const wk_attention_parameters *shape = &plan->shape;
+    const int slices = (int)wk_divide_up(plan->head_dim, MAX_SLICE);
+
+    // A small head leaves registers for a third reader, which hides more of the softmax but makes the blocks coarser.
+    const int readers = plan->head_dim <= PANEL_COLUMNS && !adjusts_scores(plan) && shape->length >= LONG ? 3 : 2;
+    const int queries = readers * READER_ROWS / slices;
+    const int keys = plan->head_dim <= SMALL_HEAD ? 128 : 64 / slices;
+    const int64_t blocks =
+        (int64_t)shape->batch * shape->kv_heads * shape->group * wk_divide_up(shape->length, queries);
+
+    // It cannot split the keys, so it would leave most cores idle for long.
+    if (4 * blocks <= gpu->cores && wk_gpu_attention_most_keys(shape) > FEW_KEYS) return WK_OK;
+
+    mapped_attention mapped = {.shape = *shape};
+    for (int i = WK_ATTENTION_Q; i <= WK_ATTENTION_V; i++) {
+        wk_storage copy;
+        wk_view view = *plan->call->inputs[i];
+        const wk_status status = align_rows(gpu, &view, &copy);
+        if (status != WK_OK || !map_tensor(&mapped.maps[i], &view, i == WK_ATTENTION_Q ? queries : keys)) return status;
+    }
+
+    const int columns = (int)wk_round_up(plan->head_dim, (int64_t)slices * PANEL_COLUMNS);
+    const int query_stages = plan->head_dim <= SMALL_HEAD ? STAGES : 1;
     const int bytes =
-        (int)wk_dtype_bytes(q->dtype, (int64_t)TILE_ROWS * (TILES * head_dim + ROW_PADDING)) + BARRIERS_AND_ALIGNMENT;
+        (query_stages * queries + 2 * STAGES * keys) * columns * plan->element_bytes + BARRIERS_AND_ALIGNMENT;
+    const wk_gpu_pointer *buffers = plan->launch.buffers;
     const wk_gpu_launch launch = {
-        .variant = {&in_warpgroups, {wk_gpu_type(q->dtype)}, {head_dim, bytes}, 3 * WARPGROUP},
-        .buffers = {buffers[LENGTHS], buffers[OUT], buffers[FAULT]},
-        .parameters = parameters,
-        .parameter_bytes = sizeof *parameters,
-        .groups = wk_clamp(all_heads(q) * wk_divide_up(q->sizes[2], TILE_ROWS), 1, gpu->cores),
+        .variant = {&in_warpgroups,
+                    {plan->type, plan->mask_type},
+                    {plan->head_dim, queries, keys, slices, adjusts_scores(plan), bytes},
+                    (1 + readers) * WARPGROUP},
+        .buffers = {buffers[WK_ATTENTION_LENGTHS], buffers[WK_ATTENTION_MASK], buffers[WK_ATTENTION_OUT],
+                    buffers[WK_ATTENTION_FAULT]},
+        .parameters = &mapped,
+        .parameter_bytes = sizeof mapped,
+        .groups = wk_clamp(blocks, 1, gpu->cores),
         .scratch_bytes = (size_t)bytes,
     };
+    *done = true;
     return wk_gpu_dispatch(gpu, &launch);
 }
 
-wk_status wk_cuda_attention(wk_gpu *gpu, const wk_call *call, const wk_gpu_launch *shared_launch, bool *done) {
-    const wk_cuda *cuda = wk_cuda_of(gpu);
-    const wk_view *q = call->inputs[Q];
-    mapped_attention mapped = {.shape = *(const wk_attention_parameters *)shared_launch->parameters};
-    *done = !cuda->portable && cuda->architecture >= WK_AMPERE && q->dtype != WK_F32 && q->sizes[3] <= MAX_HEAD &&
-            mapped.shape.scale > 0;
-    if (!*done) return WK_OK;
+enum { BRIEF_PRODUCTS = 96 << 10 }; // for each core
 
-    bool suits_warpgroups = cuda->architecture == WK_HOPPER && q->sizes[2] > WARP_TILE_QUERIES &&
-                            (q->sizes[3] == PANEL_COLUMNS || q->sizes[3] / 2 == PANEL_COLUMNS);
-    for (int i = Q; suits_warpgroups && i <= V; i++) suits_warpgroups = map_tensor(&mapped.maps[i], call->inputs[i]);
-    return suits_warpgroups ? run_in_warpgroups(gpu, q, &mapped, shared_launch->buffers)
-                            : run_in_warps(gpu, q, *shared_launch);
+// A step over a small cache is bound by latency, and the general kernel spreads it over more threads.
+static bool is_brief(const wk_gpu *gpu, const wk_gpu_attention_plan *plan) {
+    const int64_t keys = wk_gpu_attention_most_keys(&plan->shape);
+    const int64_t rows = wk_view_numel(plan->call->outputs[0]) / plan->head_dim;
+    return plan->shape.length == 1 && rows * keys * plan->head_dim <= (int64_t)BRIEF_PRODUCTS * gpu->cores;
+}
+
+wk_status wk_cuda_attention(wk_gpu *gpu, wk_gpu_attention_plan *plan, bool *done) {
+    const wk_cuda *cuda = wk_cuda_of(gpu);
+    if (cuda->portable || cuda->architecture < WK_AMPERE || is_brief(gpu, plan)) return WK_OK;
+
+    const bool suits_warpgroups =
+        cuda->architecture == WK_HOPPER && plan->element_bytes == 2 && plan->shape.length > READER_ROWS;
+    const wk_status status = suits_warpgroups ? offer_to_warpgroups(gpu, plan, done) : WK_OK;
+    if (status != WK_OK || *done) return status;
+
+    *done = true;
+    return run_in_warps(gpu, plan);
 }

@@ -244,6 +244,7 @@ static wk_status start(wk_cuda *cuda, int ordinal) {
     gpu->has_f64 = true;
     gpu->gemv_steps = cuda->portable ? WK_GPU_APPLE_GEMV_STEPS : 1;
     gpu->max_threads = attribute(handle, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
+    cuda->most_scratch = attribute(handle, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
     cuda->architecture = 10 * attribute(handle, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
                          attribute(handle, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
     if (cuda->architecture < OLDEST_ARCHITECTURE)

@@ -13,6 +13,7 @@ typedef struct wk_cuda {
     CUstream recorder; // never runs anything
     CUstream stream;   // whichever of the two launches go to
     int architecture;  // 90 for sm_90
+    int most_scratch;  // the bytes of shared memory that a block can have
     bool portable;     // WICK_CUDA_PORTABLE: only the kernels that Metal would run
     struct wk_cuda_blas *blas;
 } wk_cuda;
@@ -26,6 +27,6 @@ static inline void *wk_cuda_address(wk_gpu_pointer pointer) {
 }
 
 wk_status wk_cuda_gemm(wk_gpu *gpu, const wk_gpu_gemm *gemm, bool *done);
-wk_status wk_cuda_attention(wk_gpu *gpu, const wk_call *call, const wk_gpu_launch *shared_launch, bool *done);
+wk_status wk_cuda_attention(wk_gpu *gpu, wk_gpu_attention_plan *plan, bool *done);
 
 #endif

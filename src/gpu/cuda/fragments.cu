@@ -4,10 +4,14 @@
 // so its entries go in fours: two on side 0, then two on side 1.
 #pragma once
 
-#include "attention_masks.metal"
+#include "attention_rows.metal"
 
 constexpr int side_of(int entry) {
     return entry / 2 % 2;
+}
+
+constexpr int round_up(int count, int unit) {
+    return (count + unit - 1) / unit * unit;
 }
 
 inline uint shared_address(const void *pointer) {
@@ -33,79 +37,133 @@ template <typename T, int COUNT> void pack_all(uint (&pairs)[COUNT / 2], const f
     for (int i = 0; i < COUNT / 2; i++) pairs[i] = pack<T>(entries[2 * i], entries[2 * i + 1]);
 }
 
-template <int COUNT>
-void mask(float (&scores)[COUNT], int first_query, int first_key, int key_count, uint lane, Attention p) {
+// How many keys or channels an entry lies after the lane's first.
+constexpr int column_of(int entry) {
+    return entry / 4 * 8 + entry % 2;
+}
+
+template <int COUNT> void hide_outside(float (&scores)[COUNT], const Span (&visible)[2], int first_key, uint lane) {
     const int own_key = first_key + lane % 4 * 2;
-    const Span visible[2] = {visible_keys(first_query + lane / 4, key_count, p),
-                             visible_keys(first_query + lane / 4 + 8, key_count, p)};
 #pragma unroll
     for (int i = 0; i < COUNT; i++) {
-        const int ahead = i / 4 * 8 + i % 2;
         const Span span = visible[side_of(i)];
-        if (ahead < span.begin - own_key || ahead >= span.end - own_key) scores[i] = -INFINITY;
+        if (!Span{span.begin - own_key, span.end - own_key}.holds(column_of(i))) scores[i] = -INFINITY;
     }
 }
 
-struct Softmax {
+// Turns products into scores, with the scale, the soft cap and the mask.
+template <typename Mask, int COUNT>
+void adjust(float (&scores)[COUNT], const Mask *const (&rows)[2], int first_key, uint lane, Attention p) {
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) scores[i] *= p.scale;
+    if (p.softcap > 0.0f) {
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) scores[i] = p.softcap * precise::tanh(scores[i]);
+    }
+
+    const int own_key = first_key + lane % 4 * 2;
+    if (p.mask_in_pairs && first_key % 2 == 0 && first_key >= 0 && first_key + 2 * COUNT <= p.keys) {
+#pragma unroll
+        for (int i = 0; i < COUNT; i += 2) {
+            const Chunk<Mask, 2> pair = load<2>(rows[side_of(i)] + own_key + column_of(i));
+            for (int j = 0; j < 2; j++) scores[i + j] = masked(scores[i + j], &pair.at[j]);
+        }
+    } else {
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) {
+            const int key = clamp(own_key + column_of(i), 0, p.keys - 1);
+            scores[i] = masked(scores[i], rows[side_of(i)] + key * p.mask_strides[3]);
+        }
+    }
+}
+
+// Unless ADJUSTED, it takes the bare products, and the scale, which is then positive, joins the exponential's own.
+//
+// A row's `largest` follows its scores only once a weight would pass 2^LAG, so that its sums seldom need shrinking.
+template <bool ADJUSTED> struct Softmax {
+    static constexpr float LAG = 6.0f;
+
     float largest[2] = {-INFINITY, -INFINITY};
     float totals[2] = {}; // this lane's share of each row's
     float shrinks[2];
 
-    // Turns scores into weights. The scale is positive.
-    template <int COUNT> void weigh(float (&scores)[COUNT], float scale) {
+    // Turns scores into weights.
+    template <int COUNT> void weigh(float (&scores)[COUNT], Attention p) {
+        const float scale = ADJUSTED ? M_LOG2E_F : p.scale * M_LOG2E_F;
         float tops[2] = {largest[0], largest[1]};
 #pragma unroll
         for (int i = 0; i < COUNT; i++) tops[side_of(i)] = max(tops[side_of(i)], scores[i]);
 
-        float offsets[2];
+        float references[2];
 #pragma unroll
         for (int side = 0; side < 2; side++) {
             float top = max(tops[side], simd_shuffle_xor(tops[side], 1));
             top = max(top, simd_shuffle_xor(top, 2));
-            offsets[side] = -reference_for(top) * scale;
-            shrinks[side] = fast::exp2((largest[side] - reference_for(top)) * scale);
+            if ((top - largest[side]) * scale <= LAG) top = largest[side];
+            references[side] = reference_for(top);
+            shrinks[side] = fast::exp2((largest[side] - references[side]) * scale);
             totals[side] *= shrinks[side];
             largest[side] = top;
         }
 #pragma unroll
         for (int i = 0; i < COUNT; i++) {
-            scores[i] = fast::exp2(fma(scores[i], scale, offsets[side_of(i)]));
+            const float reference = references[side_of(i)];
+            scores[i] =
+                fast::exp2(ADJUSTED ? (scores[i] - reference) * scale : fma(scores[i], scale, -reference * scale));
             totals[side_of(i)] += scores[i];
         }
     }
 
     // Brings what was summed before the last `weigh` to its maximum.
     template <int COUNT> void shrink(float (&sums)[COUNT]) const {
+        if (__all_sync(~0u, shrinks[0] == 1.0f && shrinks[1] == 1.0f)) return;
 #pragma unroll
         for (int i = 0; i < COUNT; i++) sums[i] *= shrinks[side_of(i)];
     }
 
-    // Writes the first `rows` rows. They pass through `staged`, 16 rows of shared memory that are the warp's own and
-    // PITCH apart, to leave in whole chunks.
-    template <int HEAD, int PITCH, typename T, int COUNT>
-    void write(const float (&sums)[COUNT], T *out, long stride, int rows, T *staged, uint lane) const {
-        float factors[2];
-#pragma unroll
-        for (int side = 0; side < 2; side++) {
-            const float pair_total = totals[side] + simd_shuffle_xor(totals[side], 1);
-            factors[side] = normalizer(pair_total + simd_shuffle_xor(pair_total, 2));
-        }
-#pragma unroll
-        for (int i = 0; i < COUNT; i += 2) {
-            T *place = staged + (side_of(i) * 8 + lane / 4) * PITCH + i / 4 * 8 + lane % 4 * 2;
-            *(uint *)place = pack<T>(sums[i] * factors[side_of(i)], sums[i + 1] * factors[side_of(i)]);
-        }
-        __syncwarp();
+    float total(int side) const {
+        const float pair = totals[side] + simd_shuffle_xor(totals[side], 1);
+        return pair + simd_shuffle_xor(pair, 2);
+    }
 
-        constexpr int WIDTH = sizeof(uint4) / sizeof(T);
-        constexpr int CHUNKS = HEAD / WIDTH;
+    // Writes one side's row of the result, unless it is null, from channel `first` on.
+    template <int HEAD, typename T, int COUNT>
+    void write(const float (&sums)[COUNT], int side, T *row, int first, uint lane) const {
+        const float factor = normalizer(total(side));
 #pragma unroll
-        for (int first = 0; first < 16 * CHUNKS; first += SIMD_WIDTH) {
-            const int row = (first + lane) / CHUNKS;
-            const int column = (first + lane) % CHUNKS * WIDTH;
-            if (row < min(rows, 16))
-                *(uint4 *)(out + row * stride + column) = *(uint4 *)(staged + row * PITCH + column);
+        for (int i = 2 * side; i < COUNT; i += 8) {
+            const float values[] = {sums[i] * factor, sums[i + 1] * factor, sums[i + 4] * factor, sums[i + 5] * factor};
+            if constexpr (sizeof(T) == 2 && HEAD % 4 == 0) {
+                // Neighbours swap a pair, so that each store fills whole sectors of memory.
+                const uint pairs[] = {pack<T>(values[0], values[1]), pack<T>(values[2], values[3])};
+                const uint got = simd_shuffle_xor(lane % 2 ? pairs[0] : pairs[1], 1);
+                const int channel = first + column_of(i) + lane % 2 * 8 + (lane & 2) * 2;
+                if (row && channel < HEAD)
+                    *(uint2 *)(row + channel) = lane % 2 ? uint2{got, pairs[1]} : uint2{pairs[0], got};
+            } else {
+#pragma unroll
+                for (int j = 0; j < 4; j++) {
+                    const int channel = first + column_of(i) + lane % 4 * 2 + j / 2 * 8 + j % 2;
+                    if (row && channel < HEAD) row[channel] = T(values[j]);
+                }
+            }
         }
-        __syncwarp();
+    }
+
+    // The same for a part of the row's keys.
+    template <int HEAD, int COUNT>
+    void write(const float (&sums)[COUNT], int side, Running<HEAD> *part, int first, uint lane, Attention p) const {
+        const float whole = total(side);
+        if (!part) return;
+
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) {
+            const int channel = first + lane % 4 * 2 + column_of(i);
+            if (side_of(i) == side && channel < HEAD) part->sums[channel] = sums[i];
+        }
+        if (first == 0 && lane % 4 == 0) {
+            part->largest = ADJUSTED ? largest[side] : largest[side] * p.scale;
+            part->total = whole;
+        }
     }
 };

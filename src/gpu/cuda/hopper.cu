@@ -3,7 +3,7 @@
 
 #include "fragments.cu"
 
-enum { WARPGROUP = 128, PANEL_COLUMNS = 64, TILE_ROWS = 128 };
+enum { WARPGROUP = 128, PANEL_COLUMNS = 64 };
 
 // The driver's description of a tensor of four axes, the packed one first.
 struct alignas(64) TensorMap {
@@ -12,8 +12,9 @@ struct alignas(64) TensorMap {
 
 // 16-bit elements in panels 128 bytes wide. Within a row, the copy engine and the tensor cores both swap the 16-byte
 // chunks according to the row's number, which keeps their accesses off each other's banks.
-template <int COLUMNS> struct alignas(1024) Tile {
-    ushort panels[COLUMNS / PANEL_COLUMNS][TILE_ROWS][PANEL_COLUMNS];
+template <int ROWS, int COLUMNS> struct alignas(1024) Tile {
+    static constexpr int PANELS = COLUMNS / PANEL_COLUMNS;
+    ushort panels[PANELS][ROWS][PANEL_COLUMNS];
 
     // How a product finds the part from this row and column on.
     ulong operand(int row, int column) const {
@@ -21,7 +22,7 @@ template <int COLUMNS> struct alignas(1024) Tile {
         constexpr ulong PANELS_APART = ulong(sizeof panels[0] / 16) << 16;
         constexpr ulong EIGHT_ROWS_APART = ulong(8 * sizeof panels[0][0] / 16) << 32;
         const uint offset =
-            sizeof(ushort) * ((column / PANEL_COLUMNS * TILE_ROWS + row) * PANEL_COLUMNS + column % PANEL_COLUMNS);
+            sizeof(ushort) * ((column / PANEL_COLUMNS * ROWS + row) * PANEL_COLUMNS + column % PANEL_COLUMNS);
         return (SWAPS_CHUNKS | PANELS_APART | EIGHT_ROWS_APART) + (shared_address(this) / 16 + offset / 16);
     }
 };
@@ -61,14 +62,14 @@ template <int STAGES> struct Ring {
         }
     }
 
-    // Rows outside the tensor, before it or after, arrive as zeros.
-    template <int COLUMNS>
-    void fill(Tile<COLUMNS> *tiles, uint number, const TensorMap &map, int row, int head, int sequence) {
+    // What lies outside the tensor, before it or after, arrives as zeros.
+    template <typename Tile>
+    void fill(Tile *tiles, uint number, const TensorMap &map, int row, int head, int sequence) {
         const uint stage = number % STAGES;
         emptied[stage].await_phase(number / STAGES + 1); // the phase before the first counts as complete
         filled[stage].arrive_expecting(sizeof *tiles);
-#pragma unroll
-        for (int panel = 0; panel < COLUMNS / PANEL_COLUMNS; panel++)
+#pragma unroll 2
+        for (int panel = 0; panel < Tile::PANELS; panel++)
             asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
                          " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(shared_address(tiles[stage].panels[panel])),
                          "l"(&map), "r"(panel * PANEL_COLUMNS), "r"(row), "r"(head), "r"(sequence),
@@ -76,7 +77,7 @@ template <int STAGES> struct Ring {
                          : "memory");
     }
 
-    template <int COLUMNS> const Tile<COLUMNS> &take(const Tile<COLUMNS> *tiles, uint number) {
+    template <typename Tile> const Tile &take(const Tile *tiles, uint number) {
         filled[number % STAGES].await_phase(number / STAGES);
         return tiles[number % STAGES];
     }
@@ -106,45 +107,44 @@ template <int PENDING, int COUNT> void await_products(float (&results)[COUNT]) {
     pin(results);
 }
 
+// An instruction lists its registers in its text, so each width has its own: the results, then the factors' places.
 #define RESULTS_4(i) "+f"(c[i]), "+f"(c[i + 1]), "+f"(c[i + 2]), "+f"(c[i + 3])
 #define RESULTS_16(i) RESULTS_4(i), RESULTS_4(i + 4), RESULTS_4(i + 8), RESULTS_4(i + 12)
-#define RESULTS_32(i) RESULTS_16(i), RESULTS_16(i + 16)
-#define FIRST_32                                                                                                       \
-    "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%"  \
-    "30,%31"
-#define NEXT_32                                                                                                        \
-    "%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59," \
-    "%60,%61,%62,%63"
-#define WGMMA(columns, types) "wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32" types
+#define RESULTS_FOR_32 RESULTS_16(0)
+#define RESULTS_FOR_64 RESULTS_FOR_32, RESULTS_16(16)
+#define RESULTS_FOR_96 RESULTS_FOR_64, RESULTS_16(32)
+#define RESULTS_FOR_128 RESULTS_FOR_96, RESULTS_16(48)
+#define PLACES_FOR_32 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
+#define PLACES_FOR_64 PLACES_FOR_32 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
+#define PLACES_FOR_96 PLACES_FOR_64 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
+#define PLACES_FOR_128 PLACES_FOR_96 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
 
-#define RESULTS_64 RESULTS_32(0), RESULTS_32(32)
+#define WGMMA_OF(types, columns, rest, ...)                                                                            \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32" types " {" PLACES_FOR_##columns "}, " rest     \
+                 : RESULTS_FOR_##columns                                                                               \
+                 : __VA_ARGS__)
+#define WGMMA(columns, ...)                                                                                            \
+    if constexpr (COLUMNS == columns && IS_HALF<T>) WGMMA_OF(".f16.f16", columns, __VA_ARGS__);                        \
+    if constexpr (COLUMNS == columns && !IS_HALF<T>) WGMMA_OF(".bf16.bf16", columns, __VA_ARGS__)
+
+// After the factors come: whether to add to c, the signs of a and b, and which of those in shared memory are
+// transposed.
+
+// c [64, COLUMNS] = a [64, 16] b [COLUMNS, 16]^T, plus c if ADDS.
+template <typename T, int COLUMNS, int ADDS> void multiply_transposed(float *c, ulong a, ulong b) {
+    static_assert(COLUMNS == 32 || COLUMNS == 64 || COLUMNS == 128, "no instruction is listed for this width");
+    WGMMA(32, "%16, %17, %18, 1, 1, 0, 0;", "l"(a), "l"(b), "n"(ADDS));
+    WGMMA(64, "%32, %33, %34, 1, 1, 0, 0;", "l"(a), "l"(b), "n"(ADDS));
+    WGMMA(128, "%64, %65, %66, 1, 1, 0, 0;", "l"(a), "l"(b), "n"(ADDS));
+}
+
 #define FACTORS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b)
 
-// After the factors: whether to add to c, the signs of a and b, and which of those in shared memory are transposed.
-#define BOTH_SHARED_128(types) WGMMA(128, types) " {" FIRST_32 "," NEXT_32 "}, %64, %65, %66, 1, 1, 0, 0;"
-#define ONE_SHARED_128(types) WGMMA(128, types) " {" FIRST_32 "," NEXT_32 "}, {%64,%65,%66,%67}, %68, 1, 1, 1, 1;"
-#define ONE_SHARED_64(types) WGMMA(64, types) " {" FIRST_32 "}, {%32,%33,%34,%35}, %36, 1, 1, 1, 1;"
-
-// c [64, 128] = a [64, 16] b [128, 16]^T, plus c if ADDS.
-template <typename T, int ADDS> void multiply_transposed(float (&c)[64], ulong a, ulong b) {
-    if constexpr (IS_HALF<T>)
-        asm volatile(BOTH_SHARED_128(".f16.f16") : RESULTS_64 : "l"(a), "l"(b), "n"(ADDS));
-    else
-        asm volatile(BOTH_SHARED_128(".bf16.bf16") : RESULTS_64 : "l"(a), "l"(b), "n"(ADDS));
-}
-
-// c [64, 128] += a [64, 16] b [16, 128], with a in registers.
-template <typename T> void add_product(float (&c)[64], const uint *a, ulong b) {
-    if constexpr (IS_HALF<T>)
-        asm volatile(ONE_SHARED_128(".f16.f16") : RESULTS_64 : FACTORS);
-    else
-        asm volatile(ONE_SHARED_128(".bf16.bf16") : RESULTS_64 : FACTORS);
-}
-
-// The same for 64 columns.
-template <typename T> void add_product(float (&c)[32], const uint *a, ulong b) {
-    if constexpr (IS_HALF<T>)
-        asm volatile(ONE_SHARED_64(".f16.f16") : RESULTS_32(0) : FACTORS);
-    else
-        asm volatile(ONE_SHARED_64(".bf16.bf16") : RESULTS_32(0) : FACTORS);
+// c [64, COLUMNS] += a [64, 16] b [16, COLUMNS], with a in registers.
+template <typename T, int COLUMNS> void add_product(float *c, const uint *a, ulong b) {
+    static_assert(COLUMNS % 32 == 0 && COLUMNS <= 128, "no instruction is listed for this width");
+    WGMMA(32, "{%16,%17,%18,%19}, %20, 1, 1, 1, 1;", FACTORS);
+    WGMMA(64, "{%32,%33,%34,%35}, %36, 1, 1, 1, 1;", FACTORS);
+    WGMMA(96, "{%48,%49,%50,%51}, %52, 1, 1, 1, 1;", FACTORS);
+    WGMMA(128, "{%64,%65,%66,%67}, %68, 1, 1, 1, 1;", FACTORS);
 }

@@ -1,9 +1,9 @@
 // Attention with a running softmax, for any head size, with no matrix unit.
 //
-// A threadgroup takes QUERIES rows that share a key head (the heads of its group first, then positions) and one part of
-// their keys. A team of LANES lanes holds those queries, spread along the head, and takes IN_FLIGHT keys at a time. The
-// teams' sums are merged at the end. In decoding it is bound by reading the cache, once for all the heads of a group.
-#include "attention_masks.metal"
+// A threadgroup takes a block of QUERIES rows. A team of LANES lanes holds those queries, spread along the head, and
+// takes IN_FLIGHT keys at a time. The teams' sums are merged at the end. In decoding it is bound by reading the cache,
+// once for all the heads of a group.
+#include "attention_rows.metal"
 
 // A lane's share of one vector along the head: chunks LANES apart, with zeros past the end.
 template <typename T, int HEAD, int WIDTH, int LANES> struct Share {
@@ -28,20 +28,6 @@ template <typename T, int HEAD, int WIDTH, int LANES> struct Share {
     }
 };
 
-// A softmax-weighted sum in progress. The weights are exp2(score - largest), and add up to `total`.
-template <int SIZE> struct Running {
-    float sums[SIZE];
-    float largest;
-    float total;
-
-    void raise_to(float new_largest) thread {
-        const float shrink = fast::exp2(largest - reference_for(new_largest));
-        for (int i = 0; i < SIZE; i++) sums[i] *= shrink;
-        total *= shrink;
-        largest = new_largest;
-    }
-};
-
 template <int LANES> float team_sum(float x) {
     for (int gap = LANES / 2; gap > 0; gap /= 2) x += simd_shuffle_xor(x, ushort(gap));
     return x;
@@ -60,159 +46,124 @@ template <int LANES, int SIZE> void merge_teams(thread Running<SIZE> &state) {
 }
 
 // Adds keys `first`, `first + gap` and so on to one query's sum.
-template <int LANES, int IN_FLIGHT, typename Vector>
+template <int LANES, int IN_FLIGHT, typename Vector, typename Mask>
 void absorb(thread Running<Vector::SIZE> &state, thread const float *query, thread const Vector *keys,
-            thread const Vector *values, int first, int gap, Span visible) {
+            thread const Vector *values, int first, int gap, Span visible, device const Mask *mask, Attention p) {
     float scores[IN_FLIGHT];
     float largest = state.largest;
 #pragma unroll
     for (int j = 0; j < IN_FLIGHT; j++) {
         float product = 0.0f;
         for (int i = 0; i < Vector::SIZE; i++) product += query[i] * keys[j].at(i);
-        product = team_sum<LANES>(product);
-
-        const int key = first + j * gap;
-        scores[j] = key >= visible.begin && key < visible.end ? product : -INFINITY;
+        scores[j] = team_sum<LANES>(product);
+    }
+#pragma unroll
+    for (int j = 0; j < IN_FLIGHT; j++) {
+        scores[j] = score_of(scores[j], first + j * gap, visible, mask, p);
         largest = max(largest, scores[j]);
     }
 
     state.raise_to(largest);
 #pragma unroll
     for (int j = 0; j < IN_FLIGHT; j++) {
-        const float weight = fast::exp2(scores[j] - reference_for(largest));
+        const float weight = weight_of(scores[j], largest);
         state.total += weight;
         for (int i = 0; i < Vector::SIZE; i++) state.sums[i] += weight * values[j].at(i);
     }
 }
 
-// Rows are numbered by sequence, key head, position, and head within the group.
-inline long row_offset(int row, constant int64_t *strides, Attention p) {
-    const int rows_per_head = p.length * p.group;
-    const int kv_head = row / rows_per_head;
-    const int head = kv_head % p.kv_heads * p.group + row % p.group;
-    return kv_head / p.kv_heads * strides[0] + head * strides[1] + row % rows_per_head / p.group * strides[2];
-}
-
-// Merges the SIMD-groups' sums, which lie in `shared` as [simdgroup][query], and writes the result or a part of it.
-template <typename T, int HEAD, int QUERIES, bool SPLIT>
-void finish(threadgroup const Running<HEAD> *shared, device T *out, device Running<HEAD> *partials, int first_row,
-            int rows, int part, Attention p, Thread t) {
-    for (int i = t.index; i < rows * HEAD; i += t.count) {
-        const int query = i / HEAD;
-        const int channel = i % HEAD;
-
-        float largest = -INFINITY;
-        for (uint s = 0; s < t.count / SIMD_WIDTH; s++) largest = max(largest, shared[s * QUERIES + query].largest);
-        float sum = 0.0f;
-        float total = 0.0f;
-        for (uint s = 0; s < t.count / SIMD_WIDTH; s++) {
-            const float weight = fast::exp2(shared[s * QUERIES + query].largest - reference_for(largest));
-            sum += weight * shared[s * QUERIES + query].sums[channel];
-            total += weight * shared[s * QUERIES + query].total;
-        }
-
-        if (!SPLIT) {
-            out[row_offset(first_row + query, p.out_strides, p) + channel] = T(sum * normalizer(total));
-            continue;
-        }
-        device Running<HEAD> &partial = partials[long(first_row + query) * p.parts + part];
-        partial.sums[channel] = sum;
-        if (channel == 0) partial.largest = largest;
-        if (channel == 0) partial.total = total;
-    }
-}
-
-template <typename T, int HEAD, int WIDTH, int LANES, int QUERIES, int IN_FLIGHT, bool SPLIT>
-void attend(device const T *q, device const T *k, device const T *v, device const long *lengths, device T *out,
-            device wk_fault *fault, device Running<HEAD> *partials, Attention p, Thread t) {
+template <typename T, typename Mask, int HEAD, int WIDTH, int LANES, int QUERIES, int IN_FLIGHT>
+void attend(device const T *q, device const T *k, device const T *v, device const long *lengths,
+            device const Mask *mask, device T *out, device wk_fault *fault, device Running<HEAD> *partials, Attention p,
+            Thread t) {
     typedef Share<T, HEAD, WIDTH, LANES> Vector;
     const uint member = t.lane % LANES;
     const int teams = t.count / LANES;
 
-    const int rows_per_head = p.length * p.group;
-    const uint blocks = (rows_per_head + QUERIES - 1) / QUERIES;
-    const int first = t.group % blocks * QUERIES;
-    const int part = SPLIT ? t.group / blocks % uint(p.parts) : 0;
-    const int kv_head = SPLIT ? t.group / blocks / uint(p.parts) : t.group / blocks;
-    const int sequence = kv_head / p.kv_heads;
-    const int rows = min(QUERIES, rows_per_head - first);
-    k += sequence * p.k_strides[0] + kv_head % p.kv_heads * p.k_strides[1];
-    v += sequence * p.v_strides[0] + kv_head % p.kv_heads * p.v_strides[1];
+    const Block block(t.group, QUERIES, 1, lengths, fault, p);
+    k += block.kv_offset(p.k_strides);
+    v += block.kv_offset(p.v_strides);
 
-    const int count = key_count(lengths, sequence, fault, p);
     float queries[QUERIES][Vector::SIZE];
     Span visible[QUERIES];
+    long mask_rows[QUERIES];
     Running<Vector::SIZE> states[QUERIES] = {};
 #pragma unroll
     for (int i = 0; i < QUERIES; i++) {
-        const int row = first + min(i, rows - 1);
-        const Vector query = Vector::read(q + row_offset(kv_head * rows_per_head + row, p.q_strides, p), member, true);
-        for (int c = 0; c < Vector::SIZE; c++) queries[i][c] = query.at(c) * p.scale;
-        visible[i] = visible_keys(row / p.group, count, p);
+        const Vector query = Vector::read(q + block.offset(i, p.q_strides, p), member, true);
+        for (int c = 0; c < Vector::SIZE; c++) queries[i][c] = query.at(c);
+        visible[i] = block.visible(i, p);
+        visible[i].end = min(visible[i].end, block.keys.end);
+        mask_rows[i] = block.offset(i, p.mask_strides, p);
         states[i].largest = -INFINITY;
     }
 
-    // The parts divide the keys that exist, not the cache's capacity.
-    Span span = {visible[0].begin, visible[QUERIES - 1].end};
-    if (SPLIT) {
-        const int each = (max(span.end - span.begin, 0) + p.parts - 1) / p.parts;
-        span = Span{span.begin + part * each, min(span.begin + (part + 1) * each, span.end)};
-    }
-
-    for (int base = span.begin; base < span.end; base += teams * IN_FLIGHT) {
+    for (int base = block.keys.begin; base < block.keys.end; base += teams * IN_FLIGHT) {
         const int key = base + t.index / LANES;
         Vector keys[IN_FLIGHT];
         Vector values[IN_FLIGHT];
         for (int j = 0; j < IN_FLIGHT; j++) {
-            keys[j] = Vector::read(k + (key + j * teams) * p.k_strides[2], member, key + j * teams < span.end);
-            values[j] = Vector::read(v + (key + j * teams) * p.v_strides[2], member, key + j * teams < span.end);
+            keys[j] = Vector::read(k + (key + j * teams) * p.k_strides[2], member, key + j * teams < block.keys.end);
+            values[j] = Vector::read(v + (key + j * teams) * p.v_strides[2], member, key + j * teams < block.keys.end);
         }
 #pragma unroll
         for (int i = 0; i < QUERIES; i++)
-            absorb<LANES, IN_FLIGHT>(states[i], queries[i], keys, values, key, teams,
-                                     Span{visible[i].begin, min(visible[i].end, span.end)});
+            absorb<LANES, IN_FLIGHT>(states[i], queries[i], keys, values, key, teams, visible[i], mask + mask_rows[i],
+                                     p);
     }
 
     threadgroup Running<HEAD> *shared = (threadgroup Running<HEAD> *)t.scratch;
 #pragma unroll
     for (int i = 0; i < QUERIES; i++) {
         merge_teams<LANES>(states[i]);
-        threadgroup Running<HEAD> &merged = shared[t.simdgroup * QUERIES + i];
+        threadgroup Running<HEAD> &own = shared[t.simdgroup * QUERIES + i];
         for (int c = 0; c < Vector::SIZE; c++)
             if (t.lane < LANES && Vector::channel(c, member) < HEAD)
-                merged.sums[Vector::channel(c, member)] = states[i].sums[c];
-        if (t.lane == 0) merged.largest = states[i].largest;
-        if (t.lane == 0) merged.total = states[i].total;
+                own.sums[Vector::channel(c, member)] = states[i].sums[c];
+        if (t.lane == 0) own.largest = states[i].largest;
+        if (t.lane == 0) own.total = states[i].total;
     }
     threadgroup_barrier(mem_flags::mem_threadgroup);
-    finish<T, HEAD, QUERIES, SPLIT>(shared, out, partials, kv_head * rows_per_head + first, rows, part, p, t);
+
+    for (int i = t.index; i < block.rows * HEAD; i += t.count)
+        write_channel(merged(shared + i / HEAD, QUERIES, i % HEAD, t), out, partials, block, i / HEAD, i % HEAD, p);
 }
 
-// One threadgroup merges the parts of one row, eight at a time so that their loads overlap.
+// A threadgroup merges 32 channels of one row. Its SIMD-groups share the parts, a batch at a time so that their loads
+// overlap.
 template <typename T, int HEAD>
 void join_parts(device const Running<HEAD> *partials, device T *out, Attention p, Thread t) {
-    const int BATCH = 8;
-    partials += long(t.group) * p.parts;
-    out += row_offset(t.group, p.out_strides, p);
+    const int BATCH = WK_ATTENTION_JOIN_BATCH;
+    const uint PIECES = (HEAD + SIMD_WIDTH - 1) / SIMD_WIDTH;
+    const long row = t.group / PIECES;
+    const uint channel = t.group % PIECES * SIMD_WIDTH + t.lane;
+    partials += row * p.parts;
 
-    for (uint channel = t.index; channel < HEAD; channel += t.count) {
-        Running<1> state = {{0.0f}, -INFINITY, 0.0f};
-        for (int first = 0; first < p.parts; first += BATCH) {
-            Running<1> parts[BATCH];
-            float largest = state.largest;
-            for (int i = 0; i < BATCH; i++) {
-                device const Running<HEAD> &part = partials[min(first + i, p.parts - 1)];
-                parts[i] = Running<1>{{part.sums[channel]}, part.largest, part.total};
-                largest = max(largest, parts[i].largest);
-            }
-
-            state.raise_to(largest);
-            for (int i = 0; i < BATCH; i++) {
-                parts[i].raise_to(largest);
-                if (first + i < p.parts) state.sums[0] += parts[i].sums[0];
-                if (first + i < p.parts) state.total += parts[i].total;
-            }
+    Running<1> state = {{0.0f}, -INFINITY, 0.0f};
+    for (int first = t.simdgroup * BATCH; first < p.parts; first += t.count / SIMD_WIDTH * BATCH) {
+        Running<1> parts[BATCH];
+        float largest = state.largest;
+        for (int i = 0; i < BATCH; i++) {
+            device const Running<HEAD> &part = partials[min(first + i, p.parts - 1)];
+            parts[i] = Running<1>{{part.sums[min(channel, uint(HEAD - 1))]}, part.largest, part.total};
+            largest = max(largest, parts[i].largest);
         }
-        out[channel] = T(state.sums[0] * normalizer(state.total));
+
+        state.raise_to(largest);
+        for (int i = 0; i < BATCH; i++) {
+            parts[i].raise_to(largest);
+            if (first + i < p.parts) state.sums[0] += parts[i].sums[0];
+            if (first + i < p.parts) state.total += parts[i].total;
+        }
     }
+
+    if (t.count > SIMD_WIDTH) {
+        threadgroup Running<SIMD_WIDTH> *shared = (threadgroup Running<SIMD_WIDTH> *)t.scratch;
+        shared[t.simdgroup].sums[t.lane] = state.sums[0];
+        if (t.lane == 0) shared[t.simdgroup].largest = state.largest;
+        if (t.lane == 0) shared[t.simdgroup].total = state.total;
+        threadgroup_barrier(mem_flags::mem_threadgroup);
+        state = merged(shared, 1, t.lane, t);
+    }
+    if (t.simdgroup == 0 && channel < HEAD) out[row * HEAD + channel] = T(state.sums[0] * normalizer(state.total));
 }

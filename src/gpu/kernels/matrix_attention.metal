@@ -1,9 +1,10 @@
-// Flash attention on the matrix unit, for heads that are a multiple of 8.
+// Flash attention on the matrix unit.
 //
-// A threadgroup takes 32 queries of one head. Each of its four SIMD-groups keeps 8, with their scores and sums, in
-// fragments, so a lane's elements all belong to one query. Keys and values pass through threadgroup memory KEYS at a
-// time. Bound by reading them from there, two elements a lane for each product of fragments.
-#include "attention_masks.metal"
+// Each SIMD-group keeps 8 rows of a block, with their scores and sums, in fragments, so a lane's elements all belong to
+// one query. A head that is too large for that is cut into SLICES, for as many SIMD-groups, which add up their shares
+// of the scores. Keys and values pass through threadgroup memory KEYS at a time. Bound by reading them from there, two
+// elements a lane for each product of fragments.
+#include "attention_rows.metal"
 #include "matrix.metal"
 
 inline float query_max(float x) {
@@ -16,10 +17,10 @@ inline float query_sum(float x) {
     return x + simd_shuffle_xor(x, ushort(8));
 }
 
-// A SIMD-group's eight queries, and their softmax-weighted sums so far. The weights are exp2(score - largest).
-template <typename T, int HEAD, int KEYS> struct Queries {
-    typedef Staged<T, KEYS, HEAD> Tile;
-    enum { ALONG_HEAD = HEAD / SIDE, ALONG_KEYS = KEYS / SIDE };
+// BREADTH channels of a SIMD-group's eight queries, and their softmax-weighted sums so far.
+template <typename T, int BREADTH, int SLICES, int KEYS> struct Queries {
+    typedef Staged<T, KEYS, BREADTH * SLICES> Tile;
+    enum { ALONG_HEAD = BREADTH / SIDE, ALONG_KEYS = KEYS / SIDE };
 
     Fragment queries[ALONG_HEAD];
     Fragment sums[ALONG_HEAD];
@@ -27,11 +28,12 @@ template <typename T, int HEAD, int KEYS> struct Queries {
     float largest;
     float total; // this lane's share
 
-    // `own` is where this lane's first two elements are.
-    void start(device const T *own, float scale) thread {
+    // `own` is where this lane's first element is, with `left` of the head from there on.
+    void start(device const T *own, int left) thread {
 #pragma unroll
         for (int i = 0; i < ALONG_HEAD; i++) {
-            queries[i] = fragment_of(float(own[i * SIDE]) * scale, float(own[i * SIDE + 1]) * scale);
+            queries[i] = fragment_of(i * SIDE < left ? float(own[i * SIDE]) : 0.0f,
+                                     i * SIDE + 1 < left ? float(own[i * SIDE + 1]) : 0.0f);
             sums[i] = fragment_of(0.0f, 0.0f);
         }
         largest = -INFINITY;
@@ -50,21 +52,34 @@ template <typename T, int HEAD, int KEYS> struct Queries {
         }
     }
 
-    // Turns the scores into weights. `first_key` is that of this lane's first score.
-    void weigh(int first_key, Span visible) thread {
+    // Every slice adds the shares in one order, and so gets the same scores.
+    void join_slices(threadgroup float *shares, Thread t) thread {
+        const uint first = (t.simdgroup - t.simdgroup % SLICES) * SIMD_WIDTH + t.lane;
+#pragma unroll
+        for (int i = 0; i < 2 * ALONG_KEYS; i++) shares[i * t.count + t.index] = scores[i / 2].thread_elements()[i % 2];
+        threadgroup_barrier(mem_flags::mem_threadgroup);
+
+#pragma unroll
+        for (int i = 0; i < 2 * ALONG_KEYS; i++) {
+            float sum = 0.0f;
+            for (int slice = 0; slice < SLICES; slice++) sum += shares[i * t.count + first + slice * SIMD_WIDTH];
+            scores[i / 2].thread_elements()[i % 2] = sum;
+        }
+    }
+
+    // Turns the products into weights. `first_key` is that of this lane's first one.
+    template <typename Mask> void weigh(int first_key, Span visible, device const Mask *mask, Attention p) thread {
         float seen[2 * ALONG_KEYS];
         float top = largest;
 #pragma unroll
         for (int i = 0; i < 2 * ALONG_KEYS; i++) {
             const int key = first_key + i / 2 * SIDE + i % 2;
-            const float product = scores[i / 2].thread_elements()[i % 2];
-            seen[i] = key >= visible.begin && key < visible.end ? product : -INFINITY;
+            seen[i] = score_of(scores[i / 2].thread_elements()[i % 2], key, visible, mask, p);
             top = max(top, seen[i]);
         }
 
         top = query_max(top);
-        const float reference = reference_for(top);
-        const float shrink = fast::exp2(largest - reference);
+        const float shrink = weight_of(largest, top);
         largest = top;
         total *= shrink;
 #pragma unroll
@@ -72,8 +87,8 @@ template <typename T, int HEAD, int KEYS> struct Queries {
             sums[i] = fragment_of(sums[i].thread_elements()[0] * shrink, sums[i].thread_elements()[1] * shrink);
 #pragma unroll
         for (int j = 0; j < ALONG_KEYS; j++) {
-            const float first = fast::exp2(seen[2 * j] - reference);
-            const float second = fast::exp2(seen[2 * j + 1] - reference);
+            const float first = weight_of(seen[2 * j], top);
+            const float second = weight_of(seen[2 * j + 1], top);
             scores[j] = fragment_of(first, second);
             total += first + second;
         }
@@ -91,49 +106,51 @@ template <typename T, int HEAD, int KEYS> struct Queries {
     }
 };
 
-template <typename T, int HEAD, int KEYS, int WIDTH>
+template <typename T, typename Mask, int HEAD, int SLICES, int KEYS, int WIDTH>
 void matrix_attention(device const T *q, device const T *k, device const T *v, device const long *lengths,
-                      device T *out, device wk_fault *fault, Attention p, Thread t) {
-    typedef Staged<T, KEYS, HEAD> Tile;
+                      device const Mask *mask, device T *out, device wk_fault *fault, device Running<HEAD> *partials,
+                      Attention p, Thread t) {
+    enum { BREADTH = (HEAD + SLICES * SIDE - 1) / (SLICES * SIDE) * SIDE };
+    typedef Queries<T, BREADTH, SLICES, KEYS> Rows;
+    typedef typename Rows::Tile Tile;
+
+    // In slices there is room for one tile only, and the values replace the keys.
     threadgroup T *keys = (threadgroup T *)t.scratch;
-    threadgroup T *values = keys + Tile::SIZE;
+    threadgroup T *values = SLICES > 1 ? keys : keys + Tile::SIZE;
 
-    // The last queries, which under a causal mask have the most keys, start first.
-    const uint heads = uint(p.kv_heads * p.group);
-    const uint blocks = uint(p.length + WK_MATRIX_QUERIES - 1) / WK_MATRIX_QUERIES;
-    const int head = int(t.group % heads);
-    const int first = int(blocks - 1 - t.group / heads % blocks) * WK_MATRIX_QUERIES;
-    const int sequence = int(t.group / heads / blocks);
-    q += sequence * p.q_strides[0] + head * p.q_strides[1];
-    k += sequence * p.k_strides[0] + head / p.group * p.k_strides[1];
-    v += sequence * p.v_strides[0] + head / p.group * p.v_strides[1];
-
-    // Lanes past the last query repeat it, and write nothing.
-    const int position = first + int(t.simdgroup * SIDE + row_of_lane(t.lane));
-    const int query = min(position, p.length - 1);
+    const Block block(t.group, t.count / SIMD_WIDTH / SLICES * SIDE, KEYS, lengths, fault, p);
+    const int row = int(t.simdgroup / SLICES * SIDE + row_of_lane(t.lane));
+    const int slice_start = int(t.simdgroup % SLICES) * BREADTH;
     const int column = int(column_of_lane(t.lane));
-    const int count = key_count(lengths, sequence, fault, p);
-    const int end = visible_keys(min(first + int(WK_MATRIX_QUERIES), p.length) - 1, count, p).end;
-    const Span visible = visible_keys(query, count, p);
+    const Span visible = block.visible(row, p);
+    k += block.kv_offset(p.k_strides);
+    v += block.kv_offset(p.v_strides);
+    mask += block.offset(row, p.mask_strides, p);
 
-    Queries<T, HEAD, KEYS> rows;
-    rows.start(q + query * p.q_strides[2] + column, p.scale);
-    for (int key = visible_keys(first, count, p).begin; key < end; key += KEYS) {
-        Tile::template copy<WIDTH>(keys, k + key * p.k_strides[2], p.k_strides[2], end - key, HEAD, t);
-        Tile::template copy<WIDTH>(values, v + key * p.v_strides[2], p.v_strides[2], end - key, HEAD, t);
+    Rows rows;
+    rows.start(q + block.offset(row, p.q_strides, p) + slice_start + column, HEAD - slice_start - column);
+    for (int key = block.keys.begin; key < block.keys.end; key += KEYS) {
+        const int left = block.keys.end - key;
+        Tile::template copy<WIDTH>(keys, k + key * p.k_strides[2], p.k_strides[2], left, HEAD, t);
+        if (SLICES > 1) {
+            threadgroup_barrier(mem_flags::mem_threadgroup);
+            rows.score(keys + slice_start, t.lane);
+            rows.join_slices((threadgroup float *)(keys + Tile::SIZE), t);
+        }
+        Tile::template copy<WIDTH>(values, v + key * p.v_strides[2], p.v_strides[2], left, HEAD, t);
         threadgroup_barrier(mem_flags::mem_threadgroup);
 
-        rows.score(keys, t.lane);
-        rows.weigh(key + column, visible);
-        rows.add(values, t.lane);
+        if (SLICES == 1) rows.score(keys, t.lane);
+        rows.weigh(key + column, visible, mask, p);
+        rows.add(values + slice_start, t.lane);
         threadgroup_barrier(mem_flags::mem_threadgroup);
     }
 
-    const float factor = normalizer(query_sum(rows.total));
-    if (position >= p.length) return;
-
-    out += sequence * p.out_strides[0] + head * p.out_strides[1] + position * p.out_strides[2] + column;
+    const float total = query_sum(rows.total);
 #pragma unroll
-    for (int i = 0; i < HEAD / 4; i++)
-        out[i / 2 * SIDE + i % 2] = T(rows.sums[i / 2].thread_elements()[i % 2] * factor);
+    for (int i = 0; i < BREADTH / 4; i++) {
+        const int channel = slice_start + column + i / 2 * SIDE + i % 2;
+        const Running<1> sum = {{rows.sums[i / 2].thread_elements()[i % 2]}, rows.largest, total};
+        if (row < block.rows && channel < HEAD) write_channel(sum, out, partials, block, row, channel, p);
+    }
 }

@@ -59,7 +59,7 @@ typedef struct wk_gemv_parameters {
 
 enum { WK_GEMM_TILE = 64, WK_GEMM_DEPTH = 16, WK_GEMM_PITCH = WK_GEMM_TILE + 4, WK_GEMM_THREADS = 256 };
 
-enum { WK_MATRIX_THREADS = 128, WK_MATRIX_DEPTH = 32, WK_MATRIX_QUERIES = 32 };
+enum { WK_MATRIX_THREADS = 128, WK_MATRIX_DEPTH = 32 };
 
 // Batch axis 0 is the innermost. The strides of the bias are for rows and columns, like those of a and b.
 typedef struct wk_gemm_parameters {
@@ -78,23 +78,30 @@ typedef struct wk_gemm_parameters {
 // Keeps sums and differences of positions within an int.
 enum { WK_ATTENTION_LIMIT = 1 << 29 };
 
-// Strides are for the batch, head and position axes.
+// The parts of a row that one SIMD-group loads at once to join them.
+enum { WK_ATTENTION_JOIN_BATCH = 8 };
+
+// Strides are for the batch, head and position axes, and in the mask for the keys too.
 typedef struct wk_attention_parameters {
     int64_t q_strides[3];
     int64_t k_strides[3];
     int64_t v_strides[3];
     int64_t out_strides[3];
+    int64_t mask_strides[4];
     int32_t batch;
     int32_t kv_heads;
     int32_t group; // query heads for each key head
     int32_t length;
     int32_t keys;
-    int32_t window;
-    int32_t parts; // that each query's keys are split into
-    uint32_t causal;
+    int32_t behind; // a query sees the keys from this many before its position
+    int32_t ahead;  // up to, but without, the one this many after it
+    int32_t parts;  // that each query's keys are split into
+    uint32_t from_first_key;
     uint32_t has_lengths;
+    uint32_t mask_in_pairs; // its rows are packed, and aligned to two elements
     uint32_t op;
-    float scale; // times log2(e), since the kernels use exp2
+    float scale;
+    float softcap;
 } wk_attention_parameters;
 
 #endif

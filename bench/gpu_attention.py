@@ -1,0 +1,161 @@
+"""Attention and GEMV on an NVIDIA GPU, beside the fastest of PyTorch's kernels, and decoding a batch beside one."""
+
+import argparse
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+import wick
+from binding import run_command
+from shapes import LLAMA_8B
+from table import OURS, Row, figure, print_table, timed_row
+from tensor_ops import Bench
+from timing import DTYPE_NAMES, ROUNDS, TOLERANCES, medians, require_close
+
+BENCH = Bench("cuda")
+BACKENDS = {
+    "cuDNN": SDPBackend.CUDNN_ATTENTION,
+    "FlashAttention-2": SDPBackend.FLASH_ATTENTION,
+    "memory-efficient": SDPBackend.EFFICIENT_ATTENTION,
+}
+TUNED_HEADS = (32, 64, 80, 96, 256, 512)
+
+Work = Callable[[], torch.Tensor]
+
+
+@dataclass(frozen=True)
+class Problem:
+    batch: int = 4
+    heads: int = 32
+    kv_heads: int = 8
+    length: int = 4096
+    keys: int = 4096
+    head_dim: int = 128
+    dtype: torch.dtype = torch.bfloat16
+    causal: bool = True
+    mask: Callable[[], torch.Tensor] | None = None
+
+    def operands(self) -> list[torch.Tensor]:
+        sizes = ((self.heads, self.length), (self.kv_heads, self.keys), (self.kv_heads, self.keys))
+        return [BENCH.random(self.batch, *each, self.head_dim, dtype=self.dtype) for each in sizes]
+
+    def rate(self) -> tuple[str, float]:
+        """The unit, and a call's amount: the cache's bytes in decoding, else the operations on visible scores."""
+        if self.length == 1:
+            return "TB/s", 2 * self.batch * self.kv_heads * self.keys * self.head_dim * self.dtype.itemsize
+        return "TFLOP/s", (2 if self.causal else 4) * self.batch * self.heads * self.length * self.keys * self.head_dim
+
+
+PREFILL = Problem()
+DECODE = Problem(batch=32, length=1, causal=False)
+
+
+def peers(
+    problem: Problem, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, mask: torch.Tensor | None
+) -> dict[str, Work]:
+    """PyTorch's kernels that take the problem. One that lacks grouped heads gets them repeated, outside the timing."""
+
+    def attend(backend: SDPBackend, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+        with sdpa_kernel(backend):
+            return torch.nn.functional.scaled_dot_product_attention(
+                q, k, v, mask, is_causal=problem.causal, enable_gqa=True
+            )
+
+    def runs(work: Work) -> bool:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                work()
+        except RuntimeError:
+            return False
+        return True
+
+    repeated = [each.repeat_interleave(problem.heads // problem.kv_heads, 1) for each in (k, v)]
+    found = {}
+    for name, backend in BACKENDS.items():
+        if work := next(filter(runs, (partial(attend, backend, k, v), partial(attend, backend, *repeated))), None):
+            found[name] = work
+    return found
+
+
+def race(work: str, ours: Callable[[], wick.Tensor], theirs: dict[str, Work]) -> dict[str, float]:
+    result = torch.from_dlpack(ours())
+    for peer in theirs.values():
+        require_close(work, result, peer(), 2 * TOLERANCES[result.dtype])
+
+    turns = {name: BENCH.turn(torch, peer) for name, peer in theirs.items()}
+    return medians({OURS: BENCH.turn(wick, ours), **turns}, ROUNDS)
+
+
+def attention_row(work: str, problem: Problem, must: float | None = None) -> Row:
+    q, k, v = problem.operands()
+    mask = problem.mask() if problem.mask else None
+    shared_mask = None if mask is None else wick.from_dlpack(mask)
+    ours = partial(wick.attention, *map(wick.from_dlpack, (q, k, v)), causal=problem.causal, mask=shared_mask)
+
+    work = f"{work}, {DTYPE_NAMES[problem.dtype]}"
+    return timed_row(work, race(work, ours, peers(problem, q, k, v, mask)), must, *problem.rate())
+
+
+def multiply_each(library: Any, x: Any, weights: list[Any]) -> Any:
+    return [library.nn.functional.linear(x, weight) for weight in weights][-1]
+
+
+def target_rows() -> Iterator[Row]:
+    yield attention_row("causal, head 128", PREFILL, 0.95)
+    yield attention_row("decode, batch 32, head 128", DECODE, 0.95)
+
+    # Two matrices in turn, so that no part of either is found in the cache.
+    x, weights = BENCH.random(1, 4096, dtype=torch.bfloat16), BENCH.random(2, 65536, 4096, dtype=torch.bfloat16)
+    ours = partial(multiply_each, wick, wick.from_dlpack(x), list(map(wick.from_dlpack, weights)))
+    seconds = race("GEMV", ours, {"PyTorch": partial(multiply_each, torch, x, list(weights))})
+    yield timed_row("GEMV 65536x4096, bf16", seconds, 1.05, "TB/s", weights.nbytes)
+
+
+def prefill_rows() -> Iterator[Row]:
+    for head_dim in (*TUNED_HEADS, 100):
+        yield attention_row(f"causal, head {head_dim}", replace(PREFILL, head_dim=head_dim))
+    for head_dim in (64, 128, 512):
+        problem = replace(PREFILL, batch=1, head_dim=head_dim, dtype=torch.float32)
+        yield attention_row(f"causal, batch 1, head {head_dim}", problem)
+
+    masks: dict[str, Callable[[], torch.Tensor] | None] = {
+        "no mask": None,
+        "bool mask of keys": lambda: BENCH.random(PREFILL.batch, 1, 1, PREFILL.keys) > -1,
+        "bool mask of scores": lambda: BENCH.random(PREFILL.length, PREFILL.keys) > -1,
+        "additive mask of scores": lambda: BENCH.random(PREFILL.length, PREFILL.keys, dtype=PREFILL.dtype),
+    }
+    for name, mask in masks.items():
+        yield attention_row(f"{name}, head 128", replace(PREFILL, causal=False, mask=mask))
+
+
+def decode_rows() -> Iterator[Row]:
+    for head_dim in (64, 256, 512):
+        yield attention_row(f"decode, batch 32, head {head_dim}", replace(DECODE, head_dim=head_dim))
+    yield attention_row("decode, batch 32, head 128", replace(DECODE, dtype=torch.float32))
+    yield attention_row("decode, batch 8, 32 key heads", replace(DECODE, batch=8, kv_heads=32))
+    yield attention_row("decode, batch 1, 65536 keys", replace(DECODE, batch=1, keys=65536))
+
+
+def batch_rows() -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        LLAMA_8B.write_config(Path(folder))
+        flags = ("-m", folder, "--random-weights", "--device", "cuda", "--prompt-tokens", "128", "--new-tokens", "64")
+        one, many = (run_command("bench", *flags, "--batch", size)[0]["decode_tokens_per_s"] for size in ("1", "32"))
+    work = f"{LLAMA_8B.name}, decode, batch 32"
+    yield Row(work, figure(many, "tokens/s"), f"batch 1 {figure(one, 'tokens/s')}", many / one, 20)
+
+
+GROUPS = {"targets": target_rows, "prefill": prefill_rows, "decode": decode_rows, "batch": batch_rows}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", action="append", choices=GROUPS, help="may be repeated; all by default")
+    torch.manual_seed(0)
+    print_table(row for group in parser.parse_args().only or GROUPS for row in GROUPS[group]())

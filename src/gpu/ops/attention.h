@@ -1,0 +1,35 @@
+// What a driver's own attention kernels share with those in attention.c.
+#ifndef WICK_GPU_OPS_ATTENTION_H
+#define WICK_GPU_OPS_ATTENTION_H
+
+#include "gpu/ops.h"
+
+// The kernels' buffers are the call's inputs, and then these.
+enum { WK_ATTENTION_OUT = WK_ATTENTION_MASK + 1, WK_ATTENTION_FAULT, WK_ATTENTION_PARTIALS, WK_ATTENTION_BUFFERS };
+
+// An attention that is yet to get its kernel. The launch has its buffers and parameters.
+struct wk_gpu_attention_plan {
+    const wk_call *call;
+    wk_attention_parameters shape;
+    wk_gpu_launch launch;
+    const char *type;
+    const char *mask_type;
+    int element_bytes;
+    int head_dim;
+    int width; // how many elements can be moved at once
+};
+
+// How many blocks of up to `rows` rows there are. The rows of a block share a key head.
+static inline int64_t wk_gpu_attention_blocks(const wk_attention_parameters *shape, int rows) {
+    return (int64_t)shape->batch * shape->kv_heads * wk_divide_up((int64_t)shape->length * shape->group, rows);
+}
+
+// The most keys that one query sees.
+static inline int64_t wk_gpu_attention_most_keys(const wk_attention_parameters *shape) {
+    return wk_clamp((int64_t)shape->behind + shape->ahead, 1, shape->keys);
+}
+
+// Runs a plan whose launch is complete, with the keys split if that makes better use of `slots` threadgroups at a time.
+wk_status wk_gpu_attend_in_parts(wk_gpu *gpu, wk_gpu_attention_plan *plan, int64_t slots);
+
+#endif
