@@ -53,6 +53,9 @@ static void long_contexts(void) {
     CHECK(4, 1, 1, 4099, 128, .marked = true);
     CHECK(2, 2, 1, 2048, 64);
     CHECK(4, 1, 3, 2500, 80, .causal = true);
+    CHECK(12, 1, 1, 1537, 64, .marked = true);
+    CHECK(3, 1, 7, 1600, 20, .batch = 3, .causal = true, .window = 901, .length_dtype = WK_I64,
+          .key_lengths = {1600, 0, 771}, .marked = true);
     CHECK(1, 1, 520, 520, 64, .causal = true);
 
     // The shape on which a peer gave NaN, with an eighth of its heads.

@@ -34,8 +34,9 @@ static void every_layout(void) {
 
     for (layout kind = PACKED; kind < LAYOUT_COUNT; kind++)
         for (int i = 0; i < COUNT(counts); i++)
-            check_masks((attention_problem){2, 1, 0, counts[i], 64, .batch = 2, .mask_layout = kind, .marked = true},
-                        (int)kind + i);
+            check_masks(
+                (attention_problem){2, 1 + i % 2, 0, counts[i], 64, .batch = 2, .mask_layout = kind, .marked = true},
+                (int)kind + i);
 }
 
 static void with_a_causal_flag_at_every_count_of_keys(void) {
@@ -55,6 +56,7 @@ static void long_contexts(void) {
     for (mask_kind kind = BOOL_MASK; kind < MASK_KIND_COUNT; kind++) {
         CHECK(8, 2, 1, 2500, 64, .batch = 2, .mask = kind, .marked = true);
         CHECK(2, 1, 3, 4099, 64, .causal = true, .mask = kind, .marked = true);
+        CHECK(4, 1, 5, 1700, 64, .mask = kind, .mask_axes = kind == BOOL_MASK ? "K" : "HLK", .marked = true);
     }
 
     // The shape on which a peer gave NaN, with an eighth of its heads.

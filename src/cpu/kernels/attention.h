@@ -41,6 +41,14 @@ static inline key_range visible_keys(const attention *job, int64_t head, int64_t
     };
 }
 
+static inline key_range keys_of_head(const attention *job, int64_t head) {
+    return (key_range){visible_keys(job, head, 0).begin, visible_keys(job, head, job->queries - 1).end};
+}
+
+static inline key_range overlap(key_range a, key_range b) {
+    return (key_range){most(a.begin, b.begin), least(a.end, b.end)};
+}
+
 // A query's row of q, of the mask or of the output.
 static inline char *query_row(const attention *job, const wk_view *view, int64_t head, int64_t query) {
     const int64_t kv_heads = job->k->sizes[1];
@@ -64,8 +72,13 @@ static inline matrix gather_queries(const attention *job, void *room, int64_t he
 // What a stretch of a mask does. Those of several rows are joined with |.
 enum { SHOWS_KEYS = 1, CHANGES_SCORES = 2 };
 
-// Writes a query's mask for `keys` as numbers to add, in whole vectors, and returns what it does.
-unsigned ISA(read_mask)(float *added, const attention *job, int64_t head, int64_t query, key_range keys);
+// A query's row of the mask.
+static inline run mask_row(const attention *job, int64_t head, int64_t query) {
+    return (run){query_row(job, job->mask, head, query), job->mask->dtype, job->mask->strides[3]};
+}
+
+// Writes a stretch of a mask as numbers to add, in whole vectors, and returns what it does.
+unsigned ISA(read_mask)(float *added, run mask, int64_t count);
 
 // A hidden key's score may be NaN.
 INLINE floats with_mask(floats score, floats added) {
@@ -85,6 +98,35 @@ INLINE floats shift_for(floats maximum) {
 INLINE floats inverse_of(floats total) {
     return choose(total == 0, splat(0), 1 / total);
 }
+
+// With few queries, each head's visible keys are cut into spans, so that one sequence can occupy many threads. A span
+// gives partial sums under its own maximum, and a second pass merges them.
+typedef struct key_spans {
+    const attention *problem;
+    int64_t length;
+    int64_t count; // of the head that has the most
+    int64_t stride;
+    float *partials; // [heads][count][queries][stride]
+} key_spans;
+
+// A partial result is `stride` floats: the weighted sum of values, then these.
+enum { MAXIMUM = -2, TOTAL = -1 };
+
+static inline float *partial_at(const key_spans *spans, int64_t head, int64_t span, int64_t query) {
+    return spans->partials + ((head * spans->count + span) * spans->problem->queries + query) * spans->stride;
+}
+
+// Empty past a head's last span.
+static inline key_range keys_of_span(const key_spans *spans, int64_t head, int64_t span) {
+    const key_range keys = keys_of_head(spans->problem, head);
+    const int64_t first = keys.begin + span * spans->length;
+    return (key_range){first, least(first + spans->length, keys.end)};
+}
+
+key_spans ISA(cut_keys)(const attention *job, int64_t length);
+
+// Runs `task`, whose job is the spans and whose items are the spans of each head in turn, and merges what it wrote.
+wk_status ISA(attend_by_spans)(key_spans spans, wk_task *task, int64_t span_cycles);
 
 enum { MOST_DECODE_QUERIES = 8 };
 

@@ -95,11 +95,6 @@ static void cast(void *to, wk_dtype to_dtype, const void *from, wk_dtype from_dt
         cast_floats(to, to_dtype, from, from_dtype, count);
 }
 
-static run skip(run whole, int64_t count) {
-    whole.data += count * whole.stride * element_bytes(whole.dtype);
-    return whole;
-}
-
 void ISA(copy_run)(run to, run from, int64_t count) {
     if (to.dtype == from.dtype) {
         move(to, from, count);

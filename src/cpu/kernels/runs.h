@@ -10,6 +10,11 @@ typedef struct run {
     int64_t stride;
 } run;
 
+static inline run skip(run whole, int64_t count) {
+    whole.data += count * whole.stride * element_bytes(whole.dtype);
+    return whole;
+}
+
 // Copies and casts. The two do not overlap.
 void ISA(copy_run)(run to, run from, int64_t count);
 
