@@ -334,7 +334,7 @@ array *reference_transpose(const array *x, int axis0, int axis1) {
     shape.sizes[axis1] = x->shape.sizes[axis0];
     array *result = new_array(x->dtype, shape);
 
-    int64_t strides[WK_MAX_RANK];
+    int64_t strides[WK_MAX_RANK] = {0};
     for (int axis = 0; axis < shape.rank; axis++)
         strides[axis] = count_after(x->shape, axis == axis0 ? axis1 : axis == axis1 ? axis0 : axis);
 

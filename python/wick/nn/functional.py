@@ -195,7 +195,7 @@ def scaled_dot_product_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    """On [..., heads, length, head_dim]. Where the values' width is not the keys', the narrower is copied with padding."""
+    """On [..., heads, length, head_dim]. If the values and keys differ in width, the narrower are copied, padded."""
     _refuse("scaled_dot_product_attention", dropout_p=dropout_p)
     if scale == 0:
         query, scale = query * 0, 1

@@ -277,7 +277,6 @@ static bool equip_team(const attention *job, team *crew) {
 
     for (int64_t i = 0; i < MOST_TILES; i++) {
         query_tile *tile = &crew->tiles[i];
-        tile->has_added = false;
         tile->scores = crew->value_room + block;
         tile->added = tile->scores + scores;
         tile->room = tile->added + scores;
@@ -306,7 +305,7 @@ static bool flash_task(const void *context, int64_t begin, int64_t end) {
     const flash_job *flash = context;
     const attention *job = flash->problem;
     const int64_t teams = divide_up(job->queries, flash->team_queries);
-    team crew;
+    team crew = {0};
     if (!equip_team(job, &crew)) return false;
 
     for (int64_t item = begin; item < end; item++) {
@@ -320,7 +319,7 @@ static bool flash_task(const void *context, int64_t begin, int64_t end) {
 // An item is one span of one head, whose queries are one team.
 static bool span_task(const void *context, int64_t begin, int64_t end) {
     const key_spans *spans = context;
-    team crew;
+    team crew = {0};
     if (!equip_team(spans->problem, &crew)) return false;
 
     for (int64_t item = begin; item < end; item++) {
