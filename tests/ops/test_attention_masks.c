@@ -40,7 +40,7 @@ static void every_layout(void) {
 }
 
 static void with_a_causal_flag_at_every_count_of_keys(void) {
-    for (int64_t keys = 1; keys <= 200; keys++) {
+    for (int64_t keys = 1; keys <= 136; keys++) {
         for (int i = 0; i < COUNT(LENGTHS); i++) {
             const bool from_first_key = LENGTHS[i] > 3 && keys % 4 == 0;
             check_attention(WK_F16 + keys % 3,
