@@ -118,8 +118,7 @@ static void attention_kernels_compile(void **state) {
 
     wk_tensor *mask = wk_empty(gpu, WK_BOOL, WK_SHAPE(4096));
     expect_launches(
-        wk_attention(halves(WK_SHAPE(1, 32, 40, 128)), cache, cache, WK_OPTIONS(wk_attention_options, .mask = mask)),
-        2);
+        wk_attention(halves(WK_SHAPE(1, 8, 20, 128)), cache, cache, WK_OPTIONS(wk_attention_options, .mask = mask)), 2);
 
     wk_tensor *widest = wk_empty(gpu, WK_F16, WK_SHAPE(1, 1, 70, 512));
     expect_launches(wk_attention(widest, widest, widest, NULL), 1);

@@ -7,8 +7,11 @@
 
 enum { DIM = 32, SHOWN = 130 };
 
-// What a device may round its buffers up to, or keep for a kernel's own use, at any length.
+// What a device may round its buffers up to, at any length.
 static const size_t SLACK = 1 << 20;
+
+// A GPU splits the keys only until it is full, twice over, and keeps f32 sums for each part of a row meanwhile.
+static const size_t PARTIAL_SUMS = (size_t)(1 << 16) * (DIM + 2) * sizeof(float);
 
 // The CPU's kernels keep their working memory outside the device's count.
 static size_t peak_of_the_process(void) {
@@ -39,7 +42,8 @@ static void check_peak(int64_t length, int64_t window) {
         reference_masked_attention(last, last, last, NULL, reference_narrow(mask, 0, length - SHOWN, SHOWN), options));
 
     const size_t operands = 2 * wk_dtype_bytes(WK_BF16, x->count) + (size_t)length;
-    assert_in_range(wk_device_memory(device, WK_MEMORY_PEAK), operands, operands + operands / 4 + SLACK);
+    const size_t fixed = SLACK + (device == cpu ? 0 : PARTIAL_SUMS);
+    assert_in_range(wk_device_memory(device, WK_MEMORY_PEAK), operands, operands + operands / 4 + fixed);
     if (device == cpu) assert_in_range(peak_of_the_process(), operands, 1 << 30);
 }
 

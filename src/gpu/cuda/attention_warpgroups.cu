@@ -1,10 +1,10 @@
 // Flash attention on Hopper, for f16 and bf16.
 //
 // One block stays on each core and takes blocks of queries in turn. A single thread keeps the copy engine bringing
-// tiles of KEYS keys and values, and two warpgroups take 64 of the queries each or, where a head's sums would not fit
-// in registers, half of the sums of the same 64. Bound by the tensor cores, so the
-// softmax is hidden twice over: a warpgroup weighs one tile while its product with the last one's values runs, and the
-// two warpgroups take turns to start their products.
+// tiles of KEYS keys and values. Each of two or three warpgroups reads them for 64 of the queries or, where a head's
+// sums would not fit in registers, for a slice of the sums of the same 64. Bound by the tensor cores, so the softmax is
+// hidden twice over: a reader weighs one tile while its product with the last one's values runs, and the readers take
+// turns to start their products.
 //
 // Tiles are counted back from the last key that a block sees. So nothing past a sequence's length is read, and a causal
 // mask cuts one tile only.
