@@ -12,6 +12,9 @@
 // Rows of `table` [entries, width], of any dtype, picked by `ids` [...]: gives [..., width].
 WK_API wk_tensor *wk_embedding(wk_tensor *ids, wk_tensor *table);
 
+// The same, but row `padding_index` of the table, which may count from the end, gets no gradient.
+WK_API wk_tensor *wk_padded_embedding(wk_tensor *ids, wk_tensor *table, int64_t padding_index);
+
 // x [..., in] times the transpose of `weight` [out, in], plus `bias` [out] unless NULL: gives [..., out].
 WK_API wk_tensor *wk_linear(wk_tensor *x, wk_tensor *weight, wk_tensor *bias);
 

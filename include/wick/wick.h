@@ -2,6 +2,7 @@
 #ifndef WICK_H
 #define WICK_H
 
+#include <wick/autograd.h>
 #include <wick/base.h>
 #include <wick/device.h>
 #include <wick/functional.h>
