@@ -22,5 +22,6 @@ void check_products(suite *all);
 void check_spatial(suite *all);
 void check_positions(suite *all);
 void check_attention(suite *all);
+void check_linear_attention(suite *all);
 
 #endif

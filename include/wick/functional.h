@@ -7,6 +7,7 @@
 #define WICK_FUNCTIONAL_H
 
 #include <wick/attention.h>
+#include <wick/linear_attention.h>
 #include <wick/norms.h>
 
 // Rows of `table` [entries, width], of any dtype, picked by `ids` [...]: gives [..., width].

@@ -35,6 +35,21 @@ static wk_tensor *attend(const argument *a) {
     return wk_attention(a[0].tensor, a[1].tensor, a[2].tensor, &options);
 }
 
+static wk_tensor *attend_linearly(const argument *a) {
+    static const char *const maps[] = {
+        [WK_FEATURES_ELU] = "elu", [WK_FEATURES_RELU] = "relu", [WK_FEATURES_IDENTITY] = "identity"};
+    wk_feature_map map = WK_FEATURES_ELU;
+    while (!a[4].is_none && map <= WK_FEATURES_IDENTITY && strcmp(a[4].text, maps[map]) != 0) map++;
+    if (map > WK_FEATURES_IDENTITY)
+        return INVALID("linear_attention: the feature map must be 'elu', 'relu' or 'identity', not '%s'", a[4].text);
+    if (a[6].real == 0) return INVALID("linear_attention: eps must not be 0");
+
+    return wk_linear_attention(a[0].tensor, a[1].tensor, a[2].tensor,
+                               WK_OPTIONS(wk_linear_attention_options, .causal = a[3].flag, .feature_map = map,
+                                          .unnormalized = !a[5].flag, .epsilon = a[6].real, .lengths = a[7].tensor,
+                                          .state = a[8].tensor, .heads = a[9].integer));
+}
+
 // The elementwise lists as rows like those of table.h. ROW is defined at each use.
 #define ONE "input: Tensor"
 #define TWO "input: Operand, other: Operand"

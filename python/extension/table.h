@@ -156,6 +156,7 @@ enum {
     X(_interpolate, FUNCTION, "input: Tensor, size: Shape, mode: int, align_corners: bool, antialias: bool, first_scale: float = 0, second_scale: float = 0", wk_interpolate(a[0].tensor, a[1].shape, WK_OPTIONS(wk_resize_options, .mode = (wk_resize_mode)a[2].integer, .align_corners = a[3].flag, .antialias = a[4].flag, .scales = {a[5].real, a[6].real}))) \
     X(rope, FUNCTION, "input: Tensor, cos: Tensor, sin: Tensor, *, interleaved: bool = False", wk_rope(a[0].tensor, a[1].tensor, a[2].tensor, a[3].flag ? WK_ROPE_ADJACENT : WK_ROPE_HALVES)) \
     X(attention, FUNCTION, "query: Tensor, key: Tensor, value: Tensor, *, " ATTENTION_OPTIONS ", key_lengths: Tensor | None = None", attend(a)) \
+    X(linear_attention, FUNCTION, "query: Tensor, key: Tensor, value: Tensor, *, causal: bool = False, feature_map: str | None = None, normalize: bool = True, eps: float = 1e-6, lengths: Tensor | None = None, state: Tensor | None = None, heads: int = 0", attend_linearly(a)) \
     X(cache_write_, METHOD, "input: Tensor, values: Tensor, starts: Tensor", wk_cache_write_(a[0].tensor, a[1].tensor, a[2].tensor))
 // clang-format on
 

@@ -15,6 +15,10 @@
 //                   bool, f32 or q's dtype, with any strides) -> out, shaped like q, and packed once its heads and
 //                   positions are swapped. q, k and v have a packed last axis and any other strides. Memory past a key
 //                   length may hold anything, NaN too.
+//   LINEAR_ATTENTION
+//                   q, k and (lengths) as for ATTENTION; v [batch, kv_heads, keys, width] -> out [batch, heads, length,
+//                   width], laid out as there; (state f32 [batch, kv_heads, width + 1, dim], contiguous), in place.
+//                   keys equals length if causal, and may be 0 only with a state.
 //
 // Fusion (fuse.c) makes two more forms, and only for a back end that accepts them. Each rounds to the dtype wherever
 // its unfused steps would.
@@ -69,6 +73,12 @@ typedef union wk_attributes {
         bool from_first_key; // query i stands at position i
         int64_t window;      // 0 for none, else less than the larger of length and keys
     } attention;
+    struct {
+        wk_feature_map feature_map;
+        float epsilon;
+        bool causal;
+        bool normalized;
+    } linear_attention;
 } wk_attributes;
 
 typedef struct wk_call {

@@ -18,7 +18,8 @@ wk_status wk_fail_index(unsigned fault, int64_t index, int64_t limit) {
     const char *what = writes_cache            ? "start"
                        : op == WK_OP_EMBEDDING ? "id"
                        : op == WK_OP_ATTENTION ? "key length"
-                                               : "index";
+                       : op == WK_OP_LINEAR_ATTENTION ? "length"
+ : "index";
     return wk_fail(WK_INVALID, "wk_%s%s: %s %" PRId64 " is out of range (%" PRId64 " to %" PRId64 ")", name, suffix,
                    what, index, fault & WK_FAULT_FROM_END ? -limit - 1 : 0, limit);
 }

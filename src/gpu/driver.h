@@ -135,7 +135,8 @@ struct wk_gpu {
     bool has_fast_gemm;
     bool has_matrix_unit; // simdgroup_matrix, with the layout of matrix.metal
     bool has_f64;
-    void *stream; // what other libraries know the queue by, if they can share the device's memory
+    bool has_tensor_cores; // NVIDIA's, with TF32, and the kernels in cuda/ may be used
+    void *stream;          // what other libraries know the queue by, if they can share the device's memory
     wk_gpu_pointer fault;
     volatile wk_fault *fault_on_host; // the same memory, zeroed
 

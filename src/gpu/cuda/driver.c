@@ -247,6 +247,7 @@ static wk_status start(wk_cuda *cuda, int ordinal) {
     cuda->most_scratch = attribute(handle, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
     cuda->architecture = 10 * attribute(handle, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
                          attribute(handle, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+    gpu->has_tensor_cores = !cuda->portable && cuda->architecture >= WK_AMPERE;
     if (cuda->architecture < OLDEST_ARCHITECTURE)
         return wk_fail(WK_DEVICE, "cannot open %s: the %s is sm_%d, and Wick needs sm_%d or later", gpu->device->name,
                        gpu->device->description, cuda->architecture, OLDEST_ARCHITECTURE);
