@@ -14,6 +14,7 @@ import torch
 import cpu_limits
 import cpu_models
 import cpu_ops
+import linear_attention
 import llama_peer
 import tensor_ops
 from binding import Wick, WickError, run_command
@@ -23,13 +24,19 @@ CPU_GROUPS: dict[str, Callable[[Wick], Iterator[Row]]] = {
     "gemm": lambda _: cpu_ops.gemm_rows(),
     "small-ops": lambda _: tensor_ops.rows("cpu"),
     "attention": lambda _: cpu_ops.attention_rows(),
+    "linear-attention": lambda _: linear_attention.cpu_rows(),
     "gemv": lambda _: cpu_ops.gemv_rows(),
     "llama-135m": cpu_models.small_rows,
     "llama-1b": cpu_models.large_rows,
     "memory": cpu_limits.memory_rows,
     "start": cpu_limits.start_rows,
 }
-GPU_GROUPS = {"gpu-ops": "tensor_ops.py", "gpu-attention": "gpu_attention.py", "gpu-models": "gpu.py"}
+GPU_GROUPS = {
+    "gpu-ops": "tensor_ops.py",
+    "gpu-attention": "gpu_attention.py",
+    "gpu-linear-attention": "linear_attention.py",
+    "gpu-models": "gpu.py",
+}
 BESIDE_LLAMA_CPP = {"gemv", "llama-135m", "llama-1b"}
 
 
