@@ -126,6 +126,19 @@ static void attention_kernels_compile(void **state) {
     expect_launches(wk_attention(odd, odd, odd, NULL), 1);
 }
 
+static void linear_attention_kernels_compile(void **state) {
+    (void)state;
+    wk_linear_attention_options options = {.size = sizeof options, .causal = true};
+    wk_tensor *prompt = halves(WK_SHAPE(1, 2, 4096, 64));
+    expect_launches(wk_linear_attention(prompt, prompt, prompt, &options), 3);
+    wk_tensor *widest = wk_empty(gpu, WK_F32, WK_SHAPE(1, 1, 40, 512));
+    expect_launches(wk_linear_attention(widest, widest, widest, &options), 1);
+
+    wk_tensor *step = halves(WK_SHAPE(1, 2, 1, 64));
+    options.state = wk_empty(gpu, WK_F32, WK_SHAPE(1, 2, 65, 64));
+    expect_launches(wk_linear_attention(step, step, step, &options), 1);
+}
+
 static wk_tensor *feed_forward(wk_tensor *x, wk_tensor *gain, wk_tensor *weight) {
     const wk_scope inner = wk_scope_begin();
     wk_tensor *normed = wk_rms_norm(x, gain, 1e-5);
@@ -287,6 +300,7 @@ int main(int count, char **arguments) {
         TEST(row_kernels_compile),
         TEST(a_small_matrix_takes_one_launch_either_way),
         TEST(attention_kernels_compile),
+        TEST(linear_attention_kernels_compile),
         TEST(a_graph_is_fused_and_replayed),
         TEST(the_tiled_product_compiles),
         TEST(steady_work_allocates_and_loads_nothing),

@@ -61,7 +61,8 @@ static const double *features_of(const problem *p, const array *x) {
 }
 
 static bool on_tensor_cores(void) {
-    return strncmp(wk_device_name(device), "cuda", 4) == 0 && !getenv("WICK_CUDA_PORTABLE");
+    const char *portable = getenv("WICK_CUDA_PORTABLE");
+    return strncmp(wk_device_name(device), "cuda", 4) == 0 && (!portable || strtol(portable, NULL, 10) == 0);
 }
 
 // The relative error that a term of the sums may have. A query's feature, a key's, and the sums or a score are the
@@ -260,6 +261,7 @@ static void every_head_size(void) {
         check_dtype(dtype, PROBLEM(1, 1, 19, dims[i], .keys = 45));
         check_dtype(dtype, PROBLEM(1, 1, 140, dims[i], .causal = true));
     }
+    check_dtype(WK_F32, PROBLEM(1, 1, 140, 301, 5, .causal = true));
 }
 
 static void every_value_width(void) {

@@ -65,9 +65,8 @@ static void take_token(const linear_attention *job, int64_t line, int64_t token,
     rows[job->value_dim] = 1;
     add_outer_product(state, rows, job->value_dim + 1, features, job->dim);
 
-    for (int64_t member = 0; member < job->group; member++)
-        ISA(make_features)
-        (job, features + member * feature_pitch, job->q, member_row(job, job->q, line, member, token), 1);
+    for (int64_t member = 0; member < job->group; member++) ISA(make_features)
+    (job, features + member * feature_pitch, job->q, member_row(job, job->q, line, member, token), 1);
     const matrix sums = {(const char *)state, WK_F32, job->value_dim + 1, job->dim, job->dim, 1};
     const matrix queries = {(const char *)features, WK_F32, job->group, job->dim, feature_pitch, 1};
     ISA(dot_lines)(rows, row_pitch, sums, queries);

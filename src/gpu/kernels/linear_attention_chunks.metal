@@ -3,7 +3,8 @@
 // Each SIMD-group keeps 16 rows of S^T in registers, one for each of its value channels, and an equal share of z. A
 // chunk's features and values pass through threadgroup memory as floats. Its results are S^T Q^T, for the keys before
 // it, plus V^T times its own masked scores; then S^T gains V^T K. z goes the same way, with ones for values. Bound by
-// reading the right-hand factors from threadgroup memory.
+// reading the right-hand factors from threadgroup memory. Rows too long for the registers are cut into slices, each
+// with SIMD-groups and a copy of the values of its own, and the slices' results are added as they leave.
 //
 // A Unit multiplies 16 by 8 tiles with 8 by 8 ones, and has
 //   row(lane), column(lane)                   where a lane's first entry of a tile lies
@@ -16,7 +17,7 @@
 
 #include "linear_attention_parts.metal"
 
-enum { TILE_COLUMNS = 8, TILE_ENTRIES = 4 };
+enum { TILE_COLUMNS = 8, TILE_ENTRIES = 4, SIDE_BY_SIDE = 4 };
 
 // A lane's entries of a tile: two neighbours in one row, and the two that lie 8 rows down.
 struct Entries {
@@ -67,19 +68,21 @@ template <typename Unit, typename T, int DEPTH, int TOKENS, int GROUPS, int WIDT
     typedef typename Unit::Left Left;
     enum {
         THREADS = GROUPS * SIMD_WIDTH,
-        VALUES = GROUPS * WK_WALK_ROWS,
-        ALONG_HEAD = DEPTH / TILE_COLUMNS,
-        ALONG_Z = ALONG_HEAD / GROUPS,
+        SLICES = (DEPTH + WK_WALK_SLICE - 1) / WK_WALK_SLICE,
+        SHARES = GROUPS * WK_WALK_ROWS, // where they start in a row of values
+        VALUES = SHARES / SLICES,
+        ALONG_SLICE = DEPTH / SLICES / TILE_COLUMNS,
+        ALONG_Z = DEPTH / GROUPS / TILE_COLUMNS,
         ALONG_CHUNK = TOKENS / TILE_COLUMNS,
         PAIR = WIDTH > 1 ? 2 : 1,
 
         QUERY_PITCH = DEPTH + WK_WALK_QUERY_PADDING,
         KEY_PITCH = DEPTH + WK_WALK_KEY_PADDING,
         SCORE_PITCH = TOKENS + WK_WALK_QUERY_PADDING,
-        VALUE_PITCH = VALUES + WK_WALK_VALUE_PADDING,
+        VALUE_PITCH = SHARES + WK_WALK_VALUE_PADDING,
     };
 
-    Entries sums[ALONG_HEAD];
+    Entries sums[ALONG_SLICE];
     float z[ALONG_Z][2]; // every row of a tile has the same
 
     static threadgroup float *queries(Thread t) {
@@ -120,6 +123,18 @@ template <typename Unit, typename T, int DEPTH, int TOKENS, int GROUPS, int WIDT
         return Unit::left(Entries{{1.0f, 1.0f, 1.0f, 1.0f}});
     }
 
+    static int own_slice(Thread t) {
+        return SLICES == 1 ? 0 : int(t.simdgroup * WK_WALK_ROWS / VALUES);
+    }
+
+    static int own_row(Thread t) {
+        return int(t.simdgroup) * WK_WALK_ROWS - own_slice(t) * VALUES;
+    }
+
+    static int own_channel(int tile, Thread t) {
+        return (own_slice(t) * ALONG_SLICE + tile) * TILE_COLUMNS;
+    }
+
     static int z_channel(int tile, Thread t) {
         return (int(t.simdgroup) * ALONG_Z + tile) * TILE_COLUMNS;
     }
@@ -127,9 +142,9 @@ template <typename Unit, typename T, int DEPTH, int TOKENS, int GROUPS, int WIDT
     // `first` is the threadgroup's first value channel.
     void start(device const float *source, bool exists, int first, Walk p, Thread t) thread {
 #pragma unroll
-        for (int i = 0; i < ALONG_HEAD * TILE_ENTRIES; i += PAIR) {
-            const int row = first + int(t.simdgroup) * WK_WALK_ROWS + entry_offset(i % TILE_ENTRIES, 1, 0, t);
-            const int channel = i / TILE_ENTRIES * TILE_COLUMNS + entry_offset(i % TILE_ENTRIES, 0, 1, t);
+        for (int i = 0; i < ALONG_SLICE * TILE_ENTRIES; i += PAIR) {
+            const int row = first + own_row(t) + entry_offset(i % TILE_ENTRIES, 1, 0, t);
+            const int channel = own_channel(i / TILE_ENTRIES, t) + entry_offset(i % TILE_ENTRIES, 0, 1, t);
             Chunk<float, PAIR> pair = {};
             if (exists && row < p.value_dim && channel < p.head_dim)
                 pair = load<PAIR>(source + long(row) * p.head_dim + channel);
@@ -144,9 +159,9 @@ template <typename Unit, typename T, int DEPTH, int TOKENS, int GROUPS, int WIDT
 
     void finish(device float *destination, int first, Walk p, Thread t) const thread {
 #pragma unroll
-        for (int i = 0; i < ALONG_HEAD * TILE_ENTRIES; i += PAIR) {
-            const int row = first + int(t.simdgroup) * WK_WALK_ROWS + entry_offset(i % TILE_ENTRIES, 1, 0, t);
-            const int channel = i / TILE_ENTRIES * TILE_COLUMNS + entry_offset(i % TILE_ENTRIES, 0, 1, t);
+        for (int i = 0; i < ALONG_SLICE * TILE_ENTRIES; i += PAIR) {
+            const int row = first + own_row(t) + entry_offset(i % TILE_ENTRIES, 1, 0, t);
+            const int channel = own_channel(i / TILE_ENTRIES, t) + entry_offset(i % TILE_ENTRIES, 0, 1, t);
             Chunk<float, PAIR> pair;
             for (int j = 0; j < PAIR; j++) pair.at[j] = sums[i / TILE_ENTRIES].at[i % TILE_ENTRIES + j];
             if (row < p.value_dim && channel < p.head_dim) store(destination + long(row) * p.head_dim + channel, pair);
@@ -204,11 +219,11 @@ template <typename Unit, typename T, int DEPTH, int TOKENS, int GROUPS, int WIDT
 
     void read_sums(thread Entries *results, Thread t) const thread {
 #pragma unroll
-        for (int i = 0; i < ALONG_HEAD; i++) {
+        for (int i = 0; i < ALONG_SLICE; i++) {
             const Left factor = rounded_left(sums[i]);
 #pragma unroll
             for (int j = 0; j < ALONG_CHUNK; j++)
-                Unit::add_product(results[j], factor, query_factor(j, i * TILE_COLUMNS, t));
+                Unit::add_product(results[j], factor, query_factor(j, own_channel(i, t), t));
         }
     }
 
@@ -239,22 +254,27 @@ template <typename Unit, typename T, int DEPTH, int TOKENS, int GROUPS, int WIDT
             if (with_scores && int(t.simdgroup) <= j)
                 Unit::add_product(totals, ones(), score_factor(j, int(t.simdgroup), t));
 
-            threadgroup float *shares = values(t) + j * TILE_COLUMNS * VALUE_PITCH + VALUES + t.simdgroup;
+            threadgroup float *shares = values(t) + j * TILE_COLUMNS * VALUE_PITCH + SHARES + t.simdgroup;
             for (int i = 0; i < 2; i++)
                 if (Unit::row(t.lane) == 0) shares[entry_offset(i, 0, VALUE_PITCH, t)] = totals.at[i];
         }
     }
 
     // A chunk is summed apart and then added, since a matrix unit may cut off its sums instead of rounding them.
+    // Several tiles go side by side, so that no product waits for the one before it.
     void add_keys(thread const Left *factors, Thread t) thread {
 #pragma unroll
-        for (int i = 0; i < ALONG_HEAD; i++) {
-            Entries gain = {};
+        for (int first = 0; first < ALONG_SLICE; first += SIDE_BY_SIDE) {
+            Entries gains[SIDE_BY_SIDE] = {};
 #pragma unroll
-            for (int j = 0; j < ALONG_CHUNK; j++)
-                Unit::add_product(gain, factors[j], key_factor(j, i * TILE_COLUMNS, t));
+            for (int j = 0; j < ALONG_CHUNK; j++) {
 #pragma unroll
-            for (int j = 0; j < TILE_ENTRIES; j++) sums[i].at[j] += gain.at[j];
+                for (int i = 0; i < SIDE_BY_SIDE; i++)
+                    Unit::add_product(gains[i], factors[j], key_factor(j, own_channel(first + i, t), t));
+            }
+#pragma unroll
+            for (int i = 0; i < SIDE_BY_SIDE * TILE_ENTRIES; i++)
+                sums[first + i / TILE_ENTRIES].at[i % TILE_ENTRIES] += gains[i / TILE_ENTRIES].at[i % TILE_ENTRIES];
         }
 #pragma unroll
         for (int i = 0; i < ALONG_Z; i++) {
@@ -273,7 +293,7 @@ template <typename Unit, typename T, int DEPTH, int TOKENS, int GROUPS, int WIDT
 
         Left factors[ALONG_CHUNK];
         if (ADDS) read_values(factors, t);
-        if (ADDS && READS) add_scored_values(results, factors, t);
+        if (ADDS && READS && own_slice(t) == 0) add_scored_values(results, factors, t);
         if (READS) stage_results(results, ADDS, t);
         if (ADDS) add_keys(factors, t);
     }
@@ -286,14 +306,16 @@ template <typename Unit, typename T, int DEPTH, int TOKENS, int GROUPS, int WIDT
             const int row = Places::row_of(i, t);
             const int column = Places::column_of(i, t);
             threadgroup const float *staged = values(t) + row * VALUE_PITCH;
-            const Chunk<float, GROUPS> shares = *(threadgroup const Chunk<float, GROUPS> *)(staged + VALUES);
+            const Chunk<float, GROUPS> shares = *(threadgroup const Chunk<float, GROUPS> *)(staged + SHARES);
             float total = shares.at[0];
             for (int j = 1; j < GROUPS; j++) total += shares.at[j];
 
             const float factor = factor_for(total, p);
             Chunk<float, WIDTH> results = *(threadgroup const Chunk<float, WIDTH> *)(staged + column);
+            for (int j = WIDTH; j < SLICES * WIDTH; j++)
+                results.at[j % WIDTH] += staged[j / WIDTH * VALUES + column + j % WIDTH];
             for (int j = 0; j < WIDTH; j++) results.at[j] *= factor;
-            if (row < rows && column < columns) store_floats(out + row * p.out_strides[2] + column, results);
+            if (row < rows && column < columns) store_words(out + row * p.out_strides[2] + column, results);
         }
     }
 };
@@ -341,7 +363,9 @@ void walk_chunks(device const T *q, device const T *k, device const T *v, device
         if (rows <= 0) break;
         if (READS) queries.template stage<Unit, true>(Sums::queries(t), Sums::QUERY_PITCH, rows, p.head_dim, p, t);
         if (ADDS) keys.template stage<Unit, true>(Sums::keys(t), Sums::KEY_PITCH, rows, p.head_dim, p, t);
-        if (ADDS) values.template stage<Unit, false>(Sums::values(t), Sums::VALUE_PITCH, rows, columns, p, t);
+        for (int slice = 0; ADDS && slice < Sums::SLICES; slice++)
+            values.template stage<Unit, false>(Sums::values(t) + slice * Sums::VALUES, Sums::VALUE_PITCH, rows, columns,
+                                               p, t);
     }
     if (ADDS && part.finish >= 0) sums.finish(ends + part.finish, first_value, p, t);
 

@@ -5,8 +5,11 @@
 // What a walk does at each token: add its key and value to the sums, read the sums for its query, or both.
 enum { WK_WALK_ADDS = 1, WK_WALK_READS = 2 };
 
-// In a chunked walk: the rows of the sums that a SIMD-group holds, and the floats of padding after a staged row.
-enum { WK_WALK_ROWS = 16, WK_WALK_QUERY_PADDING = 8, WK_WALK_KEY_PADDING = 4, WK_WALK_VALUE_PADDING = 12 };
+// In a chunked walk: the rows of the sums that a SIMD-group holds, and the most channels of each.
+enum { WK_WALK_ROWS = 16, WK_WALK_SLICE = 256 };
+
+// The floats after a staged row, which keep a tile's rows off each other's banks.
+enum { WK_WALK_QUERY_PADDING = 8, WK_WALK_KEY_PADDING = 4, WK_WALK_VALUE_PADDING = 12 };
 
 // One pass over the tokens, which are cut into parts. Strides are for the batch, head and position axes.
 typedef struct wk_walk_parameters {

@@ -14,7 +14,21 @@ inline float feature_of(float x, Walk p) {
 
 // What turns a query's sums into its result.
 inline float factor_for(float total, Walk p) {
-    return p.normalized ? 1.0f / (total + p.epsilon) : 1.0f;
+    return p.normalized ? fast::divide(1.0f, total + p.epsilon) : 1.0f;
+}
+
+// As store_floats, but in 64-bit words where it can: NVRTC breaks these kernels' chunks into single elements.
+template <int WIDTH, typename T> void store_words(device T *destination, Chunk<float, WIDTH> floats) {
+    constexpr int PER_WORD = sizeof(ulong) / sizeof(T);
+    if constexpr (WIDTH < PER_WORD) {
+        store_floats(destination, floats);
+    } else {
+        typedef typename conditional<sizeof(T) == sizeof(uint), uint, ushort>::type Bits;
+        Chunk<ulong, WIDTH / PER_WORD> words = {};
+        for (int i = 0; i < WIDTH; i++)
+            words.at[i / PER_WORD] |= ulong(as_type<Bits>(T(floats.at[i]))) << (i % PER_WORD * 8 * sizeof(T));
+        store((device ulong *)destination, words);
+    }
 }
 
 struct Part {

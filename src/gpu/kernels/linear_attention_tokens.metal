@@ -34,7 +34,7 @@ template <int WIDTH, int LANES, int CHUNKS> struct Share {
     void write(device float *row, Walk p, Thread t) const thread {
 #pragma unroll
         for (int i = 0; i < CHUNKS; i++)
-            if (channel_of(i, t) < p.head_dim) store(row + channel_of(i, t), chunks[i]);
+            if (channel_of(i, t) < p.head_dim) store_words(row + channel_of(i, t), chunks[i]);
     }
 
     void add(thread const Share &other, float weight) thread {

@@ -22,8 +22,7 @@ enum {
 
     MIN_DEPTH = 32,
     MAX_MATRIX_HEAD = 128, // a larger one's sums do not fit in registers
-    MAX_TENSOR_CORE_HEAD = 256,
-    MATRIX_TOKENS = 16, // that fit in 32 KiB
+    MATRIX_TOKENS = 16,    // that fit in 32 KiB
     TENSOR_CORE_TOKENS = 32,
     FEW_SIMDGROUPS = 4,
     MANY_SIMDGROUPS = 8,
@@ -111,10 +110,11 @@ static walker token_walker(const wk_walk_parameters *shape, const char *type, in
 }
 
 static walker chunk_walker(const wk_gpu *gpu, const wk_walk_parameters *shape, const char *type, int width) {
-    const int depth = wk_power_of_two(shape->head_dim, MIN_DEPTH, MAX_TENSOR_CORE_HEAD);
-    const bool is_wide = depth > MIN_DEPTH && shape->value_dim > FEW_SIMDGROUPS * WK_WALK_ROWS;
+    const int depth = wk_power_of_two(shape->head_dim, MIN_DEPTH, WK_MAX_HEAD_DIM);
+    const int slices = (int)wk_divide_up(depth, WK_WALK_SLICE);
+    const bool is_wide = slices > 1 || (depth > MIN_DEPTH && shape->value_dim > FEW_SIMDGROUPS * WK_WALK_ROWS);
     const int simdgroups = gpu->has_tensor_cores && is_wide ? MANY_SIMDGROUPS : FEW_SIMDGROUPS;
-    const int tokens = gpu->has_tensor_cores ? TENSOR_CORE_TOKENS : MATRIX_TOKENS;
+    const int tokens = gpu->has_tensor_cores ? TENSOR_CORE_TOKENS / slices : MATRIX_TOKENS;
 
     // Sixteen SIMD-groups on a core leave a thread 128 registers, which the sums of the largest heads would fill.
     const int crowding = (simdgroups == FEW_SIMDGROUPS && depth < MAX_MATRIX_HEAD) + (depth <= MAX_MATRIX_HEAD);
@@ -126,7 +126,7 @@ static walker chunk_walker(const wk_gpu *gpu, const wk_walk_parameters *shape, c
                     {depth, tokens, simdgroups, width},
                     simdgroups * WK_SIMD_WIDTH},
         .scratch_bytes = sizeof(float) * tokens * row_floats,
-        .block_rows = simdgroups * WK_WALK_ROWS,
+        .block_rows = simdgroups * WK_WALK_ROWS / slices,
         .tokens = tokens,
         .groups_per_core = 1 << crowding,
     };
@@ -220,7 +220,7 @@ wk_status wk_gpu_linear_attention(wk_gpu *gpu, const wk_call *call) {
 
     job work = {gpu, call, .shape = describe(call), .lines = v->sizes[0] * v->sizes[1],
                 .state = wk_gpu_pointer_to(call->outputs[1])};
-    const int largest_head = gpu->has_tensor_cores ? MAX_TENSOR_CORE_HEAD : gpu->has_matrix_unit ? MAX_MATRIX_HEAD : 0;
+    const int largest_head = gpu->has_tensor_cores ? WK_MAX_HEAD_DIM : gpu->has_matrix_unit ? MAX_MATRIX_HEAD : 0;
     const bool is_long = q->sizes[2] >= MIN_CHUNKED_TOKENS || v->sizes[2] >= MIN_CHUNKED_TOKENS;
     work.kernel = is_long && q->sizes[3] <= largest_head
                       ? chunk_walker(gpu, &work.shape, wk_gpu_type(q->dtype), width_of(call))
