@@ -98,17 +98,20 @@ def step_row(bench: Bench, batch: int, dtype: torch.dtype, heads: int = 32, head
 
 
 def flash_rows(bench: Bench, heads: int, head_dim: int) -> Iterator[Row]:
-    token_seconds = []
-    for length in LENGTHS:
-        inputs = bench.random(3, 1, heads, length, head_dim, dtype=torch.bfloat16)
-        work = label("causal linear", inputs[0])
-        flash = partial(wick.attention, *map(wick.from_dlpack, inputs), causal=True)
-        seconds = race(bench, prepare(work, inputs, True), "Wick's flash attention", wick, flash)
-        token_seconds.append(seconds[OURS] / length)
-        yield timed_row(work, seconds, 1.0 if length >= FIRST_LENGTH_AHEAD else 0.0, "us")
+    inputs = {length: bench.random(3, 1, heads, length, head_dim, dtype=torch.bfloat16) for length in LENGTHS}
+    works = {length: label("causal linear", inputs[length][0]) for length in LENGTHS}
+    ours = {length: prepare(works[length], inputs[length], True) for length in LENGTHS}
 
-    growth = token_seconds[-1] / token_seconds[0]
-    yield limit_row(f"a token's time at {LENGTHS[-1]} over that at {LENGTHS[0]}", growth, GROWTH_LIMIT, "x")
+    # The lengths take turns with one another alone, since flash attention's long calls lower the GPU's clock.
+    first, last = LENGTHS[0], LENGTHS[-1]
+    seconds = race(bench, ours[last], "first", wick, ours[first])
+    growth = seconds[OURS] / last / (seconds["first"] / first)
+    yield limit_row(f"{heads} heads of {head_dim}, time a token, {last} : {first}", growth, GROWTH_LIMIT, "x")
+
+    for length in LENGTHS:
+        flash = partial(wick.attention, *map(wick.from_dlpack, inputs[length]), causal=True)
+        seconds = race(bench, ours[length], "Wick's flash attention", wick, flash)
+        yield timed_row(works[length], seconds, 1.0 if length >= FIRST_LENGTH_AHEAD else 0.0, "us")
 
 
 def cpu_rows() -> Iterator[Row]:
