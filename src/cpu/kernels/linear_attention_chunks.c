@@ -120,12 +120,17 @@ static void answer_panel(const walker *w, int64_t member, int64_t chunk, int64_t
     ISA(make_features)(job, w->features, job->q, member_row(job, job->q, w->line, member, chunk + offset), count);
     ISA(pack)(w->packed, feature_rows(w, w->features, count), PANEL);
 
+    // A head's rows of the output lie apart, where the CPU does not foresee them.
+    char *out = member_row(job, job->out, w->line, member, chunk + offset);
+    const int64_t row_bytes = job->out->strides[2] * float_bytes(job->out->dtype);
+    for (int64_t i = 0; i < count; i++)
+        for (int64_t byte = 0; byte < job->value_dim * float_bytes(job->out->dtype); byte += CACHE_LINE)
+            __builtin_prefetch(out + i * row_bytes + byte, 1, 2);
+
     const scalars sums = ISA(as_scalars)(feature_rows(w, w->sums, w->rows), NULL);
     ISA(multiply_panels)(w->results, PANEL, false, sums, w->packed, count);
     if (job->causal) add_scored_values(w, offset, count);
 
-    char *out = member_row(job, job->out, w->line, member, chunk + offset);
-    const int64_t row_bytes = job->out->strides[2] * float_bytes(job->out->dtype);
     for (int64_t i = 0; i < count; i++) {
         if (i % LANES == 0) ISA(transpose_columns)(w->answers, w->value_pitch, w->results + i, PANEL, w->rows);
         ISA(write_answer)(job, out + i * row_bytes, w->answers + i % LANES * w->value_pitch);
