@@ -18,4 +18,8 @@ WK_API wk_tensor *wk_normal(wk_tensor *generator, wk_dtype dtype, wk_shape shape
 // Whole numbers from `low` to `high` - 1, which must fit the dtype.
 WK_API wk_tensor *wk_randint(wk_tensor *generator, wk_dtype dtype, wk_shape shape, int64_t low, int64_t high);
 
+// Floats, each times 0 with the given probability and else divided by 1 less that. An element is kept where an f32 from
+// wk_uniform, from 0 to 1, would reach the probability. With a probability of 0, x itself, and nothing is drawn.
+WK_API wk_tensor *wk_dropout(wk_tensor *x, double probability, wk_tensor *generator);
+
 #endif

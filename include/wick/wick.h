@@ -9,6 +9,7 @@
 #include <wick/graph.h>
 #include <wick/interop.h>
 #include <wick/kv_cache.h>
+#include <wick/loss.h>
 #include <wick/ops.h>
 #include <wick/tensor.h>
 #include <wick/views.h>

@@ -24,6 +24,7 @@ PyObject *describe_ops(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(argument
         FAMILY("Creation and shapes", WK_SHAPE_OPS(ROW) WK_SHAPE_COMPOSITES(ROW)),
         FAMILY("Elementwise", WK_ELEMENTWISE_OPS(ROW) WK_ELEMENTWISE_COMPOSITES(ROW)),
         FAMILY("Reductions and norms", WK_REDUCE_OPS(ROW) WK_REDUCE_COMPOSITES(ROW)),
+        FAMILY("Losses and dropout", WK_LOSS_OPS(ROW) WK_LOSS_COMPOSITES(ROW) WK_GRADIENT_OPS(ROW)),
         FAMILY("Sorting and indexing", WK_INDEX_OPS(ROW) WK_INDEX_COMPOSITES(ROW)),
         FAMILY("Products, convolution and resizing", WK_SPATIAL_OPS(ROW) WK_SPATIAL_COMPOSITES(ROW)),
         FAMILY("Attention", WK_ATTENTION_OPS(ROW)),

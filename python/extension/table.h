@@ -25,6 +25,7 @@ enum {
 #define BOUNDED "input: Tensor, min: Operand | None = None, max: Operand | None = None"
 #define SOFTPLUS "input: Tensor, beta: float = 1.0, threshold: float = 20.0"
 #define MASKED "input: Tensor, mask: Tensor, value: Operand"
+#define PAIRED "input: Tensor, target: Tensor, "
 #define INDEXED "input: Tensor, dim: Dim, index: Tensor"
 #define CONVOLVED                                                                                                      \
     "input: Tensor, weight: Tensor, bias: Tensor | None, stride: Shape, padding: Shape, dilation: Shape, groups: "     \
@@ -158,10 +159,21 @@ enum {
     X(attention, FUNCTION, "query: Tensor, key: Tensor, value: Tensor, *, " ATTENTION_OPTIONS ", key_lengths: Tensor | None = None", attend(a)) \
     X(linear_attention, FUNCTION, "query: Tensor, key: Tensor, value: Tensor, *, causal: bool = False, feature_map: str | None = None, normalize: bool = True, eps: float = 1e-6, lengths: Tensor | None = None, state: Tensor | None = None, heads: int = 0", attend_linearly(a)) \
     X(cache_write_, METHOD, "input: Tensor, values: Tensor, starts: Tensor", wk_cache_write_(a[0].tensor, a[1].tensor, a[2].tensor))
+
+#define LOSS_BINDINGS(X) \
+    X(_mse_loss, FUNCTION, PAIRED "reduction: int", wk_mse_loss(a[0].tensor, a[1].tensor, (wk_reduction)a[2].integer)) \
+    X(_l1_loss, FUNCTION, PAIRED "reduction: int", wk_l1_loss(a[0].tensor, a[1].tensor, (wk_reduction)a[2].integer)) \
+    X(_huber_loss, FUNCTION, PAIRED "delta: float, reduction: int", wk_huber_loss(a[0].tensor, a[1].tensor, a[2].real, (wk_reduction)a[3].integer)) \
+    X(_smooth_l1_loss, FUNCTION, PAIRED "beta: float, reduction: int", wk_smooth_l1_loss(a[0].tensor, a[1].tensor, a[2].real, (wk_reduction)a[3].integer)) \
+    X(_binary_cross_entropy, FUNCTION, PAIRED "weight: Tensor | None, reduction: int", wk_binary_cross_entropy(a[0].tensor, a[1].tensor, a[2].tensor, (wk_reduction)a[3].integer)) \
+    X(_binary_cross_entropy_with_logits, FUNCTION, PAIRED "weight: Tensor | None, pos_weight: Tensor | None, reduction: int", wk_binary_cross_entropy_with_logits(a[0].tensor, a[1].tensor, a[2].tensor, a[3].tensor, (wk_reduction)a[4].integer)) \
+    X(_class_loss, FUNCTION, PAIRED "weight: Tensor | None, ignore_index: int, reduction: int, logits: bool, label_smoothing: float = 0, f32_result: bool = False", (a[5].flag ? wk_cross_entropy : wk_nll_loss)(a[0].tensor, a[1].tensor, WK_OPTIONS(wk_class_loss_options, .weight = a[2].tensor, .ignore_index = a[3].integer, .has_ignore_index = true, .reduction = (wk_reduction)a[4].integer, .label_smoothing = a[6].real, .f32_result = a[7].flag))) \
+    X(_dropout, FUNCTION, "state: Tensor, input: Tensor, p: float", wk_dropout(a[1].tensor, a[2].real, a[0].tensor))
 // clang-format on
 
 #define TABLE_BINDINGS(X)                                                                                              \
     CREATION_BINDINGS(X)                                                                                               \
-    POINTWISE_BINDINGS(X) SHAPE_BINDINGS(X) REDUCTION_BINDINGS(X) INDEXING_BINDINGS(X) LAYER_BINDINGS(X)
+    POINTWISE_BINDINGS(X)                                                                                              \
+    SHAPE_BINDINGS(X) REDUCTION_BINDINGS(X) INDEXING_BINDINGS(X) LAYER_BINDINGS(X) LOSS_BINDINGS(X)
 
 #endif

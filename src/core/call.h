@@ -59,6 +59,8 @@ typedef union wk_attributes {
     wk_shape_attributes shape;
     wk_reduce_attributes reduce;
     wk_index_attributes index;
+    wk_loss_attributes loss;
+    wk_gradient_attributes gradient;
     wk_spatial_attributes spatial;
     uint64_t bits;           // FILL
     wk_rope_pairing pairing; // ROPE, ROPE_AND_CACHE

@@ -7,7 +7,9 @@
 #define WICK_CORE_OP_TABLE_H
 
 #include "core/ops/elementwise.h"
+#include "core/ops/gradient.h"
 #include "core/ops/index.h"
+#include "core/ops/loss.h"
 #include "core/ops/reduce.h"
 #include "core/ops/shape.h"
 #include "core/ops/spatial.h"
@@ -40,14 +42,16 @@ enum {
     X(ROPE, rope, WK_FLOATS, WK_KEEPS, WK_GRADIENT, rope)                                                              \
     X(CACHE_WRITE, cache_write, WK_FLOATS, WK_KEEPS, WK_CHECKS_INDICES, cache_write)                                   \
     X(ROPE_AND_CACHE, rope_and_cache, WK_FLOATS, WK_KEEPS, WK_CHECKS_INDICES | WK_INTERNAL, rope)                      \
-    X(ATTENTION, attention, WK_FLOATS, WK_KEEPS, WK_GRADIENT, attention) \
+    X(ATTENTION, attention, WK_FLOATS, WK_KEEPS, WK_GRADIENT, attention)                                               \
     X(LINEAR_ATTENTION, linear_attention, WK_FLOATS, WK_KEEPS, WK_GRADIENT, linear_attention)
 
 #define WK_KERNEL_OPS(X)                                                                                               \
-    WK_ELEMENTWISE_OPS(X) WK_SHAPE_OPS(X) WK_REDUCE_OPS(X) WK_INDEX_OPS(X) WK_SPATIAL_OPS(X) WK_ATTENTION_OPS(X)
+    WK_ELEMENTWISE_OPS(X)                                                                                              \
+    WK_SHAPE_OPS(X) WK_REDUCE_OPS(X) WK_INDEX_OPS(X) WK_SPATIAL_OPS(X) WK_LOSS_OPS(X) WK_GRADIENT_OPS(X)               \
+        WK_ATTENTION_OPS(X)
 #define WK_COMPOSITE_OPS(X)                                                                                            \
     WK_ELEMENTWISE_COMPOSITES(X)                                                                                       \
-    WK_SHAPE_COMPOSITES(X) WK_REDUCE_COMPOSITES(X) WK_INDEX_COMPOSITES(X) WK_SPATIAL_COMPOSITES(X)
+    WK_SHAPE_COMPOSITES(X) WK_REDUCE_COMPOSITES(X) WK_INDEX_COMPOSITES(X) WK_SPATIAL_COMPOSITES(X) WK_LOSS_COMPOSITES(X)
 #define WK_OPS(X) WK_KERNEL_OPS(X) WK_COMPOSITE_OPS(X)
 
 #define WK_OP_ID(id, ...) WK_OP_##id,

@@ -117,3 +117,26 @@ wk_tensor *wk_randint(wk_tensor *generator, wk_dtype dtype, wk_shape shape, int6
     const wk_shape_attributes how = {.draw = {.scale = (uint64_t)high - (uint64_t)low, .shift = (uint64_t)low}};
     return wk_scope_keep(scope, wk_cast(draw(WK_OP_RANDINT, generator, drawn, shape, how), dtype));
 }
+
+static wk_status check_dropout(wk_tensor *x, double probability, wk_tensor *generator) {
+    wk_status status = wk_check_operands("wk_dropout", 2, 2, (wk_tensor *[]){x, generator});
+    if (status == WK_OK) status = check_draw("wk_dropout", WK_OP_DROPOUT, generator, wk_dtype_of(x), wk_shape_of(x));
+    if (status != WK_OK || (probability >= 0 && probability <= 1)) return status;
+    return wk_fail(WK_INVALID, "wk_dropout: the probability must be from 0 to 1, but is %g", probability);
+}
+
+// The kernel reads a copy of the generator, from which the gradient draws the same mask.
+wk_tensor *wk_dropout(wk_tensor *x, double probability, wk_tensor *generator) {
+    if (check_dropout(x, probability, generator) != WK_OK) return wk_error_tensor();
+    if (probability == 0) return wk_tensor_again(x);
+
+    const wk_scope scope = wk_scope_begin();
+    wk_tensor *values = wk_reshape(wk_contiguous(x), WK_SHAPE(wk_numel(x)));
+    wk_tensor *out = wk_apply(&(wk_application){
+        .op = WK_OP_DROPOUT,
+        .inputs = {values, wk_clone(generator)},
+        .outputs = {wk_empty_as(values, wk_shape_of(values)), generator},
+        .attributes.loss.dropout = {(uint32_t)ceil(probability * 0x1p24), probability < 1 ? 1 / (1 - probability) : 0},
+    });
+    return wk_scope_keep(scope, wk_reshape(out, wk_shape_of(x)));
+}

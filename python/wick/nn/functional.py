@@ -8,6 +8,15 @@ from typing import Any
 from .. import _C
 from .._tensor import Tensor
 from .._types import DType, Shape, Size, finfo, float32, float64, int64
+from ._losses import binary_cross_entropy as binary_cross_entropy
+from ._losses import binary_cross_entropy_with_logits as binary_cross_entropy_with_logits
+from ._losses import cross_entropy as cross_entropy
+from ._losses import dropout as dropout
+from ._losses import huber_loss as huber_loss
+from ._losses import l1_loss as l1_loss
+from ._losses import mse_loss as mse_loss
+from ._losses import nll_loss as nll_loss
+from ._losses import smooth_l1_loss as smooth_l1_loss
 
 _PAD_MODES = {"constant": 0, "reflect": 1, "replicate": 2, "circular": 3}
 

@@ -85,13 +85,26 @@
     X(CUBE, cube, WK_NUMBERS, WK_KEEPS, WK_INTERNAL, elementwise)                                                      \
     X(INVERSE_SQUARE, inverse_square, WK_REALS, WK_KEEPS, WK_INTERNAL, elementwise)
 
+// The activations' gradients take that of the result, then the result (relu, sigmoid, tanh) or else the input, and then
+// any plain argument.
+#define WK_SLOPE_OPS(X)                                                                                                \
+    X(RELU_GRADIENT, relu_gradient, WK_REALS, WK_KEEPS, WK_INTERNAL, elementwise)                                      \
+    X(LEAKY_RELU_GRADIENT, leaky_relu_gradient, WK_REALS, WK_KEEPS, WK_INTERNAL, elementwise)                          \
+    X(ELU_GRADIENT, elu_gradient, WK_REALS, WK_KEEPS, WK_INTERNAL, elementwise)                                        \
+    X(SIGMOID_GRADIENT, sigmoid_gradient, WK_REALS, WK_KEEPS, WK_INTERNAL, elementwise)                                \
+    X(TANH_GRADIENT, tanh_gradient, WK_REALS, WK_KEEPS, WK_INTERNAL, elementwise)                                      \
+    X(SILU_GRADIENT, silu_gradient, WK_REALS, WK_KEEPS, WK_INTERNAL, elementwise)                                      \
+    X(GELU_GRADIENT, gelu_gradient, WK_REALS, WK_KEEPS, WK_INTERNAL, elementwise)                                      \
+    X(GELU_TANH_GRADIENT, gelu_tanh_gradient, WK_REALS, WK_KEEPS, WK_INTERNAL, elementwise)
+
 #define WK_COPY_OPS(X)                                                                                                 \
     X(COPY, copy, WK_ANY_DTYPE, WK_KEEPS, WK_GRADIENT, copy)                                                           \
     X(FILL, fill, WK_ANY_DTYPE, WK_KEEPS, WK_INTERNAL, fill)
 
 // The ops that each back end has a formula for.
 #define WK_FORMULA_OPS(X)                                                                                              \
-    WK_UNARY_OPS(X) WK_BINARY_OPS(X) WK_PREDICATE_OPS(X) WK_COMPARISON_OPS(X) WK_OTHER_ELEMENTWISE_OPS(X)
+    WK_UNARY_OPS(X)                                                                                                    \
+    WK_BINARY_OPS(X) WK_PREDICATE_OPS(X) WK_COMPARISON_OPS(X) WK_OTHER_ELEMENTWISE_OPS(X) WK_SLOPE_OPS(X)
 
 #define WK_ELEMENTWISE_OPS(X) WK_FORMULA_OPS(X) WK_COPY_OPS(X)
 

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "cpu/kernels/folds.h"
+#include "cpu/kernels/reals.h"
 #include "cpu/kernels/runs.h"
 
 enum { CENTERS, GAINS, SHIFTS, TABLES };
@@ -15,12 +16,6 @@ typedef struct channels_job {
     const double *tables; // [TABLES, period]
     const float *narrow;  // the same in f32
 } channels_job;
-
-static double real_at(const wk_view *vector, int64_t index, double otherwise) {
-    if (!vector) return otherwise;
-    if (vector->dtype == WK_F64) return *(const double *)element_at(vector, index);
-    return load_until(vector->dtype, element_at(vector, index), 0, 1)[0];
-}
 
 static void fill_tables(const wk_call *call, double *tables, int64_t period) {
     const wk_view *const *in = call->inputs;

@@ -3,12 +3,8 @@
 #ifndef WICK_CPU_KERNELS_FORMULAS_H
 #define WICK_CPU_KERNELS_FORMULAS_H
 
-#include "cpu/kernels/kernels.h"
+#include "cpu/kernels/slopes.h"
 #include "cpu/simd/arithmetic.h"
-
-// GELU's tanh form is x * sigmoid(x * (LINEAR + CUBIC * x^2)), which does not cancel as 1 + tanh does.
-#define GELU_LINEAR (2 * M_2_SQRTPI * M_SQRT1_2)
-#define GELU_CUBIC (0.044715 * GELU_LINEAR)
 
 INLINE floats gelu_tanh(floats x) {
     return x * sigmoid(x * multiply_add(x * x, splat((float)GELU_CUBIC), splat((float)GELU_LINEAR)));
@@ -145,7 +141,7 @@ INLINE floats float_formula(wk_op op, floats a, floats b, floats c) {
     case WK_OP_INVERSE_SQUARE:
         return 1 / (a * a);
     default:
-        return splat(NAN);
+        return float_gradient(op, a, b, c);
     }
 }
 
@@ -294,7 +290,7 @@ INLINE double double_formula(wk_op op, double a, double b, double c) {
     case WK_OP_INVERSE_SQUARE:
         return 1 / (a * a);
     default:
-        return NAN;
+        return double_gradient(op, a, b, c);
     }
 }
 

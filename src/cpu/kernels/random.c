@@ -1,5 +1,5 @@
-// UNIFORM, NORMAL and RANDINT. Philox fills a batch with words. The GPUs' own source turns those into values, in plain
-// loops that the compiler makes vectors of.
+// UNIFORM, NORMAL, RANDINT and DROPOUT. Philox fills a batch with words. The GPUs' own source turns those into values,
+// in plain loops that the compiler makes vectors of.
 #include <math.h>
 
 #include "cpu/kernels/runs.h"
@@ -176,4 +176,38 @@ wk_status ISA(draw)(const wk_call *call) {
     const int64_t blocks = divide_up(job.count, job.per_block);
     *counter += (uint64_t)blocks;
     return wk_parallel(draw_task, &job, divide_up(blocks, BLOCKS), BATCH_CYCLES);
+}
+
+static bool dropout_task(const void *context, int64_t begin, int64_t end) {
+    const wk_call *call = context;
+    const wk_dtype dtype = call->inputs[0]->dtype;
+    const uint64_t *generator = (const uint64_t *)element_at(call->inputs[1], 0);
+    const int32_t threshold = (int32_t)call->attributes.loss.dropout.threshold;
+    const double scale = call->attributes.loss.dropout.scale;
+
+    for (int64_t item = begin; item < end; item++) {
+        const int64_t count = least(WORDS, call->inputs[0]->sizes[0] - item * WORDS);
+        const void *x = element_at(call->inputs[0], item * WORDS);
+        void *out = element_at(call->outputs[0], item * WORDS);
+
+        _Alignas(CACHE_LINE) batch values;
+        make_words(&values, BLOCKS, generator[0], generator[1] + (uint64_t)item * BLOCKS);
+        for (int64_t i = 0; dtype == WK_F64 && i < count; i++)
+            ((double *)out)[i] = ((const double *)x)[i] * ((int32_t)(values.words[i] >> 8) >= threshold ? scale : 0);
+        for (int64_t i = 0; dtype != WK_F64 && i < count; i += LANES) {
+            const ints kept = (ints)((words)load(values.words + i) >> 8) >= threshold;
+            store_until(dtype, out, i, count,
+                        load_until(dtype, x, i, count) * choose(kept, splat((float)scale), splat(0)));
+        }
+    }
+    return true;
+}
+
+wk_status ISA(dropout)(const wk_call *call) {
+    const int64_t count = call->inputs[0]->sizes[0];
+    const wk_view *generator = call->outputs[1];
+    if (generator)
+        *(uint64_t *)element_at(generator, generator->strides[0]) =
+            *(const uint64_t *)element_at(call->inputs[1], 1) + (uint64_t)divide_up(count, 4);
+    return wk_parallel(dropout_task, call, divide_up(count, WORDS), BATCH_CYCLES);
 }

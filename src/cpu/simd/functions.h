@@ -189,15 +189,17 @@ INLINE floats bell(floats x) {
     return polynomial(rest, series, 6) * (floats)((words)biased << 23);
 }
 
-// max(x, 0) - a * tail, where a is |x|, and the normal distribution's tail beyond it is e^(-a^2 / 2) times a polynomial
-// in a / (a + 4). That is good to 1 ulp of x and, however small the result, to 2e-5 of it.
-INLINE floats gelu(floats x) {
+// The normal distribution's tail beyond a is e^(-a^2 / 2) times a polynomial in a / (a + 4). `below` is -a.
+INLINE floats normal_tail(floats below) {
     static const float series[] = {0.0945639238f, -0.304948658f, 0.144051775f, 0.863824248f,
                                    -2.10578132f,  2.40421486f,   -1.59576988f, 0.5f};
+    return polynomial(below / (below - 4), series, 8) * bell(below);
+}
 
+// max(x, 0) - |x| * tail, which is good to 1 ulp of x and, however small the result, to 2e-5 of it.
+INLINE floats gelu(floats x) {
     const floats below = larger(splat(-BELL_EDGE), -magnitude(x));
-    const floats tail = polynomial(below / (below - 4), series, 8) * bell(below);
-    return multiply_add(smaller(x, below), tail, larger(splat(-0.0f), x));
+    return multiply_add(smaller(x, below), normal_tail(below), larger(splat(-0.0f), x));
 }
 
 #endif

@@ -4,6 +4,7 @@
 #include "convert.metal"
 #include "elementwise_parameters.h"
 #include "formulas.metal"
+#include "slopes.metal"
 
 typedef constant wk_map_parameters &Map;
 

@@ -208,15 +208,14 @@ struct op_silu {
 
 struct op_gelu {
     template <typename T> static T of(T x) {
-        return gelu(x);
+        return x * normal_distribution(x);
     }
 };
 
 // (1 + tanh(u)) / 2 is sigmoid(2u), which loses nothing to cancellation.
 struct op_gelu_tanh {
     template <typename T> static T of(T x) {
-        // The root of 8 / pi, in parts, since Metal's constants are floats.
-        const T linear = T(1.59576917f) + T(-4.53406805e-08f) + T(2.22044605e-16f);
+        const T linear = root_of_8_over_pi<T>();
         return times_sigmoid(x, x * fma(x * x, linear * T(44715) / T(1000000), linear));
     }
 };

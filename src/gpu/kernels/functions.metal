@@ -55,10 +55,10 @@ template <typename T> T error_function(T x) {
     return erf(x);
 }
 
-// x times the normal distribution's CDF, whose tail beyond a is e^(-a^2 / 2) times a polynomial
-// in a / (a + 4). That is good to 1 ulp of x and, however small the result, to 2e-5 of it. In bf16, memory leaves time
-// for about 25 instructions.
-inline float gelu(float x) {
+// The normal distribution's CDF, whose tail beyond a is e^(-a^2 / 2) times a polynomial
+// in a / (a + 4). x times it is good to 1 ulp of x and, however small the result, to 2e-5 of it. In bf16, memory leaves
+// time for about 25 instructions.
+inline float normal_distribution(float x) {
     const float coefficients[] = {0.0945639238f, -0.304948658f, 0.144051775f, 0.863824248f,
                                   -2.10578132f,  2.40421486f,   -1.59576988f, 0.5f};
     const float below = max(-fabs(x), -15.0f);
@@ -67,11 +67,25 @@ inline float gelu(float x) {
     for (int i = 1; i < 8; i++) fit = fma(fit, ratio, coefficients[i]);
 
     const float tail = fit * fast::exp2(x * x * -0.721347520f);
-    return x * (x < 0.0f ? tail : 1.0f - tail);
+    return x < 0.0f ? tail : 1.0f - tail;
 }
 
-template <typename T> T gelu(T x) {
-    return x * (erfc(x * -sqrt(T(0.5f))) / T(2));
+template <typename T> T normal_distribution(T x) {
+    return erfc(x * -sqrt(T(0.5f))) / T(2);
+}
+
+// In parts, since Metal's constants are floats.
+template <typename T> T root_of_8_over_pi() {
+    return T(1.59576917f) + T(-4.53406805e-08f) + T(2.22044605e-16f);
+}
+
+// For a divisor far from the ends of the range.
+inline float quotient_of(float a, float b) {
+    return fast::divide(a, b);
+}
+
+template <typename T> T quotient_of(T a, T b) {
+    return a / b;
 }
 
 // x * sigmoid(z). Where the fast division gives 0 too soon, the true result is under 2^-119.

@@ -1,5 +1,7 @@
 // Random numbers. A thread makes STEPS chunks, a threadgroup's width apart. Bound by Philox's integer multiplications.
 #include "creation.metal"
+#include "lines.metal"
+#include "loss_parameters.h"
 #include "random_stream.h"
 
 typedef constant wk_draw_parameters &Draw;
@@ -108,4 +110,41 @@ void draw(device T *out, device ulong *generator, Draw p, Thread t) {
 // Follows a draw of several threadgroups, all of which must first have read the counter.
 inline void advance_generator(device ulong *generator, Draw p, Thread t) {
     if (t.index == 0) generator[p.generator_stride] += p.advance;
+}
+
+// The mask is drawn again for the gradient, which is the same op on other values. x may start anywhere unless ALIGNED.
+template <typename T, typename V, bool ALIGNED, int STEPS>
+void dropout(device const T *x, device const ulong *start, device T *out, device ulong *generator,
+             constant wk_dropout_parameters &p, Thread t) {
+    enum { WIDTH = sizeof(T) == 2 ? 8 : 4 };
+    const ulong seed = start[0];
+    const ulong counter = start[1];
+    if (p.advance != 0 && t.group == 0 && t.index == 0) generator[p.generator_stride] = counter + p.advance;
+
+    const long first = (long(t.group) * STEPS * t.count + t.index) * WIDTH;
+    Chunk<T, WIDTH> chunks[STEPS];
+#pragma unroll
+    for (uint step = 0; step < STEPS; step++) {
+        const long position = first + step * t.count * WIDTH;
+        if (ALIGNED && position + WIDTH <= p.count)
+            chunks[step] = load<WIDTH>(x + position);
+        else
+            for (int i = 0; i < WIDTH; i++) chunks[step].at[i] = position + i < p.count ? x[position + i] : T(0.0f);
+    }
+
+    const V scale = real_of<V>(p.scale);
+#pragma unroll
+    for (uint step = 0; step < STEPS; step++) {
+        const long position = first + step * t.count * WIDTH;
+        if (position >= p.count) return;
+
+#pragma unroll
+        for (int i = 0; i < WIDTH; i += 4) {
+            const Block block = philox(seed, counter + ulong(position + i) / 4);
+            for (int k = 0; k < 4; k++)
+                chunks[step].at[i + k] =
+                    T(V(chunks[step].at[i + k]) * (block.at[k] >> 8 >= p.threshold ? scale : V(0)));
+        }
+        store_up_to(out + position, chunks[step], p.count - position);
+    }
 }

@@ -1,17 +1,20 @@
-// Launching the kernels that make values: sequences, one-hot rows and random numbers.
+// Launching the kernels that make values: sequences, one-hot rows, random numbers and dropout.
 #include "core/number.h"
-#include "gpu/ops.h"
+#include "gpu/ops/lines.h"
 
+#include "gpu/kernels/loss_parameters.h"
 #include "gpu/kernels/random_stream.h"
 #include "gpu/kernels/shape_parameters.h"
 
-enum { THREADS = 256, DRAW_STEPS = 4 };
+enum { THREADS = 256, DRAW_STEPS = 4, DROPOUT_STEPS = 2 };
 
 static const wk_gpu_kernel sequence = {"creation.metal", "sequence", "wk_sequence_parameters", .types = 2,
                                        .buffers = 1};
 static const wk_gpu_kernel one_hot = {"creation.metal", "one_hot", "wk_one_hot_parameters", .types = 1, .buffers = 3};
 static const wk_gpu_kernel draw = {"random.metal", "draw", "wk_draw_parameters", .types = 2, .values = 2, .buffers = 2};
 static const wk_gpu_kernel advance = {"random.metal", "advance_generator", "wk_draw_parameters", .buffers = 1};
+static const wk_gpu_kernel dropout = {"random.metal", "dropout",   "wk_dropout_parameters",
+                                      .types = 2,     .values = 2, .buffers = 4};
 
 static int64_t groups_for(const wk_view *out, int chunks_per_thread) {
     const int64_t bytes = (int64_t)wk_dtype_bytes(out->dtype, wk_view_numel(out));
@@ -103,5 +106,30 @@ wk_status wk_gpu_draw(wk_gpu *gpu, const wk_call *call) {
     launch.variant = (wk_gpu_variant){&advance, .threads = WK_SIMD_WIDTH};
     launch.buffers[0] = wk_gpu_pointer_to(generator);
     launch.groups = 1;
+    return wk_gpu_dispatch(gpu, &launch);
+}
+
+wk_status wk_gpu_dropout(wk_gpu *gpu, const wk_call *call) {
+    const wk_view *x = call->inputs[0];
+    const wk_view *generator = call->outputs[1];
+    const int width = wk_dtype_bytes(x->dtype, 1) == 2 ? 8 : 4;
+    const wk_dropout_parameters parameters = {
+        .count = x->sizes[0],
+        .generator_stride = generator ? generator->strides[0] : 0,
+        .advance = generator ? (uint64_t)wk_divide_up(x->sizes[0], 4) : 0,
+        .scale = wk_gpu_real(call->attributes.loss.dropout.scale),
+        .threshold = call->attributes.loss.dropout.threshold,
+    };
+    const wk_gpu_launch launch = {
+        .variant = {&dropout,
+                    {wk_gpu_type(x->dtype), wk_gpu_fold_type(WK_FOLD_SUM, x->dtype)},
+                    {wk_gpu_rows_aligned(x, width), DROPOUT_STEPS},
+                    THREADS},
+        .buffers = {wk_gpu_pointer_to(x), wk_gpu_pointer_to(call->inputs[1]), wk_gpu_pointer_to(call->outputs[0]),
+                    wk_gpu_pointer_to(generator)},
+        .parameters = &parameters,
+        .parameter_bytes = sizeof parameters,
+        .groups = wk_divide_up(x->sizes[0], (int64_t)THREADS * DROPOUT_STEPS * width),
+    };
     return wk_gpu_dispatch(gpu, &launch);
 }
