@@ -1,6 +1,7 @@
 // Launching the fused gradients.
-#include "gpu/kernels/gradient_parameters.h"
 #include "gpu/ops/teams.h"
+
+#include "gpu/kernels/gradient_parameters.h"
 
 // A thread of row_norm_gradient has 128 registers, for its elements of x and g and two sums for each. These many
 // threads then fill a core.

@@ -1,6 +1,7 @@
 // Launching the losses and their gradients. A loss that is summed takes a second kernel unless it fits one threadgroup.
-#include "gpu/kernels/loss_parameters.h"
 #include "gpu/ops/teams.h"
+
+#include "gpu/kernels/loss_parameters.h"
 
 // One threadgroup reads this many bytes of x and of its targets sooner than a second kernel could start.
 enum { FEW_BYTES = 128 << 10 };

@@ -11,7 +11,7 @@ from workers import Target, trouble_with
 
 from table import CASES, FAMILIES, SEED, f64
 
-FILES = ["elementwise", "shape", "reduce", "index", "spatial", "faults", "large"]
+FILES = ["elementwise", "shape", "reduce", "index", "spatial", "loss", "faults", "large"]
 INSTRUCTION_SETS = ["avx512bf16", "avx512", "avx2", "neon", "plain"]
 
 LESSER_SET_SAMPLE = 4

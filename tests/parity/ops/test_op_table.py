@@ -13,7 +13,7 @@ from table import CASES
 
 HERE = Path(__file__).parent
 TOP = HERE.parents[2]
-HEADERS = "create elementwise functional indexing norms ops random reduce shapes sort spatial views".split()
+HEADERS = "create elementwise functional indexing loss norms ops random reduce shapes sort spatial views".split()
 
 # The first three are in ../test_ops.py. Sharing is a copy whose only difference is the memory that it takes.
 TESTED_ELSEWHERE = {"rope", "attention", "linear_attention", "cache_write", "cache_write_", "share"}
