@@ -8,7 +8,7 @@
 #include "gpu/cuda/libraries.h"
 #include "gpu/disk_cache.h"
 
-enum { MAX_SOURCES = 64, MAX_TARGETS = 256, ENTRY_BYTES = 2048 };
+enum { MAX_SOURCES = 256, MAX_TARGETS = 256, ENTRY_BYTES = 2048 };
 
 static void write_entry(const wk_gpu_instance *instance, char *text) {
     char declared[WK_GPU_MAX_BUFFERS * sizeof "void *b00, "] = "";
