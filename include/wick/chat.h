@@ -8,8 +8,8 @@
 // A model's chat template, and the messages so far. One thread at a time may change it.
 typedef struct wk_chat wk_chat;
 
-// Starts an empty conversation with the template in the source's chat_template.jinja or tokenizer_config.json. The
-// source may be closed afterwards. Returns NULL on failure: WK_NOT_FOUND if the model has no template, and
+// Starts an empty conversation with the template in the source's chat_template.jinja, tokenizer_config.json or GGUF
+// file. The source may be closed afterwards. Returns NULL on failure: WK_NOT_FOUND if the model has no template, and
 // WK_UNSUPPORTED if Wick cannot read it.
 WK_API wk_chat *wk_chat_open(wk_source *source);
 

@@ -23,8 +23,8 @@ typedef struct wk_source_options {
 } wk_source_options;
 
 // Opens a folder, a file (whose neighbours then are the model's other files) or, if no such path exists, a hub id such
-// as "openai-community/gpt2". A hub source stays on one commit while it is open, and uses the network only for what the
-// cache lacks. Returns NULL on failure.
+// as "openai-community/gpt2". "OWNER/MODEL:FILE" is one file of a hub model, which is downloaded now. A hub source stays
+// on one commit while it is open, and uses the network only for what the cache lacks. Returns NULL on failure.
 WK_API wk_source *wk_source_open(const char *name, const wk_source_options *options);
 
 // NULL is allowed.
@@ -33,7 +33,7 @@ WK_API void wk_source_close(wk_source *source);
 // The name that the source was opened with.
 WK_API const char *wk_source_name(const wk_source *source);
 
-// The path of the file that the source was opened with, or NULL if it was opened with a folder or a hub id.
+// The local path of the file that the source was opened with, or NULL if it was opened with a folder or a bare hub id.
 WK_API const char *wk_source_chosen_file(const wk_source *source);
 
 // Sets `*path` to a local copy of the model's file `name`, such as "config.json", downloading it if need be. The string

@@ -11,8 +11,9 @@
 // Any number of threads may use one tokenizer at once.
 typedef struct wk_tokenizer wk_tokenizer;
 
-// Reads the source's tokenizer.json. The source may be closed afterwards. Returns NULL on failure; a part of the file
-// that Wick does not implement is WK_UNSUPPORTED, by name.
+// Reads the source's tokenizer.json, the tokenizer inside its GGUF file, or the tokenizer.bin beside its llama2.c
+// checkpoint. The source may be closed afterwards. Returns NULL on failure; a part of the file that Wick does not
+// implement is WK_UNSUPPORTED, by name.
 WK_API wk_tokenizer *wk_tokenizer_open(wk_source *source);
 
 // Frees a tokenizer, which must outlive its decoders. NULL is allowed.

@@ -8,8 +8,9 @@
 // Several threads may share one. The strings that it hands out live until it is closed.
 typedef struct wk_weights wk_weights;
 
-// Opens a safetensors, .npy or .npz file, or a shard index (a name that ends in ".json") with the shards beside it. An
-// .npy file's one tensor is called "arr_0". Every header is checked now; no tensor data is read. NULL on failure.
+// Opens a safetensors, GGUF, .npy or .npz file, a llama2.c checkpoint, or a shard index (a name that ends in ".json")
+// with the shards beside it. Any part of a split GGUF model stands for all of them. An .npy file's one tensor is called
+// "arr_0". Every header is checked now; no tensor data is read. NULL on failure.
 WK_API wk_weights *wk_weights_open(const char *path);
 
 // Opens the source's chosen file if that is a checkpoint or an index, else model.safetensors, else
@@ -19,7 +20,7 @@ WK_API wk_weights *wk_weights_from_source(wk_source *source);
 // Tensors from wk_weights_get stay valid. NULL is allowed.
 WK_API void wk_weights_close(wk_weights *weights);
 
-// The file format: "safetensors", "npy" or "npz".
+// The file format: "safetensors", "gguf", "llama2.c", "npy" or "npz".
 WK_API const char *wk_weights_format(const wk_weights *weights);
 
 // The tensors' names, in strcmp order. NULL for an index out of range.
@@ -41,7 +42,8 @@ WK_API wk_shape wk_weights_shape(const wk_weights *weights, const char *name);
 WK_API int64_t wk_weights_bytes(const wk_weights *weights, const char *name);
 
 // The file's metadata as text, keys in strcmp order. NULL for an index out of range or a missing key. Where shards
-// disagree on a key, the first shard's value holds.
+// disagree on a key, the first shard's value holds. GGUF's numbers, bools and lists are spelled as in JSON, but a
+// list of over 256 items is only described: "[49152 strings]".
 WK_API int64_t wk_weights_metadata_count(const wk_weights *weights);
 WK_API const char *wk_weights_metadata_key(const wk_weights *weights, int64_t index);
 WK_API const char *wk_weights_metadata(const wk_weights *weights, const char *key);

@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <wick/ops.h>
 #include <wick/views.h>
 
 #include "formats/numpy.h"
@@ -105,6 +106,24 @@ static wk_tensor *unpacked(wk_device *cpu, const char *name, const wk_stored_ten
     return wk_wrap(cpu, tensor->dtype, tensor->shape, data, free, data);
 }
 
+static wk_tensor *scaled_groups(wk_device *cpu, const char *name, const wk_stored_tensor *tensor) {
+    const int64_t groups = tensor->bytes / (tensor->group + (int64_t)sizeof(float));
+    const wk_stored_tensor integers = {.file = tensor->file,
+                                       .offset = tensor->offset,
+                                       .bytes = groups * tensor->group,
+                                       .shape = WK_SHAPE(groups, tensor->group),
+                                       .dtype = WK_I8};
+    const wk_stored_tensor scales = {.file = tensor->file,
+                                     .offset = tensor->offset + integers.bytes,
+                                     .bytes = tensor->bytes - integers.bytes,
+                                     .shape = WK_SHAPE(groups, 1),
+                                     .dtype = WK_F32};
+
+    const wk_scope scope = wk_scope_begin();
+    wk_tensor *values = wk_mul(mapped(cpu, name, &integers, false), mapped(cpu, name, &scales, false));
+    return wk_scope_keep(scope, wk_reshape(values, tensor->shape));
+}
+
 wk_tensor *wk_load_tensor(const char *name, const wk_stored_tensor *tensor, bool writable) {
     if (tensor->dtype == WK_NO_DTYPE) {
         wk_fail(WK_UNSUPPORTED, "%s: tensor '%s' has dtype %s, which Wick does not support", tensor->file->path, name,
@@ -115,6 +134,8 @@ wk_tensor *wk_load_tensor(const char *name, const wk_stored_tensor *tensor, bool
     wk_device *cpu = wk_device_open("cpu");
     if (!cpu) return wk_error_tensor();
     if (tensor->bytes == 0) return wk_empty(cpu, tensor->dtype, tensor->shape);
+    if (tensor->group) return scaled_groups(cpu, name, tensor);
+    if (!tensor->column_major && !tensor->file->archive) return mapped(cpu, name, tensor, writable);
 
     // A column-major tensor is a row-major one with its axes reversed.
     wk_stored_tensor rows = *tensor;

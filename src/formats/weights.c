@@ -195,7 +195,7 @@ void wk_weights_close(wk_weights *weights) {
     free(weights);
 }
 
-static const wk_stored_tensor *find_tensor(const wk_weights *weights, const char *name) {
+const wk_stored_tensor *wk_weights_find(const wk_weights *weights, const char *name) {
     if (!weights || !name) {
         wk_fail(WK_INVALID, "cannot look up a tensor: the %s NULL", weights ? "name is" : "weights are");
         return NULL;
@@ -223,27 +223,27 @@ bool wk_weights_has(const wk_weights *weights, const char *name) {
 }
 
 wk_tensor *wk_weights_get(const wk_weights *weights, const char *name) {
-    const wk_stored_tensor *tensor = find_tensor(weights, name);
+    const wk_stored_tensor *tensor = wk_weights_find(weights, name);
     return tensor ? wk_load_tensor(name, tensor, true) : wk_error_tensor();
 }
 
 wk_tensor *wk_weights_get_constant(const wk_weights *weights, const char *name) {
-    const wk_stored_tensor *tensor = find_tensor(weights, name);
+    const wk_stored_tensor *tensor = wk_weights_find(weights, name);
     return tensor ? wk_load_tensor(name, tensor, false) : wk_error_tensor();
 }
 
 const char *wk_weights_dtype_name(const wk_weights *weights, const char *name) {
-    const wk_stored_tensor *tensor = find_tensor(weights, name);
+    const wk_stored_tensor *tensor = wk_weights_find(weights, name);
     return tensor ? tensor->dtype_name : NULL;
 }
 
 wk_shape wk_weights_shape(const wk_weights *weights, const char *name) {
-    const wk_stored_tensor *tensor = find_tensor(weights, name);
+    const wk_stored_tensor *tensor = wk_weights_find(weights, name);
     return tensor ? tensor->shape : (wk_shape){.rank = -1};
 }
 
 int64_t wk_weights_bytes(const wk_weights *weights, const char *name) {
-    const wk_stored_tensor *tensor = find_tensor(weights, name);
+    const wk_stored_tensor *tensor = wk_weights_find(weights, name);
     return tensor ? tensor->bytes : -1;
 }
 

@@ -26,6 +26,7 @@ typedef struct wk_stored_tensor {
     char dtype_name[24]; // Wick's name, or else the file's
     bool column_major;
     bool big_endian;
+    int64_t group; // unless 0, the values are stored as i8, and then comes an f32 scale for each run of so many
 } wk_stored_tensor;
 
 // The bytes that a tensor's shape needs, at one an element if Wick lacks the dtype. -1 if they cannot be counted.
@@ -39,6 +40,12 @@ wk_weights_file *wk_weights_add_file(wk_weights *weights, const char *path);
 
 wk_status wk_weights_file_read(const wk_weights_file *file, void *out, size_t bytes, int64_t offset);
 
+// `start` has up to 15 bytes. A file that cannot be read starts with nothing.
+bool wk_weights_file_starts_with(const wk_weights_file *file, const char *start);
+
+// Whether the file is a GGUF file, is named as one, or is of a format that GGUF replaced.
+bool wk_weights_file_is_for_ggml(const wk_weights_file *file);
+
 // Fails for a file that is not the `wanted` kind, with what it is instead, if that is known.
 wk_status wk_weights_file_refuse(const wk_weights_file *file, const char *wanted);
 
@@ -48,6 +55,9 @@ wk_status wk_weights_add_metadata(wk_weights *weights, const char *key, const ch
 
 // Orders the table, after which it may be searched. `format` is a literal.
 wk_status wk_weights_finish(wk_weights *weights, const char *format);
+
+// NULL, with the error set, if there is no such tensor.
+const wk_stored_tensor *wk_weights_find(const wk_weights *weights, const char *name);
 
 // Maps or unpacks a tensor, as wk_weights_get promises if `writable`.
 wk_tensor *wk_load_tensor(const char *name, const wk_stored_tensor *tensor, bool writable);

@@ -1,10 +1,13 @@
 // Reading from a checkpoint's file, and saying what a wrong one is.
 #include <errno.h>
 #include <string.h>
+#include <strings.h>
 #include <unistd.h>
 
 #include "formats/weights.h"
 #include "hub/paths.h"
+
+#define BEFORE_GGUF ", from before GGUF; download the model as GGUF, or convert it"
 
 // What people end up with in place of their weights.
 static const struct {
@@ -14,7 +17,11 @@ static const struct {
 } impostors[] = {
     {"version https://git-lfs", WK_CORRUPT, "a Git LFS pointer, not the weights; run `git lfs pull` in its folder"},
     {"<", WK_CORRUPT, "an HTML or XML page, not the weights; download the file itself"},
-    {"GGUF", WK_UNSUPPORTED, "a GGUF file, which Wick does not read"},
+    {"GGUF", WK_UNSUPPORTED, "a GGUF file, which cannot be a shard of an index"},
+    {"lmgg", WK_UNSUPPORTED, "a GGML file" BEFORE_GGUF},
+    {"fmgg", WK_UNSUPPORTED, "a GGMF file" BEFORE_GGUF},
+    {"tjgg", WK_UNSUPPORTED, "a GGJT file" BEFORE_GGUF},
+    {"algg", WK_UNSUPPORTED, "a GGLA adapter" BEFORE_GGUF},
     {"PK\3\4", WK_UNSUPPORTED, "a zip archive, such as torch.save writes; Wick reads only those of NumPy, named .npz"},
     {"\x80\2", WK_UNSUPPORTED, "a pickle, such as torch.save once wrote; Wick does not read those"},
 };
@@ -28,6 +35,20 @@ wk_status wk_weights_file_read(const wk_weights_file *file, void *out, size_t by
         done += (size_t)count;
     }
     return WK_OK;
+}
+
+bool wk_weights_file_starts_with(const wk_weights_file *file, const char *start) {
+    char found[16] = "";
+    return pread(file->descriptor, found, sizeof found - 1, 0) > 0 && wk_starts_with(found, start);
+}
+
+bool wk_weights_file_is_for_ggml(const wk_weights_file *file) {
+    static const char *const marks[] = {"GGUF", "lmgg", "fmgg", "tjgg", "algg"};
+    for (size_t i = 0; i < sizeof marks / sizeof *marks; i++)
+        if (wk_weights_file_starts_with(file, marks[i])) return true;
+
+    const char *ending = strrchr(file->path, '.');
+    return ending && strcasecmp(ending, ".gguf") == 0;
 }
 
 wk_status wk_weights_file_refuse(const wk_weights_file *file, const char *wanted) {

@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "formats/json.h"
+#include "formats/llama2c.h"
 #include "formats/numpy.h"
 #include "formats/safetensors.h"
 #include "hub/paths.h"
@@ -83,7 +84,12 @@ static bool is_named_for_numpy(const char *path) {
 }
 
 // An archive goes by its name too, since a safetensors file could start as one does.
-static wk_status add_contents(wk_weights *weights, wk_weights_file *file, const char **format) {
+static wk_status add_contents(wk_weights *weights, wk_weights_file *file, wk_source *source, const char **format) {
+    *format = "gguf";
+    if (wk_weights_file_is_for_ggml(file)) return wk_gguf_add(weights, file, source);
+    *format = "llama2.c";
+    if (wk_is_llama2c(file)) return wk_llama2c_add(weights, file);
+
     char start[sizeof WK_NPY_MAGIC] = "";
     const size_t bytes = file->bytes < (int64_t)sizeof start ? (size_t)file->bytes : sizeof start - 1;
     const wk_status status = wk_weights_file_read(file, start, bytes, 0);
@@ -97,18 +103,19 @@ static wk_status add_contents(wk_weights *weights, wk_weights_file *file, const 
     return wk_starts_with(start, "PK") ? wk_npz_add(weights, file) : wk_weights_file_refuse(file, "a NumPy file");
 }
 
-static wk_status read_single(wk_weights *weights, const char *path) {
+static wk_status read_single(wk_weights *weights, const char *path, wk_source *source) {
     const char *format = NULL;
     wk_weights_file *file = wk_weights_add_file(weights, path);
-    const wk_status status = file ? add_contents(weights, file, &format) : wk_last_status();
+    const wk_status status = file ? add_contents(weights, file, source, &format) : wk_last_status();
     return status == WK_OK ? wk_weights_finish(weights, format) : status;
 }
 
-// `path` is an index if there is a source for its shards.
-static wk_weights *open_checkpoint(const char *name, const char *path, wk_source *shards) {
+// An index needs a source for its shards.
+static wk_weights *open_checkpoint(const char *name, const char *path, wk_source *source) {
     wk_weights *weights = wk_weights_new(name);
     if (!weights) return NULL;
-    if ((shards ? read_sharded(weights, shards, path) : read_single(weights, path)) == WK_OK) return weights;
+    const bool is_index = wk_ends_with(path, ".json");
+    if ((is_index ? read_sharded(weights, source, path) : read_single(weights, path, source)) == WK_OK) return weights;
 
     wk_weights_close(weights);
     return NULL;
@@ -143,7 +150,7 @@ wk_weights *wk_weights_from_source(wk_source *source) {
     if (wk_source_check_choice(source) != WK_OK) return NULL;
     const char *chosen = wk_source_chosen_file(source);
     if (chosen && (!wk_ends_with(chosen, ".json") || wk_ends_with(chosen, ".index.json")))
-        return wk_weights_open(chosen);
+        return open_checkpoint(chosen, chosen, source);
 
     const char *name = wk_source_name(source);
     const char *path;
@@ -153,7 +160,7 @@ wk_weights *wk_weights_from_source(wk_source *source) {
     if (status == WK_OK) return open_checkpoint(name, path, source);
 
     if (status == WK_NOT_FOUND)
-        wk_fail(status, "%s has neither " WK_WEIGHTS_FILE " nor " WK_INDEX_FILE "; Wick looks only for safetensors",
+        wk_fail(status, "%s has neither " WK_WEIGHTS_FILE " nor " WK_INDEX_FILE "; Wick looks only for safetensors, unless a file is named",
                 name);
     return NULL;
 }

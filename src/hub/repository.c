@@ -18,6 +18,7 @@ enum { LONGEST_ID_PART = 96, LONGEST_ETAG = 128 };
 
 struct wk_repository {
     const char *model;
+    const char *probe;
     wk_source_options options; // without the revision, whose string is the caller's
     wk_hub_settings settings;
     wk_cache cache;
@@ -126,7 +127,7 @@ static wk_status settle_commit(wk_repository *repository, const char *revision) 
     if (is_cached && !repository->options.refresh) return WK_OK;
 
     wk_http_reply reply;
-    const wk_status status = ask(repository, revision, PROBE_FILE, &reply);
+    const wk_status status = ask(repository, revision, repository->probe, &reply);
     if (status == WK_NETWORK && is_cached)
         return wk_fail(status, "cannot refresh %s: %s", repository->model, wk_last_error());
     if (status == WK_NETWORK)
@@ -138,11 +139,12 @@ static wk_status settle_commit(wk_repository *repository, const char *revision) 
     return wk_cache_set_revision(&repository->cache, revision, wk_is_commit(revision) ? revision : reply.commit);
 }
 
-wk_repository *wk_repository_open(const char *model, const wk_source_options *options) {
+wk_repository *wk_repository_open(const char *model, const char *file, const wk_source_options *options) {
     wk_repository *repository = wk_new(sizeof *repository);
     if (!repository) return NULL;
 
     repository->model = model;
+    repository->probe = file ? file : PROBE_FILE;
     repository->options = *options;
     repository->options.revision = NULL;
 
@@ -166,7 +168,9 @@ void wk_repository_close(wk_repository *repository) {
 }
 
 static wk_status no_such_file(const wk_repository *repository, const char *name) {
-    return wk_fail(WK_NOT_FOUND, "%s has no %s", repository->model, name);
+    const bool needs_hint = strcasestr(repository->model, "gguf") && wk_ends_with(name, ".json");
+    return wk_fail(WK_NOT_FOUND, "%s has no %s%s", repository->model, name,
+                   needs_hint ? "; name one of its GGUF files after a colon, as in OWNER/MODEL:FILE.gguf" : "");
 }
 
 // A mirror's bare 404 may as well mean a missing model, so it counts only from an endpoint that has the commit.
@@ -175,7 +179,7 @@ static wk_status explain_no_file(wk_repository *repository, const char *name, co
     const bool is_bare = reply->code == 404 && reply->from_hub && !*reply->error_code;
     if (is_bare && !repository->confirmed) {
         wk_http_reply probe;
-        const wk_status status = ask(repository, commit, PROBE_FILE, &probe);
+        const wk_status status = ask(repository, commit, repository->probe, &probe);
         if (status != WK_OK) return status;
     }
 

@@ -20,9 +20,10 @@ typedef struct known_file {
 
 struct wk_source {
     char *name;
-    char *folder;              // of a local source
-    wk_repository *repository; // of a hub source
-    bool is_file;
+    char *folder; // a local source's, or the one inside a hub model that the chosen file is in; else NULL
+    char *model;  // a hub source's id and, after its NUL, the name of any chosen file
+    wk_repository *repository;
+    char *chosen; // the chosen file's path, or NULL
     pthread_mutex_t lock; // guards `repository` and `files`
     known_file *files;
 };
@@ -35,9 +36,27 @@ static wk_status open_local(wk_source *source, const struct stat *facts, const w
     if (options->revision)
         return wk_fail(WK_INVALID, "%s is a local path, so it has no revision '%s'", source->name, options->revision);
 
-    source->is_file = !S_ISDIR(facts->st_mode);
-    source->folder = source->is_file ? wk_parent_folder(source->name) : wk_format_text("%s", source->name);
-    return source->folder ? WK_OK : WK_NO_MEMORY;
+    const bool is_file = !S_ISDIR(facts->st_mode);
+    source->folder = is_file ? wk_parent_folder(source->name) : wk_format_text("%s", source->name);
+    source->chosen = is_file ? wk_format_text("%s", source->name) : NULL;
+    return source->folder && (source->chosen || !is_file) ? WK_OK : WK_NO_MEMORY;
+}
+
+static wk_status check_name(const wk_source *source, const char *name) {
+    if (wk_stays_inside(name)) return WK_OK;
+    return wk_fail(WK_INVALID, "%s: '%s' is not a file name inside the model's folder", source->name, name);
+}
+
+static wk_status open_on_hub(wk_source *source, const char *file, const wk_source_options *options) {
+    if (file && check_name(source, file) != WK_OK) return WK_INVALID;
+
+    source->repository = wk_repository_open(source->model, file, options);
+    if (!source->repository) return wk_last_status();
+    if (!file) return WK_OK;
+
+    const bool is_nested = strchr(file, '/');
+    source->folder = is_nested ? wk_parent_folder(file) : NULL;
+    return is_nested && !source->folder ? WK_NO_MEMORY : wk_repository_file(source->repository, file, &source->chosen);
 }
 
 static wk_status open_by_kind(wk_source *source, const wk_source_options *options) {
@@ -45,13 +64,17 @@ static wk_status open_by_kind(wk_source *source, const wk_source_options *option
     if (stat(source->name, &facts) == 0) return open_local(source, &facts, options);
 
     const int cause = errno;
-    if (!wk_is_hub_id(source->name))
+    source->model = wk_format_text("%s", source->name);
+    if (!source->model) return WK_NO_MEMORY;
+
+    char *colon = strchr(source->model, ':');
+    if (colon) *colon = '\0';
+    if (!wk_is_hub_id(source->model) || (colon && colon[1] == '/'))
         return wk_fail(is_missing(cause) ? WK_NOT_FOUND : WK_IO,
                        "cannot open %s: %s; nor is it a hub id, such as openai-community/gpt2", source->name,
                        strerror(cause));
 
-    source->repository = wk_repository_open(source->name, options);
-    return source->repository ? WK_OK : wk_last_status();
+    return open_on_hub(source, colon ? colon + 1 : NULL, options);
 }
 
 wk_source *wk_source_open(const char *name, const wk_source_options *given) {
@@ -89,6 +112,8 @@ void wk_source_close(wk_source *source) {
     }
     pthread_mutex_destroy(&source->lock);
     wk_repository_close(source->repository);
+    free(source->chosen);
+    free(source->model);
     free(source->folder);
     free(source->name);
     free(source);
@@ -99,7 +124,7 @@ const char *wk_source_name(const wk_source *source) {
 }
 
 const char *wk_source_chosen_file(const wk_source *source) {
-    return source && source->is_file ? source->name : NULL;
+    return source ? source->chosen : NULL;
 }
 
 wk_status wk_source_check_choice(const wk_source *source) {
@@ -132,7 +157,13 @@ static wk_status find_local(const wk_source *source, const char *name, char **pa
 }
 
 static wk_status locate(const wk_source *source, const char *name, char **path) {
-    return source->repository ? wk_repository_file(source->repository, name, path) : find_local(source, name, path);
+    if (!source->repository) return find_local(source, name, path);
+    if (!source->folder) return wk_repository_file(source->repository, name, path);
+
+    char *nested = wk_format_text("%s/%s", source->folder, name);
+    const wk_status status = nested ? wk_repository_file(source->repository, nested, path) : WK_NO_MEMORY;
+    free(nested);
+    return status;
 }
 
 static wk_status find_file(wk_source *source, const char *name, const char **path) {
@@ -161,8 +192,7 @@ static wk_status find_file(wk_source *source, const char *name, const char **pat
 wk_status wk_source_file(wk_source *source, const char *name, const char **path) {
     if (path) *path = NULL;
     if (!source || !name || !path) return wk_fail(WK_INVALID, "wk_source_file: an argument is NULL");
-    if (!wk_stays_inside(name))
-        return wk_fail(WK_INVALID, "%s: '%s' is not a file name inside the model's folder", source->name, name);
+    if (check_name(source, name) != WK_OK) return WK_INVALID;
 
     pthread_mutex_lock(&source->lock);
     const wk_status status = find_file(source, name, path);

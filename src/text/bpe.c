@@ -6,13 +6,6 @@
 
 #include "formats/utf8.h"
 
-struct wk_merge {
-    int32_t left;
-    int32_t right;
-    int32_t result;
-    uint32_t rank; // from 1; 0 marks an empty slot
-};
-
 typedef struct symbol {
     int32_t id;
     int32_t previous; // -1 at the ends
@@ -62,6 +55,11 @@ static struct wk_merge *find_merge(const wk_bpe *bpe, int32_t left, int32_t righ
     }
 }
 
+void wk_bpe_put_merge(wk_bpe *bpe, wk_merge merge) {
+    *find_merge(bpe, merge.left, merge.right) = merge;
+    bpe->merge_count++;
+}
+
 wk_status wk_bpe_add_merge(wk_bpe *bpe, wk_span joined, size_t split) {
     const wk_span spellings[] = {wk_span_part(joined, 0, split), wk_span_part(joined, split, joined.length), joined};
     int32_t ids[3];
@@ -72,7 +70,7 @@ wk_status wk_bpe_add_merge(wk_bpe *bpe, wk_span joined, size_t split) {
                            bpe->merge_count + 1, (int)spellings[i].length, spellings[i].data);
     }
 
-    *find_merge(bpe, ids[0], ids[1]) = (struct wk_merge){ids[0], ids[1], ids[2], ++bpe->merge_count};
+    wk_bpe_put_merge(bpe, (wk_merge){ids[0], ids[1], ids[2], bpe->merge_count + 1});
     return WK_OK;
 }
 

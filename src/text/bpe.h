@@ -38,6 +38,15 @@ void wk_bpe_free(wk_bpe *bpe);
 // Adds the next merge in order of priority. `joined` is its two tokens end to end, and the first has `split` bytes.
 wk_status wk_bpe_add_merge(wk_bpe *bpe, wk_span joined, size_t split);
 
+// Adds a merge of token ids, whose rank is from 1. The lowest rank goes first, and among equals the leftmost pair.
+typedef struct wk_merge {
+    int32_t left;
+    int32_t right;
+    int32_t result;
+    uint32_t rank; // 0 marks an empty slot of the table
+} wk_merge;
+void wk_bpe_put_merge(wk_bpe *bpe, wk_merge merge);
+
 // Appends the int32_t ids of a word of valid UTF-8. `scratch` is the calling thread's own, and stays empty.
 wk_status wk_bpe_encode(const wk_bpe *bpe, wk_span text, wk_bytes *scratch, wk_bytes *ids);
 

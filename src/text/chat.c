@@ -1,11 +1,10 @@
-// Conversations: finding a model's chat template and special tokens, keeping the messages, and rendering them.
+// Conversations: keeping the messages, and rendering them with a model's template and special tokens.
 #include <time.h>
 
 #include <wick/chat.h>
 
 #include "core/options.h"
-#include "formats/read_file.h"
-#include "hub/source.h"
+#include "text/chat_files.h"
 #include "text/jinja/jinja.h"
 #include "text/reader.h"
 #include "text/unicode.h"
@@ -22,75 +21,10 @@ struct wk_chat {
     wk_bytes messages;
 };
 
-// What a chat is made from. Any of the files may be missing.
-typedef struct chat_files {
+typedef struct opening {
     wk_chat *chat;
-    json_object *config;
-    json_object *token_map;
-    char *template_file;
-    wk_span template;
-} chat_files;
-
-static wk_status read_optional_json(wk_source *source, const char *name, json_object **root) {
-    const char *path;
-    const wk_status status = wk_source_file(source, name, &path);
-    return status == WK_OK ? wk_json_read(path, root) : status == WK_NOT_FOUND ? WK_OK : status;
-}
-
-static wk_status read_template_file(const char *path, chat_files *files) {
-    size_t length;
-    const wk_status status = wk_read_file(path, WK_JINJA_MAX_SOURCE_BYTES, &files->template_file, &length);
-    if (status != WK_OK) return status;
-
-    const wk_span text = {files->template_file, length};
-    const size_t valid = wk_utf8_valid_length(text.data, length);
-    if (valid < length) return wk_fail(WK_CORRUPT, "%s is not valid UTF-8 at offset %zu", path, valid);
-
-    files->template = wk_span_part(text, wk_utf8_mark_length(text.data, length), length);
-    return WK_OK;
-}
-
-// The config holds one template, or a list of named ones. The last error says why there is no chat_template.jinja,
-// which may be only that it is not in the cache.
-static wk_status find_template_in_config(const char *model, chat_files *files) {
-    json_object *found = json_object_object_get(files->config, "chat_template");
-    if (!found)
-        return wk_fail(
-            WK_NOT_FOUND,
-            "no chat template: tokenizer_config.json holds none, and %s; a model without one takes a plain prompt",
-            wk_last_error());
-
-    const json_object *list = json_object_is_type(found, json_type_array) ? found : NULL;
-    for (size_t i = 0; list && i < json_object_array_length(list); i++) {
-        const json_object *entry = json_object_array_get_idx(list, i);
-        if (wk_span_is(wk_span_of_json(json_object_object_get(entry, "name")), "default"))
-            found = json_object_object_get(entry, "template");
-    }
-    if (!json_object_is_type(found, json_type_string))
-        return wk_fail(WK_UNSUPPORTED,
-                       "%s: chat_template in tokenizer_config.json is neither text nor a list with a \"default\"",
-                       model);
-
-    files->template = wk_span_of_json(found);
-    return WK_OK;
-}
-
-static wk_status read_files(wk_source *source, chat_files *files) {
-    wk_status status = wk_source_check_choice(source);
-    if (status == WK_OK) status = read_optional_json(source, "tokenizer_config.json", &files->config);
-    if (status != WK_OK) return status;
-
-    const char *path;
-    status = wk_source_file(source, "chat_template.jinja", &path);
-    if (status == WK_OK)
-        status = read_template_file(path, files);
-    else if (status == WK_NOT_FOUND)
-        status = find_template_in_config(wk_source_name(source), files);
-
-    // transformers reads the older map only beside a config from before added_tokens_decoder.
-    if (status != WK_OK || json_object_object_get_ex(files->config, "added_tokens_decoder", NULL)) return status;
-    return read_optional_json(source, "special_tokens_map.json", &files->token_map);
-}
+    wk_chat_files files;
+} opening;
 
 static wk_span copy_text(wk_jinja *jinja, wk_span text) {
     return (wk_span){memcpy(wk_jinja_allocate(jinja, text.length, 1), text.data, text.length), text.length};
@@ -119,8 +53,9 @@ static void take_tokens(wk_jinja *jinja, json_object *object, const char *suffix
 static void prepare(wk_jinja *jinja, void *context) {
     static const char *const standard_tokens[] = {"bos_token", "eos_token", "unk_token", "sep_token",
                                                   "pad_token", "cls_token", "mask_token"};
-    const chat_files *files = context;
-    wk_members *tokens = &files->chat->tokens;
+    const opening *job = context;
+    const wk_chat_files *files = &job->files;
+    wk_members *tokens = &job->chat->tokens;
 
     // Most of transformers' tokenizer classes have defaults of their own for tokens that the files leave out.
     const wk_span class_name = wk_span_of_json(json_object_object_get(files->config, "tokenizer_class"));
@@ -131,25 +66,23 @@ static void prepare(wk_jinja *jinja, void *context) {
     take_tokens(jinja, files->config, "_token", tokens);
     take_tokens(jinja, json_object_object_get(files->config, "extra_special_tokens"), "", tokens);
     take_tokens(jinja, files->token_map, "_token", tokens);
-    files->chat->tree = wk_jinja_parse(jinja, files->template);
+    job->chat->tree = wk_jinja_parse(jinja, files->template);
 }
 
 wk_chat *wk_chat_open(wk_source *source) {
-    chat_files files = {.chat = calloc(1, sizeof(wk_chat))};
-    wk_status status = files.chat ? read_files(source, &files) : wk_text_no_memory();
-    if (status == WK_OK && !files.template.length)
+    opening job = {.chat = calloc(1, sizeof(wk_chat))};
+    wk_status status = job.chat ? wk_read_chat_files(source, &job.files) : wk_text_no_memory();
+    if (status == WK_OK && !job.files.template.length)
         status = wk_fail(WK_CORRUPT, "%s: the chat template is empty", wk_source_name(source));
     if (status == WK_OK) {
-        status = wk_jinja_run(&files.chat->parse, prepare, &files);
+        status = wk_jinja_run(&job.chat->parse, prepare, &job);
         if (status != WK_OK) wk_fail(status, "%s: %s", wk_source_name(source), wk_last_error());
     }
 
-    json_object_put(files.config);
-    json_object_put(files.token_map);
-    free(files.template_file);
-    if (status == WK_OK) return files.chat;
+    wk_free_chat_files(&job.files);
+    if (status == WK_OK) return job.chat;
 
-    wk_chat_close(files.chat);
+    wk_chat_close(job.chat);
     return NULL;
 }
 

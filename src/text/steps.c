@@ -1,7 +1,6 @@
 // Turning the normalizers, pre-tokenizers and decoders of a tokenizer.json into steps.
 #include "text/steps.h"
 
-#define GPT2_PATTERN "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
 #define BYTE_LEVEL_KEYS "type add_prefix_space trim_offsets use_regex"
 
 typedef void (*part_reader)(wk_reader *reader, json_object *part, wk_steps *steps);
@@ -44,11 +43,16 @@ static pcre2_code *compile(wk_reader *reader, wk_span source, bool is_plain) {
     return pattern;
 }
 
-static pcre2_code *read_pattern(wk_reader *reader, const json_object *part) {
+typedef struct pattern_source {
+    wk_span text;
+    bool is_plain;
+} pattern_source;
+
+static pattern_source read_pattern(wk_reader *reader, const json_object *part) {
     json_object *pattern = wk_reader_required(reader, part, "pattern", json_type_object);
     const bool is_plain = !json_object_object_get(pattern, "Regex");
     wk_reader_allow(reader, pattern, is_plain ? "String" : "Regex");
-    return compile(reader, wk_reader_text(reader, pattern, is_plain ? "String" : "Regex"), is_plain);
+    return (pattern_source){wk_reader_text(reader, pattern, is_plain ? "String" : "Regex"), is_plain};
 }
 
 static wk_span read_character(wk_reader *reader, const json_object *part, const char *key) {
@@ -81,7 +85,8 @@ static void read_part(wk_reader *reader, json_object *part, wk_steps *steps, con
 }
 
 static void read_replace(wk_reader *reader, json_object *part, wk_steps *steps) {
-    const wk_step step = {.kind = WK_STEP_REPLACE, .pattern = read_pattern(reader, part)};
+    const pattern_source source = read_pattern(reader, part);
+    const wk_step step = {.kind = WK_STEP_REPLACE, .pattern = compile(reader, source.text, source.is_plain)};
     add_step(reader, steps, step, wk_reader_text(reader, part, "content"));
 }
 
@@ -106,10 +111,14 @@ void wk_read_normalizer(wk_reader *reader, json_object *part, wk_steps *steps) {
     if (part) read_part(reader, part, steps, "normalizer", "normalizers", types);
 }
 
-static void add_split(wk_reader *reader, wk_steps *steps, pcre2_code *pattern, wk_split_behavior behavior,
+static void add_split(wk_reader *reader, wk_steps *steps, pattern_source source, wk_split_behavior behavior,
                       bool invert) {
-    add_textless_step(reader, steps,
-                      (wk_step){.kind = WK_STEP_SPLIT, .pattern = pattern, .behavior = behavior, .invert = invert});
+    pcre2_code *pattern = compile(reader, source.text, source.is_plain);
+    add_step(reader, steps, (wk_step){.kind = WK_STEP_SPLIT, .pattern = pattern, .behavior = behavior, .invert = invert}, source.text);
+}
+
+void wk_add_isolating_split(wk_reader *reader, wk_steps *steps, wk_span pattern) {
+    add_split(reader, steps, (pattern_source){pattern, false}, WK_SPLIT_ISOLATED, false);
 }
 
 static void read_split(wk_reader *reader, json_object *part, wk_steps *steps) {
@@ -133,14 +142,14 @@ static void read_split(wk_reader *reader, json_object *part, wk_steps *steps) {
 
 static void read_digits(wk_reader *reader, json_object *part, wk_steps *steps) {
     const char *pattern = wk_reader_flag(reader, part, "individual_digits", false) ? "\\p{N}" : "\\p{N}+";
-    add_split(reader, steps, compile(reader, wk_span_of(pattern), false), WK_SPLIT_ISOLATED, false);
+    wk_add_isolating_split(reader, steps, wk_span_of(pattern));
 }
 
 static void read_byte_level(wk_reader *reader, json_object *part, wk_steps *steps) {
     if (wk_reader_flag(reader, part, "add_prefix_space", true))
         add_step(reader, steps, (wk_step){.kind = WK_STEP_PREPEND, .unless_present = true}, wk_span_of(" "));
     if (wk_reader_flag(reader, part, "use_regex", true))
-        add_split(reader, steps, compile(reader, wk_span_of(GPT2_PATTERN), false), WK_SPLIT_ISOLATED, false);
+        wk_add_isolating_split(reader, steps, wk_span_of(WK_GPT2_PATTERN));
     add_textless_step(reader, steps, (wk_step){.kind = WK_STEP_SPELL_BYTES});
 }
 
@@ -169,7 +178,7 @@ static void read_metaspace(wk_reader *reader, json_object *part, wk_steps *steps
              marker);
     if (!wk_span_is(scheme, "never")) add_step(reader, steps, prepend, marker);
     if (wk_reader_flag(reader, part, "split", true))
-        add_split(reader, steps, compile(reader, marker, true), WK_SPLIT_MERGED_WITH_NEXT, false);
+        add_split(reader, steps, (pattern_source){marker, true}, WK_SPLIT_MERGED_WITH_NEXT, false);
 }
 
 void wk_read_pre_tokenizer(wk_reader *reader, json_object *part, wk_steps *steps) {

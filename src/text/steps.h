@@ -7,11 +7,13 @@
 #include "text/reader.h"
 #include "text/unicode.h"
 
+#define WK_GPT2_PATTERN "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
+
 typedef enum wk_step_kind {
     WK_STEP_REPLACE,       // matches of `pattern` become `text`
     WK_STEP_NORMAL_FORM,   // to `form`
     WK_STEP_PREPEND,       // `text` goes in front
-    WK_STEP_SPLIT,         // into pieces, at the matches of `pattern`
+    WK_STEP_SPLIT,         // into pieces, at the matches of `pattern`, whose source is `text`
     WK_STEP_SPELL_BYTES,   // each byte becomes a printable character
     WK_STEP_UNSPELL_BYTES, // decoding: the reverse
     WK_STEP_BYTE_TOKENS,   // decoding: runs of <0x00> to <0xFF> become text
@@ -55,6 +57,9 @@ typedef struct wk_steps {
 void wk_read_normalizer(wk_reader *reader, json_object *part, wk_steps *steps);
 void wk_read_pre_tokenizer(wk_reader *reader, json_object *part, wk_steps *steps);
 void wk_read_decoder(wk_reader *reader, json_object *part, wk_steps *steps);
+
+// Appends a split that makes a piece of each match of a regular expression, and of what lies between.
+void wk_add_isolating_split(wk_reader *reader, wk_steps *steps, wk_span pattern);
 
 void wk_steps_free(wk_steps *steps);
 

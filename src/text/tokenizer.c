@@ -6,14 +6,26 @@
 #endif
 
 #include "hub/source.h"
+#include "text/gguf.h"
+
+static wk_status read_source(wk_source *source, wk_tokenizer *tokenizer) {
+    wk_gguf *header;
+    wk_status status = wk_gguf_tokenizer_of_source(source, &header);
+    if (header) {
+        status = wk_read_gguf_tokenizer(header, tokenizer);
+        wk_gguf_close(header);
+        return status;
+    }
+
+    const char *path;
+    if (status == WK_OK) status = wk_source_check_choice(source);
+    if (status == WK_OK) status = wk_source_file(source, "tokenizer.json", &path);
+    return status == WK_OK ? wk_read_tokenizer_json(path, tokenizer) : status;
+}
 
 wk_tokenizer *wk_tokenizer_open(wk_source *source) {
-    const char *path;
-    if (wk_source_check_choice(source) != WK_OK || wk_source_file(source, "tokenizer.json", &path) != WK_OK)
-        return NULL;
-
     wk_tokenizer *tokenizer = calloc(1, sizeof *tokenizer);
-    const wk_status status = tokenizer ? wk_read_tokenizer_json(path, tokenizer) : wk_text_no_memory();
+    const wk_status status = tokenizer ? read_source(source, tokenizer) : wk_text_no_memory();
 
 #ifdef __GLIBC__
     // The parsed file was several times the tokenizer's size, in blocks so small that glibc would keep them resident.
