@@ -9,11 +9,14 @@
 #include <wick/graph.h>
 #include <wick/interop.h>
 #include <wick/kv_cache.h>
+#include <wick/layers.h>
 #include <wick/ops.h>
+#include <wick/optimizer.h>
 #include <wick/tensor.h>
 #include <wick/views.h>
 
 #include <wick/chat.h>
+#include <wick/checkpoint.h>
 #include <wick/generate.h>
 #include <wick/model.h>
 #include <wick/save.h>

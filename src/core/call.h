@@ -36,7 +36,7 @@
 #include "core/op_table.h"
 #include "core/view.h"
 
-enum { WK_MAX_INPUTS = 9, WK_MAX_OUTPUTS = 3 };
+enum { WK_MAX_INPUTS = 9, WK_MAX_OUTPUTS = 5 };
 
 // LINEAR's inputs. Weight i is at WK_LINEAR_WEIGHT + i, and its bias at WK_LINEAR_BIAS + i.
 enum {
@@ -60,6 +60,7 @@ typedef union wk_attributes {
     wk_reduce_attributes reduce;
     wk_index_attributes index;
     wk_spatial_attributes spatial;
+    wk_update_attributes update;
     uint64_t bits;           // FILL
     wk_rope_pairing pairing; // ROPE, ROPE_AND_CACHE
     struct {

@@ -11,6 +11,7 @@
 #include "core/ops/reduce.h"
 #include "core/ops/shape.h"
 #include "core/ops/spatial.h"
+#include "core/ops/update.h"
 
 // Sets of dtypes, one bit each.
 enum {
@@ -44,7 +45,8 @@ enum {
     X(LINEAR_ATTENTION, linear_attention, WK_FLOATS, WK_KEEPS, WK_GRADIENT, linear_attention)
 
 #define WK_KERNEL_OPS(X)                                                                                               \
-    WK_ELEMENTWISE_OPS(X) WK_SHAPE_OPS(X) WK_REDUCE_OPS(X) WK_INDEX_OPS(X) WK_SPATIAL_OPS(X) WK_ATTENTION_OPS(X)
+    WK_ELEMENTWISE_OPS(X)                                                                                              \
+    WK_SHAPE_OPS(X) WK_REDUCE_OPS(X) WK_INDEX_OPS(X) WK_SPATIAL_OPS(X) WK_ATTENTION_OPS(X) WK_UPDATE_OPS(X)
 #define WK_COMPOSITE_OPS(X)                                                                                            \
     WK_ELEMENTWISE_COMPOSITES(X)                                                                                       \
     WK_SHAPE_COMPOSITES(X) WK_REDUCE_COMPOSITES(X) WK_INDEX_COMPOSITES(X) WK_SPATIAL_COMPOSITES(X)

@@ -9,4 +9,4 @@ target_link_libraries(wick-models PRIVATE ${CMAKE_DL_LIBS})
 
 target_sources(wick-models PRIVATE json.c libzip.c read_file.c)
 target_sources(wick-models PRIVATE load_tensor.c npy.c npz.c safetensors.c weights.c weights_file.c weights_open.c)
-target_sources(wick-models PRIVATE draft.c npz_write.c safetensors_write.c save.c)
+target_sources(wick-models PRIVATE checkpoint.c draft.c npz_write.c safetensors_write.c save.c)

@@ -1,0 +1,43 @@
+// A module's inside, for the layers and the optimizers.
+#ifndef WICK_NN_MODULE_H
+#define WICK_NN_MODULE_H
+
+#include <wick/module.h>
+
+typedef struct wk_module_entry {
+    char *name;
+    uint64_t hash; // of the name
+    wk_tensor *tensor;
+    bool is_parameter;
+} wk_module_entry;
+
+struct wk_module {
+    wk_device *device;
+    wk_dtype dtype;
+    bool training;
+    wk_tensor *generator;
+    wk_tensor *failure; // the error tensor of the first addition that failed
+
+    wk_module_entry *entries;
+    size_t count;
+    size_t capacity;
+    struct wk_layer *last_layer;
+};
+
+// Makes this thread's last error the module's failure, unless it has one.
+void wk_module_note_failure(wk_module *module);
+
+// Adds `tensor` as "PREFIX.NAME", or as NAME after an empty prefix.
+wk_tensor *wk_module_add_under(wk_module *module, const char *prefix, const char *name, wk_tensor *tensor,
+                               bool is_parameter);
+
+bool wk_pattern_picks(const char *pattern, const char *name);
+wk_status wk_fail_no_match(const char *function, const char *pattern);
+
+// For a NULL `what`, which nearly always comes from a call that failed, whose reason is the one to show.
+wk_status wk_fail_null(const char *function, const char *what);
+
+// Frees a layer and all before it.
+void wk_layers_free(struct wk_layer *last);
+
+#endif
