@@ -81,5 +81,6 @@ extern PyMethodDef device_functions[];
 extern PyMethodDef dlpack_functions[];
 extern PyMethodDef file_functions[];
 extern PyMethodDef kv_cache_functions[];
+extern PyMethodDef training_functions[];
 
 #endif

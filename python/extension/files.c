@@ -16,9 +16,11 @@ static int load_one(PyObject *tensors, const wk_weights *weights, const char *na
     return status;
 }
 
-static PyObject *load(PyObject *Py_UNUSED(module), PyObject *encoded_path) {
+// The tensors, and the metadata under one key or None.
+static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const char *path;
-    if (!PyArg_Parse(encoded_path, "y", &path)) return NULL;
+    const char *key;
+    if (!PyArg_ParseTuple(arguments, "ys", &path, &key)) return NULL;
 
     PyThreadState *thread = PyEval_SaveThread();
     wk_weights *weights = wk_weights_open(path);
@@ -28,8 +30,9 @@ static PyObject *load(PyObject *Py_UNUSED(module), PyObject *encoded_path) {
     PyObject *tensors = PyDict_New();
     for (int64_t i = 0; tensors && i < wk_weights_count(weights); i++)
         if (load_one(tensors, weights, wk_weights_name(weights, i)) < 0) Py_CLEAR(tensors);
+    PyObject *result = tensors ? Py_BuildValue("Nz", tensors, wk_weights_metadata(weights, key)) : NULL;
     wk_weights_close(weights);
-    return tensors;
+    return result;
 }
 
 static bool read_texts(PyObject *tuple, const char **texts) {
@@ -77,7 +80,7 @@ static PyObject *save(PyObject *Py_UNUSED(module), PyObject *arguments) {
 }
 
 PyMethodDef file_functions[] = {
-    {"_load", load, METH_O, NULL},
+    {"_load", load, METH_VARARGS, NULL},
     {"_save", save, METH_VARARGS, NULL},
     {0},
 };

@@ -14,14 +14,18 @@ except ImportError as _error:
     ) from _error
 
 from . import _types
+from . import amp as amp
 from . import cuda as cuda
 from . import linalg as linalg
 from . import nn as nn
+from . import optim as optim
 from ._C import *
+from ._checkpoints import *
 from ._creation import *
 from ._devices import *
 from ._dlpack import *
 from ._files import *
+from ._graphs import *
 from ._kv_cache import *
 from ._random import *
 from ._reductions import *

@@ -47,8 +47,7 @@ class Generator:
         seed = operator.index(seed)
         if not -SEEDS // 2 <= seed < SEEDS:
             raise ValueError(f"the seed {seed} does not fit in 64 bits")
-        self._state = _C._generator(self.device, seed - SEEDS if seed >= SEEDS // 2 else seed)
-        return self
+        return self.set_state(_C._generator(self.device, seed - SEEDS if seed >= SEEDS // 2 else seed))
 
     def seed(self) -> int:
         """Takes a seed from the system, and returns it."""
@@ -66,7 +65,8 @@ class Generator:
     def set_state(self, new_state: Tensor) -> Generator:
         if new_state.dtype is not int64 or new_state.shape != self._state.shape:
             raise RuntimeError("the state must be one that get_state gave")
-        self._state = new_state.to(self.device, copy=True)
+        with self._lock:
+            self._state.copy_(new_state)  # in place, for the graphs that draw from it
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:

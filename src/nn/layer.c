@@ -67,7 +67,7 @@ wk_status wk_check_probability(const char *function, double probability) {
 }
 
 wk_tensor *wk_module_dropout(const wk_module *module, wk_tensor *x, double probability) {
-    return module->training && probability > 0 ? wk_dropout(x, module->generator, probability) : x;
+    return module->training && probability > 0 ? wk_dropout(x, probability, module->generator) : x;
 }
 
 wk_tensor *wk_forward(const wk_layer *layer, wk_tensor *x) {

@@ -129,7 +129,7 @@ static wk_tensor *run(const wk_recurrence *network, wk_tensor *x, wk_tensor *con
 
     if (options->batch_first) x = wk_transpose(x, 0, 1);
     for (int index = 0; index < sweeps;) {
-        if (index > 0 && options->generator && options->dropout > 0) x = wk_dropout(x, options->generator, options->dropout);
+        if (index > 0 && options->generator && options->dropout > 0) x = wk_dropout(x, options->dropout, options->generator);
 
         wk_tensor *halves[2] = {0};
         for (int direction = 0; direction < network->directions; direction++, index++) {

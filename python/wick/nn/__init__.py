@@ -1,5 +1,19 @@
-"""The parts of neural networks."""
+"""The parts of neural networks, as torch.nn has them."""
 
-from . import functional
+# ruff: noqa: F403
+from . import functional as functional
+from . import init as init
+from . import utils as utils
+from ._activations import *
+from ._containers import *
+from ._linear import *
+from ._loss_modules import *
+from ._module import *
+from ._norms import *
+from ._recurrent import *
+from ._spatial import *
+from .parameter import *
 
-__all__ = ["functional"]
+# Pickles know these by their names here, which stay when the private modules change.
+for _pickled in [each for each in globals().values() if isinstance(each, type)]:
+    _pickled.__module__ = __name__

@@ -1,0 +1,61 @@
+"""Capturing ops once, and running them again without Python."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from . import _C
+from ._devices import best_device
+from ._types import Device
+
+__all__ = ["Graph", "capture"]
+
+
+class Graph:
+    """The ops of a `capture` block. They read and write the memory of the tensors that they were captured with."""
+
+    def __init__(self) -> None:
+        self._handle: Any = None
+        self._preparations: list[Callable[[], None]] = []
+
+    def _captured(self) -> Any:
+        if self._handle is None:
+            raise RuntimeError("the graph's capture has not ended, or has failed")
+        return self._handle
+
+    def replay(self) -> None:
+        """Queues one run. Optimizers in it take the settings that their groups have now."""
+        handle = self._captured()
+        for prepare in self._preparations:
+            prepare()
+        _C._run_graph(handle)
+
+    @property
+    def steps(self) -> int:
+        """How many ops a run has, after fusion."""
+        return _C._graph_steps(self._captured())
+
+
+class _Thread(threading.local):
+    graph: Graph | None = None
+
+
+this_thread = _Thread()
+
+
+@contextmanager
+def capture(device: Device | None = None) -> Iterator[Graph]:
+    """Records this thread's ops on `device`, by default the best, and runs none: results have values after a replay."""
+    _C._begin_capture(best_device() if device is None else device)
+    graph = this_thread.graph = Graph()
+    try:
+        yield graph
+    except BaseException:
+        with suppress(RuntimeError):
+            _C._end_capture()
+        raise
+    else:
+        graph._handle = _C._end_capture()
+    finally:
+        this_thread.graph = None
