@@ -10,6 +10,7 @@
 #include <wick/interop.h>
 #include <wick/kv_cache.h>
 #include <wick/layers.h>
+#include <wick/loss.h>
 #include <wick/ops.h>
 #include <wick/optimizer.h>
 #include <wick/tensor.h>
