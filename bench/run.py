@@ -17,6 +17,7 @@ import cpu_ops
 import linear_attention
 import llama_peer
 import tensor_ops
+import training
 from binding import Wick, WickError, run_command
 from table import Row, print_table
 
@@ -26,6 +27,7 @@ CPU_GROUPS: dict[str, Callable[[Wick], Iterator[Row]]] = {
     "attention": lambda _: cpu_ops.attention_rows(),
     "linear-attention": lambda _: linear_attention.cpu_rows(),
     "gemv": lambda _: cpu_ops.gemv_rows(),
+    "training": lambda _: training.rows("cpu"),
     "llama-135m": cpu_models.small_rows,
     "llama-1b": cpu_models.large_rows,
     "memory": cpu_limits.memory_rows,
@@ -35,6 +37,7 @@ GPU_GROUPS = {
     "gpu-ops": "tensor_ops.py",
     "gpu-attention": "gpu_attention.py",
     "gpu-linear-attention": "linear_attention.py",
+    "gpu-training": "training.py",
     "gpu-models": "gpu.py",
 }
 BESIDE_LLAMA_CPP = {"gemv", "llama-135m", "llama-1b"}

@@ -23,5 +23,6 @@ void check_spatial(suite *all);
 void check_positions(suite *all);
 void check_attention(suite *all);
 void check_linear_attention(suite *all);
+void check_optimizers(suite *all);
 
 #endif
