@@ -59,7 +59,7 @@ add_library(wick)
 target_include_directories(wick PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src)
 target_compile_definitions(wick PRIVATE WK_VERSION="${PROJECT_VERSION}")
 target_link_libraries(wick PRIVATE Threads::Threads ${CMAKE_DL_LIBS} m)
-foreach(folder core ops nn cpu gpu)
+foreach(folder core ops autograd nn cpu gpu)
     add_subdirectory(src/${folder})
 endforeach()
 

@@ -29,6 +29,9 @@ WK_API const char *wk_grad_fn(const wk_tensor *tensor);
 // A leaf over the same memory, which requires no gradient.
 WK_API wk_tensor *wk_detach(wk_tensor *tensor);
 
+// Makes the tensor itself such a leaf, and returns it.
+WK_API wk_tensor *wk_detach_(wk_tensor *tensor);
+
 // Makes a leaf show the memory of `data`, with its dtype, shape and device. It keeps its gradient, and whether it
 // requires one. Earlier views and graphs keep the old memory. No other thread may be using the tensor.
 WK_API wk_status wk_set_data(wk_tensor *tensor, wk_tensor *data);
@@ -43,6 +46,15 @@ WK_API wk_status wk_set_grad(wk_tensor *tensor, wk_tensor *gradient);
 
 // Has wk_backward leave a gradient in a tensor that is not a leaf.
 WK_API wk_status wk_retain_grad(wk_tensor *tensor);
+
+// Called in wk_backward as soon as a leaf's gradient is complete, while earlier ops have yet to be differentiated. It
+// runs inside a scope with recording off, and may change `gradient`, the leaf's own, in place. A failure ends the walk.
+typedef wk_status wk_grad_hook(void *context, wk_tensor *gradient);
+
+// Adds a hook, after any others, to a leaf that requires a gradient. `release(context)`, unless NULL, is called exactly
+// once, on any thread: when the hook is removed, when the leaf dies, or at once if this fails.
+WK_API wk_status wk_add_grad_hook(wk_tensor *tensor, wk_grad_hook *hook, void *context, void (*release)(void *context));
+WK_API wk_status wk_remove_grad_hook(wk_tensor *tensor, wk_grad_hook *hook, void *context);
 
 typedef struct wk_backward_options {
     size_t size;

@@ -77,6 +77,10 @@ int add_bindings(PyObject *module);
 // A list of (family, name, dtype bits, result rule, has a gradient) for each public row of the op table.
 PyObject *describe_ops(PyObject *module, PyObject *arguments);
 
+// Adds requires_grad, grad and their like to TensorBase.
+int add_gradient_properties(void);
+
+extern PyMethodDef autograd_functions[];
 extern PyMethodDef device_functions[];
 extern PyMethodDef dlpack_functions[];
 extern PyMethodDef file_functions[];

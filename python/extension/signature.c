@@ -21,7 +21,6 @@ static const struct {
     [SHAPE] = {"Shape", "an int or a tuple of ints"},
     [DTYPE] = {"DType", "a dtype"},
     [DEVICE] = {"Device", "a device or its name"},
-    [NO_GRAD] = {"NoGrad", "a bool"},
 };
 
 static void parse_default(parameter *parsed, const char *text) {
@@ -183,9 +182,6 @@ static bool read_argument(const parameter *wanted, PyObject *object, argument *r
         return read_dtype(object, &read->dtype);
     case DEVICE:
         return read_device(object, &read->device);
-    case NO_GRAD:
-        if (object == Py_True) PyErr_SetString(PyExc_NotImplementedError, "Wick does not compute gradients yet");
-        return object == Py_False;
     default:
         read->flag = object == Py_True;
         return PyBool_Check(object);

@@ -22,7 +22,6 @@ typedef enum kind {
     SHAPE, // one integer or several
     DTYPE,
     DEVICE,
-    NO_GRAD, // a flag that must be false
     KIND_COUNT
 } kind;
 

@@ -15,7 +15,7 @@ enum {
     SELECTS = 16,  // gives values and indices
 };
 
-#define MADE "dtype: DType | None = None, device: Device | None = None, requires_grad: NoGrad = False"
+#define MADE "dtype: DType | None = None, device: Device | None = None, requires_grad: bool = False"
 #define OVER_DIMS "input: Tensor, dim: Shape | None = None, keepdim: bool = False"
 #define OVER_DIM "input: Tensor, dim: Dim | None = None, keepdim: bool = False"
 #define ALONG "input: Tensor, dim: Dim, dtype: DType | None = None"
@@ -35,13 +35,13 @@ enum {
 
 // clang-format off
 #define CREATION_BINDINGS(X) \
-    X(empty, FUNCTION, "*size: Shape, " MADE, wk_empty(a[2].device, or_f32(a[1].dtype), a[0].shape)) \
-    X(zeros, FUNCTION, "*size: Shape, " MADE, wk_zeros(a[2].device, or_f32(a[1].dtype), a[0].shape)) \
-    X(ones, FUNCTION, "*size: Shape, " MADE, wk_ones(a[2].device, or_f32(a[1].dtype), a[0].shape)) \
-    X(full, FUNCTION, "size: Shape, fill_value: Operand, *, " MADE, full(a[3].device, a[2].dtype, a[0].shape, a[1].tensor)) \
-    X(eye, FUNCTION, "n: int, m: int | None = None, *, " MADE, wk_eye(a[3].device, or_f32(a[2].dtype), a[0].integer, a[!a[1].is_none].integer)) \
-    X(linspace, FUNCTION, "start: float, end: float, steps: int, *, " MADE, wk_linspace(a[4].device, or_f32(a[3].dtype), a[0].real, a[1].real, a[2].integer)) \
-    X(_arange, FUNCTION, "start: float, end: float, step: float, " MADE, wk_arange(a[4].device, a[3].dtype, a[0].real, a[1].real, a[2].real)) \
+    X(empty, FUNCTION, "*size: Shape, " MADE, wk_requires_grad_(wk_empty(a[2].device, or_f32(a[1].dtype), a[0].shape), a[3].flag)) \
+    X(zeros, FUNCTION, "*size: Shape, " MADE, wk_requires_grad_(wk_zeros(a[2].device, or_f32(a[1].dtype), a[0].shape), a[3].flag)) \
+    X(ones, FUNCTION, "*size: Shape, " MADE, wk_requires_grad_(wk_ones(a[2].device, or_f32(a[1].dtype), a[0].shape), a[3].flag)) \
+    X(full, FUNCTION, "size: Shape, fill_value: Operand, *, " MADE, wk_requires_grad_(full(a[3].device, a[2].dtype, a[0].shape, a[1].tensor), a[4].flag)) \
+    X(eye, FUNCTION, "n: int, m: int | None = None, *, " MADE, wk_requires_grad_(wk_eye(a[3].device, or_f32(a[2].dtype), a[0].integer, a[!a[1].is_none].integer), a[4].flag)) \
+    X(linspace, FUNCTION, "start: float, end: float, steps: int, *, " MADE, wk_requires_grad_(wk_linspace(a[4].device, or_f32(a[3].dtype), a[0].real, a[1].real, a[2].integer), a[5].flag)) \
+    X(_arange, FUNCTION, "start: float, end: float, step: float, " MADE, wk_requires_grad_(wk_arange(a[4].device, a[3].dtype, a[0].real, a[1].real, a[2].real), a[5].flag)) \
     X(tril, BOTH, "input: Tensor, diagonal: int = 0", wk_tril(a[0].tensor, a[1].integer)) \
     X(triu, BOTH, "input: Tensor, diagonal: int = 0", wk_triu(a[0].tensor, a[1].integer)) \
     X(_one_hot, FUNCTION, "input: Tensor, num_classes: int", wk_one_hot(a[0].tensor, a[1].integer)) \
@@ -74,6 +74,9 @@ enum {
     X(masked_fill_, METHOD | POINTWISE, MASKED, wk_masked_fill_(a[0].tensor, a[1].tensor, a[2].tensor)) \
     X(_promoted, FUNCTION, "input: Operand, other: Operand", promoted(a[0].tensor, a[1].tensor)) \
     X(clone, BOTH | POINTWISE, "input: Tensor", wk_clone(a[0].tensor)) \
+    X(detach, BOTH | VIEW, "input: Tensor", wk_detach(a[0].tensor)) \
+    X(detach_, METHOD | VIEW, "input: Tensor", wk_detach_(a[0].tensor)) \
+    X(requires_grad_, METHOD | VIEW, "input: Tensor, requires_grad: bool = True", wk_requires_grad_(a[0].tensor, a[1].flag)) \
     X(contiguous, METHOD | POINTWISE, "input: Tensor", wk_contiguous(a[0].tensor)) \
     X(_cast, FUNCTION | POINTWISE, "input: Tensor, dtype: DType", wk_cast(a[0].tensor, a[1].dtype)) \
     X(_move, FUNCTION, "input: Tensor, device: Device", wk_to(a[0].tensor, a[1].device)) \
@@ -139,6 +142,7 @@ enum {
     X(matmul, BOTH, "input: Tensor, other: Tensor", wk_matmul(a[0].tensor, a[1].tensor)) \
     X(_linear, FUNCTION, "input: Tensor, weight: Tensor, bias: Tensor | None", wk_linear(a[0].tensor, a[1].tensor, a[2].tensor)) \
     X(_embedding, FUNCTION, "input: Tensor, weight: Tensor", wk_embedding(a[0].tensor, a[1].tensor)) \
+    X(_padded_embedding, FUNCTION, "input: Tensor, weight: Tensor, padding_idx: int", wk_padded_embedding(a[0].tensor, a[1].tensor, a[2].integer)) \
     X(_rms_norm, FUNCTION, "input: Tensor, weight: Tensor | None, eps: float", wk_rms_norm(a[0].tensor, a[1].tensor, a[2].real)) \
     X(_layer_norm, FUNCTION, "input: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float", wk_layer_norm(a[0].tensor, a[1].tensor, a[2].tensor, a[3].real)) \
     X(_group_norm, FUNCTION, "input: Tensor, num_groups: int, weight: Tensor | None, bias: Tensor | None, eps: float", wk_group_norm(a[0].tensor, a[1].integer, a[2].tensor, a[3].tensor, a[4].real)) \

@@ -14,14 +14,17 @@ except ImportError as _error:
     ) from _error
 
 from . import _types
+from . import autograd as autograd
 from . import cuda as cuda
 from . import linalg as linalg
 from . import nn as nn
+from . import utils as utils
 from ._C import *
 from ._creation import *
 from ._devices import *
 from ._dlpack import *
 from ._files import *
+from ._grad_mode import *
 from ._kv_cache import *
 from ._random import *
 from ._reductions import *

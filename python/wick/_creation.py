@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _C
 from ._dlpack import from_dlpack
+from ._grad_mode import no_grad
 from ._types import Device, DType, Operand, Shape, bool_, float32, float64, int64
 
 if TYPE_CHECKING:
@@ -23,11 +24,6 @@ __all__ = [
 
 MAX_RANK = 8
 EXACT_IN_DOUBLE = 1 << 53
-
-
-def refuse_gradients(requires_grad: bool) -> None:
-    if requires_grad:
-        raise NotImplementedError("Wick does not compute gradients yet")
 
 
 def result_type(tensor: Operand, other: Operand) -> DType:
@@ -106,7 +102,7 @@ def _from_item(item: Any, dtype: DType | None) -> Tensor:
         return part
     if part.numel() != 1:
         raise ValueError(f"a tensor in a list must hold one number, not {part.numel()}; use stack")
-    return part.reshape(())
+    return part.detach().reshape(())
 
 
 def _from_array(data: Any, dtype: DType | None) -> Tensor:
@@ -153,8 +149,8 @@ def tensor(
     data: Any, *, dtype: DType | None = None, device: Device | None = None, requires_grad: bool = False
 ) -> Tensor:
     """A copy of a number, nested sequences, an array or a tensor."""
-    refuse_gradients(requires_grad)
-    return _convert(data, dtype, device, copy=True)
+    with no_grad():
+        return _convert(data, dtype, device, copy=True).requires_grad_(requires_grad)
 
 
 def as_tensor(data: Any, dtype: DType | None = None, device: Device | None = None) -> Tensor:
@@ -191,8 +187,8 @@ def arange(
     if max(abs(first), abs(last)) <= EXACT_IN_DOUBLE or stride == 0 or (last - first) * stride < 0:
         return _C._arange(first, last, stride, dtype or int64, device, requires_grad)
 
-    steps = _C._arange(0, len(range(first, last, stride)), 1, int64, device, requires_grad)
-    return _C._cast(steps * stride + first, dtype or int64)
+    steps = _C._arange(0, len(range(first, last, stride)), 1, int64, device)
+    return _C._cast(steps * stride + first, dtype or int64).requires_grad_(requires_grad)
 
 
 def given_sizes(spread: tuple[Shape, ...], size: Shape | None) -> tuple[Shape, ...]:

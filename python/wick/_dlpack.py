@@ -46,6 +46,9 @@ def export(
     copy: bool | None = None,
 ) -> Any:
     """A capsule over the tensor's memory. On CUDA, `stream` is made to wait for the work that Wick has queued."""
+    if self.requires_grad:
+        raise BufferError("a tensor that requires a gradient cannot share its memory; call detach() first")
+
     tensor = self
     if dl_device is not None and tuple(dl_device) != dlpack_device(self):
         if copy is False or dl_device[0] not in (DEVICE_TYPES["cpu"], DEVICE_TYPES["cuda"]):
@@ -64,7 +67,7 @@ def export(
 
 def to_dlpack(tensor: Tensor) -> Any:
     """A capsule of DLPack's first kind. On CUDA its values are ready for the default stream."""
-    return export(tensor)
+    return export(tensor.detach())
 
 
 def _borrow(producer: Any) -> Tensor:

@@ -9,7 +9,8 @@ import weakref
 from typing import TYPE_CHECKING, Any
 
 from . import _C
-from ._creation import given_sizes, like, refuse_gradients
+from ._creation import given_sizes, like
+from ._grad_mode import no_grad
 from ._types import Device, DType, Operand, Shape, iinfo, int64
 
 if TYPE_CHECKING:
@@ -139,8 +140,7 @@ def rand(
     device: Device | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    refuse_gradients(requires_grad)
-    return _draw(_C._uniform, generator, device, dtype, 0, 1, *given_sizes(sizes, size))
+    return _draw(_C._uniform, generator, device, dtype, 0, 1, *given_sizes(sizes, size)).requires_grad_(requires_grad)
 
 
 def randn(
@@ -151,8 +151,7 @@ def randn(
     device: Device | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    refuse_gradients(requires_grad)
-    return _draw(_C._normal, generator, device, dtype, 0, 1, *given_sizes(sizes, size))
+    return _draw(_C._normal, generator, device, dtype, 0, 1, *given_sizes(sizes, size)).requires_grad_(requires_grad)
 
 
 def randint(
@@ -166,12 +165,11 @@ def randint(
     requires_grad: bool = False,
 ) -> Tensor:
     """randint(high, size) or randint(low, high, size)."""
-    refuse_gradients(requires_grad)
     if size is None:
         low, high, size = 0, low, high
     elif high is None:
         low, high = 0, low
-    return _draw(_C._randint, generator, device, dtype or int64, low or 0, high, size)
+    return _draw(_C._randint, generator, device, dtype or int64, low or 0, high, size).requires_grad_(requires_grad)
 
 
 def randperm(
@@ -183,10 +181,10 @@ def randperm(
     requires_grad: bool = False,
 ) -> Tensor:
     limits = iinfo(int64)
-    keys = randint(0, limits.max, (n,), generator=generator, device=device, requires_grad=requires_grad)
+    keys = randint(0, limits.max, (n,), generator=generator, device=device)
     if dtype is not None and n > 0 and _C.full((), n - 1, dtype=dtype).item() != n - 1:
         raise RuntimeError(f"randperm: {dtype} cannot hold {n - 1}")
-    return keys.argsort().to(dtype or int64)
+    return keys.argsort().to(dtype or int64).requires_grad_(requires_grad)
 
 
 def normal(
@@ -200,14 +198,15 @@ def normal(
     requires_grad: bool = False,
 ) -> Tensor:
     """Numbers for `mean` and `std` need a size. Tensors give their own, with their dtype and device."""
-    refuse_gradients(requires_grad)
     if size is not None:
-        return _draw(_C._normal, generator, device, dtype, mean, std, size)
+        return _draw(_C._normal, generator, device, dtype, mean, std, size).requires_grad_(requires_grad)
     if isinstance(mean, int | float) and isinstance(std, int | float):
         raise TypeError("normal: a size is needed when mean and std are numbers")
     if not _C.ge(std, 0).all():
         raise RuntimeError("normal: std must not be negative")
-    return randn_like(_C.add(mean, std), generator=generator, dtype=dtype, device=device).mul_(std).add_(mean)
+    with no_grad():
+        drawn = randn_like(_C.add(mean, std), generator=generator, dtype=dtype, device=device)
+        return drawn.mul_(std).add_(mean).requires_grad_(requires_grad)
 
 
 def rand_like(

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 import re
-from collections.abc import Iterator, Sequence, Sized
-from typing import Any, overload
+from collections.abc import Callable, Iterator, Sequence, Sized
+from typing import Any, Self, TypeVar, cast, overload
 
-from . import _C, _creation, _dlpack, _random, _reductions, _shapes, _types
+from . import _C, _creation, _dlpack, _random, _reductions, _shapes, _types, autograd
 from ._types import Device, DType, Operand, Shape, Size
 
 __all__ = ["Tensor"]
+
+Subclass = TypeVar("Subclass", bound="Tensor")
 
 BUFFER_FORMATS: dict[DType, Any] = {
     _types.bool_: "?", _types.uint8: "B", _types.int8: "b", _types.int16: "h", _types.int32: "i", _types.uint32: "I",
@@ -17,9 +20,9 @@ BUFFER_FORMATS: dict[DType, Any] = {
 }  # fmt: skip
 
 
-def _restore_tensor(data: bytes, dtype: DType, shape: tuple[int, ...], device: str) -> Tensor:
+def _restore_tensor(data: bytes, dtype: DType, shape: tuple[int, ...], device: str, requires_grad: bool = False, cls: type[Tensor] | None = None) -> Tensor:
     """Stored pickles call this with little-endian, row-major values. A new parameter must have a default."""
-    return _creation.from_bytes(data, dtype, shape, device)
+    return Tensor._make_subclass(cls or Tensor, _creation.from_bytes(data, dtype, shape, device), requires_grad)
 
 
 def _empty_lists(shape: Sequence[int]) -> list[Any]:
@@ -31,37 +34,49 @@ class Tensor(_C.TensorBase):
 
     __array_priority__ = 1000  # NumPy's operators then defer to the tensor's
     __hash__ = object.__hash__
-    grad = None
 
-    def __new__(cls, *data: Any, device: Device | None = None) -> Tensor:
+    def __new__(cls, *data: Any, device: Device | None = None) -> Self:
         """float32 from sequences or an array, an empty tensor of the given sizes, or another view of a tensor."""
-        if cls is not Tensor:
-            raise NotImplementedError("Wick makes no subclasses of Tensor")
         if len(data) == 1 and isinstance(data[0], Tensor):
-            return data[0].detach().to(device=device)
-        if len(data) == 1 and isinstance(data[0], Sized) and not isinstance(data[0], Size):
-            return _creation.as_tensor(data[0], _types.float32, device)
-        return _C.empty(*data or (0,), device=device)
+            made = data[0].to(device=device)
+        elif len(data) == 1 and isinstance(data[0], Sized) and not isinstance(data[0], Size):
+            made = _creation.as_tensor(data[0], _types.float32, device)
+        else:
+            made = _C.empty(*data or (0,), device=device)
+        return cast(Self, made[...] if cls is Tensor else _C._make_subclass(cls, made))
+
+    @staticmethod
+    def _make_subclass(cls: type[Subclass], data: Tensor, require_grad: bool = False) -> Subclass:
+        """A leaf of that class over the memory of `data`. The results of its ops are plain tensors."""
+        made: Subclass = _C._make_subclass(cls, data)
+        made.requires_grad = require_grad
+        return made
+
+    # Gradients
+
+    def backward(
+        self,
+        gradient: Tensor | None = None,
+        retain_graph: bool | None = None,
+        create_graph: bool = False,
+        inputs: Tensor | Sequence[Tensor] | None = None,
+    ) -> None:
+        if create_graph or inputs is not None:
+            autograd.backward(self, gradient, retain_graph, create_graph, inputs=inputs)
+        else:
+            _C._backward(self, gradient, retain_graph)
 
     @property
-    def requires_grad(self) -> bool:
-        return False
+    def grad_fn(self) -> autograd.Node | None:
+        name = self._grad_fn
+        return None if name is None else autograd.Node(name)
 
-    @requires_grad.setter
-    def requires_grad(self, requires_grad: bool) -> None:
-        _creation.refuse_gradients(requires_grad)
+    def retain_grad(self) -> None:
+        _C._retain_grad(self)
 
-    def requires_grad_(self, requires_grad: bool = True) -> Tensor:
-        _creation.refuse_gradients(requires_grad)
-        return self
-
-    def backward(self, *arguments: Any, **options: Any) -> None:
-        _creation.refuse_gradients(True)
-
-    def detach(self) -> Tensor:
-        return self[...]
-
-    __copy__ = detach
+    def register_post_accumulate_grad_hook(self, hook: Callable[[Tensor], None]) -> autograd.RemovableHandle:
+        """Calls `hook(self)` in each backward pass, as soon as this leaf's gradient is complete."""
+        return autograd.RemovableHandle(self, hook)
 
     @property
     def data(self) -> Tensor:
@@ -71,7 +86,22 @@ class Tensor(_C.TensorBase):
     def data(self, tensor: Tensor) -> None:
         # `x.data -= step` ends by assigning the view that it has changed.
         if not self.is_set_to(tensor):
-            raise NotImplementedError("a tensor's memory cannot be replaced; use copy_")
+            _C._set_data(self, tensor)
+
+    def __copy__(self) -> Self:
+        return Tensor._make_subclass(type(self), self, self.requires_grad)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        if not self.is_leaf:
+            raise RuntimeError("only a leaf can be deep-copied; call detach() first")
+
+        made = memo[id(self)] = Tensor._make_subclass(type(self), self.detach().clone(), self.requires_grad)
+        made.grad = copy.deepcopy(self.grad, memo)
+        vars(made).update(copy.deepcopy(self._attributes(), memo))
+        return made
+
+    def _attributes(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_hooks"}
 
     # Asking
 
@@ -176,13 +206,20 @@ class Tensor(_C.TensorBase):
             notes.append(f"device='{self.device}'")
         if self.dtype is not _types.float32 and (self.dtype not in (_types.int64, _types.bool_) or self.numel() == 0):
             notes.append(f"dtype={self.dtype}")
+        if self.requires_grad:
+            notes.append("requires_grad=True" if self.is_leaf else f"grad_fn={self.grad_fn}")
         return f"tensor({', '.join(notes)})"
 
     def __format__(self, specification: str) -> str:
         return format(self.item(), specification) if self.ndim == 0 else object.__format__(self, specification)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore_tensor, (self._read(), self.dtype, tuple(self.shape), str(self.device)), self.__dict__ or None
+        if not self.is_leaf:
+            raise RuntimeError("only a leaf can be pickled; call detach() first")
+
+        extras = (self.requires_grad, type(self)) if self.requires_grad or type(self) is not Tensor else ()
+        values = (self._read(), self.dtype, tuple(self.shape), str(self.device))
+        return _restore_tensor, (*values, *extras), self._attributes() or None
 
     __dlpack__ = _dlpack.export
     __dlpack_device__ = _dlpack.dlpack_device
@@ -196,14 +233,16 @@ class Tensor(_C.TensorBase):
         return memoryview(source._read()).cast(BUFFER_FORMATS[source.dtype], list(self.shape)).tolist()
 
     def numpy(self, *, force: bool = False) -> Any:
-        """An array over the tensor's memory. With `force`, a tensor on a GPU is copied first."""
+        """An array over the tensor's memory. With `force`, it is first detached, and copied from a GPU."""
         import numpy
 
+        if self.requires_grad and not force and _C._is_grad_enabled():
+            raise RuntimeError("NumPy cannot read a tensor that requires a gradient; call detach() first")
         if not (self.is_cpu or force):
             raise TypeError(f"NumPy cannot read a tensor on {self.device}; call cpu() first")
         if self.dtype is _types.bfloat16:
             raise TypeError("NumPy has no bfloat16; call float() first")
-        return numpy.from_dlpack(self.cpu())
+        return numpy.from_dlpack(self.detach().cpu())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         import numpy

@@ -178,4 +178,3 @@ Dim: TypeAlias = int
 Shape: TypeAlias = int | Sequence[int]
 DType: TypeAlias = dtype
 Device: TypeAlias = device | str | int
-NoGrad: TypeAlias = bool

@@ -101,6 +101,9 @@ wk_status wk_dispatch(const wk_call *call) {
         if (reason) return wk_fail(WK_INVALID, "wk_%s: %s", name, reason);
     }
 
+    for (int i = 0; i < WK_MAX_OUTPUTS; i++)
+        if (call->outputs[i]) wk_storage_note_write(call->outputs[i]->storage);
+
     wk_device *device = call->outputs[0]->storage->device;
     if (!current) return device->backend->run(device, call);
 

@@ -6,11 +6,26 @@
 #include "core/backend.h"
 #include "core/capture.h"
 
+// The first run only gives the graph's own results the values that the capture promised.
+static void note_writes(const wk_graph *graph) {
+    for (const wk_call *call = graph->calls; call < graph->calls + graph->call_count; call++) {
+        for (int i = 0; i < WK_MAX_OUTPUTS; i++) {
+            wk_storage *storage = call->outputs[i] ? call->outputs[i]->storage : NULL;
+            if (!storage) continue;
+
+            const size_t slot = storage->capture_slot;
+            if (graph->has_run || slot >= graph->result_count || graph->results[slot].storage != storage)
+                wk_storage_note_write(storage);
+        }
+    }
+}
+
 // Recording costs more than one plain run, so it waits until a second run shows that the graph is being replayed.
 static wk_status run(wk_graph *graph) {
     wk_device *device = graph->device;
     wk_status status = WK_OK;
 
+    note_writes(graph);
     if (graph->has_run && !graph->recording && device->backend->record && graph->call_count > 0)
         status = device->backend->record(device, graph->calls, graph->call_count, &graph->recording);
     if (graph->recording) return device->backend->replay(device, graph->recording);

@@ -53,6 +53,10 @@ wk_tensor *wk_scope_adopt(wk_tensor *tensor) {
     return tensor;
 }
 
+void wk_scope_disown(wk_tensor *tensor) {
+    if (stack.depth == 0) wk_release(tensor);
+}
+
 wk_scope wk_scope_begin(void) {
     stack.last_serial++;
     if (stack.depth < NUMBERED_DEPTHS) stack.serials[stack.depth] = stack.last_serial;

@@ -64,6 +64,7 @@ void wk_release(wk_tensor *tensor) {
     if (!tensor || tensor == &no_memory) return;
     if (!wk_drops_last(&tensor->references)) return;
 
+    if (tensor->node || tensor->keeper || tensor->base) wk_end_history(tensor);
     if (tensor->view.storage) wk_storage_release(tensor->view.storage);
     free(tensor);
 }

@@ -10,7 +10,19 @@ struct wk_tensor {
     bool is_number;      // made by wk_number or its like
     const char *message; // an error tensor's cause
     wk_view view;        // all zeros in an error tensor
+
+    // Its history, which src/autograd looks after.
+    struct wk_node *_Atomic node;      // where its gradient goes, if it requires one
+    struct wk_node *keeper;            // what holds its gradient
+    wk_tensor *base;                   // for a view of floats, made while recording: the first tensor in its line
+    struct wk_node *_Atomic base_node; // the base's node when `node` was made
+    int output;                        // which of the node's outputs it is
+    bool retains_grad;
+    bool shares_input; // a custom gradient's output, over an input's memory
 };
+
+// Releases the history of a tensor that is dying.
+void wk_end_history(wk_tensor *tensor);
 
 // A new handle on `view`, owned like any result. It takes its own reference to the storage.
 wk_tensor *wk_tensor_from_view(const wk_view *view);
@@ -25,6 +37,9 @@ wk_tensor *wk_tensor_again(wk_tensor *tensor);
 // Gives one of the caller's references to the innermost scope, if one is open. Returns the tensor, or an error tensor
 // in its place.
 wk_tensor *wk_scope_adopt(wk_tensor *tensor);
+
+// Gives up a result that was just made: releases it, unless a scope will.
+void wk_scope_disown(wk_tensor *tensor);
 
 // The error tensor that needs no memory and no owner.
 wk_tensor *wk_no_memory_tensor(void);

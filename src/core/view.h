@@ -24,7 +24,17 @@ typedef struct wk_storage {
     void *release_context;
     const void *capture; // the open or failed capture that owes this storage its memory, else NULL
     size_t capture_slot; // its place in that capture's list
+    atomic_uint_least64_t version; // changes with each write
 } wk_storage;
+
+static inline uint64_t wk_storage_version(const wk_storage *storage) {
+    return atomic_load_explicit(&storage->version, memory_order_relaxed);
+}
+
+// Writers that race may count as one, which still changes the version, and spares every op a locked instruction.
+static inline void wk_storage_note_write(wk_storage *storage) {
+    atomic_store_explicit(&storage->version, wk_storage_version(storage) + 1, memory_order_relaxed);
+}
 
 // Storage with one reference. If `deferrable` and this thread is capturing, its memory comes when the capture ends.
 wk_status wk_storage_create(wk_device *device, size_t bytes, bool deferrable, wk_storage **storage);

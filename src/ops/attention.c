@@ -1,6 +1,7 @@
 // Attention and what surrounds it: rotary embedding and writes to a KV cache.
 #include <math.h>
 
+#include "autograd/record.h"
 #include "core/options.h"
 #include "ops/heads.h"
 
@@ -54,6 +55,9 @@ wk_tensor *wk_rope(wk_tensor *x, wk_tensor *cosines, wk_tensor *sines, wk_rope_p
     const wk_shape shape = with_four_axes(wk_shape_of(x));
     const wk_shape table_shape = with_last_size(shape, wk_size(cosines, -1));
 
+    wk_record record = {WK_OP_ROPE, &wk_rope_rule, {x, cosines, sines}, WK_SETTINGS(pairing)};
+    wk_begin_record(&record);
+
     const wk_scope scope = wk_scope_begin();
     cosines = wk_with_packed_rows(wk_cast(cosines, WK_F32));
     sines = wk_with_packed_rows(wk_cast(sines, WK_F32));
@@ -69,7 +73,7 @@ wk_tensor *wk_rope(wk_tensor *x, wk_tensor *cosines, wk_tensor *sines, wk_rope_p
         .outputs = {wk_empty_as(x, shape)},
         .attributes.pairing = pairing,
     });
-    return wk_scope_keep(scope, wk_reshape(out, wk_shape_of(x)));
+    return wk_scope_keep(scope, wk_end_record(&record, wk_reshape(out, wk_shape_of(x))));
 }
 
 // Checks a vector that holds one index for each sequence of `x`.
@@ -160,24 +164,28 @@ static wk_status check_attention_shapes(wk_tensor *q, wk_tensor *k, wk_tensor *v
 static wk_tensor *attend(wk_tensor *q, wk_tensor *k, wk_tensor *v, const wk_attention_options *options) {
     if (check_attention_shapes(q, k, v, options) != WK_OK) return wk_error_tensor();
 
-    const wk_shape heads_last = WK_SHAPE(wk_size(q, 0), wk_size(q, 2), wk_size(q, 1), wk_size(q, 3));
-    if (wk_numel(k) == 0) return wk_transpose(wk_zeros(wk_device_of(q), wk_dtype_of(q), heads_last), 1, 2);
-
-    return wk_apply(&(wk_application){
-        .op = WK_OP_ATTENTION,
-        .inputs = {wk_with_packed_rows(q), wk_with_packed_rows(k), wk_with_packed_rows(v),
-                   wk_as_indices(options->key_lengths),
-                   options->mask ? wk_expand(options->mask, shape_of_scores(q, k)) : NULL},
-        .outputs = {wk_transpose(wk_empty_as(q, heads_last), 1, 2)},
-        .attributes.attention =
-            {
+    const wk_attributes attributes = {.attention = {
                 .scale = (float)(options->scale != 0 ? options->scale : 1 / sqrt((double)wk_size(q, 3))),
                 .softcap = (float)options->softcap,
                 .causal = options->causal || options->is_causal,
                 .from_first_key = options->is_causal,
                 .window = options->window < wk_size(k, 2) || options->window < wk_size(q, 2) ? options->window : 0,
-            },
+            }};
+    wk_record record = {WK_OP_ATTENTION, &wk_attention_rule, {q, k, v, options->key_lengths, options->mask}, WK_SETTINGS(attributes)};
+    wk_begin_record(&record);
+
+    const wk_shape heads_last = WK_SHAPE(wk_size(q, 0), wk_size(q, 2), wk_size(q, 1), wk_size(q, 3));
+    if (wk_numel(k) == 0) return wk_end_record(&record, wk_transpose(wk_zeros(wk_device_of(q), wk_dtype_of(q), heads_last), 1, 2));
+
+    wk_tensor *out = wk_apply(&(wk_application){
+        .op = WK_OP_ATTENTION,
+        .inputs = {wk_with_packed_rows(q), wk_with_packed_rows(k), wk_with_packed_rows(v),
+                   wk_as_indices(options->key_lengths),
+                   options->mask ? wk_expand(options->mask, shape_of_scores(q, k)) : NULL},
+        .outputs = {wk_transpose(wk_empty_as(q, heads_last), 1, 2)},
+        .attributes = attributes,
     });
+    return wk_end_record(&record, out);
 }
 
 wk_tensor *wk_attention(wk_tensor *q, wk_tensor *k, wk_tensor *v, const wk_attention_options *options) {

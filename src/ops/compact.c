@@ -3,6 +3,7 @@
 #include <wick/indexing.h>
 #include <wick/reduce.h>
 
+#include "autograd/record.h"
 #include "core/capture.h"
 #include "ops/operands.h"
 
@@ -60,6 +61,9 @@ wk_tensor *wk_masked_select(wk_tensor *x, wk_tensor *mask) {
     wk_shape shape = {0};
     if (check_masked("wk_masked_select", x, mask, &shape) != WK_OK) return wk_error_tensor();
 
+    wk_record record = {WK_OP_MASKED_SELECT, &wk_masked_select_rule, {x, mask}, WK_NO_SETTINGS};
+    wk_begin_record(&record);
+
     const wk_scope scope = wk_scope_begin();
-    return wk_scope_keep(scope, compact(WK_OP_MASKED_SELECT, wk_expand(x, shape), wk_expand(mask, shape)));
+    return wk_scope_keep(scope, wk_end_record(&record, compact(WK_OP_MASKED_SELECT, wk_expand(x, shape), wk_expand(mask, shape))));
 }

@@ -1,4 +1,5 @@
 // Convolutions. A transposed one is made of plain ones.
+#include "autograd/record.h"
 #include "core/options.h"
 #include "ops/spatial.h"
 
@@ -286,6 +287,10 @@ static wk_tensor *apply(convolution plan, wk_tensor *x, wk_tensor *weight, wk_te
         weight = wk_unsqueeze(weight, 2);
     }
 
+    const wk_convolution_settings settings = {{plan.axes[0], plan.axes[1]}, plan.groups, plan.transposed};
+    wk_record record = {plan.function.op, &wk_convolution_rule, {x, weight, bias}, WK_SETTINGS(settings)};
+    wk_begin_record(&record);
+
     wk_tensor *out;
     if (wk_check(x) != WK_OK || wk_check(weight) != WK_OK)
         out = wk_error_tensor();
@@ -293,7 +298,9 @@ static wk_tensor *apply(convolution plan, wk_tensor *x, wk_tensor *weight, wk_te
         out = bias_alone(x, bias, WK_SHAPE(wk_size(x, 0), plan.outputs, plan.sizes[0], plan.sizes[1]));
     else
         out = plan.transposed ? convolve_transposed(&plan, x, weight, bias) : convolve(&plan, x, weight, bias, false);
-    return wk_scope_keep(scope, wk_reshape(out, shape));
+
+    out = wk_end_record(&record, out);
+    return wk_scope_keep(scope, wk_rank(out) == shape.rank ? out : wk_reshape(out, shape));
 }
 
 wk_tensor *wk_conv1d(wk_tensor *x, wk_tensor *weight, wk_tensor *bias, const wk_conv_options *options) {

@@ -1,4 +1,5 @@
 // Moving values: between layouts, dtypes and devices, and to and from the caller's memory.
+#include "autograd/record.h"
 #include "core/array.h"
 #include "core/backend.h"
 #include "core/capture.h"
@@ -9,26 +10,30 @@ static size_t byte_count(const wk_tensor *x) {
     return wk_dtype_bytes(wk_dtype_of(x), wk_numel(x));
 }
 
-static wk_tensor *converted_copy(wk_tensor *x, wk_dtype dtype) {
+static wk_tensor *converted_copy(wk_op op, wk_tensor *x, wk_dtype dtype) {
+    wk_record record = {op, &wk_identity_rule, {x}, WK_NO_SETTINGS};
+    wk_begin_record(&record);
+
     const wk_scope scope = wk_scope_begin();
     wk_tensor *out = wk_empty(wk_device_of(x), dtype, wk_shape_of(x));
-    return wk_scope_keep(scope, wk_apply(&(wk_application){.op = WK_OP_COPY, .inputs = {x}, .outputs = {out}}));
+    out = wk_apply(&(wk_application){.op = WK_OP_COPY, .inputs = {x}, .outputs = {out}});
+    return wk_scope_keep(scope, wk_end_record(&record, out));
 }
 
 wk_tensor *wk_clone(wk_tensor *x) {
-    return wk_check_operand("wk_clone", x) == WK_OK ? converted_copy(x, wk_dtype_of(x)) : wk_error_tensor();
+    return wk_check_operand("wk_clone", x) == WK_OK ? converted_copy(WK_OP_CLONE, x, wk_dtype_of(x)) : wk_error_tensor();
 }
 
 wk_tensor *wk_contiguous(wk_tensor *x) {
     if (wk_check_operand("wk_contiguous", x) != WK_OK) return wk_error_tensor();
-    return wk_is_contiguous(x) ? wk_tensor_again(x) : converted_copy(x, wk_dtype_of(x));
+    return wk_is_contiguous(x) ? wk_tensor_again(x) : converted_copy(WK_OP_CONTIGUOUS, x, wk_dtype_of(x));
 }
 
 wk_tensor *wk_cast(wk_tensor *x, wk_dtype dtype) {
     if (wk_check_operand("wk_cast", x) != WK_OK || wk_check_dtype("wk_cast", WK_OP_COPY, dtype) != WK_OK ||
         wk_check_holds("wk_cast", wk_device_of(x), dtype) != WK_OK)
         return wk_error_tensor();
-    return dtype == wk_dtype_of(x) ? wk_tensor_again(x) : converted_copy(x, dtype);
+    return dtype == wk_dtype_of(x) ? wk_tensor_again(x) : converted_copy(WK_OP_CAST, x, dtype);
 }
 
 // The next three take contiguous tensors that are not empty.
@@ -72,6 +77,9 @@ wk_tensor *wk_to(wk_tensor *x, wk_device *device) {
         wk_check_accessible("wk_to", x->view.storage) != WK_OK)
         return wk_error_tensor();
 
+    wk_record record = {WK_OP_TO, &wk_identity_rule, {x}, WK_NO_SETTINGS};
+    wk_begin_record(&record);
+
     const wk_scope scope = wk_scope_begin();
     wk_tensor *packed = wk_contiguous(x);
     wk_tensor *out = wk_empty(device, wk_dtype_of(x), wk_shape_of(x));
@@ -79,7 +87,7 @@ wk_tensor *wk_to(wk_tensor *x, wk_device *device) {
     wk_status status = wk_check(packed);
     if (status == WK_OK) status = wk_check(out);
     if (status == WK_OK) status = wk_numel(x) > 0 ? transfer(packed, out) : wk_synchronize(wk_device_of(x));
-    return wk_scope_keep(scope, status == WK_OK ? out : wk_error_tensor());
+    return wk_scope_keep(scope, wk_end_record(&record, status == WK_OK ? out : wk_error_tensor()));
 }
 
 static wk_tensor *fill_with(wk_tensor *destination, const wk_tensor *value) {
@@ -93,15 +101,7 @@ static wk_tensor *fill_with(wk_tensor *destination, const wk_tensor *value) {
     return filled == destination ? wk_tensor_again(destination) : filled;
 }
 
-wk_tensor *wk_copy_(wk_tensor *destination, wk_tensor *source) {
-    if (wk_check_operand("wk_copy_", destination) != WK_OK || wk_check_operand("wk_copy_", source) != WK_OK ||
-        wk_check_writable("wk_copy_", destination) != WK_OK)
-        return wk_error_tensor();
-    if (!wk_broadcasts_to(wk_shape_of(source), wk_shape_of(destination))) {
-        wk_fail(WK_INVALID, "wk_copy_: cannot copy %s into %s", WK_SIZES_TEXT(source), WK_SIZES_TEXT(destination));
-        return wk_error_tensor();
-    }
-
+static wk_tensor *copy_into(wk_tensor *destination, wk_tensor *source) {
     wk_device *device = wk_device_of(destination);
     if (wk_goes_by_value(source, device)) return fill_with(destination, source);
 
@@ -114,6 +114,20 @@ wk_tensor *wk_copy_(wk_tensor *destination, wk_tensor *source) {
     source = wk_expand(source, wk_shape_of(destination));
     return wk_scope_keep(scope,
                          wk_apply(&(wk_application){.op = WK_OP_COPY, .inputs = {source}, .outputs = {destination}}));
+}
+
+wk_tensor *wk_copy_(wk_tensor *destination, wk_tensor *source) {
+    if (wk_check_operand("wk_copy_", destination) != WK_OK || wk_check_operand("wk_copy_", source) != WK_OK ||
+        wk_check_writable("wk_copy_", destination) != WK_OK)
+        return wk_error_tensor();
+    if (!wk_broadcasts_to(wk_shape_of(source), wk_shape_of(destination))) {
+        wk_fail(WK_INVALID, "wk_copy_: cannot copy %s into %s", WK_SIZES_TEXT(source), WK_SIZES_TEXT(destination));
+        return wk_error_tensor();
+    }
+
+    wk_record record = {WK_OP_COPY, &wk_copy_rule, {destination, source}, .destination = destination};
+    if (wk_begin_record_in_place("wk_copy_", &record) != WK_OK) return wk_error_tensor();
+    return wk_end_record(&record, copy_into(destination, source));
 }
 
 static wk_status check_access(const char *function, wk_tensor *tensor, const void *data, size_t bytes) {
@@ -147,11 +161,12 @@ wk_status wk_write(wk_tensor *tensor, const void *data, size_t bytes) {
     wk_status status = check_access("wk_write", tensor, data, bytes);
     if (status == WK_OK) status = wk_check_writable("wk_write", tensor);
     if (status != WK_OK || wk_numel(tensor) == 0) return status;
+    wk_storage_note_write(tensor->view.storage);
     if (wk_is_contiguous(tensor)) return upload(tensor, data);
 
     const wk_scope scope = wk_scope_begin();
     wk_tensor *packed = wk_from_data(wk_device_of(tensor), wk_dtype_of(tensor), wk_shape_of(tensor), data);
-    status = wk_check(wk_copy_(tensor, packed));
+    status = wk_check(wk_copy_(wk_detach(tensor), packed));
     wk_scope_end(scope);
     return status;
 }

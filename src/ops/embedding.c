@@ -1,4 +1,5 @@
 // Looking up rows of a table.
+#include "autograd/record.h"
 #include "ops/places.h"
 
 static wk_status check_embedding(wk_tensor *ids, wk_tensor *table) {
@@ -13,9 +14,7 @@ static wk_status check_embedding(wk_tensor *ids, wk_tensor *table) {
     return WK_OK;
 }
 
-wk_tensor *wk_embedding(wk_tensor *ids, wk_tensor *table) {
-    if (check_embedding(ids, table) != WK_OK) return wk_error_tensor();
-
+static wk_tensor *look_up(wk_tensor *ids, wk_tensor *table) {
     wk_shape shape = wk_shape_of(ids);
     shape.sizes[shape.rank++] = wk_size(table, 1);
 
@@ -31,4 +30,26 @@ wk_tensor *wk_embedding(wk_tensor *ids, wk_tensor *table) {
         .outputs = {wk_empty_as(table, WK_SHAPE(wk_numel(ids), wk_size(table, 1)))},
     });
     return wk_scope_keep(scope, wk_reshape(out, shape));
+}
+
+static wk_tensor *embed(wk_tensor *ids, wk_tensor *table, int64_t padding_row) {
+    wk_record record = {WK_OP_EMBEDDING, &wk_embedding_rule, {table, ids}, WK_SETTINGS(padding_row)};
+    wk_begin_record(&record);
+    return wk_end_record(&record, look_up(ids, table));
+}
+
+wk_tensor *wk_embedding(wk_tensor *ids, wk_tensor *table) {
+    return check_embedding(ids, table) == WK_OK ? embed(ids, table, -1) : wk_error_tensor();
+}
+
+wk_tensor *wk_padded_embedding(wk_tensor *ids, wk_tensor *table, int64_t padding_index) {
+    if (check_embedding(ids, table) != WK_OK) return wk_error_tensor();
+
+    const int64_t rows = wk_size(table, 0);
+    if (padding_index >= -rows && padding_index < rows)
+        return embed(ids, table, padding_index < 0 ? padding_index + rows : padding_index);
+
+    wk_fail(WK_INVALID, "wk_padded_embedding: padding index %" PRId64 " is out of range for table %s", padding_index,
+            WK_SIZES_TEXT(table));
+    return wk_error_tensor();
 }

@@ -2,6 +2,7 @@
 // temporary but for an operand that must be cast, or that overlaps the destination.
 #include "ops/formula.h"
 
+#include "autograd/record.h"
 #include "core/capture.h"
 #include "core/number.h"
 #include "cpu/convert.h"
@@ -260,6 +261,29 @@ static wk_tensor *run_with_temporaries(const wk_formula *formula, plan *made) {
     return wk_scope_keep(scope, destination && !direct ? wk_copy_(destination, result) : result);
 }
 
+static wk_tensor *carry_out(const wk_formula *formula, plan *made) {
+    bool ready = true;
+    for (int i = 0; i < formula->count; i++) {
+        if (made->call.inputs[i]) set_input(made, i, made->call.inputs[i]);
+        ready = ready && !needs_cast(formula, made, i) && !is_in_the_way(formula, made, i);
+    }
+    if (!ready) return run_with_temporaries(formula, made);
+    return run(made, formula->destination ? wk_retain(formula->destination) : new_result(made));
+}
+
+static wk_tensor *carry_out_recorded(const wk_formula *formula, plan *made) {
+    wk_record record = {
+        .op = formula->op,
+        .rule = formula->rule ? formula->rule : wk_elementwise_rule(formula->op),
+        .destination = formula->destination,
+        WK_SETTINGS(formula->settings),
+    };
+    for (int i = 0; i < formula->count; i++) record.inputs[i] = formula->operands[i];
+
+    if (wk_begin_record_in_place(formula->function, &record) != WK_OK) return wk_error_tensor();
+    return wk_end_record(&record, carry_out(formula, made));
+}
+
 wk_tensor *wk_evaluate(wk_formula *formula) {
     // Clearing the whole plan would be a good part of a small op's time.
     plan made;
@@ -274,11 +298,7 @@ wk_tensor *wk_evaluate(wk_formula *formula) {
         take_values(formula, &made) != WK_OK || choose_op(formula, &made.call) != WK_OK)
         return wk_error_tensor();
 
-    bool ready = true;
-    for (int i = 0; i < formula->count; i++) {
-        if (made.call.inputs[i]) set_input(&made, i, made.call.inputs[i]);
-        ready = ready && !needs_cast(formula, &made, i) && !is_in_the_way(formula, &made, i);
-    }
-    if (!ready) return run_with_temporaries(formula, &made);
-    return run(&made, formula->destination ? wk_retain(formula->destination) : new_result(&made));
+    bool tracked = false;
+    for (int i = 0; i < formula->count; i++) tracked |= wk_is_tracked(formula->operands[i]);
+    return tracked ? carry_out_recorded(formula, &made) : carry_out(formula, &made);
 }

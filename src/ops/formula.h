@@ -17,6 +17,7 @@ typedef struct wk_formula {
     wk_tensor *destination; // one of the operands, for an in-place form
     wk_dtype dtype;         // to compute in, if not the operands' common one
     bool checks_ranges;     // a value that an integer dtype cannot hold is refused, where otherwise it wraps
+    const struct wk_rule *rule; // for the gradient, if not the op's own
 } wk_formula;
 
 // Checks, promotes and broadcasts the operands, and runs or records the op. May change `formula`.

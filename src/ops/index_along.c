@@ -2,6 +2,7 @@
 // one.
 #include <wick/indexing.h>
 
+#include "autograd/record.h"
 #include "ops/numbers.h"
 #include "ops/places.h"
 
@@ -53,6 +54,9 @@ static wk_places entry_places(unsigned fault, const wk_tensor *x, int axis, wk_t
 wk_tensor *wk_index_select(wk_tensor *x, int axis, wk_tensor *indices) {
     if (check_entries("wk_index_select", WK_OP_INDEX_SELECT, x, &axis, indices) != WK_OK) return wk_error_tensor();
 
+    wk_record record = {WK_OP_INDEX_SELECT, &wk_index_select_rule, {x, NULL, indices}, WK_SETTINGS(axis)};
+    wk_begin_record(&record);
+
     const wk_scope scope = wk_scope_begin();
     const wk_places places = entry_places(WK_OP_INDEX_SELECT, x, axis, indices);
     wk_status status = wk_check_shape("wk_index_select", wk_shape_of_places(&places));
@@ -60,7 +64,7 @@ wk_tensor *wk_index_select(wk_tensor *x, int axis, wk_tensor *indices) {
     // As in PyTorch, the indices count even where the entries are empty.
     if (status == WK_OK && wk_numel(x) == 0) status = wk_check_only(indices, places.attributes);
     wk_tensor *out = status == WK_OK ? wk_take(WK_OP_INDEX_SELECT, &places) : wk_error_tensor();
-    return wk_scope_keep(scope, wk_rank(x) > 0 ? out : wk_reshape(out, WK_SHAPE()));
+    return wk_scope_keep(scope, wk_end_record(&record, wk_rank(x) > 0 ? out : wk_reshape(out, WK_SHAPE())));
 }
 
 static wk_status add_entries(const char *function, bool in_place, wk_tensor **x, int axis, wk_tensor *indices,
@@ -85,9 +89,12 @@ static wk_status add_entries(const char *function, bool in_place, wk_tensor **x,
 
 static wk_tensor *index_add(const char *function, bool in_place, wk_tensor *x, int axis, wk_tensor *indices,
                             wk_tensor *source) {
+    wk_record record = {WK_OP_INDEX_ADD, &wk_index_add_rule, {x, source, indices}, WK_SETTINGS(axis), .destination = in_place ? x : NULL};
+    if (wk_begin_record_in_place(function, &record) != WK_OK) return wk_error_tensor();
+
     const wk_scope scope = wk_scope_begin();
     const wk_status status = add_entries(function, in_place, &x, axis, indices, source);
-    return wk_scope_keep(scope, status == WK_OK ? x : wk_error_tensor());
+    return wk_scope_keep(scope, wk_end_record(&record, status == WK_OK ? x : wk_error_tensor()));
 }
 
 wk_tensor *wk_index_add(wk_tensor *x, int axis, wk_tensor *indices, wk_tensor *source) {
@@ -119,12 +126,15 @@ static wk_status check_elements(const char *function, wk_op op, wk_tensor *x, in
 
 wk_tensor *wk_gather(wk_tensor *x, int axis, wk_tensor *indices) {
     if (check_elements("wk_gather", WK_OP_GATHER, x, &axis, indices) != WK_OK) return wk_error_tensor();
-    if (wk_numel(indices) == 0) return wk_empty_as(x, wk_shape_of(indices));
+
+    wk_record record = {WK_OP_GATHER, &wk_gather_rule, {x, NULL, indices}, WK_SETTINGS(axis)};
+    wk_begin_record(&record);
+    if (wk_numel(indices) == 0) return wk_end_record(&record, wk_empty_as(x, wk_shape_of(indices)));
 
     const wk_scope scope = wk_scope_begin();
     const wk_places places = places_along(WK_OP_GATHER, x, axis, indices, with_an_axis(indices));
     wk_tensor *out = wk_take(WK_OP_GATHER, &places);
-    return wk_scope_keep(scope, wk_rank(indices) > 0 ? out : wk_reshape(out, WK_SHAPE()));
+    return wk_scope_keep(scope, wk_end_record(&record, wk_rank(indices) > 0 ? out : wk_reshape(out, WK_SHAPE())));
 }
 
 static wk_status put_elements(const char *function, unsigned fault, wk_tensor **x, int axis, wk_tensor *indices,
@@ -149,9 +159,12 @@ static wk_status put_elements(const char *function, unsigned fault, wk_tensor **
 
 static wk_tensor *scatter(const char *function, unsigned fault, wk_tensor *x, int axis, wk_tensor *indices,
                           wk_tensor *source) {
+    wk_record record = {(wk_op)(fault & ~WK_FAULT_IN_PLACE), &wk_scatter_rule, {x, source, indices}, WK_SETTINGS(axis), .destination = fault & WK_FAULT_IN_PLACE ? x : NULL};
+    if (wk_begin_record_in_place(function, &record) != WK_OK) return wk_error_tensor();
+
     const wk_scope scope = wk_scope_begin();
     const wk_status status = put_elements(function, fault, &x, axis, indices, source);
-    return wk_scope_keep(scope, status == WK_OK ? x : wk_error_tensor());
+    return wk_scope_keep(scope, wk_end_record(&record, status == WK_OK ? x : wk_error_tensor()));
 }
 
 wk_tensor *wk_scatter(wk_tensor *x, int axis, wk_tensor *indices, wk_tensor *source) {

@@ -4,6 +4,7 @@
 #include <wick/elementwise.h>
 #include <wick/indexing.h>
 
+#include "autograd/record.h"
 #include "ops/places.h"
 
 // Python's a, :, b.
@@ -120,9 +121,14 @@ wk_tensor *wk_index(wk_tensor *x, int count, wk_tensor *const *indices) {
     if (read_subscript("wk_index", WK_OP_INDEX, x, count, indices, &by) != WK_OK) return wk_error_tensor();
     if (by.used == 0) return wk_clone(x);
 
+    wk_tensor *listed[2 + WK_MAX_RANK] = {x};
+    memcpy((void *)(listed + 2), (void *)by.indices, sizeof by.indices);
+    wk_record record = {WK_OP_INDEX, &wk_index_rule, .list = listed, .list_count = 2 + count};
+    wk_begin_record(&record);
+
     const wk_scope scope = wk_scope_begin();
     const wk_places places = places_of(x, &by, WK_OP_INDEX);
-    return wk_scope_keep(scope, wk_take(WK_OP_INDEX, &places));
+    return wk_scope_keep(scope, wk_end_record(&record, wk_take(WK_OP_INDEX, &places)));
 }
 
 static wk_status put_values(const char *function, bool in_place, wk_tensor **x, subscript *by, wk_tensor *values,
@@ -145,9 +151,14 @@ static wk_tensor *index_put(const char *function, bool in_place, wk_tensor *x, i
     subscript by;
     if (read_subscript(function, WK_OP_INDEX_PUT, x, count, indices, &by) != WK_OK) return wk_error_tensor();
 
+    wk_tensor *listed[2 + WK_MAX_RANK] = {x, values};
+    memcpy((void *)(listed + 2), (void *)by.indices, sizeof by.indices);
+    wk_record record = {WK_OP_INDEX_PUT, &wk_index_put_rule, .list = listed, .list_count = 2 + count, .destination = in_place ? x : NULL, WK_SETTINGS(accumulate)};
+    if (wk_begin_record_in_place(function, &record) != WK_OK) return wk_error_tensor();
+
     const wk_scope scope = wk_scope_begin();
     const wk_status status = put_values(function, in_place, &x, &by, values, accumulate);
-    return wk_scope_keep(scope, status == WK_OK ? x : wk_error_tensor());
+    return wk_scope_keep(scope, wk_end_record(&record, status == WK_OK ? x : wk_error_tensor()));
 }
 
 wk_tensor *wk_index_put(wk_tensor *x, int count, wk_tensor *const *indices, wk_tensor *values, bool accumulate) {

@@ -1,6 +1,7 @@
 // Joining and tiling tensors, by copies into views of the result.
 #include <wick/shapes.h>
 
+#include "autograd/record.h"
 #include "ops/operands.h"
 
 // Checks the list, and finds the result's dtype.
@@ -60,6 +61,9 @@ wk_tensor *wk_cat(int count, wk_tensor *const *tensors, int axis) {
     if (check_parts("wk_cat", count, tensors, &dtype) != WK_OK || joined_shape(count, tensors, &axis, &shape) != WK_OK)
         return wk_error_tensor();
 
+    wk_record record = {WK_OP_CAT, &wk_join_rule, .list = tensors, .list_count = count, WK_SETTINGS(axis)};
+    wk_begin_record(&record);
+
     const wk_scope scope = wk_scope_begin();
     wk_tensor *out = wk_empty(wk_device_of(tensors[0]), dtype, shape);
     int64_t start = 0;
@@ -69,7 +73,7 @@ wk_tensor *wk_cat(int count, wk_tensor *const *tensors, int axis) {
         out = copy_into(out, wk_narrow(out, axis, start, wk_size(tensors[i], axis)), tensors[i]);
         start += wk_size(tensors[i], axis);
     }
-    return wk_scope_keep(scope, out);
+    return wk_scope_keep(scope, wk_end_record(&record, out));
 }
 
 static wk_status stacked_shape(int count, wk_tensor *const *tensors, int *axis, wk_shape *shape) {
@@ -94,10 +98,13 @@ wk_tensor *wk_stack(int count, wk_tensor *const *tensors, int axis) {
         stacked_shape(count, tensors, &axis, &shape) != WK_OK)
         return wk_error_tensor();
 
+    wk_record record = {WK_OP_STACK, &wk_join_rule, .list = tensors, .list_count = count, WK_SETTINGS(axis)};
+    wk_begin_record(&record);
+
     const wk_scope scope = wk_scope_begin();
     wk_tensor *out = wk_empty(wk_device_of(tensors[0]), dtype, shape);
     for (int i = 0; i < count && wk_check(out) == WK_OK; i++) out = copy_into(out, wk_select(out, axis, i), tensors[i]);
-    return wk_scope_keep(scope, out);
+    return wk_scope_keep(scope, wk_end_record(&record, out));
 }
 
 static wk_status repeated_shape(wk_tensor *x, wk_shape counts, wk_shape *shape) {
@@ -145,12 +152,16 @@ static wk_tensor *tile_axis_by_axis(wk_tensor *x, wk_shape counts) {
 wk_tensor *wk_repeat(wk_tensor *x, wk_shape counts) {
     wk_shape shape = {0};
     if (repeated_shape(x, counts, &shape) != WK_OK) return wk_error_tensor();
+
+    wk_record record = {WK_OP_REPEAT, &wk_repeat_rule, {x}, WK_SETTINGS(counts)};
+    wk_begin_record(&record);
+
     for (int axis = 0; axis < shape.rank; axis++)
-        if (shape.sizes[axis] == 0) return wk_empty_as(x, shape);
+        if (shape.sizes[axis] == 0) return wk_end_record(&record, wk_empty_as(x, shape));
 
     const wk_scope scope = wk_scope_begin();
     wk_view view;
     wk_tensor *tiled =
         tiled_view(x, counts, &view) ? wk_clone(wk_tensor_from_view(&view)) : tile_axis_by_axis(x, counts);
-    return wk_scope_keep(scope, wk_reshape(tiled, shape));
+    return wk_scope_keep(scope, wk_end_record(&record, wk_reshape(tiled, shape)));
 }

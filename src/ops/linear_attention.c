@@ -3,6 +3,7 @@
 
 #include <wick/linear_attention.h>
 
+#include "autograd/record.h"
 #include "core/options.h"
 #include "ops/heads.h"
 
@@ -46,7 +47,9 @@ static wk_status check_lengths(const wk_tensor *lengths, int64_t batch) {
                    WK_SIZES_TEXT(lengths));
 }
 
-static wk_status check_state(const wk_tensor *state, const wk_tensor *k, const wk_tensor *v) {
+static wk_status check_state(const wk_tensor *state, const wk_tensor *q, const wk_tensor *k, const wk_tensor *v) {
+    if ((wk_is_tracked(q) || wk_is_tracked(k) || wk_is_tracked(v) || wk_is_tracked(state)) && wk_is_grad_enabled())
+        return wk_fail(WK_UNSUPPORTED, NAME ": no gradient passes through a state; leave it out, or turn recording off");
     if (wk_size(v, 3) == 0) return wk_fail(WK_INVALID, NAME ": a state needs values, but v is %s", WK_SIZES_TEXT(v));
 
     const wk_shape wanted = WK_SHAPE(wk_size(k, 0), wk_size(k, 1), wk_size(v, 3) + 1, wk_size(k, 3));
@@ -78,18 +81,14 @@ static wk_tensor *apply(wk_tensor *q, wk_tensor *k, wk_tensor *v, const wk_linea
         .attributes.linear_attention =
             {
                 .feature_map = options->feature_map,
-                .epsilon = (float)(options->epsilon != 0 ? options->epsilon : DEFAULT_EPSILON),
+                .epsilon = (float)options->epsilon,
                 .causal = options->causal,
                 .normalized = !options->unnormalized,
             },
     });
 }
 
-static wk_tensor *attend(wk_tensor *q, wk_tensor *k, wk_tensor *v, wk_linear_attention_options options) {
-    if (check_shapes(q, k, v, options.causal) != WK_OK ||
-        (options.lengths && check_lengths(options.lengths, wk_size(q, 0)) != WK_OK) ||
-        (options.state && check_state(options.state, k, v) != WK_OK))
-        return wk_error_tensor();
+static wk_tensor *compute(wk_tensor *q, wk_tensor *k, wk_tensor *v, wk_linear_attention_options options) {
     if (wk_numel(q) > 0 && (wk_numel(k) > 0 || options.state)) return apply(q, k, v, &options);
 
     // With no queries the keys still go into the state. The first of them stands in for a query.
@@ -98,6 +97,18 @@ static wk_tensor *attend(wk_tensor *q, wk_tensor *k, wk_tensor *v, wk_linear_att
         if (wk_check(apply(wk_slice(k, 2, 0, 1, 1), k, v, &options)) != WK_OK) return wk_error_tensor();
     }
     return wk_transpose(wk_zeros(wk_device_of(q), wk_dtype_of(q), with_heads_last(q, v)), 1, 2);
+}
+
+static wk_tensor *attend(wk_tensor *q, wk_tensor *k, wk_tensor *v, wk_linear_attention_options options) {
+    if (check_shapes(q, k, v, options.causal) != WK_OK ||
+        (options.lengths && check_lengths(options.lengths, wk_size(q, 0)) != WK_OK) ||
+        (options.state && check_state(options.state, q, k, v) != WK_OK))
+        return wk_error_tensor();
+
+    if (options.epsilon == 0) options.epsilon = DEFAULT_EPSILON;
+    wk_record record = {WK_OP_LINEAR_ATTENTION, &wk_linear_attention_rule, {q, k, v, options.lengths}, WK_SETTINGS(options)};
+    wk_begin_record(&record);
+    return wk_end_record(&record, compute(q, k, v, options));
 }
 
 wk_tensor *wk_linear_attention(wk_tensor *q, wk_tensor *k, wk_tensor *v, const wk_linear_attention_options *options) {

@@ -1,6 +1,7 @@
 // Matrix products. One with a single right-hand matrix whose k axis is packed becomes LINEAR, and the rest MATMUL.
 #include <wick/ops.h>
 
+#include "autograd/record.h"
 #include "ops/operands.h"
 
 // A left-hand matrix of fewer rows is worth copying, if the right-hand one is then read faster or less often.
@@ -134,8 +135,11 @@ wk_tensor *wk_matmul(wk_tensor *a, wk_tensor *b) {
         return wk_error_tensor();
     }
 
+    wk_record record = {WK_OP_MATMUL, &wk_matmul_rule, {a, b}, WK_NO_SETTINGS};
+    wk_begin_record(&record);
+
     const wk_scope scope = wk_scope_begin();
-    return wk_scope_keep(scope, product_of_any(a, b, NULL, batch));
+    return wk_scope_keep(scope, wk_end_record(&record, product_of_any(a, b, NULL, batch)));
 }
 
 static wk_status check_linear(wk_tensor *x, wk_tensor *weight, wk_tensor *bias) {
@@ -154,6 +158,9 @@ static wk_status check_linear(wk_tensor *x, wk_tensor *weight, wk_tensor *bias) 
 wk_tensor *wk_linear(wk_tensor *x, wk_tensor *weight, wk_tensor *bias) {
     if (check_linear(x, weight, bias) != WK_OK) return wk_error_tensor();
 
+    wk_record record = {WK_OP_LINEAR, &wk_linear_rule, {x, weight, bias}, WK_NO_SETTINGS};
+    wk_begin_record(&record);
+
     const wk_scope scope = wk_scope_begin();
-    return wk_scope_keep(scope, product_of_any(x, wk_transpose(weight, 0, 1), bias, batch_shape(x)));
+    return wk_scope_keep(scope, wk_end_record(&record, product_of_any(x, wk_transpose(weight, 0, 1), bias, batch_shape(x))));
 }

@@ -5,6 +5,7 @@
 #include <wick/elementwise.h>
 #include <wick/norms.h>
 
+#include "autograd/record.h"
 #include "ops/operands.h"
 
 // x, and the vectors that go with one of its axes.
@@ -56,6 +57,11 @@ static wk_tensor *row_norm(const char *function, wk_op op, wk_tensor *x, wk_tens
     if (check_norm(function, op, (wk_tensor *[OPERANDS]){x, weight, bias}, -1, epsilon) != WK_OK)
         return wk_error_tensor();
 
+    const wk_norm_settings settings = {.epsilon = epsilon};
+    const wk_rule *rule = op == WK_OP_RMS_NORM ? &wk_rms_norm_rule : &wk_layer_norm_rule;
+    wk_record record = {op, rule, {x, weight, bias}, WK_SETTINGS(settings)};
+    wk_begin_record(&record);
+
     const wk_scope scope = wk_scope_begin();
     wk_tensor *rows = wk_as_rows(x);
     wk_tensor *out = wk_apply(&(wk_application){
@@ -64,7 +70,7 @@ static wk_tensor *row_norm(const char *function, wk_op op, wk_tensor *x, wk_tens
         .outputs = {wk_empty_as(rows, wk_shape_of(rows))},
         .attributes.reduce.epsilon = epsilon,
     });
-    return wk_scope_keep(scope, wk_reshape(out, wk_shape_of(x)));
+    return wk_scope_keep(scope, wk_end_record(&record, wk_reshape(out, wk_shape_of(x))));
 }
 
 wk_tensor *wk_rms_norm(wk_tensor *x, wk_tensor *weight, double epsilon) {
@@ -119,13 +125,17 @@ wk_tensor *wk_group_norm(wk_tensor *x, int64_t groups, wk_tensor *weight, wk_ten
                 groups);
         return wk_error_tensor();
     }
-    if (wk_numel(x) == 0) return wk_empty_as(x, wk_shape_of(x));
+
+    const wk_norm_settings settings = {epsilon, groups};
+    wk_record record = {WK_OP_GROUP_NORM, &wk_group_norm_rule, {x, weight, bias}, WK_SETTINGS(settings)};
+    wk_begin_record(&record);
+    if (wk_numel(x) == 0) return wk_end_record(&record, wk_empty_as(x, wk_shape_of(x)));
 
     const wk_scope scope = wk_scope_begin();
     const int64_t batch = wk_size(x, 0);
     wk_tensor *channels = as_channels(x);
     const statistics of = measure(wk_reshape(channels, WK_SHAPE(batch, groups, -1)), 1u << 2, batch * groups);
-    return wk_scope_keep(scope, channel_norm(channels, operands, of, wk_size(x, 1) / groups, epsilon));
+    return wk_scope_keep(scope, wk_end_record(&record, channel_norm(channels, operands, of, wk_size(x, 1) / groups, epsilon)));
 }
 
 static wk_status check_batch_norm(wk_tensor *const operands[OPERANDS], bool training, double momentum, double epsilon) {
@@ -134,6 +144,8 @@ static wk_status check_batch_norm(wk_tensor *const operands[OPERANDS], bool trai
 
     if (!operands[RUNNING_MEAN] != !operands[RUNNING_VARIANCE])
         return wk_fail(WK_INVALID, "wk_batch_norm: running_mean and running_variance must come together");
+    if ((wk_is_tracked(operands[RUNNING_MEAN]) || wk_is_tracked(operands[RUNNING_VARIANCE])) && wk_is_grad_enabled())
+        return wk_fail(WK_UNSUPPORTED, "wk_batch_norm: the running statistics cannot require a gradient");
     if (!training)
         return operands[RUNNING_MEAN]
                    ? WK_OK
@@ -168,7 +180,11 @@ wk_tensor *wk_batch_norm(wk_tensor *x, wk_tensor *running_mean, wk_tensor *runni
                          wk_tensor *bias, bool training, double momentum, double epsilon) {
     wk_tensor *const operands[OPERANDS] = {x, weight, bias, running_mean, running_variance};
     if (check_batch_norm(operands, training, momentum, epsilon) != WK_OK) return wk_error_tensor();
-    if (wk_numel(x) == 0) return wk_empty_as(x, wk_shape_of(x));
+
+    const wk_norm_settings settings = {.epsilon = epsilon};
+    wk_record record = {WK_OP_BATCH_NORM, &wk_batch_norm_rule, {x, weight, bias, training ? NULL : running_mean, training ? NULL : running_variance}, WK_SETTINGS(settings)};
+    wk_begin_record(&record);
+    if (wk_numel(x) == 0) return wk_end_record(&record, wk_empty_as(x, wk_shape_of(x)));
 
     const wk_scope scope = wk_scope_begin();
     wk_tensor *channels = as_channels(x);
@@ -179,5 +195,5 @@ wk_tensor *wk_batch_norm(wk_tensor *x, wk_tensor *running_mean, wk_tensor *runni
     wk_tensor *out = channel_norm(channels, operands, of, 1, epsilon);
     if (training && running_mean && wk_check(out) == WK_OK && update_running(operands, of, momentum) != WK_OK)
         out = wk_error_tensor();
-    return wk_scope_keep(scope, out);
+    return wk_scope_keep(scope, wk_end_record(&record, out));
 }

@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "autograd/record.h"
 #include "core/capture.h"
 
 // Leaves room to count any tensor's bytes in an int64_t.
@@ -146,11 +147,26 @@ static wk_status take_views(wk_tensor *const *tensors, int count, const wk_view 
     return WK_OK;
 }
 
+// An op that records itself has turned recording off by now.
+static wk_status check_drops_nothing(const wk_application *application) {
+    bool tracked = false;
+    bool gives_floats = false;
+    for (int i = 0; i < WK_MAX_INPUTS; i++) tracked |= wk_is_tracked(application->inputs[i]);
+    for (int i = 0; i < WK_MAX_OUTPUTS; i++) tracked |= wk_is_tracked(application->outputs[i]);
+    for (int i = 0; tracked && i < WK_MAX_OUTPUTS; i++)
+        gives_floats |= WK_REALS >> wk_dtype_of(application->outputs[i]) & 1;
+
+    if (!gives_floats || !wk_is_grad_enabled()) return WK_OK;
+    return wk_fail(WK_UNSUPPORTED, "%s has no gradient, but an operand requires one; detach it, or turn recording off",
+                   wk_op_table[application->op].name);
+}
+
 wk_tensor *wk_apply(const wk_application *application) {
     wk_call call = {.op = application->op, .attributes = application->attributes};
 
     wk_status status = take_views(application->inputs, WK_MAX_INPUTS, call.inputs);
     if (status == WK_OK) status = take_views(application->outputs, WK_MAX_OUTPUTS, call.outputs);
+    if (status == WK_OK) status = check_drops_nothing(application);
     if (status == WK_OK && wk_numel(application->outputs[0]) > 0) status = wk_dispatch(&call);
     return status == WK_OK ? application->outputs[0] : wk_error_tensor();
 }

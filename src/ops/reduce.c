@@ -3,6 +3,7 @@
 
 #include <wick/reduce.h>
 
+#include "autograd/record.h"
 #include "ops/operands.h"
 
 static wk_dtype result_dtype(wk_op op, wk_dtype dtype) {
@@ -87,14 +88,18 @@ static wk_tensor *reduce(const char *function, wk_op op, wk_tensor *x, wk_shape 
         if (!reduced || keepdim) shape.sizes[shape.rank++] = reduced ? 1 : size;
     }
 
-    const wk_dtype dtype = result_dtype(op, x->view.dtype);
-    if (length == 0) {
-        double result;
-        if (result_for_nothing(op, number, &result)) return wk_full(wk_device_of(x), dtype, shape, result);
-
+    double nothing = 0;
+    if (length == 0 && !result_for_nothing(op, number, &nothing)) {
         wk_fail(WK_INVALID, "%s: axis %d of %s is empty", function, empty_axis, WK_SIZES_TEXT(x));
         return wk_error_tensor();
     }
+
+    const wk_reduce_settings settings = {attributes.axes, length, number};
+    wk_record record = {op, wk_reduce_rule(op), {x}, WK_SETTINGS(settings)};
+    wk_begin_record(&record);
+
+    const wk_dtype dtype = result_dtype(op, x->view.dtype);
+    if (length == 0) return wk_end_record(&record, wk_full(wk_device_of(x), dtype, shape, nothing));
 
     if (op == WK_OP_NORM)
         attributes.order = number;
@@ -102,12 +107,13 @@ static wk_tensor *reduce(const char *function, wk_op op, wk_tensor *x, wk_shape 
         attributes.divisor = fmax((double)length - number, 0);
 
     const wk_scope scope = wk_scope_begin();
-    return wk_scope_keep(scope, wk_apply(&(wk_application){
+    wk_tensor *out = wk_apply(&(wk_application){
                                     .op = op,
                                     .inputs = {wk_op_table[op].result == WK_TO_FLOAT ? wk_cast(x, dtype) : x},
                                     .outputs = {wk_empty(wk_device_of(x), dtype, shape)},
                                     .attributes.reduce = attributes,
-                                }));
+});
+    return wk_scope_keep(scope, wk_end_record(&record, out));
 }
 
 wk_tensor *wk_sum(wk_tensor *x, wk_shape axes, bool keepdim) {
@@ -162,23 +168,26 @@ wk_tensor *wk_argmin(wk_tensor *x, int axis, bool keepdim) {
     return reduce("wk_argmin", WK_OP_ARGMIN, x, (wk_shape){1, {axis}}, keepdim, 0);
 }
 
-static wk_tensor *map_lines(const char *function, wk_op op, wk_tensor *x, int axis) {
+static wk_tensor *map_lines(const char *function, wk_op op, const wk_rule *rule, wk_tensor *x, int axis) {
     if (wk_check_along(function, op, x, &axis) != WK_OK) return wk_error_tensor();
+
+    wk_record record = {op, rule, {x}, WK_SETTINGS(axis)};
+    wk_begin_record(&record);
 
     const wk_scope scope = wk_scope_begin();
     wk_tensor *out = wk_empty(wk_device_of(x), result_dtype(op, wk_dtype_of(x)), wk_shape_of(x));
-    return wk_scope_keep(scope, wk_apply(&(wk_application){
-                                    .op = op, .inputs = {x}, .outputs = {out}, .attributes.reduce.axes = 1u << axis}));
+    out = wk_apply(&(wk_application){.op = op, .inputs = {x}, .outputs = {out}, .attributes.reduce.axes = 1u << axis});
+    return wk_scope_keep(scope, wk_end_record(&record, out));
 }
 
 wk_tensor *wk_cumsum(wk_tensor *x, int axis) {
-    return map_lines("wk_cumsum", WK_OP_CUMSUM, x, axis);
+    return map_lines("wk_cumsum", WK_OP_CUMSUM, &wk_cumsum_rule, x, axis);
 }
 
 wk_tensor *wk_softmax(wk_tensor *x, int axis) {
-    return map_lines("wk_softmax", WK_OP_SOFTMAX, x, axis);
+    return map_lines("wk_softmax", WK_OP_SOFTMAX, &wk_softmax_rule, x, axis);
 }
 
 wk_tensor *wk_log_softmax(wk_tensor *x, int axis) {
-    return map_lines("wk_log_softmax", WK_OP_LOG_SOFTMAX, x, axis);
+    return map_lines("wk_log_softmax", WK_OP_LOG_SOFTMAX, &wk_log_softmax_rule, x, axis);
 }

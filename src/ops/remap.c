@@ -2,6 +2,7 @@
 #include <wick/create.h>
 #include <wick/shapes.h>
 
+#include "autograd/record.h"
 #include "gpu/kernels/shape_parameters.h"
 #include "ops/create.h"
 
@@ -67,7 +68,10 @@ wk_tensor *wk_flip(wk_tensor *x, wk_shape axes) {
         seen |= 1U << axis;
         if (wk_axis_size(x, axis) > 1) how.rules[axis] = WK_RULE_REVERSE;
     }
-    return remap(WK_OP_FLIP, x, wk_shape_of(x), &how);
+
+    wk_record record = {WK_OP_FLIP, &wk_flip_rule, {x}, WK_SETTINGS(axes)};
+    wk_begin_record(&record);
+    return wk_end_record(&record, remap(WK_OP_FLIP, x, wk_shape_of(x), &how));
 }
 
 static wk_tensor *roll_axes(wk_tensor *x, wk_shape shifts, wk_shape axes) {
@@ -82,7 +86,11 @@ static wk_tensor *roll_axes(wk_tensor *x, wk_shape shifts, wk_shape axes) {
         if (size > 0) how.before[axis] = (how.before[axis] + shifts.sizes[i] % size + size) % size;
         how.rules[axis] = how.before[axis] ? WK_RULE_WRAP : WK_RULE_SAME;
     }
-    return remap(WK_OP_ROLL, x, wk_shape_of(x), &how);
+
+    const wk_roll_settings settings = {shifts, axes};
+    wk_record record = {WK_OP_ROLL, &wk_roll_rule, {x}, WK_SETTINGS(settings)};
+    wk_begin_record(&record);
+    return wk_end_record(&record, remap(WK_OP_ROLL, x, wk_shape_of(x), &how));
 }
 
 wk_tensor *wk_roll(wk_tensor *x, wk_shape shifts, wk_shape axes) {
@@ -148,7 +156,11 @@ wk_tensor *wk_pad(wk_tensor *x, wk_shape before, wk_shape after, wk_pad_mode mod
     if (padded_shape(x, before, after, mode, &shape) != WK_OK ||
         wk_encode_value("wk_pad", wk_dtype_of(x), value, &how.fill) != WK_OK)
         return wk_error_tensor();
-    if (wk_numel(x) == 0) return wk_full(wk_device_of(x), wk_dtype_of(x), shape, value);
+
+    const wk_pad_settings settings = {before, after, mode};
+    wk_record record = {WK_OP_PAD, &wk_pad_rule, {x}, WK_SETTINGS(settings)};
+    wk_begin_record(&record);
+    if (wk_numel(x) == 0) return wk_end_record(&record, wk_full(wk_device_of(x), wk_dtype_of(x), shape, value));
 
     const wk_scope scope = wk_scope_begin();
     for (int i = 0; i < before.rank; i++) {
@@ -162,7 +174,7 @@ wk_tensor *wk_pad(wk_tensor *x, wk_shape before, wk_shape after, wk_pad_mode mod
         x = wk_narrow(x, axis, cut, wk_size(x, axis) - cut - cut_by(after.sizes[i]));
         how.before[axis] += cut;
     }
-    return wk_scope_keep(scope, remap(WK_OP_PAD, x, shape, &how));
+    return wk_scope_keep(scope, wk_end_record(&record, remap(WK_OP_PAD, x, shape, &how)));
 }
 
 static int64_t clamp(int64_t value, int64_t low, int64_t high) {
@@ -184,7 +196,11 @@ static wk_tensor *band(const char *function, wk_op op, wk_tensor *x, int64_t low
     };
     how.rules[wk_rank(x) - 2] = WK_RULE_FILL;
     how.rules[wk_rank(x) - 1] = WK_RULE_FILL;
-    return remap(op, x, wk_shape_of(x), &how);
+
+    const int64_t diagonal = op == WK_OP_TRIL ? highest : lowest;
+    wk_record record = {op, &wk_triangle_rule, {x}, WK_SETTINGS(diagonal)};
+    wk_begin_record(&record);
+    return wk_end_record(&record, remap(op, x, wk_shape_of(x), &how));
 }
 
 wk_tensor *wk_tril(wk_tensor *x, int64_t diagonal) {

@@ -1,4 +1,5 @@
 // Pooling and resizing, which make each output from a window of one channel.
+#include "autograd/record.h"
 #include "core/options.h"
 #include "ops/spatial.h"
 
@@ -12,13 +13,18 @@ static wk_tensor *resample(wk_spatial_function function, wk_tensor *x, const int
     const int64_t planes = wk_numel(x) / height / width;
 
     const wk_scope scope = wk_scope_begin();
+    x = wk_reshape(x, WK_SHAPE(planes, height, width));
+    const wk_rule *rule = attributes.resample.filter == WK_FILTER_MAX ? &wk_max_pool_rule : &wk_filter_rule;
+    wk_record record = {function.op, rule, {x}, WK_SETTINGS(attributes)};
+    wk_begin_record(&record);
+
     const wk_application call = {
         .op = function.op,
-        .inputs = {wk_with_packed_rows(wk_reshape(x, WK_SHAPE(planes, height, width)))},
+        .inputs = {wk_with_packed_rows(x)},
         .outputs = {wk_empty_as(x, WK_SHAPE(planes, sizes[0], sizes[1]))},
         .attributes.spatial = attributes,
     };
-    return wk_scope_keep(scope, wk_reshape(wk_apply(&call), shape));
+    return wk_scope_keep(scope, wk_reshape(wk_end_record(&record, wk_apply(&call)), shape));
 }
 
 static wk_status check_input(wk_spatial_function function, wk_tensor *x) {

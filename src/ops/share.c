@@ -1,6 +1,7 @@
 // Letting a GPU read the host's memory where it lies.
 #include <unistd.h>
 
+#include "autograd/record.h"
 #include "core/array.h"
 #include "core/backend.h"
 #include "core/capture.h"
@@ -69,6 +70,6 @@ wk_tensor *wk_share(wk_tensor *x, wk_device *device) {
     }
     if (wk_check_holds("wk_share", device, wk_dtype_of(x)) != WK_OK) return wk_error_tensor();
 
-    wk_tensor *shared = can_lend(x, device) ? lend(x, device) : NULL;
+    wk_tensor *shared = can_lend(x, device) && !wk_is_tracked(x) ? lend(x, device) : NULL;
     return shared ? shared : wk_to(x, device);
 }

@@ -1,6 +1,7 @@
 // Sorting and top-k. Back ends see the axis as the last of two.
 #include <wick/sort.h>
 
+#include "autograd/record.h"
 #include "ops/operands.h"
 
 static wk_selection failed_selection(void) {
@@ -42,11 +43,21 @@ static wk_selection first_in_order(wk_op op, wk_tensor *x, int64_t k, int axis, 
     return (wk_selection){values ? wk_restore_axes(values, x, axis, k) : NULL, wk_restore_axes(indices, x, axis, k)};
 }
 
-wk_selection wk_sort(wk_tensor *x, int axis, bool descending) {
-    if (check_sorting("wk_sort", WK_OP_SORT, x, &axis) != WK_OK) return failed_selection();
+// The values are a gather by the indices, and have its gradient.
+static wk_selection select_in_order(wk_op op, wk_tensor *x, int64_t k, int axis, bool largest) {
+    wk_record record = {op, &wk_gather_rule, {x}, WK_SETTINGS(axis)};
+    wk_begin_record(&record);
 
     const wk_scope scope = wk_scope_begin();
-    return keep_selection(scope, first_in_order(WK_OP_SORT, x, wk_axis_size(x, axis), axis, descending));
+    wk_selection made = first_in_order(op, x, k, axis, largest);
+    record.inputs[2] = made.indices;
+    made.values = wk_end_record(&record, made.values);
+    return keep_selection(scope, made);
+}
+
+wk_selection wk_sort(wk_tensor *x, int axis, bool descending) {
+    if (check_sorting("wk_sort", WK_OP_SORT, x, &axis) != WK_OK) return failed_selection();
+    return select_in_order(WK_OP_SORT, x, wk_axis_size(x, axis), axis, descending);
 }
 
 wk_tensor *wk_argsort(wk_tensor *x, int axis, bool descending) {
@@ -63,6 +74,5 @@ wk_selection wk_topk(wk_tensor *x, int64_t k, int axis, bool largest) {
         return failed_selection();
     }
 
-    const wk_scope scope = wk_scope_begin();
-    return keep_selection(scope, first_in_order(WK_OP_TOPK, x, k, axis, largest));
+    return select_in_order(WK_OP_TOPK, x, k, axis, largest);
 }

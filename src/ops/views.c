@@ -3,6 +3,7 @@
 
 #include <wick/shapes.h>
 
+#include "autograd/record.h"
 #include "ops/operands.h"
 
 static wk_status check_axis(const char *function, wk_tensor *x, int *axis) {
@@ -64,7 +65,7 @@ wk_tensor *wk_reshape(wk_tensor *x, wk_shape shape) {
 
     wk_view view = wk_packed_view(x->view.storage, x->view.dtype, shape.rank, shape.sizes);
     view.offset = x->view.offset;
-    if (find_strides(&x->view, &view)) return wk_tensor_from_view(&view);
+    if (find_strides(&x->view, &view)) return wk_record_view(WK_OP_RESHAPE, &wk_reshape_rule, x, &view, NULL);
 
     const wk_scope scope = wk_scope_begin();
     return wk_scope_keep(scope, wk_reshape(wk_clone(x), shape));
@@ -97,33 +98,41 @@ wk_tensor *wk_transpose(wk_tensor *x, int axis0, int axis1) {
     view.sizes[axis1] = x->view.sizes[axis0];
     view.strides[axis0] = x->view.strides[axis1];
     view.strides[axis1] = x->view.strides[axis0];
-    return wk_tensor_from_view(&view);
+
+    wk_part how = {.order = {0, 1, 2, 3, 4, 5, 6, 7}};
+    how.order[axis0] = (int8_t)axis1;
+    how.order[axis1] = (int8_t)axis0;
+    return wk_record_view(WK_OP_TRANSPOSE, &wk_permute_rule, x, &view, &how);
 }
 
 wk_tensor *wk_permute(wk_tensor *x, wk_shape axes) {
     if (wk_check_operand("wk_permute", x) != WK_OK) return wk_error_tensor();
 
     wk_view view = x->view;
+    wk_part how = {0};
     unsigned seen = 0;
     for (int axis = 0; axes.rank == view.rank && axis < view.rank; axis++) {
         const int64_t source = axes.sizes[axis] < 0 ? axes.sizes[axis] + view.rank : axes.sizes[axis];
         if (source < 0 || source >= view.rank) break;
 
         seen |= 1U << source;
+        how.order[source] = (int8_t)axis;
         view.sizes[axis] = x->view.sizes[source];
         view.strides[axis] = x->view.strides[source];
     }
-    if (axes.rank == view.rank && seen == (1U << view.rank) - 1) return wk_tensor_from_view(&view);
+    if (axes.rank == view.rank && seen == (1U << view.rank) - 1) return wk_record_view(WK_OP_PERMUTE, &wk_permute_rule, x, &view, &how);
 
     wk_fail(WK_INVALID, "wk_permute: %s is not an order of the axes of %s", WK_SHAPE_TEXT(axes), WK_SIZES_TEXT(x));
     return wk_error_tensor();
 }
 
-static wk_view narrowed(const wk_tensor *x, int axis, int64_t start, int64_t length) {
+static wk_tensor *part_of(wk_op op, wk_tensor *x, const wk_part *part) {
     wk_view view = x->view;
-    view.sizes[axis] = length;
-    if (length > 0) view.offset += start * view.strides[axis];
-    return view;
+    view.sizes[part->axis] = part->length;
+    if (part->length > 0) view.offset += part->start * view.strides[part->axis];
+    if (part->length > 1) view.strides[part->axis] *= part->step;
+    if (part->drops_axis) remove_axis(&view, part->axis);
+    return wk_record_view(op, &wk_part_rule, x, &view, part);
 }
 
 wk_tensor *wk_narrow(wk_tensor *x, int axis, int64_t start, int64_t length) {
@@ -137,8 +146,7 @@ wk_tensor *wk_narrow(wk_tensor *x, int axis, int64_t start, int64_t length) {
         return wk_error_tensor();
     }
 
-    const wk_view view = narrowed(x, axis, first, length);
-    return wk_tensor_from_view(&view);
+    return part_of(WK_OP_NARROW, x, &(wk_part){axis, first, length, .step = 1});
 }
 
 static wk_status check_split(wk_tensor *x, int *axis, int count, const int64_t *sizes) {
@@ -184,9 +192,8 @@ wk_tensor *wk_slice(wk_tensor *x, int axis, int64_t start, int64_t stop, int64_t
 
     start = clamp_bound(start, wk_size(x, axis));
     stop = clamp_bound(stop, wk_size(x, axis));
-    wk_view view = narrowed(x, axis, start, stop > start ? (stop - start - 1) / step + 1 : 0);
-    if (view.sizes[axis] > 1) view.strides[axis] *= step;
-    return wk_tensor_from_view(&view);
+    const int64_t length = stop > start ? (stop - start - 1) / step + 1 : 0;
+    return part_of(WK_OP_SLICE, x, &(wk_part){axis, start, length, .step = step});
 }
 
 wk_tensor *wk_select(wk_tensor *x, int axis, int64_t index) {
@@ -199,9 +206,7 @@ wk_tensor *wk_select(wk_tensor *x, int axis, int64_t index) {
         return wk_error_tensor();
     }
 
-    wk_view view = narrowed(x, axis, index < 0 ? index + size : index, 1);
-    remove_axis(&view, axis);
-    return wk_tensor_from_view(&view);
+    return part_of(WK_OP_SELECT, x, &(wk_part){axis, index < 0 ? index + size : index, 1, 1, .drops_axis = true});
 }
 
 wk_tensor *wk_squeeze(wk_tensor *x, int axis) {
@@ -210,7 +215,7 @@ wk_tensor *wk_squeeze(wk_tensor *x, int axis) {
 
     wk_view view = x->view;
     if (wk_size(x, axis) == 1) remove_axis(&view, axis);
-    return wk_tensor_from_view(&view);
+    return wk_record_view(WK_OP_SQUEEZE, &wk_reshape_rule, x, &view, NULL);
 }
 
 wk_tensor *wk_unsqueeze(wk_tensor *x, int axis) {
@@ -228,7 +233,7 @@ wk_tensor *wk_unsqueeze(wk_tensor *x, int axis) {
     }
     view.sizes[axis] = 1;
     view.strides[axis] = axis + 1 < view.rank ? view.sizes[axis + 1] * view.strides[axis + 1] : 1;
-    return wk_tensor_from_view(&view);
+    return wk_record_view(WK_OP_UNSQUEEZE, &wk_reshape_rule, x, &view, NULL);
 }
 
 wk_tensor *wk_expand(wk_tensor *x, wk_shape shape) {
@@ -251,7 +256,7 @@ wk_tensor *wk_expand(wk_tensor *x, wk_shape shape) {
         view.sizes[axis] = shape.sizes[axis];
         view.strides[axis] = kept ? x->view.strides[axis - added] : 0;
     }
-    return wk_tensor_from_view(&view);
+    return wk_record_view(WK_OP_EXPAND, &wk_identity_rule, x, &view, NULL);
 }
 
 wk_tensor *wk_unfold(wk_tensor *x, int axis, int64_t size, int64_t step) {
@@ -273,7 +278,7 @@ wk_tensor *wk_unfold(wk_tensor *x, int axis, int64_t size, int64_t step) {
     memcpy(view.sizes, shape.sizes, sizeof view.sizes);
     view.strides[view.rank - 1] = wk_rank(x) > 0 ? view.strides[axis] : 1;
     if (view.sizes[axis] > 1) view.strides[axis] *= step;
-    return wk_tensor_from_view(&view);
+    return wk_record_view(WK_OP_UNFOLD, &wk_unfold_rule, x, &view, &(wk_part){axis, .length = size, .step = step});
 }
 
 static wk_status check_strided(wk_tensor *x, wk_shape shape, wk_shape strides, int64_t offset) {
@@ -309,5 +314,5 @@ wk_tensor *wk_as_strided(wk_tensor *x, wk_shape shape, wk_shape strides, int64_t
     view.offset += offset;
     memcpy(view.sizes, shape.sizes, sizeof view.sizes);
     memcpy(view.strides, strides.sizes, sizeof view.strides);
-    return wk_tensor_from_view(&view);
+    return wk_record_view(WK_OP_AS_STRIDED, &wk_strided_rule, x, &view, NULL);
 }

@@ -234,9 +234,7 @@ def embedding(
 ) -> Tensor:
     """`padding_idx` bears on gradients alone, as in PyTorch."""
     _refuse("embedding", max_norm=max_norm is not None, scale_grad_by_freq=scale_grad_by_freq, sparse=sparse)
-    if padding_idx is not None:
-        weight.select(0, padding_idx)  # raises if there is no such row
-    return _C._embedding(input, weight)
+    return _C._embedding(input, weight) if padding_idx is None else _C._padded_embedding(input, weight, padding_idx)
 
 
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:

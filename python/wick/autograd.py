@@ -1,0 +1,221 @@
+"""Gradients of chosen tensors, and ops with a gradient of the user's own."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from . import _C
+from ._grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
+
+if TYPE_CHECKING:
+    from ._tensor import Tensor
+
+__all__ = [
+    "Function", "FunctionCtx", "backward", "enable_grad", "grad", "inference_mode", "no_grad", "set_grad_enabled",
+]  # fmt: skip
+
+
+class Node(NamedTuple):
+    """What `grad_fn` gives: the name of the op that made a tensor."""
+
+    op: str
+
+    def name(self) -> str:
+        return self.op
+
+    def __repr__(self) -> str:
+        return f"<{self.op}>"
+
+
+class RemovableHandle:
+    """A hook on a leaf, which it does not keep alive."""
+
+    def __init__(self, tensor: Tensor, hook: Callable[[Tensor], None]) -> None:
+        self._tensor = leaf = weakref.ref(tensor)
+
+        # The leaf's attributes hold the hook, where the garbage collector can see a cycle through it.
+        def call() -> None:
+            if (alive := leaf()) is not None and call in vars(alive).get("_hooks", ()):
+                vars(alive)["_hooks"][call](alive)
+
+        self._call = call
+        _C._add_hook(tensor, call)
+        vars(tensor).setdefault("_hooks", {})[call] = hook
+
+    def remove(self) -> None:
+        if (tensor := self._tensor()) is not None and _C._remove_hook(tensor, self._call):
+            del vars(tensor)["_hooks"][self._call]
+
+    def __enter__(self) -> RemovableHandle:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.remove()
+
+
+def _is_tensor(item: object) -> bool:
+    return isinstance(item, _C.TensorBase)
+
+
+def _listed(items: Any) -> tuple[Any, ...]:
+    return (items,) if _is_tensor(items) else tuple(items)
+
+
+def _inputs(items: Any) -> tuple[Tensor, ...]:
+    inputs = _listed(items)
+    if not inputs:
+        raise RuntimeError("the list of inputs is empty")
+    if not all(map(_is_tensor, inputs)):
+        raise TypeError("the inputs must be tensors")
+    return inputs
+
+
+def _start(outputs: Any, gradients: Any, create_graph: bool) -> tuple[Tensor, Tensor | None]:
+    """One output and its gradient. Several are joined by an op that hands each its own."""
+    if create_graph:
+        raise NotImplementedError("create_graph: Wick's gradients are not themselves differentiable")
+
+    outputs = _listed(outputs)
+    gradients = (None,) * len(outputs) if gradients is None else _listed(gradients)
+    if len(gradients) != len(outputs) or not outputs:
+        raise RuntimeError(f"there are {len(outputs)} outputs and {len(gradients)} gradients for them")
+    if len(outputs) == 1:
+        return outputs[0], gradients[0]
+
+    for place, (output, gradient) in enumerate(zip(outputs, gradients, strict=True)):
+        if not output.requires_grad:
+            raise RuntimeError(f"output {place} does not require a gradient")
+        if output.numel() != 1 if gradient is None else gradient.shape != output.shape:
+            raise RuntimeError(f"output {place} needs a gradient of its shape, {list(output.shape)}")
+
+    seeds = tuple(y.new_ones(y.shape) if given is None else given for y, given in zip(outputs, gradients, strict=True))
+    with enable_grad():
+        return _C._custom_gradient("the outputs", lambda *_: seeds, outputs, (outputs[0].new_empty(()),), ())[0], None
+
+
+def backward(
+    tensors: Tensor | Sequence[Tensor],
+    grad_tensors: Tensor | Sequence[Tensor | None] | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    inputs: Tensor | Sequence[Tensor] | None = None,
+) -> None:
+    """Adds the gradients of `tensors` to the `grad` of every leaf that they depend on, or of `inputs` alone."""
+    start = _start(tensors, grad_tensors, create_graph)
+    if inputs is None:
+        _C._backward(*start, retain_graph)
+        return
+
+    chosen = tuple(dict.fromkeys(_inputs(inputs)))
+    gradients = _C._gradients(*start, chosen, retain_graph, True)
+    with no_grad():
+        for tensor, gradient in zip(chosen, gradients, strict=True):
+            if gradient is not None:
+                tensor.grad = gradient.clone() if tensor.grad is None else tensor.grad.add_(gradient)
+                for hook in list(vars(tensor).get("_hooks", ())):
+                    hook()
+
+
+def grad(
+    outputs: Tensor | Sequence[Tensor],
+    inputs: Tensor | Sequence[Tensor],
+    grad_outputs: Tensor | Sequence[Tensor | None] | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    allow_unused: bool | None = None,
+    materialize_grads: bool = False,
+) -> tuple[Any, ...]:
+    """The gradients of `outputs` for each of `inputs`. No tensor's `grad` changes."""
+    chosen = _inputs(inputs)
+    start = _start(outputs, grad_outputs, create_graph)
+    gradients = _C._gradients(*start, chosen, retain_graph, allow_unused or materialize_grads)
+    if not materialize_grads:
+        return gradients
+    return tuple(x.new_zeros(x.shape) if found is None else found for x, found in zip(chosen, gradients, strict=True))
+
+
+class FunctionCtx:
+    """What a Function's forward tells its backward. Attributes of the user's own may be set too."""
+
+    def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
+        self.needs_input_grad = needs_input_grad
+        self.saved_tensors: tuple[Any, ...] = ()
+        self._constants: tuple[Tensor, ...] = ()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        vars(self)[name] = value
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"the context has no attribute {name!r}")
+
+    def save_for_backward(self, *tensors: Tensor | None) -> None:
+        if not all(tensor is None or _is_tensor(tensor) for tensor in tensors):
+            raise TypeError("save_for_backward takes tensors and None; set an attribute for anything else")
+        self.saved_tensors = tensors
+
+    def mark_non_differentiable(self, *outputs: Tensor) -> None:
+        self._constants = outputs
+
+    def mark_dirty(self, *inputs: Tensor) -> None:
+        raise NotImplementedError("a Function cannot change its inputs in place; return a copy")
+
+
+class Function:
+    """An op with a gradient of its own. Give a subclass the static methods `forward` and `backward`, and call `apply`."""
+
+    forward: Callable[..., Any]
+    backward: Callable[..., Any]
+
+    # If a subclass has this, it takes (ctx, inputs, output), and `forward` takes no ctx.
+    setup_context: Callable[..., Any] | None = None
+
+    @classmethod
+    def apply(cls, *inputs: Any) -> Any:
+        ctx = FunctionCtx(tuple(_is_tensor(item) and item.requires_grad for item in inputs))
+        with no_grad():
+            if cls.setup_context is None:
+                result = cls.forward(ctx, *inputs)
+            else:
+                result = cls.forward(*inputs)
+                cls.setup_context(ctx, inputs, result)
+
+        outputs = list(result) if isinstance(result, tuple) else [result]
+        constants = set(map(id, ctx._constants))
+        places = [at for at, item in enumerate(outputs) if _is_tensor(item) and id(item) not in constants]
+        backward = cls._backward_for(ctx, len(inputs), outputs, places)
+
+        saved, ctx.saved_tensors, ctx._constants = ctx.saved_tensors, (), ()
+        recorded = _C._custom_gradient(cls.__name__, backward, inputs, tuple(outputs[at] for at in places), saved)
+        outputs = [item.detach() if id(item) in constants else item for item in outputs]
+        for at, output in zip(places, recorded, strict=True):
+            outputs[at] = output
+        return tuple(outputs) if isinstance(result, tuple) else outputs[0]
+
+    @classmethod
+    def _backward_for(cls, ctx: FunctionCtx, count: int, outputs: list[Any], places: list[int]) -> Callable[..., Any]:
+        """The callback, which holds no input and no output."""
+        forms = [(item.shape, item.dtype, item.device) if _is_tensor(item) else None for item in outputs]
+
+        def call(saved: tuple[Any, ...], arrived: tuple[Any, ...], needed: bytes) -> tuple[Any, ...]:
+            given = dict(zip(places, arrived, strict=True))
+            gradients = [
+                _C.zeros(form[0], dtype=form[1], device=form[2]) if form and given.get(at) is None else given.get(at)
+                for at, form in enumerate(forms)
+            ]
+
+            ctx.saved_tensors, ctx.needs_input_grad = saved, tuple(map(bool, needed))
+            try:
+                result = cls.backward(ctx, *gradients)
+            finally:
+                ctx.saved_tensors = ()
+
+            results = result if isinstance(result, tuple) else (result,)
+            if len(results) < count or any(extra is not None for extra in results[count:]):
+                raise RuntimeError(f"{cls.__name__}.backward gave {len(results)} gradients for {count} inputs")
+            return results
+
+        return call

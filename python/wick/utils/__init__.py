@@ -1,0 +1,3 @@
+"""Tools for training."""
+
+from . import checkpoint as checkpoint

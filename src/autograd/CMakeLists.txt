@@ -1,0 +1,2 @@
+file(GLOB sources CONFIGURE_DEPENDS *.c rules/*.c)
+target_sources(wick PRIVATE ${sources})

@@ -1,0 +1,240 @@
+// Tensors' gradients, and the hooks that hear of them. Nothing is released under a keeper's lock, since that may call
+// the user's code.
+#include "autograd/keeper.h"
+
+#include "autograd/sum.h"
+#include "core/array.h"
+#include "core/references.h"
+
+typedef struct hook {
+    atomic_long references;
+    struct hook *next;
+    uint64_t serial;
+    wk_grad_hook *function;
+    void *context;
+    void (*release)(void *context);
+} hook;
+
+typedef struct kept {
+    wk_tensor *gradient;
+    bool accepts;
+    hook *hooks; // oldest first
+    uint64_t last_serial;
+} kept;
+
+static void release_hook(hook *held) {
+    if (!wk_drops_last(&held->references)) return;
+
+    if (held->release) held->release(held->context);
+    free(held);
+}
+
+wk_node *wk_keeper_of(wk_tensor *tensor) {
+    if (tensor->keeper) return tensor->keeper;
+
+    wk_node *keeper = wk_node_new(0, 1, sizeof(kept));
+    if (!keeper) return NULL;
+    keeper->is_keeper = true;
+    keeper->outputs[0].form = wk_form_of(tensor);
+    return tensor->keeper = keeper;
+}
+
+void wk_keeper_accept(wk_node *keeper, bool accepts) {
+    pthread_mutex_lock(&keeper->lock);
+    ((kept *)keeper->settings)->accepts = accepts;
+    pthread_mutex_unlock(&keeper->lock);
+}
+
+void wk_keeper_reform(wk_node *keeper, const wk_tensor *tensor) {
+    pthread_mutex_lock(&keeper->lock);
+    keeper->outputs[0].form = wk_form_of(tensor);
+    pthread_mutex_unlock(&keeper->lock);
+}
+
+void wk_keeper_close(wk_node *keeper) {
+    kept *state = keeper->settings;
+    pthread_mutex_lock(&keeper->lock);
+    const kept former = *state;
+    *state = (kept){0};
+    pthread_mutex_unlock(&keeper->lock);
+
+    wk_release(former.gradient);
+    for (hook *held = former.hooks, *next; held; held = next) {
+        next = held->next;
+        release_hook(held);
+    }
+}
+
+static bool has_sizes(const wk_tensor *tensor, const wk_view *layout) {
+    return wk_rank(tensor) == layout->rank &&
+           memcmp(tensor->view.sizes, layout->sizes, (size_t)layout->rank * sizeof *layout->sizes) == 0;
+}
+
+static bool fits(const wk_tensor *gradient, const wk_form *form) {
+    return wk_device_of(gradient) == form->device && wk_dtype_of(gradient) == form->layout.dtype &&
+           has_sizes(gradient, &form->layout);
+}
+
+// A gradient lies in memory as its tensor does, if that is dense. One that does, and is no one else's, is not copied.
+static wk_tensor *first_gradient(wk_tensor *gradient, const wk_form *form) {
+    const wk_view *layout = &form->layout;
+    const bool dense = wk_is_dense(layout);
+    const bool placed = dense ? wk_same_strides(&gradient->view, layout) : wk_is_contiguous(gradient);
+    if (placed && fits(gradient, form) && wk_is_ours_alone(gradient)) return gradient;
+
+    wk_tensor *copy = wk_empty(form->device, layout->dtype, wk_shape_of(gradient));
+    if (dense && copy->status == WK_OK) memcpy(copy->view.strides, layout->strides, sizeof layout->strides);
+    return wk_copy_(copy, gradient);
+}
+
+static wk_status accumulate(wk_node *keeper, wk_tensor *gradient) {
+    kept *state = keeper->settings;
+    const wk_form *form = &keeper->outputs[0].form;
+    if (!has_sizes(gradient, &form->layout) || (state->gradient && !fits(state->gradient, form)))
+        return wk_fail(WK_INVALID, "a tensor has been given other data, which its gradient does not fit");
+    if (state->gradient) return wk_check(wk_add_(state->gradient, wk_to(gradient, form->device)));
+
+    wk_tensor *first = first_gradient(gradient, form);
+    if (wk_check(first) != WK_OK) return wk_last_status();
+    state->gradient = wk_retain(first);
+    return WK_OK;
+}
+
+// The first hook after the one with this serial, with a reference for the caller. Hooks may come and go meanwhile.
+static hook *hook_after(wk_node *keeper, uint64_t serial) {
+    pthread_mutex_lock(&keeper->lock);
+    hook *found = ((kept *)keeper->settings)->hooks;
+    while (found && found->serial <= serial) found = found->next;
+    if (found) atomic_fetch_add(&found->references, 1);
+    pthread_mutex_unlock(&keeper->lock);
+    return found;
+}
+
+static wk_status call_hooks(wk_node *keeper, wk_tensor *gradient) {
+    wk_status status = WK_OK;
+    uint64_t serial = 0;
+    for (hook *next; status == WK_OK && (next = hook_after(keeper, serial));) {
+        status = next->function(next->context, gradient);
+        serial = next->serial;
+        release_hook(next);
+    }
+    return status;
+}
+
+wk_status wk_keeper_add(wk_node *keeper, wk_tensor *gradient) {
+    const kept *state = keeper->settings;
+    const wk_scope scope = wk_scope_begin();
+
+    pthread_mutex_lock(&keeper->lock);
+    wk_status status = state->accepts ? accumulate(keeper, gradient) : WK_OK;
+    wk_tensor *total = status == WK_OK && state->accepts && state->hooks ? wk_retain(state->gradient) : NULL;
+    pthread_mutex_unlock(&keeper->lock);
+    wk_release(gradient);
+
+    if (total) status = call_hooks(keeper, total);
+    wk_release(total);
+    wk_scope_end(scope);
+    return status;
+}
+
+// With a reference for the caller; NULL if there is none.
+static wk_tensor *gradient_of(const wk_tensor *tensor) {
+    wk_node *keeper = tensor ? tensor->keeper : NULL;
+    if (!keeper) return NULL;
+
+    pthread_mutex_lock(&keeper->lock);
+    wk_tensor *gradient = wk_retain(((kept *)keeper->settings)->gradient);
+    pthread_mutex_unlock(&keeper->lock);
+    return gradient;
+}
+
+bool wk_has_grad(const wk_tensor *tensor) {
+    wk_tensor *gradient = gradient_of(tensor);
+    const bool found = gradient != NULL;
+    wk_release(gradient);
+    return found;
+}
+
+wk_tensor *wk_grad(wk_tensor *tensor) {
+    if (wk_check_operand("wk_grad", tensor) != WK_OK) return wk_error_tensor();
+
+    wk_tensor *gradient = gradient_of(tensor);
+    if (gradient) return wk_scope_adopt(gradient);
+
+    wk_fail(WK_INVALID, "wk_grad: the tensor %s has no gradient, since %s", WK_SIZES_TEXT(tensor),
+            !wk_is_tracked(tensor)                       ? "it does not require one"
+            : wk_is_leaf(tensor) || tensor->retains_grad ? "no wk_backward has reached it"
+                                                         : "it is not a leaf; call wk_retain_grad first");
+    return wk_error_tensor();
+}
+
+wk_status wk_set_grad(wk_tensor *tensor, wk_tensor *gradient) {
+    if (wk_check_operand("wk_set_grad", tensor) != WK_OK || (gradient && wk_check(gradient) != WK_OK))
+        return wk_last_status();
+    if (!gradient && !tensor->keeper) return WK_OK;
+
+    const wk_form form = wk_form_of(tensor);
+    if (gradient && !fits(gradient, &form))
+        return wk_fail(WK_INVALID, "wk_set_grad: %s %s on %s cannot be the gradient of %s %s on %s",
+                       wk_dtype_name(wk_dtype_of(gradient)), WK_SIZES_TEXT(gradient),
+                       wk_device_name(wk_device_of(gradient)), wk_dtype_name(wk_dtype_of(tensor)),
+                       WK_SIZES_TEXT(tensor), wk_device_name(form.device));
+
+    wk_node *keeper = wk_keeper_of(tensor);
+    wk_tensor *alias = keeper && gradient ? wk_alias(gradient) : NULL;
+    if (!keeper || (gradient && !alias)) return WK_NO_MEMORY;
+    if (alias) alias->is_number = false;
+
+    kept *state = keeper->settings;
+    pthread_mutex_lock(&keeper->lock);
+    wk_tensor *former = state->gradient;
+    state->gradient = alias;
+    pthread_mutex_unlock(&keeper->lock);
+    wk_release(former);
+    return WK_OK;
+}
+
+static wk_status add_hook(wk_tensor *tensor, hook added) {
+    if (wk_check_operand("wk_add_grad_hook", tensor) != WK_OK) return wk_last_status();
+    if (!added.function) return wk_fail(WK_INVALID, "wk_add_grad_hook: the hook is NULL");
+    if (!wk_is_tracked(tensor) || !wk_is_leaf(tensor))
+        return wk_fail(WK_INVALID, "wk_add_grad_hook: the tensor must be a leaf that requires a gradient");
+
+    hook *made = malloc(sizeof *made);
+    if (!made) return wk_fail_host_memory();
+
+    kept *state = tensor->keeper->settings;
+    pthread_mutex_lock(&tensor->keeper->lock);
+    hook **end = &state->hooks;
+    while (*end) end = &(*end)->next;
+    added.serial = ++state->last_serial;
+    *made = added;
+    *end = made;
+    pthread_mutex_unlock(&tensor->keeper->lock);
+    return WK_OK;
+}
+
+wk_status wk_add_grad_hook(wk_tensor *tensor, wk_grad_hook *function, void *context, void (*release)(void *context)) {
+    const wk_status status =
+        add_hook(tensor, (hook){.references = 1, .function = function, .context = context, .release = release});
+    if (status != WK_OK && release) release(context);
+    return status;
+}
+
+wk_status wk_remove_grad_hook(wk_tensor *tensor, wk_grad_hook *function, void *context) {
+    if (wk_check_operand("wk_remove_grad_hook", tensor) != WK_OK) return wk_last_status();
+
+    hook *found = NULL;
+    if (tensor->keeper) {
+        pthread_mutex_lock(&tensor->keeper->lock);
+        hook **link = &((kept *)tensor->keeper->settings)->hooks;
+        while (*link && ((*link)->function != function || (*link)->context != context)) link = &(*link)->next;
+        found = *link;
+        if (found) *link = found->next;
+        pthread_mutex_unlock(&tensor->keeper->lock);
+    }
+    if (!found) return wk_fail(WK_NOT_FOUND, "wk_remove_grad_hook: the tensor has no such hook");
+
+    release_hook(found);
+    return WK_OK;
+}
