@@ -19,6 +19,8 @@ from . import cuda as cuda
 from . import linalg as linalg
 from . import nn as nn
 from . import optim as optim
+from . import autograd as autograd
+from . import utils as utils
 from ._C import *
 from ._checkpoints import *
 from ._creation import *
@@ -26,6 +28,7 @@ from ._devices import *
 from ._dlpack import *
 from ._files import *
 from ._graphs import *
+from ._grad_mode import *
 from ._kv_cache import *
 from ._random import *
 from ._reductions import *

@@ -5,7 +5,7 @@ from typing import Any, Self
 from .. import _C
 from .._tensor import Tensor
 from .._types import Device, DType
-from ..autograd import no_grad
+from .._grad_mode import no_grad
 from . import functional, init
 from ._activations import Dropout
 from ._module import Module

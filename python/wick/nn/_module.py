@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 from .. import _C, _types
 from .._tensor import Tensor
-from ..autograd import no_grad
+from .._grad_mode import no_grad
 from .parameter import Parameter
 
 __all__ = ["Module"]

@@ -9,7 +9,7 @@ from typing import Any
 
 from .. import _C, _graphs
 from .._tensor import Tensor
-from ..autograd import enable_grad
+from .._grad_mode import enable_grad
 from ._optimizer import Group, Optimizer, States
 
 # The values of wk_algorithm and wk_setting.
