@@ -127,7 +127,7 @@ static PyObject *is_grad_enabled(PyObject *Py_UNUSED(module), PyObject *Py_UNUSE
 }
 
 static PyObject *retain_grad(PyObject *Py_UNUSED(module), PyObject *object) {
-    wk_tensor *tensor;
+    wk_tensor *tensor = NULL;
     return as_tensor(object, &tensor) ? none_or_raise(wk_retain_grad(tensor)) : NULL;
 }
 
@@ -209,9 +209,9 @@ static bool call_custom(const wk_gradient_call *call) {
     int saved;
     if (!PyArg_ParseTuple(call->context, "Oiii", &function, &inputs, &outputs, &saved)) return false;
 
-    PyObject *result =
-        PyObject_CallFunction(function, "NNy#", tuple_of_tensors(saved, call->saved),
-                              tuple_of_tensors(outputs, call->output_grads), call->needs_input_grad, (Py_ssize_t)inputs);
+    PyObject *result = PyObject_CallFunction(function, "NNy#", tuple_of_tensors(saved, call->saved),
+                                             tuple_of_tensors(outputs, call->output_grads), call->needs_input_grad,
+                                             (Py_ssize_t)inputs);
     bool valid = result != NULL;
     for (int i = 0; valid && i < inputs; i++) {
         PyObject *item = PyTuple_GetItem(result, i);
@@ -317,16 +317,10 @@ static PyObject *remove_hook(PyObject *Py_UNUSED(module), PyObject *arguments) {
 }
 
 PyMethodDef autograd_functions[] = {
-    {"_set_grad_enabled", set_grad_enabled, METH_O, NULL},
-    {"_is_grad_enabled", is_grad_enabled, METH_NOARGS, NULL},
-    {"_retain_grad", retain_grad, METH_O, NULL},
-    {"_set_data", set_data, METH_VARARGS, NULL},
-    {"_make_subclass", make_subclass, METH_VARARGS, NULL},
-    {"_backward", backward, METH_VARARGS, NULL},
-    {"_gradients", gradients, METH_VARARGS, NULL},
-    {"_custom_gradient", custom_gradient, METH_VARARGS, NULL},
-    {"_checkpoint", checkpoint, METH_VARARGS, NULL},
-    {"_add_hook", add_hook, METH_VARARGS, NULL},
-    {"_remove_hook", remove_hook, METH_VARARGS, NULL},
-    {0},
+    {"_set_grad_enabled", set_grad_enabled, METH_O, NULL}, {"_is_grad_enabled", is_grad_enabled, METH_NOARGS, NULL},
+    {"_retain_grad", retain_grad, METH_O, NULL},           {"_set_data", set_data, METH_VARARGS, NULL},
+    {"_make_subclass", make_subclass, METH_VARARGS, NULL}, {"_backward", backward, METH_VARARGS, NULL},
+    {"_gradients", gradients, METH_VARARGS, NULL},         {"_custom_gradient", custom_gradient, METH_VARARGS, NULL},
+    {"_checkpoint", checkpoint, METH_VARARGS, NULL},       {"_add_hook", add_hook, METH_VARARGS, NULL},
+    {"_remove_hook", remove_hook, METH_VARARGS, NULL},     {0},
 };

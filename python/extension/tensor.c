@@ -116,8 +116,9 @@ static PyObject *item(PyObject *self, PyObject *Py_UNUSED(arguments)) {
 
     PyThreadState *thread = wk_device_of(tensor) == cpu ? NULL : PyEval_SaveThread();
     const wk_scope scope = wk_scope_begin();
-    const wk_status status =
-        wk_read(wk_cast(wk_to(wk_requires_grad(tensor) ? wk_detach(tensor) : tensor, cpu), is_floating(dtype) ? WK_F64 : WK_I64), &value, sizeof value);
+    const wk_status status = wk_read(wk_cast(wk_to(wk_requires_grad(tensor) ? wk_detach(tensor) : tensor, cpu),
+                                             is_floating(dtype) ? WK_F64 : WK_I64),
+                                     &value, sizeof value);
     wk_scope_end(scope);
     if (thread) PyEval_RestoreThread(thread);
 

@@ -20,7 +20,14 @@ BUFFER_FORMATS: dict[DType, Any] = {
 }  # fmt: skip
 
 
-def _restore_tensor(data: bytes, dtype: DType, shape: tuple[int, ...], device: str, requires_grad: bool = False, cls: type[Tensor] | None = None) -> Tensor:
+def _restore_tensor(
+    data: bytes,
+    dtype: DType,
+    shape: tuple[int, ...],
+    device: str,
+    requires_grad: bool = False,
+    cls: type[Tensor] | None = None,
+) -> Tensor:
     """Stored pickles call this with little-endian, row-major values. A new parameter must have a default."""
     return Tensor._make_subclass(cls or Tensor, _creation.from_bytes(data, dtype, shape, device), requires_grad)
 

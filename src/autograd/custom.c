@@ -89,7 +89,8 @@ static wk_tensor *new_output(wk_node *node, int place, const wk_tensor *output, 
     if (!node || !is_float(wk_dtype_of(result))) return result;
 
     wk_set_history(result, node, place);
-    for (int i = 0; i < count; i++) result->shares_input |= inputs[i] && inputs[i]->view.storage == result->view.storage;
+    for (int i = 0; i < count; i++)
+        result->shares_input |= inputs[i] && inputs[i]->view.storage == result->view.storage;
     return result;
 }
 

@@ -44,7 +44,8 @@ wk_tensor *wk_sum_to(wk_tensor *x, wk_shape shape) {
     const int added = wk_rank(x) - shape.rank;
     wk_shape axes = {0};
     for (int axis = 0; axis < x->view.rank; axis++)
-        if (x->view.sizes[axis] != 1 && (axis < added || shape.sizes[axis - added] == 1)) axes.sizes[axes.rank++] = axis;
+        if (x->view.sizes[axis] != 1 && (axis < added || shape.sizes[axis - added] == 1))
+            axes.sizes[axes.rank++] = axis;
 
     if (axes.rank > 0) x = wk_sum(x, axes, true);
     return added > 0 ? wk_reshape(x, shape) : x;

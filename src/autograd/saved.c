@@ -116,7 +116,8 @@ static wk_status keep_promise(wk_pass *pass, const wk_tensor *tensor) {
 
     promise *made = &pass->region->promises[pass->count++];
     bool alike = made->dtype == wk_dtype_of(tensor) && made->shape.rank == wk_rank(tensor);
-    for (int axis = 0; alike && axis < made->shape.rank; axis++) alike = made->shape.sizes[axis] == wk_size(tensor, axis);
+    for (int axis = 0; alike && axis < made->shape.rank; axis++)
+        alike = made->shape.sizes[axis] == wk_size(tensor, axis);
     if (!alike) return fail_differing();
 
     const wk_storage *storage = tensor->view.storage;

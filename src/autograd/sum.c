@@ -69,7 +69,8 @@ wk_status wk_sum_add(wk_running_sum *sum, wk_tensor *gradient) {
 static wk_status write_beside(wk_running_sum *sum, const wk_part *part, wk_tensor *gradient) {
     const int64_t end = part->start + part->length;
     const bool comes_before = end <= sum->first;
-    const wk_status status = comes_before ? clear_out_to(sum, end, sum->end) : clear_out_to(sum, sum->first, part->start);
+    const wk_status status =
+        comes_before ? clear_out_to(sum, end, sum->end) : clear_out_to(sum, sum->first, part->start);
     if (comes_before)
         sum->first = part->start;
     else

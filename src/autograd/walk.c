@@ -290,8 +290,8 @@ wk_status wk_backward(wk_tensor *output, const wk_backward_options *options) {
 
 static wk_status fail_unused(const walker *walk, int input) {
     if (walk->options.allow_unused) return WK_OK;
-    return wk_fail(WK_INVALID, "wk_gradients: the output does not depend on input %d; set allow_unused if that is meant",
-                   input);
+    return wk_fail(WK_INVALID,
+                   "wk_gradients: the output does not depend on input %d; set allow_unused if that is meant", input);
 }
 
 static wk_status mark_wanted(walker *walk, int count, wk_tensor *const *inputs, wk_slot **slots) {

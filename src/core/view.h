@@ -22,8 +22,8 @@ typedef struct wk_storage {
     bool read_only;
     void (*release)(void *); // for wrapped memory
     void *release_context;
-    const void *capture; // the open or failed capture that owes this storage its memory, else NULL
-    size_t capture_slot; // its place in that capture's list
+    const void *capture;           // the open or failed capture that owes this storage its memory, else NULL
+    size_t capture_slot;           // its place in that capture's list
     atomic_uint_least64_t version; // changes with each write
 } wk_storage;
 

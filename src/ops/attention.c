@@ -164,18 +164,21 @@ static wk_status check_attention_shapes(wk_tensor *q, wk_tensor *k, wk_tensor *v
 static wk_tensor *attend(wk_tensor *q, wk_tensor *k, wk_tensor *v, const wk_attention_options *options) {
     if (check_attention_shapes(q, k, v, options) != WK_OK) return wk_error_tensor();
 
-    const wk_attributes attributes = {.attention = {
-                .scale = (float)(options->scale != 0 ? options->scale : 1 / sqrt((double)wk_size(q, 3))),
-                .softcap = (float)options->softcap,
-                .causal = options->causal || options->is_causal,
-                .from_first_key = options->is_causal,
-                .window = options->window < wk_size(k, 2) || options->window < wk_size(q, 2) ? options->window : 0,
-            }};
-    wk_record record = {WK_OP_ATTENTION, &wk_attention_rule, {q, k, v, options->key_lengths, options->mask}, WK_SETTINGS(attributes)};
+    const wk_attributes attributes = {
+        .attention = {
+            .scale = (float)(options->scale != 0 ? options->scale : 1 / sqrt((double)wk_size(q, 3))),
+            .softcap = (float)options->softcap,
+            .causal = options->causal || options->is_causal,
+            .from_first_key = options->is_causal,
+            .window = options->window < wk_size(k, 2) || options->window < wk_size(q, 2) ? options->window : 0,
+        }};
+    wk_record record = {
+        WK_OP_ATTENTION, &wk_attention_rule, {q, k, v, options->key_lengths, options->mask}, WK_SETTINGS(attributes)};
     wk_begin_record(&record);
 
     const wk_shape heads_last = WK_SHAPE(wk_size(q, 0), wk_size(q, 2), wk_size(q, 1), wk_size(q, 3));
-    if (wk_numel(k) == 0) return wk_end_record(&record, wk_transpose(wk_zeros(wk_device_of(q), wk_dtype_of(q), heads_last), 1, 2));
+    if (wk_numel(k) == 0)
+        return wk_end_record(&record, wk_transpose(wk_zeros(wk_device_of(q), wk_dtype_of(q), heads_last), 1, 2));
 
     wk_tensor *out = wk_apply(&(wk_application){
         .op = WK_OP_ATTENTION,

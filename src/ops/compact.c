@@ -65,5 +65,6 @@ wk_tensor *wk_masked_select(wk_tensor *x, wk_tensor *mask) {
     wk_begin_record(&record);
 
     const wk_scope scope = wk_scope_begin();
-    return wk_scope_keep(scope, wk_end_record(&record, compact(WK_OP_MASKED_SELECT, wk_expand(x, shape), wk_expand(mask, shape))));
+    return wk_scope_keep(
+        scope, wk_end_record(&record, compact(WK_OP_MASKED_SELECT, wk_expand(x, shape), wk_expand(mask, shape))));
 }

@@ -21,7 +21,8 @@ static wk_tensor *converted_copy(wk_op op, wk_tensor *x, wk_dtype dtype) {
 }
 
 wk_tensor *wk_clone(wk_tensor *x) {
-    return wk_check_operand("wk_clone", x) == WK_OK ? converted_copy(WK_OP_CLONE, x, wk_dtype_of(x)) : wk_error_tensor();
+    return wk_check_operand("wk_clone", x) == WK_OK ? converted_copy(WK_OP_CLONE, x, wk_dtype_of(x))
+                                                    : wk_error_tensor();
 }
 
 wk_tensor *wk_contiguous(wk_tensor *x) {

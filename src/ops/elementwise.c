@@ -80,8 +80,13 @@ static wk_tensor *clamp(const char *function, wk_tensor *destination, wk_tensor 
     const wk_op op = !high ? WK_OP_MAXIMUM : !low ? WK_OP_MINIMUM : WK_OP_CLAMP;
     const int count = op == WK_OP_CLAMP ? 3 : 2;
     const wk_rule *rule = !high ? &wk_clamp_below_rule : !low ? &wk_clamp_above_rule : NULL;
-    return wk_evaluate(&(wk_formula){
-        function, op, count, {x, low ? low : high, high}, .destination = destination, .checks_ranges = true, .rule = rule});
+    return wk_evaluate(&(wk_formula){function,
+                                     op,
+                                     count,
+                                     {x, low ? low : high, high},
+                                     .destination = destination,
+                                     .checks_ranges = true,
+                                     .rule = rule});
 }
 
 wk_tensor *wk_clamp(wk_tensor *x, wk_tensor *low, wk_tensor *high) {

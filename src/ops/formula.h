@@ -14,9 +14,9 @@ typedef struct wk_formula {
     int setting_count;
     double settings[WK_MAX_ARITY - 1];
 
-    wk_tensor *destination; // one of the operands, for an in-place form
-    wk_dtype dtype;         // to compute in, if not the operands' common one
-    bool checks_ranges;     // a value that an integer dtype cannot hold is refused, where otherwise it wraps
+    wk_tensor *destination;     // one of the operands, for an in-place form
+    wk_dtype dtype;             // to compute in, if not the operands' common one
+    bool checks_ranges;         // a value that an integer dtype cannot hold is refused, where otherwise it wraps
     const struct wk_rule *rule; // for the gradient, if not the op's own
 } wk_formula;
 

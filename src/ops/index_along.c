@@ -89,7 +89,11 @@ static wk_status add_entries(const char *function, bool in_place, wk_tensor **x,
 
 static wk_tensor *index_add(const char *function, bool in_place, wk_tensor *x, int axis, wk_tensor *indices,
                             wk_tensor *source) {
-    wk_record record = {WK_OP_INDEX_ADD, &wk_index_add_rule, {x, source, indices}, WK_SETTINGS(axis), .destination = in_place ? x : NULL};
+    wk_record record = {WK_OP_INDEX_ADD,
+                        &wk_index_add_rule,
+                        {x, source, indices},
+                        WK_SETTINGS(axis),
+                        .destination = in_place ? x : NULL};
     if (wk_begin_record_in_place(function, &record) != WK_OK) return wk_error_tensor();
 
     const wk_scope scope = wk_scope_begin();
@@ -159,7 +163,11 @@ static wk_status put_elements(const char *function, unsigned fault, wk_tensor **
 
 static wk_tensor *scatter(const char *function, unsigned fault, wk_tensor *x, int axis, wk_tensor *indices,
                           wk_tensor *source) {
-    wk_record record = {(wk_op)(fault & ~WK_FAULT_IN_PLACE), &wk_scatter_rule, {x, source, indices}, WK_SETTINGS(axis), .destination = fault & WK_FAULT_IN_PLACE ? x : NULL};
+    wk_record record = {(wk_op)(fault & ~WK_FAULT_IN_PLACE),
+                        &wk_scatter_rule,
+                        {x, source, indices},
+                        WK_SETTINGS(axis),
+                        .destination = fault & WK_FAULT_IN_PLACE ? x : NULL};
     if (wk_begin_record_in_place(function, &record) != WK_OK) return wk_error_tensor();
 
     const wk_scope scope = wk_scope_begin();

@@ -153,7 +153,12 @@ static wk_tensor *index_put(const char *function, bool in_place, wk_tensor *x, i
 
     wk_tensor *listed[2 + WK_MAX_RANK] = {x, values};
     memcpy((void *)(listed + 2), (void *)by.indices, sizeof by.indices);
-    wk_record record = {WK_OP_INDEX_PUT, &wk_index_put_rule, .list = listed, .list_count = 2 + count, .destination = in_place ? x : NULL, WK_SETTINGS(accumulate)};
+    wk_record record = {WK_OP_INDEX_PUT,
+                        &wk_index_put_rule,
+                        .list = listed,
+                        .list_count = 2 + count,
+                        .destination = in_place ? x : NULL,
+                        WK_SETTINGS(accumulate)};
     if (wk_begin_record_in_place(function, &record) != WK_OK) return wk_error_tensor();
 
     const wk_scope scope = wk_scope_begin();

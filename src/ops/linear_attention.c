@@ -49,7 +49,8 @@ static wk_status check_lengths(const wk_tensor *lengths, int64_t batch) {
 
 static wk_status check_state(const wk_tensor *state, const wk_tensor *q, const wk_tensor *k, const wk_tensor *v) {
     if ((wk_is_tracked(q) || wk_is_tracked(k) || wk_is_tracked(v) || wk_is_tracked(state)) && wk_is_grad_enabled())
-        return wk_fail(WK_UNSUPPORTED, NAME ": no gradient passes through a state; leave it out, or turn recording off");
+        return wk_fail(WK_UNSUPPORTED,
+                       NAME ": no gradient passes through a state; leave it out, or turn recording off");
     if (wk_size(v, 3) == 0) return wk_fail(WK_INVALID, NAME ": a state needs values, but v is %s", WK_SIZES_TEXT(v));
 
     const wk_shape wanted = WK_SHAPE(wk_size(k, 0), wk_size(k, 1), wk_size(v, 3) + 1, wk_size(k, 3));
@@ -106,7 +107,8 @@ static wk_tensor *attend(wk_tensor *q, wk_tensor *k, wk_tensor *v, wk_linear_att
         return wk_error_tensor();
 
     if (options.epsilon == 0) options.epsilon = DEFAULT_EPSILON;
-    wk_record record = {WK_OP_LINEAR_ATTENTION, &wk_linear_attention_rule, {q, k, v, options.lengths}, WK_SETTINGS(options)};
+    wk_record record = {
+        WK_OP_LINEAR_ATTENTION, &wk_linear_attention_rule, {q, k, v, options.lengths}, WK_SETTINGS(options)};
     wk_begin_record(&record);
     return wk_end_record(&record, compute(q, k, v, options));
 }

@@ -162,5 +162,6 @@ wk_tensor *wk_linear(wk_tensor *x, wk_tensor *weight, wk_tensor *bias) {
     wk_begin_record(&record);
 
     const wk_scope scope = wk_scope_begin();
-    return wk_scope_keep(scope, wk_end_record(&record, product_of_any(x, wk_transpose(weight, 0, 1), bias, batch_shape(x))));
+    return wk_scope_keep(scope,
+                         wk_end_record(&record, product_of_any(x, wk_transpose(weight, 0, 1), bias, batch_shape(x))));
 }

@@ -135,7 +135,8 @@ wk_tensor *wk_group_norm(wk_tensor *x, int64_t groups, wk_tensor *weight, wk_ten
     const int64_t batch = wk_size(x, 0);
     wk_tensor *channels = as_channels(x);
     const statistics of = measure(wk_reshape(channels, WK_SHAPE(batch, groups, -1)), 1u << 2, batch * groups);
-    return wk_scope_keep(scope, wk_end_record(&record, channel_norm(channels, operands, of, wk_size(x, 1) / groups, epsilon)));
+    return wk_scope_keep(scope,
+                         wk_end_record(&record, channel_norm(channels, operands, of, wk_size(x, 1) / groups, epsilon)));
 }
 
 static wk_status check_batch_norm(wk_tensor *const operands[OPERANDS], bool training, double momentum, double epsilon) {
@@ -182,7 +183,10 @@ wk_tensor *wk_batch_norm(wk_tensor *x, wk_tensor *running_mean, wk_tensor *runni
     if (check_batch_norm(operands, training, momentum, epsilon) != WK_OK) return wk_error_tensor();
 
     const wk_norm_settings settings = {.epsilon = epsilon};
-    wk_record record = {WK_OP_BATCH_NORM, &wk_batch_norm_rule, {x, weight, bias, training ? NULL : running_mean, training ? NULL : running_variance}, WK_SETTINGS(settings)};
+    wk_record record = {WK_OP_BATCH_NORM,
+                        &wk_batch_norm_rule,
+                        {x, weight, bias, training ? NULL : running_mean, training ? NULL : running_variance},
+                        WK_SETTINGS(settings)};
     wk_begin_record(&record);
     if (wk_numel(x) == 0) return wk_end_record(&record, wk_empty_as(x, wk_shape_of(x)));
 

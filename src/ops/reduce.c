@@ -108,11 +108,11 @@ static wk_tensor *reduce(const char *function, wk_op op, wk_tensor *x, wk_shape 
 
     const wk_scope scope = wk_scope_begin();
     wk_tensor *out = wk_apply(&(wk_application){
-                                    .op = op,
-                                    .inputs = {wk_op_table[op].result == WK_TO_FLOAT ? wk_cast(x, dtype) : x},
-                                    .outputs = {wk_empty(wk_device_of(x), dtype, shape)},
-                                    .attributes.reduce = attributes,
-});
+        .op = op,
+        .inputs = {wk_op_table[op].result == WK_TO_FLOAT ? wk_cast(x, dtype) : x},
+        .outputs = {wk_empty(wk_device_of(x), dtype, shape)},
+        .attributes.reduce = attributes,
+    });
     return wk_scope_keep(scope, wk_end_record(&record, out));
 }
 

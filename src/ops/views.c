@@ -120,7 +120,8 @@ wk_tensor *wk_permute(wk_tensor *x, wk_shape axes) {
         view.sizes[axis] = x->view.sizes[source];
         view.strides[axis] = x->view.strides[source];
     }
-    if (axes.rank == view.rank && seen == (1U << view.rank) - 1) return wk_record_view(WK_OP_PERMUTE, &wk_permute_rule, x, &view, &how);
+    if (axes.rank == view.rank && seen == (1U << view.rank) - 1)
+        return wk_record_view(WK_OP_PERMUTE, &wk_permute_rule, x, &view, &how);
 
     wk_fail(WK_INVALID, "wk_permute: %s is not an order of the axes of %s", WK_SHAPE_TEXT(axes), WK_SIZES_TEXT(x));
     return wk_error_tensor();

@@ -217,11 +217,10 @@ def test_a_mistake_raises_what_pytorch_raises(expression):
 @pytest.mark.parametrize(
     "expression",
     lines("""
-        torch.ones(1, requires_grad=True); torch.tensor(1.0, requires_grad=True); torch.rand(1, requires_grad=True)
-        torch.arange(2.0, requires_grad=True); x.new_ones(1, requires_grad=True); x.requires_grad_(); x.sum().backward()
-        setattr(x, "requires_grad", True); F.max_pool1d(x, 2, return_indices=True); F.embedding(i, x[0], max_norm=1)
+        x.requires_grad_().sum().backward(create_graph=True)
+        F.max_pool1d(x, 2, return_indices=True); F.embedding(i, x[0], max_norm=1)
         F.avg_pool2d(x, 2, divisor_override=3); x[0].norm("nuc"); F.scaled_dot_product_attention(x, x, x, None, 0.5)
-        setattr(x, "data", x + 1); torch.set_default_dtype(torch.float64)
+        torch.set_default_dtype(torch.float64)
     """),
 )
 def test_what_wick_lacks_is_refused(expression):

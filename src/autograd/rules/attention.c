@@ -17,7 +17,8 @@ static wk_tensor *hidden_keys(const wk_step *step) {
     const int64_t length = wk_size(step->inputs[Q], 2);
     const int64_t keys = wk_size(step->inputs[K], 2);
 
-    wk_tensor *count = step->inputs[LENGTHS] ? wk_reshape(step->inputs[LENGTHS], WK_SHAPE(-1, 1, 1, 1)) : wk_integer(keys);
+    wk_tensor *count =
+        step->inputs[LENGTHS] ? wk_reshape(step->inputs[LENGTHS], WK_SHAPE(-1, 1, 1, 1)) : wk_integer(keys);
     wk_tensor *key = wk_arange(device, WK_I64, 0, (double)keys, 1);
     wk_tensor *query = wk_unsqueeze(wk_arange(device, WK_I64, 0, (double)length, 1), 1);
     if (!how->attention.from_first_key) query = wk_add(wk_sub_(query, wk_integer(length)), count);
@@ -67,7 +68,8 @@ static void attention_by_definition(const wk_step *step) {
 
     if (step->needed[Q]) step->grads[Q] = wk_affine_(wk_matmul(score_grad, k), scale, 0);
     if (step->needed[K])
-        step->grads[K] = wk_affine_(wk_sum_over_groups(wk_matmul(wk_transpose(score_grad, 2, 3), q), kv_heads), scale, 0);
+        step->grads[K] =
+            wk_affine_(wk_sum_over_groups(wk_matmul(wk_transpose(score_grad, 2, 3), q), kv_heads), scale, 0);
 }
 
 const wk_rule wk_attention_rule = {

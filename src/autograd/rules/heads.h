@@ -12,7 +12,8 @@ static inline wk_tensor *wk_for_each_head(wk_tensor *x, int64_t heads) {
 // The way back, for a gradient.
 static inline wk_tensor *wk_sum_over_groups(wk_tensor *x, int64_t kv_heads) {
     if (wk_check(x) != WK_OK || wk_size(x, 1) == kv_heads) return x;
-    return wk_sum(wk_reshape(x, WK_SHAPE(wk_size(x, 0), kv_heads, -1, wk_size(x, 2), wk_size(x, 3))), WK_AXES(2), false);
+    return wk_sum(wk_reshape(x, WK_SHAPE(wk_size(x, 0), kv_heads, -1, wk_size(x, 2), wk_size(x, 3))), WK_AXES(2),
+                  false);
 }
 
 // x with zeros past each sequence's length, whatever was there. `lengths` may be NULL.

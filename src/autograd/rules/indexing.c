@@ -55,7 +55,8 @@ static void index_put(const wk_step *step) {
 
     if (step->needed[SOURCE]) step->grads[SOURCE] = wk_index(step->grad, count, indices);
     if (step->needed[X])
-        step->grads[X] = adds ? step->grad : wk_index_put_(wk_writable_grad(step), count, indices, wk_integer(0), false);
+        step->grads[X] =
+            adds ? step->grad : wk_index_put_(wk_writable_grad(step), count, indices, wk_integer(0), false);
 }
 
 // A running count of the marks finds each one's gradient with no wait for the device.

@@ -21,7 +21,8 @@ static wk_tensor *contract(wk_tensor *a, wk_tensor *b, wk_tensor *c, reach rows)
     wk_tensor *sum = NULL;
     for (int64_t first = 0; !sum || first < wk_size(a, 3); first += WK_MAX_HEAD_DIM) {
         const int64_t end = first + WK_MAX_HEAD_DIM;
-        wk_tensor *part = wk_linear_attention(wk_slice(a, 3, first, end, 1), wk_slice(b, 3, first, end, 1), c, &options);
+        wk_tensor *part =
+            wk_linear_attention(wk_slice(a, 3, first, end, 1), wk_slice(b, 3, first, end, 1), c, &options);
         sum = sum ? wk_add_(sum, part) : part;
     }
     return wk_scope_keep(scope, sum);
@@ -62,7 +63,8 @@ static void linear_attention(const wk_step *step) {
         wk_tensor *sums = contract(q, k, v, keys);
         wk_tensor *divisor = wk_affine(wk_narrow(sums, 3, width, 1), 1, how->epsilon);
         grad = wk_div(grad, divisor);
-        wk_tensor *divisor_grad = wk_div_(wk_sum(wk_mul(grad, wk_narrow(sums, 3, 0, width)), WK_AXES(3), true), divisor);
+        wk_tensor *divisor_grad =
+            wk_div_(wk_sum(wk_mul(grad, wk_narrow(sums, 3, 0, width)), WK_AXES(3), true), divisor);
         sum_grad = wk_cat(2, (wk_tensor *[]){grad, wk_neg_(divisor_grad)}, 3);
     }
 

@@ -27,7 +27,8 @@ static wk_tensor *product_for(const wk_view *layout, wk_tensor *left, wk_tensor 
         left = stacked(left);
         right = stacked(right);
     }
-    return is_column_major(layout) ? transposed(wk_matmul(transposed(right), left)) : wk_matmul(transposed(left), right);
+    return is_column_major(layout) ? transposed(wk_matmul(transposed(right), left))
+                                   : wk_matmul(transposed(left), right);
 }
 
 // A gradient with the axes of size 1 that a vector or a batch of one has, or has not.

@@ -120,8 +120,8 @@ static void overwrite(const wk_step *step) {
     }
 
     const stretch span = stretch_over(base, view);
-    const bool reusable = step->owns_grad && wk_same_strides(&step->grad->view, base) &&
-                          span.end - span.first == wk_numel(step->grad);
+    const bool reusable =
+        step->owns_grad && wk_same_strides(&step->grad->view, base) && span.end - span.first == wk_numel(step->grad);
     wk_tensor *memory = reusable ? step->grad : spread(step->grad, span, base);
     wk_tensor *part = laid_out(memory, span, view);
     step->grads[1] = wk_clone(part);
