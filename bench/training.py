@@ -81,7 +81,10 @@ def mlp_rows(bench: Bench) -> Iterator[Row]:
 
     # The turns have given each a different number of steps.
     with torch.cuda.stream(torch.cuda.Stream()):
-        peers = {"PyTorch in a graph": Trainer(torch, data), "PyTorch in a graph, fused": Trainer(torch, data, fused=True)}
+        peers = {
+            "PyTorch in a graph": Trainer(torch, data),
+            "PyTorch in a graph, fused": Trainer(torch, data, fused=True),
+        }
         ours = Trainer(wick, data)
         for each in ours, *peers.values():
             each.step()

@@ -66,7 +66,8 @@ int main(int argc, char **argv) {
     wk_module *module = wk_module_new(wk_device_open(argc > 2 ? argv[2] : "auto"), NULL);
     wk_tensor *generator = wk_module_generator(module);
     const net model = build(module);
-    wk_optimizer *optimizer = wk_optimizer_new(module, WK_ADAMW, WK_OPTIONS(wk_optimizer_options, .learning_rate = 0.01));
+    wk_optimizer *optimizer =
+        wk_optimizer_new(module, WK_ADAMW, WK_OPTIONS(wk_optimizer_options, .learning_rate = 0.01));
 
     wk_status status = optimizer ? WK_OK : wk_last_status();
     for (long step = 0; status == WK_OK && step < steps; step++) status = train(&model, generator, optimizer);

@@ -87,7 +87,8 @@ static wk_tensor *read_text(wk_device *device, const char *path) {
 
 static wk_tensor *train_step(const gpt *model, wk_optimizer *optimizer, wk_tensor *text) {
     const wk_scope scope = wk_scope_begin();
-    wk_tensor *starts = wk_randint(wk_module_generator(model->module), WK_I64, WK_SHAPE(BATCH), 0, wk_numel(text) - CONTEXT);
+    wk_tensor *starts =
+        wk_randint(wk_module_generator(model->module), WK_I64, WK_SHAPE(BATCH), 0, wk_numel(text) - CONTEXT);
     wk_tensor *windows = wk_cast(wk_index_select(wk_unfold(text, 0, CONTEXT + 1, 1), 0, starts), WK_I64);
 
     wk_tensor *logits = wk_flatten(predict(model, wk_narrow(windows, 1, 0, CONTEXT)), 0, 1);
@@ -142,9 +143,10 @@ int main(int argc, char **argv) {
     wk_tensor *text = read_text(device, argc > 3 ? argv[3] : "-");
     const gpt model = build(wk_module_new(device, NULL));
 
-    wk_optimizer *optimizer = wk_optimizer_new(model.module, WK_ADAMW,
-        WK_OPTIONS(wk_optimizer_options, .learning_rate = 0.005, .weight_decay = 0.1, .max_grad_norm = 1,
-                   .warmup_steps = 10, .decay_steps = steps, .decay_to = 0.1));
+    wk_optimizer *optimizer =
+        wk_optimizer_new(model.module, WK_ADAMW,
+                         WK_OPTIONS(wk_optimizer_options, .learning_rate = 0.005, .weight_decay = 0.1,
+                                    .max_grad_norm = 1, .warmup_steps = 10, .decay_steps = steps, .decay_to = 0.1));
     wk_status status = wk_check(text);
     if (status == WK_OK) status = wk_optimizer_set(optimizer, "*.bias", WK_WEIGHT_DECAY, 0);
     if (status == WK_OK) status = wk_optimizer_set(optimizer, "*norm.weight", WK_WEIGHT_DECAY, 0);

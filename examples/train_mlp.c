@@ -10,7 +10,8 @@ enum { BATCH = 128, HIDDEN = 64 };
 static wk_tensor *train_step(wk_module *module, wk_layer *const *layers, wk_optimizer *optimizer) {
     const wk_scope scope = wk_scope_begin();
     wk_tensor *x = wk_uniform(wk_module_generator(module), WK_F32, WK_SHAPE(BATCH, 2), -1, 1);
-    wk_tensor *y = wk_mul(wk_sin(wk_affine(wk_narrow(x, 1, 0, 1), 3, 0)), wk_cos(wk_affine(wk_narrow(x, 1, 1, 1), 2, 0)));
+    wk_tensor *y =
+        wk_mul(wk_sin(wk_affine(wk_narrow(x, 1, 0, 1), 3, 0)), wk_cos(wk_affine(wk_narrow(x, 1, 1, 1), 2, 0)));
 
     wk_tensor *hidden = wk_relu(wk_forward(layers[1], wk_relu(wk_forward(layers[0], x))));
     wk_tensor *loss = wk_mse_loss(wk_forward(layers[2], hidden), y, WK_REDUCE_MEAN);

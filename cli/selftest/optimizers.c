@@ -16,11 +16,14 @@ typedef struct optimizer_case {
 } optimizer_case;
 
 static const optimizer_case cases[] = {
-    {"SGD", WK_SGD, WK_F32, .options = {.weight_decay = 0.25, .decay = WK_DECAY_STEP, .decay_steps = 1, .decay_to = 0.9}},
+    {"SGD", WK_SGD, WK_F32,
+     .options = {.weight_decay = 0.25, .decay = WK_DECAY_STEP, .decay_steps = 1, .decay_to = 0.9}},
     {"SGD with momentum and a loss scale", WK_SGD, WK_F16, .unaligned = true,
-     .options = {.momentum = 0.5, .nesterov = true, .loss_scale = LOSS_SCALE, .decay = WK_DECAY_LINEAR, .decay_steps = 5}},
+     .options =
+         {.momentum = 0.5, .nesterov = true, .loss_scale = LOSS_SCALE, .decay = WK_DECAY_LINEAR, .decay_steps = 5}},
     {"AdamW with clipping", WK_ADAMW, WK_BF16,
-     .options = {.weight_decay = 0.25, .max_grad_norm = 2, .max_grad_value = 0.02, .warmup_steps = 2, .decay_steps = 3}},
+     .options =
+         {.weight_decay = 0.25, .max_grad_norm = 2, .max_grad_value = 0.02, .warmup_steps = 2, .decay_steps = 3}},
 };
 
 static wk_tensor *random_tensor(trial *run, const optimizer_case *how, int index) {
@@ -40,7 +43,8 @@ static wk_status take_steps(trial *run, const optimizer_case *how, wk_optimizer 
     for (int step = 0; status == WK_OK && step < STEPS; step++) {
         for (int i = 0; status == WK_OK && i < TENSORS; i++) {
             wk_tensor *gradient = random_tensor(run, how, i);
-            if (how->options.loss_scale > 0 && step == OVERFLOWING_STEP && i == 0) wk_copy_(gradient, wk_number(INFINITY));
+            if (how->options.loss_scale > 0 && step == OVERFLOWING_STEP && i == 0)
+                wk_copy_(gradient, wk_number(INFINITY));
             status = wk_set_grad(parameters[i], gradient);
         }
         if (status == WK_OK) status = wk_optimizer_step(optimizer, NULL);

@@ -22,7 +22,8 @@ static wk_module *module_of(PyObject *parameters) {
     PyObject *value;
     for (Py_ssize_t at = 0; PyDict_Next(parameters, &at, &key, &value);) {
         const char *name;
-        if (!PyArg_Parse(key, "s", &name) || (!is_tensor(value) && !raise_wrong_type("a parameter", "a tensor", value))) {
+        if (!PyArg_Parse(key, "s", &name) ||
+            (!is_tensor(value) && !raise_wrong_type("a parameter", "a tensor", value))) {
             wk_module_free(module);
             return NULL;
         }
@@ -105,7 +106,8 @@ static PyObject *optimizer_tensors(PyObject *Py_UNUSED(module), PyObject *capsul
     PyObject *tensors = PyDict_New();
     if (tensors && put(tensors, "norm", wk_optimizer_grad_norm(optimizer)) < 0) Py_CLEAR(tensors);
     for (int64_t i = 0; tensors && i < wk_module_count(state); i++)
-        if (put(tensors, wk_module_name(state, i), wk_module_get(state, wk_module_name(state, i))) < 0) Py_CLEAR(tensors);
+        if (put(tensors, wk_module_name(state, i), wk_module_get(state, wk_module_name(state, i))) < 0)
+            Py_CLEAR(tensors);
     wk_scope_end(scope);
     return tensors;
 }
@@ -169,7 +171,8 @@ static PyObject *recur(PyObject *Py_UNUSED(module), PyObject *const *given, Py_s
     PyObject *objects[MAX_PARAMETERS];
     argument a[MAX_PARAMETERS];
     const wk_scope scope = wk_scope_begin();
-    PyObject *result = read_arguments(form, &(python_call){NULL, given, count, NULL}, objects, a) ? run_recurrence(a) : NULL;
+    PyObject *result =
+        read_arguments(form, &(python_call){NULL, given, count, NULL}, objects, a) ? run_recurrence(a) : NULL;
     free_arguments(form, a);
     wk_scope_end(scope);
     return result;

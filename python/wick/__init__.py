@@ -15,11 +15,11 @@ except ImportError as _error:
 
 from . import _types
 from . import amp as amp
+from . import autograd as autograd
 from . import cuda as cuda
 from . import linalg as linalg
 from . import nn as nn
 from . import optim as optim
-from . import autograd as autograd
 from . import utils as utils
 from ._C import *
 from ._checkpoints import *
@@ -27,8 +27,8 @@ from ._creation import *
 from ._devices import *
 from ._dlpack import *
 from ._files import *
-from ._graphs import *
 from ._grad_mode import *
+from ._graphs import *
 from ._kv_cache import *
 from ._random import *
 from ._reductions import *

@@ -196,7 +196,8 @@ wk_status wk_module_load(const char *path, wk_module *module) {
     return load(path, &(contents){.part_count = 1, .parts = {{"", module, false}}});
 }
 
-static contents checkpoint_of(const wk_module *module, const wk_optimizer *optimizer, const wk_resume_options *options) {
+static contents checkpoint_of(const wk_module *module, const wk_optimizer *optimizer,
+                              const wk_resume_options *options) {
     contents all = {.part_count = 1, .parts = {{MODEL, module, options->skip_frozen}}, .is_checkpoint = true};
     if (optimizer) all.parts[all.part_count++] = (part){OPTIMIZER, wk_optimizer_state(optimizer), false};
     if (options->extra) all.parts[all.part_count++] = (part){EXTRA, options->extra, false};

@@ -5,14 +5,6 @@
 #include "core/array.h"
 #include "nn/optimizer.h"
 
-bool wk_is_dense(const wk_view *view) {
-    int axes[WK_MAX_RANK];
-    int64_t stride = 1;
-    for (int i = wk_axes_by_stride(view, axes); i-- > 0; stride *= view->sizes[axes[i]])
-        if (view->strides[axes[i]] != stride) return false;
-    return true;
-}
-
 static int64_t parts_of(const wk_tensor *gradient) {
     return (wk_numel(gradient) + WK_SQUARES_SPAN - 1) / WK_SQUARES_SPAN;
 }

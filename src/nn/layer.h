@@ -44,7 +44,8 @@ typedef struct wk_builder {
     wk_scope scope;
 } wk_builder;
 
-// Opens a scope, and makes a layer with room for `count` tensors, unless `checked` is a failure. False if there is none.
+// Opens a scope, and makes a layer with room for `count` tensors, unless `checked` is a failure. False if there is
+// none.
 bool wk_begin_layer(wk_builder *builder, wk_status checked, wk_layer_function *forward, int count);
 wk_layer *wk_end_layer(const wk_builder *builder);
 

@@ -22,7 +22,8 @@ wk_layer *wk_linear_layer(wk_module *module, const char *name, int64_t in, int64
     if (!wk_begin_layer(&builder, status, linear, 2)) return NULL;
 
     wk_add_layer_parameter(&builder, "weight", wk_first_weights(module, WK_SHAPE(out, in), (double)in));
-    wk_add_layer_parameter(&builder, "bias", options.no_bias ? NULL : wk_first_weights(module, WK_SHAPE(out), (double)in));
+    wk_add_layer_parameter(&builder, "bias",
+                           options.no_bias ? NULL : wk_first_weights(module, WK_SHAPE(out), (double)in));
     return wk_end_layer(&builder);
 }
 
@@ -83,9 +84,9 @@ wk_layer *wk_conv_layer(wk_module *module, const char *name, int64_t in, int64_t
     if (status == WK_OK) status = check_groups(&builder, out, groups);
     if (!wk_begin_layer(&builder, status, options.transposed ? convolve_transposed : convolve, 2)) return NULL;
 
-    builder.layer->convolution = *WK_OPTIONS(wk_conv_options, .stride = options.stride, .padding = options.padding,
-                                             .dilation = options.dilation, .output_padding = options.output_padding,
-                                             .groups = groups);
+    builder.layer->convolution =
+        *WK_OPTIONS(wk_conv_options, .stride = options.stride, .padding = options.padding, .dilation = options.dilation,
+                    .output_padding = options.output_padding, .groups = groups);
     const wk_shape shape = {
         2 + kernel.rank,
         {options.transposed ? in : out, (options.transposed ? out : in) / groups, kernel.sizes[0], kernel.sizes[1]},
@@ -145,7 +146,8 @@ static wk_layer *norm_layer(wk_builder builder, wk_layer_function *forward, int6
     return wk_end_layer(&builder);
 }
 
-wk_layer *wk_layer_norm_layer(wk_module *module, const char *name, int64_t width, const wk_norm_layer_options *options) {
+wk_layer *wk_layer_norm_layer(wk_module *module, const char *name, int64_t width,
+                              const wk_norm_layer_options *options) {
     const wk_builder builder = {.function = "wk_layer_norm_layer", .name = name, .module = module};
     return norm_layer(builder, layer_norm, 1, width, options);
 }

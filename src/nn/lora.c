@@ -32,7 +32,8 @@ wk_tensor *wk_lora(wk_tensor *x, wk_tensor *a, wk_tensor *b, double scale) {
 wk_tensor *wk_lora_merge(wk_tensor *weight, wk_tensor *a, wk_tensor *b, double scale) {
     if (check_adapter("wk_lora_merge", weight, a, b) != WK_OK) return wk_error_tensor();
     if (wk_rank(weight) != 2 || wk_size(weight, 0) != wk_size(b, 0)) {
-        wk_fail(WK_INVALID, "wk_lora_merge: %s does not end an adapter for %s", WK_SIZES_TEXT(b), WK_SIZES_TEXT(weight));
+        wk_fail(WK_INVALID, "wk_lora_merge: %s does not end an adapter for %s", WK_SIZES_TEXT(b),
+                WK_SIZES_TEXT(weight));
         return wk_error_tensor();
     }
 
@@ -45,7 +46,8 @@ wk_tensor *wk_lora_merge(wk_tensor *weight, wk_tensor *a, wk_tensor *b, double s
 
 static wk_tensor *adapt(const wk_layer *layer, wk_tensor *x) {
     wk_tensor *const *own = layer->tensors;
-    wk_tensor *change = wk_lora(wk_module_dropout(layer->module, x, layer->lora.dropout), own[DOWN], own[UP], layer->lora.scale);
+    wk_tensor *change =
+        wk_lora(wk_module_dropout(layer->module, x, layer->lora.dropout), own[DOWN], own[UP], layer->lora.scale);
     return wk_add(wk_linear(x, own[WEIGHT], own[BIAS]), change);
 }
 
@@ -55,7 +57,8 @@ static wk_status check_layer(const wk_builder *builder, wk_tensor *weight, wk_te
     if (status != WK_OK) return status;
     if (wk_rank(weight) != 2)
         return wk_fail(WK_INVALID, "%s: a weight is [out, in], not %s", builder->function, WK_SIZES_TEXT(weight));
-    if (!isfinite(options->alpha)) return wk_fail(WK_INVALID, "%s: alpha cannot be %g", builder->function, options->alpha);
+    if (!isfinite(options->alpha))
+        return wk_fail(WK_INVALID, "%s: alpha cannot be %g", builder->function, options->alpha);
 
     status = wk_check_layer_sizes(builder, WK_SHAPE(wk_size(weight, 0), wk_size(weight, 1), rank));
     return status == WK_OK ? wk_check_probability(builder->function, options->dropout) : status;

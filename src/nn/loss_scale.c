@@ -40,7 +40,8 @@ wk_status wk_check_loss_scale(const char *function, wk_tensor *loss_scale, wk_te
     if (wk_rank(loss_scale) != 1 || wk_numel(loss_scale) != 2 || !wk_is_contiguous(loss_scale))
         return wk_fail(WK_INVALID, "%s: a loss scale is a contiguous f32 [2], not %s", function,
                        WK_SIZES_TEXT(loss_scale));
-    if (wk_numel(norm) != 1) return wk_fail(WK_INVALID, "%s: a norm is one number, not %s", function, WK_SIZES_TEXT(norm));
+    if (wk_numel(norm) != 1)
+        return wk_fail(WK_INVALID, "%s: a norm is one number, not %s", function, WK_SIZES_TEXT(norm));
     return wk_check_writable(function, loss_scale);
 }
 

@@ -15,7 +15,8 @@
 
 wk_status wk_fail_null(const char *function, const char *what) {
     static const char AFTER[] = ", after this error: ";
-    const char *earlier = strstr(wk_last_error(), AFTER) ? strstr(wk_last_error(), AFTER) + strlen(AFTER) : wk_last_error();
+    const char *earlier =
+        strstr(wk_last_error(), AFTER) ? strstr(wk_last_error(), AFTER) + strlen(AFTER) : wk_last_error();
     wk_fail(WK_INVALID, "%s: the %s is NULL%s%s", function, what, *earlier ? AFTER : "", earlier);
     return WK_INVALID;
 }
@@ -41,7 +42,8 @@ wk_module *wk_module_new(wk_device *device, const wk_module_options *given) {
     wk_tensor *generator = wk_generator(device, options.seed);
     wk_module *module = wk_check(generator) == WK_OK ? malloc(sizeof *module) : NULL;
     if (module)
-        *module = (wk_module){.device = device, .dtype = options.dtype, .training = true, .generator = wk_retain(generator)};
+        *module =
+            (wk_module){.device = device, .dtype = options.dtype, .training = true, .generator = wk_retain(generator)};
     else if (generator->status == WK_OK)
         wk_fail_host_memory();
     wk_scope_end(scope);

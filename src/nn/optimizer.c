@@ -1,7 +1,6 @@
 // Making an optimizer: choosing its parameters, and laying out and naming its state.
 #include "nn/optimizer.h"
 
-
 #include <wick/autograd.h>
 
 #include "core/array.h"
@@ -132,7 +131,8 @@ static void name_state(wk_optimizer *optimizer, const wk_bundle *bundle, int row
     wk_module_add_under(state, member->name, "step", wk_select(optimizer->updates, 0, row), false);
     wk_module_add_under(state, member->name, "settings", wk_select(optimizer->settings, 0, row), false);
     for (int i = 0; i < optimizer->moments; i++)
-        wk_module_add_under(state, member->name, moment_names[optimizer->moments][i], part_of(bundle, member, i), false);
+        wk_module_add_under(state, member->name, moment_names[optimizer->moments][i], part_of(bundle, member, i),
+                            false);
     if (member->layout.dtype == WK_F32) return;
 
     wk_tensor *master = wk_copy_(part_of(bundle, member, optimizer->moments), member->parameter);

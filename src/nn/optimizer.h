@@ -4,6 +4,7 @@
 
 #include <wick/optimizer.h>
 
+#include "autograd/rule.h"
 #include "nn/module.h"
 #include "ops/operands.h"
 
@@ -52,12 +53,7 @@ struct wk_optimizer {
 // optimizer_settings.c: checks the options, and gives f32 [count, WK_COLUMNS] with their values in every row.
 wk_tensor *wk_first_settings(const wk_optimizer *optimizer, const wk_optimizer_options *options);
 
-// gradient_norm.c
-
-// Whether a view's elements fill a stretch of memory, each in a place of its own.
-bool wk_is_dense(const wk_view *view);
-
-// The output of SQUARES for all of `gradients`, which are dense or NULL.
+// gradient_norm.c: the output of SQUARES for all of `gradients`, which are dense or NULL.
 wk_tensor *wk_sums_of_squares(wk_device *device, int count, wk_tensor *const *gradients);
 
 // loss_scale.c

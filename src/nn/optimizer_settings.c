@@ -32,7 +32,8 @@ static const struct {
     [WK_DECAY] = {"the kind of decay", WK_DECAY_STEP, true},
 };
 
-static wk_status to_column(const char *function, const wk_optimizer *optimizer, int setting, double value, float *kept) {
+static wk_status to_column(const char *function, const wk_optimizer *optimizer, int setting, double value,
+                           float *kept) {
     if (setting < 0 || setting >= WK_COLUMNS) return wk_fail(WK_INVALID, "%s: %d is not a setting", function, setting);
     if (!(value >= 0 && value <= ranges[setting].most) || (ranges[setting].whole && value != floor(value)))
         return wk_fail(WK_INVALID, "%s: %s cannot be %g", function, ranges[setting].name, value);

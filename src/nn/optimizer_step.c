@@ -159,7 +159,8 @@ static wk_status read_step_options(const wk_optimizer *optimizer, wk_step_option
 wk_status wk_optimizer_step(wk_optimizer *optimizer, const wk_step_options *given) {
     wk_step_options options = {0};
     wk_status status = read_step_options(optimizer, &options, given);
-    wk_tensor **operands = status == WK_OK ? (wk_tensor **)calloc(2 * (size_t)optimizer->count, sizeof(wk_tensor *)) : NULL;
+    wk_tensor **operands =
+        status == WK_OK ? (wk_tensor **)calloc(2 * (size_t)optimizer->count, sizeof(wk_tensor *)) : NULL;
 
     if (operands) {
         const wk_scope scope = wk_scope_begin();

@@ -22,7 +22,8 @@ wk_status wk_read_recurrence(const char *function, wk_recurrence *network, wk_ce
     if (wk_read_options(function, &options, sizeof options, given) != WK_OK) return wk_last_status();
     if (cell != WK_LSTM && cell != WK_GRU) return wk_fail(WK_INVALID, "%s: %d is not a cell", function, (int)cell);
     if (options.layers < 0 || options.layers > MOST_LAYERS)
-        return wk_fail(WK_INVALID, "%s: there can be 1 to %d layers, not %" PRId64, function, MOST_LAYERS, options.layers);
+        return wk_fail(WK_INVALID, "%s: there can be 1 to %d layers, not %" PRId64, function, MOST_LAYERS,
+                       options.layers);
 
     options.size = sizeof options;
     network->options = options;
@@ -38,7 +39,8 @@ wk_shape wk_recurrent_shape(const wk_recurrence *network, int index) {
     const int role = index % network->tensors;
     if (role >= WK_BIAS_IH) return WK_SHAPE(rows);
     if (role == WK_WEIGHT_HH) return WK_SHAPE(rows, network->hidden);
-    return WK_SHAPE(rows, index < network->directions * network->tensors ? network->in : network->directions * network->hidden);
+    return WK_SHAPE(rows, index < network->directions * network->tensors ? network->in
+                                                                         : network->directions * network->hidden);
 }
 
 typedef struct cut {
@@ -129,7 +131,8 @@ static wk_tensor *run(const wk_recurrence *network, wk_tensor *x, wk_tensor *con
 
     if (options->batch_first) x = wk_transpose(x, 0, 1);
     for (int index = 0; index < sweeps;) {
-        if (index > 0 && options->generator && options->dropout > 0) x = wk_dropout(x, options->dropout, options->generator);
+        if (index > 0 && options->generator && options->dropout > 0)
+            x = wk_dropout(x, options->dropout, options->generator);
 
         wk_tensor *halves[2] = {0};
         for (int direction = 0; direction < network->directions; direction++, index++) {
@@ -144,7 +147,8 @@ static wk_tensor *run(const wk_recurrence *network, wk_tensor *x, wk_tensor *con
         if (wk_check(x) != WK_OK) return x;
     }
 
-    *state = (wk_recurrent_state){wk_cat(sweeps, hiddens, 0), network->cell == WK_LSTM ? wk_cat(sweeps, cells, 0) : NULL};
+    *state =
+        (wk_recurrent_state){wk_cat(sweeps, hiddens, 0), network->cell == WK_LSTM ? wk_cat(sweeps, cells, 0) : NULL};
     return options->batch_first ? wk_transpose(x, 0, 1) : x;
 }
 
@@ -177,7 +181,8 @@ static wk_status check(wk_recurrence *network, wk_tensor *x, int count, wk_tenso
     for (int i = 0; status == WK_OK && i < count; i++)
         status = check_fit(wk_recurrent_roles[i % network->tensors], x, weights[i], wk_recurrent_shape(network, i));
 
-    const wk_shape shape = WK_SHAPE(count / network->tensors, wk_size(x, !network->options.batch_first), network->hidden);
+    const wk_shape shape =
+        WK_SHAPE(count / network->tensors, wk_size(x, !network->options.batch_first), network->hidden);
     if (status == WK_OK && state->hidden) status = check_fit("the hidden state", x, state->hidden, shape);
     return status == WK_OK && state->cell ? check_fit("the cell state", x, state->cell, shape) : status;
 }

@@ -43,7 +43,8 @@ wk_layer *wk_recurrent_layer(wk_module *module, const char *name, wk_cell cell, 
         char own[48];
         snprintf(own, sizeof own, "%s_l%d%s", wk_recurrent_roles[i % network.tensors], sweep / network.directions,
                  sweep % network.directions ? "_reverse" : "");
-        wk_add_layer_parameter(&builder, own, wk_first_weights(module, wk_recurrent_shape(&network, i), (double)hidden));
+        wk_add_layer_parameter(&builder, own,
+                               wk_first_weights(module, wk_recurrent_shape(&network, i), (double)hidden));
     }
     return wk_end_layer(&builder);
 }

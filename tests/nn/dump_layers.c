@@ -52,16 +52,19 @@ static void try_plain_layers(wk_device *device) {
     TRY("linear_without_bias", wk_linear_layer(module, "", 5, 3, WK_OPTIONS(wk_linear_layer_options, .no_bias = true)),
         input(WK_SHAPE(2, 5)));
     TRY("embedding",
-        wk_embedding_layer(module, "", 5, 200, WK_OPTIONS(wk_embedding_layer_options, .padded = true, .padding_index = -2)),
+        wk_embedding_layer(module, "", 5, 200,
+                           WK_OPTIONS(wk_embedding_layer_options, .padded = true, .padding_index = -2)),
         wk_from_data(device, WK_I64, WK_SHAPE(5), (int64_t[]){3, 0, 4, 0, 3}));
-    TRY("conv1d", wk_conv_layer(module, "", 3, 4, WK_SHAPE(3), WK_OPTIONS(wk_conv_layer_options, .dilation = WK_SHAPE(2))),
+    TRY("conv1d",
+        wk_conv_layer(module, "", 3, 4, WK_SHAPE(3), WK_OPTIONS(wk_conv_layer_options, .dilation = WK_SHAPE(2))),
         input(WK_SHAPE(2, 3, 9)));
     TRY("conv2d",
         wk_conv_layer(module, "", 12, 24, WK_SHAPE(3, 2),
                       WK_OPTIONS(wk_conv_layer_options, .stride = WK_SHAPE(2, 1), .padding = WK_SHAPE(1), .groups = 2)),
         input(WK_SHAPE(2, 12, 5, 4)));
     TRY("conv_transpose1d",
-        wk_conv_layer(module, "", 3, 2, WK_SHAPE(3), WK_OPTIONS(wk_conv_layer_options, .transposed = true, .no_bias = true)),
+        wk_conv_layer(module, "", 3, 2, WK_SHAPE(3),
+                      WK_OPTIONS(wk_conv_layer_options, .transposed = true, .no_bias = true)),
         input(WK_SHAPE(2, 3, 4)));
     TRY("conv_transpose2d",
         wk_conv_layer(module, "", 12, 24, WK_SHAPE(3, 2),
@@ -78,7 +81,8 @@ static void try_plain_layers(wk_device *device) {
 static void try_composite_layers(wk_device *device) {
     wk_module *module;
     TRY("lstm",
-        wk_recurrent_layer(module, "", WK_LSTM, 5, 16, WK_OPTIONS(wk_recurrent_options, .layers = 2, .bidirectional = true)),
+        wk_recurrent_layer(module, "", WK_LSTM, 5, 16,
+                           WK_OPTIONS(wk_recurrent_options, .layers = 2, .bidirectional = true)),
         input(WK_SHAPE(4, 3, 5)));
     TRY("gru",
         wk_recurrent_layer(module, "", WK_GRU, 5, 6,

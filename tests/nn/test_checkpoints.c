@@ -31,7 +31,8 @@ static void take_steps(const small_run *run, int count) {
 static bool same_bits(wk_tensor *a, wk_tensor *b) {
     const size_t bytes = wk_dtype_bytes(wk_dtype_of(a), wk_numel(a));
     char *both = scratch(2, bytes);
-    return wk_read(a, both, bytes) == WK_OK && wk_read(b, both + bytes, bytes) == WK_OK && memcmp(both, both + bytes, bytes) == 0;
+    return wk_read(a, both, bytes) == WK_OK && wk_read(b, both + bytes, bytes) == WK_OK &&
+           memcmp(both, both + bytes, bytes) == 0;
 }
 
 static void expect_same_tensors(const wk_module *got, const wk_module *wanted) {
@@ -45,7 +46,8 @@ static void expect_same_tensors(const wk_module *got, const wk_module *wanted) {
 static void expect_same_run(const small_run *got, const small_run *wanted) {
     expect_same_tensors(got->module, wanted->module);
     expect_same_tensors(wk_optimizer_state(got->optimizer), wk_optimizer_state(wanted->optimizer));
-    if (!same_bits(wk_module_generator(got->module), wk_module_generator(wanted->module))) fail_case("the generators differ");
+    if (!same_bits(wk_module_generator(got->module), wk_module_generator(wanted->module)))
+        fail_case("the generators differ");
 }
 
 // The child saves after every step, and writes a byte each time that it has.
@@ -106,7 +108,8 @@ static void a_killed_run_resumes_to_the_same_bits(void) {
 
     // Some steps overflowed, and most did not.
     int64_t updates = 0;
-    expect_ok(wk_read(wk_module_get(wk_optimizer_state(resumed.optimizer), "last.bias.step"), &updates, sizeof updates));
+    expect_ok(
+        wk_read(wk_module_get(wk_optimizer_state(resumed.optimizer), "last.bias.step"), &updates, sizeof updates));
     assert_in_range(updates, STEPS / 2, STEPS - 1);
     end_run(&unbroken);
     end_run(&resumed);
@@ -139,7 +142,8 @@ static wk_module *extra_with(const char *name, wk_tensor *tensor) {
     return extra;
 }
 
-static void expect_refusal(const char *path, wk_optimizer *other, wk_module *extra, wk_status status, const char *words) {
+static void expect_refusal(const char *path, wk_optimizer *other, wk_module *extra, wk_status status,
+                           const char *words) {
     const small_run run = begin_run(device, 1, WIDTH);
     const small_run untouched = begin_run(device, 1, WIDTH);
     const wk_resume_options *options = WK_OPTIONS(wk_resume_options, .extra = extra);
@@ -162,9 +166,11 @@ static void a_file_that_does_not_fit_changes_nothing(void) {
     expect_ok(wk_save_checkpoint(good, run.module, run.optimizer, WK_OPTIONS(wk_resume_options, .extra = extra)));
     wk_module_free(extra);
 
-    expect_refusal(good, NULL, extra_with("place", wk_zeros(cpu, WK_I32, WK_SHAPE())), WK_INVALID, "'extra.place' as i64 [], and it is needed as i32 []");
+    expect_refusal(good, NULL, extra_with("place", wk_zeros(cpu, WK_I32, WK_SHAPE())), WK_INVALID,
+                   "'extra.place' as i64 [], and it is needed as i32 []");
     expect_refusal(good, NULL, extra_with("epoch", place), WK_INVALID, "no tensor 'extra.epoch'");
-    expect_refusal(good, wk_optimizer_new(run.module, WK_SGD, NULL), NULL, WK_INVALID, "exp_avg', for which there is no place");
+    expect_refusal(good, wk_optimizer_new(run.module, WK_SGD, NULL), NULL, WK_INVALID,
+                   "exp_avg', for which there is no place");
     expect_refusal("absent.safetensors", NULL, NULL, WK_NOT_FOUND, "absent.safetensors");
 
     expect_ok(wk_save_checkpoint("wider.safetensors", wider.module, wider.optimizer, NULL));
@@ -174,7 +180,9 @@ static void a_file_that_does_not_fit_changes_nothing(void) {
 
     const char *key = "wick_checkpoint";
     const char *version = "2";
-    expect_ok(wk_save("later.safetensors", 1, &key, &place, WK_OPTIONS(wk_save_options, .metadata_count = 1, .metadata_keys = &key, .metadata_values = &version)));
+    expect_ok(
+        wk_save("later.safetensors", 1, &key, &place,
+                WK_OPTIONS(wk_save_options, .metadata_count = 1, .metadata_keys = &key, .metadata_values = &version)));
     expect_refusal("later.safetensors", NULL, NULL, WK_UNSUPPORTED, "of version 2");
 
     assert_int_equal(truncate(good, file_size(good) - 1), 0);
@@ -185,7 +193,8 @@ static void a_file_that_does_not_fit_changes_nothing(void) {
 
 static void frozen_and_tied_tensors(void) {
     wk_module *module = wk_module_new(device, NULL);
-    wk_tensor *table = wk_module_add_parameter(module, "table", wk_transpose(wk_ones(device, WK_BF16, WK_SHAPE(2, 2)), 0, 1));
+    wk_tensor *table =
+        wk_module_add_parameter(module, "table", wk_transpose(wk_ones(device, WK_BF16, WK_SHAPE(2, 2)), 0, 1));
     wk_module_add_parameter(module, "head", table);
 
     wk_tensor *stored = wk_from_data(cpu, WK_F32, WK_SHAPE(2, 2), (float[]){1, 2, 3, 4});

@@ -16,7 +16,8 @@ static void a_module_lists_and_freezes_its_tensors(void) {
     wk_linear_layer(module, "blocks[0].up", 2, 3, NULL);
     wk_batch_norm_layer(module, "norm", 3, WK_OPTIONS(wk_norm_layer_options, .no_bias = true));
 
-    const char *const names[] = {"blocks[0].up.weight", "blocks[0].up.bias", "norm.weight", "norm.running_mean", "norm.running_var", "norm.num_batches_tracked"};
+    const char *const names[] = {"blocks[0].up.weight", "blocks[0].up.bias", "norm.weight",
+                                 "norm.running_mean",   "norm.running_var",  "norm.num_batches_tracked"};
     assert_int_equal(wk_module_count(module), COUNT(names));
     for (int i = 0; i < COUNT(names); i++) {
         assert_string_equal(wk_module_name(module, i), names[i]);
@@ -52,7 +53,8 @@ static void a_module_keeps_its_first_failure(void) {
     EXPECT_REFUSAL(wk_linear_layer(module, "empty", 0, 3, NULL), "'empty' cannot have a size of 0");
     EXPECT_REFUSAL(wk_linear_layer(module, NULL, 1, 3, NULL), "the name is NULL");
     EXPECT_REFUSAL(wk_module_add_buffer(module, "later.bias", matrix), "already has 'later.bias'");
-    EXPECT_REFUSAL(wk_module_add_parameter(module, "product", wk_matmul(matrix, wk_ones(device, WK_F32, WK_SHAPE(3)))), "cannot multiply");
+    EXPECT_REFUSAL(wk_module_add_parameter(module, "product", wk_matmul(matrix, wk_ones(device, WK_F32, WK_SHAPE(3)))),
+                   "cannot multiply");
     EXPECT_REFUSAL(wk_conv_layer(module, "cube", 1, 1, WK_SHAPE(3, 3, 3), NULL), "one or two sizes");
     EXPECT_REFUSAL(wk_group_norm_layer(module, "norm", 4, 6, NULL), "6 channels do not divide into 4 groups");
     EXPECT_REFUSAL(wk_dropout_layer(module, 1.5), "from 0 to 1");
@@ -66,15 +68,18 @@ static void a_module_keeps_its_first_failure(void) {
 static void dropout_follows_the_mode(void) {
     wk_module *module = wk_module_new(device, NULL);
     const wk_layer *dropout = wk_dropout_layer(module, 1);
-    const wk_layer *lstm = wk_recurrent_layer(module, "lstm", WK_LSTM, 2, 2, WK_OPTIONS(wk_recurrent_options, .layers = 2, .dropout = 1));
+    const wk_layer *lstm =
+        wk_recurrent_layer(module, "lstm", WK_LSTM, 2, 2, WK_OPTIONS(wk_recurrent_options, .layers = 2, .dropout = 1));
     wk_tensor *x = wk_ones(device, WK_F32, WK_SHAPE(1, 1, 2));
 
     EXPECT_VALUES(wk_forward(dropout, x), WK_F32, WK_SHAPE(1, 1, 2), 0, 0);
-    EXPECT_VALUES(wk_all(wk_eq(wk_forward(lstm, x), wk_forward(lstm, wk_neg(x))), WK_ALL_AXES, false), WK_BOOL, WK_SHAPE(), 1);
+    EXPECT_VALUES(wk_all(wk_eq(wk_forward(lstm, x), wk_forward(lstm, wk_neg(x))), WK_ALL_AXES, false), WK_BOOL,
+                  WK_SHAPE(), 1);
 
     wk_module_set_training(module, false);
     EXPECT_VALUES(wk_forward(dropout, x), WK_F32, WK_SHAPE(1, 1, 2), 1, 1);
-    EXPECT_VALUES(wk_any(wk_eq(wk_forward(lstm, x), wk_forward(lstm, wk_neg(x))), WK_ALL_AXES, false), WK_BOOL, WK_SHAPE(), 0);
+    EXPECT_VALUES(wk_any(wk_eq(wk_forward(lstm, x), wk_forward(lstm, wk_neg(x))), WK_ALL_AXES, false), WK_BOOL,
+                  WK_SHAPE(), 0);
     wk_module_free(module);
 }
 
@@ -82,7 +87,8 @@ static void a_state_carries_a_sequence_on(void) {
     for (wk_cell cell = WK_LSTM; cell <= WK_GRU; cell++) {
         begin_case("cell %d", cell);
         wk_module *module = wk_module_new(device, NULL);
-        const wk_layer *layer = wk_recurrent_layer(module, "", cell, 3, 4, WK_OPTIONS(wk_recurrent_options, .layers = 2));
+        const wk_layer *layer =
+            wk_recurrent_layer(module, "", cell, 3, 4, WK_OPTIONS(wk_recurrent_options, .layers = 2));
         wk_tensor *x = random_array(WK_F32, WK_SHAPE(5, 2, 3), PACKED)->tensor;
 
         wk_recurrent_state state = {0};
@@ -91,7 +97,8 @@ static void a_state_carries_a_sequence_on(void) {
         parts[1] = wk_forward_from(layer, wk_narrow(x, 0, 2, 3), &state);
         expect_close(wk_cat(2, parts, 0), wk_forward(layer, x));
 
-        expect_error(wk_forward_from(layer, wk_narrow(x, 1, 0, 1), &state), WK_INVALID, "state must be [2, 1, 4], not [2, 2, 4]");
+        expect_error(wk_forward_from(layer, wk_narrow(x, 1, 0, 1), &state), WK_INVALID,
+                     "state must be [2, 1, 4], not [2, 2, 4]");
         expect_error(state.hidden, WK_INVALID, "state must be");
         expect_error(wk_forward(layer, wk_narrow(x, 2, 0, 2)), WK_INVALID, "weight_ih must be");
         expect_error(wk_forward(layer, wk_narrow(x, 0, 0, 0)), WK_INVALID, "a length of 1 or more");

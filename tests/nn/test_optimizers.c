@@ -52,7 +52,8 @@ static void follow(follower *own, const array *gradient, double factor, wk_algor
     }
 }
 
-static void take_step(wk_optimizer *optimizer, follower *all, int step, wk_algorithm algorithm, wk_optimizer_options how) {
+static void take_step(wk_optimizer *optimizer, follower *all, int step, wk_algorithm algorithm,
+                      wk_optimizer_options how) {
     array *gradients[TENSORS] = {0};
     double squares = 0;
     for (int i = 0; i < TENSORS; i++) {
@@ -80,13 +81,14 @@ static void take_step(wk_optimizer *optimizer, follower *all, int step, wk_algor
 }
 
 static void try_rule(wk_algorithm algorithm, const wk_optimizer_options *how, wk_dtype dtype, layout kind) {
-    const wk_shape shapes[TENSORS] = {WK_SHAPE(37, 5), WK_SHAPE(37), WK_SHAPE(130, 131), WK_SHAPE(8), WK_SHAPE(0, 3), WK_SHAPE()};
+    const wk_shape shapes[TENSORS] = {WK_SHAPE(37, 5), WK_SHAPE(37),   WK_SHAPE(130, 131),
+                                      WK_SHAPE(8),     WK_SHAPE(0, 3), WK_SHAPE()};
     wk_module *module = wk_module_new(device, NULL);
     follower all[TENSORS];
     for (int i = 0; i < TENSORS; i++) {
         array *parameter = random_array(i == 3 ? WK_F32 : dtype, shapes[i], i == 0 || i == 2 ? kind : PACKED);
-        all[i] = (follower){parameter, new_array(parameter->dtype, shapes[i]), scratch(parameter->count, sizeof(double)),
-                            scratch(parameter->count, sizeof(double)), 0};
+        all[i] = (follower){parameter, new_array(parameter->dtype, shapes[i]),
+                            scratch(parameter->count, sizeof(double)), scratch(parameter->count, sizeof(double)), 0};
         for (int64_t at = 0; at < parameter->count; at++) all[i].exact->values[at] = parameter->values[at];
 
         parameter->tensor = wk_detach(parameter->tensor);
@@ -110,9 +112,12 @@ static void every_rule_dtype_and_layout(void) {
         wk_algorithm algorithm;
         const wk_optimizer_options *how;
     } rules[] = {
-        {WK_ADAMW, WK_OPTIONS(wk_optimizer_options, .learning_rate = 0.05, .weight_decay = 0.5, .epsilon = 1e-8, .max_grad_norm = 3)},
-        {WK_ADAM, WK_OPTIONS(wk_optimizer_options, .learning_rate = 0.05, .weight_decay = 0.5, .epsilon = 0.01, .max_grad_value = 0.25)},
-        {WK_SGD, WK_OPTIONS(wk_optimizer_options, .learning_rate = 0.1, .weight_decay = 0.1, .max_grad_norm = INFINITY)},
+        {WK_ADAMW, WK_OPTIONS(wk_optimizer_options, .learning_rate = 0.05, .weight_decay = 0.5, .epsilon = 1e-8,
+                              .max_grad_norm = 3)},
+        {WK_ADAM, WK_OPTIONS(wk_optimizer_options, .learning_rate = 0.05, .weight_decay = 0.5, .epsilon = 0.01,
+                             .max_grad_value = 0.25)},
+        {WK_SGD,
+         WK_OPTIONS(wk_optimizer_options, .learning_rate = 0.1, .weight_decay = 0.1, .max_grad_norm = INFINITY)},
         {WK_SGD, WK_OPTIONS(wk_optimizer_options, .learning_rate = 0.05, .momentum = 0.9)},
         {WK_SGD, WK_OPTIONS(wk_optimizer_options, .learning_rate = 0.05, .momentum = 0.9, .nesterov = true)},
     };
@@ -150,7 +155,10 @@ static void a_graph_follows_the_schedule_and_the_settings(void) {
     for (int decay = 0; decay < COUNT(shares); decay++) {
         begin_case("decay %d", decay);
         wk_tensor *value;
-        wk_optimizer *optimizer = descent(WK_F32, WK_OPTIONS(wk_optimizer_options, .learning_rate = 1, .warmup_steps = 2, .decay = decay, .decay_steps = 3, .decay_to = 0.25), &value);
+        wk_optimizer *optimizer = descent(WK_F32,
+                                          WK_OPTIONS(wk_optimizer_options, .learning_rate = 1, .warmup_steps = 2,
+                                                     .decay = decay, .decay_steps = 3, .decay_to = 0.25),
+                                          &value);
         expect_ok(wk_capture_begin(device));
         step_with(optimizer, value, -1);
         wk_graph *graph = wk_capture_end();
@@ -189,7 +197,10 @@ static void a_loss_scale_backs_off_and_grows(void) {
     const double scales[] = {16384, 8192, 8192, 16384, 8192, 8192};
     const double updates[] = {0, 0, 1, 2, 2, 3};
     wk_tensor *value;
-    wk_optimizer *optimizer = descent(WK_F16, WK_OPTIONS(wk_optimizer_options, .learning_rate = 0x1p-4, .loss_scale = 32768, .scaling = WK_OPTIONS(wk_scaling_options, .interval = 2)), &value);
+    wk_optimizer *optimizer = descent(WK_F16,
+                                      WK_OPTIONS(wk_optimizer_options, .learning_rate = 0x1p-4, .loss_scale = 32768,
+                                                 .scaling = WK_OPTIONS(wk_scaling_options, .interval = 2)),
+                                      &value);
 
     for (int step = 0; step < COUNT(scales); step++) {
         begin_step("step %d", step);
@@ -206,7 +217,8 @@ static void a_loss_scale_backs_off_and_grows(void) {
 }
 
 static void clipping_in_place(void) {
-    wk_tensor *parameters[] = {wk_zeros(device, WK_F32, WK_SHAPE(2)), wk_zeros(device, WK_F32, WK_SHAPE(9)), wk_zeros(device, WK_BF16, WK_SHAPE(1))};
+    wk_tensor *parameters[] = {wk_zeros(device, WK_F32, WK_SHAPE(2)), wk_zeros(device, WK_F32, WK_SHAPE(9)),
+                               wk_zeros(device, WK_BF16, WK_SHAPE(1))};
     expect_ok(wk_set_grad(parameters[0], VECTOR(WK_F32, 3072, -4096)->tensor));
     expect_ok(wk_set_grad(parameters[2], VECTOR(WK_BF16, 12288)->tensor));
 
@@ -217,7 +229,8 @@ static void clipping_in_place(void) {
     expect_error(wk_clip_grad_norm_(3, parameters, NAN), WK_INVALID, "max_norm cannot be nan");
 }
 
-static void expect_refusal(wk_module *module, wk_algorithm algorithm, const wk_optimizer_options *options, wk_status status, const char *words) {
+static void expect_refusal(wk_module *module, wk_algorithm algorithm, const wk_optimizer_options *options,
+                           wk_status status, const char *words) {
     wk_optimizer *optimizer = wk_optimizer_new(module, algorithm, options);
     expect_status(optimizer ? WK_OK : wk_last_status(), status, words);
     wk_optimizer_free(optimizer);
@@ -233,8 +246,10 @@ static void refusals(void) {
     expect_refusal(module, 7, NULL, WK_INVALID, "7 is not an algorithm");
     expect_refusal(module, WK_ADAM, WK_OPTIONS(wk_optimizer_options, .beta2 = 1), WK_INVALID, "beta2 cannot be 1");
     expect_refusal(module, WK_ADAM, WK_OPTIONS(wk_optimizer_options, .momentum = 0.9), WK_INVALID, "Adam has beta1");
-    expect_refusal(module, WK_SGD, WK_OPTIONS(wk_optimizer_options, .learning_rate = NAN), WK_INVALID, "rate cannot be");
-    expect_refusal(module, WK_SGD, WK_OPTIONS(wk_optimizer_options, .loss_scale = -1), WK_INVALID, "scale cannot be -1");
+    expect_refusal(module, WK_SGD, WK_OPTIONS(wk_optimizer_options, .learning_rate = NAN), WK_INVALID,
+                   "rate cannot be");
+    expect_refusal(module, WK_SGD, WK_OPTIONS(wk_optimizer_options, .loss_scale = -1), WK_INVALID,
+                   "scale cannot be -1");
 
     wk_optimizer *optimizer = wk_optimizer_new(module, WK_SGD, NULL);
     expect_status(wk_optimizer_set(optimizer, "third*", WK_LEARNING_RATE, 1), WK_NOT_FOUND, "matches 'third*'");

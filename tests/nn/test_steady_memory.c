@@ -21,7 +21,8 @@ typedef struct footprint {
 
 static footprint measure(void) {
     expect_ok(wk_synchronize(device));
-    footprint now = {.used = wk_device_memory(device, WK_MEMORY_USED), .peak = wk_device_memory(device, WK_MEMORY_PEAK)};
+    footprint now = {.used = wk_device_memory(device, WK_MEMORY_USED),
+                     .peak = wk_device_memory(device, WK_MEMORY_PEAK)};
     now.held = now.used + wk_device_memory(device, WK_MEMORY_CACHED);
 #ifdef __GLIBC__
     if (device == cpu) now.heap = mallinfo2().uordblks;

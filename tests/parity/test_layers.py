@@ -33,7 +33,10 @@ LAYERS = [
     ("GRUCell(3, 4)", (3,)),
     ("Sequential(ReLU(), Tanh(), ELU(0.5), GELU('tanh'), LeakyReLU(0.2), SiLU(), Softplus(2), Sigmoid())", (3, 4)),
     ("Sequential(Softmax(0), Identity(3), Unflatten(1, (2, 2)), LogSoftmax(-1), Flatten(), Dropout(0))", (3, 4)),
-    ("Sequential(MaxPool2d(3, 2, 1), AvgPool2d(2, 1, 1), Upsample(scale_factor=2), AdaptiveAvgPool2d(3))", (1, 2, 7, 6)),
+    (
+        "Sequential(MaxPool2d(3, 2, 1), AvgPool2d(2, 1, 1), Upsample(scale_factor=2), AdaptiveAvgPool2d(3))",
+        (1, 2, 7, 6),
+    ),
     ("Sequential(MaxPool1d(2, ceil_mode=True), AvgPool1d(2), AdaptiveAvgPool1d(2))", (2, 2, 13)),
 ]
 
@@ -77,7 +80,11 @@ def test_a_layer(expression, shape):
     own_x = to_wick(x).requires_grad_(x.requires_grad)
     for _ in range(2):
         assert_close(differentiate(ours, own_x), differentiate(theirs, x))
-    assert_close((own_x.grad, gradients(ours)) if shape else gradients(ours), (x.grad, gradients(theirs)) if shape else gradients(theirs), 5e-5)
+    assert_close(
+        (own_x.grad, gradients(ours)) if shape else gradients(ours),
+        (x.grad, gradients(theirs)) if shape else gradients(theirs),
+        5e-5,
+    )
     assert_close(ours.state_dict(), dict(theirs.state_dict()))
     assert_close(ours.eval()(own_x), theirs.eval()(x))
 

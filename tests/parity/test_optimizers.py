@@ -93,7 +93,9 @@ def test_a_model_that_is_thawed_and_moved_after_its_optimizer_is_made():
     assert_close(train(wick, DEVICE), train(torch, "cpu"))
 
 
-@pytest.mark.parametrize("call", ["norm_(parameters, 2)", "norm_(parameters, 99)", "norm_(parameters, 1, 'inf')", "value_(parameters, 0.5)"])
+@pytest.mark.parametrize(
+    "call", ["norm_(parameters, 2)", "norm_(parameters, 99)", "norm_(parameters, 1, 'inf')", "value_(parameters, 0.5)"]
+)
 def test_clipping(call):
     def clip(library):
         side = Side(library, "SGD(groups)")

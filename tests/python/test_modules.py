@@ -33,7 +33,15 @@ def values(model):
 
 def test_names_and_tied_weights():
     net = Net()
-    parameters = ["gain", "body.up.weight", "body.up.bias", "body.norm.weight", "body.norm.bias", "heads.a.weight", "heads.a.bias"]
+    parameters = [
+        "gain",
+        "body.up.weight",
+        "body.up.bias",
+        "body.norm.weight",
+        "body.norm.bias",
+        "heads.a.weight",
+        "heads.a.bias",
+    ]
     assert [name for name, _ in net.named_parameters()] == parameters
     assert len(net.state_dict()) == len(parameters) + 4 and "scratch" in dict(net.named_buffers())
     assert net.get_parameter("heads.b.weight") is net.heads["a"].weight

@@ -3,9 +3,9 @@
 from typing import Any, Self
 
 from .. import _C
+from .._grad_mode import no_grad
 from .._tensor import Tensor
 from .._types import Device, DType
-from .._grad_mode import no_grad
 from . import functional, init
 from ._activations import Dropout
 from ._module import Module
@@ -94,7 +94,12 @@ class LoRA(Module):
     _shown = ("scale",)
 
     def __init__(
-        self, base_layer: Linear, rank: int, alpha: float | None = None, dropout: float = 0.0, dtype: DType | None = None
+        self,
+        base_layer: Linear,
+        rank: int,
+        alpha: float | None = None,
+        dropout: float = 0.0,
+        dtype: DType | None = None,
     ) -> None:
         super().__init__()
         if rank < 1:

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
 from .. import _C, _types
-from .._tensor import Tensor
 from .._grad_mode import no_grad
+from .._tensor import Tensor
 from .parameter import Parameter
 
 __all__ = ["Module"]
@@ -139,7 +139,9 @@ class Module:
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
         first = {id(each): name for name, each in reversed(self._modules.items())}
-        return ((name, each) for name, each in list(self._modules.items()) if each is not None and first[id(each)] == name)
+        return (
+            (name, each) for name, each in list(self._modules.items()) if each is not None and first[id(each)] == name
+        )
 
     def children(self) -> Iterator[Module]:
         return (each for _, each in self.named_children())

@@ -25,7 +25,13 @@ class _Recurrence(Module):
     dropout = 0.0
 
     def __init__(
-        self, input_size: int, hidden_size: int, bias: bool, suffixes: list[str], device: Device | None, dtype: DType | None
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool,
+        suffixes: list[str],
+        device: Device | None,
+        dtype: DType | None,
     ) -> None:
         super().__init__()
         if hidden_size < 1 or not suffixes:
@@ -36,7 +42,12 @@ class _Recurrence(Module):
         self._names: list[str] = []
         for index, suffix in enumerate(suffixes):
             width = input_size if index < directions else directions * hidden_size
-            shapes = {"weight_ih": (rows, width), "weight_hh": (rows, hidden_size), "bias_ih": (rows,), "bias_hh": (rows,)}
+            shapes = {
+                "weight_ih": (rows, width),
+                "weight_hh": (rows, hidden_size),
+                "bias_ih": (rows,),
+                "bias_hh": (rows,),
+            }
             for role, shape in list(shapes.items())[: 4 if bias else 2]:
                 self.register_parameter(role + suffix, new_parameter(*shape, device=device, dtype=dtype))
                 self._names.append(role + suffix)
@@ -91,7 +102,12 @@ class _Network(_Recurrence):
         if not 0 <= dropout <= 1:
             raise ValueError(f"dropout must be from 0 to 1, not {dropout}")
 
-        self.num_layers, self.batch_first, self.dropout, self.bidirectional = num_layers, batch_first, dropout, bidirectional
+        self.num_layers, self.batch_first, self.dropout, self.bidirectional = (
+            num_layers,
+            batch_first,
+            dropout,
+            bidirectional,
+        )
         ways = ("", "_reverse") if bidirectional else ("",)
         suffixes = [f"_l{layer}{way}" for layer in range(num_layers) for way in ways]
         super().__init__(input_size, hidden_size, bias, suffixes, device, dtype)
@@ -109,7 +125,12 @@ class _Cell(_Recurrence):
     _shown = "input_size", "hidden_size", "bias"
 
     def __init__(
-        self, input_size: int, hidden_size: int, bias: bool = True, device: Device | None = None, dtype: DType | None = None
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        device: Device | None = None,
+        dtype: DType | None = None,
     ) -> None:
         super().__init__(input_size, hidden_size, bias, [""], device, dtype)
 

@@ -39,8 +39,15 @@ class _Convolution(Module):
         if padding_mode not in (("zeros",) if self.transposed else ("zeros", "reflect", "replicate", "circular")):
             raise ValueError(f"{type(self).__name__} has no padding_mode {padding_mode!r}")
 
-        self.in_channels, self.out_channels, self.groups, self.padding_mode = in_channels, out_channels, groups, padding_mode
-        self.kernel_size, self.stride, self.dilation = (functional._each(x, self._axes) for x in (kernel_size, stride, dilation))
+        self.in_channels, self.out_channels, self.groups, self.padding_mode = (
+            in_channels,
+            out_channels,
+            groups,
+            padding_mode,
+        )
+        self.kernel_size, self.stride, self.dilation = (
+            functional._each(x, self._axes) for x in (kernel_size, stride, dilation)
+        )
         self.padding: Any = padding if isinstance(padding, str) else functional._each(padding, self._axes)
         if isinstance(padding, str) and padding != "valid" and (padding != "same" or set(self.stride) != {1}):
             raise ValueError(f"padding must be numbers, 'valid' or, with a stride of 1, 'same'; not {padding!r}")

@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any
 
 from .. import _C, _graphs
-from .._tensor import Tensor
 from .._grad_mode import enable_grad
+from .._tensor import Tensor
 from ._optimizer import Group, Optimizer, States
 
 # The values of wk_algorithm and wk_setting.
@@ -183,7 +183,11 @@ class FusedOptimizer(Optimizer):
         def load() -> None:
             with self._lock:
                 engine = self._engine
-                if engine.covers(self.param_groups) and not engine.has_moved() and states.keys() <= engine.states.keys():
+                if (
+                    engine.covers(self.param_groups)
+                    and not engine.has_moved()
+                    and states.keys() <= engine.states.keys()
+                ):
                     engine.take(states)
                     self.state = defaultdict(dict, {each: dict(state) for each, state in engine.states.items()})
                 else:
@@ -215,7 +219,12 @@ class SGD(FusedOptimizer):
         **hints: Any,
     ) -> None:
         defaults = dict(
-            lr=lr, momentum=momentum, dampening=dampening, weight_decay=weight_decay, nesterov=nesterov, maximize=maximize
+            lr=lr,
+            momentum=momentum,
+            dampening=dampening,
+            weight_decay=weight_decay,
+            nesterov=nesterov,
+            maximize=maximize,
         )
         super().__init__(params, defaults, _SGD, max_grad_norm, hints)
 

@@ -91,7 +91,9 @@ class Optimizer:
         for group in saved:
             self._check_group({**self.defaults, **group})
         pairs = zip(self._parameters(), places, strict=True)
-        load_states = self._state_loader({each: state_dict["state"][at] for each, at in pairs if at in state_dict["state"]})
+        load_states = self._state_loader(
+            {each: state_dict["state"][at] for each, at in pairs if at in state_dict["state"]}
+        )
 
         def load() -> None:
             for group, settings in zip(self.param_groups, saved, strict=True):

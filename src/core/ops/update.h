@@ -4,7 +4,8 @@
 //
 //   SQUARES      several dense tensors -> sums f32 [parts]. Each sum is of the squares of WK_SQUARES_SPAN elements, or
 //                of a tensor's last ones.
-//   PLAN_UPDATE  settings f32 [count, WK_COLUMNS]; present bool [count]; loss scale f32 [2]; (sums f32 [parts]) -> plans
+//   PLAN_UPDATE  settings f32 [count, WK_COLUMNS]; present bool [count]; loss scale f32 [2]; (sums f32 [parts]) ->
+//   plans
 //                f32 [count, WK_PLAN_SIZE]; norm f32 []; in place, updates i64 [count] and steps i64 []. It works out
 //                what each parameter's elements share, and counts the step. With sums it clips, and may skip.
 //   UPDATE       several dense gradients; at WK_BUNDLE, plans -> as many parameters, each laid out as its gradient; at

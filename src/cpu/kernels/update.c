@@ -160,7 +160,8 @@ INLINE void update_range(const member *job, wk_dtype dtype, int moments, int64_t
             const floats square = multiply_add(inflow * slope, slope, kept);
             store_until(WK_F32, state, second + at, second + end, square);
             mean = multiply_add(splat(plan[WK_PLAN_INFLOW]), slope - mean, mean);
-            slope = mean / multiply_add(square_root(square), splat(plan[WK_PLAN_CORRECTION]), splat(plan[WK_PLAN_EPSILON]));
+            slope =
+                mean / multiply_add(square_root(square), splat(plan[WK_PLAN_CORRECTION]), splat(plan[WK_PLAN_EPSILON]));
         }
         if (moments > 0) store_until(WK_F32, state, first + at, first + end, mean);
 
