@@ -11,6 +11,7 @@ from pathlib import Path
 
 import torch
 
+import backward
 import cpu_limits
 import cpu_models
 import cpu_ops
@@ -25,6 +26,7 @@ CPU_GROUPS: dict[str, Callable[[Wick], Iterator[Row]]] = {
     "small-ops": lambda _: tensor_ops.rows("cpu"),
     "attention": lambda _: cpu_ops.attention_rows(),
     "linear-attention": lambda _: linear_attention.cpu_rows(),
+    "backward": lambda _: backward.cpu_rows(),
     "gemv": lambda _: cpu_ops.gemv_rows(),
     "llama-135m": cpu_models.small_rows,
     "llama-1b": cpu_models.large_rows,
@@ -35,6 +37,7 @@ GPU_GROUPS = {
     "gpu-ops": "tensor_ops.py",
     "gpu-attention": "gpu_attention.py",
     "gpu-linear-attention": "linear_attention.py",
+    "gpu-backward": "backward.py",
     "gpu-models": "gpu.py",
 }
 BESIDE_LLAMA_CPP = {"gemv", "llama-135m", "llama-1b"}

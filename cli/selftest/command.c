@@ -94,6 +94,8 @@ static wk_status run(const arguments *given) {
     check_positions(&all);
     check_attention(&all);
     check_linear_attention(&all);
+    check_losses(&all);
+    check_gradients(&all);
 
     if (all.output_failed || print_summary(&all) != WK_OK) return wk_last_status();
     if (all.counts[FAILED]) return wk_fail(WK_DEVICE, "%s failed %d of the checks", name, all.counts[FAILED]);

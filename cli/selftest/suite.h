@@ -23,5 +23,7 @@ void check_spatial(suite *all);
 void check_positions(suite *all);
 void check_attention(suite *all);
 void check_linear_attention(suite *all);
+void check_losses(suite *all);
+void check_gradients(suite *all);
 
 #endif

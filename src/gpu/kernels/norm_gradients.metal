@@ -103,8 +103,7 @@ template <int WIDTH, int COUNT> struct Columns {
     template <typename Pointer> void write(int which, Pointer row, Reach reach) const thread {
 #pragma unroll
         for (int i = 0; i < COUNT; i++)
-            for (int j = 0; j < WIDTH; j++)
-                if (reach.has(i)) row[reach.position(i) + j] = sums[which][i].at[j];
+            if (reach.has(i)) row[reach.position(i) / WIDTH] = sums[which][i];
     }
 };
 
@@ -159,12 +158,12 @@ void row_norm_gradient(device const T *g, device const T *x, device const W *wei
 
         device float *band = partials + band_offset(which, t.group, p);
         if (teams == 1) {
-            columns.write(which, band, reach);
+            columns.write(which, (device Chunk<float, WIDTH> *)band, reach);
             continue;
         }
 
         threadgroup_barrier(mem_flags::mem_threadgroup);
-        columns.write(which, shared + slot * p.width, reach);
+        columns.write(which, (threadgroup Chunk<float, WIDTH> *)(shared + slot * p.width), reach);
         threadgroup_barrier(mem_flags::mem_threadgroup);
         for (uint column = t.index; column < p.width; column += t.count) {
             float sum = 0.0f;
@@ -226,7 +225,7 @@ void long_row_gradient(device const T *g, device const T *x, device const W *wei
     }
 #pragma unroll
     for (int which = 0; which < 2; which++)
-        if (is_wanted(which, FLAGS)) columns.write(which, partials + band_offset(which, band, p), reach);
+        if (is_wanted(which, FLAGS)) columns.write(which, (device Chunk<float, WIDTH> *)(partials + band_offset(which, band, p)), reach);
 }
 
 // A threadgroup adds up a few columns of the bands' sums, for the weight if its number is even and else for the bias.
