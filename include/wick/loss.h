@@ -29,7 +29,7 @@ enum { WK_IGNORE_INDEX = -100 };
 
 typedef struct wk_class_loss_options {
     size_t size;
-    wk_tensor *weight;      // floats [classes]. It gets no gradient where the targets are indices.
+    wk_tensor *weight;      // floats [classes]. With indices for targets, it cannot require a gradient.
     double label_smoothing; // from 0 to 1; for wk_cross_entropy
 
     // A target that equals WK_IGNORE_INDEX, or this if `has_ignore_index`, adds nothing to the loss or the gradient.

@@ -36,6 +36,10 @@ wk_tensor *wk_widened(wk_tensor *x) {
     return wk_dtype_of(x) == WK_F16 || wk_dtype_of(x) == WK_BF16 ? wk_cast(x, WK_F32) : x;
 }
 
+bool wk_has_fused_gradient(const wk_tensor *grad) {
+    return WK_FLOATS >> wk_dtype_of(grad) & 1 && wk_numel(grad) > 0 && wk_size(grad, -1) <= INT32_MAX;
+}
+
 wk_tensor *wk_zero_where(wk_tensor *mask, wk_tensor *x) {
     return wk_where(mask, wk_integer(0), x);
 }

@@ -58,6 +58,9 @@ wk_tensor *wk_times_grad(const wk_step *step, wk_tensor *factor);
 // x in f32 if it is of a half type, else x itself. NULL stays NULL.
 wk_tensor *wk_widened(wk_tensor *x);
 
+// Whether the kernels of core/ops/gradient.h take a gradient like this one. Formulas of other ops serve the rest.
+bool wk_has_fused_gradient(const wk_tensor *grad);
+
 // x with zeros where `mask` holds.
 wk_tensor *wk_zero_where(wk_tensor *mask, wk_tensor *x);
 

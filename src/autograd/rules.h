@@ -61,10 +61,11 @@ extern const wk_rule wk_cumsum_rule; // int axis
 // softmax.c: x; int axis
 extern const wk_rule wk_softmax_rule, wk_log_softmax_rule;
 
-// norms.c: x, (weight), (bias); for batch norm outside training, then the running mean and variance
+// norms.c: x, (weight), (bias); for group and batch norm, then the variances, means and (drifts) that it used
 typedef struct wk_norm_settings {
     double epsilon;
     int64_t groups;
+    bool is_fixed; // the statistics did not come from x
 } wk_norm_settings;
 
 extern const wk_rule wk_rms_norm_rule, wk_layer_norm_rule, wk_group_norm_rule, wk_batch_norm_rule;
@@ -77,6 +78,9 @@ extern const wk_rule wk_masked_select_rule; // x, mask
 
 // embedding.c: table, ids; int64_t padding row, or -1
 extern const wk_rule wk_embedding_rule;
+
+// losses.c: the inputs of core/ops/loss.h's calls, and a class loss's records; wk_loss_attributes
+extern const wk_rule wk_pair_loss_rule, wk_class_loss_rule, wk_dropout_rule;
 
 // matmul.c
 extern const wk_rule wk_matmul_rule; // a, b

@@ -2,6 +2,7 @@
 #include <wick/elementwise.h>
 #include <wick/reduce.h>
 
+#include "autograd/record.h"
 #include "core/options.h"
 #include "ops/losses.h"
 
@@ -57,6 +58,9 @@ static wk_status check_targets(const problem *given) {
     const int64_t classes = wk_size(given->x, given->axis);
     if (classes > INT32_MAX || (classes == 0 && wk_numel(given->targets) > 0))
         return wk_fail(WK_INVALID, "%s: %" PRId64 " classes are out of range (1 to %d)", function, classes, INT32_MAX);
+    if (wk_is_tracked(given->options.weight) && wk_is_grad_enabled())
+        return wk_fail(WK_UNSUPPORTED, "%s: the weight cannot require a gradient where the targets are indices",
+                       function);
     return wk_check_indices(function, "the targets", given->targets);
 }
 
@@ -91,20 +95,30 @@ static wk_tensor *loss_of_indices(const problem *given, wk_tensor *weight, wk_dt
     const bool reduces = options->reduction != WK_REDUCE_NONE && count > 0;
     wk_device *device = wk_device_of(given->x);
 
+    const wk_loss_attributes how = {.classes = {
+                                        .logits = given->logits,
+                                        .reduces = reduces,
+                                        .averages = reduces && options->reduction == WK_REDUCE_MEAN,
+                                        .smoothing = options->label_smoothing,
+                                        .ignored = options->has_ignore_index ? options->ignore_index : WK_IGNORE_INDEX,
+                                    }};
+    wk_tensor *rows = wk_as_rows(classes_last(given->x));
+    wk_tensor *targets = wk_as_indices(given->targets);
+    wk_tensor *records = wk_empty(device, wk_real_dtype(dtype), WK_SHAPE(count + 1, 2));
+    weight = wk_contiguous_or_null(weight);
+
+    wk_record record = {given->logits ? WK_OP_CROSS_ENTROPY : WK_OP_NLL_LOSS,
+                        &wk_class_loss_rule,
+                        {rows, targets, weight, [WK_LOSS_RECORDS] = records},
+                        WK_SETTINGS(how)};
+    wk_begin_record(&record);
     wk_tensor *out = wk_apply(&(wk_application){
         .op = WK_OP_CLASS_LOSS,
-        .inputs = {wk_as_rows(classes_last(given->x)), wk_as_indices(given->targets), wk_contiguous_or_null(weight)},
-        .outputs = {wk_empty(device, dtype, reduces ? WK_SHAPE() : WK_SHAPE(count)),
-                    wk_empty(device, wk_real_dtype(dtype), WK_SHAPE(count + 1, 2))},
-        .attributes.loss.classes =
-            {
-                .logits = given->logits,
-                .reduces = reduces,
-                .averages = reduces && options->reduction == WK_REDUCE_MEAN,
-                .smoothing = options->label_smoothing,
-                .ignored = options->has_ignore_index ? options->ignore_index : WK_IGNORE_INDEX,
-            },
+        .inputs = {rows, targets, weight},
+        .outputs = {wk_empty(device, dtype, reduces ? WK_SHAPE() : WK_SHAPE(count)), records},
+        .attributes.loss = how,
     });
+    out = wk_end_record(&record, out);
     return reduces ? out : wk_reduce_losses(wk_reshape(out, given->places), options->reduction);
 }
 

@@ -105,6 +105,12 @@ static wk_tensor *as_channels(wk_tensor *x) {
     return wk_reshape(wk_contiguous(x), WK_SHAPE(wk_size(x, 0), wk_size(x, 1), -1));
 }
 
+static void save_statistics(wk_record *record, statistics of) {
+    record->inputs[WK_NORM_VARIANCES] = of.variances;
+    record->inputs[WK_NORM_MEANS] = of.means;
+    record->inputs[WK_NORM_DRIFTS] = of.drifts;
+}
+
 static wk_tensor *channel_norm(wk_tensor *channels, wk_tensor *const operands[OPERANDS], statistics of, int64_t group,
                                double epsilon) {
     wk_tensor *out = wk_apply(&(wk_application){
@@ -126,7 +132,7 @@ wk_tensor *wk_group_norm(wk_tensor *x, int64_t groups, wk_tensor *weight, wk_ten
         return wk_error_tensor();
     }
 
-    const wk_norm_settings settings = {epsilon, groups};
+    const wk_norm_settings settings = {epsilon, .groups = groups};
     wk_record record = {WK_OP_GROUP_NORM, &wk_group_norm_rule, {x, weight, bias}, WK_SETTINGS(settings)};
     wk_begin_record(&record);
     if (wk_numel(x) == 0) return wk_end_record(&record, wk_empty_as(x, wk_shape_of(x)));
@@ -135,6 +141,7 @@ wk_tensor *wk_group_norm(wk_tensor *x, int64_t groups, wk_tensor *weight, wk_ten
     const int64_t batch = wk_size(x, 0);
     wk_tensor *channels = as_channels(x);
     const statistics of = measure(wk_reshape(channels, WK_SHAPE(batch, groups, -1)), 1u << 2, batch * groups);
+    save_statistics(&record, of);
     return wk_scope_keep(scope,
                          wk_end_record(&record, channel_norm(channels, operands, of, wk_size(x, 1) / groups, epsilon)));
 }
@@ -182,11 +189,8 @@ wk_tensor *wk_batch_norm(wk_tensor *x, wk_tensor *running_mean, wk_tensor *runni
     wk_tensor *const operands[OPERANDS] = {x, weight, bias, running_mean, running_variance};
     if (check_batch_norm(operands, training, momentum, epsilon) != WK_OK) return wk_error_tensor();
 
-    const wk_norm_settings settings = {.epsilon = epsilon};
-    wk_record record = {WK_OP_BATCH_NORM,
-                        &wk_batch_norm_rule,
-                        {x, weight, bias, training ? NULL : running_mean, training ? NULL : running_variance},
-                        WK_SETTINGS(settings)};
+    const wk_norm_settings settings = {epsilon, .is_fixed = !training};
+    wk_record record = {WK_OP_BATCH_NORM, &wk_batch_norm_rule, {x, weight, bias}, WK_SETTINGS(settings)};
     wk_begin_record(&record);
     if (wk_numel(x) == 0) return wk_end_record(&record, wk_empty_as(x, wk_shape_of(x)));
 
@@ -195,6 +199,7 @@ wk_tensor *wk_batch_norm(wk_tensor *x, wk_tensor *running_mean, wk_tensor *runni
     const statistics of = training ? measure(channels, 1u << 0 | 1u << 2, wk_size(x, 1))
                                    : (statistics){wk_contiguous(wk_cast(running_variance, real_dtype(x))),
                                                   wk_contiguous(wk_cast(running_mean, real_dtype(x))), NULL};
+    save_statistics(&record, of);
 
     wk_tensor *out = channel_norm(channels, operands, of, 1, epsilon);
     if (training && running_mean && wk_check(out) == WK_OK && update_running(operands, of, momentum) != WK_OK)

@@ -4,6 +4,7 @@
 #include <wick/elementwise.h>
 #include <wick/reduce.h>
 
+#include "autograd/record.h"
 #include "gpu/kernels/loss_parameters.h"
 #include "ops/losses.h"
 
@@ -40,22 +41,26 @@ static wk_tensor *as_vector(wk_tensor *x, wk_dtype dtype, wk_shape shape) {
     return wk_reshape(wk_contiguous(x), WK_SHAPE(wk_numel(x)));
 }
 
-static wk_tensor *pair_loss(wk_tensor *x, wk_tensor *target, wk_reduction reduction, wk_loss_attributes how) {
+static wk_tensor *pair_loss(wk_op op, wk_tensor *x, wk_tensor *target, wk_reduction reduction, wk_loss_attributes how) {
     const wk_dtype dtype = wk_promote(wk_dtype_of(x), wk_dtype_of(target));
     wk_shape shape;
     wk_broadcast_shapes(wk_shape_of(x), wk_shape_of(target), &shape);
 
     const wk_scope scope = wk_scope_begin();
     x = as_vector(x, dtype, shape);
+    target = as_vector(target, dtype, shape);
     how.pairs.reduces = reduction != WK_REDUCE_NONE && wk_numel(x) > 0;
     if (how.pairs.reduces && reduction == WK_REDUCE_MEAN) how.pairs.scale /= (double)wk_numel(x);
 
+    wk_record record = {op, &wk_pair_loss_rule, {x, target}, WK_SETTINGS(how)};
+    wk_begin_record(&record);
     wk_tensor *out = wk_apply(&(wk_application){
         .op = WK_OP_PAIR_LOSS,
-        .inputs = {x, as_vector(target, dtype, shape)},
+        .inputs = {x, target},
         .outputs = {wk_empty_as(x, how.pairs.reduces ? WK_SHAPE() : wk_shape_of(x))},
         .attributes.loss = how,
     });
+    out = wk_end_record(&record, out);
     return wk_scope_keep(scope, how.pairs.reduces ? out : wk_reduce_losses(wk_reshape(out, shape), reduction));
 }
 
@@ -65,12 +70,12 @@ static wk_loss_attributes of_kind(int kind) {
 
 wk_tensor *wk_mse_loss(wk_tensor *input, wk_tensor *target, wk_reduction reduction) {
     if (check_pairs("wk_mse_loss", input, target, reduction) != WK_OK) return wk_error_tensor();
-    return pair_loss(input, target, reduction, of_kind(WK_PAIR_SQUARED));
+    return pair_loss(WK_OP_MSE_LOSS, input, target, reduction, of_kind(WK_PAIR_SQUARED));
 }
 
 wk_tensor *wk_l1_loss(wk_tensor *input, wk_tensor *target, wk_reduction reduction) {
     if (check_pairs("wk_l1_loss", input, target, reduction) != WK_OK) return wk_error_tensor();
-    return pair_loss(input, target, reduction, of_kind(WK_PAIR_ABSOLUTE));
+    return pair_loss(WK_OP_L1_LOSS, input, target, reduction, of_kind(WK_PAIR_ABSOLUTE));
 }
 
 wk_tensor *wk_huber_loss(wk_tensor *input, wk_tensor *target, double delta, wk_reduction reduction) {
@@ -79,7 +84,8 @@ wk_tensor *wk_huber_loss(wk_tensor *input, wk_tensor *target, double delta, wk_r
         wk_fail(WK_INVALID, "wk_huber_loss: delta must be positive, but is %g", delta);
         return wk_error_tensor();
     }
-    return pair_loss(input, target, reduction, (wk_loss_attributes){.pairs = {WK_PAIR_HUBER, .delta = delta, 1}});
+    return pair_loss(WK_OP_HUBER_LOSS, input, target, reduction,
+                     (wk_loss_attributes){.pairs = {WK_PAIR_HUBER, .delta = delta, 1}});
 }
 
 wk_tensor *wk_smooth_l1_loss(wk_tensor *input, wk_tensor *target, double beta, wk_reduction reduction) {
@@ -88,8 +94,9 @@ wk_tensor *wk_smooth_l1_loss(wk_tensor *input, wk_tensor *target, double beta, w
         wk_fail(WK_INVALID, "wk_smooth_l1_loss: beta must not be negative, but is %g", beta);
         return wk_error_tensor();
     }
-    if (beta == 0) return pair_loss(input, target, reduction, of_kind(WK_PAIR_ABSOLUTE));
-    return pair_loss(input, target, reduction, (wk_loss_attributes){.pairs = {WK_PAIR_HUBER, .delta = beta, 1 / beta}});
+    if (beta == 0) return pair_loss(WK_OP_SMOOTH_L1_LOSS, input, target, reduction, of_kind(WK_PAIR_ABSOLUTE));
+    return pair_loss(WK_OP_SMOOTH_L1_LOSS, input, target, reduction,
+                     (wk_loss_attributes){.pairs = {WK_PAIR_HUBER, .delta = beta, 1 / beta}});
 }
 
 enum { X, TARGET, WEIGHT, POSITIVE_WEIGHT, OPERANDS };
@@ -117,8 +124,10 @@ static wk_status check_binary(const char *function, wk_tensor *const operands[OP
 static wk_tensor *binary_loss(const char *function, int kind, wk_tensor *const operands[OPERANDS],
                               wk_reduction reduction) {
     if (check_binary(function, operands, reduction) != WK_OK) return wk_error_tensor();
+
+    const wk_op op = kind == WK_PAIR_LOGIT ? WK_OP_BINARY_CROSS_ENTROPY_WITH_LOGITS : WK_OP_BINARY_CROSS_ENTROPY;
     if (!operands[WEIGHT] && !operands[POSITIVE_WEIGHT])
-        return pair_loss(operands[X], operands[TARGET], reduction, of_kind(kind));
+        return pair_loss(op, operands[X], operands[TARGET], reduction, of_kind(kind));
 
     const wk_dtype dtype = wk_promote(wk_dtype_of(operands[X]), wk_dtype_of(operands[TARGET]));
     const wk_dtype real = wk_real_dtype(dtype);
@@ -132,7 +141,7 @@ static wk_tensor *binary_loss(const char *function, int kind, wk_tensor *const o
         wk_tensor *for_zero = wk_softplus(x, 1, SOFTPLUS_THRESHOLD);
         losses = wk_add(wk_mul(for_one, target), wk_mul(for_zero, wk_affine(target, -1, 1)));
     } else {
-        losses = pair_loss(x, target, WK_REDUCE_NONE, of_kind(kind));
+        losses = pair_loss(op, x, target, WK_REDUCE_NONE, of_kind(kind));
     }
     if (operands[WEIGHT]) losses = wk_mul(losses, operands[WEIGHT]);
     return wk_scope_keep(scope, wk_cast(wk_reduce_losses(losses, reduction), dtype));

@@ -4,8 +4,10 @@
 
 #include <wick/random.h>
 
+#include "autograd/record.h"
 #include "core/number.h"
 #include "ops/create.h"
+#include "ops/losses.h"
 
 wk_tensor *wk_generator(wk_device *device, uint64_t seed) {
     if (wk_check_creation("wk_generator", WK_OP_EMPTY, device, WK_I64, WK_SHAPE(2)) != WK_OK) return wk_error_tensor();
@@ -125,18 +127,27 @@ static wk_status check_dropout(wk_tensor *x, double probability, wk_tensor *gene
     return wk_fail(WK_INVALID, "wk_dropout: the probability must be from 0 to 1, but is %g", probability);
 }
 
+wk_tensor *wk_drop(wk_tensor *x, wk_tensor *start, wk_tensor *generator, const wk_loss_attributes *how) {
+    wk_tensor *values = wk_reshape(wk_contiguous(x), WK_SHAPE(wk_numel(x)));
+    wk_tensor *out = wk_apply(&(wk_application){
+        .op = WK_OP_DROPOUT,
+        .inputs = {values, start},
+        .outputs = {wk_empty_as(values, wk_shape_of(values)), generator},
+        .attributes.loss = *how,
+    });
+    return wk_reshape(out, wk_shape_of(x));
+}
+
 // The kernel reads a copy of the generator, from which the gradient draws the same mask.
 wk_tensor *wk_dropout(wk_tensor *x, double probability, wk_tensor *generator) {
     if (check_dropout(x, probability, generator) != WK_OK) return wk_error_tensor();
     if (probability == 0) return wk_tensor_again(x);
 
+    const wk_loss_attributes how = {
+        .dropout = {(uint32_t)ceil(probability * 0x1p24), probability < 1 ? 1 / (1 - probability) : 0}};
     const wk_scope scope = wk_scope_begin();
-    wk_tensor *values = wk_reshape(wk_contiguous(x), WK_SHAPE(wk_numel(x)));
-    wk_tensor *out = wk_apply(&(wk_application){
-        .op = WK_OP_DROPOUT,
-        .inputs = {values, wk_clone(generator)},
-        .outputs = {wk_empty_as(values, wk_shape_of(values)), generator},
-        .attributes.loss.dropout = {(uint32_t)ceil(probability * 0x1p24), probability < 1 ? 1 / (1 - probability) : 0},
-    });
-    return wk_scope_keep(scope, wk_reshape(out, wk_shape_of(x)));
+    wk_tensor *start = wk_clone(generator);
+    wk_record record = {WK_OP_DROPOUT, &wk_dropout_rule, {x, start}, WK_SETTINGS(how)};
+    wk_begin_record(&record);
+    return wk_scope_keep(scope, wk_end_record(&record, wk_drop(x, start, generator, &how)));
 }

@@ -44,7 +44,8 @@ static gradient_job job_of(wk_gpu *gpu, const wk_call *call, int count) {
     const wk_view *const *out = call->outputs;
     const wk_view *x = in[WK_BACK_X];
     const wk_gradient_attributes *how = &call->attributes.gradient;
-    const wk_view *vector = in[WK_BACK_WEIGHT] ? in[WK_BACK_WEIGHT] : out[WK_FOR_BIAS];
+    const wk_view *vector =
+        in[WK_BACK_WEIGHT] ? in[WK_BACK_WEIGHT] : out[out[WK_FOR_WEIGHT] ? WK_FOR_WEIGHT : WK_FOR_BIAS];
     gradient_job job = {
         .gpu = gpu,
         .call = call,
