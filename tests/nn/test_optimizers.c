@@ -1,5 +1,6 @@
 // The optimizers against float64 loops, and what they refuse.
 #include <math.h>
+#include <stdio.h>
 
 #include <wick/autograd.h>
 #include <wick/optimizer.h>
@@ -80,6 +81,20 @@ static void take_step(wk_optimizer *optimizer, follower *all, int step, wk_algor
     }
 }
 
+// A half-precision parameter is its master, rounded.
+static void expect_followed(const wk_optimizer *optimizer, const char *name, follower *own) {
+    wk_tensor *values = wk_detach(own->parameter->tensor);
+    if (own->exact->dtype != WK_F32) {
+        char key[32];
+        snprintf(key, sizeof key, "%s.master", name);
+        wk_tensor *master = wk_module_get(wk_optimizer_state(optimizer), key);
+        expect_array(values, download(wk_cast(master, own->exact->dtype)));
+        values = master;
+        own->exact->dtype = WK_F32;
+    }
+    expect_array(values, own->exact);
+}
+
 static void try_rule(wk_algorithm algorithm, const wk_optimizer_options *how, wk_dtype dtype, layout kind) {
     const wk_shape shapes[TENSORS] = {WK_SHAPE(37, 5), WK_SHAPE(37),   WK_SHAPE(130, 131),
                                       WK_SHAPE(8),     WK_SHAPE(0, 3), WK_SHAPE()};
@@ -100,10 +115,7 @@ static void try_rule(wk_algorithm algorithm, const wk_optimizer_options *how, wk
     wk_module_free(module);
     expect_ok(wk_optimizer_set(optimizer, "*.bias", WK_WEIGHT_DECAY, 0));
     for (int step = 0; step < STEPS; step++) take_step(optimizer, all, step, algorithm, *how);
-    for (int i = 0; i < TENSORS; i++) expect_array(wk_detach(all[i].parameter->tensor), all[i].exact);
-
-    all[0].exact->dtype = WK_F32;
-    if (dtype != WK_F32) expect_array(wk_module_get(wk_optimizer_state(optimizer), "a.weight.master"), all[0].exact);
+    for (int i = 0; i < TENSORS; i++) expect_followed(optimizer, names[i], &all[i]);
     wk_optimizer_free(optimizer);
 }
 

@@ -42,7 +42,7 @@ def _joined(prefix: str, name: str) -> str:
 
 
 class Module:
-    """A subclass calls `super().__init__()`, assigns its parameters and modules as attributes, and defines `forward`."""
+    """A subclass calls `super().__init__()`, assigns its parameters and modules, and defines `forward`."""
 
     training: bool
     _parameters: dict[str, Parameter | None]

@@ -1,4 +1,4 @@
-"""Schedules of learning rates, as torch.optim.lr_scheduler has them. They run on the host, and set each group's "lr"."""
+"""Schedules of learning rates, as torch.optim.lr_scheduler has them. They run on the host."""
 
 import bisect
 import copy
