@@ -1,5 +1,6 @@
 add_library(wick-command-parts OBJECT arguments.c bench.c chat.c devices.c generate.c inspect.c lines.c main.c output.c
                                       session.c tokenize.c)
+target_sources(wick-command-parts PRIVATE perplexity.c quantize.c)
 file(GLOB checks CONFIGURE_DEPENDS selftest/*.c)
 list(FILTER checks EXCLUDE REGEX "/trial[.]c$")
 target_sources(wick-command-parts PRIVATE ${checks})

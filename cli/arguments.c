@@ -9,11 +9,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <time.h>
 
 // A later value replaces an earlier one, except that TEXTS add up, and a second INPUT is an error: the first would be
 // lost.
-typedef enum value_kind { SWITCH, TEXT, TEXTS, INPUT, INTEGER, NUMBER, POSITIVE_NUMBER, SEED, DTYPE } value_kind;
+typedef enum value_kind { SWITCH, TEXT, TEXTS, INPUT, INTEGER, NUMBER, POSITIVE_NUMBER, SEED, DTYPE, MIX } value_kind;
 
 typedef struct flag {
     flag_group group;
@@ -56,6 +57,17 @@ static const flag flags[] = {
     {FIELD(FLAGS_SENTENCES, INPUT, input), .name = "--input", .value_name = "FILE",
      .help = "texts, one a line (default: standard input)"},
 
+    {FIELD(FLAGS_QUANTIZE, MIX, type), .name = "--type", .value_name = "NAME", .help = "how to store the weights",
+     .fallback = "Q4_K_M"},
+    {FIELD(FLAGS_QUANTIZE, INPUT, output), .name = "--output", .short_name = "-o", .value_name = "FILE",
+     .help = "the file to write"},
+
+    {FIELD(FLAGS_PERPLEXITY, INPUT, input), .name = "--input", .value_name = "FILE",
+     .help = "the text (default: standard input)"},
+    {FIELD(FLAGS_PERPLEXITY, INTEGER, context), .name = "--context", .value_name = "N",
+     .help = "tokens in a window (default: 512, or the model's context if that is less)", .least = 3,
+     .most = INT32_MAX},
+
     {FIELD(FLAGS_BENCH, INTEGER, prompt_tokens), .name = "--prompt-tokens", .value_name = "N",
      .help = "the length of each prompt", .fallback = "256", .least = 1, .most = INT32_MAX},
     {FIELD(FLAGS_BENCH, INTEGER, new_tokens), .name = "--new-tokens", .value_name = "N",
@@ -79,6 +91,8 @@ static const flag flags[] = {
     {FIELD(FLAGS_DEVICE, SWITCH, cpu), .name = "--cpu", .help = "the same as --device cpu"},
     {FIELD(FLAGS_DTYPE, DTYPE, dtype), .name = "--dtype", .value_name = "NAME",
      .help = "f32, f16 or bf16 (default: as the weights are stored)"},
+    {FIELD(FLAGS_DTYPE, MIX, quantization), .name = "--quantize", .value_name = "TYPE",
+     .help = "quantize the weights as they load, to Q8_0, Q4_K_M or the like"},
     {FIELD(FLAGS_DEVICE, INTEGER, threads), .name = "--threads", .value_name = "N",
      .help = "CPU threads; 0 is one for each usable core", .fallback = "0", .most = 1024},
 
@@ -121,7 +135,21 @@ static wk_status parse_seed(const flag *entry, const char *text, uint64_t *out) 
 static wk_status parse_dtype(const flag *entry, const char *text, wk_dtype *out) {
     *out = wk_dtype_from_name(text);
     if (*out == WK_F32 || *out == WK_F16 || *out == WK_BF16) return WK_OK;
-    return wk_fail(WK_INVALID, "%s takes f32, f16 or bf16, not '%s'", entry->name, text);
+    return wk_fail(WK_INVALID, "%s takes f32, f16 or bf16, not '%s'%s", entry->name, text,
+                   toupper((unsigned char)*text) == 'Q' ? "; a quantized type goes after --quantize" : "");
+}
+
+// Only a file may have the types that are not quantized.
+static wk_status parse_mix(const flag *entry, const char *text, const char **out) {
+    char known[256] = "";
+    for (int index = 0; (*out = wk_gguf_type_name(index)); index++) {
+        if (entry->group != FLAGS_QUANTIZE && **out != 'Q') continue;
+        if (strcasecmp(text, *out) == 0) return WK_OK;
+
+        const size_t used = strlen(known);
+        snprintf(known + used, sizeof known - used, "%s%s", used ? ", " : "", *out);
+    }
+    return wk_fail(WK_INVALID, "%s takes one of %s, not '%s'", entry->name, known, text);
 }
 
 static wk_status add_text(text_list *list, const char *text) {
@@ -156,6 +184,8 @@ static wk_status set(const flag *entry, const char *text, arguments *out) {
         return parse_seed(entry, text, field);
     case DTYPE:
         return parse_dtype(entry, text, field);
+    case MIX:
+        return parse_mix(entry, text, (const char **)field);
     }
     return WK_OK;
 }

@@ -15,6 +15,8 @@ typedef enum flag_group {
     FLAGS_CHAT = 1 << 5,
     FLAGS_SENTENCES = 1 << 6,
     FLAGS_BENCH = 1 << 7,
+    FLAGS_QUANTIZE = 1 << 12,
+    FLAGS_PERPLEXITY = 1 << 13,
     FLAGS_COMPUTE = FLAGS_DEVICE | FLAGS_DTYPE,
 } flag_group;
 
@@ -37,6 +39,7 @@ typedef struct arguments {
     const char *device;
     bool cpu;
     wk_dtype dtype;
+    const char *quantization;
     int64_t threads;
 
     const char *prompt;
@@ -52,6 +55,10 @@ typedef struct arguments {
 
     text_list sentences;
     const char *input;
+
+    const char *type;
+    const char *output;
+    int64_t context;
 
     int64_t prompt_tokens;
     int64_t new_tokens;
@@ -74,6 +81,8 @@ extern const command chat_command;
 extern const command devices_command;
 extern const command generate_command;
 extern const command inspect_command;
+extern const command perplexity_command;
+extern const command quantize_command;
 extern const command selftest_command;
 extern const command tokenize_command;
 

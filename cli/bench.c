@@ -78,11 +78,12 @@ static wk_status report(const benchmark *bench) {
     const double prefill_ms = 1000 * (double)(given->batch * given->prompt_tokens) / prefill;
     const double step_ms = 1000 * (double)given->batch / decode;
     const char *dtype = wk_dtype_name(wk_model_dtype(current->model));
+    const char *weight_dtype = wk_dtype_name(wk_model_weight_dtype(current->model));
     const int64_t weight_bytes = wk_model_size(current->model, WK_MODEL_WEIGHT_BYTES);
 
     if (!given->json) {
         printf("%s, %s of %s weights, batch %" PRId64 ", on %s (%s)\n", wk_model_type(current->model),
-               describe_size((double)weight_bytes).text, dtype, given->batch, wk_device_name(current->device),
+               describe_size((double)weight_bytes).text, weight_dtype, given->batch, wk_device_name(current->device),
                wk_device_description(current->device));
         printf("prefill %10.1f tokens/s  (%.2f ms for prompts of %" PRId64 ")\n", prefill, prefill_ms,
                given->prompt_tokens);
@@ -100,6 +101,7 @@ static wk_status report(const benchmark *bench) {
     add_json_integer(object, "batch", given->batch);
     add_json_text(object, "device", wk_device_name(current->device));
     add_json_text(object, "dtype", dtype);
+    add_json_text(object, "weight_dtype", weight_dtype);
     add_json_integer(object, "weight_bytes", weight_bytes);
     add_json_integer(object, "peak_memory_bytes", (int64_t)wk_device_memory(current->device, WK_MEMORY_PEAK));
     return print_json(object);

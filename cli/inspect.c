@@ -117,7 +117,8 @@ static wk_status check(const arguments *given) {
 const command inspect_command = {
     .name = "inspect",
     .operand = "FILE",
-    .summary = "Lists the tensors in a checkpoint.\nFILE is a safetensors, .npy or .npz file, a shard index, a "
+    .summary = "Lists the tensors in a checkpoint.\nFILE is a safetensors, GGUF, llama2.c, .npy or .npz file, a shard "
+               "index, a "
                "model's folder or a hub id.",
     .groups = FLAGS_SOURCE,
     .check = check,

@@ -22,6 +22,12 @@ wk_status for_each_line(const char *path, line_handler handle, void *context);
 // NULL.
 wk_status for_each_prompt(const char *path, line_handler handle, void *context);
 
+// All of the input as one text, for free(), with its empty lines, and with LF for each line's end.
+wk_status read_whole_text(const char *path, char **text, size_t *length);
+
+// What messages call the input.
+const char *input_name(const char *path);
+
 // Puts the line's place before the last error.
 wk_status fail_at_line(const char *file, int64_t number);
 

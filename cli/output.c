@@ -59,6 +59,12 @@ void clear_progress(void) {
     bar_is_drawn = false;
 }
 
+void show_status(const char *text) {
+    if (!isatty(STDERR_FILENO)) return;
+    fprintf(stderr, "\r%s\033[K", text);
+    bar_is_drawn = true;
+}
+
 static void draw_bar(const char *name, int64_t done, int64_t total) {
     enum { WIDTH = 20 };
     char bar[WIDTH + 1] = "";

@@ -29,7 +29,10 @@ size_text describe_size(double bytes);
 // A wk_progress_callback. On a terminal it draws a bar; elsewhere it prints one line for each large file that arrives.
 bool show_progress(void *context, const char *file, int64_t done, int64_t total);
 
-// Wipes an unfinished bar.
+// On a terminal, shows a short line in place of the last one.
+void show_status(const char *text);
+
+// Wipes an unfinished bar, or that line.
 void clear_progress(void);
 
 #endif

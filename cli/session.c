@@ -34,7 +34,8 @@ wk_status open_model(session *current, int64_t batch, int64_t length) {
                                       .dtype = current->given->dtype,
                                       .random_weights = current->given->random_weights,
                                       .planned_batch = batch,
-                                      .planned_length = length};
+                                      .planned_length = length,
+                                      .quantization = current->given->quantization};
     current->model = wk_model_open(current->source, &options);
     return current->model ? WK_OK : wk_last_status();
 }
@@ -124,6 +125,8 @@ void report_speed(const session *current) {
     static const char *const names[] = {[WK_PHASE_PREFILL] = "prefill", [WK_PHASE_DECODE] = "decode"};
 
     fprintf(stderr, "%s, %s", wk_device_name(current->device), wk_dtype_name(wk_model_dtype(current->model)));
+    if (wk_dtype_is_quantized(wk_model_weight_dtype(current->model)))
+        fprintf(stderr, " with %s weights", wk_dtype_name(wk_model_weight_dtype(current->model)));
     for (wk_phase phase = WK_PHASE_PREFILL; phase <= WK_PHASE_DECODE; phase++)
         if (current->tokens_fed[phase])
             fprintf(stderr, "; %s: %" PRId64 " token%s at %.1f/s", names[phase], current->tokens_fed[phase],

@@ -11,16 +11,22 @@ typedef struct wk_model wk_model;
 typedef struct wk_model_options {
     size_t size;
     wk_device *device;   // "auto" by default
-    wk_dtype dtype;      // f32, f16 or bf16; by default the one that the weights are stored in
+    wk_dtype dtype;      // f32, f16 or bf16; by default the one that the weights are stored in, but see below
     bool random_weights; // read the config alone and make the weights up, for measuring speed
 
     // The sequences that the caller means to run, so that a cache that would not fit beside the weights is reported
     // before they are loaded. These reserve nothing and limit nothing.
     int64_t planned_batch;  // 1 by default
     int64_t planned_length; // in tokens; taken as the model's context if it is more
+
+    // A quantized type or mix, such as "Q8_0" or "Q4_K_M", that the weights get as they load, just as wk_write_gguf
+    // would store them. Quantized weights stay so, and `dtype` is then for the rest and for the activations. Its
+    // default is f32 on the CPU and bf16 on a GPU.
+    const char *quantization;
 } wk_model_options;
 
-// Reads config.json, generation_config.json if there is one, and the weights. The source may be closed afterwards.
+// Reads config.json, generation_config.json if there is one, and the weights; or the GGUF file or llama2.c checkpoint
+// that the source was opened with. The source may be closed afterwards.
 // Returns NULL for an architecture or a setting that Wick lacks (WK_UNSUPPORTED), a weight that is missing or has the
 // wrong shape (WK_CORRUPT), or a model that does not fit the device (WK_NO_MEMORY).
 WK_API wk_model *wk_model_open(wk_source *source, const wk_model_options *options);
@@ -34,18 +40,21 @@ WK_API const char *wk_model_type(const wk_model *model);
 WK_API wk_device *wk_model_device(const wk_model *model);
 WK_API wk_dtype wk_model_dtype(const wk_model *model);
 
+// The dtype that most of the weights are held in: a quantized one, or else the model's.
+WK_API wk_dtype wk_model_weight_dtype(const wk_model *model);
+
 typedef enum wk_model_size_kind {
     WK_MODEL_VOCABULARY = 0,   // logits at each position
     WK_MODEL_CONTEXT = 1,      // the most tokens in one sequence
     WK_MODEL_PARAMETERS = 2,   // tied weights count once
-    WK_MODEL_WEIGHT_BYTES = 3, // in the model's dtype
+    WK_MODEL_WEIGHT_BYTES = 3, // in the model's dtype, or quantized
     WK_MODEL_CACHE_BYTES = 4,  // for each token of each sequence
 } wk_model_size_kind;
 
 // One figure about the model, or -1 for a kind that it lacks.
 WK_API int64_t wk_model_size(const wk_model *model, wk_model_size_kind kind);
 
-// The tokens that end a text, from config.json and generation_config.json. The array lives as long as the model.
+// The tokens that end a text, as the model's files name them. The array lives as long as the model.
 WK_API const int32_t *wk_model_end_tokens(const wk_model *model, size_t *count);
 
 // A batch of sequences that a language model has been fed: their tokens and their KV cache, which grows as needed.

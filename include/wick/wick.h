@@ -19,6 +19,7 @@
 #include <wick/chat.h>
 #include <wick/checkpoint.h>
 #include <wick/generate.h>
+#include <wick/gguf.h>
 #include <wick/model.h>
 #include <wick/save.h>
 #include <wick/source.h>

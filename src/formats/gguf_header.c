@@ -277,7 +277,8 @@ static wk_gguf *parse(wk_gguf contents, const char *path) {
     *header = contents;
     header->path = wk_format_text("%s", path);
     header->settings = json_object_new_object();
-    wk_gguf_cursor cursor = {header, strlen(WK_GGUF_MAGIC), header->path && header->settings ? WK_OK : wk_out_of_memory()};
+    wk_gguf_cursor cursor = {header, strlen(WK_GGUF_MAGIC),
+                             header->path && header->settings ? WK_OK : wk_out_of_memory()};
 
     check_version(&cursor);
     header->tensor_count = wk_gguf_take_integer(&cursor, 8);
@@ -311,8 +312,8 @@ wk_gguf *wk_gguf_read(const wk_weights_file *file) {
 
 wk_gguf *wk_gguf_of_builder(wk_gguf_builder *builder, const char *path) {
     if (wk_gguf_finish(builder) == WK_OK)
-        return parse((wk_gguf){.bytes = wk_span_of_bytes(&builder->bytes), .file_bytes = (int64_t)builder->bytes.length},
-                     path);
+        return parse(
+            (wk_gguf){.bytes = wk_span_of_bytes(&builder->bytes), .file_bytes = (int64_t)builder->bytes.length}, path);
 
     free(builder->bytes.data);
     return NULL;

@@ -160,7 +160,9 @@ wk_weights *wk_weights_from_source(wk_source *source) {
     if (status == WK_OK) return open_checkpoint(name, path, source);
 
     if (status == WK_NOT_FOUND)
-        wk_fail(status, "%s has neither " WK_WEIGHTS_FILE " nor " WK_INDEX_FILE "; Wick looks only for safetensors, unless a file is named",
+        wk_fail(status,
+                "%s has neither " WK_WEIGHTS_FILE " nor " WK_INDEX_FILE
+                "; Wick looks only for safetensors, unless a file is named",
                 name);
     return NULL;
 }

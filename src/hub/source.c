@@ -23,7 +23,7 @@ struct wk_source {
     char *folder; // a local source's, or the one inside a hub model that the chosen file is in; else NULL
     char *model;  // a hub source's id and, after its NUL, the name of any chosen file
     wk_repository *repository;
-    char *chosen; // the chosen file's path, or NULL
+    char *chosen;         // the chosen file's path, or NULL
     pthread_mutex_t lock; // guards `repository` and `files`
     known_file *files;
 };
@@ -198,4 +198,18 @@ wk_status wk_source_file(wk_source *source, const char *name, const char **path)
     const wk_status status = find_file(source, name, path);
     pthread_mutex_unlock(&source->lock);
     return status;
+}
+
+static bool leads_to(const char *path, const struct stat *file) {
+    struct stat facts;
+    return path && stat(path, &facts) == 0 && facts.st_dev == file->st_dev && facts.st_ino == file->st_ino;
+}
+
+bool wk_source_has_given(wk_source *source, const struct stat *file) {
+    bool found = leads_to(source->chosen, file);
+    pthread_mutex_lock(&source->lock);
+    for (const known_file *known = source->files; known && !found; known = known->next)
+        found = leads_to(known->path, file);
+    pthread_mutex_unlock(&source->lock);
+    return found;
 }

@@ -46,6 +46,7 @@ struct wk_model {
     const wk_architecture *architecture;
     wk_device *device;
     wk_dtype dtype;
+    wk_rope_pairing pairing; // depends on the order of the query and key rows in the model's file
     int32_t *end_tokens;
     size_t end_token_count;
     char *end_token_name; // the tokenizer's end token, which only a tokenizer can turn into an id, or NULL
@@ -61,6 +62,12 @@ struct wk_model {
     wk_tensor *constants; // a reference to what the forward pass needs besides parameters, or NULL
     void *network;        // one allocation, which holds the parameters' slots
 };
+
+// A model that is defined, with its parameters found but not loaded. NULL on failure.
+wk_model *wk_model_describe(wk_source *source);
+
+// The width of a layer's window in a model of the Llama family, or 0 for full attention.
+int64_t wk_llama_window(const wk_model *model, int64_t layer);
 
 // Fails, saying what `purpose` needs, unless the device can give `bytes` more.
 wk_status wk_require_memory(wk_device *device, double bytes, const char *purpose);

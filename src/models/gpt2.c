@@ -62,8 +62,8 @@ static wk_tensor *forward(const wk_model *model, const wk_pass *pass) {
     const gpt2 *network = model->network;
     wk_scope scope = wk_scope_begin();
 
-    wk_tensor *x = wk_embedding(pass->ids, network->embeddings);
-    x = wk_add(x, wk_embedding(pass->positions, network->position_embeddings));
+    wk_tensor *x = wk_embedding_as(pass->ids, network->embeddings, model->dtype);
+    x = wk_add(x, wk_embedding_as(pass->positions, network->position_embeddings, model->dtype));
     for (int64_t index = 0; index < model->layers; index++) {
         x = attention(network, index, pass, x);
         if (index == model->layers - 1) x = wk_output_positions(pass, x);

@@ -28,6 +28,7 @@ typedef struct llama {
     int64_t head_dim;
     double epsilon;
     double rope_magnitude;
+    wk_rope_pairing pairing;
     wk_tensor *embeddings;
     wk_weight_and_bias norm;
     wk_tensor *head;
@@ -48,8 +49,8 @@ static wk_tensor *attention(const llama *network, int64_t index, const wk_pass *
         q = wk_rms_norm(q, layer->query_norm.weight, network->epsilon);
         k = wk_rms_norm(k, layer->key_norm.weight, network->epsilon);
     }
-    q = wk_rope(q, rotation.cosines, rotation.sines, WK_ROPE_HALVES);
-    k = wk_rope(k, rotation.cosines, rotation.sines, WK_ROPE_HALVES);
+    q = wk_rope(q, rotation.cosines, rotation.sines, network->pairing);
+    k = wk_rope(k, rotation.cosines, rotation.sines, network->pairing);
 
     wk_tensor *attended = wk_attend(pass, index, q, k, v, 0, layer->window);
     return wk_scope_keep(scope, wk_add(x, wk_project(attended, layer->output)));
@@ -70,7 +71,7 @@ static wk_tensor *forward(const wk_model *model, const wk_pass *pass) {
     wk_scope scope = wk_scope_begin();
 
     const wk_rotation rotation = wk_rotation_at(pass->positions, model->constants, network->rope_magnitude);
-    wk_tensor *x = wk_embedding(pass->ids, network->embeddings);
+    wk_tensor *x = wk_embedding_as(pass->ids, network->embeddings, model->dtype);
     for (int64_t index = 0; index < model->layers; index++) {
         x = attention(network, index, pass, rotation, x);
         if (index == model->layers - 1) x = wk_output_positions(pass, x);
@@ -183,6 +184,10 @@ static void read_windows(const wk_model *model, wk_config config, window_rule ru
     }
 }
 
+int64_t wk_llama_window(const wk_model *model, int64_t layer) {
+    return ((const llama *)model->network)->layers[layer].window;
+}
+
 static void declare_layer(wk_model *model, const llama_family *family, llama_shape shape, int64_t index) {
     llama_layer *layer = &((llama *)model->network)->layers[index];
     const wk_path path = wk_path_at(&model->parameters, "model.layers.%" PRId64 ".", index);
@@ -216,6 +221,7 @@ static void define(wk_model *model, wk_config config) {
     model->context = rope.context;
     model->constants = wk_retain(wk_from_data(model->device, WK_F32, WK_SHAPE(rope.pairs), rope.frequencies));
     network->rope_magnitude = rope.magnitude;
+    network->pairing = model->pairing;
     network->head_dim = model->head_dim;
     network->epsilon = wk_config_number(config, "rms_norm_eps", 1e-6);
     read_windows(model, config, family->window);

@@ -8,6 +8,8 @@
 #include "hub/paths.h"
 #include "models/architecture.h"
 #include "models/generation_config.h"
+#include "models/gguf.h"
+#include "models/mix.h"
 
 static const wk_architecture *const architecture_lists[] = {wk_llama_architectures, wk_gpt2_architectures, NULL};
 
@@ -83,12 +85,8 @@ static wk_status find_config(wk_source *source, bool random_weights, const char 
     return is_config ? WK_OK : wk_source_file(source, "config.json", path);
 }
 
-static wk_status define(wk_model *model, wk_source *source, bool random_weights) {
-    const char *path;
-    wk_status status = find_config(source, random_weights, &path);
-    if (status != WK_OK) return status;
-
-    const wk_config config = wk_config_open(path, &status);
+// Closes the config. Without `neighbours`, no other files are read.
+static wk_status define(wk_model *model, wk_config config, wk_source *neighbours, bool needs_dtype) {
     model->architecture = read_architecture(config);
     for (const char *const *key = unsupported_keys; *key; key++)
         if (wk_config_has(config, *key)) wk_config_refuse(config, *key);
@@ -96,64 +94,125 @@ static wk_status define(wk_model *model, wk_source *source, bool random_weights)
 
     if (model->architecture) model->architecture->define(model, config);
     if (model->parameters.out_of_memory) wk_config_fail(config, WK_NO_MEMORY, "out of memory");
-    if (random_weights && !model->dtype) model->dtype = read_dtype(config);
-    wk_read_generation_config(model, config, random_weights ? NULL : source);
+    if (needs_dtype) model->dtype = read_dtype(config);
+    wk_read_generation_config(model, config, neighbours);
 
     wk_config_close(config);
-    return status == WK_OK && model->constants ? wk_check(model->constants) : status;
+    return *config.status == WK_OK && model->constants ? wk_check(model->constants) : *config.status;
+}
+
+static wk_status define_by_config(wk_model *model, wk_source *source, const wk_model_options *options) {
+    const char *path;
+    wk_status status = find_config(source, options->random_weights, &path);
+    if (status != WK_OK) return status;
+
+    return define(model, wk_config_open(path, &status), options->random_weights ? NULL : source,
+                  options->random_weights && !model->dtype && !options->quantization);
+}
+
+// Such a file's tensors say what its header leaves out, so they are found even where random ones will replace them.
+static wk_status define_by_header(wk_model *model, wk_source *source, const wk_gguf *header) {
+    wk_parameters *parameters = &model->parameters;
+    parameters->has_gguf_form = true;
+    parameters->weights = wk_weights_from_source(source);
+    if (!parameters->weights) return wk_last_status();
+
+    wk_status status = WK_OK;
+    status = define(model, wk_gguf_config(model, header, parameters->weights, &status), NULL, false);
+    if (status == WK_OK) status = wk_parameters_find(parameters, wk_source_name(source));
+    return status == WK_OK ? wk_take_other_gguf_tensors(model, wk_source_name(source)) : status;
+}
+
+static wk_status define_by_source(wk_model *model, wk_source *source, const wk_model_options *options) {
+    wk_gguf *header;
+    wk_status status = wk_gguf_of_source(source, &header);
+    if (status == WK_OK)
+        status = header ? define_by_header(model, source, header) : define_by_config(model, source, options);
+    wk_gguf_close(header);
+    return status;
+}
+
+static void plan_quantization(wk_model *model, const char *name) {
+    const wk_mix *mix = name ? wk_find_mix(name) : NULL;
+    for (size_t i = 0; mix && i < model->parameters.count; i++) {
+        wk_parameter *parameter = &model->parameters.items[i];
+        const wk_dtype dtype = wk_mix_dtype(mix, model, parameter);
+        parameter->quantized = wk_dtype_is_quantized(dtype) ? dtype : WK_NO_DTYPE;
+    }
 }
 
 // Refuses, before a long download, a model that could not fit in whichever dtype its weights turn out to have.
 static wk_status check_least_fit(const wk_model *model) {
-    const double value_bytes = (double)wk_dtype_bytes(model->dtype ? model->dtype : WK_BF16, 1);
+    const double bytes = wk_parameters_bytes(&model->parameters, model->dtype ? model->dtype : WK_BF16);
     const double values = wk_parameters_values(&model->parameters);
 
     char purpose[96];
-    snprintf(purpose, sizeof purpose, "%.0f million parameters in %.0f bits", values / 1e6, 8 * value_bytes);
-    return require(model->device, WK_MEMORY_TOTAL, value_bytes * values, purpose);
+    snprintf(purpose, sizeof purpose, "%.0f million parameters in %.2g bits", values / 1e6, 8 * bytes / values);
+    return require(model->device, WK_MEMORY_TOTAL, bytes, purpose);
 }
 
 static wk_status find_weights(wk_model *model, wk_source *source) {
-    if (check_least_fit(model) != WK_OK) return WK_NO_MEMORY;
+    model->parameters.weights = wk_weights_from_source(source);
+    return model->parameters.weights ? wk_parameters_find(&model->parameters, wk_source_name(source))
+                                     : wk_last_status();
+}
 
-    wk_weights *weights = wk_weights_from_source(source);
-    if (!weights) return wk_last_status();
+static bool is_on_host(const wk_model *model) {
+    return strcmp(wk_device_name(model->device), "cpu") == 0;
+}
 
-    const wk_status status = wk_parameters_find(&model->parameters, weights, wk_source_name(source));
-    wk_weights_close(weights);
-    if (status == WK_OK && !model->dtype) model->dtype = wk_parameters_stored_dtype(&model->parameters);
-    return status;
+// Beside quantized weights, the CPU's kernels read f32. A GPU's matrix units need 16 bits, and f16 could overflow.
+static wk_dtype default_dtype(const wk_model *model) {
+    if (!wk_parameters_quantized_dtype(&model->parameters)) return wk_parameters_stored_dtype(&model->parameters);
+    return is_on_host(model) ? WK_F32 : WK_BF16;
 }
 
 static wk_status check_fit(const wk_model *model, const wk_model_options *options) {
-    const double value_bytes = (double)wk_dtype_bytes(model->dtype, 1);
-    const double weights = value_bytes * wk_parameters_values(&model->parameters);
+    const double weights = wk_parameters_bytes(&model->parameters, model->dtype);
     const int64_t length = options->planned_length < model->context ? options->planned_length : model->context;
     const double tokens = (double)length * (double)(options->planned_batch ? options->planned_batch : 1);
     const double cache = tokens * (double)wk_model_size(model, WK_MODEL_CACHE_BYTES);
 
     char purpose[160];
     snprintf(purpose, sizeof purpose, "%s of %s weights and %s of KV cache", describe_bytes(weights).text,
-             wk_dtype_name(model->dtype), describe_bytes(cache).text);
+             wk_dtype_name(wk_model_weight_dtype(model)), describe_bytes(cache).text);
 
     // Mapped weights live in the system's file cache, which may already hold them, so they need only fit the total.
-    const bool on_host = strcmp(wk_device_name(model->device), "cpu") == 0;
-    const double mapped = on_host ? value_bytes * wk_parameters_values_stored_as(&model->parameters, model->dtype) : 0;
+    const bool maps = is_on_host(model) && !options->random_weights;
+    const double mapped = maps ? wk_parameters_mapped_bytes(&model->parameters, model->dtype) : 0;
     const wk_status status = require(model->device, WK_MEMORY_AVAILABLE, weights - mapped + cache, purpose);
     return status == WK_OK ? require(model->device, WK_MEMORY_TOTAL, weights + cache, purpose) : status;
 }
 
 static wk_status load(wk_model *model, wk_source *source, const wk_model_options *options) {
-    wk_status status = define(model, source, options->random_weights);
-    if (status == WK_OK && !options->random_weights) status = find_weights(model, source);
-    if (status == WK_OK) status = check_fit(model, options);
+    wk_status status = define_by_source(model, source, options);
+    if (status == WK_OK && !options->random_weights && !model->parameters.weights) {
+        plan_quantization(model, options->quantization);
+        status = check_least_fit(model);
+        if (status == WK_OK) status = find_weights(model, source);
+    }
     if (status != WK_OK) return status;
+
+    // Which weights are tied is known only now.
+    plan_quantization(model, options->quantization);
+    if (!model->dtype) model->dtype = default_dtype(model);
+    if (check_fit(model, options) != WK_OK) return WK_NO_MEMORY;
 
     status = options->random_weights ? wk_parameters_invent(&model->parameters, model->device, model->dtype)
                                      : wk_parameters_load(&model->parameters, model->device, model->dtype);
+    wk_weights_close(model->parameters.weights);
+    model->parameters.weights = NULL;
+
+    // What the weights passed through on their way would otherwise stay in the pool.
+    if (wk_parameters_quantized_dtype(&model->parameters)) wk_empty_cache(model->device);
 
     // Other threads may then use the model at once.
     return status == WK_OK ? wk_synchronize(model->device) : status;
+}
+
+static wk_status describe(wk_model *model, wk_source *source, const wk_model_options *options) {
+    const wk_status status = define_by_source(model, source, options);
+    return status == WK_OK && !model->parameters.weights ? find_weights(model, source) : status;
 }
 
 static wk_status read_options(wk_model_options *options, const wk_model_options *given) {
@@ -164,11 +223,17 @@ static wk_status read_options(wk_model_options *options, const wk_model_options 
     if (options->planned_batch < 0 || options->planned_length < 0)
         return wk_fail(WK_INVALID, "wk_model_open: the planned batch and length must not be negative");
 
+    const wk_mix *mix = options->quantization ? wk_find_mix(options->quantization) : NULL;
+    if (options->quantization && !mix) return wk_last_status();
+    if (mix && !wk_dtype_is_quantized(mix->dtype))
+        return wk_fail(WK_INVALID, "%s is not a quantized type; give it as the model's dtype", mix->name);
+
     if (!options->device) options->device = wk_device_open("auto");
     return options->device ? WK_OK : wk_last_status();
 }
 
-wk_model *wk_model_open(wk_source *source, const wk_model_options *given) {
+static wk_model *open_with(wk_source *source, const wk_model_options *given,
+                           wk_status (*fill)(wk_model *, wk_source *, const wk_model_options *)) {
     if (!source) {
         wk_fail(WK_INVALID, "wk_model_open: the source is NULL");
         return NULL;
@@ -187,12 +252,21 @@ wk_model *wk_model_open(wk_source *source, const wk_model_options *given) {
     model->dtype = options.dtype;
 
     wk_scope scope = wk_scope_begin();
-    const wk_status status = load(model, source, &options);
+    const wk_status status = fill(model, source, &options);
     wk_scope_end(scope);
     if (status == WK_OK) return model;
 
     wk_model_close(model);
     return NULL;
+}
+
+wk_model *wk_model_open(wk_source *source, const wk_model_options *options) {
+    return open_with(source, options, load);
+}
+
+wk_model *wk_model_describe(wk_source *source) {
+    wk_device *cpu = wk_device_open("cpu");
+    return cpu ? open_with(source, WK_OPTIONS(wk_model_options, .device = cpu), describe) : NULL;
 }
 
 void wk_model_close(wk_model *model) {
@@ -218,6 +292,11 @@ wk_dtype wk_model_dtype(const wk_model *model) {
     return model ? model->dtype : WK_NO_DTYPE;
 }
 
+wk_dtype wk_model_weight_dtype(const wk_model *model) {
+    const wk_dtype quantized = model ? wk_parameters_quantized_dtype(&model->parameters) : WK_NO_DTYPE;
+    return quantized ? quantized : wk_model_dtype(model);
+}
+
 int64_t wk_model_size(const wk_model *model, wk_model_size_kind kind) {
     if (!model) return -1;
 
@@ -229,7 +308,7 @@ int64_t wk_model_size(const wk_model *model, wk_model_size_kind kind) {
     case WK_MODEL_PARAMETERS:
         return (int64_t)wk_parameters_values(&model->parameters);
     case WK_MODEL_WEIGHT_BYTES:
-        return (int64_t)wk_dtype_bytes(model->dtype, (int64_t)wk_parameters_values(&model->parameters));
+        return (int64_t)wk_parameters_bytes(&model->parameters, model->dtype);
     case WK_MODEL_CACHE_BYTES:
         return (int64_t)wk_dtype_bytes(model->dtype, 2 * model->layers * model->kv_heads * model->head_dim);
     }

@@ -1,17 +1,17 @@
-// Declares a model's weights, finds them in a checkpoint, and loads them or makes them up.
+// Declares a model's weights, finds them in a checkpoint, and loads them.
 #include "models/parameters.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include <wick/quantize.h>
 #include <wick/views.h>
 
 #include "formats/weights.h"
-#include "text/sampler_random.h"
+#include "models/gguf.h"
 
 wk_path wk_path_at(wk_parameters *parameters, const char *format, ...) {
     wk_path path = {.parameters = parameters};
@@ -74,21 +74,27 @@ void wk_tie(wk_parameters *parameters, wk_tensor **first, wk_tensor **second) {
     }
 }
 
-// The name that the checkpoint has for a parameter, or NULL.
-static const char *stored_name(const wk_parameters *parameters, const wk_parameter *parameter,
-                               const wk_weights *weights) {
-    if (wk_weights_has(weights, parameter->name)) return parameter->name;
-
-    const size_t length = strlen(parameters->base);
-    const bool in_base = strncmp(parameter->name, parameters->base, length) == 0;
-    return in_base && wk_weights_has(weights, parameter->name + length) ? parameter->name + length : NULL;
+static const wk_parameter *twin_in(const wk_parameters *parameters, const wk_parameter *parameter) {
+    for (size_t i = 0; parameter->twin && i < parameters->count; i++)
+        if (parameters->items[i].slot == parameter->twin) return &parameters->items[i];
+    return NULL;
 }
 
-static bool twin_is_stored(const wk_parameters *parameters, const wk_parameter *parameter, const wk_weights *weights) {
-    for (size_t i = 0; i < parameters->count; i++)
-        if (parameters->items[i].slot == parameter->twin)
-            return stored_name(parameters, &parameters->items[i], weights) != NULL;
-    return false;
+bool wk_is_shared(const wk_parameters *parameters, const wk_parameter *parameter) {
+    const wk_parameter *twin = twin_in(parameters, parameter);
+    return twin && twin->takes_twin;
+}
+
+// Leaves the name that the checkpoint has for a parameter, or should have.
+static void set_stored_name(const wk_parameters *parameters, wk_parameter *parameter) {
+    const wk_gguf_name gguf = wk_gguf_name_of(parameters, parameter);
+    const char *name = parameters->has_gguf_form ? gguf.text : parameter->name;
+
+    const size_t length = strlen(parameters->base);
+    if (!wk_weights_has(parameters->weights, name) && strncmp(name, parameters->base, length) == 0 &&
+        wk_weights_has(parameters->weights, name + length))
+        name += length;
+    memcpy(parameter->stored_name, name, strlen(name) + 1);
 }
 
 typedef struct shape_text {
@@ -103,77 +109,133 @@ static shape_text describe(wk_shape shape) {
     return result;
 }
 
-static wk_status find(wk_parameter *parameter, const wk_weights *weights, const char *name, const char *source) {
-    wk_scope scope = wk_scope_begin();
-    parameter->stored = wk_retain(wk_weights_get_constant(weights, name));
-    wk_scope_end(scope);
-    if (wk_check(parameter->stored) != WK_OK) return wk_last_status();
+static bool is_stored_transposed(const wk_parameters *parameters, const wk_parameter *parameter) {
+    return parameter->kind == WK_PARAMETER_TRANSPOSED && !parameters->has_gguf_form;
+}
 
-    const wk_dtype dtype = wk_dtype_of(parameter->stored);
-    if (dtype != WK_F32 && dtype != WK_F16 && dtype != WK_BF16 && dtype != WK_F64)
-        return wk_fail(WK_UNSUPPORTED, "%s: the weight %s is stored as %s, and Wick runs only floats", source, name,
-                       wk_dtype_name(dtype));
+static wk_status find(const wk_parameters *parameters, wk_parameter *parameter, const char *source) {
+    const char *name = parameter->stored_name;
+    const wk_stored_tensor *stored = wk_weights_find(parameters->weights, name);
+    if (!stored) return wk_fail(WK_CORRUPT, "%s: the weight %s is missing", source, name);
+
+    const wk_dtype dtype = stored->dtype;
+    if (!dtype)
+        return wk_fail(WK_UNSUPPORTED, "%s: the weight %s has dtype %s, which Wick does not support", source, name,
+                       stored->dtype_name);
+    if (dtype != WK_F32 && dtype != WK_F16 && dtype != WK_BF16 && dtype != WK_F64 && !wk_dtype_is_quantized(dtype))
+        return wk_fail(WK_UNSUPPORTED,
+                       "%s: the weight %s is stored as %s, and Wick runs only floats and quantized blocks", source,
+                       name, wk_dtype_name(dtype));
 
     wk_shape wanted = parameter->shape;
-    if (parameter->kind == WK_PARAMETER_TRANSPOSED) wanted = WK_SHAPE(wanted.sizes[1], wanted.sizes[0]);
-    const wk_shape shape = wk_shape_of(parameter->stored);
+    if (is_stored_transposed(parameters, parameter)) wanted = WK_SHAPE(wanted.sizes[1], wanted.sizes[0]);
+    const wk_shape shape = stored->shape;
     if (shape.rank != wanted.rank || memcmp(shape.sizes, wanted.sizes, (size_t)shape.rank * sizeof *shape.sizes) != 0)
-        return wk_fail(WK_CORRUPT, "%s: the weight %s has the shape [%s], but config.json calls for [%s]", source, name,
-                       describe(shape).text, describe(wanted).text);
+        return wk_fail(WK_CORRUPT, "%s: the weight %s has the shape [%s], but %s calls for [%s]", source, name,
+                       describe(shape).text, parameters->has_gguf_form ? "the header" : "config.json",
+                       describe(wanted).text);
+
+    parameter->stored = dtype;
+    if (wk_dtype_is_quantized(dtype) && shape.rank == 2) parameter->quantized = dtype;
     return WK_OK;
 }
 
-wk_status wk_parameters_find(wk_parameters *parameters, const wk_weights *weights, const char *source) {
-    for (size_t i = 0; i < parameters->count; i++) {
-        wk_parameter *parameter = &parameters->items[i];
-        const bool has_stand_in = parameter->twin && twin_is_stored(parameters, parameter, weights);
-        const char *name = stored_name(parameters, parameter, weights);
+wk_status wk_parameters_find(wk_parameters *parameters, const char *source) {
+    wk_parameter *const end = parameters->items + parameters->count;
+    for (wk_parameter *parameter = parameters->items; parameter < end; parameter++)
+        set_stored_name(parameters, parameter);
 
-        parameter->takes_twin = !name && has_stand_in;
-        if (parameter->takes_twin) continue;
-        if (!name) return wk_fail(WK_CORRUPT, "%s: the weight %s is missing", source, parameter->name);
+    for (wk_parameter *parameter = parameters->items; parameter < end; parameter++) {
+        const wk_parameter *twin = twin_in(parameters, parameter);
+        parameter->takes_twin = twin && wk_weights_has(parameters->weights, twin->stored_name) &&
+                                !wk_weights_has(parameters->weights, parameter->stored_name);
 
-        const wk_status status = find(parameter, weights, name, source);
+        const wk_status status = parameter->takes_twin ? WK_OK : find(parameters, parameter, source);
         if (status != WK_OK) return status;
     }
     return WK_OK;
 }
 
+static double values_of(const wk_parameter *parameter) {
+    double values = parameter->takes_twin ? 0 : 1;
+    for (int axis = 0; axis < parameter->shape.rank; axis++) values *= (double)parameter->shape.sizes[axis];
+    return values;
+}
+
+static double bytes_of(const wk_parameter *parameter, wk_dtype dtype) {
+    if (parameter->quantized) dtype = parameter->quantized;
+    const int64_t block = wk_dtype_block_size(dtype);
+    return values_of(parameter) / (double)block * (double)wk_dtype_bytes(dtype, block);
+}
+
 double wk_parameters_values(const wk_parameters *parameters) {
     double total = 0;
-    for (size_t i = 0; i < parameters->count; i++) {
-        const wk_parameter *parameter = &parameters->items[i];
-        double values = parameter->takes_twin ? 0 : 1;
-        for (int axis = 0; axis < parameter->shape.rank; axis++) values *= (double)parameter->shape.sizes[axis];
-        total += values;
-    }
+    for (size_t i = 0; i < parameters->count; i++) total += values_of(&parameters->items[i]);
     return total;
 }
 
-double wk_parameters_values_stored_as(const wk_parameters *parameters, wk_dtype dtype) {
+double wk_parameters_bytes(const wk_parameters *parameters, wk_dtype dtype) {
     double total = 0;
-    for (size_t i = 0; i < parameters->count; i++) {
-        const wk_tensor *stored = parameters->items[i].stored;
-        if (stored && wk_dtype_of(stored) == dtype) total += (double)wk_numel(stored);
-    }
+    for (size_t i = 0; i < parameters->count; i++) total += bytes_of(&parameters->items[i], dtype);
+    return total;
+}
+
+// Rows of such a table are only looked up, so repacking it would gain nothing.
+static bool is_only_looked_up(const wk_parameters *parameters, const wk_parameter *parameter) {
+    return wk_span_is_among(wk_span_of(wk_gguf_name_of(parameters, parameter).module), "token_embd position_embd") &&
+           !wk_is_shared(parameters, parameter);
+}
+
+double wk_parameters_mapped_bytes(const wk_parameters *parameters, wk_dtype dtype) {
+    double total = 0;
+    for (const wk_parameter *each = parameters->items; each < parameters->items + parameters->count; each++)
+        if (each->quantized ? each->stored == each->quantized && is_only_looked_up(parameters, each)
+                            : each->stored == dtype)
+            total += bytes_of(each, dtype);
     return total;
 }
 
 wk_dtype wk_parameters_stored_dtype(const wk_parameters *parameters) {
+    double values[WK_F64 + 1] = {0};
+    for (const wk_parameter *each = parameters->items; each < parameters->items + parameters->count; each++)
+        if (each->stored <= WK_F64) values[each->stored] += values_of(each);
+
     const double half = wk_parameters_values(parameters) / 2;
-    if (wk_parameters_values_stored_as(parameters, WK_BF16) > half) return WK_BF16;
-    if (wk_parameters_values_stored_as(parameters, WK_F16) > half) return WK_F16;
-    return WK_F32;
+    return values[WK_BF16] > half ? WK_BF16 : values[WK_F16] > half ? WK_F16 : WK_F32;
 }
 
-// Ends the scope that `values` was made in, with the parameter holding them.
-static wk_status fill(wk_parameter *parameter, wk_scope scope, wk_tensor *values) {
-    *parameter->slot = wk_retain(values);
-    wk_scope_end(scope);
+wk_dtype wk_parameters_quantized_dtype(const wk_parameters *parameters) {
+    double values[WK_Q6_K + 1] = {0};
+    for (size_t i = 0; i < parameters->count; i++)
+        values[parameters->items[i].quantized] += values_of(&parameters->items[i]);
+    if (values[WK_NO_DTYPE] >= wk_parameters_values(parameters) / 2) return WK_NO_DTYPE;
+
+    wk_dtype most = WK_Q4_0;
+    for (wk_dtype dtype = WK_Q4_0; dtype <= WK_Q6_K; dtype++)
+        if (values[dtype] > values[most]) most = dtype;
+    return most;
+}
+
+wk_tensor *wk_stored_values(const wk_parameters *parameters, const wk_parameter *parameter) {
+    wk_tensor *values = wk_weights_get_constant(parameters->weights, parameter->stored_name);
+    return is_stored_transposed(parameters, parameter) ? wk_transpose(values, 0, 1) : values;
+}
+
+wk_tensor *wk_convert_weight(wk_tensor *values, wk_dtype dtype) {
+    const wk_dtype from = wk_dtype_of(values);
+    if (from == dtype) return values;
+    if (!wk_dtype_is_quantized(dtype))
+        return wk_dtype_is_quantized(from) ? wk_dequantize(values, dtype) : wk_cast(values, dtype);
+    return wk_quantize(from == WK_F16 || from == WK_BF16 ? values : wk_convert_weight(values, WK_F32), dtype);
+}
+
+wk_status wk_parameter_fill(const wk_parameters *parameters, wk_parameter *parameter, wk_tensor *values) {
+    *parameter->slot =
+        wk_retain(parameter->quantized && !is_only_looked_up(parameters, parameter) ? wk_repack(values) : values);
     return wk_check(*parameter->slot);
 }
 
-static void fill_twins(wk_parameters *parameters) {
+void wk_parameters_fill_twins(wk_parameters *parameters) {
     for (size_t i = 0; i < parameters->count; i++)
         if (parameters->items[i].takes_twin) *parameters->items[i].slot = wk_retain(*parameters->items[i].twin);
 }
@@ -183,86 +245,22 @@ wk_status wk_parameters_load(wk_parameters *parameters, wk_device *device, wk_dt
         wk_parameter *parameter = &parameters->items[i];
         if (parameter->takes_twin) continue;
 
-        wk_scope scope = wk_scope_begin();
-        wk_tensor *values = parameter->stored;
-        if (parameter->kind == WK_PARAMETER_TRANSPOSED) values = wk_transpose(values, 0, 1);
-
-        // Converting on the host means that the device never holds a weight twice.
-        const wk_status status = fill(parameter, scope, wk_share(wk_cast(values, dtype), device));
+        // Converting on the host means that the device never holds a weight twice. Unless the weight stays mapped, the
+        // scope's end lets its pages go before the next one's are read.
+        const wk_scope scope = wk_scope_begin();
+        wk_tensor *values = wk_convert_weight(wk_stored_values(parameters, parameter),
+                                              parameter->quantized ? parameter->quantized : dtype);
+        const wk_status status = wk_parameter_fill(parameters, parameter, wk_share(values, device));
+        wk_scope_end(scope);
         if (status != WK_OK) return status;
-
-        // Unless the weight stays mapped, this lets its pages go before the next one's are read.
-        wk_release(parameter->stored);
-        parameter->stored = NULL;
     }
 
-    fill_twins(parameters);
+    wk_parameters_fill_twins(parameters);
     return WK_OK;
 }
 
-// Whole 16-byte vectors in any dtype, with an odd factor so that rows of a power-of-two width seldom repeat.
-enum { BLOCK_VALUES = 8 * 16411 };
-
-// Normal values with the spread that transformers gives new weights.
-static wk_tensor *normal_block(wk_device *device, wk_dtype dtype) {
-    const double spread = 0.02;
-    float *values = malloc(BLOCK_VALUES * sizeof *values);
-    if (!values) {
-        wk_fail(WK_NO_MEMORY, "out of memory for random weights");
-        return wk_error_tensor();
-    }
-
-    uint64_t random = 0;
-    for (int i = 0; i < BLOCK_VALUES; i++) {
-        const double radius = sqrt(-2 * log(1 - wk_next_uniform(&random)));
-        values[i] = (float)(spread * radius * cos(2 * M_PI * wk_next_uniform(&random)));
-    }
-
-    wk_tensor *block = wk_from_data(device, WK_F32, WK_SHAPE(BLOCK_VALUES), values);
-    free(values);
-    return wk_cast(block, dtype);
-}
-
-// Repeats the block from `offset` on, where offsets make weights of one shape differ.
-static wk_tensor *tiled(wk_tensor *block, int64_t offset, wk_shape shape) {
-    wk_tensor *result = wk_empty(wk_device_of(block), wk_dtype_of(block), shape);
-    wk_tensor *flat = wk_reshape(result, WK_SHAPE(-1));
-
-    const int64_t period = BLOCK_VALUES - offset;
-    const int64_t repeats = wk_numel(flat) / period;
-    const int64_t rest = wk_numel(flat) % period;
-    wk_tensor *body = wk_reshape(wk_narrow(flat, 0, rest, repeats * period), WK_SHAPE(repeats, period));
-
-    if (wk_check(wk_copy_(body, wk_narrow(block, 0, offset, period))) != WK_OK ||
-        wk_check(wk_copy_(wk_narrow(flat, 0, 0, rest), wk_narrow(block, 0, offset, rest))) != WK_OK)
-        return wk_error_tensor();
-    return result;
-}
-
-wk_status wk_parameters_invent(wk_parameters *parameters, wk_device *device, wk_dtype dtype) {
-    wk_scope outer = wk_scope_begin();
-    wk_tensor *block = normal_block(device, dtype);
-    wk_status status = wk_check(block);
-
-    for (size_t i = 0; i < parameters->count && status == WK_OK; i++) {
-        wk_parameter *parameter = &parameters->items[i];
-        if (parameter->takes_twin) continue;
-
-        wk_scope scope = wk_scope_begin();
-        status = fill(parameter, scope,
-                      parameter->kind == WK_PARAMETER_SCALE ? wk_full(device, dtype, parameter->shape, 1)
-                                                            : tiled(block, 16 * (int64_t)(i % 1024), parameter->shape));
-    }
-
-    wk_scope_end(outer);
-    fill_twins(parameters);
-    return status;
-}
-
 void wk_parameters_free(wk_parameters *parameters) {
-    for (size_t i = 0; i < parameters->count; i++) {
-        wk_release(*parameters->items[i].slot);
-        wk_release(parameters->items[i].stored);
-    }
+    for (size_t i = 0; i < parameters->count; i++) wk_release(*parameters->items[i].slot);
+    wk_weights_close(parameters->weights);
     free(parameters->items);
 }

@@ -15,12 +15,14 @@ enum { WK_PARAMETER_NAME_BYTES = 96 };
 
 typedef struct wk_parameter {
     char name[WK_PARAMETER_NAME_BYTES];
-    wk_shape shape; // as used
+    char stored_name[WK_PARAMETER_NAME_BYTES]; // in the checkpoint, once it is found there
+    wk_dtype quantized;                        // the dtype that it is held in, unless that is the model's
+    wk_shape shape;                            // as used
     wk_parameter_kind kind;
-    wk_tensor **slot;  // where the architecture keeps its reference
-    wk_tensor **twin;  // the slot of the parameter that this one is tied to, or NULL
-    bool takes_twin;   // it has no values of its own
-    wk_tensor *stored; // the checkpoint's tensor, from wk_parameters_find until it is loaded
+    wk_tensor **slot; // where the architecture keeps its reference
+    wk_tensor **twin; // the slot of the parameter that this one is tied to, or NULL
+    bool takes_twin;  // it has no values of its own
+    wk_dtype stored;  // in the checkpoint, once it is found there
 } wk_parameter;
 
 typedef struct wk_parameters {
@@ -29,6 +31,9 @@ typedef struct wk_parameters {
     size_t room;
     bool out_of_memory;
     const char *base; // the start of a name that checkpoints without a head leave out, such as "model."
+
+    wk_weights *weights; // the checkpoint, until it is loaded
+    bool has_gguf_form;  // its weights have GGUF's names, and none is transposed
 } wk_parameters;
 
 // A place in the tree of names, such as "model.layers.3.".
@@ -55,19 +60,37 @@ void wk_declare_conv1d(wk_path path, const char *module, wk_weight_and_bias *lay
 // keeps its own.
 void wk_tie(wk_parameters *parameters, wk_tensor **first, wk_tensor **second);
 
+// Whether a parameter's values also serve its twin.
+bool wk_is_shared(const wk_parameters *parameters, const wk_parameter *parameter);
+
 // Finds every parameter in the checkpoint and checks its shape and dtype, reading no values. `source` is for messages.
-wk_status wk_parameters_find(wk_parameters *parameters, const wk_weights *weights, const char *source);
+wk_status wk_parameters_find(wk_parameters *parameters, const char *source);
+
+// A found parameter's values on the CPU, in their stored dtype and in the shape that they are used in.
+wk_tensor *wk_stored_values(const wk_parameters *parameters, const wk_parameter *parameter);
+
+// From any float or quantized dtype to any other.
+wk_tensor *wk_convert_weight(wk_tensor *values, wk_dtype dtype);
 
 // The dtype that most of the found values are stored in.
 wk_dtype wk_parameters_stored_dtype(const wk_parameters *parameters);
 
-// How many values there are, or how many of them are found in `dtype`. A double, since a config may ask for any number.
+// The quantized dtype that holds the most values, if over half of all are quantized; else WK_NO_DTYPE.
+wk_dtype wk_parameters_quantized_dtype(const wk_parameters *parameters);
+
+// How many values there are; their bytes in a model of `dtype`; and how many of those stay mapped on the CPU. Doubles,
+// since a config may ask for any number.
 double wk_parameters_values(const wk_parameters *parameters);
-double wk_parameters_values_stored_as(const wk_parameters *parameters, wk_dtype dtype);
+double wk_parameters_bytes(const wk_parameters *parameters, wk_dtype dtype);
+double wk_parameters_mapped_bytes(const wk_parameters *parameters, wk_dtype dtype);
 
 // Fills every slot, with the values that were found or with made-up ones.
 wk_status wk_parameters_load(wk_parameters *parameters, wk_device *device, wk_dtype dtype);
 wk_status wk_parameters_invent(wk_parameters *parameters, wk_device *device, wk_dtype dtype);
+
+// For those two: gives a parameter its values, laid out for their device, and at the end gives the twins theirs.
+wk_status wk_parameter_fill(const wk_parameters *parameters, wk_parameter *parameter, wk_tensor *values);
+void wk_parameters_fill_twins(wk_parameters *parameters);
 
 // Releases the slots' references too.
 void wk_parameters_free(wk_parameters *parameters);

@@ -125,12 +125,18 @@ wk_rope_table wk_read_rope(wk_config config, int64_t head_dim, int64_t context) 
     if (wk_config_number(partial, "partial_rotary_factor", 1) != 1) wk_config_refuse(partial, "partial_rotary_factor");
     if (wk_config_flag(config, "rope_interleaved", false)) wk_config_refuse(config, "rope_interleaved");
 
-    wk_rope_table table = {.pairs = head_dim / 2, .magnitude = 1, .context = context};
-    for (int64_t pair = 0; pair < table.pairs; pair++)
-        table.frequencies[pair] = 1 / positions_per_radian(&table, settings.theta, pair);
-
     const char *type_key = wk_config_has(section, "rope_type") ? "rope_type" : "type";
     const char *type = wk_config_text(section, type_key, "default");
+    wk_rope_table table = {.pairs = head_dim / 2,
+                           .magnitude = 1,
+                           .context = context,
+                           .theta = settings.theta,
+                           .scaling = type,
+                           .section = section,
+                           .trained_context = settings.trained_context};
+    for (int64_t pair = 0; pair < table.pairs; pair++)
+        table.frequencies[pair] = table.unscaled[pair] = 1 / positions_per_radian(&table, settings.theta, pair);
+
     for (size_t i = 0; i < sizeof scalings / sizeof *scalings; i++) {
         if (strcmp(type, scalings[i].type) != 0) continue;
         wk_config_allow_only(section, scalings[i].keys);

@@ -11,6 +11,13 @@ typedef struct wk_rope_table {
     float frequencies[WK_MAX_HEAD_DIM / 2]; // radians a position
     double magnitude;                       // multiplies the cosines and sines
     int64_t context;
+
+    // How they came about.
+    float unscaled[WK_MAX_HEAD_DIM / 2];
+    double theta;
+    const char *scaling; // its type, which lives as long as the config
+    wk_config section;   // its settings
+    int64_t trained_context;
 } wk_rope_table;
 
 // For a head of `head_dim` channels, which is even and at most WK_MAX_HEAD_DIM. `context` is the config's

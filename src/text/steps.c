@@ -114,7 +114,8 @@ void wk_read_normalizer(wk_reader *reader, json_object *part, wk_steps *steps) {
 static void add_split(wk_reader *reader, wk_steps *steps, pattern_source source, wk_split_behavior behavior,
                       bool invert) {
     pcre2_code *pattern = compile(reader, source.text, source.is_plain);
-    add_step(reader, steps, (wk_step){.kind = WK_STEP_SPLIT, .pattern = pattern, .behavior = behavior, .invert = invert}, source.text);
+    add_step(reader, steps,
+             (wk_step){.kind = WK_STEP_SPLIT, .pattern = pattern, .behavior = behavior, .invert = invert}, source.text);
 }
 
 void wk_add_isolating_split(wk_reader *reader, wk_steps *steps, wk_span pattern) {

@@ -173,7 +173,8 @@ static bool read_byte_level(reading *job) {
     const wk_span name = split_name(job);
     const wk_gguf_split *split = wk_gguf_splits;
     while (split->names && !wk_span_is_among(name, split->names)) split++;
-    if (!split->names) wk_reader_fail(reader, WK_UNSUPPORTED, "the pre-tokenizer \"%.80s\" is not supported", name.data);
+    if (!split->names)
+        wk_reader_fail(reader, WK_UNSUPPORTED, "the pre-tokenizer \"%.80s\" is not supported", name.data);
 
     for (const char *const *pattern = split->patterns; *pattern; pattern++)
         wk_add_isolating_split(reader, &tokenizer->pre_tokenizer, wk_span_of(*pattern));
@@ -244,8 +245,7 @@ static void read_sentencepiece(reading *job) {
     wk_steps *decoder = &job->tokenizer->decoder;
     const bool adds_space = wk_reader_flag(reader, job->header->settings, "tokenizer.ggml.add_space_prefix", true);
 
-    if (adds_space)
-        read_steps(reader, wk_read_normalizer, normalizer, "{\"type\": \"Prepend\", \"prepend\": \" \"}");
+    if (adds_space) read_steps(reader, wk_read_normalizer, normalizer, "{\"type\": \"Prepend\", \"prepend\": \" \"}");
     read_steps(reader, wk_read_normalizer, normalizer,
                "{\"type\": \"Replace\", \"pattern\": {\"String\": \" \"}, \"content\": \"" WK_WORD_MARKER "\"}");
 
