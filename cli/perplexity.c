@@ -112,10 +112,10 @@ static wk_status score_windows(scoring *job) {
         memcpy(tokens, wk_encoding_ids(job->text) + index * job->window, job->window * sizeof *tokens);
         status = score_window(job, tokens);
 
-        char line[80];
-        snprintf(line, sizeof line, "window %zu of %zu: %.4f so far", index + 1, job->windows,
+        char news[80];
+        snprintf(news, sizeof news, "window %zu of %zu: %.4f so far", index + 1, job->windows,
                  exp(job->sum / (double)job->count));
-        show_status(line);
+        show_status(news);
     }
     clear_progress();
     free(tokens);

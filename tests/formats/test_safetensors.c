@@ -294,7 +294,7 @@ static void other_kinds_of_file_are_named(void **state) {
         {"version https://git-lfs.github.com/spec/v1\noid sha256:5af5\nsize 269060552\n", WK_CORRUPT,
          "Git LFS pointer"},
         {"\xEF\xBB\xBF\r\n<!DOCTYPE html><html></html>", WK_CORRUPT, "HTML"},
-        {"GGUF\3 and so on", WK_UNSUPPORTED, "a GGUF file"},
+        {"tjgg\3 and so on", WK_UNSUPPORTED, "from before GGUF"},
         {"PK\3\4 and so on", WK_UNSUPPORTED, "torch.save"},
         {"Entry not found", WK_CORRUPT, "not a safetensors file"},
         {"12345678{}", WK_CORRUPT, "not a safetensors file"},
