@@ -10,6 +10,7 @@
 #   make macos      on Debian, cross-compile and link everything for arm64 and x86_64 Macs
 #   make neon       on x86 Debian, test the NEON kernels under emulation
 #   make bench      measure beside those peers; ARGS goes to bench/run.py
+#   make quality    quantize a real model with Wick and with llama.cpp, and compare perplexities; ARGS has --help
 #   make lint       clang-format, clang-tidy, ruff, mypy, shellcheck and actionlint
 #   make sanitize   the C tests under ASan and UBSan
 #   make install    libraries, headers and the command, under PREFIX (and DESTDIR)
@@ -31,7 +32,7 @@ export INSTALL_MISSING
 export CMAKE_GENERATOR ?= Ninja
 export WICK_BUILD := $(BUILD)
 
-.PHONY: all configure everything simulator python run test parity package generate dialect macos neon bench lint sanitize install clean
+.PHONY: all configure everything simulator python run test parity package generate dialect macos neon bench quality lint sanitize install clean
 .NOTPARALLEL:
 
 all: configure
@@ -84,6 +85,9 @@ neon:
 
 bench: python everything
 	PYTHONPATH="$(BUILD)/python" "$(VENV)/bin/python" bench/run.py $(ARGS)
+
+quality: python all
+	"$(VENV)/bin/python" bench/gguf_quality.py $(ARGS)
 
 lint: python configure
 	@scripts/install-packages.sh lint

@@ -127,7 +127,10 @@ def tokenizer_settings(tokenizer, name=None):
         "eos_token_id": 2,
     }
     if name:
-        settings |= {"pre": name, "merges": [" ".join(pair) for pair in json.loads(tokenizer.to_str())["model"]["merges"]]}
+        settings |= {
+            "pre": name,
+            "merges": [" ".join(pair) for pair in json.loads(tokenizer.to_str())["model"]["merges"]],
+        }
     else:
         settings["scores"] = [float(300 - index) for index in range(len(tokens))]
     return {f"tokenizer.ggml.{key}": value for key, value in settings.items()} | {"tokenizer.chat_template": TEMPLATE}

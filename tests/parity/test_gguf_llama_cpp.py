@@ -39,14 +39,18 @@ def test_it_gives_transformers_logits_from_our_files(tmp_path, peer, name):
 
 @pytest.mark.parametrize("name", [*files.BYTE_LEVEL, None])
 def test_equal_token_ids(tmp_path, peer, name):
-    make_folder(tmp_path, LLAMA | {"vocab_size": 1510}, files.byte_level(name, 1500) if name else files.sentencepiece(700))
+    make_folder(
+        tmp_path, LLAMA | {"vocab_size": 1510}, files.byte_level(name, 1500) if name else files.sentencepiece(700)
+    )
     path = quantize(tmp_path, tmp_path / "model.gguf", "f16")
     ours = Tokenizer(path)
     with peer.Model(path, 256) as theirs:
         assert [ours.encode(text) for text in SAMPLES] == [theirs.encode(text) for text in SAMPLES]
 
 
-@pytest.mark.parametrize("config", [WIDE, WIDE | {"hidden_size": 96}, GPT2 | {"n_embd": 256}], ids=["wide", "narrow", "gpt2"])
+@pytest.mark.parametrize(
+    "config", [WIDE, WIDE | {"hidden_size": 96}, GPT2 | {"n_embd": 256}], ids=["wide", "narrow", "gpt2"]
+)
 def test_each_loads_the_others_quantized_files(tmp_path, peer, config):
     """Both round a product's inputs to 8 bits, which moves these logits by about 0.02."""
     model = make_folder(tmp_path, config)

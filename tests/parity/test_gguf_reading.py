@@ -77,7 +77,9 @@ def test_mixed_types(tmp_path, config):
 def test_tensors_of_every_type(tmp_path, alignment):
     random = np.random.default_rng(0)
     plain = {"odd": np.arange(3, dtype=np.int8), "cube": random.random((2, 3, 4)), "empty": np.zeros((0, 2), np.int32)}
-    blocks = {name: random.integers(0, 60, (3, 2 * gguf.GGML_QUANT_SIZES[Type[name]][1]), np.uint8) for name in BLOCK_TYPES}
+    blocks = {
+        name: random.integers(0, 60, (3, 2 * gguf.GGML_QUANT_SIZES[Type[name]][1]), np.uint8) for name in BLOCK_TYPES
+    }
     types = {name: Type[name] for name in blocks}
     path = write(tmp_path / "all.gguf", "none", {}, plain | blocks, types, alignment)
 
@@ -93,7 +95,9 @@ def test_tensors_of_every_type(tmp_path, alignment):
 def test_inspect(tmp_path):
     settings = {"flag": True, "size": 7, "small": 1e-5, "list": [-1, 2], "words": ["a\n", "é"], "long": [0.5] * 300}
     tensors = {"a": np.ones((2, 64), np.float32), "b": np.zeros((1, 18), np.uint8)}
-    path = write(tmp_path / "a.gguf", "bert", settings | {"nested": [[1], [2]]}, tensors, {"a": Type.Q8_0, "b": Type.IQ4_NL})
+    path = write(
+        tmp_path / "a.gguf", "bert", settings | {"nested": [[1], [2]]}, tensors, {"a": Type.Q8_0, "b": Type.IQ4_NL}
+    )
 
     listing = wick("inspect", path)
     assert (listing["format"], listing["parameters"], listing["bytes"]) == ("gguf", 160, 4 * 34 + 18)
@@ -336,7 +340,9 @@ def write_llama2c(path, model, version):
 
 
 def write_tokenizer_bin(path, tokenizer):
-    texts = [f"\n{text}\n" if text in ("<s>", "</s>") else text.replace("▁", " ") for text in files.tokens_of(tokenizer)]
+    texts = [
+        f"\n{text}\n" if text in ("<s>", "</s>") else text.replace("▁", " ") for text in files.tokens_of(tokenizer)
+    ]
     entries = [struct.pack("<fI", -index, len(text.encode())) + text.encode() for index, text in enumerate(texts)]
     path.write_bytes(struct.pack("<I", 64) + b"".join(entries))
 

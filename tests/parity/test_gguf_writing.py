@@ -21,7 +21,9 @@ from test_models import CONFIGS, LLAMA, QWEN2, YARN_ROPE, logits_of
 from text_api import Chat
 from tokenizers import Tokenizer, normalizers
 
-WRITTEN = {name: CONFIGS[name] for name in [*STATED, "mistral-layer-types", "qwen3-layer-types"] if name != "yarn-tuned"}
+WRITTEN = {
+    name: CONFIGS[name] for name in [*STATED, "mistral-layer-types", "qwen3-layer-types"] if name != "yarn-tuned"
+}
 WRITTEN["yarn-sharper"] = QWEN2 | {"rope_scaling": YARN_ROPE | {"attention_factor": 1.3}}
 
 # Rows of 256 and 512 fill every block, those of 96 only short ones, and those of 152 none.
@@ -79,7 +81,9 @@ def test_each_type(tmp_path, wide, kind):
     for name, values in files.tensors_of(model).items():
         is_raised = name == "output.weight" and kind[0] == "Q" and kind != "Q8_0"
         assert stored[name].tensor_type.name == ("F32" if values.ndim == 1 else "Q6_K" if is_raised else kind)
-        assert (gguf.dequantize(stored[name].data, stored[name].tensor_type) - values).std() < ERRORS[kind] * values.std()
+        assert (gguf.dequantize(stored[name].data, stored[name].tensor_type) - values).std() < ERRORS[
+            kind
+        ] * values.std()
 
     if kind[0] == "Q":
         words = ["generate", "--prompt", "the", "--max-tokens", 8, "--temperature", 0]
@@ -196,7 +200,12 @@ def test_a_tokenizer_that_gguf_cannot_name(tmp_path, folder):
 
 
 class GgufOptions(ctypes.Structure):
-    _fields_ = [("size", ctypes.c_size_t), ("type", ctypes.c_char_p), ("progress", Progress), ("context", ctypes.c_void_p)]
+    _fields_ = [
+        ("size", ctypes.c_size_t),
+        ("type", ctypes.c_char_p),
+        ("progress", Progress),
+        ("context", ctypes.c_void_p),
+    ]
 
 
 def test_progress_and_stopping(tmp_path, folder):
@@ -221,7 +230,9 @@ def perplexity_of(model, ids, context, start):
     for at in range(0, len(ids) - context + 1, context):
         window = [*start, *ids[at + len(start) : at + context]]
         logits = logits_of(model, window)[context // 2 : -1].double()
-        losses.append(torch.nn.functional.cross_entropy(logits, torch.tensor(window[context // 2 + 1 :]), reduction="none"))
+        losses.append(
+            torch.nn.functional.cross_entropy(logits, torch.tensor(window[context // 2 + 1 :]), reduction="none")
+        )
     return torch.cat(losses)
 
 
