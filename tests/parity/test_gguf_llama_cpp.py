@@ -1,4 +1,4 @@
-"""llama.cpp loads what Wick writes, and Wick what its quantizer writes. bench/gguf_quality.py does so on a real model."""
+"""llama.cpp loads what Wick writes, and Wick what its quantizer writes. `make quality` does so on a real model."""
 
 from pathlib import Path
 
