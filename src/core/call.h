@@ -15,6 +15,9 @@
 //                   bool, f32 or q's dtype, with any strides) -> out, shaped like q, and packed once its heads and
 //                   positions are swapped. q, k and v have a packed last axis and any other strides. Memory past a key
 //                   length may hold anything, NaN too.
+//   ATTENTION_BACKWARD
+//                   ATTENTION's inputs; its result; that result's gradient, with a packed last axis -> the gradients of
+//                   q, k and v, each laid out as that result is.
 //   LINEAR_ATTENTION
 //                   q, k and (lengths) as for ATTENTION; v [batch, kv_heads, keys, width] -> out [batch, heads, length,
 //                   width], laid out as there; (state f32 [batch, kv_heads, width + 1, dim], contiguous), in place.
@@ -48,8 +51,9 @@ enum {
     WK_LINEAR_RESIDUAL,
 };
 
-// ATTENTION's inputs.
+// ATTENTION's inputs, and the two more of ATTENTION_BACKWARD.
 enum { WK_ATTENTION_Q, WK_ATTENTION_K, WK_ATTENTION_V, WK_ATTENTION_LENGTHS, WK_ATTENTION_MASK };
+enum { WK_ATTENTION_RESULT = WK_ATTENTION_MASK + 1, WK_ATTENTION_GRAD };
 
 // ROPE_AND_CACHE's inputs.
 enum { WK_ROPE_Q, WK_ROPE_K, WK_ROPE_V, WK_ROPE_COSINES, WK_ROPE_SINES, WK_ROPE_STARTS };

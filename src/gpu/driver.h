@@ -58,6 +58,7 @@ typedef struct wk_gpu_gemm {
 
 typedef struct wk_gpu wk_gpu;
 typedef struct wk_gpu_attention_plan wk_gpu_attention_plan;
+typedef struct wk_gpu_attention_pass wk_gpu_attention_pass;
 
 // The shared layer holds the device's lock, and calls everything else between `enter` and `leave`.
 typedef struct wk_gpu_driver {
@@ -94,6 +95,9 @@ typedef struct wk_gpu_driver {
     // product comes with one batch axis.
     wk_status (*gemm)(wk_gpu *gpu, const wk_gpu_gemm *gemm, bool *done);
     wk_status (*attention)(wk_gpu *gpu, wk_gpu_attention_plan *plan, bool *done);
+
+    // Optional: picks a kernel of the driver's own for a pass of attention's gradient, and returns whether it has one.
+    bool (*choose_attention_pass)(wk_gpu *gpu, const wk_gpu_attention_plan *plan, wk_gpu_attention_pass *pass);
 } wk_gpu_driver;
 
 typedef struct wk_gpu_pipeline {

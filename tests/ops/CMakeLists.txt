@@ -8,6 +8,7 @@ wick_device_test(large)
 
 # The simulator compiles each kernel that a case needs, so tests of many kernels get a thinner sample.
 wick_sampled_test(attention 40)
+wick_sampled_test(attention_gradients 200)
 wick_sampled_test(attention_masks 200)
 wick_sampled_test(attention_pairs 100)
 wick_sampled_test(copy 40)

@@ -1,4 +1,4 @@
-// Every pair of wk_attention's features, with one query, with a few and with many.
+// Every pair of wk_attention's features, with one query, with a few and with many, and for the gradient.
 //
 // A feature has several choices. Each case is the one, among some random candidates, that holds the most pairs of
 // choices that no earlier case held. Its lengths are drawn from around the edges of tiles.
@@ -162,13 +162,15 @@ static attention_problem problem_of(const selection *choice, regime queries) {
     return p;
 }
 
-static void check_every_pair(regime queries) {
+static void check_every_pair(regime queries, bool differentiated) {
     coverage covered = {0};
     int missing = count_pairs(queries);
 
     for (int i = 0; i < MOST_CASES && missing > 0; i++) {
         const selection choice = best_candidate(&covered, queries);
-        const attention_problem problem = problem_of(&choice, queries);
+        attention_problem problem = problem_of(&choice, queries);
+        problem.differentiated = differentiated;
+        problem.grad_layout = problem.layouts[0];
         check_attention(WK_F16 + choice.of[DTYPE], &problem);
         missing -= new_pairs(&covered, &choice, true);
     }
@@ -176,19 +178,19 @@ static void check_every_pair(regime queries) {
 }
 
 static void one_query(void) {
-    check_every_pair(ONE_QUERY);
+    check_every_pair(ONE_QUERY, false);
 }
 
 static void a_few_queries(void) {
-    check_every_pair(FEW_QUERIES);
+    check_every_pair(FEW_QUERIES, false);
 }
 
-static void many_queries(void) {
-    check_every_pair(MANY_QUERIES);
+static void many_queries_and_their_gradients(void) {
+    check_every_pair(MANY_QUERIES, true);
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {TEST(one_query), TEST(a_few_queries), TEST(many_queries)};
+    const struct CMUnitTest tests[] = {TEST(one_query), TEST(a_few_queries), TEST(many_queries_and_their_gradients)};
     const int status = open_devices();
     return status ? status : cmocka_run_group_tests(tests, NULL, NULL);
 }

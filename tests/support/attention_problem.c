@@ -62,20 +62,23 @@ static array *side_by_side(const array *x, int rank) {
                              rank == 3 ? WK_SHAPE(sizes[0], sizes[2], width) : WK_SHAPE(sizes[2], width));
 }
 
+static array *heads_apart(const array *merged, wk_shape shape) {
+    const int64_t *sizes = shape.sizes;
+    return reference_transpose(reference_reshape(merged, WK_SHAPE(sizes[0], sizes[2], sizes[1], sizes[3])), 1, 2);
+}
+
 // Leaves in `x` the values that the tensor holds.
 static wk_tensor *upload_operand(array *x, int rank, layout kind) {
     if (rank == 0) return upload(x, kind)->tensor;
 
-    const int64_t *sizes = x->shape.sizes;
     const array *merged = upload(side_by_side(x, rank), kind);
-    x->values =
-        reference_transpose(reference_reshape(merged, WK_SHAPE(sizes[0], sizes[2], sizes[1], sizes[3])), 1, 2)->values;
+    x->values = heads_apart(merged, x->shape)->values;
     return merged->tensor;
 }
 
 void check_attention(wk_dtype dtype, const attention_problem *p) {
     const int64_t batch = p->batch ? p->batch : 1;
-    if (!affords(2 * batch * p->heads * p->length * p->keys * p->dim)) return;
+    if (!affords((p->differentiated ? 7 : 2) * batch * p->heads * p->length * p->keys * p->dim)) return;
 
     begin_case("attention%s%s, window %lld, scale %g, softcap %g", p->causal ? ", causal" : "",
                p->is_causal ? ", is_causal" : "", (long long)p->window, p->scale, p->softcap);
@@ -87,9 +90,11 @@ void check_attention(wk_dtype dtype, const attention_problem *p) {
     randomize(v, 1);
     mark_and_spoil(k, v, p);
 
-    wk_tensor *queries = upload_operand(q, p->rank, p->layouts[0]);
-    wk_tensor *keys = upload_operand(k, p->rank, p->layouts[1]);
-    wk_tensor *values = upload_operand(v, p->rank, p->layouts[2]);
+    wk_tensor *inputs[3];
+    for (int i = 0; i < 3; i++) {
+        inputs[i] = upload_operand((array *[]){q, k, v}[i], p->rank, p->layouts[i]);
+        if (p->differentiated) inputs[i] = wk_requires_grad_(wk_detach(inputs[i]), true);
+    }
     const array *lengths = p->length_dtype ? array_of(p->length_dtype, WK_SHAPE(batch), p->key_lengths) : NULL;
     const array *mask = p->mask ? new_mask(dtype, p, batch) : NULL;
 
@@ -98,7 +103,21 @@ void check_attention(wk_dtype dtype, const attention_problem *p) {
                    .is_causal = p->is_causal, .window = p->window, .key_lengths = tensor_of(lengths),
                    .mask = tensor_of(mask), .heads = p->rank ? p->heads : 0);
     const array *wanted = reference_masked_attention(q, k, v, lengths, mask, options);
-    expect_array(wk_attention(queries, keys, values, options), p->rank ? side_by_side(wanted, p->rank) : wanted);
+    wk_tensor *result = wk_attention(inputs[0], inputs[1], inputs[2], options);
+    expect_array(result, p->rank ? side_by_side(wanted, p->rank) : wanted);
+    const array *given = p->differentiated ? download(result) : NULL;
+    if (!given) return;
+
+    array *grad = new_array(dtype, q->shape);
+    randomize(grad, 1);
+    wk_tensor *got[3];
+    expect_ok(wk_gradients(result, 3, inputs, got,
+                           WK_OPTIONS(wk_backward_options, .gradient = upload_operand(grad, p->rank, p->grad_layout))));
+
+    array *gradients[3];
+    reference_attention_gradients(gradients, q, k, v, lengths, mask, p->rank ? heads_apart(given, q->shape) : given, grad,
+                                  options);
+    for (int i = 0; i < 3; i++) expect_array(got[i], p->rank ? side_by_side(gradients[i], p->rank) : gradients[i]);
 }
 
 void check_attention_in_every_dtype(attention_problem problem) {

@@ -35,6 +35,9 @@ typedef struct attention_problem {
     // In every other channel, a key's value is 1 in a single one and 0 elsewhere. One key too many or too few then
     // shows even in bf16, where among random values it would drown in the rounding.
     bool marked;
+
+    bool differentiated; // the gradients of q, k and v are checked too
+    layout grad_layout;
 } attention_problem;
 
 // Each of these begins a case. NaN lies past each key length.

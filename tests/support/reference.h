@@ -33,6 +33,11 @@ array *reference_attention(const array *q, const array *k, const array *v, const
 array *reference_masked_attention(const array *q, const array *k, const array *v, const array *key_lengths,
                                   const array *mask, const wk_attention_options *options);
 
+// Those of q, k and v, given the `result` that attention gave, with its rounding, and that result's gradient.
+void reference_attention_gradients(array *gradients[3], const array *q, const array *k, const array *v,
+                                   const array *key_lengths, const array *mask, const array *result, const array *grad,
+                                   const wk_attention_options *options);
+
 // The product of the sizes after an axis, which may be negative.
 int64_t count_after(wk_shape shape, int axis);
 

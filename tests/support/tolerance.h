@@ -37,6 +37,11 @@ static inline double attention_weight_error(wk_dtype dtype, double weight) {
     return dtype == WK_BF16 ? 0x1p-8 * weight : 0;
 }
 
+// They take the gradients of its scores so too. In f16 those are first made up to 64 times smaller, to stay in range.
+static inline double attention_change_error(wk_dtype dtype, double change) {
+    return 64 * attention_weight_error(dtype, change / 64);
+}
+
 // cap * tanh(score / cap): four roundings on the way in and out, and a tanh that a GPU makes from an exponential, whose
 // error is then absolute.
 static inline double softcap_error(double cap, double capped) {

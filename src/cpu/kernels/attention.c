@@ -1,21 +1,21 @@
 // ATTENTION: checking the key lengths, and choosing a kernel by how many queries share each key.
 #include "cpu/kernels/attention.h"
 
-wk_status ISA(attention)(const wk_call *call) {
+wk_status ISA(describe_attention)(const wk_call *call, const wk_view *out, attention *job) {
     const wk_view *q = call->inputs[WK_ATTENTION_Q];
     const wk_view *k = call->inputs[WK_ATTENTION_K];
     const wk_view *key_lengths = call->inputs[WK_ATTENTION_LENGTHS];
     if (key_lengths) {
-        const wk_status status = ISA(check_indices)(call->op, key_lengths, k->sizes[2]);
+        const wk_status status = ISA(check_indices)(WK_OP_ATTENTION, key_lengths, k->sizes[2]);
         if (status != WK_OK) return status;
     }
 
     const int64_t group = q->sizes[1] / k->sizes[1];
-    const attention job = {
+    *job = (attention){
         .q = q,
         .k = k,
         .v = call->inputs[WK_ATTENTION_V],
-        .out = call->outputs[0],
+        .out = out,
         .mask = call->inputs[WK_ATTENTION_MASK],
         .key_lengths = (const int64_t *)data_or_null(key_lengths),
         .scale = call->attributes.attention.scale,
@@ -28,5 +28,12 @@ wk_status ISA(attention)(const wk_call *call) {
         .queries = group * q->sizes[2],
         .heads = k->sizes[0] * k->sizes[1],
     };
+    return WK_OK;
+}
+
+wk_status ISA(attention)(const wk_call *call) {
+    attention job;
+    const wk_status status = ISA(describe_attention)(call, call->outputs[0], &job);
+    if (status != WK_OK) return status;
     return job.queries <= MOST_DECODE_QUERIES ? ISA(decode_attention)(&job) : ISA(flash_attention)(&job);
 }

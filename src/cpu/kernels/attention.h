@@ -1,4 +1,4 @@
-// What ATTENTION's two kernels share. Both work on one KV head at a time, and treat the queries of all the heads that
+// What attention's kernels share. They work on one KV head at a time, and treat the queries of all the heads that
 // share it as one list, ordered by position, so that each key and value is read once for the group.
 #ifndef WICK_CPU_KERNELS_ATTENTION_H
 #define WICK_CPU_KERNELS_ATTENTION_H
@@ -24,6 +24,9 @@ typedef struct attention {
     int64_t queries; // for each KV head
     int64_t heads;   // KV heads in the whole batch, which is what `head` counts below
 } attention;
+
+// Fails for a key length out of range.
+wk_status ISA(describe_attention)(const wk_call *call, const wk_view *out, attention *job);
 
 typedef struct key_range {
     int64_t begin;
@@ -92,6 +95,17 @@ INLINE floats capped(floats score, float cap) {
 // What to subtract from scores before exp: their maximum, or 0 while all are masked, where that would give NaN.
 INLINE floats shift_for(floats maximum) {
     return choose(maximum == -__builtin_inff(), splat(0), maximum);
+}
+
+// Turns a column of scores into weights, in place, and returns their sum.
+static inline floats weigh(float *scores, int64_t width, int64_t count, floats shift) {
+    floats total = {0};
+    for (int64_t key = 0; key < count; key++) {
+        const floats weight = decay(load(scores + key * width) - shift);
+        store(scores + key * width, weight);
+        total += weight;
+    }
+    return total;
 }
 
 // What turns weighted sums into averages. A query that sees no key gives zeros.

@@ -126,18 +126,7 @@ static floats mask_scores(const query_tile *tile, int64_t column, key_range keys
     return maximum;
 }
 
-// Turns a column of scores into weights, in place, and returns their sum.
-static floats weigh(float *scores, int64_t width, int64_t count, floats shift) {
-    floats total = {0};
-    for (int64_t key = 0; key < count; key++) {
-        const floats weight = decay(load(scores + key * width) - shift);
-        store(scores + key * width, weight);
-        total += weight;
-    }
-    return total;
-}
-
-// The same, but leaves the weights as pairs of bf16, with a zero after an odd last one.
+// Like weigh, but leaves the weights as pairs of bf16, with a zero after an odd last one.
 static floats weigh_in_pairs(float *scores, int64_t width, int64_t count, floats shift) {
     floats total = {0};
     for (int64_t key = 0; key < count; key += 2) {

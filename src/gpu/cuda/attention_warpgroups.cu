@@ -19,7 +19,7 @@ struct MappedAttention {
     wk_attention_parameters shape;
 };
 
-template <int HEAD_, int QUERIES_, int KEYS_, int SLICES_> struct Shared {
+template <int HEAD_, int QUERIES_, int KEYS_, int SLICES_> struct alignas(1024) Shared {
     static constexpr int HEAD = HEAD_;
     static constexpr int QUERIES = QUERIES_;
     static constexpr int KEYS = KEYS_;
@@ -29,9 +29,9 @@ template <int HEAD_, int QUERIES_, int KEYS_, int SLICES_> struct Shared {
     static constexpr int COLUMNS = round_up(HEAD, SLICES *PANEL_COLUMNS);
     static constexpr int BREADTH = SLICES > 1 ? COLUMNS / SLICES : round_up(HEAD, 32); // of a reader's sums
 
-    Tile<QUERIES, COLUMNS> queries[QUERY_STAGES];
-    Tile<KEYS, COLUMNS> keys[STAGES];
-    Tile<KEYS, COLUMNS> values[STAGES];
+    Tile<ushort, QUERIES, COLUMNS> queries[QUERY_STAGES];
+    Tile<ushort, KEYS, COLUMNS> keys[STAGES];
+    Tile<ushort, KEYS, COLUMNS> values[STAGES];
     Ring<QUERY_STAGES> query_ring;
     Ring<STAGES> key_ring;
     Ring<STAGES> value_ring;
@@ -100,33 +100,6 @@ inline void await_turn(uint reader) {
 
 inline void give_turn(uint reader) {
     asm volatile("bar.arrive %0, %1;" ::"r"(1 + reader), "n"(2 * WARPGROUP));
-}
-
-template <typename T, int HEAD, int QUERIES, int KEYS, int COLUMNS>
-void start_scoring(float (&scores)[KEYS / 2], const Tile<QUERIES, COLUMNS> &queries, int row,
-                   const Tile<KEYS, COLUMNS> &keys) {
-    begin_products();
-    multiply_transposed<T, KEYS, false>(scores, queries.operand(row, 0), keys.operand(0, 0));
-#pragma unroll
-    for (int column = 16; column < HEAD; column += 16)
-        multiply_transposed<T, KEYS, true>(scores, queries.operand(row, column), keys.operand(0, column));
-    end_products();
-}
-
-template <typename T, int COUNT, int KEYS, int COLUMNS>
-void start_summing(float (&sums)[COUNT], const uint (&weights)[KEYS / 4], const Tile<KEYS, COLUMNS> &values,
-                   int column) {
-    constexpr int FIRST = 2 * COUNT < 128 ? 2 * COUNT : 128;
-    constexpr int REST = 2 * COUNT - FIRST;
-    pin(sums);
-    begin_products();
-#pragma unroll
-    for (int key = 0; key < KEYS; key += 16) {
-        add_product<T, FIRST>(sums, &weights[key / 4], values.operand(key, column));
-        if constexpr (REST > 0)
-            add_product<T, REST>(sums + FIRST / 2, &weights[key / 4], values.operand(key, column + FIRST));
-    }
-    end_products();
 }
 
 template <bool ADJUSTED, typename T, typename Mask, typename Memory>

@@ -8,7 +8,7 @@
 #include "gpu/cuda/libraries.h"
 #include "gpu/disk_cache.h"
 
-enum { MAX_SOURCES = 64, MAX_TARGETS = 256, ENTRY_BYTES = 2048 };
+enum { MAX_TARGETS = 256, ENTRY_BYTES = 2048 };
 
 static void write_entry(const wk_gpu_instance *instance, char *text) {
     char declared[WK_GPU_MAX_BUFFERS * sizeof "void *b00, "] = "";
@@ -60,12 +60,14 @@ static wk_status fail_compilation(nvrtcProgram program, nvrtcResult result, cons
 
 static wk_status run_nvrtc(const char *name, const char *entry, const char *const *options, int option_count,
                            void **cubin, size_t *bytes) {
-    const char *names[MAX_SOURCES];
-    const char *texts[MAX_SOURCES];
-    int count = 0;
-    for (; count < MAX_SOURCES && wk_gpu_sources[count].name; count++) {
-        names[count] = wk_gpu_sources[count].name;
-        texts[count] = wk_gpu_sources[count].text;
+    int count = 1;
+    while (wk_gpu_sources[count].name) count++;
+
+    const char *names[count];
+    const char *texts[count];
+    for (int i = 0; i < count; i++) {
+        names[i] = wk_gpu_sources[i].name;
+        texts[i] = wk_gpu_sources[i].text;
     }
 
     nvrtcProgram program = NULL;

@@ -199,6 +199,7 @@ static const wk_gpu_driver driver = {
     .wait_for_all = wait_for_all,
     .gemm = wk_cuda_gemm,
     .attention = wk_cuda_attention,
+    .choose_attention_pass = wk_cuda_choose_attention_pass,
 };
 
 int wk_cuda_count(void) {

@@ -77,6 +77,29 @@ void adjust(float (&scores)[COUNT], const Mask *const (&rows)[2], int first_key,
     }
 }
 
+// Writes one side's row of sums times `factor`, unless the row is null, from channel `first` on.
+template <int HEAD, typename T, int COUNT>
+void write_row(const float (&sums)[COUNT], int side, float factor, T *row, int first, uint lane) {
+#pragma unroll
+    for (int i = 2 * side; i < COUNT; i += 8) {
+        const float values[] = {sums[i] * factor, sums[i + 1] * factor, sums[i + 4] * factor, sums[i + 5] * factor};
+        if constexpr (sizeof(T) == 2 && HEAD % 4 == 0) {
+            // Neighbours swap a pair, so that each store fills whole sectors of memory.
+            const uint pairs[] = {pack<T>(values[0], values[1]), pack<T>(values[2], values[3])};
+            const uint got = simd_shuffle_xor(lane % 2 ? pairs[0] : pairs[1], 1);
+            const int channel = first + column_of(i) + lane % 2 * 8 + (lane & 2) * 2;
+            if (row && channel < HEAD)
+                *(uint2 *)(row + channel) = lane % 2 ? uint2{got, pairs[1]} : uint2{pairs[0], got};
+        } else {
+#pragma unroll
+            for (int j = 0; j < 4; j++) {
+                const int channel = first + column_of(i) + lane % 4 * 2 + j / 2 * 8 + j % 2;
+                if (row && channel < HEAD) row[channel] = T(values[j]);
+            }
+        }
+    }
+}
+
 // Unless ADJUSTED, it takes the bare products, and the scale, which is then positive, joins the exponential's own.
 //
 // A row's `largest` follows its scores only once a weight would pass 2^LAG, so that its sums seldom need shrinking.
@@ -126,28 +149,9 @@ template <bool ADJUSTED> struct Softmax {
         return pair + simd_shuffle_xor(pair, 2);
     }
 
-    // Writes one side's row of the result, unless it is null, from channel `first` on.
     template <int HEAD, typename T, int COUNT>
     void write(const float (&sums)[COUNT], int side, T *row, int first, uint lane) const {
-        const float factor = normalizer(total(side));
-#pragma unroll
-        for (int i = 2 * side; i < COUNT; i += 8) {
-            const float values[] = {sums[i] * factor, sums[i + 1] * factor, sums[i + 4] * factor, sums[i + 5] * factor};
-            if constexpr (sizeof(T) == 2 && HEAD % 4 == 0) {
-                // Neighbours swap a pair, so that each store fills whole sectors of memory.
-                const uint pairs[] = {pack<T>(values[0], values[1]), pack<T>(values[2], values[3])};
-                const uint got = simd_shuffle_xor(lane % 2 ? pairs[0] : pairs[1], 1);
-                const int channel = first + column_of(i) + lane % 2 * 8 + (lane & 2) * 2;
-                if (row && channel < HEAD)
-                    *(uint2 *)(row + channel) = lane % 2 ? uint2{got, pairs[1]} : uint2{pairs[0], got};
-            } else {
-#pragma unroll
-                for (int j = 0; j < 4; j++) {
-                    const int channel = first + column_of(i) + lane % 4 * 2 + j / 2 * 8 + j % 2;
-                    if (row && channel < HEAD) row[channel] = T(values[j]);
-                }
-            }
-        }
+        write_row<HEAD>(sums, side, normalizer(total(side)), row, first, lane);
     }
 
     // The same for a part of the row's keys.

@@ -1,7 +1,7 @@
 // Hopper's asynchronous units: the engine that copies tiles to shared memory, and the matrix products of a warpgroup.
 #pragma once
 
-#include "fragments.cu"
+#include "tiles.cu"
 
 enum { WARPGROUP = 128, PANEL_COLUMNS = 64 };
 
@@ -10,22 +10,14 @@ struct alignas(64) TensorMap {
     ulong opaque[16];
 };
 
-// 16-bit elements in panels 128 bytes wide. Within a row, the copy engine and the tensor cores both swap the 16-byte
-// chunks according to the row's number, which keeps their accesses off each other's banks.
-template <int ROWS, int COLUMNS> struct alignas(1024) Tile {
-    static constexpr int PANELS = COLUMNS / PANEL_COLUMNS;
-    ushort panels[PANELS][ROWS][PANEL_COLUMNS];
-
-    // How a product finds the part from this row and column on.
-    ulong operand(int row, int column) const {
-        constexpr ulong SWAPS_CHUNKS = 1ul << 62;
-        constexpr ulong PANELS_APART = ulong(sizeof panels[0] / 16) << 16;
-        constexpr ulong EIGHT_ROWS_APART = ulong(8 * sizeof panels[0][0] / 16) << 32;
-        const uint offset =
-            sizeof(ushort) * ((column / PANEL_COLUMNS * ROWS + row) * PANEL_COLUMNS + column % PANEL_COLUMNS);
-        return (SWAPS_CHUNKS | PANELS_APART | EIGHT_ROWS_APART) + (shared_address(this) / 16 + offset / 16);
-    }
-};
+// How a product finds the part of a tile from this row and column on.
+template <typename T, int ROWS, int COLUMNS> ulong operand(const Tile<T, ROWS, COLUMNS> &tile, int row, int column) {
+    constexpr ulong SWAPS_CHUNKS = 1ul << 62;
+    constexpr ulong PANELS_APART = ulong(sizeof tile.panels[0] / 16) << 16;
+    constexpr ulong EIGHT_ROWS_APART = ulong(8 * sizeof tile.panels[0][0] / 16) << 32;
+    const uint offset = sizeof(T) * ((column / PANEL_COLUMNS * ROWS + row) * PANEL_COLUMNS + column % PANEL_COLUMNS);
+    return (SWAPS_CHUNKS | PANELS_APART | EIGHT_ROWS_APART) + (shared_address(&tile) / 16 + offset / 16);
+}
 
 // Completes a phase each time it has had all its arrivals, and all the bytes that it was told to expect.
 struct Barrier {
@@ -138,13 +130,40 @@ template <typename T, int COLUMNS, int ADDS> void multiply_transposed(float *c, 
     WGMMA(128, "%64, %65, %66, 1, 1, 0, 0;", "l"(a), "l"(b), "n"(ADDS));
 }
 
-#define FACTORS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b)
+#define OWN_FACTORS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b)
 
 // c [64, COLUMNS] += a [64, 16] b [16, COLUMNS], with a in registers.
-template <typename T, int COLUMNS> void add_product(float *c, const uint *a, ulong b) {
+template <typename T, int COLUMNS> void multiply_and_add(float *c, const uint *a, ulong b) {
     static_assert(COLUMNS % 32 == 0 && COLUMNS <= 128, "no instruction is listed for this width");
-    WGMMA(32, "{%16,%17,%18,%19}, %20, 1, 1, 1, 1;", FACTORS);
-    WGMMA(64, "{%32,%33,%34,%35}, %36, 1, 1, 1, 1;", FACTORS);
-    WGMMA(96, "{%48,%49,%50,%51}, %52, 1, 1, 1, 1;", FACTORS);
-    WGMMA(128, "{%64,%65,%66,%67}, %68, 1, 1, 1, 1;", FACTORS);
+    WGMMA(32, "{%16,%17,%18,%19}, %20, 1, 1, 1, 1;", OWN_FACTORS);
+    WGMMA(64, "{%32,%33,%34,%35}, %36, 1, 1, 1, 1;", OWN_FACTORS);
+    WGMMA(96, "{%48,%49,%50,%51}, %52, 1, 1, 1, 1;", OWN_FACTORS);
+    WGMMA(128, "{%64,%65,%66,%67}, %68, 1, 1, 1, 1;", OWN_FACTORS);
+}
+
+template <typename T, int HEAD, typename Bits, int QUERIES, int KEYS, int COLUMNS>
+void start_scoring(float (&scores)[KEYS / 2], const Tile<Bits, QUERIES, COLUMNS> &queries, int row,
+                   const Tile<Bits, KEYS, COLUMNS> &keys) {
+    begin_products();
+    multiply_transposed<T, KEYS, false>(scores, operand(queries, row, 0), operand(keys, 0, 0));
+#pragma unroll
+    for (int column = 16; column < HEAD; column += 16)
+        multiply_transposed<T, KEYS, true>(scores, operand(queries, row, column), operand(keys, 0, column));
+    end_products();
+}
+
+template <typename T, typename Bits, int COUNT, int KEYS, int COLUMNS>
+void start_summing(float (&sums)[COUNT], const uint (&weights)[KEYS / 4], const Tile<Bits, KEYS, COLUMNS> &values,
+                   int column) {
+    constexpr int FIRST = 2 * COUNT < 128 ? 2 * COUNT : 128;
+    constexpr int REST = 2 * COUNT - FIRST;
+    pin(sums);
+    begin_products();
+#pragma unroll
+    for (int key = 0; key < KEYS; key += 16) {
+        multiply_and_add<T, FIRST>(sums, &weights[key / 4], operand(values, key, column));
+        if constexpr (REST > 0)
+            multiply_and_add<T, REST>(sums + FIRST / 2, &weights[key / 4], operand(values, key, column + FIRST));
+    }
+    end_products();
 }

@@ -21,6 +21,16 @@ inline uint column_of_lane(uint lane) {
     return (lane >> 1 & 4) | (lane << 1 & 2);
 }
 
+inline float fragment_row_max(float x) {
+    x = max(x, simd_shuffle_xor(x, ushort(1)));
+    return max(x, simd_shuffle_xor(x, ushort(8)));
+}
+
+inline float fragment_row_sum(float x) {
+    x += simd_shuffle_xor(x, ushort(1));
+    return x + simd_shuffle_xor(x, ushort(8));
+}
+
 inline Fragment fragment_of(float first, float second) {
     Fragment result;
     result.thread_elements()[0] = first;

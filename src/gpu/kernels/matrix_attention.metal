@@ -7,16 +7,6 @@
 #include "attention_rows.metal"
 #include "matrix.metal"
 
-inline float query_max(float x) {
-    x = max(x, simd_shuffle_xor(x, ushort(1)));
-    return max(x, simd_shuffle_xor(x, ushort(8)));
-}
-
-inline float query_sum(float x) {
-    x += simd_shuffle_xor(x, ushort(1));
-    return x + simd_shuffle_xor(x, ushort(8));
-}
-
 // BREADTH channels of a SIMD-group's eight queries, and their softmax-weighted sums so far.
 template <typename T, int BREADTH, int SLICES, int KEYS> struct Queries {
     typedef Staged<T, KEYS, BREADTH * SLICES> Tile;
@@ -78,7 +68,7 @@ template <typename T, int BREADTH, int SLICES, int KEYS> struct Queries {
             top = max(top, seen[i]);
         }
 
-        top = query_max(top);
+        top = fragment_row_max(top);
         const float shrink = weight_of(largest, top);
         largest = top;
         total *= shrink;
@@ -146,7 +136,7 @@ void matrix_attention(device const T *q, device const T *k, device const T *v, d
         threadgroup_barrier(mem_flags::mem_threadgroup);
     }
 
-    const float total = query_sum(rows.total);
+    const float total = fragment_row_sum(rows.total);
 #pragma unroll
     for (int i = 0; i < BREADTH / 4; i++) {
         const int channel = slice_start + column + i / 2 * SIDE + i % 2;

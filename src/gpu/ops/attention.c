@@ -29,11 +29,11 @@ static const wk_gpu_kernel matrix_attention = {
     "matrix_attention.metal",        "matrix_attention",   "wk_attention_parameters", .types = 2, .values = 4,
     .buffers = WK_ATTENTION_BUFFERS, .awaits_inputs = true};
 
-static void copy_strides(int64_t *strides, const wk_view *view, int axes) {
+void wk_gpu_copy_strides(int64_t *strides, const wk_view *view, int axes) {
     for (int axis = 0; view && axis < axes; axis++) strides[axis] = view->sizes[axis] > 1 ? view->strides[axis] : 0;
 }
 
-static wk_attention_parameters describe(const wk_call *call) {
+static wk_attention_parameters describe(const wk_call *call, const wk_view *out) {
     const wk_view *q = call->inputs[WK_ATTENTION_Q];
     const wk_view *k = call->inputs[WK_ATTENTION_K];
     const wk_view *mask = call->inputs[WK_ATTENTION_MASK];
@@ -56,11 +56,11 @@ static wk_attention_parameters describe(const wk_call *call) {
         .scale = options->softcap > 0 ? options->scale / options->softcap : options->scale,
         .softcap = options->softcap,
     };
-    copy_strides(shape.q_strides, q, 3);
-    copy_strides(shape.k_strides, k, 3);
-    copy_strides(shape.v_strides, call->inputs[WK_ATTENTION_V], 3);
-    copy_strides(shape.out_strides, call->outputs[0], 3);
-    copy_strides(shape.mask_strides, mask, 4);
+    wk_gpu_copy_strides(shape.q_strides, q, 3);
+    wk_gpu_copy_strides(shape.k_strides, k, 3);
+    wk_gpu_copy_strides(shape.v_strides, call->inputs[WK_ATTENTION_V], 3);
+    wk_gpu_copy_strides(shape.out_strides, out, 3);
+    wk_gpu_copy_strides(shape.mask_strides, mask, 4);
     return shape;
 }
 
@@ -145,7 +145,7 @@ static wk_status run_on_matrix_unit(wk_gpu *gpu, wk_gpu_attention_plan *plan) {
     return wk_gpu_attend_in_parts(gpu, plan, (int64_t)GROUPS_PER_CORE * gpu->cores);
 }
 
-wk_status wk_gpu_attention(wk_gpu *gpu, const wk_call *call) {
+wk_status wk_gpu_plan_attention(wk_gpu *gpu, const wk_call *call, const wk_view *out, wk_gpu_attention_plan *plan) {
     const wk_view *const *in = call->inputs;
     const wk_view *q = in[WK_ATTENTION_Q];
     const wk_view *mask = in[WK_ATTENTION_MASK];
@@ -153,23 +153,31 @@ wk_status wk_gpu_attention(wk_gpu *gpu, const wk_call *call) {
         return wk_fail(WK_UNSUPPORTED, "wk_attention: %s takes at most %d keys, and as many queries in all",
                        gpu->device->name, WK_ATTENTION_LIMIT);
 
-    wk_gpu_attention_plan plan = {
+    *plan = (wk_gpu_attention_plan){
         .call = call,
-        .shape = describe(call),
-        .launch = {.parameters = &plan.shape, .parameter_bytes = sizeof plan.shape},
+        .shape = describe(call, out),
+        .launch = {.parameters = &plan->shape, .parameter_bytes = sizeof plan->shape},
         .type = wk_gpu_type(q->dtype),
         .mask_type = mask ? wk_gpu_type(mask->dtype) : "Unmasked",
         .element_bytes = (int)wk_dtype_bytes(q->dtype, 1),
         .head_dim = (int)q->sizes[3],
         .width = wk_gpu_chunk_width(in, WK_ATTENTION_V + 1),
     };
-    plan.launch.products = 2 * (double)wk_view_numel(q) * (double)wk_gpu_attention_most_keys(&plan.shape);
-    for (int i = 0; i <= WK_ATTENTION_MASK; i++) plan.launch.buffers[i] = wk_gpu_pointer_to(in[i]);
+    plan->launch.products = 2 * (double)wk_view_numel(q) * (double)wk_gpu_attention_most_keys(&plan->shape);
+    for (int i = 0; i <= WK_ATTENTION_MASK; i++) plan->launch.buffers[i] = wk_gpu_pointer_to(in[i]);
+    return WK_OK;
+}
+
+wk_status wk_gpu_attention(wk_gpu *gpu, const wk_call *call) {
+    wk_gpu_attention_plan plan;
+    wk_status status = wk_gpu_plan_attention(gpu, call, call->outputs[0], &plan);
+    if (status != WK_OK) return status;
+
     plan.launch.buffers[WK_ATTENTION_OUT] = wk_gpu_pointer_to(call->outputs[0]);
     plan.launch.buffers[WK_ATTENTION_FAULT] = gpu->fault;
 
     bool done = false;
-    const wk_status status = gpu->driver->attention ? gpu->driver->attention(gpu, &plan, &done) : WK_OK;
+    if (gpu->driver->attention) status = gpu->driver->attention(gpu, &plan, &done);
     if (status != WK_OK || done) return status;
 
     const bool suits_unit = gpu->has_matrix_unit && plan.shape.length >= MIN_MATRIX_QUERIES;

@@ -19,6 +19,12 @@ struct wk_gpu_attention_plan {
     int width; // how many elements can be moved at once
 };
 
+// With the buffers of attention's own inputs alone. Fails past the kernels' limit.
+wk_status wk_gpu_plan_attention(wk_gpu *gpu, const wk_call *call, const wk_view *out, wk_gpu_attention_plan *plan);
+
+// Those of axes of size 1 become 0. The view may be NULL.
+void wk_gpu_copy_strides(int64_t *strides, const wk_view *view, int axes);
+
 // How many blocks of up to `rows` rows there are. The rows of a block share a key head.
 static inline int64_t wk_gpu_attention_blocks(const wk_attention_parameters *shape, int rows) {
     return (int64_t)shape->batch * shape->kv_heads * wk_divide_up((int64_t)shape->length * shape->group, rows);
@@ -31,5 +37,16 @@ static inline int64_t wk_gpu_attention_most_keys(const wk_attention_parameters *
 
 // Runs a plan whose launch is complete, with the keys split if that makes better use of `slots` threadgroups at a time.
 wk_status wk_gpu_attend_in_parts(wk_gpu *gpu, wk_gpu_attention_plan *plan, int64_t slots);
+
+// One of the two passes of the gradient. Its variant is for `lines` queries or keys in each of `slices` threadgroups.
+struct wk_gpu_attention_pass {
+    bool of_keys;
+    wk_gpu_variant variant;
+    int lines;
+    int slices;
+    size_t scratch_bytes;
+};
+
+enum { WK_ATTENTION_BACKWARD_BUFFERS = 10, WK_ATTENTION_SUMMARY_BYTES = 16 };
 
 #endif
