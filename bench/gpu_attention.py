@@ -103,6 +103,28 @@ def attention_row(work: str, problem: Problem, must: float | None = None) -> Row
     return timed_row(work, race(work, ours, peers(problem, q, k, v, mask)), must, *problem.rate())
 
 
+def backward_row(work: str, problem: Problem) -> Row:
+    """The gradients of q, k and v alone. The rate counts the five products that they take at the least."""
+    operands = problem.operands()
+    grad = torch.randn_like(operands[0])
+    shared = [wick.from_dlpack(each).requires_grad_() for each in operands]
+    result = wick.attention(*shared, causal=problem.causal)
+    ours = partial(first_gradient, wick, result, shared, wick.from_dlpack(grad))
+
+    q, k, v = (each.requires_grad_() for each in operands)
+    theirs: dict[str, Work] = {
+        name: partial(first_gradient, torch, peer(), operands, grad)
+        for name, peer in peers(problem, q, k, v, None).items()
+    }
+    work = f"{work}, {DTYPE_NAMES[problem.dtype]}"
+    unit, amount = problem.rate()
+    return timed_row(work, race(work, ours, theirs), None, unit, 2.5 * amount)
+
+
+def first_gradient(library: Any, result: Any, inputs: list[Any], grad: Any) -> Any:
+    return library.autograd.grad(result, inputs, grad, retain_graph=True)[0]
+
+
 def multiply_each(library: Any, x: Any, weights: list[Any]) -> Any:
     return [library.nn.functional.linear(x, weight) for weight in weights][-1]
 
@@ -143,6 +165,14 @@ def decode_rows() -> Iterator[Row]:
     yield attention_row("decode, batch 1, 65536 keys", replace(DECODE, batch=1, keys=65536))
 
 
+def backward_rows() -> Iterator[Row]:
+    short = replace(PREFILL, batch=16, heads=12, kv_heads=12, length=1024, keys=1024, head_dim=64)
+    yield backward_row("gradient, 16x12x1024x64", short)
+    for head_dim in (64, 128, 256):
+        yield backward_row(f"gradient, head {head_dim}", replace(PREFILL, head_dim=head_dim))
+    yield backward_row("gradient, 16x12x1024x64", replace(short, dtype=torch.float32))
+
+
 def batch_rows() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         LLAMA_8B.write_config(Path(folder))
@@ -152,7 +182,7 @@ def batch_rows() -> Iterator[Row]:
     yield Row(work, figure(many, "tokens/s"), f"batch 1 {figure(one, 'tokens/s')}", many / one, 20)
 
 
-GROUPS = {"targets": target_rows, "prefill": prefill_rows, "decode": decode_rows, "batch": batch_rows}
+GROUPS = {"targets": target_rows, "prefill": prefill_rows, "decode": decode_rows, "backward": backward_rows, "batch": batch_rows}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -1,4 +1,5 @@
-// Checks of attention: a few queries, with their keys whole or split, and many, which go to a matrix unit.
+// Checks of attention: a few queries, with their keys whole or split, many, which go to a matrix unit; and the
+// gradient.
 #include "errors.h"
 #include "suite.h"
 
@@ -74,13 +75,12 @@ static double weight_error(const attention_case *size) {
            sum_error(size->keys) + storage_error(size->dtype);
 }
 
-static void try_attention(trial *run, const void *settings) {
-    const attention_case *size = settings;
+static wk_tensor *random_queries(trial *run, const attention_case *size, double reach) {
     const wk_shape shape = WK_SHAPE(BATCH, size->length, (int64_t)KV_HEADS * size->group, size->head_dim);
-    wk_tensor *q = wk_transpose(operand(run, random_values(run, size->dtype, shape, QUERY_REACH)), 1, 2);
-    wk_tensor *k = random_keys(run, size);
-    wk_tensor *v = random_keys(run, size);
+    return wk_transpose(operand(run, random_values(run, size->dtype, shape, reach)), 1, 2);
+}
 
+static wk_attention_options options_of(trial *run, const attention_case *size) {
     wk_attention_options options = {.size = sizeof options,
                                     .causal = size->causal,
                                     .is_causal = size->is_causal,
@@ -90,6 +90,15 @@ static void try_attention(trial *run, const void *settings) {
     if (size->first_keys)
         options.key_lengths =
             wk_from_data(run->device, WK_I64, WK_SHAPE(BATCH), (int64_t[]){size->first_keys, size->keys});
+    return options;
+}
+
+static void try_attention(trial *run, const void *settings) {
+    const attention_case *size = settings;
+    wk_tensor *q = random_queries(run, size, QUERY_REACH);
+    wk_tensor *k = random_keys(run, size);
+    wk_tensor *v = random_keys(run, size);
+    const wk_attention_options options = options_of(run, size);
 
     wk_tensor *y = wk_transpose(wk_attention(q, k, v, &options), 1, 2);
     if (size->first_keys > size->keys) {
@@ -105,18 +114,57 @@ static void try_attention(trial *run, const void *settings) {
     allow_error(run, share_of(magnitude, weight_error(size)));
 }
 
+static const attention_case gradient_cases[] = {
+    {"causal", WK_BF16, SIZES(3, 70, 70, 64), .causal = true},
+    {"window, key lengths", WK_F16, SIZES(2, 45, 140, 128), .causal = true, .window = 33, .first_keys = 41},
+    {"soft cap, additive mask", WK_F16, SIZES(1, 66, 130, 136), .is_causal = true, .softcap = 2, .mask = WK_F16},
+    {"plain", WK_F32, SIZES(1, 2, 21, 512)},
+};
+
+static void try_gradient(trial *run, const void *settings) {
+    const attention_case *size = settings;
+    wk_tensor *inputs[3] = {random_queries(run, size, QUERY_REACH)};
+    inputs[1] = random_keys(run, size);
+    inputs[2] = random_keys(run, size);
+    for (int i = 0; i < 3; i++) inputs[i] = wk_requires_grad_(wk_detach(inputs[i]), true);
+    const wk_attention_options options = options_of(run, size);
+
+    wk_tensor *y = wk_attention(inputs[0], inputs[1], inputs[2], &options);
+    wk_backward_options backward = {sizeof backward, .gradient = random_queries(run, size, 1), .retain_graph = true};
+    wk_tensor *gradients[3];
+    wk_gradients(y, 3, inputs, gradients, &backward);
+
+    // Each gradient is a weighted sum of keys, queries or the result's gradients. A scaled product of such a gradient
+    // and a value stays near 1, and brings an error as large as a weight's.
+    wk_tensor *magnitudes[3] = {NULL};
+    if (run->is_reference) {
+        wk_tensor *keys = wk_detach(inputs[1]);
+        magnitudes[0] = wk_attention(wk_detach(inputs[0]), keys, wk_abs(keys), &options);
+        for (int i = 1; i < 3; i++) {
+            wk_backward_options summing = backward;
+            summing.gradient = wk_abs(i == 1 ? wk_detach(inputs[0]) : backward.gradient);
+            wk_gradients(y, 1, &inputs[2], &magnitudes[i], &summing);
+        }
+    }
+    for (int i = 0; i < 3; i++) {
+        add_result(run, gradients[i]);
+        if (run->is_reference) allow_error(run, share_of(magnitudes[i], 2 * weight_error(size)));
+    }
+}
+
 static const attention_case fault_cases[] = {
     {"a key length out of range", WK_F32, SIZES(1, 1, 37, 64), .first_keys = 38},
     {"a key length out of range", WK_F32, SIZES(1, 37, 75, 64), .first_keys = 76},
 };
 
-static void check_cases(suite *all, const attention_case *cases, size_t count) {
+static void check_cases(suite *all, const char *what, check_body *body, const attention_case *cases, size_t count) {
     for (const attention_case *size = cases; size < cases + count; size++)
-        check(all, try_attention, size, "attention, %s, %s %dx%dx%d", size->name, wk_dtype_name(size->dtype),
+        check(all, body, size, "%s, %s, %s %dx%dx%d", what, size->name, wk_dtype_name(size->dtype),
               size->length, size->keys, size->head_dim);
 }
 
 void check_attention(suite *all) {
-    check_cases(all, attention_cases, COUNT_OF(attention_cases));
-    check_cases(all, fault_cases, COUNT_OF(fault_cases));
+    check_cases(all, "attention", try_attention, attention_cases, COUNT_OF(attention_cases));
+    check_cases(all, "attention", try_attention, fault_cases, COUNT_OF(fault_cases));
+    check_cases(all, "attention's gradient", try_gradient, gradient_cases, COUNT_OF(gradient_cases));
 }

@@ -189,6 +189,13 @@ static const wk_gpu_kernel gradient_passes[] = {
      .buffers = WK_ATTENTION_BACKWARD_BUFFERS, .awaits_inputs = true},
 };
 
+static const wk_gpu_kernel tight[] = {
+    {"attention_backward.cu", "query_gradient", "wk_attention_backward_parameters", .types = 2, .values = 7,
+     .buffers = WK_ATTENTION_BACKWARD_BUFFERS, .awaits_inputs = true, .groups_per_core = 4},
+    {"attention_backward.cu", "key_gradients", "wk_attention_backward_parameters", .types = 2, .values = 7,
+     .buffers = WK_ATTENTION_BACKWARD_BUFFERS, .awaits_inputs = true, .groups_per_core = 3},
+};
+
 enum { TILE_ALIGNMENT = 1024 };
 
 static int knob(const char *name, int fallback) { return getenv(name) ? atoi(getenv(name)) : fallback; }
@@ -216,7 +223,7 @@ bool wk_cuda_choose_attention_pass(wk_gpu *gpu, const wk_gpu_attention_plan *pla
     while (rows > WARP_ROWS && pass_bytes(line_bytes, rows, lines) > cuda->most_scratch) rows /= 2;
 
     pass->variant = (wk_gpu_variant){
-        &gradient_passes[pass->of_keys],
+        knob(pass->of_keys ? "KTIGHT" : "QTIGHT", 0) ? &tight[pass->of_keys] : &gradient_passes[pass->of_keys],
         {plan->type, plan->mask_type},
         {plan->head_dim, plan->width, rows, lines, slices, in_fours && lines >= fewest_lines, adjusts_scores(plan)},
         rows / WARP_ROWS * WK_SIMD_WIDTH};

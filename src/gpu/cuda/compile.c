@@ -60,18 +60,15 @@ static wk_status fail_compilation(nvrtcProgram program, nvrtcResult result, cons
 
 static wk_status run_nvrtc(const char *name, const char *entry, const char *const *options, int option_count,
                            void **cubin, size_t *bytes) {
-    int count = 1;
-    while (wk_gpu_sources[count].name) count++;
-
-    const char *names[count];
-    const char *texts[count];
-    for (int i = 0; i < count; i++) {
+    const char *names[WK_GPU_SOURCE_COUNT];
+    const char *texts[WK_GPU_SOURCE_COUNT];
+    for (int i = 0; i < WK_GPU_SOURCE_COUNT; i++) {
         names[i] = wk_gpu_sources[i].name;
         texts[i] = wk_gpu_sources[i].text;
     }
 
     nvrtcProgram program = NULL;
-    nvrtcResult result = wk_nvrtc.nvrtcCreateProgram(&program, entry, "entry.cu", count, texts, names);
+    nvrtcResult result = wk_nvrtc.nvrtcCreateProgram(&program, entry, "entry.cu", WK_GPU_SOURCE_COUNT, texts, names);
     if (result == NVRTC_SUCCESS) result = wk_nvrtc.nvrtcCompileProgram(program, option_count, options);
     if (result == NVRTC_SUCCESS) result = wk_nvrtc.nvrtcGetCUBINSize(program, bytes);
 
