@@ -15,11 +15,11 @@ wk_status wk_fail_index(unsigned fault, int64_t index, int64_t limit) {
     const char *suffix = writes_cache || fault & WK_FAULT_IN_PLACE ? "_" : "";
     if (fault & WK_FAULT_ZERO_DIVISOR) return wk_fail(WK_INVALID, "wk_%s%s: integer division by zero", name, suffix);
 
-    const char *what = writes_cache            ? "start"
-                       : op == WK_OP_EMBEDDING ? "id"
-                       : op == WK_OP_ATTENTION ? "key length"
+    const char *what = writes_cache                   ? "start"
+                       : op == WK_OP_EMBEDDING        ? "id"
+                       : op == WK_OP_ATTENTION        ? "key length"
                        : op == WK_OP_LINEAR_ATTENTION ? "length"
- : "index";
+                                                      : "index";
     return wk_fail(WK_INVALID, "wk_%s%s: %s %" PRId64 " is out of range (%" PRId64 " to %" PRId64 ")", name, suffix,
                    what, index, fault & WK_FAULT_FROM_END ? -limit - 1 : 0, limit);
 }

@@ -40,7 +40,7 @@ enum {
     X(ROPE, rope, WK_FLOATS, WK_KEEPS, WK_GRADIENT, rope)                                                              \
     X(CACHE_WRITE, cache_write, WK_FLOATS, WK_KEEPS, WK_CHECKS_INDICES, cache_write)                                   \
     X(ROPE_AND_CACHE, rope_and_cache, WK_FLOATS, WK_KEEPS, WK_CHECKS_INDICES | WK_INTERNAL, rope)                      \
-    X(ATTENTION, attention, WK_FLOATS, WK_KEEPS, WK_GRADIENT, attention) \
+    X(ATTENTION, attention, WK_FLOATS, WK_KEEPS, WK_GRADIENT, attention)                                               \
     X(LINEAR_ATTENTION, linear_attention, WK_FLOATS, WK_KEEPS, WK_GRADIENT, linear_attention)
 
 #define WK_KERNEL_OPS(X)                                                                                               \

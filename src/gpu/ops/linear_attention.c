@@ -88,11 +88,14 @@ static wk_walk_parameters describe(const wk_call *call) {
     return shape;
 }
 
+static bool moves_in_chunks(const wk_view *view) {
+    return !view || (view->sizes[3] % WIDTH == 0 && wk_gpu_rows_aligned(view, WIDTH));
+}
+
 static int width_of(const wk_call *call) {
-    const wk_view *views[] = {call->inputs[Q], call->inputs[K], call->inputs[V], call->outputs[0], call->outputs[1]};
-    for (size_t i = 0; i < sizeof views / sizeof *views; i++)
-        if (views[i] && (views[i]->sizes[3] % WIDTH != 0 || !wk_gpu_rows_aligned(views[i], WIDTH))) return 1;
-    return WIDTH;
+    for (int i = Q; i <= V; i++)
+        if (!moves_in_chunks(call->inputs[i])) return 1;
+    return moves_in_chunks(call->outputs[0]) && moves_in_chunks(call->outputs[1]) ? WIDTH : 1;
 }
 
 static walker token_walker(const wk_walk_parameters *shape, const char *type, int width) {
