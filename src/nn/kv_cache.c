@@ -170,6 +170,9 @@ static wk_status append(const char *function, wk_kv_cache *cache, selection chos
     wk_status status = make_room(cache, chosen.longest);
     if (status != WK_OK) return status;
 
+    // The keys are written first, and v may be a view of them from before a rewind.
+    if (wk_views_overlap(&v->view, &cache->memory.keys->view)) v = wk_clone(v);
+
     wk_tensor *starts = lengths_of(cache, chosen);
     status = wk_check(wk_cache_write_(part_of(cache->memory.keys, chosen), k, starts));
     if (status == WK_OK) status = wk_check(wk_cache_write_(part_of(cache->memory.values, chosen), v, starts));

@@ -172,6 +172,20 @@ static void appends_are_in_place_and_growth_is_rare(void) {
     expect_array(earlier_view, whole.k);
 }
 
+static void views_of_the_cache_may_be_appended(void) {
+    begin_case("a cache's keys and values, swapped");
+    const script whole = new_script(WK_F32, 3, (wk_attention_options){0});
+    wk_kv_cache *cache = new_cache(WK_F32, 0);
+    expect_ok(wk_kv_cache_append(cache, ALL, whole.v->tensor, whole.k->tensor));
+    wk_tensor *k = wk_kv_cache_values(cache, ALL);
+    wk_tensor *v = wk_kv_cache_keys(cache, ALL);
+
+    expect_ok(wk_kv_cache_rewind(cache, ALL, 0));
+    expect_ok(wk_kv_cache_append(cache, ALL, k, v));
+    expect_contents(cache, &whole, (int64_t[]){3, 3, 3});
+    wk_kv_cache_free(cache);
+}
+
 #define FLOATS(...) wk_zeros(device, WK_F32, WK_SHAPE(__VA_ARGS__))
 #define REFUSED(call, words) expect_status(call, WK_INVALID, words)
 
@@ -266,6 +280,7 @@ int main(void) {
         TEST(heads_side_by_side),
         TEST(an_empty_cache_gives_zeros),
         TEST(appends_are_in_place_and_growth_is_rare),
+        TEST(views_of_the_cache_may_be_appended),
         TEST(a_failed_call_changes_nothing),
         TEST(running_out_of_memory_changes_nothing),
         TEST(caches_that_cannot_be),
