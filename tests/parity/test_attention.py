@@ -69,6 +69,13 @@ def test_windows_and_key_lengths(length, causal, window):
     torch.testing.assert_close(got, their_sdpa(q, k, v, mask, enable_gqa=True))
 
 
+def test_a_batch_padded_on_the_right():
+    q, k, v = torch.randn(3, 2, 2, 12, 8)
+    got = run(wick.attention, q, k, v, is_causal=True, window=4, key_lengths=torch.tensor([12, 7]))
+    seen = torch.ones(7, 7, dtype=torch.bool).tril().triu(-3)
+    torch.testing.assert_close(got[1, :, :7], their_sdpa(*(x[1, :, :7] for x in (q, k, v)), seen))
+
+
 def test_softcap_is_that_of_gemma():
     q, k, v = 4 * torch.randn(2, 4, 20, 16), torch.randn(2, 2, 20, 16), torch.randn(2, 2, 20, 16)
     mask = torch.full((1, 1, 20, 20), torch.finfo(torch.float32).min).triu(1)
@@ -131,6 +138,13 @@ LEADING_AXES = [
 def test_sdpa_broadcasts(leading):
     q, k, v, mask = (torch.randn(*a, *b) for a, b in zip(leading, [(5, 16), (7, 16), (7, 16), (5, 7)], strict=True))
     assert_sdpa_agrees(q, k, v, mask)
+
+
+@pytest.mark.parametrize(("leading", "value_width"), [((4,), 8), ((2, 3, 4), 8), ((2, 4), 3)])
+def test_sdpa_of_other_shapes_is_contiguous(leading, value_width):
+    tensors = *torch.randn(2, *leading, 5, 8), torch.randn(*leading, 5, value_width)
+    assert F.scaled_dot_product_attention(*tensors).is_contiguous()
+    assert our_sdpa(*map(upload, tensors)).is_contiguous()
 
 
 def test_sdpa_with_other_groups_for_keys_and_values():

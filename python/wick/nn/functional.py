@@ -220,7 +220,7 @@ def scaled_dot_product_attention(
 
     q, k, v = _with_heads(q, heads, width), _with_heads(k, kv_heads, width), _with_heads(v, kv_heads, width)
     result = _C.attention(q, k, v, scale=scale, is_causal=is_causal, mask=attn_mask)[..., : value.size(-1)]
-    return result.reshape((*batch, *result.shape[1:])[-max(each.ndim for each in operands) :])
+    return result.reshape((*batch, *result.shape[1:])[-max(each.ndim for each in operands) :]).contiguous()
 
 
 def embedding(
