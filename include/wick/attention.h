@@ -2,7 +2,7 @@
 // bf16, all of one dtype; sums are kept in f32. Lengths are i64 or i32.
 //
 // A length out of range is an error on every device. The CPU reports it at once; a GPU reports it at the next read or
-// wk_synchronize of the thread that queued the op or ran its graph.
+// wk_synchronize of the thread that queued the op or ran its graph. A call with nothing to compute reads no lengths.
 #ifndef WICK_ATTENTION_H
 #define WICK_ATTENTION_H
 
@@ -15,7 +15,7 @@
 typedef struct wk_attention_options {
     size_t size;
     double scale;           // multiplies the scores; 1 / sqrt(head_dim) by default
-    double softcap;         // if positive, a scaled score s becomes softcap * tanh(s / softcap), before a mask is added
+    double softcap;         // 1e-12 to 1e12: a scaled score s becomes softcap * tanh(s / softcap), before any mask
     bool causal;            // a query sees no key after its own position
     bool is_causal;         // the same, with the first query at the first key; not together with `causal`
     int64_t window;         // if positive, a query sees no key `window` or more positions from its own, on either side

@@ -72,16 +72,6 @@ wk_tensor *wk_rope(wk_tensor *x, wk_tensor *cosines, wk_tensor *sines, wk_rope_p
     return wk_scope_keep(scope, wk_reshape(out, wk_shape_of(x)));
 }
 
-// Checks a vector that holds one index for each sequence of `x`.
-static wk_status check_per_sequence(const char *function, const char *what, wk_tensor *indices, wk_tensor *x) {
-    wk_status status = wk_check_operands(function, 2, 2, (wk_tensor *[]){x, indices});
-    if (status == WK_OK) status = wk_check_indices(function, what, indices);
-    if (status != WK_OK || (wk_rank(indices) == 1 && wk_size(indices, 0) == wk_size(x, 0))) return status;
-
-    return wk_fail(WK_INVALID, "%s: %s must be [%" PRId64 "], one for each sequence, not %s", function, what,
-                   wk_size(x, 0), WK_SIZES_TEXT(indices));
-}
-
 static wk_status check_cache_write(wk_tensor *cache, wk_tensor *values, wk_tensor *starts) {
     const char *function = "wk_cache_write_";
     wk_status status = wk_check_operands(function, 3, 3, (wk_tensor *[]){cache, values, starts});
@@ -99,7 +89,7 @@ static wk_status check_cache_write(wk_tensor *cache, wk_tensor *values, wk_tenso
     if (wk_size(cache, 3) > 1 && wk_stride(cache, 3) != 1)
         return wk_fail(WK_INVALID, "%s: the cache's last axis must be packed, but has stride %" PRId64, function,
                        wk_stride(cache, 3));
-    return check_per_sequence(function, "starts", starts, cache);
+    return wk_check_per_sequence(function, "starts", starts, cache);
 }
 
 wk_tensor *wk_cache_write_(wk_tensor *cache, wk_tensor *values, wk_tensor *starts) {
@@ -113,14 +103,17 @@ wk_tensor *wk_cache_write_(wk_tensor *cache, wk_tensor *values, wk_tensor *start
     return wk_scope_keep(scope, wk_apply(&write));
 }
 
+// Kernels divide scores by the cap. Near the ends of f32's range, a GPU would flush the quotients to zero or overflow.
+static const double LARGEST_SOFTCAP = 1e12;
+
 static wk_status check_attention_options(const wk_attention_options *options) {
     if (options->window < 0)
         return wk_fail(WK_INVALID, "wk_attention: the window is negative (%" PRId64 ")", options->window);
     if (!isfinite((float)options->scale))
         return wk_fail(WK_INVALID, "wk_attention: the scale must be finite, but is %g", options->scale);
-    if (options->softcap != 0 && !(options->softcap > 0 && isnormal((float)options->softcap)))
-        return wk_fail(WK_INVALID, "wk_attention: the softcap must be positive and within f32's range, but is %g",
-                       options->softcap);
+    if (options->softcap != 0 && !(options->softcap >= 1 / LARGEST_SOFTCAP && options->softcap <= LARGEST_SOFTCAP))
+        return wk_fail(WK_INVALID, "wk_attention: the softcap must be from %g to %g, or 0 for none, but is %g",
+                       1 / LARGEST_SOFTCAP, LARGEST_SOFTCAP, options->softcap);
     if (options->causal && options->is_causal)
         return wk_fail(WK_INVALID, "wk_attention: set causal (the last query at the last key) or is_causal (the first "
                                    "at the first), not both");
@@ -143,18 +136,14 @@ static wk_status check_mask(const wk_tensor *mask, const wk_tensor *q, const wk_
 }
 
 static wk_status check_attention_shapes(wk_tensor *q, wk_tensor *k, wk_tensor *v, const wk_attention_options *options) {
-    if (wk_rank(q) != 4 || wk_rank(k) != 4 || !same_shape(k, v) || wk_size(q, 0) != wk_size(k, 0) ||
-        wk_size(q, 3) != wk_size(k, 3))
-        return wk_fail(WK_INVALID, "wk_attention: q %s, k %s and v %s do not fit as [batch, heads, length, head_dim]",
-                       WK_SIZES_TEXT(q), WK_SIZES_TEXT(k), WK_SIZES_TEXT(v));
-    if (wk_size(k, 1) == 0 ? wk_size(q, 1) != 0 : wk_size(q, 1) % wk_size(k, 1) != 0)
-        return wk_fail(WK_INVALID, "wk_attention: %" PRId64 " query heads do not divide among %" PRId64 " key heads",
-                       wk_size(q, 1), wk_size(k, 1));
-    if (wk_size(q, 3) > WK_MAX_HEAD_DIM)
-        return wk_fail(WK_UNSUPPORTED, "wk_attention: head size %" PRId64 " is past the limit of %d", wk_size(q, 3),
-                       WK_MAX_HEAD_DIM);
+    const wk_status status = wk_check_heads("wk_attention", q, k, v);
+    if (status != WK_OK) return status;
+
+    if (wk_size(v, 3) != wk_size(k, 3))
+        return wk_fail(WK_INVALID, "wk_attention: v must have the head size of q and k, %" PRId64 ", not %" PRId64,
+                       wk_size(k, 3), wk_size(v, 3));
     if (options->mask && check_mask(options->mask, q, k) != WK_OK) return WK_INVALID;
-    return options->key_lengths ? check_per_sequence("wk_attention", "key_lengths", options->key_lengths, q) : WK_OK;
+    return options->key_lengths ? wk_check_per_sequence("wk_attention", "key_lengths", options->key_lengths, q) : WK_OK;
 }
 
 static wk_tensor *attend(wk_tensor *q, wk_tensor *k, wk_tensor *v, const wk_attention_options *options) {

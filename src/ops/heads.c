@@ -1,5 +1,35 @@
-// Views of heads that lie side by side.
+// The operands of an attention: whether they fit, and views of heads that lie side by side.
 #include "ops/heads.h"
+
+static const char *why_unfit(const wk_tensor *q, const wk_tensor *k, const wk_tensor *v) {
+    if (wk_rank(q) != 4 || wk_rank(k) != 4 || wk_rank(v) != 4) return "each needs 4 axes, unless `heads` is set";
+    if (wk_size(q, 0) != wk_size(k, 0) || wk_size(k, 0) != wk_size(v, 0)) return "their batches differ";
+    if (wk_size(k, 1) != wk_size(v, 1)) return "k and v differ in their counts of heads";
+    if (wk_size(k, 2) != wk_size(v, 2)) return "k and v differ in length";
+    return wk_size(q, 3) != wk_size(k, 3) ? "q and k differ in head size" : NULL;
+}
+
+wk_status wk_check_heads(const char *function, const wk_tensor *q, const wk_tensor *k, const wk_tensor *v) {
+    const char *reason = why_unfit(q, k, v);
+    if (reason)
+        return wk_fail(WK_INVALID, "%s: q %s, k %s and v %s do not fit as [batch, heads, length, head_dim]: %s",
+                       function, WK_SIZES_TEXT(q), WK_SIZES_TEXT(k), WK_SIZES_TEXT(v), reason);
+    if (wk_size(k, 1) == 0 ? wk_size(q, 1) != 0 : wk_size(q, 1) % wk_size(k, 1) != 0)
+        return wk_fail(WK_INVALID, "%s: %" PRId64 " query heads do not divide among %" PRId64 " key heads", function,
+                       wk_size(q, 1), wk_size(k, 1));
+    if (wk_size(q, 3) > WK_MAX_HEAD_DIM)
+        return wk_fail(WK_UNSUPPORTED, "%s: head size %" PRId64 " is past the limit of %d", function, wk_size(q, 3),
+                       WK_MAX_HEAD_DIM);
+    return WK_OK;
+}
+
+wk_status wk_check_per_sequence(const char *function, const char *what, const wk_tensor *indices, const wk_tensor *x) {
+    const wk_status status = wk_check_indices(function, what, indices);
+    if (status != WK_OK || (wk_rank(indices) == 1 && wk_size(indices, 0) == wk_size(x, 0))) return status;
+
+    return wk_fail(WK_INVALID, "%s: %s must be [%" PRId64 "], one for each sequence, not %s", function, what,
+                   wk_size(x, 0), WK_SIZES_TEXT(indices));
+}
 
 wk_tensor *wk_heads_apart(wk_tensor *x, int64_t heads) {
     const int64_t batch = wk_rank(x) == 3 ? wk_size(x, 0) : 1;

@@ -4,6 +4,12 @@
 
 #include "ops/operands.h"
 
+// That q, k and v fit as [batch, heads, length, head_dim]. The values' width is left to the caller.
+wk_status wk_check_heads(const char *function, const wk_tensor *q, const wk_tensor *k, const wk_tensor *v);
+
+// That `indices` is a vector with one index for each sequence of x.
+wk_status wk_check_per_sequence(const char *function, const char *what, const wk_tensor *indices, const wk_tensor *x);
+
 // x [length, width] or [batch, length, width], whose width `heads` divides, as [batch, heads, length, head_dim].
 wk_tensor *wk_heads_apart(wk_tensor *x, int64_t heads);
 

@@ -20,30 +20,13 @@ static wk_status check_options(const wk_linear_attention_options *options) {
 }
 
 static wk_status check_shapes(const wk_tensor *q, const wk_tensor *k, const wk_tensor *v, bool causal) {
-    bool fit = wk_rank(q) == 4 && wk_rank(k) == 4 && wk_rank(v) == 4;
-    for (int axis = 0; fit && axis < 3; axis++) fit = wk_size(k, axis) == wk_size(v, axis);
-    if (!fit || wk_size(q, 0) != wk_size(k, 0) || wk_size(q, 3) != wk_size(k, 3))
-        return wk_fail(WK_INVALID, NAME ": q %s, k %s and v %s do not fit as [batch, heads, length, head_dim]",
-                       WK_SIZES_TEXT(q), WK_SIZES_TEXT(k), WK_SIZES_TEXT(v));
-    if (wk_size(k, 1) == 0 ? wk_size(q, 1) != 0 : wk_size(q, 1) % wk_size(k, 1) != 0)
-        return wk_fail(WK_INVALID, NAME ": %" PRId64 " query heads do not divide among %" PRId64 " key heads",
-                       wk_size(q, 1), wk_size(k, 1));
-    if (wk_size(q, 3) > WK_MAX_HEAD_DIM)
-        return wk_fail(WK_UNSUPPORTED, NAME ": head size %" PRId64 " is past the limit of %d", wk_size(q, 3),
-                       WK_MAX_HEAD_DIM);
-    if (causal && wk_size(q, 2) != wk_size(k, 2))
-        return wk_fail(WK_INVALID,
-                       NAME ": a causal call needs as many keys as queries, not %" PRId64 " for %" PRId64
-                            "; earlier keys go through the state",
-                       wk_size(k, 2), wk_size(q, 2));
-    return WK_OK;
-}
+    const wk_status status = wk_check_heads(NAME, q, k, v);
+    if (status != WK_OK || !causal || wk_size(q, 2) == wk_size(k, 2)) return status;
 
-static wk_status check_lengths(const wk_tensor *lengths, int64_t batch) {
-    const wk_status status = wk_check_indices(NAME, "lengths", lengths);
-    if (status != WK_OK || (wk_rank(lengths) == 1 && wk_size(lengths, 0) == batch)) return status;
-    return wk_fail(WK_INVALID, NAME ": lengths must be [%" PRId64 "], one for each sequence, not %s", batch,
-                   WK_SIZES_TEXT(lengths));
+    return wk_fail(WK_INVALID,
+                   NAME ": a causal call needs as many keys as queries, not %" PRId64 " for %" PRId64
+                        "; earlier keys go through the state",
+                   wk_size(k, 2), wk_size(q, 2));
 }
 
 static wk_status check_state(const wk_tensor *state, const wk_tensor *k, const wk_tensor *v) {
@@ -87,7 +70,7 @@ static wk_tensor *apply(wk_tensor *q, wk_tensor *k, wk_tensor *v, const wk_linea
 
 static wk_tensor *attend(wk_tensor *q, wk_tensor *k, wk_tensor *v, wk_linear_attention_options options) {
     if (check_shapes(q, k, v, options.causal) != WK_OK ||
-        (options.lengths && check_lengths(options.lengths, wk_size(q, 0)) != WK_OK) ||
+        (options.lengths && wk_check_per_sequence(NAME, "lengths", options.lengths, q) != WK_OK) ||
         (options.state && check_state(options.state, k, v) != WK_OK))
         return wk_error_tensor();
     if (wk_numel(q) > 0 && (wk_numel(k) > 0 || options.state)) return apply(q, k, v, &options);

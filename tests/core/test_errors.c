@@ -247,6 +247,11 @@ static wk_tensor *attend(wk_tensor *q, wk_tensor *keys) {
     return wk_attention(q, keys, keys, NULL);
 }
 
+static wk_tensor *attend_to_values(wk_tensor *v) {
+    wk_tensor *x = FLOATS(1, 2, 3, 8);
+    return wk_attention(x, x, v, NULL);
+}
+
 static wk_tensor *attend_with(const void *options) {
     wk_tensor *x = FLOATS(2, 1, 3, 8);
     return wk_attention(x, x, x, options);
@@ -257,18 +262,23 @@ static wk_tensor *write_to(wk_tensor *cache) {
 }
 
 static void attention_and_its_cache(void) {
-    REFUSED(attend(FLOATS(1, 3, 8), FLOATS(1, 3, 8)), "do not fit as [batch, heads, length, head_dim]");
-    REFUSED(attend(FLOATS(2, 1, 3, 8), FLOATS(1, 1, 3, 8)), "do not fit");
-    REFUSED(attend(FLOATS(1, 1, 3, 8), FLOATS(1, 1, 3, 4)), "do not fit");
-    REFUSED(wk_attention(FLOATS(1, 1, 1, 8), FLOATS(1, 1, 3, 8), FLOATS(1, 1, 1, 8), NULL), "do not fit");
+    REFUSED(attend(FLOATS(1, 3, 8), FLOATS(1, 3, 8)), "head_dim]: each needs 4 axes, unless `heads` is set");
+    REFUSED(attend(FLOATS(2, 2, 3, 8), FLOATS(1, 2, 3, 8)), "their batches differ");
+    REFUSED(attend_to_values(FLOATS(2, 2, 3, 8)), "their batches differ");
+    REFUSED(attend(FLOATS(1, 2, 3, 4), FLOATS(1, 2, 3, 8)), "q and k differ in head size");
+    REFUSED(attend_to_values(FLOATS(1, 1, 3, 8)), "k and v differ in their counts of heads");
+    REFUSED(attend_to_values(FLOATS(1, 2, 1, 8)), "k and v differ in length");
+    REFUSED(attend_to_values(FLOATS(1, 2, 3, 4)), "v must have the head size of q and k, 8, not 4");
     REFUSED(attend(FLOATS(1, 3, 1, 8), FLOATS(1, 2, 1, 8)), "3 query heads do not divide among 2");
     REFUSED(attend(FLOATS(1, 3, 1, 8), FLOATS(1, 0, 1, 8)), "do not divide");
     UNSUPPORTED(attend(FLOATS(1, 1, 1, 513), FLOATS(1, 1, 1, 513)), "limit of 512");
     REFUSED(attend_with(WK_OPTIONS(wk_attention_options, .window = -1)), "window");
     REFUSED(attend_with(WK_OPTIONS(wk_attention_options, .scale = NAN)), "scale");
-    REFUSED(attend_with(WK_OPTIONS(wk_attention_options, .softcap = -2)), "softcap must be positive");
+    REFUSED(attend_with(WK_OPTIONS(wk_attention_options, .softcap = -2)), "must be from 1e-12 to 1e+12, or 0 for none");
+    REFUSED(attend_with(WK_OPTIONS(wk_attention_options, .softcap = 3e38)), "but is 3e+38");
+    REFUSED(attend_with(WK_OPTIONS(wk_attention_options, .softcap = NAN)), "softcap must be");
     REFUSED(attend_with(WK_OPTIONS(wk_attention_options, .softcap = INFINITY)), "but is inf");
-    REFUSED(attend_with(WK_OPTIONS(wk_attention_options, .softcap = 1e-60)), "but is 1e-60");
+    REFUSED(attend_with(WK_OPTIONS(wk_attention_options, .softcap = 2e-38)), "but is 2e-38");
     REFUSED(attend_with(WK_OPTIONS(wk_attention_options, .causal = true, .is_causal = true)), "not both");
     REFUSED(attend_with(WK_OPTIONS(wk_attention_options, .mask = TYPED(WK_F16, 3))), "dtype (f32), not f16");
     REFUSED(attend_with(WK_OPTIONS(wk_attention_options, .mask = TYPED(WK_I64, 3))), "not i64");

@@ -98,7 +98,7 @@ static void causal_from_the_first_key(void) {
 
 // From a cap that flattens every score to one that leaves them as they are.
 static void softcaps(void) {
-    static const double caps[] = {0.01, 1, 50, 1e4};
+    static const double caps[] = {0.01, 1, 50, 1e4, 1e-12, 1e12};
 
     for (int i = 0; i < COUNT(caps); i++) {
         for (int64_t length = 1; length < 100; length += 69) {

@@ -495,6 +495,26 @@ static void a_length_out_of_range_is_reported(void) {
     }
 }
 
+// Keys of zeros have features of 1, so with values of 1 each token adds 1 to every sum.
+static void a_length_out_of_range_spares_its_state(void) {
+    for (int length = 1; length < 10; length += 8) {
+        begin_case("%d tokens", length);
+        wk_tensor *k = ZEROS(2, 1, length, 8);
+        wk_tensor *v = wk_full(device, WK_F32, wk_shape_of(k), 1);
+        wk_linear_attention_options options = {.size = sizeof options, .causal = true};
+        options.state = wk_full(device, WK_F32, WK_SHAPE(2, 1, 9, 8), 5);
+        options.lengths = VECTOR(WK_I64, length, -1)->tensor;
+        wk_status status = wk_check(wk_linear_attention(k, k, v, &options));
+        if (status == WK_OK) status = wk_synchronize(device);
+        expect_status(status, WK_INVALID, "length -1 is out of range");
+
+        array *wanted = new_array(WK_F32, wk_shape_of(options.state));
+        for (int64_t i = 0; i < wanted->count; i++)
+            wanted->values[i] = device != cpu && i < wanted->count / 2 ? 5 + length : 5;
+        expect_array(options.state, wanted);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(every_head_size),
@@ -512,6 +532,7 @@ int main(void) {
         TEST(operands_may_be_views_of_the_state),
         TEST(errors_name_the_numbers),
         TEST(a_length_out_of_range_is_reported),
+        TEST(a_length_out_of_range_spares_its_state),
     };
     const int status = open_devices();
     return status ? status : cmocka_run_group_tests(tests, NULL, NULL);
