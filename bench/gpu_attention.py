@@ -77,7 +77,7 @@ def peers(
         return True
 
     repeated = [each.repeat_interleave(problem.heads // problem.kv_heads, 1) for each in (k, v)]
-    found = {}
+    found: dict[str, Work] = {}
     for name, backend in BACKENDS.items():
         if work := next(filter(runs, (partial(attend, backend, k, v), partial(attend, backend, *repeated))), None):
             found[name] = work

@@ -81,7 +81,7 @@ def prepare(work: str, inputs: torch.Tensor, causal: bool) -> Work:
 def formula_row(bench: Bench, shape: tuple[int, ...], dtype: torch.dtype, causal: bool = True) -> Row:
     inputs = bench.random(3, *shape, dtype=dtype)
     work = label("causal linear" if causal else "linear", inputs[0])
-    theirs = partial(in_chunks, *inputs, causal=causal)
+    theirs = partial(in_chunks, inputs[0], inputs[1], inputs[2], causal)
     return timed_row(work, race(bench, prepare(work, inputs, causal), "PyTorch", torch, theirs), 1.0, "ms")
 
 
