@@ -4,6 +4,7 @@
 #include "support/attention_problem.h"
 #include "support/expect.h"
 #include "support/reference.h"
+#include "support/tolerance.h"
 
 static void every_head_size(void) {
     static const int64_t dims[] = {1, 7, 8, 20, 32, 64, 80, 96, 128, 256, 512};
@@ -204,6 +205,19 @@ static void heads_side_by_side(void) {
     CHECK(2, 1, 0, 5, 8, .rank = 3);
 }
 
+// Equal scores of 3e10, where one rounding is worth a factor of e^1000.
+static void huge_scores(void) {
+    for (wk_dtype dtype = WK_F16; dtype <= WK_F32; dtype++) {
+        for (int64_t length = 9; length < 200; length += 130) {
+            begin_case("attention of huge scores");
+            array *x = new_array(dtype, WK_SHAPE(1, 1, length, 64));
+            for (int64_t i = 0; i < x->count; i++) set_result(x, i, 57344, sum_error(length, 57344));
+            upload(x, PACKED);
+            expect_array(wk_attention(x->tensor, x->tensor, x->tensor, NULL), x);
+        }
+    }
+}
+
 static void nan_stays_with_its_query(void) {
     for (wk_dtype dtype = WK_F16; dtype <= WK_F32; dtype++) {
         for (int64_t length = 1; length < 100; length += 39) {
@@ -240,6 +254,7 @@ int main(void) {
         TEST(many_blocks_of_queries),
         TEST(nothing_to_attend_to),
         TEST(scales),
+        TEST(huge_scores),
         TEST(every_layout),
         TEST(slices_of_one_projection),
         TEST(heads_side_by_side),

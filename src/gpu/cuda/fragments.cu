@@ -82,6 +82,7 @@ void adjust(float (&scores)[COUNT], const Mask *const (&rows)[2], int first_key,
 // A row's `largest` follows its scores only once a weight would pass 2^LAG, so that its sums seldom need shrinking.
 template <bool ADJUSTED> struct Softmax {
     static constexpr float LAG = 6.0f;
+    static constexpr float ORDINARY = 1024.0f; // the largest reference whose scaling rounds off too little to matter
 
     float largest[2] = {-INFINITY, -INFINITY};
     float totals[2] = {}; // this lane's share of each row's
@@ -105,11 +106,15 @@ template <bool ADJUSTED> struct Softmax {
             totals[side] *= shrinks[side];
             largest[side] = top;
         }
+
+        if (ADJUSTED || __any_sync(~0u, max(abs(references[0]), abs(references[1])) * scale > ORDINARY)) {
+#pragma unroll
+            for (int i = 0; i < COUNT; i++) scores[i] -= references[side_of(i)];
+            references[0] = references[1] = 0.0f;
+        }
 #pragma unroll
         for (int i = 0; i < COUNT; i++) {
-            const float reference = references[side_of(i)];
-            scores[i] =
-                fast::exp2(ADJUSTED ? (scores[i] - reference) * scale : fma(scores[i], scale, -reference * scale));
+            scores[i] = fast::exp2(fma(scores[i], scale, -references[side_of(i)] * scale));
             totals[side_of(i)] += scores[i];
         }
     }
