@@ -148,11 +148,8 @@ void query_gradient(const T *q, const T *k, const T *v, const long *lengths, con
         const float total = softmax.total(side);
         T *result = rows[side] < block.rows ? q_grad + block.offset(rows[side], p.out_strides, p) : nullptr;
         write_row<HEAD>(sums[0], side, normalizer(total) * whole_scale(p) / DAMPING, result, slice_start, t.lane);
-
-        // Bare products are of ordinary size, so their largest can join the total.
-        Summary summary = Summary::of(softmax.largest[side], total, means[side]);
-        if (!ADJUSTED) summary.log_total += summary.largest * (p.scale * M_LOG2E_F);
-        if (result && slice_start == 0 && t.lane % 4 == 0) summaries[rows[side]] = summary;
+        if (result && slice_start == 0 && t.lane % 4 == 0)
+            summaries[rows[side]] = Summary::of(softmax.largest[side], total, means[side]);
     }
 }
 
@@ -218,8 +215,7 @@ void key_gradients(const T *q, const T *k, const T *v, const long *lengths, cons
             hide_outside(scores[0], {block.watchers(own_key, p), block.watchers(own_key + 8, p)}, first, t.lane);
 #pragma unroll
         for (int i = 0; i < LINES / 2; i++)
-            scores[0][i] = ADJUSTED ? own[column_of(i)].weight(scores[0][i])
-                                    : fast::exp2(fma(scores[0][i], p.scale * M_LOG2E_F, -own[column_of(i)].log_total));
+            scores[0][i] = own[column_of(i)].weight(scores[0][i], ADJUSTED ? 1.0f : p.scale);
 
         Work::template finish<0>(changes);
 #pragma unroll

@@ -285,7 +285,7 @@ void key_gradients(device const T *q, device const T *k, device const T *v, devi
             if (watchers.holds(row)) {
                 const Summary summary = summaries[row];
                 const long place = block.offset(row, p.mask_strides, p) + key * p.mask_strides[3];
-                weight = summary.weight(masked(score_of(product, p), mask + place));
+                weight = summary.weight(masked(score_of(product, p), mask + place), 1.0f);
                 change = weight * (work.changes.at(i) - summary.mean) * slope_of(product, p);
             }
             work.scores.set(i, weight);

@@ -14,16 +14,17 @@ typedef constant wk_attention_backward_parameters &AttentionBackward;
 // that adding them would lose the total.
 struct alignas(16) Summary {
     float log_total; // infinite if the row sees no key
-    float mean;      // of the weights' gradients, under the weights: the result times its gradient
     float largest;
+    float mean;      // of the weights' gradients, under the weights: the result times its gradient
     float unused;
 
     static Summary of(float largest, float total, float mean) {
-        return Summary{total == 0.0f ? INFINITY : log2(total), mean, reference_for(largest), 0.0f};
+        return Summary{total == 0.0f ? INFINITY : log2(total), reference_for(largest), mean, 0.0f};
     }
 
-    float weight(float score) const thread {
-        return fast::exp2((score - largest) * M_LOG2E_F - log_total);
+    // Or that of a bare product, if `largest` is one, with the scale that is left to apply.
+    float weight(float score, float scale) const thread {
+        return fast::exp2((score - largest) * (scale * M_LOG2E_F) - log_total);
     }
 };
 
