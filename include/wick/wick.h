@@ -2,12 +2,14 @@
 #ifndef WICK_H
 #define WICK_H
 
+#include <wick/autograd.h>
 #include <wick/base.h>
 #include <wick/device.h>
 #include <wick/functional.h>
 #include <wick/graph.h>
 #include <wick/interop.h>
 #include <wick/kv_cache.h>
+#include <wick/loss.h>
 #include <wick/ops.h>
 #include <wick/tensor.h>
 #include <wick/views.h>
