@@ -4,6 +4,8 @@
 #include <math.h>
 #include <string.h>
 
+#include <wick/autograd.h>
+
 #include "support/expect.h"
 #include "support/reference.h"
 
