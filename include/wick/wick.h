@@ -18,6 +18,7 @@
 
 #include <wick/chat.h>
 #include <wick/checkpoint.h>
+#include <wick/finetune.h>
 #include <wick/generate.h>
 #include <wick/model.h>
 #include <wick/save.h>

@@ -6,20 +6,25 @@
 
 #include <wick/functional.h>
 #include <wick/model.h>
+#include <wick/module.h>
 
 #include "models/config.h"
 #include "models/parameters.h"
+#include "models/rope.h"
 #include "nn/kv_memory.h"
 
 enum { WK_MAX_LAYERS = 4096 };
 
-// The inputs of one forward pass, for neighbouring sequences of a state. Its tensors are i64.
+// The inputs of one forward pass, for neighbouring sequences of a state or for whole sequences. Its tensors are i64.
 typedef struct wk_pass {
     wk_tensor *ids;       // [batch, length]
-    wk_tensor *positions; // [batch, length]
+    wk_tensor *positions; // [batch, length], or [1, length] for all alike
     int64_t outputs;      // logits are wanted at this many last positions
 
-    const wk_kv_memory *caches; // one for each layer
+    bool recomputes;       // each layer is checkpointed
+    int64_t padded_logits; // this many logits of minus infinity follow the vocabulary's
+
+    const wk_kv_memory *caches; // one for each layer; NULL for whole sequences, which need none of what follows
     int64_t first_sequence;
     int64_t span;           // how much of the cache is looked at
     wk_tensor *starts;      // [batch]: where the new keys go
@@ -60,6 +65,8 @@ struct wk_model {
     wk_parameters parameters;
     wk_tensor *constants; // a reference to what the forward pass needs besides parameters, or NULL
     void *network;        // one allocation, which holds the parameters' slots
+
+    wk_module *module; // the parameters that train, or NULL
 };
 
 // Fails, saying what `purpose` needs, unless the device can give `bytes` more.
@@ -68,15 +75,28 @@ wk_status wk_require_memory(wk_device *device, double bytes, const char *purpose
 // Allocates `network`, zeroed. NULL if the config has failed, or fails now for want of memory.
 void *wk_new_network(wk_model *model, wk_config config, size_t bytes);
 
-static inline wk_tensor *wk_project(wk_tensor *x, wk_weight_and_bias layer) {
-    return wk_linear(x, layer.weight, layer.bias);
-}
+// A linear layer, with its adapter if it has one.
+wk_tensor *wk_project(wk_tensor *x, wk_weight_and_bias layer);
+
+// The logits of x [batch, outputs, width], from the output layer's weight.
+wk_tensor *wk_logits(const wk_pass *pass, wk_tensor *x, wk_tensor *head);
+
+// One layer, from x [batch, length, width]. A model that has no RoPE passes a rotation of NULLs.
+typedef wk_tensor *wk_model_layer(const wk_model *model, const wk_pass *pass, int64_t index, wk_rotation rotation,
+                                  wk_tensor *x);
+
+// Takes x through all of the model's layers.
+wk_tensor *wk_run_layers(const wk_model *model, const wk_pass *pass, wk_model_layer *layer, wk_rotation rotation,
+                         wk_tensor *x);
+
+// The architecture's forward pass, which autograd does not record.
+wk_tensor *wk_infer(const wk_model *model, const wk_pass *pass);
 
 // [batch, length, heads * head_dim] as [batch, heads, length, head_dim].
 wk_tensor *wk_split_heads(wk_tensor *x, int64_t head_dim);
 
-// Adds k and v to the layer's cache, and gives q's causal attention over it as [batch, length, heads * head_dim].
-// A scale or a window of 0 takes wk_attention's default.
+// Adds k and v to the layer's cache, if there is one, and gives q's causal attention as
+// [batch, length, heads * head_dim]. A scale or a window of 0 takes wk_attention's default.
 wk_tensor *wk_attend(const wk_pass *pass, int64_t layer, wk_tensor *q, wk_tensor *k, wk_tensor *v, double scale,
                      int64_t window);
 

@@ -58,19 +58,22 @@ static wk_tensor *feed_forward(const gpt2 *network, int64_t index, wk_tensor *x)
     return wk_scope_keep(scope, wk_add(x, wk_project(hidden, layer->down)));
 }
 
+static wk_tensor *block(const wk_model *model, const wk_pass *pass, int64_t index, wk_rotation unused, wk_tensor *x) {
+    (void)unused;
+    x = attention(model->network, index, pass, x);
+    if (index == model->layers - 1) x = wk_output_positions(pass, x);
+    return feed_forward(model->network, index, x);
+}
+
 static wk_tensor *forward(const wk_model *model, const wk_pass *pass) {
     const gpt2 *network = model->network;
     wk_scope scope = wk_scope_begin();
 
     wk_tensor *x = wk_embedding(pass->ids, network->embeddings);
     x = wk_add(x, wk_embedding(pass->positions, network->position_embeddings));
-    for (int64_t index = 0; index < model->layers; index++) {
-        x = attention(network, index, pass, x);
-        if (index == model->layers - 1) x = wk_output_positions(pass, x);
-        x = feed_forward(network, index, x);
-    }
+    x = wk_run_layers(model, pass, block, (wk_rotation){0}, x);
 
-    return wk_scope_keep(scope, wk_linear(normalize(network, x, network->norm), network->head, NULL));
+    return wk_scope_keep(scope, wk_logits(pass, normalize(network, x, network->norm), network->head));
 }
 
 // Reading the config

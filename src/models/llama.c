@@ -65,20 +65,22 @@ static wk_tensor *feed_forward(const llama *network, int64_t index, wk_tensor *x
     return wk_scope_keep(scope, wk_add(x, wk_project(wk_swiglu(gate, up), layer->down)));
 }
 
+static wk_tensor *block(const wk_model *model, const wk_pass *pass, int64_t index, wk_rotation rotation, wk_tensor *x) {
+    x = attention(model->network, index, pass, rotation, x);
+    if (index == model->layers - 1) x = wk_output_positions(pass, x);
+    return feed_forward(model->network, index, x);
+}
+
 static wk_tensor *forward(const wk_model *model, const wk_pass *pass) {
     const llama *network = model->network;
     wk_scope scope = wk_scope_begin();
 
     const wk_rotation rotation = wk_rotation_at(pass->positions, model->constants, network->rope_magnitude);
     wk_tensor *x = wk_embedding(pass->ids, network->embeddings);
-    for (int64_t index = 0; index < model->layers; index++) {
-        x = attention(network, index, pass, rotation, x);
-        if (index == model->layers - 1) x = wk_output_positions(pass, x);
-        x = feed_forward(network, index, x);
-    }
+    x = wk_run_layers(model, pass, block, rotation, x);
 
     x = wk_rms_norm(x, network->norm.weight, network->epsilon);
-    return wk_scope_keep(scope, wk_linear(x, network->head, NULL));
+    return wk_scope_keep(scope, wk_logits(pass, x, network->head));
 }
 
 // Reading the config

@@ -198,6 +198,7 @@ wk_model *wk_model_open(wk_source *source, const wk_model_options *given) {
 void wk_model_close(wk_model *model) {
     if (!model || atomic_fetch_sub(&model->references, 1) > 1) return;
 
+    wk_module_free(model->module);
     wk_parameters_free(&model->parameters);
     wk_release(model->constants);
     free(model->network);

@@ -21,6 +21,8 @@ typedef struct wk_parameter {
     wk_tensor **twin;  // the slot of the parameter that this one is tied to, or NULL
     bool takes_twin;   // it has no values of its own
     wk_tensor *stored; // the checkpoint's tensor, from wk_parameters_find until it is loaded
+
+    struct wk_weight_and_bias *linear; // the linear layer whose weight this is, or NULL
 } wk_parameter;
 
 typedef struct wk_parameters {
@@ -41,6 +43,12 @@ typedef struct wk_path {
 typedef struct wk_weight_and_bias {
     wk_tensor *weight;
     wk_tensor *bias;
+
+    // The rest is for a linear layer of a trainable model.
+    bool transposed;   // the weight is [in, out], as it is stored
+    wk_tensor *lora_a; // these two belong to the model's module; NULL without an adapter
+    wk_tensor *lora_b;
+    double lora_scale;
 } wk_weight_and_bias;
 
 wk_path wk_path_at(wk_parameters *parameters, const char *format, ...) WK_PRINTF(2);

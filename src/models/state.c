@@ -184,7 +184,7 @@ static wk_status run_chunk(wk_state *state, int64_t index, int64_t start, int64_
                           .first_sequence = index,
                           .span = start + count,
                           .starts = wk_narrow(wk_select(inputs, 0, 1), 0, 0, 1)};
-    wk_tensor *results = wk_squeeze(model->architecture->forward(model, &pass), 0);
+    wk_tensor *results = wk_squeeze(wk_infer(model, &pass), 0);
     wk_graph *graph = end_capture(scope, wk_copy_(logits, results));
     if (!graph) return wk_last_status();
 
@@ -252,7 +252,7 @@ static wk_status capture_step(wk_state *state, int64_t shortlist_size) {
                           .starts = wk_select(step->inputs, 0, INPUT_STARTS),
                           .key_lengths = wk_select(step->inputs, 0, INPUT_KEY_LENGTHS)};
     wk_step_results *results = &step->results;
-    results->logits = wk_retain(wk_squeeze(model->architecture->forward(model, &pass), 1));
+    results->logits = wk_retain(wk_squeeze(wk_infer(model, &pass), 1));
     if (shortlist_size) results->shortlist = wk_retain(wk_shortlist(results->logits, shortlist_size));
 
     step->shortlist_size = shortlist_size;
