@@ -38,6 +38,7 @@ GPU_GROUPS = {
     "gpu-attention": "gpu_attention.py",
     "gpu-linear-attention": "linear_attention.py",
     "gpu-training": "training.py",
+    "gpu-gpt2": "gpu_training.py",
     "gpu-models": "gpu.py",
 }
 BESIDE_LLAMA_CPP = {"gemv", "llama-135m", "llama-1b"}
