@@ -11,6 +11,7 @@ from pathlib import Path
 
 import torch
 
+import backward
 import cpu_limits
 import cpu_models
 import cpu_ops
@@ -26,6 +27,7 @@ CPU_GROUPS: dict[str, Callable[[Wick], Iterator[Row]]] = {
     "small-ops": lambda _: tensor_ops.rows("cpu"),
     "attention": lambda _: cpu_ops.attention_rows(),
     "linear-attention": lambda _: linear_attention.cpu_rows(),
+    "backward": lambda _: backward.cpu_rows(),
     "gemv": lambda _: cpu_ops.gemv_rows(),
     "training": lambda _: training.rows("cpu"),
     "llama-135m": cpu_models.small_rows,
@@ -39,6 +41,7 @@ GPU_GROUPS = {
     "gpu-linear-attention": "linear_attention.py",
     "gpu-training": "training.py",
     "gpu-gpt2": "gpu_training.py",
+    "gpu-backward": "backward.py",
     "gpu-models": "gpu.py",
 }
 BESIDE_LLAMA_CPP = {"gemv", "llama-135m", "llama-1b"}

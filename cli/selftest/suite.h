@@ -24,5 +24,7 @@ void check_positions(suite *all);
 void check_attention(suite *all);
 void check_linear_attention(suite *all);
 void check_optimizers(suite *all);
+void check_losses(suite *all);
+void check_gradients(suite *all);
 
 #endif
