@@ -19,18 +19,9 @@
 
 // In the order of writing. Those between the first and the last are copied, where the source has them.
 static const char *const file_names[] = {
-    WK_WEIGHTS_FILE,
-    "generation_config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "vocab.json",
-    "merges.txt",
-    "tokenizer.model",
-    "chat_template.jinja",
-    "chat_template.json",
-    "config.json",
+    WK_WEIGHTS_FILE,           "generation_config.json", "tokenizer.json",     "tokenizer_config.json",
+    "special_tokens_map.json", "added_tokens.json",      "vocab.json",         "merges.txt",
+    "tokenizer.model",         "chat_template.jinja",    "chat_template.json", "config.json",
 };
 
 enum { FILES = sizeof file_names / sizeof *file_names, WEIGHTS = 0, CONFIG = FILES - 1, MOST_FILE_BYTES = 1 << 30 };

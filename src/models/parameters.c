@@ -42,8 +42,9 @@ static void declare(wk_path path, const char *module, const char *leaf, wk_param
 
 static void declare_pair(wk_path path, const char *module, wk_weight_and_bias *pair, wk_shape shape,
                          wk_parameter_kind kind, bool bias) {
-    declare(path, module, "weight",
-            (wk_parameter){.slot = &pair->weight, .shape = shape, .kind = kind, .linear = shape.rank == 2 ? pair : NULL});
+    declare(
+        path, module, "weight",
+        (wk_parameter){.slot = &pair->weight, .shape = shape, .kind = kind, .linear = shape.rank == 2 ? pair : NULL});
     if (bias) declare(path, module, "bias", (wk_parameter){.slot = &pair->bias, .shape = WK_SHAPE(shape.sizes[0])});
 }
 

@@ -71,7 +71,8 @@ static wk_status check_in_vocabulary(const wk_model *model, wk_tensor *targets) 
     return wk_check(wk_embedding(wk_maximum(targets, wk_integer(0)), table));
 }
 
-static wk_tensor *loss(const wk_model *model, wk_tensor *ids, wk_tensor *targets, const wk_model_pass_options *options) {
+static wk_tensor *loss(const wk_model *model, wk_tensor *ids, wk_tensor *targets,
+                       const wk_model_pass_options *options) {
     const int64_t padded = logits_to_pad(model);
     if (padded && check_in_vocabulary(model, targets) != WK_OK) return wk_error_tensor();
 
