@@ -2,17 +2,15 @@
 
 import json
 import os
-import subprocess
 import sys
 
 import pytest
 import torch
 from finetune_api import Trainable
-from model_api import BUILD, DEVICE, State, WickError
+from model_api import DEVICE, State, WickError
 from safetensors.torch import load_file, save_file
 from test_models import CONFIGS, VOCABULARY, WIDE_CONFIGS, assert_same, load, logits_of, make_model, some_tokens
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
+from transformers import AutoModelForCausalLM
 
 DEVICES = [DEVICE] if "WICK_TEST_DEVICE" in os.environ or sys.platform != "linux" else [DEVICE, "metal-sim"]
 NARROW = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4}
