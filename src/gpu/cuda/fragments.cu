@@ -77,11 +77,35 @@ void adjust(float (&scores)[COUNT], const Mask *const (&rows)[2], int first_key,
     }
 }
 
+// Writes one side's row of sums times `factor`, unless the row is null, from channel `first` on.
+template <int HEAD, typename T, int COUNT>
+void write_row(const float (&sums)[COUNT], int side, float factor, T *row, int first, uint lane) {
+#pragma unroll
+    for (int i = 2 * side; i < COUNT; i += 8) {
+        const float values[] = {sums[i] * factor, sums[i + 1] * factor, sums[i + 4] * factor, sums[i + 5] * factor};
+        if constexpr (sizeof(T) == 2 && HEAD % 4 == 0) {
+            // Neighbours swap a pair, so that each store fills whole sectors of memory.
+            const uint pairs[] = {pack<T>(values[0], values[1]), pack<T>(values[2], values[3])};
+            const uint got = simd_shuffle_xor(lane % 2 ? pairs[0] : pairs[1], 1);
+            const int channel = first + column_of(i) + lane % 2 * 8 + (lane & 2) * 2;
+            if (row && channel < HEAD)
+                *(uint2 *)(row + channel) = lane % 2 ? uint2{got, pairs[1]} : uint2{pairs[0], got};
+        } else {
+#pragma unroll
+            for (int j = 0; j < 4; j++) {
+                const int channel = first + column_of(i) + lane % 4 * 2 + j / 2 * 8 + j % 2;
+                if (row && channel < HEAD) row[channel] = T(values[j]);
+            }
+        }
+    }
+}
+
 // Unless ADJUSTED, it takes the bare products, and the scale, which is then positive, joins the exponential's own.
 //
 // A row's `largest` follows its scores only once a weight would pass 2^LAG, so that its sums seldom need shrinking.
 template <bool ADJUSTED> struct Softmax {
     static constexpr float LAG = 6.0f;
+    static constexpr float ORDINARY = 1024.0f; // the largest reference whose scaling rounds off too little to matter
 
     float largest[2] = {-INFINITY, -INFINITY};
     float totals[2] = {}; // this lane's share of each row's
@@ -105,11 +129,15 @@ template <bool ADJUSTED> struct Softmax {
             totals[side] *= shrinks[side];
             largest[side] = top;
         }
+
+        if (ADJUSTED || __any_sync(~0u, max(abs(references[0]), abs(references[1])) * scale > ORDINARY)) {
+#pragma unroll
+            for (int i = 0; i < COUNT; i++) scores[i] -= references[side_of(i)];
+            references[0] = references[1] = 0.0f;
+        }
 #pragma unroll
         for (int i = 0; i < COUNT; i++) {
-            const float reference = references[side_of(i)];
-            scores[i] =
-                fast::exp2(ADJUSTED ? (scores[i] - reference) * scale : fma(scores[i], scale, -reference * scale));
+            scores[i] = fast::exp2(fma(scores[i], scale, -references[side_of(i)] * scale));
             totals[side_of(i)] += scores[i];
         }
     }
@@ -126,28 +154,9 @@ template <bool ADJUSTED> struct Softmax {
         return pair + simd_shuffle_xor(pair, 2);
     }
 
-    // Writes one side's row of the result, unless it is null, from channel `first` on.
     template <int HEAD, typename T, int COUNT>
     void write(const float (&sums)[COUNT], int side, T *row, int first, uint lane) const {
-        const float factor = normalizer(total(side));
-#pragma unroll
-        for (int i = 2 * side; i < COUNT; i += 8) {
-            const float values[] = {sums[i] * factor, sums[i + 1] * factor, sums[i + 4] * factor, sums[i + 5] * factor};
-            if constexpr (sizeof(T) == 2 && HEAD % 4 == 0) {
-                // Neighbours swap a pair, so that each store fills whole sectors of memory.
-                const uint pairs[] = {pack<T>(values[0], values[1]), pack<T>(values[2], values[3])};
-                const uint got = simd_shuffle_xor(lane % 2 ? pairs[0] : pairs[1], 1);
-                const int channel = first + column_of(i) + lane % 2 * 8 + (lane & 2) * 2;
-                if (row && channel < HEAD)
-                    *(uint2 *)(row + channel) = lane % 2 ? uint2{got, pairs[1]} : uint2{pairs[0], got};
-            } else {
-#pragma unroll
-                for (int j = 0; j < 4; j++) {
-                    const int channel = first + column_of(i) + lane % 4 * 2 + j / 2 * 8 + j % 2;
-                    if (row && channel < HEAD) row[channel] = T(values[j]);
-                }
-            }
-        }
+        write_row<HEAD>(sums, side, normalizer(total(side)), row, first, lane);
     }
 
     // The same for a part of the row's keys.
