@@ -104,9 +104,10 @@ Each op is `wk_NAME` in C, and has PyTorch's name in [Python](python.md). It tak
 name ends in `_`, takes the dtypes of its op.
 
 - **Dtypes** are those of the data; indices and masks have their own. *Floats* are f16, bf16, f32 and f64. *Integers*
-  are u8, i8, i16, i32, u32 and i64. *All* is both, and bool.
+  are u8, i8, i16, i32, u32 and i64. *All* is both, and bool. [Quantized](quantization.md) dtypes are not among them;
+  that page lists the ops that take them.
 - **Result** is *same* for the operands' common dtype. *Float* and *wide* are that too, except that integers and bool
-  give f32 or i64.
+  give f32 or i64. *Chosen* is an argument.
 - **Devices:** Metal has no f64, and refuses to hold a tensor of it.
 - **Gradient** says whether [autograd](autograd.md) differentiates the op.
 """
@@ -145,7 +146,9 @@ def stubs() -> str:
 def dtype_words(bits: int) -> str:
     names = [name for place, name in enumerate(_types.DTYPES, 1) if bits >> place & 1]
     text = ", ".join(names).replace("u8, i8, i16, i32, u32, i64", "integers").replace("f16, bf16, f32, f64", "floats")
-    return "all" if len(names) == len(_types.DTYPES) else text
+    if names == [name for name, dtype in _types.DTYPES.items() if dtype.is_quantized]:
+        return "quantized"
+    return "all" if text == "bool, integers, floats" else text
 
 
 def ops_page() -> str:
@@ -153,7 +156,7 @@ def ops_page() -> str:
     for family, rows in itertools.groupby(_C._describe_ops(), key=lambda row: row[0]):
         lines += [f"## {family}", "", "| Op | Dtypes | Result | Devices | Gradient |", "|---|---|---|---|---|"]
         for _, name, bits, result, differentiable in sorted(rows):
-            devices = "CPU, CUDA, Metal" + (" (not f64)" if bits >> len(_types.DTYPES) & 1 else "")
+            devices = "CPU, CUDA, Metal" + (" (not f64)" if bits >> list(_types.DTYPES).index("f64") + 1 & 1 else "")
             lines.append(
                 f"| `{name}` | {dtype_words(bits)} | {result} | {devices} | {'yes' if differentiable else 'no'} |"
             )

@@ -13,7 +13,8 @@
 #include <wick/spatial.h>
 
 // [..., m, k] by [..., k, n] gives [..., m, n], for operands of one dtype. Leading axes broadcast, and a vector on
-// either side loses its axis in the result. Integers wrap; bool is refused.
+// either side loses its axis in the result. Integers wrap; bool is refused. One operand may be a quantized matrix,
+// transposed or not, if the other is f32, f16 or bf16, which the result then is too.
 WK_API wk_tensor *wk_matmul(wk_tensor *a, wk_tensor *b);
 
 #endif

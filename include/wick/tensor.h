@@ -24,15 +24,33 @@ typedef enum wk_dtype {
     WK_BF16 = 9,
     WK_F32 = 10,
     WK_F64 = 11,
+
+    // Quantized, in GGML's blocks: of 32 values, and from WK_Q2_K on of 256. See quantize.h.
+    WK_Q4_0 = 12,
+    WK_Q4_1 = 13,
+    WK_Q5_0 = 14,
+    WK_Q5_1 = 15,
+    WK_Q8_0 = 16,
+    WK_Q2_K = 17,
+    WK_Q3_K = 18,
+    WK_Q4_K = 19,
+    WK_Q5_K = 20,
+    WK_Q6_K = 21,
 } wk_dtype;
 
 // "f32", "bf16" and so on; "none" for anything that is not a dtype.
 WK_API const char *wk_dtype_name(wk_dtype dtype);
 
-// The dtype with Wick's name ("bf16") or PyTorch's ("bfloat16"). WK_NO_DTYPE, with an error set, for other names.
+// The dtype with Wick's name ("bf16", "q4_k"), PyTorch's ("bfloat16") or GGML's for a quantized one ("Q4_K").
+// WK_NO_DTYPE, with an error set, for other names.
 WK_API wk_dtype wk_dtype_from_name(const char *name);
 
-// The bytes that `count` packed elements take.
+WK_API bool wk_dtype_is_quantized(wk_dtype dtype);
+
+// The elements in one of a quantized dtype's blocks; 1 for any other dtype.
+WK_API int64_t wk_dtype_block_size(wk_dtype dtype);
+
+// The bytes that `count` packed elements take, in whole blocks.
 WK_API size_t wk_dtype_bytes(wk_dtype dtype, int64_t count);
 
 enum { WK_MAX_RANK = 8 };
@@ -95,7 +113,7 @@ WK_API wk_tensor *wk_error_tensor(void);
 // Copies packed, row-major `data`, which the caller may free as soon as the call returns.
 WK_API wk_tensor *wk_from_data(wk_device *device, wk_dtype dtype, wk_shape shape, const void *data);
 
-// A tensor over the caller's own packed, row-major memory, aligned to the dtype, on the CPU device.
+// A tensor over the caller's own packed, row-major memory, aligned to the dtype (blocks to 2 bytes), on the CPU device.
 // `release(context)`, unless NULL, is called exactly once, on any thread: when no view, graph or queued work uses
 // the memory any more, or at once if this call fails.
 WK_API wk_tensor *wk_wrap(wk_device *device, wk_dtype dtype, wk_shape shape, void *data, void (*release)(void *),

@@ -11,6 +11,7 @@
 #include <wick/kv_cache.h>
 #include <wick/loss.h>
 #include <wick/ops.h>
+#include <wick/quantize.h>
 #include <wick/tensor.h>
 #include <wick/views.h>
 

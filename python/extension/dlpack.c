@@ -166,7 +166,7 @@ static void release_versioned(void *context) {
 }
 
 static wk_dtype dtype_of(const dl_tensor *foreign) {
-    for (int dtype = WK_BOOL; foreign->lanes == 1 && dtype < DTYPE_COUNT; dtype++)
+    for (int dtype = WK_BOOL; foreign->lanes == 1 && dtype <= WK_F64; dtype++)
         if (foreign->code == codes[dtype] && foreign->bits == 8 * wk_dtype_bytes(dtype, 1)) return dtype;
 
     PyErr_Format(PyExc_TypeError, "Wick has no dtype for DLPack's type %d of %d bits", foreign->code, foreign->bits);

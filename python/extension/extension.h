@@ -7,7 +7,7 @@
 
 #include <wick/wick.h>
 
-enum { DTYPE_COUNT = WK_F64 + 1 };
+enum { DTYPE_COUNT = WK_Q6_K + 1 };
 
 // The classes that are written in Python, and live as long as the process.
 typedef struct python_classes {

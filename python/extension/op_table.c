@@ -15,7 +15,7 @@
 PyObject *describe_ops(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
     static const char *const results[] = {
         [WK_KEEPS] = "same",   [WK_TO_FLOAT] = "float", [WK_TO_WIDE] = "wide",
-        [WK_TO_BOOL] = "bool", [WK_TO_INDEX] = "i64",
+        [WK_TO_BOOL] = "bool", [WK_TO_INDEX] = "i64",   [WK_TO_CHOSEN] = "chosen",
     };
     const struct {
         const char *title;
@@ -28,6 +28,7 @@ PyObject *describe_ops(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(argument
         FAMILY("Sorting and indexing", WK_INDEX_OPS(ROW) WK_INDEX_COMPOSITES(ROW)),
         FAMILY("Products, convolution and resizing", WK_SPATIAL_OPS(ROW) WK_SPATIAL_COMPOSITES(ROW)),
         FAMILY("Attention", WK_ATTENTION_OPS(ROW)),
+        FAMILY("Quantization", WK_QUANTIZED_OPS(ROW)),
     };
 
     int count = 0;

@@ -144,6 +144,10 @@ enum {
     X(_linear, FUNCTION, "input: Tensor, weight: Tensor, bias: Tensor | None", wk_linear(a[0].tensor, a[1].tensor, a[2].tensor)) \
     X(_embedding, FUNCTION, "input: Tensor, weight: Tensor", wk_embedding(a[0].tensor, a[1].tensor)) \
     X(_padded_embedding, FUNCTION, "input: Tensor, weight: Tensor, padding_idx: int", wk_padded_embedding(a[0].tensor, a[1].tensor, a[2].integer)) \
+    X(quantize, BOTH, "input: Tensor, dtype: DType", wk_quantize(a[0].tensor, a[1].dtype)) \
+    X(dequantize, BOTH, "input: Tensor, dtype: DType | None = None", wk_dequantize(a[0].tensor, or_f32(a[1].dtype))) \
+    X(repack, BOTH, "input: Tensor", wk_repack(a[0].tensor)) \
+    X(_embedding_as, FUNCTION, "input: Tensor, weight: Tensor, dtype: DType", wk_embedding_as(a[0].tensor, a[1].tensor, a[2].dtype)) \
     X(_rms_norm, FUNCTION, "input: Tensor, weight: Tensor | None, eps: float", wk_rms_norm(a[0].tensor, a[1].tensor, a[2].real)) \
     X(_layer_norm, FUNCTION, "input: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float", wk_layer_norm(a[0].tensor, a[1].tensor, a[2].tensor, a[3].real)) \
     X(_group_norm, FUNCTION, "input: Tensor, num_groups: int, weight: Tensor | None, bias: Tensor | None, eps: float", wk_group_norm(a[0].tensor, a[1].integer, a[2].tensor, a[3].tensor, a[4].real)) \

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from ._tensor import Tensor
 
 __all__ = [
-    "arange", "as_tensor", "empty_like", "from_numpy", "full_like", "ones_like", "promote_types", "result_type",
+    "arange", "as_tensor", "empty_like", "from_bytes", "from_numpy", "full_like", "ones_like", "promote_types", "result_type",
     "tensor", "zeros_like",
 ]  # fmt: skip
 
@@ -37,6 +37,7 @@ def promote_types(type1: DType, type2: DType) -> DType:
 
 
 def from_bytes(data: Any, dtype: DType, shape: Shape, device: Device = "cpu") -> Tensor:
+    """A copy of a buffer that holds what `Tensor.tobytes` gives."""
     made = _C.empty(shape, dtype=dtype, device=device)
     made._write(data)
     return made

@@ -145,7 +145,11 @@ class Tensor(_C.TensorBase):
 
     @property
     def nbytes(self) -> int:
-        return self.numel() * self.dtype.itemsize
+        return self.numel() // self.dtype.block_size * self.dtype.itemsize
+
+    @property
+    def is_quantized(self) -> bool:
+        return self.dtype.is_quantized
 
     @property
     def is_cpu(self) -> bool:
@@ -236,8 +240,14 @@ class Tensor(_C.TensorBase):
     def tolist(self) -> Any:
         if self.numel() == 0:
             return _empty_lists(self.shape)
+        if self.is_quantized:
+            return self.dequantize().tolist()
         source = self if self.dtype in BUFFER_FORMATS else self.float()
         return memoryview(source._read()).cast(BUFFER_FORMATS[source.dtype], list(self.shape)).tolist()
+
+    def tobytes(self) -> bytes:
+        """The values, row-major and little-endian; GGML's blocks for a quantized dtype. See `wick.from_bytes`."""
+        return self._read()
 
     def numpy(self, *, force: bool = False) -> Any:
         """An array over the tensor's memory. With `force`, it is first detached, and copied from a GPU."""
@@ -249,6 +259,8 @@ class Tensor(_C.TensorBase):
             raise TypeError(f"NumPy cannot read a tensor on {self.device}; call cpu() first")
         if self.dtype is _types.bfloat16:
             raise TypeError("NumPy has no bfloat16; call float() first")
+        if self.is_quantized:
+            raise TypeError(f"NumPy has no {self.dtype._name}; call dequantize() or tobytes() first")
         return numpy.from_dlpack(self.detach().cpu())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:

@@ -12,7 +12,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "OutOfMemoryError", "OutOfRangeError", "Selection", "Size", "bfloat16", "device", "dtype", "finfo", "float16",
-    "float32", "float64", "iinfo", "int8", "int16", "int32", "int64", "uint8", "uint32",
+    "float32", "float64", "iinfo", "int8", "int16", "int32", "int64", "q2_k", "q3_k", "q4_0", "q4_1", "q4_k", "q5_0",
+    "q5_1", "q5_k", "q6_k", "q8_0", "uint8", "uint32",
 ]  # fmt: skip
 
 
@@ -25,14 +26,19 @@ class OutOfMemoryError(MemoryError, RuntimeError):
 
 
 class dtype:
-    """The type of a tensor's elements. Each has one instance, such as `wick.float32`."""
+    """The type of a tensor's elements. Each has one instance, such as `wick.float32`.
 
-    __slots__ = ("_name", "is_floating_point", "is_signed", "itemsize")
+    A quantized dtype keeps `block_size` elements in each item of `itemsize` bytes.
+    """
+
+    __slots__ = ("_name", "block_size", "is_floating_point", "is_quantized", "is_signed", "itemsize")
     is_complex = False
 
-    def __init__(self, name: str, itemsize: int) -> None:
+    def __init__(self, name: str, itemsize: int, block_size: int = 1) -> None:
         self._name = name
         self.itemsize = itemsize
+        self.block_size = block_size
+        self.is_quantized = block_size > 1
         self.is_floating_point = "float" in name
         self.is_signed = not name.startswith(("uint", "bool"))
 
@@ -54,11 +60,22 @@ float16 = dtype("float16", 2)
 bfloat16 = dtype("bfloat16", 2)
 float32 = dtype("float32", 4)
 float64 = dtype("float64", 8)
+q4_0 = dtype("q4_0", 18, 32)
+q4_1 = dtype("q4_1", 20, 32)
+q5_0 = dtype("q5_0", 22, 32)
+q5_1 = dtype("q5_1", 24, 32)
+q8_0 = dtype("q8_0", 34, 32)
+q2_k = dtype("q2_k", 84, 256)
+q3_k = dtype("q3_k", 110, 256)
+q4_k = dtype("q4_k", 144, 256)
+q5_k = dtype("q5_k", 176, 256)
+q6_k = dtype("q6_k", 210, 256)
 
 # By their names in C.
 DTYPES = dict(
     bool=bool_, u8=uint8, i8=int8, i16=int16, i32=int32, u32=uint32, i64=int64,
     f16=float16, bf16=bfloat16, f32=float32, f64=float64,
+    q4_0=q4_0, q4_1=q4_1, q5_0=q5_0, q5_1=q5_1, q8_0=q8_0, q2_k=q2_k, q3_k=q3_k, q4_k=q4_k, q5_k=q5_k, q6_k=q6_k,
 )  # fmt: skip
 
 
@@ -84,7 +101,7 @@ class iinfo:
     """The limits of an integer dtype."""
 
     def __init__(self, type: dtype) -> None:
-        if not isinstance(type, dtype) or type.is_floating_point or type is bool_:
+        if not isinstance(type, dtype) or type.is_floating_point or type.is_quantized or type is bool_:
             raise TypeError(f"iinfo needs an integer dtype, not {type}")
 
         self.dtype = type._name

@@ -20,6 +20,15 @@
 //                   width], laid out as there; (state f32 [batch, kv_heads, width + 1, dim], contiguous), in place.
 //                   keys equals length if causal, and may be 0 only with a state.
 //
+// A quantized view counts values too, not bytes. Its blocks (gpu/kernels/blocks.h) lie along the packed last axis, and
+// its width, offset and row stride are whole blocks, so wk_dtype_bytes turns each into bytes. Only LINEAR and the ops
+// of ops/quantized.h get one; a copy arrives as one of u8.
+//
+//   LINEAR          The weights are all dense or all quantized, in the fused forms too, and quantized ones may each
+//                   have another dtype. Then x, the biases, NORM, RESIDUAL and the outputs share one of f32, f16 and
+//                   bf16. The product is that of the dequantized weight and x, summed in f32, where a back end may
+//                   round x as docs/quantization.md says.
+//
 // Fusion (fuse.c) makes two more forms, and only for a back end that accepts them. Each rounds to the dtype wherever
 // its unfused steps would.
 //

@@ -3,17 +3,31 @@
 
 #include <wick/tensor.h>
 
+#include "gpu/kernels/blocks.h"
+
 typedef struct dtype_info {
     const char *name;
     const char *torch_name;
-    size_t bytes;
+    size_t bytes; // of a block
+    int block;    // 0 where values stand alone
 } dtype_info;
 
+#define BLOCK_ROW(id, name, values) [WK_##id] = {#name, #id, sizeof(wk_##name), values},
+
 static const dtype_info dtypes[] = {
-    [WK_NO_DTYPE] = {"none", "none", 0}, [WK_BOOL] = {"bool", "bool", 1},  [WK_U8] = {"u8", "uint8", 1},
-    [WK_I8] = {"i8", "int8", 1},         [WK_I16] = {"i16", "int16", 2},   [WK_I32] = {"i32", "int32", 4},
-    [WK_U32] = {"u32", "uint32", 4},     [WK_I64] = {"i64", "int64", 8},   [WK_F16] = {"f16", "float16", 2},
-    [WK_BF16] = {"bf16", "bfloat16", 2}, [WK_F32] = {"f32", "float32", 4}, [WK_F64] = {"f64", "float64", 8},
+    [WK_NO_DTYPE] = {"none", "none", 0, 0},
+    [WK_BOOL] = {"bool", "bool", 1, 0},
+    [WK_U8] = {"u8", "uint8", 1, 0},
+    [WK_I8] = {"i8", "int8", 1, 0},
+    [WK_I16] = {"i16", "int16", 2, 0},
+    [WK_I32] = {"i32", "int32", 4, 0},
+    [WK_U32] = {"u32", "uint32", 4, 0},
+    [WK_I64] = {"i64", "int64", 8, 0},
+    [WK_F16] = {"f16", "float16", 2, 0},
+    [WK_BF16] = {"bf16", "bfloat16", 2, 0},
+    [WK_F32] = {"f32", "float32", 4, 0},
+    [WK_F64] = {"f64", "float64", 8, 0},
+    WK_BLOCK_TYPES(BLOCK_ROW) // with GGML's names in place of PyTorch's
 };
 
 enum { DTYPE_COUNT = sizeof dtypes / sizeof *dtypes };
@@ -34,6 +48,16 @@ wk_dtype wk_dtype_from_name(const char *name) {
     return WK_NO_DTYPE;
 }
 
+bool wk_dtype_is_quantized(wk_dtype dtype) {
+    return info(dtype)->block > 0;
+}
+
+int64_t wk_dtype_block_size(wk_dtype dtype) {
+    return wk_dtype_is_quantized(dtype) ? info(dtype)->block : 1;
+}
+
 size_t wk_dtype_bytes(wk_dtype dtype, int64_t count) {
-    return count > 0 ? info(dtype)->bytes * (size_t)count : 0;
+    const dtype_info *type = info(dtype);
+    if (count <= 0) return 0;
+    return type->bytes * (size_t)(type->block > 0 ? (count - 1) / type->block + 1 : count);
 }

@@ -50,6 +50,9 @@ static bool match_siblings(const wk_graph *graph, const wk_call *calls, wk_call 
     if (count == 0 || count == WK_LINEAR_MAX_WEIGHTS || open_weights(&calls[1]) != 1) return false;
     if (calls[0].inputs[WK_LINEAR_NORM] || calls[1].inputs[WK_LINEAR_NORM]) return false;
     if (!wk_views_equal(calls[0].inputs[WK_LINEAR_X], calls[1].inputs[WK_LINEAR_X])) return false;
+    if (wk_is_quantized(calls[0].inputs[WK_LINEAR_WEIGHT]->dtype) !=
+        wk_is_quantized(calls[1].inputs[WK_LINEAR_WEIGHT]->dtype))
+        return false;
     for (int i = 0; i < count; i++)
         if (reads_from(&calls[1], calls[0].outputs[i])) return false;
 

@@ -10,6 +10,7 @@
 #include "core/ops/gradient.h"
 #include "core/ops/index.h"
 #include "core/ops/loss.h"
+#include "core/ops/quantized.h"
 #include "core/ops/reduce.h"
 #include "core/ops/shape.h"
 #include "core/ops/spatial.h"
@@ -21,6 +22,7 @@ enum {
     WK_INTEGERS = 1 << WK_U8 | 1 << WK_I8 | 1 << WK_I16 | 1 << WK_I32 | 1 << WK_U32 | 1 << WK_I64,
     WK_NUMBERS = WK_REALS | WK_INTEGERS,
     WK_ANY_DTYPE = WK_NUMBERS | 1 << WK_BOOL,
+    WK_QUANTIZED = (2 << WK_Q6_K) - (1 << WK_Q4_0), // not among "any"
 };
 
 typedef enum wk_result_rule {
@@ -28,7 +30,8 @@ typedef enum wk_result_rule {
     WK_TO_FLOAT, // the same, but integers and bool become f32 first
     WK_TO_WIDE,  // the same, but integers and bool become i64
     WK_TO_BOOL,
-    WK_TO_INDEX, // i64
+    WK_TO_INDEX,  // i64
+    WK_TO_CHOSEN, // an argument names it
 } wk_result_rule;
 
 // Traits.
@@ -47,8 +50,9 @@ enum {
 
 #define WK_KERNEL_OPS(X)                                                                                               \
     WK_ELEMENTWISE_OPS(X)                                                                                              \
-    WK_SHAPE_OPS(X) WK_REDUCE_OPS(X) WK_INDEX_OPS(X) WK_SPATIAL_OPS(X) WK_LOSS_OPS(X) WK_GRADIENT_OPS(X)               \
-        WK_ATTENTION_OPS(X)
+    WK_SHAPE_OPS(X)                                                                                                    \
+    WK_REDUCE_OPS(X) WK_INDEX_OPS(X) WK_SPATIAL_OPS(X) WK_LOSS_OPS(X) WK_GRADIENT_OPS(X) WK_ATTENTION_OPS(X)           \
+        WK_QUANTIZED_OPS(X)
 #define WK_COMPOSITE_OPS(X)                                                                                            \
     WK_ELEMENTWISE_COMPOSITES(X)                                                                                       \
     WK_SHAPE_COMPOSITES(X) WK_REDUCE_COMPOSITES(X) WK_INDEX_COMPOSITES(X) WK_SPATIAL_COMPOSITES(X) WK_LOSS_COMPOSITES(X)

@@ -30,6 +30,12 @@ wk_tensor *wk_error_tensor(void) {
 }
 
 wk_tensor *wk_tensor_from_view(const wk_view *view) {
+    if (wk_is_quantized(view->dtype) && wk_block_axis(view) < 0) {
+        wk_fail(WK_UNSUPPORTED, "a view of a %s tensor must keep its blocks of %d values whole; dequantize it first",
+                wk_dtype_name(view->dtype), (int)wk_dtype_block_size(view->dtype));
+        return wk_error_tensor();
+    }
+
     wk_tensor *tensor = malloc(sizeof *tensor);
     if (!tensor) return wk_no_memory_tensor();
 

@@ -24,7 +24,8 @@ struct wk_tensor {
 // Releases the history of a tensor that is dying.
 void wk_end_history(wk_tensor *tensor);
 
-// A new handle on `view`, owned like any result. It takes its own reference to the storage.
+// A new handle on `view`, owned like any result. It takes its own reference to the storage. Fails for a view that
+// cuts through quantized blocks.
 wk_tensor *wk_tensor_from_view(const wk_view *view);
 
 // A contiguous tensor with undefined values, of a dtype and a shape that have been checked. It is the caller's, and in

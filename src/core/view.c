@@ -16,6 +16,19 @@ bool wk_view_is_contiguous(const wk_view *view) {
     return true;
 }
 
+int wk_block_axis(const wk_view *view) {
+    if (wk_view_numel(view) == 0) return view->rank - 1;
+
+    const int64_t block = wk_dtype_block_size(view->dtype);
+    int found = -1;
+    for (int axis = 0; axis < view->rank; axis++) {
+        if (view->sizes[axis] == 1 || view->strides[axis] % block == 0) continue;
+        if (found >= 0 || view->strides[axis] != 1 || view->sizes[axis] % block != 0) return -1;
+        found = axis;
+    }
+    return view->offset % block == 0 ? found : -1;
+}
+
 wk_view wk_packed_view(wk_storage *storage, wk_dtype dtype, int rank, const int64_t *sizes) {
     wk_view view = {.storage = storage, .dtype = dtype, .rank = rank};
     int64_t stride = 1;

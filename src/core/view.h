@@ -20,6 +20,7 @@ typedef struct wk_storage {
     bool pooled;      // the buffer goes back to the device's pool with the last reference
     bool borrowed;    // from wk_wrap or wk_borrow: the handle is an address, which may lie in any other storage
     bool read_only;
+    int64_t repacked_width;  // of the quantized rows that it holds in the CPU's own layout; else 0
     void (*release)(void *); // for wrapped memory
     void *release_context;
     const void *capture;           // the open or failed capture that owes this storage its memory, else NULL
@@ -53,6 +54,13 @@ typedef struct wk_view {
 
 int64_t wk_view_numel(const wk_view *view);
 bool wk_view_is_contiguous(const wk_view *view);
+
+static inline bool wk_is_quantized(wk_dtype dtype) {
+    return dtype >= WK_Q4_0 && dtype <= WK_Q6_K;
+}
+
+// The axis along which a quantized view's blocks lie, or -1 if it cuts through them. The last axis of an empty view.
+int wk_block_axis(const wk_view *view);
 
 // A row-major view of `storage` from its start.
 wk_view wk_packed_view(wk_storage *storage, wk_dtype dtype, int rank, const int64_t *sizes);

@@ -13,10 +13,15 @@
 #include <sys/utsname.h>
 #endif
 
+#if defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
 enum { AVX512BF16, AVX512, AVX2, NEON, PLAIN, ISA_COUNT };
 enum { NAME_BYTES = 96 };
 
 bool wk_cpu_dots_pairs;
+bool wk_cpu_dots_bytes;
 
 // Best first.
 static const char *const isa_names[ISA_COUNT] = {"avx512bf16", "avx512", "avx2", "neon", "plain"};
@@ -47,6 +52,19 @@ static bool is_usable(int isa) {
     if (isa == AVX512BF16 && !__builtin_cpu_supports("avx512bf16")) return false;
 #endif
     return built[isa] != NULL;
+}
+
+static bool has_byte_dots(int isa) {
+#if defined(__x86_64__)
+    return isa <= AVX512 && __builtin_cpu_supports("avx512vnni");
+#elif defined(__aarch64__) && defined(__linux__)
+    return isa == NEON && getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+#elif defined(__APPLE__)
+    return isa == NEON;
+#else
+    (void)isa;
+    return false;
+#endif
 }
 
 // `name` arrives zeroed, and stays so if the system gives none.
@@ -94,6 +112,7 @@ wk_status wk_choose_isa(const wk_kernels **kernels, char *description, size_t ro
 
     *kernels = built[isa];
     wk_cpu_dots_pairs = isa == AVX512BF16;
+    wk_cpu_dots_bytes = has_byte_dots(isa);
     describe(isa, description, room);
     return WK_OK;
 }

@@ -19,6 +19,10 @@ extern const wk_kernels wk_plain_kernels;
 // Whether the chosen set is avx512bf16, which is avx512's kernels with an instruction that multiplies pairs of bf16.
 extern bool wk_cpu_dots_pairs;
 
+// Whether the CPU has an instruction for dot products of four bytes that the chosen set can use: VNNI, or Arm's
+// dotprod.
+extern bool wk_cpu_dots_bytes;
+
 // Picks the set that WICK_CPU_ISA names, or else the best that this CPU has, and describes the CPU and the choice.
 wk_status wk_choose_isa(const wk_kernels **kernels, char *description, size_t room);
 

@@ -79,7 +79,7 @@ static wk_tensor *mapped(wk_device *cpu, const char *name, const wk_stored_tenso
 
     char *data = pages->start + lead;
     settle_values(tensor, data);
-    if (lead % wk_dtype_bytes(tensor->dtype, 1) == 0)
+    if (lead % (wk_dtype_is_quantized(tensor->dtype) ? sizeof(uint16_t) : wk_dtype_bytes(tensor->dtype, 1)) == 0)
         return wk_wrap(cpu, tensor->dtype, tensor->shape, data, unmap, pages);
 
     // Early writers did not pad the header, and kernels need whole elements aligned.

@@ -84,6 +84,9 @@ static wk_status check_tensors(const wk_saving *saving, file_format format) {
         if (!saving->tensors || !saving->tensors[i])
             return wk_fail(WK_INVALID, "wk_save: tensor %" PRId64 " is NULL", i);
         if (wk_check(saving->tensors[i]) != WK_OK) return wk_last_status();
+        if (wk_dtype_is_quantized(wk_dtype_of(saving->tensors[i])))
+            return wk_fail(WK_UNSUPPORTED, "wk_save: tensor %" PRId64 " is %s, which this format lacks; dequantize it",
+                           i, wk_dtype_name(wk_dtype_of(saving->tensors[i])));
         if (format != SAFETENSORS && wk_dtype_of(saving->tensors[i]) == WK_BF16)
             return wk_fail(WK_UNSUPPORTED,
                            "wk_save: tensor '%s' is bf16, which NumPy lacks; cast it to f32, or save it as safetensors",

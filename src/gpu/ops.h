@@ -14,6 +14,10 @@ WK_KERNEL_OPS(DECLARE_OP)
 
 bool wk_gpu_accepts_linear(const wk_gpu *gpu, const wk_call *call);
 
+// LINEAR with quantized weights.
+wk_gpu_op wk_gpu_quantized_linear;
+bool wk_gpu_accepts_quantized_linear(const wk_gpu *gpu, const wk_call *call);
+
 // Device memory that lasts until the current call's last launch has run.
 wk_status wk_gpu_temporary(wk_gpu *gpu, size_t bytes, wk_gpu_pointer *pointer);
 

@@ -4,10 +4,23 @@
 #include "core/backend.h"
 #include "core/capture.h"
 #include "ops/numbers.h"
-#include "ops/operands.h"
+#include "ops/quantized.h"
 
 static size_t byte_count(const wk_tensor *x) {
     return wk_dtype_bytes(wk_dtype_of(x), wk_numel(x));
+}
+
+static wk_status check_copyable(const char *function, wk_tensor *x) {
+    const wk_status status = wk_check_any_operand(function, x);
+    return status == WK_OK ? wk_check_block_rows(function, x) : status;
+}
+
+// Blocks are only ever copied as they are.
+static wk_status check_conversion(const char *function, wk_dtype from, wk_dtype to) {
+    if (from == to) return WK_OK;
+    if (!wk_is_quantized(from) && !wk_is_quantized(to)) return wk_check_dtype(function, WK_OP_COPY, to);
+    return wk_fail(WK_UNSUPPORTED, "%s: cannot convert %s to %s; use %s", function, wk_dtype_name(from),
+                   wk_dtype_name(to), wk_is_quantized(from) ? "wk_dequantize" : "wk_quantize");
 }
 
 static wk_tensor *converted_copy(wk_op op, wk_tensor *x, wk_dtype dtype) {
@@ -21,17 +34,16 @@ static wk_tensor *converted_copy(wk_op op, wk_tensor *x, wk_dtype dtype) {
 }
 
 wk_tensor *wk_clone(wk_tensor *x) {
-    return wk_check_operand("wk_clone", x) == WK_OK ? converted_copy(WK_OP_CLONE, x, wk_dtype_of(x))
-                                                    : wk_error_tensor();
+    return check_copyable("wk_clone", x) == WK_OK ? converted_copy(WK_OP_CLONE, x, wk_dtype_of(x)) : wk_error_tensor();
 }
 
 wk_tensor *wk_contiguous(wk_tensor *x) {
-    if (wk_check_operand("wk_contiguous", x) != WK_OK) return wk_error_tensor();
+    if (check_copyable("wk_contiguous", x) != WK_OK) return wk_error_tensor();
     return wk_is_contiguous(x) ? wk_tensor_again(x) : converted_copy(WK_OP_CONTIGUOUS, x, wk_dtype_of(x));
 }
 
 wk_tensor *wk_cast(wk_tensor *x, wk_dtype dtype) {
-    if (wk_check_operand("wk_cast", x) != WK_OK || wk_check_dtype("wk_cast", WK_OP_COPY, dtype) != WK_OK ||
+    if (wk_check_any_operand("wk_cast", x) != WK_OK || check_conversion("wk_cast", wk_dtype_of(x), dtype) != WK_OK ||
         wk_check_holds("wk_cast", wk_device_of(x), dtype) != WK_OK)
         return wk_error_tensor();
     return dtype == wk_dtype_of(x) ? wk_tensor_again(x) : converted_copy(WK_OP_CAST, x, dtype);
@@ -68,13 +80,13 @@ static wk_status transfer(const wk_tensor *source, const wk_tensor *destination)
 }
 
 wk_tensor *wk_to(wk_tensor *x, wk_device *device) {
-    if (wk_check_operand("wk_to", x) != WK_OK) return wk_error_tensor();
+    if (wk_check_any_operand("wk_to", x) != WK_OK) return wk_error_tensor();
     if (device == wk_device_of(x)) return wk_tensor_again(x);
     if (!device) {
         wk_fail_no_device("wk_to");
         return wk_error_tensor();
     }
-    if (wk_check_holds("wk_to", device, wk_dtype_of(x)) != WK_OK ||
+    if (wk_check_holds("wk_to", device, wk_dtype_of(x)) != WK_OK || wk_check_block_rows("wk_to", x) != WK_OK ||
         wk_check_accessible("wk_to", x->view.storage) != WK_OK)
         return wk_error_tensor();
 
@@ -82,7 +94,7 @@ wk_tensor *wk_to(wk_tensor *x, wk_device *device) {
     wk_begin_record(&record);
 
     const wk_scope scope = wk_scope_begin();
-    wk_tensor *packed = wk_contiguous(x);
+    wk_tensor *packed = wk_unpacked(wk_contiguous(x));
     wk_tensor *out = wk_empty(device, wk_dtype_of(x), wk_shape_of(x));
 
     wk_status status = wk_check(packed);
@@ -118,7 +130,8 @@ static wk_tensor *copy_into(wk_tensor *destination, wk_tensor *source) {
 }
 
 wk_tensor *wk_copy_(wk_tensor *destination, wk_tensor *source) {
-    if (wk_check_operand("wk_copy_", destination) != WK_OK || wk_check_operand("wk_copy_", source) != WK_OK ||
+    if (check_copyable("wk_copy_", destination) != WK_OK || check_copyable("wk_copy_", source) != WK_OK ||
+        check_conversion("wk_copy_", wk_dtype_of(source), wk_dtype_of(destination)) != WK_OK ||
         wk_check_writable("wk_copy_", destination) != WK_OK)
         return wk_error_tensor();
     if (!wk_broadcasts_to(wk_shape_of(source), wk_shape_of(destination))) {
@@ -132,7 +145,7 @@ wk_tensor *wk_copy_(wk_tensor *destination, wk_tensor *source) {
 }
 
 static wk_status check_access(const char *function, wk_tensor *tensor, const void *data, size_t bytes) {
-    wk_status status = wk_check_operand(function, tensor);
+    wk_status status = check_copyable(function, tensor);
     if (status == WK_OK) status = wk_check_accessible(function, tensor->view.storage);
     if (status != WK_OK) return status;
 
@@ -151,7 +164,7 @@ wk_status wk_read(wk_tensor *tensor, void *out, size_t bytes) {
     if (wk_numel(tensor) == 0) return wk_synchronize(wk_device_of(tensor));
 
     const wk_scope scope = wk_scope_begin();
-    wk_tensor *packed = wk_contiguous(tensor);
+    wk_tensor *packed = wk_unpacked(wk_contiguous(tensor));
     status = wk_check(packed);
     if (status == WK_OK) status = download(packed, out);
     wk_scope_end(scope);

@@ -7,13 +7,15 @@
 
 #include "core/backend.h"
 #include "core/number.h"
+#include "ops/quantized.h"
 
 wk_status wk_check_creation(const char *function, wk_op op, const wk_device *device, wk_dtype dtype, wk_shape shape) {
     if (!device) return wk_fail_no_device(function);
 
-    wk_status status = wk_check_dtype(function, op, dtype);
+    wk_status status = op == WK_OP_EMPTY && wk_is_quantized(dtype) ? WK_OK : wk_check_dtype(function, op, dtype);
     if (status == WK_OK) status = wk_check_holds(function, device, dtype);
-    return status == WK_OK ? wk_check_shape(function, shape) : status;
+    if (status == WK_OK) status = wk_check_shape(function, shape);
+    return status == WK_OK ? wk_check_whole_blocks(function, dtype, shape) : status;
 }
 
 static size_t packed_bytes(wk_dtype dtype, wk_shape shape) {
@@ -61,7 +63,7 @@ static wk_status check_wrapping(const wk_device *device, wk_dtype dtype, wk_shap
     if (!device->host_memory)
         return wk_fail(WK_UNSUPPORTED, "wk_wrap: %s cannot use the caller's memory", device->name);
     if (!data && packed_bytes(dtype, shape) > 0) return wk_fail(WK_INVALID, "wk_wrap: the data is NULL");
-    if ((uintptr_t)data % wk_dtype_bytes(dtype, 1) != 0)
+    if ((uintptr_t)data % (wk_is_quantized(dtype) ? sizeof(uint16_t) : wk_dtype_bytes(dtype, 1)) != 0)
         return wk_fail(WK_INVALID, "wk_wrap: the data is not aligned for %s", wk_dtype_name(dtype));
     return WK_OK;
 }

@@ -34,6 +34,7 @@ static wk_status choose_device(const wk_formula *formula, plan *made) {
 
     for (int i = 0; i < formula->count; i++) {
         wk_tensor *operand = formula->operands[i];
+        if (wk_is_quantized(operand->view.dtype)) return wk_check_operand(formula->function, operand);
         if (operand != formula->destination && wk_goes_by_value(operand, made->device)) continue;
 
         made->call.inputs[i] = &operand->view;

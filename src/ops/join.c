@@ -2,17 +2,24 @@
 #include <wick/shapes.h>
 
 #include "autograd/record.h"
-#include "ops/operands.h"
+#include "ops/quantized.h"
 
 // Checks the list, and finds the result's dtype.
 static wk_status check_parts(const char *function, int count, wk_tensor *const *tensors, wk_dtype *dtype) {
     if (count < 1 || !tensors) return wk_fail(WK_INVALID, "%s: there are no tensors to join", function);
-    const wk_status status = wk_check_operands(function, count, count, tensors);
-    if (status != WK_OK) return status;
+    wk_status status = wk_check_any_operands(function, count, count, tensors);
 
     *dtype = wk_dtype_of(tensors[0]);
-    for (int i = 1; i < count; i++) *dtype = wk_promote(*dtype, wk_dtype_of(tensors[i]));
-    return WK_OK;
+    for (int i = 0; status == WK_OK && i < count; i++) {
+        const wk_dtype own = wk_dtype_of(tensors[i]);
+        if (own != *dtype && (wk_is_quantized(own) || wk_is_quantized(*dtype)))
+            return wk_fail(WK_UNSUPPORTED, "%s: cannot join %s and %s; a quantized dtype joins only itself", function,
+                           wk_dtype_name(*dtype), wk_dtype_name(own));
+
+        *dtype = wk_promote(*dtype, own);
+        status = wk_check_block_rows(function, tensors[i]);
+    }
+    return status;
 }
 
 // `except` is an axis, or -1.
@@ -85,6 +92,9 @@ static wk_status stacked_shape(int count, wk_tensor *const *tensors, int *axis, 
     *shape = (wk_shape){.rank = wk_rank(tensors[0]) + 1};
     const wk_status status = wk_resolve_axis("wk_stack", shape->rank, axis);
     if (status != WK_OK) return status;
+    if (wk_is_quantized(wk_dtype_of(tensors[0])) && *axis == shape->rank - 1)
+        return wk_fail(WK_UNSUPPORTED, "wk_stack: a new last axis would cut through the blocks of %s",
+                       wk_dtype_name(wk_dtype_of(tensors[0])));
 
     for (int i = 0; i < shape->rank && i < WK_MAX_RANK; i++)
         shape->sizes[i] = i == *axis ? count : wk_size(tensors[0], i < *axis ? i : i - 1);

@@ -2,7 +2,7 @@
 #include <wick/ops.h>
 
 #include "autograd/record.h"
-#include "ops/operands.h"
+#include "ops/quantized.h"
 
 // A left-hand matrix of fewer rows is worth copying, if the right-hand one is then read faster or less often.
 enum { FEW_ROWS = 128 };
@@ -115,8 +115,14 @@ static wk_tensor *product(wk_tensor *a, wk_tensor *b, wk_tensor *bias, wk_shape 
     return wk_check(wk_apply(&matmul)) == WK_OK ? out : wk_error_tensor();
 }
 
+static bool has_blocks(const wk_tensor *a, const wk_tensor *b) {
+    return wk_is_quantized(wk_dtype_of(a)) || wk_is_quantized(wk_dtype_of(b));
+}
+
 // The same, where a vector stands for a matrix and loses that axis in the result.
 static wk_tensor *product_of_any(wk_tensor *a, wk_tensor *b, wk_tensor *bias, wk_shape batch) {
+    if (has_blocks(a, b)) return wk_quantized_product(a, b, bias);
+
     const bool one_row = wk_rank(a) == 1;
     const bool one_column = wk_rank(b) == 1;
 
@@ -126,7 +132,9 @@ static wk_tensor *product_of_any(wk_tensor *a, wk_tensor *b, wk_tensor *bias, wk
 }
 
 wk_tensor *wk_matmul(wk_tensor *a, wk_tensor *b) {
-    if (wk_check_alike("wk_matmul", WK_OP_MATMUL, 2, 2, (wk_tensor *[]){a, b}) != WK_OK) return wk_error_tensor();
+    const wk_status status = has_blocks(a, b) ? wk_check_quantized_product("wk_matmul", a, b, NULL)
+                                              : wk_check_alike("wk_matmul", WK_OP_MATMUL, 2, 2, (wk_tensor *[]){a, b});
+    if (status != WK_OK) return wk_error_tensor();
 
     wk_shape batch;
     if (wk_rank(a) == 0 || wk_rank(b) == 0 || wk_size(a, -1) != wk_size(b, wk_rank(b) == 1 ? 0 : -2) ||
@@ -143,7 +151,9 @@ wk_tensor *wk_matmul(wk_tensor *a, wk_tensor *b) {
 }
 
 static wk_status check_linear(wk_tensor *x, wk_tensor *weight, wk_tensor *bias) {
-    const wk_status status = wk_check_alike("wk_linear", WK_OP_LINEAR, 2, 3, (wk_tensor *[]){x, weight, bias});
+    const wk_status status = wk_is_quantized(wk_dtype_of(weight))
+                                 ? wk_check_quantized_product("wk_linear", x, weight, bias)
+                                 : wk_check_alike("wk_linear", WK_OP_LINEAR, 2, 3, (wk_tensor *[]){x, weight, bias});
     if (status != WK_OK) return status;
 
     if (wk_rank(x) == 0 || wk_rank(weight) != 2 || wk_size(x, -1) != wk_size(weight, 1))

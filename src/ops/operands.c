@@ -5,6 +5,7 @@
 
 #include "autograd/record.h"
 #include "core/capture.h"
+#include "ops/quantized.h"
 
 // Leaves room to count any tensor's bytes in an int64_t.
 #define MAX_ELEMENTS (INT64_MAX / 16)
@@ -19,7 +20,7 @@ wk_shape_text wk_format_shape(wk_shape shape) {
     return result;
 }
 
-wk_status wk_check_operands(const char *function, int required, int count, wk_tensor *const *operands) {
+wk_status wk_check_any_operands(const char *function, int required, int count, wk_tensor *const *operands) {
     for (int i = 0; i < count; i++)
         if (operands[i] && operands[i]->status != WK_OK) return wk_check(operands[i]);
 
@@ -30,6 +31,15 @@ wk_status wk_check_operands(const char *function, int required, int count, wk_te
                            wk_device_name(wk_device_of(operands[0])), wk_device_name(wk_device_of(operands[i])));
     }
     return WK_OK;
+}
+
+wk_status wk_check_operands(const char *function, int required, int count, wk_tensor *const *operands) {
+    const wk_status status = wk_check_any_operands(function, required, count, operands);
+    for (int i = 0; status == WK_OK && i < count; i++)
+        if (operands[i] && wk_is_quantized(operands[i]->view.dtype))
+            return wk_fail(WK_UNSUPPORTED, "%s: not available for %s, which is quantized; dequantize it first",
+                           function, wk_dtype_name(operands[i]->view.dtype));
+    return status;
 }
 
 wk_status wk_check_dtype(const char *function, wk_op op, wk_dtype dtype) {
@@ -167,7 +177,12 @@ wk_tensor *wk_apply(const wk_application *application) {
     wk_status status = take_views(application->inputs, WK_MAX_INPUTS, call.inputs);
     if (status == WK_OK) status = take_views(application->outputs, WK_MAX_OUTPUTS, call.outputs);
     if (status == WK_OK) status = check_drops_nothing(application);
-    if (status == WK_OK && wk_numel(application->outputs[0]) > 0) status = wk_dispatch(&call);
+    if (status != WK_OK) return wk_error_tensor();
+    if (wk_numel(application->outputs[0]) == 0) return application->outputs[0];
+    if (call.op == WK_OP_COPY && wk_is_quantized(call.outputs[0]->dtype))
+        return wk_copy_blocks(application->outputs[0], application->inputs[0]);
+
+    status = wk_dispatch(&call);
     return status == WK_OK ? application->outputs[0] : wk_error_tensor();
 }
 

@@ -23,6 +23,13 @@ wk_shape_text wk_format_shape(wk_shape shape);
 #define WK_SIZES_TEXT(tensor) wk_format_shape(wk_shape_of(tensor)).text
 
 // Fails for an error tensor, for NULL among the first `required` operands, and for operands on different devices.
+wk_status wk_check_any_operands(const char *function, int required, int count, wk_tensor *const *operands);
+
+static inline wk_status wk_check_any_operand(const char *function, wk_tensor *operand) {
+    return wk_check_any_operands(function, 1, 1, &operand);
+}
+
+// The same, and fails for a quantized operand too, as nearly every op must.
 wk_status wk_check_operands(const char *function, int required, int count, wk_tensor *const *operands);
 
 static inline wk_status wk_check_operand(const char *function, wk_tensor *operand) {

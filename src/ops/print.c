@@ -2,6 +2,9 @@
 #include <math.h>
 #include <stdio.h>
 
+#include <wick/quantize.h>
+#include <wick/shapes.h>
+
 #include "core/array.h"
 #include "core/capture.h"
 #include "core/number.h"
@@ -207,8 +210,23 @@ static void print_axis(printer *print, int axis) {
     fputc(']', print->out);
 }
 
+static wk_status copy_edges(wk_tensor *shown, wk_tensor *x, unsigned elided, int axis);
+
+// Along the blocks, only the first and the last are dequantized if the middle is left out.
+static wk_status copy_block_edges(wk_tensor *shown, wk_tensor *x, unsigned elided, int axis) {
+    const int64_t block = wk_dtype_block_size(wk_dtype_of(x));
+    if (!(elided >> axis & 1)) return copy_edges(shown, wk_dequantize(x, WK_F32), elided, axis);
+
+    wk_tensor *ends[] = {wk_dequantize(wk_narrow(x, axis, 0, block), WK_F32),
+                         wk_dequantize(wk_narrow(x, axis, -block, block), WK_F32)};
+    wk_tensor *both = wk_cat(2, ends, axis);
+    return wk_check(both) == WK_OK ? copy_edges(shown, both, elided, axis) : wk_last_status();
+}
+
 // Copies the parts of `x` that are shown, from `axis` inward, so that a huge tensor is never read in full.
 static wk_status copy_edges(wk_tensor *shown, wk_tensor *x, unsigned elided, int axis) {
+    if (wk_is_quantized(wk_dtype_of(x)) && axis == wk_block_axis(&x->view))
+        return copy_block_edges(shown, x, elided, axis);
     if (axis == wk_rank(x)) return wk_check(wk_copy_(shown, x));
     if (!(elided >> axis & 1)) return copy_edges(shown, x, elided, axis + 1);
 
@@ -260,11 +278,11 @@ static char *render(printer *print, const wk_tensor *shown) {
 }
 
 char *wk_to_string(wk_tensor *tensor) {
-    if (wk_check_operand("wk_to_string", tensor) != WK_OK) return NULL;
+    if (wk_check_any_operand("wk_to_string", tensor) != WK_OK) return NULL;
     if (wk_check_accessible("wk_to_string", tensor->view.storage) != WK_OK) return NULL;
 
     const wk_scope scope = wk_scope_begin();
-    printer print = {.dtype = wk_dtype_of(tensor)};
+    printer print = {.dtype = wk_is_quantized(wk_dtype_of(tensor)) ? WK_F32 : wk_dtype_of(tensor)};
     wk_tensor *shown = fetch(&print, tensor);
 
     char *text = NULL;

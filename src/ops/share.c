@@ -37,7 +37,8 @@ static wk_tensor *lend(const wk_tensor *x, wk_device *device) {
     const size_t page = (size_t)sysconf(_SC_PAGESIZE);
     const size_t lead = (uintptr_t)data % page;
     const size_t bytes = (lead + wk_dtype_bytes(view.dtype, wk_numel(x)) + page - 1) / page * page;
-    if (lead % LEAST_ALIGNMENT != 0) return NULL;
+    const size_t unit = wk_dtype_bytes(view.dtype, 1);
+    if (lead % LEAST_ALIGNMENT != 0 || lead % unit != 0) return NULL;
 
     loan *made = malloc(sizeof *made);
     void *handle = made ? device->backend->borrow(device, data - lead, bytes) : NULL;
@@ -56,14 +57,14 @@ static wk_tensor *lend(const wk_tensor *x, wk_device *device) {
     view.storage->buffer = made->buffer;
     view.storage->release = end_loan;
     view.storage->release_context = made;
-    view.offset = (int64_t)(lead / wk_dtype_bytes(view.dtype, 1));
+    view.offset = (int64_t)(lead / unit) * wk_dtype_block_size(view.dtype);
     wk_tensor *shared = wk_tensor_from_view(&view);
     wk_storage_release(view.storage);
     return shared;
 }
 
 wk_tensor *wk_share(wk_tensor *x, wk_device *device) {
-    if (wk_check_operand("wk_share", x) != WK_OK) return wk_error_tensor();
+    if (wk_check_any_operand("wk_share", x) != WK_OK) return wk_error_tensor();
     if (!device) {
         wk_fail_no_device("wk_share");
         return wk_error_tensor();

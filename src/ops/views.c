@@ -7,7 +7,7 @@
 #include "ops/operands.h"
 
 static wk_status check_axis(const char *function, wk_tensor *x, int *axis) {
-    const wk_status status = wk_check_operand(function, x);
+    const wk_status status = wk_check_any_operand(function, x);
     if (status != WK_OK) return status;
     if (wk_rank(x) == 0) return wk_fail(WK_INVALID, "%s: a scalar has no axis", function);
     return wk_resolve_axis(function, wk_rank(x), axis);
@@ -61,7 +61,7 @@ static bool find_strides(const wk_view *view, wk_view *reshaped) {
 }
 
 wk_tensor *wk_reshape(wk_tensor *x, wk_shape shape) {
-    if (wk_check_operand("wk_reshape", x) != WK_OK || resolve_reshape(x, &shape) != WK_OK) return wk_error_tensor();
+    if (wk_check_any_operand("wk_reshape", x) != WK_OK || resolve_reshape(x, &shape) != WK_OK) return wk_error_tensor();
 
     wk_view view = wk_packed_view(x->view.storage, x->view.dtype, shape.rank, shape.sizes);
     view.offset = x->view.offset;
@@ -72,7 +72,7 @@ wk_tensor *wk_reshape(wk_tensor *x, wk_shape shape) {
 }
 
 wk_tensor *wk_flatten(wk_tensor *x, int first, int last) {
-    if (wk_check_along("wk_flatten", WK_OP_FLATTEN, x, &first) != WK_OK ||
+    if (wk_check_any_operand("wk_flatten", x) != WK_OK || wk_resolve_axis("wk_flatten", wk_rank(x), &first) != WK_OK ||
         wk_resolve_axis("wk_flatten", wk_rank(x), &last) != WK_OK)
         return wk_error_tensor();
     if (first > last) {
@@ -89,7 +89,8 @@ wk_tensor *wk_flatten(wk_tensor *x, int first, int last) {
 }
 
 wk_tensor *wk_transpose(wk_tensor *x, int axis0, int axis1) {
-    if (wk_check_operand("wk_transpose", x) != WK_OK || wk_resolve_axis("wk_transpose", wk_rank(x), &axis0) != WK_OK ||
+    if (wk_check_any_operand("wk_transpose", x) != WK_OK ||
+        wk_resolve_axis("wk_transpose", wk_rank(x), &axis0) != WK_OK ||
         wk_resolve_axis("wk_transpose", wk_rank(x), &axis1) != WK_OK)
         return wk_error_tensor();
 
@@ -106,7 +107,7 @@ wk_tensor *wk_transpose(wk_tensor *x, int axis0, int axis1) {
 }
 
 wk_tensor *wk_permute(wk_tensor *x, wk_shape axes) {
-    if (wk_check_operand("wk_permute", x) != WK_OK) return wk_error_tensor();
+    if (wk_check_any_operand("wk_permute", x) != WK_OK) return wk_error_tensor();
 
     wk_view view = x->view;
     wk_part how = {0};
@@ -211,7 +212,7 @@ wk_tensor *wk_select(wk_tensor *x, int axis, int64_t index) {
 }
 
 wk_tensor *wk_squeeze(wk_tensor *x, int axis) {
-    if (wk_check_operand("wk_squeeze", x) != WK_OK || wk_resolve_axis("wk_squeeze", wk_rank(x), &axis) != WK_OK)
+    if (wk_check_any_operand("wk_squeeze", x) != WK_OK || wk_resolve_axis("wk_squeeze", wk_rank(x), &axis) != WK_OK)
         return wk_error_tensor();
 
     wk_view view = x->view;
@@ -220,7 +221,8 @@ wk_tensor *wk_squeeze(wk_tensor *x, int axis) {
 }
 
 wk_tensor *wk_unsqueeze(wk_tensor *x, int axis) {
-    if (wk_check_operand("wk_unsqueeze", x) != WK_OK || wk_resolve_axis("wk_unsqueeze", wk_rank(x) + 1, &axis) != WK_OK)
+    if (wk_check_any_operand("wk_unsqueeze", x) != WK_OK ||
+        wk_resolve_axis("wk_unsqueeze", wk_rank(x) + 1, &axis) != WK_OK)
         return wk_error_tensor();
     if (wk_rank(x) == WK_MAX_RANK) {
         wk_fail(WK_INVALID, "wk_unsqueeze: rank %d is out of range (0 to %d)", WK_MAX_RANK + 1, WK_MAX_RANK);
@@ -238,7 +240,7 @@ wk_tensor *wk_unsqueeze(wk_tensor *x, int axis) {
 }
 
 wk_tensor *wk_expand(wk_tensor *x, wk_shape shape) {
-    if (wk_check_operand("wk_expand", x) != WK_OK) return wk_error_tensor();
+    if (wk_check_any_operand("wk_expand", x) != WK_OK) return wk_error_tensor();
 
     const int added = shape.rank >= 0 && shape.rank <= WK_MAX_RANK ? shape.rank - wk_rank(x) : -1;
     for (int axis = added; added >= 0 && axis < shape.rank; axis++)

@@ -1,5 +1,5 @@
 add_library(wick-test-support STATIC array.c expect.c harness.c numbers.c reference_elementwise.c reference_layers.c)
-target_sources(wick-test-support PRIVATE attention_problem.c reference_attention.c)
+target_sources(wick-test-support PRIVATE attention_problem.c blocks.c reference_attention.c)
 target_include_directories(wick-test-support PRIVATE ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(wick-test-support PUBLIC wick PkgConfig::CMOCKA m)
 

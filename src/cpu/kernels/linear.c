@@ -101,8 +101,11 @@ wk_status ISA(linear)(const wk_call *call) {
         .gated = call->attributes.linear.gated,
         .residual = data_or_null(call->inputs[WK_LINEAR_RESIDUAL]),
     };
-    for (int i = 0; i < WK_LINEAR_MAX_WEIGHTS && call->inputs[WK_LINEAR_WEIGHT + i]; i++) {
-        work.weights[i] = matrix_of_rows(call->inputs[WK_LINEAR_WEIGHT + i]);
+    const wk_view *const *weights = &call->inputs[WK_LINEAR_WEIGHT];
+    const bool quantized = wk_is_quantized(weights[0]->dtype);
+    for (int i = 0; i < WK_LINEAR_MAX_WEIGHTS && weights[i]; i++) {
+        work.weights[i] =
+            quantized ? (matrix){.dtype = x->dtype, .lines = weights[i]->sizes[0]} : matrix_of_rows(weights[i]);
         work.biases[i] = data_or_null(call->inputs[WK_LINEAR_BIAS + i]);
         if (i == 0 || !work.gated) work.outputs[work.output_count++] = element_at(call->outputs[i], 0);
     }
@@ -118,7 +121,7 @@ wk_status ISA(linear)(const wk_call *call) {
         work.x.data = normed;
         work.x.line_stride = work.x.depth;
     }
-    return multiply(&work);
+    return quantized ? ISA(block_product)(&work, weights) : multiply(&work);
 }
 
 // One matrix of a batch, with the lines along `axis`, -1 or -2, and the depth along the other.

@@ -37,6 +37,9 @@ wk_status ISA(gemm)(const product *work);
 wk_status ISA(gemv)(const product *work);
 wk_status ISA(gemv_across)(const product *work);
 
+// For quantized weights (block_product.c). Those of `work` give only their numbers of lines, and x's dtype.
+wk_status ISA(block_product)(const product *work, const wk_view *const *weights);
+
 // How many groups of `size` features the outputs have between them.
 static inline int64_t feature_groups(const product *work, int64_t size) {
     int64_t count = 0;

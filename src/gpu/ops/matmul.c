@@ -88,6 +88,7 @@ static bool is_gemv(const wk_gpu *gpu, const wk_call *call) {
 
 // Not even a residual joins a GEMM: cuBLASLt would add it before rounding the product, which the separate ops do not.
 bool wk_gpu_accepts_linear(const wk_gpu *gpu, const wk_call *call) {
+    if (wk_is_quantized(call->inputs[WK_LINEAR_WEIGHT]->dtype)) return wk_gpu_accepts_quantized_linear(gpu, call);
     return is_gemv(gpu, call);
 }
 
@@ -102,6 +103,7 @@ static wk_view as_batch(const wk_view *matrix, bool transposed) {
 }
 
 wk_status wk_gpu_linear(wk_gpu *gpu, const wk_call *call) {
+    if (wk_is_quantized(call->inputs[WK_LINEAR_WEIGHT]->dtype)) return wk_gpu_quantized_linear(gpu, call);
     if (is_gemv(gpu, call)) return run_gemv(gpu, call);
 
     return multiply(gpu, as_batch(call->inputs[WK_LINEAR_X], false), as_batch(call->inputs[WK_LINEAR_WEIGHT], true),

@@ -1,0 +1,170 @@
+// The routines of block_product.h. The includer names their table ROUTINES.
+//
+// A lane is a row of the weight, and x's codes are broadcast four at a time. With one token, decoding and multiplying a
+// strip takes less time than fetching it from memory. With many, a tile is bound by the integer multipliers.
+#include "cpu/kernels/strips.h"
+
+enum { STRIP_VECTORS = STRIP / LANES, PREFETCH_BYTES = 2048 };
+
+INLINE int32_t negated_sum(float first_pairs, float second_pairs) {
+    const int32_t first = -(int32_t)first_pairs;
+    const int32_t second = -(int32_t)second_pairs;
+    return NARROW_SUMS ? (int32_t)(((uint32_t)first & 0xffff) | (uint32_t)second << 16) : first + second;
+}
+
+// A NaN or an infinity makes the scale NaN, and so every sum that the strip is in.
+INLINE void round_strip(rounded_strip *out, wk_dtype dtype, const char *x) {
+    floats values[STRIP_VECTORS];
+    floats largest = {0};
+    ints unordered = {0};
+    UNROLLED for (int64_t i = 0; i < STRIP_VECTORS; i++) {
+        values[i] = load_as(dtype, x, i * LANES);
+        largest = larger(largest, magnitude(values[i]));
+        unordered |= (ints)magnitude(values[i]) >= 0x7f800000;
+    }
+    const float peak = largest_lane(largest);
+    if (any(unordered) || peak == 0) {
+        *out = (rounded_strip){.scale = any(unordered) ? __builtin_nanf("") : 0};
+        return;
+    }
+
+    const float rounder = 0x1.8p23f;
+    floats halves[2] = {{0}, {0}};
+    UNROLLED for (int64_t i = 0; i < STRIP_VECTORS; i++) {
+        const floats raised = multiply_add(values[i] / peak, splat(127), splat(rounder));
+        store_low_bytes((char *)out->codes + i * LANES, (words)raised);
+        halves[2 * i / STRIP_VECTORS] += raised - rounder;
+    }
+
+    const ints first = (lane_numbers() & 2) == 0;
+    const floats zero = {0};
+    const floats sums = sum_lanes_of_four(choose(first, halves[0], zero), choose(first, zero, halves[0]),
+                                          choose(first, halves[1], zero), choose(first, zero, halves[1]));
+    out->scale = peak / 127;
+    out->sums[1] = sums[0] + sums[1];
+    out->sums[2] = sums[2] + sums[3];
+    out->sums[0] = out->sums[1] + out->sums[2];
+    out->negated_sums[0] = negated_sum(sums[0] + sums[2], sums[1] + sums[3]);
+    out->negated_sums[1] = negated_sum(sums[0], sums[1]);
+    out->negated_sums[2] = negated_sum(sums[2], sums[3]);
+}
+
+static void round_strips(rounded_strip *out, int64_t step, const char *x, wk_dtype dtype, int64_t count) {
+    for (int64_t i = 0; i < count; i++) round_strip(out + i * step, dtype, x + i * STRIP * float_bytes(dtype));
+}
+
+INLINE words everywhere(int32_t word) {
+    return (words){0} + (uint32_t)word;
+}
+
+// A group's sum starts from what centring its codes takes away.
+INLINE ints first_sum(strip_form form, const rounded_strip *x, int group) {
+    if (form.centre_bits == 0) return (ints){0};
+    return doubled_sum((ints)everywhere(x->negated_sums[form.groups - 1 + group]), form.centre_bits);
+}
+
+INLINE ints next_sum(strip_form form, ints sum, words codes, words x) {
+    return form.is_signed ? dot_signed_bytes(sum, codes, x) : dot_bytes(sum, codes, x);
+}
+
+INLINE floats add_group(strip_form form, floats total, ints sum, scaling by, const rounded_strip *x, int group) {
+    const floats dot = as_floats((words)(form.is_signed ? sum : whole_sum(sum)));
+    const floats scaled =
+        form.shifted ? multiply_add(dot, by.scale, by.shift * x->sums[form.groups - 1 + group]) : dot * by.scale;
+    return multiply_add(scaled, splat(x->scale), total);
+}
+
+INLINE floats dot_panel(wk_dtype dtype, const char *block, const rounded_strip *x, int64_t count) {
+    const strip_form form = form_of(dtype);
+    const int64_t strips = block_values(dtype) / STRIP;
+    const int64_t strip_bytes = block_bytes(dtype) * LANES / strips;
+    const int group_words = STRIP_WORDS / form.groups;
+
+    floats total = {0};
+    for (const rounded_strip *end = x + count; x < end; x += strips, block += block_bytes(dtype) * LANES) {
+        const scaling whole = block_scaling(dtype, block);
+        UNROLLED for (int64_t s = 0; s < strips; s++) {
+            UNROLLED for (int64_t line = 0; line < strip_bytes; line += CACHE_LINE)
+                __builtin_prefetch(block + PREFETCH_BYTES + s * strip_bytes + line);
+
+            UNROLLED for (int g = 0; g < form.groups; g++) {
+                ints sum = first_sum(form, x + s, g);
+                UNROLLED for (int i = 0; i < group_words; i++) {
+                    const int word = g * group_words + i;
+                    sum = next_sum(form, sum, codes_at(dtype, block, s, word), everywhere(x[s].codes[word]));
+                }
+                total = add_group(form, total, sum, group_scaling(dtype, block, whole, s * form.groups + g), x + s, g);
+            }
+        }
+    }
+    return total;
+}
+
+INLINE void widen_panel(wk_dtype dtype, wide_strip *out, const char *block, int64_t count) {
+    const strip_form form = form_of(dtype);
+    const int64_t strips = block_values(dtype) / STRIP;
+
+    for (; count > 0; count -= strips, block += block_bytes(dtype) * LANES) {
+        const scaling whole = block_scaling(dtype, block);
+        UNROLLED for (int64_t s = 0; s < strips; s++, out += TILE_PANELS) {
+            UNROLLED for (int i = 0; i < STRIP_WORDS; i++) out->codes[i] = codes_at(dtype, block, s, i);
+            UNROLLED for (int g = 0; g < form.groups; g++) {
+                const scaling by = group_scaling(dtype, block, whole, s * form.groups + g);
+                out->scalings[g][0] = by.scale;
+                if (form.shifted) out->scalings[g][1] = by.shift;
+            }
+        }
+    }
+}
+
+typedef floats tile_totals[TILE_TOKENS][TILE_PANELS];
+
+INLINE void multiply_group(strip_form form, tile_totals totals, const wide_strip *weights, const rounded_strip *x,
+                           int g) {
+    const int group_words = STRIP_WORDS / form.groups;
+    ints sums[TILE_TOKENS][TILE_PANELS];
+    UNROLLED for (int t = 0; t < TILE_TOKENS; t++) UNROLLED for (int p = 0; p < TILE_PANELS; p++) sums[t][p] =
+        first_sum(form, x + t, g);
+
+    UNROLLED for (int i = 0; i < group_words; i++) {
+        const int word = g * group_words + i;
+        UNROLLED for (int t = 0; t < TILE_TOKENS; t++) UNROLLED for (int p = 0; p < TILE_PANELS; p++) sums[t][p] =
+            next_sum(form, sums[t][p], weights[p].codes[word], everywhere(x[t].codes[word]));
+    }
+
+    UNROLLED for (int t = 0; t < TILE_TOKENS; t++) {
+        UNROLLED for (int p = 0; p < TILE_PANELS; p++) {
+            const scaling by = {weights[p].scalings[g][0], form.shifted ? weights[p].scalings[g][1] : splat(0)};
+            totals[t][p] = add_group(form, totals[t][p], sums[t][p], by, x + t, g);
+        }
+    }
+}
+
+INLINE void multiply_tile(strip_form form, float *sums, int64_t stride, const wide_strip *weights,
+                          const rounded_strip *x, int64_t count) {
+    tile_totals totals;
+    UNROLLED for (int64_t t = 0; t < TILE_TOKENS; t++) UNROLLED for (int64_t p = 0; p < TILE_PANELS; p++) totals[t][p] =
+        load(sums + t * stride + p * LANES);
+
+    for (; count > 0; count--, weights += TILE_PANELS, x += TILE_TOKENS)
+        UNROLLED for (int g = 0; g < form.groups; g++) multiply_group(form, totals, weights, x, g);
+
+    UNROLLED for (int64_t t = 0; t < TILE_TOKENS; t++) UNROLLED for (int64_t p = 0; p < TILE_PANELS; p++)
+        store(sums + t * stride + p * LANES, totals[t][p]);
+}
+
+#define DEFINE_ROUTINES(id, name, values)                                                                              \
+    static floats dot_##name(const char *panel, const rounded_strip *x, int64_t count) {                               \
+        return dot_panel(WK_##id, panel, x, count);                                                                    \
+    }                                                                                                                  \
+    static void widen_##name(wide_strip *out, const char *panel, int64_t count) {                                      \
+        widen_panel(WK_##id, out, panel, count);                                                                       \
+    }                                                                                                                  \
+    static void multiply_##name(float *sums, int64_t stride, const wide_strip *weights, const rounded_strip *x,        \
+                                int64_t count) {                                                                       \
+        multiply_tile(form_of(WK_##id), sums, stride, weights, x, count);                                              \
+    }
+WK_BLOCK_TYPES(DEFINE_ROUTINES)
+
+#define LIST_ROUTINES(id, name, values) {dot_##name, widen_##name, multiply_##name},
+const block_routines ROUTINES = {round_strips, {WK_BLOCK_TYPES(LIST_ROUTINES)}};
