@@ -64,7 +64,8 @@ typedef struct wk_model_save_options {
 // in, and the config, generation config, tokenizer and chat template of `source`, which the model was opened from.
 //
 // Each file appears whole or not at all, and config.json comes last. An earlier save is replaced. A folder that holds
-// the source's own files, or a model with another config, is refused (WK_INVALID).
+// the source's own files, or a model with another config, is refused (WK_INVALID). So is a model from a GGUF file or
+// a llama2.c checkpoint (WK_UNSUPPORTED).
 WK_API wk_status wk_model_save(const wk_model *model, wk_source *source, const char *folder,
                                const wk_model_save_options *options);
 

@@ -124,7 +124,7 @@ static wk_tensor *stored_form(const wk_model *model, const wk_parameter *paramet
     wk_tensor *values = *parameter->slot;
     const bool is_new = wk_dtype_of(values) != model->dtype || (layer && layer->lora_a);
 
-    values = wk_cast(values, model->dtype);
+    values = wk_convert_weight(values, model->dtype);
     if (layer && layer->transposed) values = wk_transpose(values, 0, 1);
     if (layer && layer->lora_a) values = wk_lora_merge(values, layer->lora_a, layer->lora_b, layer->lora_scale);
     if (is_new) values = wk_to(values, wk_device_open("cpu"));
@@ -191,6 +191,9 @@ wk_status wk_model_save(const wk_model *model, wk_source *source, const char *fo
     if (wk_read_options("wk_model_save", &options, sizeof options, given) != WK_OK) return wk_last_status();
     if (!model || !source) return wk_fail(WK_INVALID, "wk_model_save: the %s is NULL", model ? "source" : "model");
     if (!folder || !*folder) return wk_fail(WK_INVALID, "wk_model_save: the folder has no name");
+    if (model->parameters.has_gguf_form)
+        return wk_fail(WK_UNSUPPORTED, "cannot save to %s: %s has no config.json to save the model with", folder,
+                       wk_source_name(source));
 
     saving job = {.model = model, .source = source, .folder = folder};
     wk_status status = find_files(&job);

@@ -62,6 +62,10 @@ wk_tensor *wk_model_logits(const wk_model *model, wk_tensor *ids, const wk_model
 static int64_t logits_to_pad(const wk_model *model) {
     const bool aligned = wk_dtype_bytes(model->dtype, model->vocabulary) % VECTOR_BYTES == 0;
     if (aligned || strcmp(wk_device_name(model->device), "cpu") == 0) return 0;
+
+    // Only a dense output layer can be given rows of zeros.
+    for (size_t i = 0; i < model->parameters.count; i++)
+        if (model->parameters.items[i].quantized) return 0;
     return PADDED_LOGITS - model->vocabulary % PADDED_LOGITS;
 }
 
