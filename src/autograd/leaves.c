@@ -55,7 +55,7 @@ wk_tensor *wk_requires_grad_(wk_tensor *tensor, bool requires_grad) {
 }
 
 wk_tensor *wk_detach(wk_tensor *tensor) {
-    wk_tensor *alias = wk_check_operand("wk_detach", tensor) == WK_OK ? wk_alias(tensor) : NULL;
+    wk_tensor *alias = wk_check_any_operand("wk_detach", tensor) == WK_OK ? wk_alias(tensor) : NULL;
     return alias ? wk_scope_adopt(alias) : wk_error_tensor();
 }
 

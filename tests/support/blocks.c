@@ -46,20 +46,20 @@ static term term_of(wk_dtype dtype, const uint8_t *b, int i) {
     const int g = i / 16;
     switch (dtype) {
     case WK_Q4_0:
-        return (term){half_at(b), short_code(NULL, b + 2, i) - 8, 0, 8};
+        return (term){half_at(b), short_code(NULL, b + 2, i) - 8, -0.0, 8};
     case WK_Q4_1:
         return (term){half_at(b), short_code(NULL, b + 4, i), half_at(b + 2), 15};
     case WK_Q5_0:
-        return (term){half_at(b), short_code(b + 2, b + 6, i) - 16, 0, 16};
+        return (term){half_at(b), short_code(b + 2, b + 6, i) - 16, -0.0, 16};
     case WK_Q5_1:
         return (term){half_at(b), short_code(b + 4, b + 8, i), half_at(b + 2), 31};
     case WK_Q8_0:
-        return (term){half_at(b), (int8_t)b[2 + i], 0, 128};
+        return (term){half_at(b), (int8_t)b[2 + i], -0.0, 128};
     case WK_Q2_K:
         return (term){half_at(b + 80) * (b[g] & 15), pair_of(b + 16, i), -half_at(b + 82) * (b[g] >> 4), 3};
     case WK_Q3_K: {
         const int factor = (b[96 + g % 8] >> g / 8 * 4 & 15) + 16 * (b[104 + g % 4] >> g / 4 * 2 & 3);
-        return (term){half_at(b + 108) * (factor - 32), pair_of(b + 32, i) + 4 * bit_of(b, i) - 4, 0, 4};
+        return (term){half_at(b + 108) * (factor - 32), pair_of(b + 32, i) + 4 * bit_of(b, i) - 4, -0.0, 4};
     }
     case WK_Q4_K:
         return six_bit_term(b, NULL, b + 16, i);
@@ -67,7 +67,7 @@ static term term_of(wk_dtype dtype, const uint8_t *b, int i) {
         return six_bit_term(b, b + 16, b + 48, i);
     default: {
         const int low = b[i / 128 * 64 + i % 64] >> i / 64 % 2 * 4 & 15;
-        return (term){half_at(b + 208) * (int8_t)b[192 + g], low + 16 * pair_of(b + 128, i) - 32, 0, 32};
+        return (term){half_at(b + 208) * (int8_t)b[192 + g], low + 16 * pair_of(b + 128, i) - 32, -0.0, 32};
     }
     }
 }
