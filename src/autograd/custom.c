@@ -57,7 +57,7 @@ static wk_status check_list(const char *what, int count, wk_tensor *const *tenso
         return wk_fail(WK_INVALID, "wk_custom_gradient: there is no list of %d %s", count, what);
 
     for (int i = 0; i < count; i++)
-        if ((tensors[i] || !takes_null) && wk_check_operand("wk_custom_gradient", tensors[i]) != WK_OK)
+        if ((tensors[i] || !takes_null) && wk_check_any_operand("wk_custom_gradient", tensors[i]) != WK_OK)
             return wk_last_status();
     return WK_OK;
 }

@@ -169,7 +169,7 @@ wk_tensor *wk_grad(wk_tensor *tensor) {
 }
 
 wk_status wk_set_grad(wk_tensor *tensor, wk_tensor *gradient) {
-    if (wk_check_operand("wk_set_grad", tensor) != WK_OK || (gradient && wk_check(gradient) != WK_OK))
+    if (wk_check_any_operand("wk_set_grad", tensor) != WK_OK || (gradient && wk_check(gradient) != WK_OK))
         return wk_last_status();
     if (!gradient && !tensor->keeper) return WK_OK;
 

@@ -34,7 +34,7 @@ static wk_status check_floats(const char *function, const wk_tensor *tensor) {
 }
 
 static wk_status require_grad(wk_tensor *tensor, bool requires_grad) {
-    if (wk_check_operand("wk_requires_grad_", tensor) != WK_OK) return wk_last_status();
+    if (wk_check_any_operand("wk_requires_grad_", tensor) != WK_OK) return wk_last_status();
     if (requires_grad == wk_is_tracked(tensor)) return WK_OK;
     if (!wk_is_leaf(tensor))
         return wk_fail(WK_INVALID, "wk_requires_grad_: only a leaf can stop requiring a gradient; use wk_detach");
@@ -60,14 +60,14 @@ wk_tensor *wk_detach(wk_tensor *tensor) {
 }
 
 wk_tensor *wk_detach_(wk_tensor *tensor) {
-    if (wk_check_operand("wk_detach_", tensor) != WK_OK) return wk_error_tensor();
+    if (wk_check_any_operand("wk_detach_", tensor) != WK_OK) return wk_error_tensor();
 
     drop_history(tensor);
     return wk_tensor_again(tensor);
 }
 
 wk_status wk_set_data(wk_tensor *tensor, wk_tensor *data) {
-    if (wk_check_operand("wk_set_data", tensor) != WK_OK || wk_check_operand("wk_set_data", data) != WK_OK)
+    if (wk_check_any_operand("wk_set_data", tensor) != WK_OK || wk_check_any_operand("wk_set_data", data) != WK_OK)
         return wk_last_status();
     if (!wk_is_leaf(tensor)) return wk_fail(WK_INVALID, "wk_set_data: the tensor is not a leaf");
     if (tensor->is_number) return wk_fail(WK_INVALID, "wk_set_data: a number cannot be given other data");
