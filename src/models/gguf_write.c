@@ -60,7 +60,7 @@ static wk_status describe_from_header(writing *job, const wk_gguf *old) {
     const wk_status status = wk_gguf_tokenizer_of_source(job->source, &tokenizer);
     if (status == WK_OK && !tokenizer)
         return wk_put_gguf_tokenizer(&job->header, job->source,
-                                     (wk_model_tokens){job->model->vocabulary, -1, job->model->end_tokens, 1});
+                                     (wk_model_tokens){.vocabulary = job->model->vocabulary, .start = -1});
     if (tokenizer) copy_entries(job, tokenizer);
     wk_gguf_close(tokenizer);
     return status;

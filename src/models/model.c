@@ -204,7 +204,10 @@ static wk_status load(wk_model *model, wk_source *source, const wk_model_options
     model->parameters.weights = NULL;
 
     // What the weights passed through on their way would otherwise stay in the pool.
-    if (wk_parameters_quantized_dtype(&model->parameters)) wk_empty_cache(model->device);
+    if (wk_parameters_quantized_dtype(&model->parameters)) {
+        wk_empty_cache(model->device);
+        wk_empty_cache(wk_device_open("cpu"));
+    }
 
     // Other threads may then use the model at once.
     return status == WK_OK ? wk_synchronize(model->device) : status;

@@ -43,7 +43,7 @@ typedef struct wk_model_tokens {
     size_t end_count;
 } wk_model_tokens;
 
-// Puts the source's tokenizer.json, its special tokens and its chat template.
+// Puts the source's tokenizer.json, its special tokens and its chat template, or that it has no tokenizer.
 wk_status wk_put_gguf_tokenizer(wk_gguf_builder *builder, wk_source *source, wk_model_tokens model);
 
 #endif

@@ -173,7 +173,8 @@ static void put_other_ends(writing *job, int32_t end) {
     wk_bytes list = {0};
     size_t count = 0;
 
-    for (const int32_t *id = job->model.ends; id < job->model.ends + job->model.end_count; id++) {
+    for (size_t i = 0; i < job->model.end_count; i++) {
+        const int32_t *id = &job->model.ends[i];
         if (*id == end || *id >= job->model.vocabulary) continue;
         if (count < sizeof keys / sizeof *keys) wk_gguf_put_size(job->builder, keys[count], *id);
         wk_bytes_append(&list, id, sizeof *id);
@@ -201,7 +202,22 @@ static void put_roles(writing *job) {
     }
 }
 
+// Whether the model comes with no tokenizer at all, as against one that Wick cannot read.
+static bool has_no_tokenizer(wk_source *source) {
+    static const char *const names[] = {"tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json"};
+    const char *path;
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++)
+        if (wk_source_file(source, names[i], &path) != WK_NOT_FOUND) return false;
+    return true;
+}
+
 wk_status wk_put_gguf_tokenizer(wk_gguf_builder *builder, wk_source *source, wk_model_tokens model) {
+    if (has_no_tokenizer(source)) {
+        wk_gguf_put_text(builder, "tokenizer.ggml.model", wk_span_of("none"));
+        put_other_ends(&(writing){.builder = builder, .model = model}, -1);
+        return WK_OK;
+    }
+
     wk_tokenizer *tokenizer = wk_tokenizer_open(source);
     if (!tokenizer) return wk_last_status();
 

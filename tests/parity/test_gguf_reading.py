@@ -11,8 +11,10 @@ import numpy as np
 import pytest
 import torch
 from files_api import CORRUPT, NOT_FOUND, UNSUPPORTED, WickError, open_weights, read_tensor, tensor_names
+from finetune_api import Trainable
 from gguf_files import SAMPLES, Type, failure, wick, write, write_model
-from model_api import State
+from model_api import DEVICE, State
+from test_finetune import SETTINGS, Adapted, batches_of, train
 from test_models import CONFIGS, GPT2, LLAMA, assert_same, feed_then_step, logits_of, make_model, some_tokens
 from text_api import Chat, Tokenizer
 
@@ -71,6 +73,26 @@ def test_mixed_types(tmp_path, config):
     exact = logits_of(files.take_weights(model, path), TOKENS)
     error = feed_then_step(State(path, torch.float32), TOKENS, 4) - exact
     assert error.square().mean().sqrt() < min(0.03, (dense - exact).square().mean().sqrt() / 3)
+
+
+def test_lora_trains_beside_quantized_weights(tmp_path):
+    """The products' inputs may be rounded to 8 bits, which moves a loss by well under 1%."""
+    model = make_model(tmp_path, CONFIGS["qwen2"] | {"intermediate_size": 160})
+    types = {name: Type.Q4_0 for name, values in files.tensors_of(model).items() if values.ndim == 2}
+    path = write_model(tmp_path / "model.gguf", model, types=types)
+    theirs = files.take_weights(model, path).requires_grad_(False)
+
+    ours = Trainable(path, DEVICE, torch.float32, lora_rank=4, lora_alpha=12)
+    for name, a in ours.parameters().items():
+        if (layer := name.removesuffix(".lora_A.weight")) != name:
+            linear = theirs.get_submodule(layer)
+            theirs.set_submodule(layer, Adapted(linear, a, torch.zeros(linear.out_features, 4), 3))
+
+    expected = train(theirs, batches_of(10), **SETTINGS)
+    assert expected[-1] < 0.95 * expected[0]
+    assert ours.train(batches_of(10), **SETTINGS) == pytest.approx(expected, rel=0.01)
+    with pytest.raises(Exception, match="has no config.json to save"):
+        ours.save(tmp_path / "tuned")
 
 
 @pytest.mark.parametrize("alignment", [1, 32])

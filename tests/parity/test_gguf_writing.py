@@ -17,7 +17,7 @@ from gguf_files import TEXT, Type, failure, make_folder, quantize, stored_tensor
 from model_api import BUILD, State
 from safetensors.torch import load_file, save_file
 from test_gguf_reading import STATED, TOKENS, assert_runs_as, assert_tokenizes_as
-from test_models import CONFIGS, LLAMA, QWEN2, YARN_ROPE, logits_of
+from test_models import CONFIGS, LLAMA, QWEN2, YARN_ROPE, logits_of, make_model
 from text_api import Chat
 from tokenizers import Tokenizer, normalizers
 
@@ -121,6 +121,16 @@ def test_quantizing_again(tmp_path, wide):
     dense = stored_tensors(quantize(first, tmp_path / "dense.gguf", "F32"))
     for name, tensor in stored_tensors(first).items():
         np.testing.assert_array_equal(dense[name].data, gguf.dequantize(tensor.data, tensor.tensor_type))
+
+
+def test_a_model_without_a_tokenizer(tmp_path):
+    model = make_model(tmp_path, LLAMA)
+    path = quantize(tmp_path, tmp_path / "model.gguf", "f32")
+    assert settings_in(path)["tokenizer.ggml.model"] == "none"
+    assert_runs_as(path, model)
+
+    (tmp_path / "tokenizer.model").touch()
+    assert "has no tokenizer.json" in failure("quantize", "-m", tmp_path, "-o", path)
 
 
 def test_a_tied_model_that_stores_only_its_output_layer(tmp_path):
