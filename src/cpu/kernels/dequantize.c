@@ -1,7 +1,7 @@
-// DEQUANTIZE: the values of blocks, as gpu/kernels/blocks.h gives them. The loops are written for the compiler to turn
-// into vectors.
+// DEQUANTIZE: the values of blocks, as gpu/kernels/blocks.h gives them.
 #include "cpu/kernels/panels.h"
 #include "cpu/kernels/runs.h"
+#include "cpu/simd/dots.h"
 
 enum { STRIP = 32, HALF_STRIP = 16, PIECE = 4 * WK_LONG_BLOCK };
 
@@ -23,10 +23,9 @@ INLINE half_strip fifth_bits(const uint8_t *high) {
 
 // Adding -0 changes no value, not even the sign of a zero.
 INLINE void scale_codes(float *out, half_strip codes, uint8_t offset, float scale, float shift) {
-    int8_t centred[HALF_STRIP];
     codes -= offset;
-    memcpy(centred, &codes, sizeof centred);
-    _Pragma("GCC unroll 1") for (int i = 0; i < HALF_STRIP; i++) out[i] = scale * (float)centred[i] + shift;
+    UNROLLED for (int i = 0; i < HALF_STRIP; i += LANES)
+        store(out + i, __builtin_convertvector(load_signed_bytes((char *)&codes + i), floats) * scale + shift);
 }
 
 static void decode_short(wk_dtype dtype, const void *block, float *out) {
@@ -157,9 +156,10 @@ static bool dequantize_task(const void *context, int64_t begin, int64_t end) {
             _Alignas(CACHE_LINE) float wide[PIECE];
             float *values = out->dtype == WK_F32 ? (float *)to : wide;
 
-            any_block room;
-            for (int64_t i = 0; i < count; i += block_values(table->dtype))
-                decode(table->dtype, ISA(block_at)(table, start + column + i, &room), values + i);
+            wk_q8_0 room[PIECE / WK_SHORT_BLOCK];
+            const char *block = ISA(blocks_at)(table, start + column, count, room);
+            for (int64_t i = 0; i < count; i += block_values(table->dtype), block += block_bytes(table->dtype))
+                decode(table->dtype, block, values + i);
             if (values == wide) copy_packed(to, out->dtype, wide, WK_F32, count);
         }
     }

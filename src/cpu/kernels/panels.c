@@ -65,17 +65,21 @@ INLINE void turn_quads(char *to, const char *const *rows, int64_t at) {
     UNROLLED for (int64_t i = 0; i < QUAD; i++) memcpy(to + i * VECTOR_BYTES, &in[i], sizeof(quad));
 }
 
-// `blocks` blocks from each of LANES rows.
-static void interleave(char *panel, wk_dtype dtype, const char *const *rows, int64_t blocks) {
+// `count` values from each of LANES rows. What lies `ahead` bytes further on is fetched meanwhile.
+INLINE void interleave_as(wk_dtype dtype, char *panel, const char *const *rows, int64_t count, int64_t ahead) {
     const word_span span = words_of(dtype);
     const int64_t bytes = block_bytes(dtype);
+    const int64_t end = bytes_of_values(dtype, count);
     const int64_t last_quad = span.end - (int64_t)sizeof(quad);
 
     for (int64_t lane = 0; lane < LANES; lane += QUAD) {
         const char *const four[QUAD] = {rows[lane], rows[lane + 1], rows[lane + 2], rows[lane + 3]};
-        for (int64_t start = 0; start < blocks * bytes; start += bytes) {
-            for (int64_t at = start + span.begin; at < start + last_quad; at += sizeof(quad))
-                turn_quads(panel + at * LANES + lane * WORD, four, at);
+        for (int64_t start = 0; start < end; start += bytes) {
+            for (int64_t line = 0; line < bytes; line += CACHE_LINE)
+                UNROLLED for (int i = 0; i < QUAD; i++) __builtin_prefetch(four[i] + start + line + ahead, 0, 2);
+
+            for (int64_t at = span.begin; at < last_quad; at += sizeof(quad))
+                turn_quads(panel + (start + at) * LANES + lane * WORD, four, start + at);
             turn_quads(panel + (start + last_quad) * LANES + lane * WORD, four, start + last_quad);
             if (span.half < 0) continue;
 
@@ -84,49 +88,80 @@ static void interleave(char *panel, wk_dtype dtype, const char *const *rows, int
                 memcpy(panel + half * LANES + (lane + i) * HALF, four[i] + half, HALF);
         }
     }
-    for (int64_t at = span.high; span.high >= 0 && at < blocks * bytes; at += bytes)
+    for (int64_t at = span.high; span.high >= 0 && at < end; at += bytes)
         store(panel + at * LANES, (floats)spread_bits((words)load(panel + at * LANES)));
 }
 
-const any_block *ISA(block_at)(const wk_view *view, int64_t index, any_block *room) {
-    const char *start = view->storage->buffer.handle;
-    const int64_t width = view->storage->repacked_width;
-    index += view->offset;
-    if (width == 0) return (const any_block *)(start + bytes_of_values(view->dtype, index));
+static void interleave(wk_dtype dtype, char *panel, const char *const *rows, int64_t count, int64_t ahead) {
+    switch (dtype) {
+    case WK_Q4_0:
+        interleave_as(WK_Q4_0, panel, rows, count, ahead);
+        break;
+    case WK_Q5_0:
+        interleave_as(WK_Q5_0, panel, rows, count, ahead);
+        break;
+    case WK_Q8_0:
+        interleave_as(WK_Q8_0, panel, rows, count, ahead);
+        break;
+    default:
+        interleave_as(dtype, panel, rows, count, ahead);
+    }
+}
 
-    const int64_t row = index / width;
-    const int64_t lane = row % LANES;
-    const char *from = start + bytes_of_values(view->dtype, (row - lane) * width + index % width * LANES);
-    const word_span span = words_of(view->dtype);
-    char *to = (char *)room;
-    for (int64_t at = span.begin; at < span.end; at += WORD) memcpy(to + at, from + at * LANES + lane * WORD, WORD);
-    if (span.half >= 0) memcpy(to + span.half, from + span.half * LANES + lane * HALF, HALF);
+// `count` values of one lane of a panel.
+static void extract(wk_dtype dtype, char *to, const char *from, int64_t lane, int64_t count) {
+    const word_span span = words_of(dtype);
+    const int64_t bytes = block_bytes(dtype);
+    for (const char *end = to + bytes_of_values(dtype, count); to < end; to += bytes, from += bytes * LANES) {
+        for (int64_t at = span.begin; at < span.end; at += WORD) memcpy(to + at, from + at * LANES + lane * WORD, WORD);
+        if (span.half >= 0) memcpy(to + span.half, from + span.half * LANES + lane * HALF, HALF);
+        if (span.high < 0) continue;
 
-    if (span.high >= 0) {
         uint32_t bits;
         memcpy(&bits, to + span.high, WORD);
         bits = gather_bits(bits);
         memcpy(to + span.high, &bits, WORD);
+    }
+}
+
+const char *ISA(blocks_at)(const wk_view *view, int64_t index, int64_t count, void *room) {
+    const wk_dtype dtype = view->dtype;
+    const char *start = view->storage->buffer.handle;
+    const int64_t width = view->storage->repacked_width;
+    if (width == 0) return start + bytes_of_values(dtype, view->offset + index);
+
+    // A row of a reshaped view may run through several of the storage's.
+    for (int64_t done = 0; done < count;) {
+        const int64_t row = (view->offset + index + done) / width;
+        const int64_t column = (view->offset + index + done) % width;
+        const int64_t lane = row % LANES;
+        const int64_t part = least(count - done, width - column);
+        extract(dtype, (char *)room + bytes_of_values(dtype, done),
+                start + bytes_of_values(dtype, (row - lane) * width + column * LANES), lane, part);
+        done += part;
     }
     return room;
 }
 
 const char *ISA(panel_at)(const wk_view *matrix, int64_t row, int64_t column, int64_t count, char *room) {
     const wk_dtype dtype = matrix->dtype;
+    const int64_t stride = matrix->sizes[0] > 1 ? matrix->strides[0] : 0;
     if (lies_in_panels(matrix))
         return (const char *)matrix->storage->buffer.handle +
-               bytes_of_values(dtype, matrix->offset + row * matrix->strides[0] + column * LANES);
+               bytes_of_values(dtype, matrix->offset + row * stride + column * LANES);
 
-    // Only an odd view of a repacked storage needs its blocks fetched one by one.
-    const int64_t step = matrix->storage->repacked_width ? block_values(dtype) : count;
+    // A view that cuts across a repacked storage's panels goes through GGML's layout, a little at a time.
+    const int64_t step = matrix->storage->repacked_width ? WK_LONG_BLOCK : count;
     for (int64_t done = 0; done < count; done += step) {
-        any_block blocks[LANES];
+        const int64_t part = least(step, count - done);
+        wk_q8_0 blocks[LANES][WK_LONG_BLOCK / WK_SHORT_BLOCK];
         const char *rows[LANES];
         for (int lane = 0; lane < LANES; lane++) {
-            const int64_t index = least(row + lane, matrix->sizes[0] - 1) * matrix->strides[0] + column + done;
-            rows[lane] = (const char *)ISA(block_at)(matrix, index, &blocks[lane]);
+            const int64_t index = least(row + lane, matrix->sizes[0] - 1) * stride + column + done;
+            rows[lane] = ISA(blocks_at)(matrix, index, part, blocks[lane]);
         }
-        interleave(room + bytes_of_values(dtype, done) * LANES, dtype, rows, step / block_values(dtype));
+        interleave(dtype, room + bytes_of_values(dtype, done) * LANES, rows, part,
+                   bytes_of_values(dtype, stride) * LANES);
     }
     return room;
 }
@@ -154,11 +189,7 @@ static bool unpack_task(const void *context, int64_t begin, int64_t end) {
         for (int64_t axis = x->rank - 2, rest = row; axis >= 0; rest /= x->sizes[axis--])
             index += rest % x->sizes[axis] * x->strides[axis];
 
-        for (int64_t column = 0; column < width; column += block_values(x->dtype)) {
-            any_block room;
-            memcpy(out + bytes_of_values(x->dtype, row * width + column), ISA(block_at)(x, index + column, &room),
-                   (size_t)block_bytes(x->dtype));
-        }
+        ISA(blocks_at)(x, index, width, out + bytes_of_values(x->dtype, row * width));
     }
     return true;
 }

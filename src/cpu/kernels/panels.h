@@ -12,12 +12,6 @@
 #include "cpu/kernels/kernels.h"
 #include "gpu/kernels/blocks.h"
 
-#define BLOCK_MEMBER(id, name, values) wk_##name name;
-typedef union any_block {
-    WK_BLOCK_TYPES(BLOCK_MEMBER)
-} any_block;
-#undef BLOCK_MEMBER
-
 INLINE int64_t block_values(wk_dtype dtype) {
     return dtype >= WK_Q2_K ? WK_LONG_BLOCK : WK_SHORT_BLOCK;
 }
@@ -29,13 +23,14 @@ INLINE int64_t block_bytes(wk_dtype dtype) {
     return bytes[dtype - WK_Q4_0];
 }
 
-// The bytes of `count` values in whole blocks.
+// The bytes of `count` values in whole blocks. Q8_0 takes the most.
 INLINE int64_t bytes_of_values(wk_dtype dtype, int64_t count) {
     return (dtype >= WK_Q2_K ? count / WK_LONG_BLOCK : count / WK_SHORT_BLOCK) * block_bytes(dtype);
 }
 
-// The block, in GGML's layout, that starts `index` values past a view's first: in place, or copied to `room`.
-const any_block *ISA(block_at)(const wk_view *view, int64_t index, any_block *room);
+// The blocks, in GGML's layout, of `count` values that start `index` past a view's first: in place, or copied to
+// `room`.
+const char *ISA(blocks_at)(const wk_view *view, int64_t index, int64_t count, void *room);
 
 // Whether a matrix's panels are there to be read in place.
 static inline bool lies_in_panels(const wk_view *matrix) {

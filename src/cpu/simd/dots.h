@@ -8,6 +8,7 @@
 //   HAS_SIGNED_DOTS, and then
 //   dot_signed_bytes(sum, a, x)   adds the products of signed bytes to a 32-bit number. No x is -128.
 //   store_low_bytes(to, x)        LANES bytes, each the lowest of its lane
+//   load_signed_bytes(from)       LANES bytes, one in each lane
 #ifndef WICK_CPU_SIMD_DOTS_H
 #define WICK_CPU_SIMD_DOTS_H
 
@@ -128,6 +129,17 @@ INLINE void store_low_bytes(void *to, words x) {
     typedef uint8_t lane_bytes __attribute__((vector_size(LANES)));
     const lane_bytes bytes = __builtin_convertvector(x, lane_bytes);
     memcpy(to, &bytes, sizeof bytes);
+#endif
+}
+
+INLINE ints load_signed_bytes(const void *from) {
+#if defined(WK_ISA_AVX512)
+    return (ints)_mm512_cvtepi8_epi32(_mm_loadu_si128(from));
+#elif defined(WK_ISA_AVX2)
+    return (ints)_mm256_cvtepi8_epi32(_mm_loadl_epi64(from));
+#else
+    const int8_t *bytes = from;
+    return (ints){bytes[0], bytes[1], bytes[2], bytes[3]};
 #endif
 }
 

@@ -56,7 +56,7 @@ static inline wk_block_format wk_format_of_block(int type) {
         {1, 32, -16.0f, 15.0f, 1.0f, 1.0f, 0.2f},      // Q5_0
         {1, 32, 0.0f, 31.0f, 1.0f, 1.0f, 0.22f},       // Q5_1
         {1, 32, -127.0f, 127.0f, 1.0f, 1.0f, 0.3f},    // Q8_0
-        {16, 16, 0.0f, 3.0f, 0.0f, 15.0f, 0.12f},      // Q2_K
+        {16, 16, 0.0f, 3.0f, 0.0f, 15.0f, 0.14f},      // Q2_K
         {16, 16, -4.0f, 3.0f, -32.0f, 31.0f, 0.13f},   // Q3_K
         {8, 32, 0.0f, 15.0f, 0.0f, 63.0f, 0.17f},      // Q4_K
         {8, 32, 0.0f, 31.0f, 0.0f, 63.0f, 0.22f},      // Q5_K
@@ -169,7 +169,9 @@ static inline wk_fit wk_fit_group(wk_block_format format, LOCAL const wk_group *
     for (int spread = 0; spread < WK_SPREADS; spread++) {
         const float extra = (float)(WK_OVERREACHES - spread) * format.spread_step;
         wk_fit guess = {range / (reach + extra), all_of(0.0f)};
-        if (shifted) guess.shift = low + guess.scale * (extra * 0.5f);
+
+        // The codes are centred on the range, or a third of a step to either side.
+        if (shifted) guess.shift = low + guess.scale * (extra / 2.0f + (float)(spread % 3 - 1) / 3.0f);
 
         const wk_fit fit = wk_refit(format, group, guess, &error);
         wk_keep_better(&best, &least_error, fit, error);
