@@ -1,4 +1,4 @@
-"""Prefill and decode of bf16 Llama models on the CPU, beside llama.cpp. Both map their weights from a file."""
+"""Prefill and decode of Llama models on the CPU, beside llama.cpp: in bf16, and from the files that it quantizes."""
 
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -11,6 +11,7 @@ from huggingface_hub import hf_hub_download
 from huggingface_hub.utils import disable_progress_bars
 from safetensors.torch import save_file
 
+import llama_files
 import llama_peer
 from binding import Model, Wick
 from shapes import LLAMA_1B, LLAMA_135M, SMOLLM2, LlamaShape
@@ -21,6 +22,7 @@ AnyModel = Model | llama_peer.Model
 
 PROMPT_TOKENS = 256
 STEPS = 8
+QUANTIZED = ("Q8_0", "Q4_0", "Q4_K_M")
 
 # Wick rounds every activation to bf16, as PyTorch does, and llama.cpp keeps them in f32.
 LOGIT_TOLERANCE = 2**-4
@@ -38,12 +40,12 @@ def decode(model: AnyModel, tokens: list[int]) -> torch.Tensor:
     return logits
 
 
-def compare(shape: LlamaShape, models: Mapping[str, AnyModel]) -> Iterator[Row]:
+def compare(shape: LlamaShape, kind: str, models: Mapping[str, AnyModel]) -> Iterator[Row]:
     tokens = torch.randint(shape.vocabulary, (PROMPT_TOKENS + STEPS,)).tolist()
     phases = {f"prefill of {PROMPT_TOKENS}": (prefill, PROMPT_TOKENS, 1.0), "decode": (decode, STEPS, 1.05)}
 
     for phase, (run, count, must) in phases.items():
-        work = f"{shape.name}, bf16, {phase}"
+        work = f"{shape.name}, {kind}, {phase}"
         contenders = {name: partial(run, model, tokens) for name, model in models.items()}
 
         logits = {name: contender() for name, contender in contenders.items()}
@@ -52,20 +54,31 @@ def compare(shape: LlamaShape, models: Mapping[str, AnyModel]) -> Iterator[Row]:
         yield timed_row(work, race(contenders), must, "tokens/s", count)
 
 
-def model_rows(wick: Wick, shape: LlamaShape, folder: Path) -> Iterator[Row]:
-    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
-        converted = Path(scratch) / "model.gguf"
-        llama_peer.write_gguf(converted, shape, folder / "model.safetensors")
-        open_peer = partial(llama_peer.Model, converted, shape, PROMPT_TOKENS + STEPS, wick.c.wk_get_num_threads())
-
+def rows_for(wick: Wick, shape: LlamaShape, kind: str, ours: Path, theirs: Path) -> Iterator[Row]:
+    """llama.cpp repacks the types that it can, as it does by default."""
+    open_peer = partial(llama_peer.Model, theirs, shape, PROMPT_TOKENS + STEPS, wick.c.wk_get_num_threads())
+    with ExitStack() as stack:
         models: dict[str, AnyModel] = {
-            OURS: Model(wick, folder),
+            OURS: Model(wick, ours),
             "llama.cpp": open_peer(flash_attention=False),
             "llama.cpp (flash)": open_peer(flash_attention=True),
         }
         for model in models.values():
             stack.enter_context(closing(model))
-        yield from compare(shape, models)
+        yield from compare(shape, kind, models)
+
+
+def model_rows(wick: Wick, shape: LlamaShape, folder: Path, quantized: bool) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as scratch:
+        converted = Path(scratch) / "model.gguf"
+        llama_peer.write_gguf(converted, shape, folder / "model.safetensors")
+        if not quantized:
+            yield from rows_for(wick, shape, "bf16", folder, converted)
+
+        for kind in QUANTIZED if quantized else ():
+            path = llama_files.quantize(converted, Path(scratch) / f"{kind}.gguf", kind, wick.c.wk_get_num_threads())
+            yield from rows_for(wick, shape, kind, path, path)
+            path.unlink()
 
 
 def write_random_model(folder: Path, shape: LlamaShape) -> None:
@@ -78,14 +91,14 @@ def write_random_model(folder: Path, shape: LlamaShape) -> None:
     shape.write_config(folder)
 
 
-def small_rows(wick: Wick) -> Iterator[Row]:
+def small_rows(wick: Wick, quantized: bool = False) -> Iterator[Row]:
     disable_progress_bars()
     hf_hub_download(SMOLLM2, "config.json")
     weights = Path(hf_hub_download(SMOLLM2, "model.safetensors"))
-    yield from model_rows(wick, LLAMA_135M, weights.parent)
+    yield from model_rows(wick, LLAMA_135M, weights.parent, quantized)
 
 
-def large_rows(wick: Wick) -> Iterator[Row]:
+def large_rows(wick: Wick, quantized: bool = False) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         write_random_model(Path(folder), LLAMA_1B)
-        yield from model_rows(wick, LLAMA_1B, Path(folder))
+        yield from model_rows(wick, LLAMA_1B, Path(folder), quantized)

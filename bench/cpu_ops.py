@@ -8,7 +8,7 @@ from torch.nn import functional
 
 import ggml
 import wick
-from table import OURS, Row, timed_row
+from table import OURS, Row, figure, timed_row
 from timing import DTYPE_NAMES, ROUNDS, TOLERANCES, race, require_close
 
 Peers = Mapping[str, Callable[[], torch.Tensor]]
@@ -17,6 +17,9 @@ DTYPES = (torch.float32, torch.bfloat16)
 
 # The contenders lie within a few percent of each other, and a turn holds only a few calls.
 GEMM_ROUNDS = 21
+
+# Both sides round x to 8 bits, but beside a K type ggml has one scale for 256 values, where Wick has one for 32.
+QUANTIZED_TOLERANCE = 2**-6
 
 
 def copy_of(values: torch.Tensor) -> wick.Tensor:
@@ -59,25 +62,61 @@ def gemm_rows() -> Iterator[Row]:
             yield gemm_row(dtype, transposed)
 
 
-def gemv_rows() -> Iterator[Row]:
-    """Both sides read the very same memory, which is far more than any cache holds."""
-    count, rows, columns = 32, 8192, 2048
-    work = f"GEMV {rows}x{columns}, bf16, {count} matrices in turn"
+def fill_matrix(memory: torch.Tensor, kind: str, values: wick.Tensor) -> wick.Tensor:
+    """Writes ggml's matrix, and gives Wick's: the very same memory in bf16, and else a repacked copy."""
+    if kind == "BF16":
+        return wick.from_dlpack(memory.view(torch.bfloat16)).copy_(values)
 
-    with closing(ggml.Products(count, rows, columns, wick.get_num_threads())) as peer:
-        x = copy_of(peer.x.copy_(torch.randn(1, columns).bfloat16()).bfloat16())
-        matrices = [wick.from_dlpack(matrix.copy_(torch.randn(rows, columns))) for matrix in peer.matrices]
+    blocks = values.quantize(getattr(wick, kind.lower()))
+    memory.view(-1).copy_(torch.frombuffer(bytearray(blocks.tobytes()), dtype=torch.uint8))
+    return blocks.repack()
+
+
+def gemv_row(kind: str) -> Row:
+    """The matrices are far more than any cache holds."""
+    count, rows, columns = 32, 8192, 2048
+    work = f"GEMV {rows}x{columns}, {'bf16' if kind == 'BF16' else kind}, {count} matrices in turn"
+    dtype = torch.bfloat16 if kind == "BF16" else torch.float32
+
+    with closing(ggml.Products(kind, count, rows, columns, wick.get_num_threads())) as peer:
+        x = copy_of(peer.x.copy_(torch.randn(1, columns).to(dtype)).to(dtype))
+        matrices = [fill_matrix(memory, kind, wick.randn(rows, columns)) for memory in peer.matrices]
 
         peer.run()
         for matrix, result in zip(matrices, peer.results, strict=True):
             ours = torch.from_dlpack(wick.nn.functional.linear(x, matrix))
-            require_close(work, ours, result, TOLERANCES[ours.dtype])
+            require_close(work, ours, result, TOLERANCES[dtype] if kind == "BF16" else QUANTIZED_TOLERANCE)
 
         def run_ours() -> None:
             for matrix in matrices:
                 wick.nn.functional.linear(x, matrix)
 
-        yield timed_row(work, race({OURS: run_ours, "ggml": peer.run}), 1.1, "GB/s", 2 * count * rows * columns)
+        seconds = race({OURS: run_ours, "ggml": peer.run})
+        return timed_row(work, seconds, 1.1, "GB/s", count * ggml.byte_count(kind, rows * columns))
+
+
+def gemv_rows() -> Iterator[Row]:
+    for kind in ("BF16", "Q8_0", "Q4_0", "Q4_K", "Q6_K"):
+        yield gemv_row(kind)
+
+
+def quantizer_rows() -> Iterator[Row]:
+    """The root mean square error of each type on normal values, as a share of theirs."""
+    values = torch.randn(512, 2048)
+    for kind in ("Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K"):
+        dtype = getattr(wick, kind.lower())
+        both = (
+            copy_of(values).quantize(dtype),
+            wick.from_bytes(ggml.quantize(values, kind).numpy(), dtype, values.shape),
+        )
+        ours, theirs = (float((torch.from_dlpack(x.dequantize()) - values).norm() / values.norm()) for x in both)
+        yield Row(
+            f"quantizer's error, {kind}",
+            figure(100 * ours, "%"),
+            f"ggml {figure(100 * theirs, '%')}",
+            theirs / ours,
+            1.0,
+        )
 
 
 def attention_row(dtype: torch.dtype) -> Row:

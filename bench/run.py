@@ -30,6 +30,9 @@ CPU_GROUPS: dict[str, Callable[[Wick], Iterator[Row]]] = {
     "gemv": lambda _: cpu_ops.gemv_rows(),
     "llama-135m": cpu_models.small_rows,
     "llama-1b": cpu_models.large_rows,
+    "llama-135m-quantized": lambda wick: cpu_models.small_rows(wick, quantized=True),
+    "llama-1b-quantized": lambda wick: cpu_models.large_rows(wick, quantized=True),
+    "quantizers": lambda _: cpu_ops.quantizer_rows(),
     "memory": cpu_limits.memory_rows,
     "start": cpu_limits.start_rows,
 }
@@ -40,7 +43,7 @@ GPU_GROUPS = {
     "gpu-backward": "backward.py",
     "gpu-models": "gpu.py",
 }
-BESIDE_LLAMA_CPP = {"gemv", "llama-135m", "llama-1b"}
+BESIDE_LLAMA_CPP = {"gemv", "llama-135m", "llama-1b", "llama-135m-quantized", "llama-1b-quantized", "quantizers"}
 
 
 def cpu_rows(wick: Wick, groups: list[str]) -> Iterator[Row]:

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from ._tensor import Tensor
 
 __all__ = [
-    "arange", "as_tensor", "empty_like", "from_bytes", "from_numpy", "full_like", "ones_like", "promote_types", "result_type",
-    "tensor", "zeros_like",
+    "arange", "as_tensor", "empty_like", "from_bytes", "from_numpy", "full_like", "ones_like", "promote_types",
+    "result_type", "tensor", "zeros_like",
 ]  # fmt: skip
 
 MAX_RANK = 8

@@ -24,8 +24,10 @@ enum { NARROW_SUMS = false };
 INLINE ints dot_bytes(ints sum, words codes, words x) {
 #ifdef WK_ISA_AVX512
     __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(codes), "v"(x));
+#elif defined(__ARM_FEATURE_DOTPROD)
+    sum = (ints)vdotq_s32((int32x4_t)sum, (int8x16_t)codes, (int8x16_t)x);
 #else
-    __asm__(".arch_extension dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(codes), "w"(x));
+    __asm__(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(codes), "w"(x));
 #endif
     return sum;
 }
