@@ -18,6 +18,7 @@ import cpu_ops
 import linear_attention
 import llama_peer
 import tensor_ops
+import training
 from binding import Wick, WickError, run_command
 from table import Row, print_table
 
@@ -28,6 +29,7 @@ CPU_GROUPS: dict[str, Callable[[Wick], Iterator[Row]]] = {
     "linear-attention": lambda _: linear_attention.cpu_rows(),
     "backward": lambda _: backward.cpu_rows(),
     "gemv": lambda _: cpu_ops.gemv_rows(),
+    "training": lambda _: training.rows("cpu"),
     "llama-135m": cpu_models.small_rows,
     "llama-1b": cpu_models.large_rows,
     "llama-135m-quantized": lambda wick: cpu_models.small_rows(wick, quantized=True),
@@ -40,6 +42,8 @@ GPU_GROUPS = {
     "gpu-ops": "tensor_ops.py",
     "gpu-attention": "gpu_attention.py",
     "gpu-linear-attention": "linear_attention.py",
+    "gpu-training": "training.py",
+    "gpu-gpt2": "gpu_training.py",
     "gpu-backward": "backward.py",
     "gpu-models": "gpu.py",
 }

@@ -14,6 +14,7 @@
 #include "core/ops/reduce.h"
 #include "core/ops/shape.h"
 #include "core/ops/spatial.h"
+#include "core/ops/update.h"
 
 // Sets of dtypes, one bit each.
 enum {
@@ -46,13 +47,14 @@ enum {
     X(CACHE_WRITE, cache_write, WK_FLOATS, WK_KEEPS, WK_CHECKS_INDICES, cache_write)                                   \
     X(ROPE_AND_CACHE, rope_and_cache, WK_FLOATS, WK_KEEPS, WK_CHECKS_INDICES | WK_INTERNAL, rope)                      \
     X(ATTENTION, attention, WK_FLOATS, WK_KEEPS, WK_GRADIENT, attention)                                               \
+    X(ATTENTION_BACKWARD, attention_backward, WK_FLOATS, WK_KEEPS, WK_INTERNAL, attention_backward)                    \
     X(LINEAR_ATTENTION, linear_attention, WK_FLOATS, WK_KEEPS, WK_GRADIENT, linear_attention)
 
 #define WK_KERNEL_OPS(X)                                                                                               \
     WK_ELEMENTWISE_OPS(X)                                                                                              \
     WK_SHAPE_OPS(X)                                                                                                    \
     WK_REDUCE_OPS(X) WK_INDEX_OPS(X) WK_SPATIAL_OPS(X) WK_LOSS_OPS(X) WK_GRADIENT_OPS(X) WK_ATTENTION_OPS(X)           \
-        WK_QUANTIZED_OPS(X)
+        WK_UPDATE_OPS(X) WK_QUANTIZED_OPS(X)
 #define WK_COMPOSITE_OPS(X)                                                                                            \
     WK_ELEMENTWISE_COMPOSITES(X)                                                                                       \
     WK_SHAPE_COMPOSITES(X) WK_REDUCE_COMPOSITES(X) WK_INDEX_COMPOSITES(X) WK_SPATIAL_COMPOSITES(X) WK_LOSS_COMPOSITES(X)
