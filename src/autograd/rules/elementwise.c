@@ -14,40 +14,25 @@ static void flat(const wk_step *step) {
     step->grads[0] = wk_no_change_for(step, 0);
 }
 
-// An op's derivative as a new tensor, from its operand x or its result y.
+static wk_tensor *derivative(const wk_step *step, int input) {
+    wk_tensor *a = step->inputs[0] ? operand(step, 0) : NULL;
+    wk_tensor *b = step->inputs[1] ? operand(step, 1) : NULL;
+    wk_tensor *y = step->result;
 
-static wk_tensor *square_slope(wk_tensor *x) {
-    return wk_add(x, x);
+#define DERIVATIVE(id, first_reads, first, second_reads, second)                                                       \
+    case WK_OP_##id:                                                                                                   \
+        return input == 0 ? (first) : (second);
+    switch (step->op) {
+        WK_DERIVATIVES(DERIVATIVE)
+    default:
+        return NULL;
+    }
+#undef DERIVATIVE
 }
 
-static wk_tensor *reciprocal_slope(wk_tensor *y) {
-    return wk_neg_(wk_square(y));
-}
-
-static wk_tensor *rsqrt_slope(wk_tensor *y) {
-    return wk_affine_(wk_pow(y, wk_integer(3)), -0.5, 0);
-}
-
-static wk_tensor *expm1_slope(wk_tensor *y) {
-    return wk_affine(y, 1, 1);
-}
-
-static wk_tensor *cos_slope(wk_tensor *x) {
-    return wk_neg_(wk_sin(x));
-}
-
-static wk_tensor *erf_slope(wk_tensor *x) {
-    return wk_affine_(wk_exp_(wk_neg_(wk_square(wk_widened(x)))), M_2_SQRTPI, 0);
-}
-
-static wk_tensor *(*const slopes[WK_OP_COUNT])(wk_tensor *) = {
-    [WK_OP_ABS] = wk_sign,       [WK_OP_SQUARE] = square_slope, [WK_OP_RECIPROCAL] = reciprocal_slope,
-    [WK_OP_RSQRT] = rsqrt_slope, [WK_OP_EXPM1] = expm1_slope,   [WK_OP_SIN] = wk_cos,
-    [WK_OP_COS] = cos_slope,     [WK_OP_ERF] = erf_slope,
-};
-
-static void by_slope(const wk_step *step) {
-    step->grads[0] = wk_times_grad(step, slopes[step->op](step->result ? step->result : step->inputs[0]));
+static void by_derivatives(const wk_step *step) {
+    for (int i = 0; i < step->count; i++)
+        if (step->needed[i]) step->grads[i] = wk_times_grad(step, derivative(step, i));
 }
 
 static void neg(const wk_step *step) {
@@ -94,12 +79,6 @@ static void divide(const wk_step *step) {
     step->grads[1] = wk_times_grad(step, wk_neg_(slope));
 }
 
-static void modulo(const wk_step *step) {
-    step->grads[0] = step->grad;
-    if (step->needed[1])
-        step->grads[1] = wk_times_grad(step, wk_neg_(wk_floor_divide(operand(step, 0), operand(step, 1))));
-}
-
 // The value of an operand that goes by value; false for any other.
 static bool is_constant(const wk_step *step, int input, double *value) {
     uint64_t bits;
@@ -121,7 +100,7 @@ static wk_tensor *base_gradient(const wk_step *step) {
     }
 
     if (constant == 0) return wk_no_change_for(step, 0);
-    if (constant == 2) return wk_times_grad(step, square_slope(operand(step, 0)));
+    if (constant == 2) return wk_times_grad(step, wk_affine(operand(step, 0), 2, 0));
     return wk_times_grad(step, wk_affine_(wk_pow(base, wk_number(constant - 1)), constant, 0));
 }
 
@@ -183,41 +162,35 @@ static void where(const wk_step *step) {
 }
 
 enum { A = WK_INPUT(0), B = WK_INPUT(1), C = WK_INPUT(2) };
+#define Y WK_RESULT
 
 const wk_rule wk_clamp_below_rule = {clamp_below, .always_reads = A | B};
 const wk_rule wk_clamp_above_rule = {clamp_above, .always_reads = A | B};
 
-static const wk_rule rules[WK_OP_COUNT] = {
-    [WK_OP_NEG] = {neg, .reads = {0}},
-    [WK_OP_ABS] = {by_slope, .reads = {A}},
-    [WK_OP_SIGN] = {flat, .reads = {0}},
-    [WK_OP_SQUARE] = {by_slope, .reads = {A}},
-    [WK_OP_FLOOR] = {flat, .reads = {0}},
-    [WK_OP_CEIL] = {flat, .reads = {0}},
-    [WK_OP_ROUND] = {flat, .reads = {0}},
-    [WK_OP_TRUNC] = {flat, .reads = {0}},
-    [WK_OP_RECIPROCAL] = {by_slope, .reads = {WK_RESULT}},
-    [WK_OP_SQRT] = {square_root, .reads = {WK_RESULT}},
-    [WK_OP_RSQRT] = {by_slope, .reads = {WK_RESULT}},
-    [WK_OP_EXP] = {exponential, .reads = {WK_RESULT}},
-    [WK_OP_EXPM1] = {by_slope, .reads = {WK_RESULT}},
-    [WK_OP_LOG] = {logarithm, .reads = {A}},
-    [WK_OP_LOG1P] = {logarithm, .reads = {A}},
-    [WK_OP_SIN] = {by_slope, .reads = {A}},
-    [WK_OP_COS] = {by_slope, .reads = {A}},
-    [WK_OP_ERF] = {by_slope, .reads = {A}},
-    [WK_OP_AFFINE] = {affine, .reads = {0}},
-    [WK_OP_ADD] = {add, .reads = {0}},
-    [WK_OP_SUB] = {sub, .reads = {0}},
-    [WK_OP_MUL] = {mul, .reads = {B, A}},
-    [WK_OP_DIV] = {divide, .reads = {B, A | B}},
-    [WK_OP_REMAINDER] = {modulo, .reads = {0, A | B}},
-    [WK_OP_POW] = {power, .reads = {A | B, A | B | WK_RESULT}},
-    [WK_OP_MAXIMUM] = {extremum, .always_reads = A | B},
-    [WK_OP_MINIMUM] = {extremum, .always_reads = A | B},
-    [WK_OP_CLAMP] = {clamp, .always_reads = A | B | C},
-    [WK_OP_WHERE] = {where, .always_reads = C},
-};
+#define LISTED(id, first_reads, first, second_reads, second)                                                           \
+    [WK_OP_##id] = {by_derivatives, .reads = {first_reads, second_reads}},
+
+static const wk_rule rules[WK_OP_COUNT] = {[WK_OP_NEG] = {neg, .reads = {0}},
+                                           [WK_OP_SIGN] = {flat, .reads = {0}},
+                                           [WK_OP_FLOOR] = {flat, .reads = {0}},
+                                           [WK_OP_CEIL] = {flat, .reads = {0}},
+                                           [WK_OP_ROUND] = {flat, .reads = {0}},
+                                           [WK_OP_TRUNC] = {flat, .reads = {0}},
+                                           [WK_OP_SQRT] = {square_root, .reads = {Y}},
+                                           [WK_OP_EXP] = {exponential, .reads = {Y}},
+                                           [WK_OP_LOG] = {logarithm, .reads = {A}},
+                                           [WK_OP_LOG1P] = {logarithm, .reads = {A}},
+                                           [WK_OP_AFFINE] = {affine, .reads = {0}},
+                                           [WK_OP_ADD] = {add, .reads = {0}},
+                                           [WK_OP_SUB] = {sub, .reads = {0}},
+                                           [WK_OP_MUL] = {mul, .reads = {B, A}},
+                                           [WK_OP_DIV] = {divide, .reads = {B, A | B}},
+                                           [WK_OP_POW] = {power, .reads = {A | B, A | B | Y}},
+                                           [WK_OP_MAXIMUM] = {extremum, .always_reads = A | B},
+                                           [WK_OP_MINIMUM] = {extremum, .always_reads = A | B},
+                                           [WK_OP_CLAMP] = {clamp, .always_reads = A | B | C},
+                                           [WK_OP_WHERE] = {where, .always_reads = C},
+                                           WK_DERIVATIVES(LISTED)};
 
 const wk_rule *wk_elementwise_rule(wk_op op) {
     return rules[op].backward ? &rules[op] : wk_activation_rule(op);

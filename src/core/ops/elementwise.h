@@ -57,6 +57,19 @@
     X(BITWISE_OR, bitwise_or, WK_INTEGERS | 1 << WK_BOOL, WK_KEEPS, 0, elementwise)                                    \
     X(BITWISE_XOR, bitwise_xor, WK_INTEGERS | 1 << WK_BOOL, WK_KEEPS, 0, elementwise)
 
+// Derivatives, for the ops above that have no rule of their own in autograd/rules. For each operand a row says which of
+// the operands and the result (A, B, Y) must be saved, and makes a new tensor from those (a, b, y).
+#define WK_DERIVATIVES(X)                                                                                              \
+    X(ABS, A, wk_sign(a), 0, NULL)                                                                                     \
+    X(SQUARE, A, wk_add(a, a), 0, NULL)                                                                                \
+    X(RECIPROCAL, Y, wk_neg_(wk_square(y)), 0, NULL)                                                                   \
+    X(RSQRT, Y, wk_affine_(wk_pow(y, wk_integer(3)), -0.5, 0), 0, NULL)                                                \
+    X(EXPM1, Y, wk_affine(y, 1, 1), 0, NULL)                                                                           \
+    X(SIN, A, wk_cos(a), 0, NULL)                                                                                      \
+    X(COS, A, wk_neg_(wk_sin(a)), 0, NULL)                                                                             \
+    X(ERF, A, wk_affine_(wk_exp_(wk_neg_(wk_square(wk_widened(a)))), M_2_SQRTPI, 0), 0, NULL)                          \
+    X(REMAINDER, 0, wk_integer(1), A | B, wk_neg_(wk_floor_divide(a, b)))
+
 #define WK_PREDICATE_OPS(X)                                                                                            \
     X(ISNAN, isnan, WK_ANY_DTYPE, WK_TO_BOOL, 0, elementwise)                                                          \
     X(ISINF, isinf, WK_ANY_DTYPE, WK_TO_BOOL, 0, elementwise)                                                          \

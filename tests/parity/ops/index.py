@@ -77,6 +77,8 @@ row("gather", gather, X((2, 3, 2, 3, 2, 3, 2, 3)), Each(0, 5), Index((2, 2, 2, 2
 row("embedding", embedding, Index((3, 5), 11, INDEX_DTYPE), X((11, 24), "special"), dtypes=WIDTHS, layouts=True)
 row("embedding", embedding, Index(Any((), (7,), (2, 130)), 9),
     X(Each(*[(9, n) for n in around(1, 8, 256, 1024)]), "wide"), dtypes=DTYPES)
+row("padded_embedding", embedding, Index((3, 9), 5, INDEX_DTYPE), X((5, 24)), Each(0, 3, -1), dtypes=FLOATS)
+row("padded_embedding", embedding, Index((3,), 5), X((5, 24)), Each(5, -6), refused=True)
 row("embedding", embedding, Index((2, 0), 1), X(Each((9, 4), (0, 4))))
 
 # Placing. Sums of small whole numbers are exact in any order.

@@ -11,12 +11,16 @@ from workers import Target, trouble_with
 
 from table import CASES, FAMILIES, SEED, f64
 
-FILES = ["elementwise", "shape", "reduce", "index", "spatial", "loss", "faults", "large"]
+FILES = ["elementwise", "shape", "reduce", "index", "spatial", "loss", "faults", "large", "gradients"]
 INSTRUCTION_SETS = ["avx512bf16", "avx512", "avx2", "neon", "plain"]
 
 LESSER_SET_SAMPLE = 4
 SIMULATED_CASES = 3
 SIMULATED_ELEMENTS = 5000
+
+# By default, the cases of each op's gradient on the CPU's best set, and the ops whose gradient the simulator runs.
+GRADIENT_CASES = 10
+SIMULATED_GRADIENTS = 10
 
 
 def load():
@@ -55,7 +59,23 @@ def simulated(op, numbers):
     return sorted([number for number in order if kind(cases[number]) == kind(cases[order[0]])][:SIMULATED_CASES])
 
 
+def some_gradients(op, numbers, sample, target):
+    """A gradient is made of ops that have their own cases, so the CPU's lesser sets get none."""
+    if sample is None:
+        ops = [name for name in CASES if FAMILIES[name] == "gradients"]
+        return simulated(op, numbers)[:1] if op in random.Random(SEED).sample(ops, SIMULATED_GRADIENTS) else []
+
+    # The rows that were written for gradients all run.
+    own = [number for number in numbers if CASES[op][number].row.place.startswith("gradients")]
+    others = sorted(set(numbers) - set(own))
+    chosen = random.Random(f"{SEED} {op} {target}").sample(others, min(len(others), GRADIENT_CASES))
+    return sorted(own + chosen) if sample == 1 else []
+
+
 def sampled(op, numbers, sample, target):
+    is_default = not os.environ.get("WICK_TEST_SAMPLE") and (target.device == "cpu" or sample is None)
+    if FAMILIES[op] == "gradients" and is_default and len(numbers) > 1:
+        return some_gradients(op, numbers, sample, target)
     if sample == 1 or not numbers:
         return numbers
     if sample is None:

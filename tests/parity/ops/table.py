@@ -114,6 +114,8 @@ class Row:
     signed_zeros: bool = True
     fresh: bool = False  # also check that a result shares no memory where PyTorch's shares none
     script: bool = False  # the expression takes the module and the device, and makes its own assertions
+    gradient: bool = False  # compare the gradients of the operands, and not the results
+    writes: bool = False  # for a gradient: the first operand is changed in place
     skip: Callable | None = None  # from the device's name to a reason, or None
 
 

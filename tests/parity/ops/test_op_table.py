@@ -33,7 +33,7 @@ def report(request, tmp_path_factory):
 
 @pytest.mark.parametrize("op", CASES)
 def test_op(op, report):
-    outcomes = {target: ops[op] for target, ops in report.items()}
+    outcomes = {target: ops[op] for target, ops in report.items() if op in ops}
     failures = [f"{target}: {line}" for target, outcome in outcomes.items() for line in outcome["failures"]]
     if failures:
         pytest.fail("\n".join([f"{len(failures)} cases failed", *failures[:100]]), pytrace=False)
@@ -41,13 +41,19 @@ def test_op(op, report):
     counts = [outcome["counts"] for outcome in outcomes.values()]
     assert not any(count.get("not reached") for count in counts)
     if not any(count.get("passed") or count.get("refused") for count in counts):
-        pytest.skip(next(iter(outcomes.values()))["skips"][0])
+        pytest.skip(next(iter(outcomes.values()))["skips"][0] if outcomes else "not in this sample")
 
 
 def test_every_documented_op_has_cases():
     rows = re.findall(r"^\| *`(?:wk_)?(\w+)`", (TOP / "docs/ops.md").read_text(encoding="utf-8"), re.MULTILINE)
     assert len(rows) > 100
     assert set(rows) - set(CASES) - TESTED_ELSEWHERE == set()
+
+
+def test_every_differentiable_op_has_gradient_cases():
+    rows = re.findall(r"^\| `(\w+)`.*\| yes \|$", (TOP / "docs/ops.md").read_text(encoding="utf-8"), re.MULTILINE)
+    assert len(rows) > 100
+    assert {op for op in rows if f"grad_{op}" not in CASES} == set()
 
 
 def test_every_declared_op_has_cases():

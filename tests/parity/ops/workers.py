@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from compare import Mismatch
+from gradient_trial import GradientTrial, Skip
 from trial import Trial, download, upload
 
 from table import CASES, FAMILIES
@@ -97,7 +98,11 @@ def serve(pipe, target, plan, states):
 
             states[at] = RUNNING
             try:
-                states[at] = STATES.index(Trial(T, target.device, case, f"{op}#{number}").run())
+                kind = GradientTrial if case.row.gradient else Trial
+                states[at] = STATES.index(kind(T, target.device, case, f"{op}#{number}").run())
+            except Skip as reason:
+                states[at] = SKIPPED
+                pipe.send((at, str(reason)))
             except Exception as error:
                 states[at] = FAILED
                 pipe.send((at, describe(error)))

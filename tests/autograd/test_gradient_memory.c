@@ -1,0 +1,143 @@
+// What the walk costs: long chains, what is kept and when it is freed, and how many kernels a gradient takes.
+#include "autograd/leaves.h"
+
+enum { CHAIN = 100000, WIDTH = 1 << 16, BYTES = WIDTH * sizeof(float), LAYERS = 8 };
+
+static wk_tensor *wide_leaf(void) {
+    return wk_requires_grad_(wk_full(device, WK_F32, WK_SHAPE(WIDTH), 0.5), true);
+}
+
+// Each link is a product, which saves, or a view.
+static wk_tensor *chain_from(wk_tensor *x) {
+    wk_tensor *minus_one = wk_number(-1);
+    wk_tensor *end = wk_retain(x);
+    for (int i = 0; i < CHAIN; i++) {
+        const wk_scope scope = wk_scope_begin();
+        wk_tensor *next = wk_retain(wk_narrow(wk_mul(end, minus_one), 0, 0, 3));
+        wk_scope_end(scope);
+        wk_release(end);
+        end = next;
+    }
+    return end;
+}
+
+static void a_long_chain_differentiates_and_dies(void) {
+    wk_tensor *x = leaf(1, 2, 3);
+    wk_tensor *end = chain_from(x);
+    expect_ok(wk_backward(end, WK_OPTIONS(wk_backward_options, .gradient = constant(4, 5, 6))));
+    EXPECT_GRAD(x, 4, 5, 6);
+    wk_release(end);
+}
+
+static wk_tensor *layers(void *context, wk_tensor *const *inputs) {
+    (void)context;
+    wk_tensor *x = inputs[0];
+    for (int i = 0; i < LAYERS; i++) x = wk_sin(x);
+    return x;
+}
+
+static wk_status note_usage(void *context, wk_tensor *gradient) {
+    (void)gradient;
+    *(size_t *)context = used_bytes();
+    return WK_OK;
+}
+
+static void the_walk_frees_as_it_goes(void) {
+    wk_tensor *x = wide_leaf();
+    size_t at_the_leaf = 0;
+    expect_ok(wk_add_grad_hook(x, note_usage, &at_the_leaf, NULL));
+    const size_t before = used_bytes();
+
+    wk_scope scope = wk_scope_begin();
+    wk_tensor *loss = wk_scope_keep(scope, total(layers(NULL, &x)));
+    assert_int_equal((used_bytes() - before) / BYTES, LAYERS - 1);
+    expect_ok(wk_backward(loss, NULL));
+    assert_int_equal((at_the_leaf - before) / BYTES, 1);
+
+    // A graph that is never walked dies with its result.
+    const size_t after = used_bytes();
+    scope = wk_scope_begin();
+    wk_exp_(wk_narrow(layers(NULL, &x), 0, 1, 5));
+    wk_scope_end(scope);
+    assert_int_equal(used_bytes(), after);
+}
+
+static void only_what_is_needed_is_kept(void) {
+    wk_tensor *x = wide_leaf();
+    wk_tensor *frozen = wk_ones(device, WK_F32, WK_SHAPE(16, 16));
+    const size_t before = used_bytes();
+
+    wk_scope scope = wk_scope_begin();
+    wk_tensor *y = wk_linear(wk_reshape(wk_div(wk_add(x, x), wk_number(3)), WK_SHAPE(-1, 16)), frozen, NULL);
+    wk_scope_keep(scope, total(wk_matmul(wk_cast(wk_cast(y, WK_BF16), WK_F32), frozen)));
+    assert_int_equal((used_bytes() - before) / (BYTES / 2), 0);
+
+    scope = wk_scope_begin();
+    wk_scope_keep(scope, total(wk_checkpoint(layers, NULL, 1, &x, NULL)));
+    assert_int_equal((used_bytes() - before) / BYTES, 0);
+}
+
+static void memory_is_flat(void) {
+    wk_tensor *weight = wk_requires_grad_(wk_full(device, WK_F32, WK_SHAPE(8, 8), 0.1), true);
+    wk_tensor *x = wk_ones(device, WK_F32, WK_SHAPE(4, 8));
+    size_t used = 0;
+    size_t cached = 0;
+    for (int step = 0; step < 10000; step++) {
+        const wk_scope scope = wk_scope_begin();
+        expect_ok(wk_backward(total(wk_tanh(wk_linear(wk_relu_(wk_linear(x, weight, NULL)), weight, NULL))), NULL));
+        if (step % 2) expect_ok(wk_set_grad(weight, NULL));
+        wk_scope_end(scope);
+
+        if (step != 3) continue;
+        used = used_bytes();
+        cached = wk_device_memory(device, WK_MEMORY_CACHED);
+    }
+    assert_int_equal(used_bytes(), used);
+    assert_int_equal(wk_device_memory(device, WK_MEMORY_CACHED), cached);
+}
+
+static size_t kernels_in_backward(wk_tensor *output) {
+    wk_tensor *gradient = wk_ones(device, WK_F32, wk_shape_of(output));
+    expect_ok(wk_capture_begin(device));
+    expect_ok(wk_backward(output, WK_OPTIONS(wk_backward_options, .gradient = gradient)));
+    wk_graph *graph = wk_capture_end();
+    const size_t count = wk_graph_steps(graph);
+    expect_ok(wk_graph_run(graph));
+    wk_graph_free(graph);
+    return count;
+}
+
+static void a_weight_takes_one_product_in_its_own_layout(void) {
+    for (int form = 0; form < 4; form++) {
+        begin_case("form %d", form);
+        wk_tensor *weight = wk_ones(device, WK_F32, WK_SHAPE(160, 160));
+        weight = wk_requires_grad_(form & 1 ? wk_transpose(weight, 0, 1) : weight, true);
+        wk_tensor *x = wk_requires_grad_(wk_ones(device, WK_F32, WK_SHAPE(3, 50, 160)), true);
+
+        assert_int_equal(kernels_in_backward(form & 2 ? wk_matmul(x, weight) : wk_linear(x, weight, NULL)), 2);
+        assert_int_equal(wk_stride(wk_grad(weight), 0), wk_stride(weight, 0));
+        EXPECT_VALUES(wk_max(wk_grad(weight), WK_ALL_AXES, false), WK_F32, WK_SHAPE(), 150);
+    }
+}
+
+static void the_parts_of_a_split_share_one_buffer(void) {
+    wk_tensor *x = wk_requires_grad_(wk_ones(device, WK_F32, WK_SHAPE(2, 3)), true);
+    wk_tensor *parts[3];
+    expect_ok(wk_split(x, 1, 3, (int64_t[]){1, 1, 1}, parts));
+
+    assert_int_equal(kernels_in_backward(wk_add(wk_add(parts[1], parts[2]), parts[0])), 3);
+    EXPECT_VALUES(wk_grad(x), WK_F32, WK_SHAPE(2, 3), 1, 1, 1, 1, 1, 1);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST(a_long_chain_differentiates_and_dies),
+        TEST(the_walk_frees_as_it_goes),
+        TEST(only_what_is_needed_is_kept),
+        TEST(memory_is_flat),
+        TEST(a_weight_takes_one_product_in_its_own_layout),
+        TEST(the_parts_of_a_split_share_one_buffer),
+    };
+    const int status = open_devices();
+    return status ? status : cmocka_run_group_tests(tests, NULL, NULL);
+}
