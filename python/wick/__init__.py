@@ -41,8 +41,8 @@ __version__ = _C._version
 
 # Pickles know these by their names here, which stay when the private modules change.
 for _pickled in (
-    Generator, KVCache, OutOfMemoryError, OutOfRangeError, Selection, Size, Tensor, _restore_tensor, device, dtype,
-    finfo, iinfo,
+    Generator, Graph, KVCache, OutOfMemoryError, OutOfRangeError, Selection, Size, Tensor, _restore_tensor, device,
+    dtype, finfo, iinfo,
 ):  # fmt: skip
     _pickled.__module__ = __name__
 

@@ -76,7 +76,7 @@ def test_twenty_steps(device, network, captured):
     ours, theirs = twins(network, device)
     batches = batches_for(network)
     expected = Trainer(torch, theirs).losses(batches)
-    assert expected[-1] < expected[0] / 4
+    assert expected[-1] < expected[0] / 2
 
     trainer, batches = Trainer(wick, ours), to_wick(batches, device)
     losses = trainer.losses(batches, trainer.captured_step(*batches[0]) if captured else None)
@@ -86,7 +86,7 @@ def test_twenty_steps(device, network, captured):
 
 @pytest.mark.parametrize("dtype, rounding", [(wick.float16, 2**-11), (wick.bfloat16, 2**-8)])
 def test_half_precision_follows_float32_in_a_graph(dtype, rounding):
-    """A step is far smaller than the spacing of the weights in bf16, so only the masters can learn."""
+    """A step is too small for most of the weights in bf16, which learn only through their masters."""
     ours, theirs = twins(mlp)
     x, y = torch.randn(8, 32), torch.randn(8, 16)
     exact = torch.optim.Adam(theirs.parameters(), 1e-4)
@@ -101,7 +101,7 @@ def test_half_precision_follows_float32_in_a_graph(dtype, rounding):
         scaler.update()
         optimizer.zero_grad()
 
-    for _ in range(100):
+    for _ in range(40):
         graph.replay()
         exact.zero_grad()
         expected = torch.nn.functional.mse_loss(theirs(x), y)

@@ -221,7 +221,7 @@ def test_file_errors_are_pythons(tmp_path):
     with pytest.raises(OSError):
         wick.save({"x": wick.ones(1)}, tmp_path / "no" / "folder")
     with pytest.raises(TypeError):
-        wick.save({"x": [1]}, tmp_path / "a")
+        wick.save({"x": {1}}, tmp_path / "a")
     with pytest.raises(ValueError, match="null"):
         wick.save({"x\0y": wick.ones(1)}, tmp_path / "a")
 
