@@ -73,10 +73,9 @@ inline void plan_rule(device float *plan, device const float *settings, uint rul
 }
 
 // One threadgroup.
-template <typename T>
-void plan_update(device const T *all_settings, device const uchar *present, device const T *loss_scale,
-                 device const T *sums, device T *plans, device T *norm, device long *updates, device long *steps,
-                 constant wk_plan_parameters &p, Thread t) {
+inline void plan_update(device const float *all_settings, device const uchar *present, device const float *loss_scale,
+                        device const float *sums, device float *plans, device float *norm, device long *updates,
+                        device long *steps, constant wk_plan_parameters &p, Thread t) {
     const long step = *steps;
     float factor = p.factor / loss_scale[0];
 
@@ -158,8 +157,7 @@ void update_parameters(device const T *g0, device const T *g1, device const T *g
         move_chunk<T, MOMENTS, 1>(gradient, parameter, state, at, p.starts[slot], stride, plan);
 }
 
-template <typename T>
-void rescale(device const T *norm, device T *loss_scale, constant wk_rescale_parameters &p, Thread t) {
+inline void rescale(device const float *norm, device float *loss_scale, constant wk_rescale_parameters &p, Thread t) {
     if (t.index != 0) return;
 
     const bool finite = isfinite(*norm);

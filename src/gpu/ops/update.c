@@ -5,10 +5,10 @@ enum { THREADS = 256, UPDATE_WIDTH = WK_CHUNK_BYTES / sizeof(float) };
 
 static const wk_gpu_kernel squares = {"update.metal", "sum_squares", "wk_bundle_parameters",
                                       .types = 1,     .values = 1,   .buffers = WK_BUNDLE + 1};
-static const wk_gpu_kernel plan = {"update.metal", "plan_update", "wk_plan_parameters", .types = 1, .buffers = 8};
+static const wk_gpu_kernel plan = {"update.metal", "plan_update", "wk_plan_parameters", .buffers = 8};
 static const wk_gpu_kernel update = {"update.metal", "update_parameters", "wk_bundle_parameters",
                                      .types = 1,     .values = 2,         .buffers = 2 * (WK_BUNDLE + 1)};
-static const wk_gpu_kernel rescale = {"update.metal", "rescale", "wk_rescale_parameters", .types = 1, .buffers = 2};
+static const wk_gpu_kernel rescale = {"update.metal", "rescale", "wk_rescale_parameters", .buffers = 2};
 
 // Binds `count` views from buffer `first` on, and returns the OR of the offsets of those in a bundle.
 static int64_t bind(wk_gpu_launch *launch, int first, const wk_view *const *views, int count) {
@@ -48,7 +48,7 @@ wk_status wk_gpu_squares(wk_gpu *gpu, const wk_call *call) {
 
 wk_status wk_gpu_plan_update(wk_gpu *gpu, const wk_call *call) {
     wk_gpu_launch launch = {
-        .variant = {&plan, {wk_gpu_type(WK_F32)}, .threads = THREADS},
+        .variant = {&plan, .threads = THREADS},
         .parameters = &call->attributes.update.plan,
         .parameter_bytes = sizeof call->attributes.update.plan,
         .groups = 1,
@@ -72,7 +72,7 @@ wk_status wk_gpu_update(wk_gpu *gpu, const wk_call *call) {
 
 wk_status wk_gpu_rescale(wk_gpu *gpu, const wk_call *call) {
     const wk_gpu_launch launch = {
-        .variant = {&rescale, {wk_gpu_type(WK_F32)}, .threads = WK_SIMD_WIDTH},
+        .variant = {&rescale, .threads = WK_SIMD_WIDTH},
         .buffers = {wk_gpu_pointer_to(call->inputs[0]), wk_gpu_pointer_to(call->outputs[0])},
         .parameters = &call->attributes.update.rescale,
         .parameter_bytes = sizeof call->attributes.update.rescale,
