@@ -53,7 +53,7 @@ def _random_loader(seeds: dict[str, int], generators: dict[str, Any]) -> Callabl
 def load_checkpoint(path: str | os.PathLike[str], model: Any, optimizer: Any = None, **others: Any) -> Any:
     """Restores the given parts, in place, and the default generators, and returns the checkpoint's `extra`.
 
-    Nothing changes unless all of Wick's own parts fit. Others, which cannot be checked ahead, are loaded first.
+    Nothing changes unless all parts fit. One with a `load_state_dict` of its own cannot be checked, and goes first.
     """
     states = _files.load(path)
     parts = _given(model, optimizer, others)
@@ -65,7 +65,7 @@ def load_checkpoint(path: str | os.PathLike[str], model: Any, optimizer: Any = N
         if isinstance(part, Generator):
             Generator().set_state(states[name])
             loaders.append(partial(part.set_state, states[name]))
-        elif hasattr(part, "_loader"):
+        elif part.load_state_dict.__module__.startswith(f"{__package__}."):
             loaders.append(part._loader(states[name]))
         else:
             loaders.insert(0, partial(part.load_state_dict, states[name]))

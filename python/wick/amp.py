@@ -67,6 +67,8 @@ class GradScaler:
         """Steps unless a gradient has overflowed. For an optimizer that is not Wick's, that waits for the device."""
         if not self._enabled:
             return optimizer.step(*arguments, **options)
+        if "closure" in options:
+            raise RuntimeError("a scaled step takes no closure")
         if optimizer in self._stepped:
             raise RuntimeError("this optimizer has stepped since the last update()")
 
@@ -75,16 +77,19 @@ class GradScaler:
                 self.unscale_(optimizer)
             self._stepped.add(optimizer)
             return optimizer.step(*arguments, **options) if self._norms[optimizer].isfinite() else None
-        if arguments or options:
-            raise RuntimeError("a scaled step takes no closure")
 
         # Unscaled gradients have a scale of 1, or NaN if they overflowed, which clipping may since have hidden.
         known = self._norms.get(optimizer)
-        norm = optimizer._update(self._state if known is None else known.expand(2).affine(0, 1))
-        if norm is not None:
-            self._norms[optimizer] = norm
+        optimizer._loss_scale = self._state if known is None else known.expand(2).affine(0, 1)
+        try:
+            result = optimizer.step(*arguments, **options)
+        finally:
+            optimizer._loss_scale = None
+
+        if optimizer.grad_norm is not None:
+            self._norms[optimizer] = optimizer.grad_norm
         self._stepped.add(optimizer)
-        return None
+        return result
 
     def update(self, new_scale: float | Tensor | None = None) -> None:
         if not self._enabled:

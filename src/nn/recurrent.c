@@ -181,8 +181,8 @@ static wk_status check(wk_recurrence *network, wk_tensor *x, int count, wk_tenso
     for (int i = 0; status == WK_OK && i < count; i++)
         status = check_fit(wk_recurrent_roles[i % network->tensors], x, weights[i], wk_recurrent_shape(network, i));
 
-    const wk_shape shape =
-        WK_SHAPE(count / network->tensors, wk_size(x, !network->options.batch_first), network->hidden);
+    const wk_shape shape = WK_SHAPE((int64_t)network->layers * network->directions,
+                                    wk_size(x, !network->options.batch_first), network->hidden);
     if (status == WK_OK && state->hidden) status = check_fit("the hidden state", x, state->hidden, shape);
     return status == WK_OK && state->cell ? check_fit("the cell state", x, state->cell, shape) : status;
 }

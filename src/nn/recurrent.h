@@ -21,7 +21,7 @@ typedef struct wk_recurrence {
 
 // Fills all but `in` and `hidden`.
 wk_status wk_read_recurrence(const char *function, wk_recurrence *network, wk_cell cell,
-                             const wk_recurrent_options *options);
+                             const wk_recurrent_options *given);
 
 static inline int wk_recurrent_count(const wk_recurrence *network) {
     return network->layers * network->directions * network->tensors;

@@ -80,11 +80,7 @@ def test_a_layer(expression, shape):
     own_x = to_wick(x).requires_grad_(x.requires_grad)
     for _ in range(2):
         assert_close(differentiate(ours, own_x), differentiate(theirs, x))
-    assert_close(
-        (own_x.grad, gradients(ours)) if shape else gradients(ours),
-        (x.grad, gradients(theirs)) if shape else gradients(theirs),
-        5e-5,
-    )
+    assert_close((own_x.grad, gradients(ours)), (x.grad, gradients(theirs)), 5e-5)
     assert_close(ours.state_dict(), dict(theirs.state_dict()))
     assert_close(ours.eval()(own_x), theirs.eval()(x))
 

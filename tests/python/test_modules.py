@@ -124,6 +124,25 @@ def test_an_optimizer_written_in_python():
     assert (weight.item(), other.state[weight]["seen"].item(), other.param_groups[0]["lr"]) == (0.5, 7, 0.25)
 
 
+def test_overrides_are_called_and_a_repeated_parameter_counts_once(tmp_path):
+    calls = []
+
+    class Noting(optim.SGD):
+        def step(self):
+            calls.append(super().step())
+
+        def load_state_dict(self, state_dict):
+            calls.append(super().load_state_dict(state_dict))
+
+    model = nn.ParameterList([wick.ones(1)])
+    optimizer, scaler = Noting([model[0], model[0]], 0.25, 0.5), wick.amp.GradScaler("cpu")
+    scaler.scale(model[0] * 2).backward()
+    scaler.step(optimizer)
+    wick.save_checkpoint(tmp_path / "run.safetensors", model, optimizer)
+    wick.load_checkpoint(tmp_path / "run.safetensors", model, optimizer)
+    assert (len(calls), model[0].item(), optimizer.state[model[0]]["momentum_buffer"].item()) == (2, 0.5, 2)
+
+
 class Run:
     def __init__(self, seed, width=3):
         wick.manual_seed(seed)

@@ -26,7 +26,8 @@ class _Engine:
     """C's optimizer of those parameters that have or require a gradient. Each is named GROUP.INDEX."""
 
     def __init__(self, groups: list[Group], algorithm: int, max_grad_norm: float) -> None:
-        named = {f"{g}.{i}": each for g, group in enumerate(groups) for i, each in enumerate(group["params"])}
+        names = {each: f"{g}.{i}" for g, group in enumerate(groups) for i, each in enumerate(group["params"])}
+        named = {name: each for each, name in names.items()}
         members = {name: each for name, each in named.items() if each.requires_grad or each.grad is not None}
         self.idle = [each for name, each in named.items() if name not in members]
         self.sizes = [len(group["params"]) for group in groups]
@@ -65,6 +66,8 @@ class _Engine:
 
 
 class FusedOptimizer(Optimizer):
+    _loss_scale: Tensor | None = None  # a GradScaler's, during its step
+
     def __init__(
         self, params: Iterable[Any], defaults: Group, algorithm: int, max_grad_norm: float | None, hints: dict[str, Any]
     ) -> None:
@@ -126,14 +129,13 @@ class FusedOptimizer(Optimizer):
                 raise RuntimeError("the optimizer's parameters have changed since the capture; capture the step again")
             self._send_settings()
 
-    def _update(self, loss_scale: Tensor | None) -> Tensor | None:
-        """Returns the norm, if there are parameters."""
+    def _update(self) -> None:
         graph = _graphs.this_thread.graph
         with self._lock:
             if not self._engine.covers(self.param_groups) or (graph is not None and self._engine.has_moved()):
                 self._build(self._states())
             if self._engine.handle is None:
-                return None
+                return
 
             if graph is None:
                 self._send_settings()
@@ -142,21 +144,20 @@ class FusedOptimizer(Optimizer):
 
             # C refuses a parameter that has moved before it changes anything, which saves asking at every step.
             try:
-                _C._step_optimizer(self._engine.handle, loss_scale)
+                _C._step_optimizer(self._engine.handle, self._loss_scale)
             except RuntimeError:
                 if not self._engine.has_moved():
                     raise
                 self._build(self._states())
                 self._send_settings()
-                _C._step_optimizer(self._engine.handle, loss_scale)
-            return self._engine.norm
+                _C._step_optimizer(self._engine.handle, self._loss_scale)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = None
         if closure is not None:
             with enable_grad():
                 loss = closure()
-        self._update(None)
+        self._update()
         return loss
 
     @property

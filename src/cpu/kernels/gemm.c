@@ -12,6 +12,7 @@ enum {
     BLOCK_COLUMNS = 128,
     SLAB_WORDS = (LANES >= 16 ? 128 : 64) << 10, // half of the L2 that such CPUs tend to have
     CHUNK_WORDS = 2 << 20,                       // what the threads pack together before they multiply
+    MOST_DIRECT_WORDS = 2 << 20,                 // a larger output is stored past the cache
     ITEMS_PER_THREAD = 4,
 };
 
@@ -118,6 +119,21 @@ static void finish_block(const gemm_job *job, const block *at) {
     }
 }
 
+// Finished f32 sums in whole tiles need no room of their own, and their stores then overlap the next tile's work.
+static bool multiply_into_output(const gemm_job *job, block at) {
+    const product *work = job->work;
+    const int64_t width = work->weights[0].lines;
+    const bool is_plain = work->weights[0].dtype == WK_F32 && !work->biases[0] && !work->residual && !work->gated;
+    if (!is_plain || job->weights_are_rows || job->slabs > 1 || work->x.lines * width >= MOST_DIRECT_WORDS)
+        return false;
+    if (at.rows.count % TILE_ROWS != 0 || at.columns % LANES != 0) return false;
+
+    at.sums = (float *)work->outputs[0] + at.rows.first * width + job->chunk_start + at.first_column;
+    at.stride = width;
+    multiply_block(job, &at);
+    return true;
+}
+
 static bool make_room(const gemm_job *job, block *at) {
     // An odd number of vectors spreads a column of the sums over the cache's sets.
     at->stride = (job->block_columns / LANES | 1) * LANES;
@@ -152,8 +168,10 @@ static bool multiply_task(const void *context, int64_t begin, int64_t end) {
         at.first_column = begin / job->row_groups * job->block_columns;
         at.columns = least(job->block_columns, job->chunk.lines - at.first_column);
 
-        multiply_block(job, &at);
-        finish_block(job, &at);
+        if (!multiply_into_output(job, at)) {
+            multiply_block(job, &at);
+            finish_block(job, &at);
+        }
         begin += divide_up(at.rows.count, job->item_rows);
     }
     return true;

@@ -109,9 +109,12 @@ void move_chunk(device const T *gradient, device T *parameter, device float *sta
     const long first = start + at;
     const Chunk<float, WIDTH> slopes = load_floats<WIDTH>(gradient + at);
     Chunk<float, WIDTH> values = load_floats<WIDTH>(parameter + at);
-    Chunk<float, WIDTH> means = MOMENTS > 0 ? load_floats<WIDTH>(state + first) : values;
-    Chunk<float, WIDTH> squares = MOMENTS > 1 ? load_floats<WIDTH>(state + first + stride) : values;
-    const Chunk<float, WIDTH> masters = has_master ? load_floats<WIDTH>(state + first + MOMENTS * stride) : values;
+    Chunk<float, WIDTH> means = values;
+    Chunk<float, WIDTH> squares = values;
+    Chunk<float, WIDTH> masters = values;
+    if (MOMENTS > 0) means = load_floats<WIDTH>(state + first);
+    if (MOMENTS > 1) squares = load_floats<WIDTH>(state + first + stride);
+    if (has_master) masters = load_floats<WIDTH>(state + first + MOMENTS * stride);
 
     for (int i = 0; i < WIDTH; i++) {
         const float value = float(T(masters.at[i])) == values.at[i] ? masters.at[i] : values.at[i];

@@ -11,7 +11,7 @@ static const wk_gpu_kernel update = {"update.metal", "update_parameters", "wk_bu
 static const wk_gpu_kernel rescale = {"update.metal", "rescale", "wk_rescale_parameters", .buffers = 2};
 
 // Binds `count` views from buffer `first` on, and returns the OR of the offsets of those in a bundle.
-static int64_t bind(wk_gpu_launch *launch, int first, const wk_view *const *views, int count) {
+static int64_t bind_views(wk_gpu_launch *launch, int first, const wk_view *const *views, int count) {
     int64_t offsets = 0;
     for (int i = 0; i < count; i++) {
         launch->buffers[first + i] = wk_gpu_pointer_to(views[i]);
@@ -39,8 +39,8 @@ static wk_status launch_bundle(wk_gpu *gpu, const wk_call *call, wk_gpu_launch l
 wk_status wk_gpu_squares(wk_gpu *gpu, const wk_call *call) {
     const wk_dtype dtype = call->inputs[0]->dtype;
     wk_gpu_launch launch = {.scratch_bytes = WK_SIMD_WIDTH * sizeof(float)};
-    const int width = wk_gpu_width_dividing(dtype, bind(&launch, 0, call->inputs, WK_BUNDLE));
-    bind(&launch, WK_BUNDLE, call->outputs, 1);
+    const int width = wk_gpu_width_dividing(dtype, bind_views(&launch, 0, call->inputs, WK_BUNDLE));
+    bind_views(&launch, WK_BUNDLE, call->outputs, 1);
 
     launch.variant = (wk_gpu_variant){&squares, {wk_gpu_type(dtype)}, {width}, THREADS};
     return launch_bundle(gpu, call, launch, WK_SQUARES_SPAN);
@@ -54,15 +54,15 @@ wk_status wk_gpu_plan_update(wk_gpu *gpu, const wk_call *call) {
         .groups = 1,
         .scratch_bytes = WK_SIMD_WIDTH * sizeof(float),
     };
-    bind(&launch, 0, call->inputs, 4);
-    bind(&launch, 4, call->outputs, 4);
+    bind_views(&launch, 0, call->inputs, 4);
+    bind_views(&launch, 4, call->outputs, 4);
     return wk_gpu_dispatch(gpu, &launch);
 }
 
 wk_status wk_gpu_update(wk_gpu *gpu, const wk_call *call) {
     wk_gpu_launch launch = {0};
-    int64_t offsets = bind(&launch, 0, call->inputs, WK_BUNDLE + 1);
-    offsets |= bind(&launch, WK_BUNDLE + 1, call->outputs, WK_BUNDLE + 1);
+    int64_t offsets = bind_views(&launch, 0, call->inputs, WK_BUNDLE + 1);
+    offsets |= bind_views(&launch, WK_BUNDLE + 1, call->outputs, WK_BUNDLE + 1);
 
     const int width = offsets % UPDATE_WIDTH == 0 ? UPDATE_WIDTH : 1;
     launch.variant = (wk_gpu_variant){
