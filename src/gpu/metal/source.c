@@ -22,14 +22,13 @@ static const wk_gpu_source *find_source(const char *name, size_t length) {
     return NULL;
 }
 
-// `written` has a bit for each of wk_gpu_sources, so that none is written twice.
+// `written` has a flag for each of wk_gpu_sources, so that none is written twice.
 // NOLINTNEXTLINE(misc-no-recursion): as deep as the embedded sources include one another.
-static bool write_file(FILE *out, const char *name, size_t name_length, uint64_t *written) {
+static bool write_file(FILE *out, const char *name, size_t name_length, bool *written) {
     const wk_gpu_source *source = find_source(name, name_length);
     if (!source) return false;
-    const uint64_t bit = (uint64_t)1 << (source - wk_gpu_sources);
-    if (*written & bit) return true;
-    *written |= bit;
+    if (written[source - wk_gpu_sources]) return true;
+    written[source - wk_gpu_sources] = true;
 
     fprintf(out, "#line 1 \"%s\"\n", source->name);
     int number = 1;
@@ -82,15 +81,20 @@ static void write_entry(FILE *out, const wk_gpu_instance *instance) {
 char *wk_metal_source(const wk_gpu_instance *instances, size_t count) {
     char *text = NULL;
     size_t length = 0;
-    FILE *out = open_memstream(&text, &length);
+    size_t sources = 1;
+    while (wk_gpu_sources[sources - 1].name) sources++;
+
+    bool *written = calloc(sources, sizeof *written);
+    FILE *out = written ? open_memstream(&text, &length) : NULL;
     if (!out) {
+        free(written);
         wk_fail_host_memory();
         return NULL;
     }
 
-    uint64_t written = 0;
-    const bool found = write_file(out, "prelude.metal", strlen("prelude.metal"), &written) &&
-                       write_file(out, instances->file, strlen(instances->file), &written);
+    const bool found = write_file(out, "prelude.metal", strlen("prelude.metal"), written) &&
+                       write_file(out, instances->file, strlen(instances->file), written);
+    free(written);
     fputs("#line 1 \"entry.metal\"\n", out);
     for (size_t i = 0; i < count; i++) write_entry(out, &instances[i]);
 
