@@ -16,6 +16,7 @@ except ImportError as _error:
 from . import _types
 from . import amp as amp
 from . import cuda as cuda
+from . import distributed as distributed
 from . import linalg as linalg
 from . import nn as nn
 from . import optim as optim

@@ -49,10 +49,20 @@ struct wk_device {
     void *state;      // the back end's own
     bool host_memory; // buffer handles are host pointers
     bool lacks_f64;
+    uint64_t bus_place; // tells a machine's NVIDIA GPUs apart, however they are numbered; 0 for other devices
     char name[32];
     char description[160];
     wk_pool pool;
 };
+
+// Such a call waits for the device and reads its memory, so a back end cannot record it.
+static inline bool wk_runs_on_host(const wk_call *call) {
+    return call->op == WK_OP_COLLECTIVE && !call->attributes.collective.communicator;
+}
+
+static inline wk_status wk_run_call(wk_device *device, const wk_call *call) {
+    return wk_runs_on_host(call) ? call->attributes.collective.run(call, NULL) : device->backend->run(device, call);
+}
 
 // For a NULL device. One nearly always comes straight from a call that failed, whose reason is the one to show.
 static inline wk_status wk_fail_no_device(const char *function) {

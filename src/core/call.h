@@ -55,6 +55,7 @@ enum { WK_ATTENTION_Q, WK_ATTENTION_K, WK_ATTENTION_V, WK_ATTENTION_LENGTHS, WK_
 enum { WK_ROPE_Q, WK_ROPE_K, WK_ROPE_V, WK_ROPE_COSINES, WK_ROPE_SINES, WK_ROPE_STARTS };
 
 typedef union wk_attributes {
+    wk_collective_attributes collective;
     wk_elementwise_attributes elementwise;
     wk_shape_attributes shape;
     wk_reduce_attributes reduce;

@@ -77,6 +77,10 @@ static wk_status lead(wk_gpu *gpu, void *stream) {
     return check(gpu, result, "ordering another stream after its own");
 }
 
+static void *launch_stream(wk_gpu *gpu) {
+    return wk_cuda_of(gpu)->stream;
+}
+
 static wk_status upload(wk_gpu *gpu, wk_gpu_pointer destination, const void *data, size_t bytes) {
     const CUresult result = wk_cu.cuMemcpyHtoDAsync(device_address(destination), data, bytes, wk_cuda_of(gpu)->queue);
     if (result != CUDA_SUCCESS) return check(gpu, result, "copying from the host");
@@ -197,6 +201,7 @@ static const wk_gpu_driver driver = {
     .discard = discard,
     .lead = lead,
     .wait_for_all = wait_for_all,
+    .launch_stream = launch_stream,
     .gemm = wk_cuda_gemm,
     .attention = wk_cuda_attention,
 };
@@ -210,6 +215,13 @@ static int attribute(CUdevice handle, CUdevice_attribute which) {
     int value = 0;
     wk_cu.cuDeviceGetAttribute(&value, which, handle);
     return value;
+}
+
+static uint64_t bus_place(CUdevice handle) {
+    const uint64_t domain = (uint32_t)attribute(handle, CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID);
+    const uint64_t bus = (uint32_t)attribute(handle, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID);
+    const uint64_t slot = (uint32_t)attribute(handle, CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID);
+    return 1 + (domain << 32 | bus << 16 | slot);
 }
 
 // Makes the streams and the fault record, inside the context. On failure none is left.
@@ -239,6 +251,7 @@ static wk_status start(wk_cuda *cuda, int ordinal) {
         result = wk_cu.cuDeviceGetName(gpu->device->description, sizeof gpu->device->description, handle);
     if (result != CUDA_SUCCESS) return check(gpu, result, "opening");
 
+    gpu->device->bus_place = bus_place(handle);
     gpu->cores = attribute(handle, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
     gpu->has_fast_gemm = !cuda->portable;
     gpu->has_f64 = true;
