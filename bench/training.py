@@ -18,7 +18,18 @@ BATCH, IN, HIDDEN, OUT = 128, 512, 1024, 256
 MLP = f"MLP {IN}-{HIDDEN}-{OUT}, batch {BATCH}, SGD"
 WARM_UP_STEPS = 3
 
-GPT2_BLOCK = [(768,), (768,), (768, 2304), (2304,), (768, 768), (768,), (768,), (768,), (768, 3072), (3072,), (3072, 768), (768,)]  # fmt: skip
+GPT2_BLOCK = [
+    (768,),
+    (768,),
+    (768, 2304),
+    (2304,),
+    (768, 768),
+    *[(768,)] * 3,
+    (768, 3072),
+    (3072,),
+    (3072, 768),
+    (768,),
+]
 GPT2_SHAPES = [(50257, 768), (1024, 768), *GPT2_BLOCK * 12, (768,), (768,)]
 
 Work = Callable[[], Any]
@@ -81,7 +92,10 @@ def mlp_rows(bench: Bench) -> Iterator[Row]:
 
     # The turns have given each a different number of steps.
     with torch.cuda.stream(torch.cuda.Stream()):
-        peers = {"PyTorch in a graph": Trainer(torch, data), "PyTorch in a graph, fused": Trainer(torch, data, fused=True)}
+        peers = {
+            "PyTorch in a graph": Trainer(torch, data),
+            "PyTorch in a graph, fused": Trainer(torch, data, fused=True),
+        }
         ours = Trainer(wick, data)
         for each in ours, *peers.values():
             each.step()
