@@ -24,15 +24,15 @@ WK_API int wk_distributed_local_rank(void);
 // wk_device_open, except that "auto" and "cuda" deal a machine's NVIDIA GPUs out to its ranks in turn.
 WK_API wk_device *wk_distributed_device(const char *name);
 
-// What carries the device's tensors: "nccl", "mpi" (through the host's memory), or "none" in a program without MPI. NULL
-// on failure.
+// What carries the device's tensors: "nccl", "mpi" (through the host's memory), or "none" in a program without MPI.
+// NULL on failure.
 WK_API const char *wk_distributed_transport(wk_device *device);
 
 // Returns once every rank has called it. It does not wait for any device, and cannot be captured.
 WK_API wk_status wk_barrier(void);
 
-// The next three take any dtype and layout, and can be captured. NCCL queues them like any op; MPI waits for the values.
-// They have no gradient, so while recording is on a tensor that requires one must be detached first.
+// The next three take any dtype and layout, and can be captured. NCCL queues them like any op; MPI waits for the
+// values. They have no gradient, so while recording is on a tensor that requires one must be detached first.
 
 typedef enum wk_combination {
     WK_COMBINE_SUM = 0,  // integers wrap, and bools are ored

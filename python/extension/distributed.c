@@ -86,10 +86,7 @@ static PyObject *set_sync(PyObject *Py_UNUSED(module), PyObject *arguments) {
 }
 
 PyMethodDef distributed_functions[] = {
-    {"_join_group", join_group, METH_NOARGS, NULL},
-    {"_barrier", barrier, METH_NOARGS, NULL},
-    {"_transport", transport, METH_O, NULL},
-    {"_new_data_parallel", new_data_parallel, METH_VARARGS, NULL},
-    {"_set_sync", set_sync, METH_VARARGS, NULL},
-    {0},
+    {"_join_group", join_group, METH_NOARGS, NULL}, {"_barrier", barrier, METH_NOARGS, NULL},
+    {"_transport", transport, METH_O, NULL},        {"_new_data_parallel", new_data_parallel, METH_VARARGS, NULL},
+    {"_set_sync", set_sync, METH_VARARGS, NULL},    {0},
 };

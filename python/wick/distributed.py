@@ -126,7 +126,9 @@ def all_reduce(tensor: Tensor, op: ReduceOp = ReduceOp.SUM, group: None = None, 
     return _done(async_op)
 
 
-def all_gather(tensor_list: Sequence[Tensor], tensor: Tensor, group: None = None, async_op: bool = False) -> Work | None:
+def all_gather(
+    tensor_list: Sequence[Tensor], tensor: Tensor, group: None = None, async_op: bool = False
+) -> Work | None:
     size = _joined(group).size
     if [(each.shape, each.dtype) for each in tensor_list] != [(tensor.shape, tensor.dtype)] * size:
         raise ValueError(f"all_gather needs a list of {size} tensors of {tensor.dtype} {list(tensor.shape)}")

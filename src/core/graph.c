@@ -38,8 +38,7 @@ static wk_status run(wk_graph *graph) {
         status = device->backend->record(device, graph->calls, graph->call_count, &graph->recording);
     if (graph->recording) return device->backend->replay(device, graph->recording);
 
-    for (size_t i = 0; status == WK_OK && i < graph->call_count; i++)
-        status = wk_run_call(device, &graph->calls[i]);
+    for (size_t i = 0; status == WK_OK && i < graph->call_count; i++) status = wk_run_call(device, &graph->calls[i]);
     graph->has_run = true;
     return status;
 }

@@ -50,8 +50,8 @@ enum {
 #define WK_KERNEL_OPS(X)                                                                                               \
     WK_ELEMENTWISE_OPS(X)                                                                                              \
     WK_SHAPE_OPS(X)                                                                                                    \
-    WK_REDUCE_OPS(X) WK_INDEX_OPS(X) WK_SPATIAL_OPS(X) WK_LOSS_OPS(X) WK_GRADIENT_OPS(X) WK_ATTENTION_OPS(X)           \
-        WK_UPDATE_OPS(X)
+    WK_REDUCE_OPS(X)                                                                                                   \
+    WK_INDEX_OPS(X) WK_SPATIAL_OPS(X) WK_LOSS_OPS(X) WK_GRADIENT_OPS(X) WK_ATTENTION_OPS(X) WK_UPDATE_OPS(X)
 #define WK_COMPOSITE_OPS(X)                                                                                            \
     WK_ELEMENTWISE_COMPOSITES(X)                                                                                       \
     WK_SHAPE_COMPOSITES(X) WK_REDUCE_COMPOSITES(X) WK_INDEX_COMPOSITES(X) WK_SPATIAL_COMPOSITES(X) WK_LOSS_COMPOSITES(X)

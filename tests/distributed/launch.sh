@@ -27,7 +27,7 @@ mpich:*HYDRA*)
     ;;
 esac
 
-# MPI keeps memory until the process ends, in plug-ins that it has unloaded by then. Without it, leaks are still found.
+# MPI keeps memory until the process ends, which looks like leaks. Wick's own show in the runs without MPI.
 export ASAN_OPTIONS="${ASAN_OPTIONS:-}:detect_leaks=0"
 export NCCL_SOCKET_IFNAME="${NCCL_SOCKET_IFNAME:-lo}"
 exec "$launcher" -n "$ranks" "$@"

@@ -47,7 +47,8 @@ static void descend(array *const *parameters, const array *batch) {
     }
 
     for (int t = 0; t < TENSORS; t++)
-        for (int64_t i = 0; i < parameters[t]->count; i++) parameters[t]->values[i] -= RATE * slopes[t][i] / (double)rows;
+        for (int64_t i = 0; i < parameters[t]->count; i++)
+            parameters[t]->values[i] -= RATE * slopes[t][i] / (double)rows;
 }
 
 static wk_tensor *loss_of(wk_tensor *const *parameters, wk_tensor *rows) {

@@ -112,7 +112,8 @@ static void buckets_go_during_the_pass_with_no_wait(void) {
     enum { LAYERS = 6 };
     wk_module *module = wk_module_new(device, NULL);
     wk_tensor *weights[LAYERS];
-    for (int i = 0; i < LAYERS; i++) weights[i] = wk_module_add_parameter(module, (char[]){(char)('a' + i), 0}, six(WK_F32));
+    for (int i = 0; i < LAYERS; i++)
+        weights[i] = wk_module_add_parameter(module, (char[]){(char)('a' + i), 0}, six(WK_F32));
     wk_data_parallel *parallel = wk_data_parallel_new(module, WK_OPTIONS(wk_data_parallel_options, .bucket_bytes = 48));
 
     int queued[LAYERS];

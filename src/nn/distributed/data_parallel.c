@@ -1,8 +1,8 @@
 // Data-parallel training: averaging a module's gradients over the ranks while wk_backward makes them.
 //
-// Every rank reduces every bucket in one fixed order, whatever its own pass reaches: a bucket goes as soon as it and all
-// before it are full, and the rest go when the pass ends. Then the hosts tell one another what they had, which needs no
-// wait for a device, and settle what the buckets could not.
+// Every rank reduces every bucket in one fixed order, whatever its own pass reaches: a bucket goes as soon as it and
+// all before it are full, and the rest go when the pass ends. Then the hosts tell one another what they had, which
+// needs no wait for a device, and settle what the buckets could not.
 #include <wick/autograd.h>
 #include <wick/ops.h>
 
@@ -150,8 +150,8 @@ static wk_status settle(member *each) {
     if (!(report & (MISSED | CHANGED))) return WK_OK;
 
     const wk_scope scope = wk_scope_begin();
-    const wk_status status = wk_check(report & MISSED ? wk_all_reduce_(gradient_of(each), WK_COMBINE_MEAN)
-                                                      : wk_broadcast_(each->tensor, 0));
+    const wk_status status =
+        wk_check(report & MISSED ? wk_all_reduce_(gradient_of(each), WK_COMBINE_MEAN) : wk_broadcast_(each->tensor, 0));
     wk_scope_end(scope);
     each->version = version_of(each);
     return status;

@@ -77,10 +77,11 @@ static wk_status open_for(const launcher *starter) {
     }
 
     if (open_any(starter->libraries, 0)) return WK_OK;
-    return wk_fail(WK_NOT_FOUND,
-                   "this program was started by MPI's launcher (%s is set), but its library, %s, was not found; install "
-                   "it, or set WICK_MPI_LIBRARY to its path",
-                   starter->variable, starter->libraries[0]);
+    return wk_fail(
+        WK_NOT_FOUND,
+        "this program was started by MPI's launcher (%s is set), but its library, %s, was not found; install "
+        "it, or set WICK_MPI_LIBRARY to its path",
+        starter->variable, starter->libraries[0]);
 }
 
 static wk_status find_functions(void) {

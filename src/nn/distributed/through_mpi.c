@@ -27,7 +27,8 @@ static wk_status agree(const piece *part, wk_status own) {
     const char *dtype = wk_dtype_name(part->own->dtype);
     const wk_shape_text shape = wk_format_shape(wk_make_shape(part->own->rank, part->own->sizes));
 
-    if (how->bucket) return wk_group_agree(own, "averages bucket %d of gradients, %s %s", how->bucket, dtype, shape.text);
+    if (how->bucket)
+        return wk_group_agree(own, "averages bucket %d of gradients, %s %s", how->bucket, dtype, shape.text);
     if (how->kind == WK_ALL_GATHER) return wk_group_agree(own, "gathers %s %s", dtype, shape.text);
     if (how->kind == WK_BROADCAST)
         return wk_group_agree(own, "broadcasts %s %s from rank %d", dtype, shape.text, how->argument);

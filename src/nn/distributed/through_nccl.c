@@ -104,7 +104,8 @@ static wk_status establish(connection *made) {
     if (status != WK_OK) return status;
 
     status = avoids ? WK_OK : load(name);
-    if (status == WK_OK && !avoids && wk_distributed_rank() == 0) status = check(nccl.GetUniqueId(&made->id), "starting");
+    if (status == WK_OK && !avoids && wk_distributed_rank() == 0)
+        status = check(nccl.GetUniqueId(&made->id), "starting");
     status = wk_group_agree(status, avoids ? "does without NCCL" : "uses NCCL");
     if (status != WK_OK || avoids) return status;
 
@@ -166,7 +167,8 @@ wk_status wk_run_through_nccl(const wk_call *call, void *stream) {
     if (how->kind == WK_ALL_REDUCE)
         result = all_reduce(out, how, stream);
     else if (how->kind == WK_BROADCAST)
-        result = nccl.Broadcast(address_of(in), address_of(out), bytes, NCCL_U8, how->argument, how->communicator, stream);
+        result =
+            nccl.Broadcast(address_of(in), address_of(out), bytes, NCCL_U8, how->argument, how->communicator, stream);
     else
         result = nccl.AllGather(address_of(in), address_of(out), bytes, NCCL_U8, how->communicator, stream);
 
