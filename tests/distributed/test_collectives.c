@@ -176,7 +176,7 @@ static void counts_pass_two_to_the_31(void) {
     expect_ok(wk_write(end, (uint8_t[]){2, (uint8_t)(7 + rank)}, 2));
     expect_ok(wk_check(wk_all_reduce_(wk_broadcast_(x, 0), WK_COMBINE_SUM)));
     EXPECT_VALUES(end, WK_U8, WK_SHAPE(2), 2 * size, 7 * size);
-    EXPECT_VALUES(wk_amin(x, WK_ALL_AXES, false), WK_U8, WK_SHAPE(), size);
+    EXPECT_VALUES(wk_min(x, WK_ALL_AXES, false), WK_U8, WK_SHAPE(), size);
 }
 
 // Rank 0 goes on to exit.

@@ -95,7 +95,7 @@ static wk_status all_gather(const piece *part) {
 }
 
 static wk_status all_reduce(const piece *part) {
-    static wk_tensor *(*const reductions[])(wk_tensor *, wk_shape, bool) = {wk_sum, wk_mean, wk_prod, wk_amin, wk_amax};
+    static wk_tensor *(*const reductions[])(wk_tensor *, wk_shape, bool) = {wk_sum, wk_mean, wk_prod, wk_min, wk_max};
     const wk_dtype dtype = part->own->dtype;
     const int64_t size = wk_distributed_size();
     const int64_t slice = ((int64_t)(part->bytes / wk_dtype_bytes(dtype, 1)) + size - 1) / size;
