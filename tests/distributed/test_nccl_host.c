@@ -81,7 +81,7 @@ static void collectives_are_queued_with_no_wait(void) {
     assert_int_equal(fake_nccl.communicators, 1);
 
     begin_case("past 2^31");
-    wk_tensor *huge = wk_borrow(device, WK_F16, WK_SHAPE(3000000000), address_of(row), NULL);
+    wk_tensor *huge = wk_borrow(device, WK_F16, WK_SHAPE(3000000000), address_of(six(WK_F16)), NULL);
     expect_call(wk_all_reduce_(huge, WK_COMBINE_SUM), "all-reduce 3000000000 f16 sum");
 
     begin_case("a failure");
