@@ -71,6 +71,10 @@ WK_API wk_data_parallel *wk_data_parallel_new(const wk_module *module, const wk_
 // While this is off, gradients add up in each rank alone. The next wk_backward with it on averages the totals.
 WK_API void wk_data_parallel_set_sync(wk_data_parallel *parallel, bool sync);
 
+// Does now what such a wk_backward does at its end. It stands in for that pass in a rank that has no batch left, and
+// lets one captured pass, with syncing off, serve every batch of a step.
+WK_API wk_status wk_data_parallel_average(wk_data_parallel *parallel);
+
 // Leaves the module to train alone. NULL is allowed.
 WK_API void wk_data_parallel_free(wk_data_parallel *parallel);
 

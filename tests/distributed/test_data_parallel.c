@@ -171,6 +171,11 @@ static void ranks_may_reach_different_parameters(void) {
         expect_gradient(thawed, 72.0 / size);
         assert_false(wk_has_grad(never));
 
+        begin_step("only one rank has a batch");
+        expect_ok(wk_set_grad(first, NULL));
+        expect_ok(rank == 0 ? wk_backward(sloped(first, 48), NULL) : wk_data_parallel_average(parallel));
+        expect_gradient(first, 48.0 / size);
+
         begin_step("alone again");
         wk_data_parallel_free(parallel);
         expect_ok(wk_backward(sloped(never, rank), NULL));

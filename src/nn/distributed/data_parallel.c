@@ -8,6 +8,7 @@
 
 #include "autograd/epilogue.h"
 #include "core/array.h"
+#include "core/capture.h"
 #include "core/options.h"
 #include "core/references.h"
 #include "nn/distributed/collectives.h"
@@ -183,10 +184,7 @@ static void begin_pass(wk_data_parallel *parallel) {
     for (int i = 0; i < parallel->bucket_count; i++) parallel->buckets[i].arrived = 0;
     parallel->unsent = parallel->bucket_count;
     parallel->in_pass = true;
-
     atomic_fetch_add(&parallel->references, 1);
-    parallel->epilogue = (wk_epilogue){.run = end_pass, .context = parallel};
-    wk_after_backward(&parallel->epilogue);
 }
 
 // A custom gradient that calls wk_backward itself can bring a tensor here twice in one pass.
@@ -195,7 +193,11 @@ static wk_status take_gradient(void *context, wk_tensor *gradient) {
     member *each = context;
     wk_data_parallel *parallel = each->owner;
     if (!parallel->sync) return WK_OK;
-    if (!parallel->in_pass) begin_pass(parallel);
+    if (!parallel->in_pass) {
+        begin_pass(parallel);
+        parallel->epilogue = (wk_epilogue){.run = end_pass, .context = parallel};
+        wk_after_backward(&parallel->epilogue);
+    }
 
     if (each->bucket - parallel->buckets >= parallel->unsent) *report_of(each) |= MISSED;
     each->bucket->arrived += !each->arrived;
@@ -330,6 +332,22 @@ wk_data_parallel *wk_data_parallel_new(const wk_module *module, const wk_data_pa
 
 void wk_data_parallel_set_sync(wk_data_parallel *parallel, bool sync) {
     if (parallel) parallel->sync = sync;
+}
+
+wk_status wk_data_parallel_average(wk_data_parallel *parallel) {
+    if (!parallel) return wk_fail_null("wk_data_parallel_average", "wk_data_parallel");
+    if (parallel->in_pass) return wk_fail(WK_INVALID, "wk_data_parallel_average: wk_backward is still averaging");
+    if (!wk_group_uses_mpi()) return WK_OK;
+
+    const bool recording = wk_set_grad_enabled(false);
+    begin_pass(parallel);
+    const wk_status status = end_pass(parallel, WK_OK);
+    wk_set_grad_enabled(recording);
+    if (status == WK_OK) return WK_OK;
+
+    wk_fail(status, "wk_data_parallel_average: %s", wk_last_error());
+    wk_capture_note_failure();
+    return status;
 }
 
 void wk_data_parallel_free(wk_data_parallel *parallel) {
