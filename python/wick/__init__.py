@@ -42,8 +42,8 @@ __version__ = _C._version
 
 # Pickles know these by their names here, which stay when the private modules change.
 for _pickled in (
-    Generator, Graph, KVCache, OutOfMemoryError, OutOfRangeError, Selection, Size, Tensor, _restore_tensor, device,
-    dtype, finfo, iinfo,
+    Generator, KVCache, OutOfMemoryError, OutOfRangeError, Selection, Size, Tensor, _restore_tensor, device, dtype,
+    enable_grad, finfo, iinfo, inference_mode, no_grad, set_grad_enabled,
 ):  # fmt: skip
     _pickled.__module__ = __name__
 

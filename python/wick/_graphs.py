@@ -15,6 +15,8 @@ __all__ = ["Graph", "capture"]
 class Graph:
     """The ops of a `capture` block. They read and write the memory of the tensors that they were captured with."""
 
+    __module__ = "wick"
+
     def __init__(self) -> None:
         self._handle: Any = None
         self._preparations: list[Callable[[], None]] = []
