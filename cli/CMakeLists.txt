@@ -3,6 +3,8 @@ add_library(wick-command-parts OBJECT arguments.c bench.c chat.c devices.c gener
 file(GLOB checks CONFIGURE_DEPENDS selftest/*.c)
 list(FILTER checks EXCLUDE REGEX "/trial[.]c$")
 target_sources(wick-command-parts PRIVATE ${checks})
+file(GLOB finetune CONFIGURE_DEPENDS finetune/*.c)
+target_sources(wick-command-parts PRIVATE ${finetune})
 target_link_libraries(wick-command-parts PUBLIC wick-models PkgConfig::JSON_C m)
 
 # The tests link the same parts with trials that spoil their results.

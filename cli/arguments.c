@@ -67,6 +67,26 @@ static const flag flags[] = {
     {FIELD(FLAGS_BENCH, SWITCH, random_weights), .name = "--random-weights",
      .help = "make the weights up, so that only a config is needed"},
 
+    {FIELD(FLAGS_FINETUNE, INPUT, input), .name = "--input", .value_name = "FILE", .help = "the text to train on; - is standard input"},
+    {FIELD(FLAGS_FINETUNE, TEXT, tuning.output), .name = "--output", .short_name = "-o", .value_name = "DIR", .help = "a new or empty folder for the model, or one to resume in"},
+    {FIELD(FLAGS_FINETUNE, SWITCH, tuning.lora), .name = "--lora", .help = "train low-rank adapters, and merge them in at the end"},
+    {FIELD(FLAGS_FINETUNE, INTEGER, tuning.lora_rank), .name = "--lora-rank", .value_name = "N", .help = "their rank (default: 16); this and the next two imply --lora", .least = 1, .most = 4096},
+    {FIELD(FLAGS_FINETUNE, POSITIVE_NUMBER, tuning.lora_alpha), .name = "--lora-alpha", .value_name = "X", .help = "they are scaled by X over the rank (default: the rank)", .most = INFINITY},
+    {FIELD(FLAGS_FINETUNE, TEXTS, tuning.lora_targets), .name = "--lora-target", .value_name = "NAME", .help = "a layer to adapt, such as q_proj; may be repeated (default: all)"},
+    {FIELD(FLAGS_FINETUNE, POSITIVE_NUMBER, tuning.epochs), .name = "--epochs", .value_name = "X", .help = "passes over the text (default: 3)", .most = INFINITY},
+    {FIELD(FLAGS_FINETUNE, INTEGER, tuning.steps), .name = "--steps", .value_name = "N", .help = "updates to make, in place of --epochs", .least = 1, .most = INT32_MAX},
+    {FIELD(FLAGS_FINETUNE, INTEGER, tuning.batch), .name = "--batch", .value_name = "N", .help = "sequences at once", .fallback = "4", .least = 1, .most = WK_MAX_BATCH},
+    {FIELD(FLAGS_FINETUNE, INTEGER, tuning.context), .name = "--context", .value_name = "N", .help = "tokens in a sequence (default: 512, or the model's context if less)", .least = 1, .most = INT32_MAX},
+    {FIELD(FLAGS_FINETUNE, INTEGER, tuning.accumulate), .name = "--accumulate", .value_name = "N", .help = "batches in an update", .fallback = "1", .least = 1, .most = 65536},
+    {FIELD(FLAGS_FINETUNE, POSITIVE_NUMBER, tuning.learning_rate), .name = "--learning-rate", .value_name = "X", .help = "AdamW's, at its peak (default: 5e-5, or 5e-4 with LoRA)", .most = INFINITY},
+    {FIELD(FLAGS_FINETUNE, TEXT, tuning.schedule), .name = "--schedule", .value_name = "NAME", .help = "after the warm-up: cosine, linear or constant", .fallback = "cosine"},
+    {FIELD(FLAGS_FINETUNE, INTEGER, tuning.warmup), .name = "--warmup", .value_name = "N", .help = "steps of warm-up; -1 is a tenth of all, up to 100", .fallback = "-1", .least = -1, .most = INT32_MAX},
+    {FIELD(FLAGS_FINETUNE, NUMBER, tuning.weight_decay), .name = "--weight-decay", .value_name = "X", .help = "of the matrices", .fallback = "0", .most = INFINITY},
+    {FIELD(FLAGS_FINETUNE, NUMBER, tuning.clip), .name = "--clip", .value_name = "X", .help = "the largest norm of the gradients; 0 is no limit", .fallback = "1", .most = INFINITY},
+    {FIELD(FLAGS_FINETUNE, SEED, tuning.seed), .name = "--seed", .value_name = "N", .help = "for the order of the text and the adapters' first values", .fallback = "0"},
+    {FIELD(FLAGS_FINETUNE, SWITCH, tuning.recompute), .name = "--recompute", .help = "save memory by running each layer again for its gradients"},
+    {FIELD(FLAGS_FINETUNE, INTEGER, tuning.save_every), .name = "--save-every", .value_name = "N", .help = "steps between checkpoints (default: five minutes of them)", .least = 1, .most = INT32_MAX},
+
     {FIELD(FLAGS_SOURCE, TEXT, model), .name = "--model", .short_name = "-m", .value_name = "MODEL",
      .help = "a hub id, a folder or a file", .fallback = "HuggingFaceTB/SmolLM2-135M-Instruct"},
     {FIELD(FLAGS_SOURCE, TEXT, revision), .name = "--revision", .value_name = "NAME",
@@ -186,6 +206,7 @@ static wk_status fail_on_stray(const command *chosen, const char *word) {
     const char *hint = "";
     if (chosen->groups & FLAGS_GENERATE) hint = " (a prompt goes after --prompt, in quotes)";
     if (chosen->groups & FLAGS_SENTENCES) hint = " (a text goes after -s, in quotes)";
+    if (chosen->groups & FLAGS_FINETUNE) hint = " (the text's file goes after --input)";
     return wk_fail(WK_INVALID, "'%s' was not expected%s", word, hint);
 }
 
@@ -229,6 +250,7 @@ wk_status parse_arguments(const command *chosen, int count, char **words, argume
 
 void free_arguments(arguments *given) {
     free((void *)given->sentences.items);
+    free((void *)given->tuning.lora_targets.items);
 }
 
 void print_command_help(const command *chosen) {

@@ -15,6 +15,7 @@ typedef enum flag_group {
     FLAGS_CHAT = 1 << 5,
     FLAGS_SENTENCES = 1 << 6,
     FLAGS_BENCH = 1 << 7,
+    FLAGS_FINETUNE = 1 << 12,
     FLAGS_COMPUTE = FLAGS_DEVICE | FLAGS_DTYPE,
 } flag_group;
 
@@ -22,6 +23,31 @@ typedef struct text_list {
     const char **items;
     size_t count;
 } text_list;
+
+// wick finetune's own. Those whose defaults depend on the model or the text are 0 if not given, and `warmup` is -1.
+typedef struct tuning_flags {
+    const char *output;
+    bool lora;
+    int64_t lora_rank;
+    double lora_alpha;
+    text_list lora_targets;
+
+    int64_t steps;
+    double epochs;
+    int64_t batch;
+    int64_t context;
+    int64_t accumulate;
+
+    double learning_rate;
+    const char *schedule;
+    int64_t warmup;
+    double weight_decay;
+    double clip;
+    uint64_t seed;
+
+    bool recompute;
+    int64_t save_every;
+} tuning_flags;
 
 // Text that was not given, and has no default, is NULL.
 typedef struct arguments {
@@ -58,6 +84,8 @@ typedef struct arguments {
     int64_t batch;
     int64_t runs;
     bool random_weights;
+
+    tuning_flags tuning;
 } arguments;
 
 typedef struct command {
@@ -72,6 +100,7 @@ typedef struct command {
 extern const command bench_command;
 extern const command chat_command;
 extern const command devices_command;
+extern const command finetune_command;
 extern const command generate_command;
 extern const command inspect_command;
 extern const command selftest_command;

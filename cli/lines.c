@@ -60,14 +60,14 @@ static bool is_stdin(const char *path) {
     return !path || strcmp(path, "-") == 0;
 }
 
-static const char *name_of(const char *path) {
+const char *input_name(const char *path) {
     return is_stdin(path) ? "standard input" : path;
 }
 
 wk_status for_each_line(const char *path, line_handler handle, void *context) {
     static const char mark[] = "\xef\xbb\xbf";
 
-    reader input = {.stream = is_stdin(path) ? stdin : fopen(path, "rb"), .file = name_of(path)};
+    reader input = {.stream = is_stdin(path) ? stdin : fopen(path, "rb"), .file = input_name(path)};
     if (!input.stream) return wk_fail(WK_IO, "cannot open %s: %s", path, strerror(errno));
 
     const bool is_typed = isatty(fileno(input.stream));
@@ -107,5 +107,5 @@ wk_status for_each_prompt(const char *path, line_handler handle, void *context) 
     prompt_filter filter = {.handle = handle, .context = context};
     const wk_status status = for_each_line(path, skip_blank, &filter);
     if (status != WK_OK || filter.found_one || !path) return status;
-    return wk_fail(WK_INVALID, "%s holds no prompts", name_of(path));
+    return wk_fail(WK_INVALID, "%s holds no prompts", input_name(path));
 }

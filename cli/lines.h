@@ -22,6 +22,9 @@ wk_status for_each_line(const char *path, line_handler handle, void *context);
 // NULL.
 wk_status for_each_prompt(const char *path, line_handler handle, void *context);
 
+// The path as messages give it.
+const char *input_name(const char *path);
+
 // Puts the line's place before the last error.
 wk_status fail_at_line(const char *file, int64_t number);
 

@@ -8,12 +8,12 @@
 enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_WRONG_CALL = 2 };
 
 static const command *const commands[] = {
-    &generate_command, &chat_command,    &tokenize_command, &bench_command,
+    &generate_command, &chat_command,    &tokenize_command, &bench_command, &finetune_command,
     &inspect_command,  &devices_command, &selftest_command, NULL,
 };
 
 static void print_help(FILE *stream) {
-    fputs("Usage: wick COMMAND [FLAGS]\n\nRuns language models from the Hugging Face hub or a folder.\n\nCommands:\n",
+    fputs("Usage: wick COMMAND [FLAGS]\n\nRuns and tunes language models from the Hugging Face hub or a folder.\n\nCommands:\n",
           stream);
     for (const command *const *each = commands; *each; each++)
         fprintf(stream, "  %-9s %.*s\n", (*each)->name, (int)strcspn((*each)->summary, "\n"), (*each)->summary);

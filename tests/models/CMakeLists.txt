@@ -16,10 +16,16 @@ add_executable(wick-spoiled spoiled_trial.c)
 target_include_directories(wick-spoiled PRIVATE ${PROJECT_SOURCE_DIR}/cli)
 target_link_libraries(wick-spoiled PRIVATE wick-command-parts true-trial)
 
-wick_test(command wick-models test_command.c ../hub/mock_hub.c ${tiny_model})
+wick_test(command wick-models test_command.c run_command.c ../hub/mock_hub.c ${tiny_model})
 target_compile_definitions(test_command PRIVATE WICK_COMMAND="$<TARGET_FILE:wick-command>"
                                                 WICK_SPOILED="$<TARGET_FILE:wick-spoiled>")
 add_dependencies(test_command wick-command wick-spoiled)
+
+wick_test(trainable wick-models test_trainable.c reference_llama.c ${tiny_model})
+wick_test(finetune "wick-models;PkgConfig::JSON_C" test_finetune.c run_command.c ${tiny_model})
+target_compile_definitions(test_finetune PRIVATE WICK_COMMAND="$<TARGET_FILE:wick-command>"
+                                                 DATA_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
+add_dependencies(test_finetune wick-command)
 
 set(selftest $<TARGET_FILE:wick-command> selftest --device metal-sim)
 wick_simulated_test(selftest.apple7 COMMAND ${selftest} SETTINGS WICK_SIM_FAMILY=apple7)

@@ -1,75 +1,15 @@
 // The wick command as a user runs it: its output, its messages and its exit statuses.
 #include <fcntl.h>
 #include <math.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "hub/mock_hub.h"
+#include "models/run_command.h"
 #include "models/tiny_model.h"
-
-#define WICK_WITH_ERRORS_TO(path, ...) run_wick(path, (const char *[]){WICK_COMMAND, __VA_ARGS__, NULL})
-#define WICK(...) WICK_WITH_ERRORS_TO("err", __VA_ARGS__)
-#define ON_TINY "--device", test_device_name(), "-m", TINY
-
-static struct {
-    int status;
-    char out[65536];
-    char err[4096];
-} result;
-
-static void read_text(const char *path, char *text, size_t room) {
-    FILE *file = fopen(path, "rb");
-    text[file ? fread(text, 1, room - 1, file) : 0] = '\0';
-    if (file) fclose(file);
-}
-
-// Standard input is the file "in".
-static void run_wick(const char *errors, const char **words) {
-    extern char **environ; // macOS does not declare it
-
-    posix_spawn_file_actions_t files;
-    posix_spawn_file_actions_init(&files);
-    posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "in", O_RDONLY | O_CREAT | O_NOCTTY, 0600);
-    posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, "out", O_WRONLY | O_CREAT | O_TRUNC, 0600);
-    posix_spawn_file_actions_addopen(&files, STDERR_FILENO, errors, O_WRONLY | O_CREAT | O_TRUNC | O_NOCTTY, 0600);
-
-    pid_t child;
-    int status;
-    assert_int_equal(posix_spawn(&child, words[0], &files, NULL, (char **)words, environ), 0);
-    assert_int_equal(waitpid(child, &status, 0), child);
-    posix_spawn_file_actions_destroy(&files);
-
-    result.status = WIFEXITED(status) ? WEXITSTATUS(status) : -1;
-    read_text("out", result.out, sizeof result.out);
-    read_text("err", result.err, sizeof result.err);
-}
-
-static void assert_contains(const char *text, const char *words) {
-    if (!strstr(text, words)) fail_msg("\"%s\" is not in \"%s\"", words, text);
-}
-
-static void assert_printed(const char *words) {
-    if (result.status != 0) fail_msg("exit status %d: %s", result.status, result.err);
-    assert_contains(result.out, words);
-}
-
-static void assert_output(const char *text) {
-    assert_printed("");
-    assert_string_equal(result.out, text);
-}
-
-static void assert_one_line(int status, const char *words) {
-    assert_contains(result.err, words);
-    assert_int_equal(result.status, status);
-    assert_memory_equal(result.err, "wick: ", 6);
-    assert_string_equal(strchr(result.err, '\n'), "\n");
-    assert_string_equal(result.out, "");
-}
 
 static void generate_prints_text_or_json(void **unused) {
     (void)unused;
