@@ -22,9 +22,8 @@ target_compile_definitions(test_command PRIVATE WICK_COMMAND="$<TARGET_FILE:wick
 add_dependencies(test_command wick-command wick-spoiled)
 
 wick_test(trainable wick-models test_trainable.c reference_llama.c ${tiny_model})
-wick_test(finetune "wick-models;PkgConfig::JSON_C" test_finetune.c run_command.c ${tiny_model})
-target_compile_definitions(test_finetune PRIVATE WICK_COMMAND="$<TARGET_FILE:wick-command>"
-                                                 DATA_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
+wick_test(finetune wick-models test_finetune.c run_command.c ${tiny_model})
+target_compile_definitions(test_finetune PRIVATE WICK_COMMAND="$<TARGET_FILE:wick-command>")
 add_dependencies(test_finetune wick-command)
 
 set(selftest $<TARGET_FILE:wick-command> selftest --device metal-sim)

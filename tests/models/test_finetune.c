@@ -54,8 +54,8 @@ static void it_learns_the_text_in_every_dtype_and_with_lora(void **unused) {
         assert_contains(result.err, "52 tokens of text; 80 steps of 2 x 8 tokens");
         assert_contains(result.err, "step 80/80  loss ");
 
-        WICK("generate", ON_TINY, "-m", folder, "--prompt", "bcd", "--max-tokens", "5", "--temperature", "0");
-        assert_output("efghi\n");
+        WICK("generate", ON_TINY, "-m", folder, "--prompt", "abc", "--max-tokens", "5", "--temperature", "0");
+        assert_output("defgh\n");
     }
     assert_int_equal(file_size("lora" CHECKPOINT), -1);
 }
@@ -170,15 +170,28 @@ static void a_loss_that_is_not_finite_stops_it(void **unused) {
     }
 }
 
-#define LONG_RUN(way) "--json", "--steps", "700", "--accumulate", "2", "--learning-rate", "0.001", way
+// A release that described a run otherwise could not resume from an earlier one's checkpoint.
+static void a_checkpoint_describes_its_run_as_version_1_does(void **unused) {
+    (void)unused;
+    write_model(counting_weights(), "");
+    write_text("text", TEXT);
+    TUNE("-o", "tuned", "--steps", "9", "--learning-rate", "1e38", "--weight-decay", "1e38", "--save-every", "1");
 
-// The output is a pipe that is too small for it all, so the run cannot end before the signal.
+    wk_weights *checkpoint = wk_weights_open("tuned" CHECKPOINT);
+    assert_non_null(checkpoint);
+    assert_string_equal(wk_weights_metadata(checkpoint, "notes"), "{\"wick_finetune\":\"1\",\"model\":\"62cfe8be232d74eb\",\"text\":\"0090dce3e36c33e5\",\"--dtype\":\"f32\",\"--lora-rank\":\"0\",\"--lora-alpha\":\"0\",\"choice of layers\":\"8a22843380bafd54\",\"--context\":\"8\",\"--batch\":\"2\",\"--accumulate\":\"1\",\"--steps\":\"9\",\"--learning-rate\":\"1e+38\",\"--schedule\":\"cosine\",\"--warmup\":\"0\",\"--weight-decay\":\"1e+38\",\"--clip\":\"1\",\"--seed\":\"0\"}");
+    wk_weights_close(checkpoint);
+}
+
+#define LONG_RUN(way) "--json", "--steps", "1400", "--accumulate", "2", "--learning-rate", "0.001", way
+
+// The output is a pipe that holds less than half of it, so neither of two runs can end before its signal.
 static void interrupt(const char *way, int signal_number) {
     unlink("out");
     assert_int_equal(mkfifo("out", 0600), 0);
     const int reader = open("out", O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     const pid_t child = start_wick("err", (const char *[]){WICK_COMMAND, TUNING, "--input", "text", "-o", "parts",
-                                                           LONG_RUN(way), "--save-every", "25", NULL});
+                                                           LONG_RUN(way), "--save-every", "29", NULL});
     assert_int_equal(fcntl(reader, F_SETFL, 0), 0);
 
     char byte;
@@ -245,6 +258,7 @@ int main(void) {
         SCRATCH_TEST(bad_text_is_named),
         SCRATCH_TEST(wrong_calls_and_folders_are_refused_before_training),
         SCRATCH_TEST(a_loss_that_is_not_finite_stops_it),
+        SCRATCH_TEST(a_checkpoint_describes_its_run_as_version_1_does),
         SCRATCH_TEST(a_stopped_run_in_f16_resumes_to_the_same_weights),
         SCRATCH_TEST(a_stopped_run_with_lora_resumes_to_the_same_weights),
     };

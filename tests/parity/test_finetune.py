@@ -2,15 +2,17 @@
 
 import json
 import os
+import subprocess
 import sys
 
 import pytest
 import torch
 from finetune_api import Trainable
-from model_api import DEVICE, State, WickError
+from model_api import BUILD, DEVICE, State, WickError
 from safetensors.torch import load_file, save_file
 from test_models import CONFIGS, VOCABULARY, WIDE_CONFIGS, assert_same, load, logits_of, make_model, some_tokens
-from transformers import AutoModelForCausalLM
+from tokenizers import Tokenizer, models, pre_tokenizers
+from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast, get_cosine_schedule_with_warmup
 
 DEVICES = [DEVICE] if "WICK_TEST_DEVICE" in os.environ or sys.platform != "linux" else [DEVICE, "metal-sim"]
 NARROW = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4}
@@ -180,3 +182,50 @@ def test_tied_weights_however_they_are_stored(tmp_path, stored):
     tied = stored != "both-unequal"
     assert json.loads((tmp_path / "tuned/config.json").read_text())["tie_word_embeddings"] == tied
     assert ("lm_head.weight" in load_file(tmp_path / "tuned/model.safetensors")) != tied
+
+
+def test_the_command_follows_pytorch_and_carries_the_tokenizer_over(tmp_path):
+    """The text fills one step exactly, so the order of its windows has no effect."""
+    source, tuned = tmp_path / "source", tmp_path / "tuned"
+    source.mkdir()
+    theirs = make_model(source, TINY["gpt2"])
+    letters = Tokenizer(models.BPE({byte: i for i, byte in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}, []))
+    letters.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=letters, chat_template="<{{ messages[0].content }}>")
+    tokenizer.save_pretrained(source)
+
+    text = "Café au lait,\n\ns'il vous plaît\n"
+    (tmp_path / "text").write_text(text, encoding="utf-8")
+    windows = torch.tensor(tokenizer.encode(text)).unfold(0, 9, 8)
+    assert len(windows) * 8 + 1 == len(text.encode())
+
+    flags = "--context 8 --batch 2 --accumulate 2 --epochs 12 --warmup 3 --learning-rate 0.01 --weight-decay 0.5 --json"
+    paths = ["-m", source, "--input", tmp_path / "text", "-o", tuned]
+    output = subprocess.check_output([BUILD / "wick", "finetune", "--device", DEVICE, *paths, *flags.split()], text=True)
+    steps = [json.loads(line) for line in output.splitlines()]
+    assert len(steps) == 12
+
+    matrices, vectors = ([weight for weight in theirs.parameters() if weight.dim() == rank] for rank in (2, 1))
+    optimizer = torch.optim.AdamW([{"params": matrices, "weight_decay": 0.5}, {"params": vectors}], 0.01, weight_decay=0)
+    schedule = get_cosine_schedule_with_warmup(optimizer, 3, 12).lr_lambdas[0]
+    for index, step in enumerate(steps):
+        rate = 0.01 * schedule(index + (index < 3))  # transformers wastes its first step on a rate of 0
+        for group in optimizer.param_groups:
+            group["lr"] = rate
+        loss = loss_of(theirs, windows[:, :-1], windows[:, 1:])
+        loss.backward()
+        norm = torch.nn.utils.clip_grad_norm_(theirs.parameters(), 1)
+        optimizer.step()
+        optimizer.zero_grad()
+        reported = [step[key] for key in ("loss", "grad_norm", "learning_rate", "epoch")]
+        assert reported == pytest.approx([loss.item(), norm.item(), rate, index + 1], rel=2e-4)
+
+    tokens = some_tokens(9)
+    logits = logits_of(load(tuned, torch.float32), tokens)
+    torch.testing.assert_close(logits, logits_of(theirs, tokens), atol=1e-3, rtol=0)
+    assert_same(State(tuned).feed(tokens, all_logits=True), logits)
+
+    loaded = AutoTokenizer.from_pretrained(tuned)
+    assert loaded.encode(text) == tokenizer.encode(text)
+    assert loaded.apply_chat_template([{"role": "user", "content": "a"}], tokenize=False) == "<a>"
+    assert sorted(os.listdir(tuned)) == sorted(os.listdir(source))
