@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs the system packages that a job lacks, with apt or Homebrew, after saying which. Silent if none is missing.
-# Usage: install-packages.sh build|simulator|dialect|python|wheel|package|neon|lint
+# Usage: install-packages.sh build|simulator|mpi|dialect|python|wheel|package|neon|lint
 # With INSTALL_MISSING=no it only names them, and fails.
 set -eu
 
@@ -48,6 +48,10 @@ find_missing() {
     simulator)
         need clang-19 - has_recent_clang
         ;;
+    mpi)
+        need openmpi-bin open-mpi command -v ompi_info
+        if [ -f /etc/debian_version ]; then need mpich - command -v mpirun.mpich; fi
+        ;;
     dialect)
         need clang-19 - command -v "${WICK_CLANG:-clang-19}"
         ;;
@@ -76,7 +80,7 @@ find_missing() {
         need clang-tidy llvm command -v clang-tidy
         need shellcheck shellcheck command -v shellcheck
         ;;
-    *) fail "usage: $0 build|simulator|dialect|python|wheel|package|neon|lint" ;;
+    *) fail "usage: $0 build|simulator|mpi|dialect|python|wheel|package|neon|lint" ;;
     esac
 }
 

@@ -6,6 +6,7 @@
 #ifndef WICK_CORE_OP_TABLE_H
 #define WICK_CORE_OP_TABLE_H
 
+#include "core/ops/collective.h"
 #include "core/ops/elementwise.h"
 #include "core/ops/gradient.h"
 #include "core/ops/index.h"
@@ -50,12 +51,12 @@ enum {
 #define WK_KERNEL_OPS(X)                                                                                               \
     WK_ELEMENTWISE_OPS(X)                                                                                              \
     WK_SHAPE_OPS(X)                                                                                                    \
-    WK_REDUCE_OPS(X) WK_INDEX_OPS(X) WK_SPATIAL_OPS(X) WK_LOSS_OPS(X) WK_GRADIENT_OPS(X) WK_ATTENTION_OPS(X)           \
-        WK_UPDATE_OPS(X)
+    WK_REDUCE_OPS(X)                                                                                                   \
+    WK_INDEX_OPS(X) WK_SPATIAL_OPS(X) WK_LOSS_OPS(X) WK_GRADIENT_OPS(X) WK_ATTENTION_OPS(X) WK_UPDATE_OPS(X)
 #define WK_COMPOSITE_OPS(X)                                                                                            \
     WK_ELEMENTWISE_COMPOSITES(X)                                                                                       \
     WK_SHAPE_COMPOSITES(X) WK_REDUCE_COMPOSITES(X) WK_INDEX_COMPOSITES(X) WK_SPATIAL_COMPOSITES(X) WK_LOSS_COMPOSITES(X)
-#define WK_OPS(X) WK_KERNEL_OPS(X) WK_COMPOSITE_OPS(X)
+#define WK_OPS(X) WK_KERNEL_OPS(X) WK_COMPOSITE_OPS(X) WK_COLLECTIVE_OPS(X)
 
 #define WK_OP_ID(id, ...) WK_OP_##id,
 typedef enum wk_op { WK_OPS(WK_OP_ID) WK_OP_COUNT } wk_op;

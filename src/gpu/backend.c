@@ -136,6 +136,7 @@ static void empty_scratch(wk_device *device, wk_gpu_scratch *scratch) {
 
 static wk_status run_call(wk_gpu *gpu, const wk_call *call) {
     gpu->scratch.in_use = 0;
+    if (call->op == WK_OP_COLLECTIVE) return call->attributes.collective.run(call, gpu->driver->launch_stream(gpu));
     return ops[call->op](gpu, call);
 }
 

@@ -1,2 +1,2 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c distributed/*.c)
 target_sources(wick PRIVATE ${sources})
