@@ -13,7 +13,8 @@ static const command *const commands[] = {
 };
 
 static void print_help(FILE *stream) {
-    fputs("Usage: wick COMMAND [FLAGS]\n\nRuns and tunes language models from the Hugging Face hub or a folder.\n\nCommands:\n",
+    fputs("Usage: wick COMMAND [FLAGS]\n\nRuns and tunes language models from the Hugging Face hub or a "
+          "folder.\n\nCommands:\n",
           stream);
     for (const command *const *each = commands; *each; each++)
         fprintf(stream, "  %-9s %.*s\n", (*each)->name, (int)strcspn((*each)->summary, "\n"), (*each)->summary);

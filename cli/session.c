@@ -6,9 +6,13 @@
 
 #include "output.h"
 
+const char *device_name(const arguments *given) {
+    return given->cpu ? "cpu" : given->device ? given->device : "auto";
+}
+
 wk_device *open_device(const arguments *given) {
     if (wk_set_num_threads((int)given->threads) != WK_OK) return NULL;
-    return wk_device_open(given->cpu ? "cpu" : given->device ? given->device : "auto");
+    return wk_device_open(device_name(given));
 }
 
 wk_status open_source(session *current, const char *name, bool computes) {

@@ -17,6 +17,8 @@ typedef struct session {
     double seconds[2];
 } session;
 
+const char *device_name(const arguments *given);
+
 // The device that the flags name, with the CPU's threads set. NULL on failure.
 wk_device *open_device(const arguments *given);
 

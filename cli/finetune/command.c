@@ -44,7 +44,7 @@ static int64_t smaller(int64_t a, int64_t b) {
 }
 
 static int64_t windows_a_step(const tuning_job *job) {
-    return job->settings.batch * job->settings.accumulate;
+    return job->settings.batch * job->settings.accumulate * job->ranks;
 }
 
 static wk_status settle(tuning_job *job) {
@@ -60,9 +60,9 @@ static wk_status settle(tuning_job *job) {
         return wk_fail(WK_INVALID, "--context %" PRId64 " passes the model's context of %" PRId64, settings->context,
                        limit);
 
-    const wk_status status = cut_corpus(&job->text, job->current.given->input,
-                                        wk_model_size(job->current.model, WK_MODEL_VOCABULARY), settings->context,
-                                        settings->seed);
+    const wk_status status =
+        cut_corpus(&job->text, job->current.given->input, wk_model_size(job->current.model, WK_MODEL_VOCABULARY),
+                   settings->context, settings->seed);
     if (status != WK_OK) return status;
 
     const double epochs = settings->epochs > 0 ? settings->epochs : DEFAULT_EPOCHS;
@@ -79,6 +79,7 @@ static double epochs_after(const tuning_job *job, int64_t steps) {
 static void announce(const tuning_job *job) {
     const tuning_flags *settings = &job->settings;
     const wk_model *model = job->current.model;
+    if (job->ranks > 1) fprintf(stderr, "%d ranks; the first on ", job->ranks);
     fprintf(stderr, "%s, %s; training %" PRId64 " parameters", wk_device_name(job->current.device),
             wk_dtype_name(wk_model_dtype(model)), job->trained_values);
     if (settings->lora) fprintf(stderr, " in adapters of rank %" PRId64, settings->lora_rank);
@@ -98,8 +99,7 @@ typedef struct stretch {
 static void print_progress(const tuning_job *job, const stretch *recent, const step_result *last) {
     const double step_seconds = (now() - recent->start) / (double)recent->steps;
     const int64_t left = (int64_t)(step_seconds * (double)(job->settings.steps - job->step));
-    fprintf(stderr,
-            "step %" PRId64 "/%" PRId64 "  loss %.4f  rate %.2e  %.0f tokens/s  %" PRId64 ":%02d:%02d left%s\n",
+    fprintf(stderr, "step %" PRId64 "/%" PRId64 "  loss %.4f  rate %.2e  %.0f tokens/s  %" PRId64 ":%02d:%02d left%s\n",
             job->step, job->settings.steps, recent->loss_sum / (double)recent->steps, last->learning_rate,
             (double)(windows_a_step(job) * job->settings.context) / step_seconds, left / 3600, (int)(left / 60 % 60),
             (int)(left % 60), isfinite(last->grad_norm) ? "" : "  (skipped, to lower the loss scale)");
@@ -123,28 +123,38 @@ static bool checkpoint_is_due(const tuning_job *job, double last_saved) {
     return every ? job->step % every == 0 : now() - last_saved >= SECONDS_BETWEEN_CHECKPOINTS;
 }
 
-// Runs to the last step, or until asked to stop. An output that cannot be written asks too.
+// An output that cannot be written stops the run as Ctrl-C does.
+static void report(const tuning_job *job, stretch *recent, const step_result *result, double seconds, bool is_first) {
+    if (job->current.given->json && print_step(job, result, seconds) != WK_OK) {
+        fprintf(stderr, "wick: %s\n", wk_last_error());
+        asked_to_stop = 1;
+    }
+
+    recent->loss_sum += result->loss;
+    recent->steps++;
+    if (is_first || job->step == job->settings.steps || now() - recent->start >= SECONDS_BETWEEN_LINES) {
+        print_progress(job, recent, result);
+        *recent = (stretch){.start = now()};
+    }
+}
+
+// Runs to the last step, or until any rank is asked to stop.
 static wk_status train(tuning_job *job) {
     const int64_t first = job->step + 1;
     double last_saved = now();
     stretch recent = {.start = now()};
 
-    while (job->step < job->settings.steps && !asked_to_stop) {
+    while (job->step < job->settings.steps) {
+        double stopping = asked_to_stop;
+        if (sum_over_ranks(job, &stopping, 1) != WK_OK) return wk_last_status();
+        if (stopping > 0) break;
+
         const double start = now();
         step_result result;
         if (run_step(job, &result) != WK_OK) return wk_last_status();
+        if (job->rank > 0) continue;
 
-        if (job->current.given->json && print_step(job, &result, now() - start) != WK_OK) {
-            fprintf(stderr, "wick: %s\n", wk_last_error());
-            asked_to_stop = 1;
-        }
-
-        recent.loss_sum += result.loss;
-        recent.steps++;
-        if (job->step == first || job->step == job->settings.steps || now() - recent.start >= SECONDS_BETWEEN_LINES) {
-            print_progress(job, &recent, &result);
-            recent = (stretch){.start = now()};
-        }
+        report(job, &recent, &result, now() - start, job->step == first);
 
         // Stopping for a checkpoint that fails would lose more than going on could.
         if (checkpoint_is_due(job, last_saved)) {
@@ -160,7 +170,8 @@ static wk_status stop_early(tuning_job *job) {
     if (save_checkpoint(job) != WK_OK || check_weights(job) != WK_OK || save_model(job) != WK_OK)
         return wk_last_status();
     return wk_fail(WK_CANCELLED,
-                   "stopped after step %" PRId64 " of %" PRId64 "; %s holds the model so far, and the same command resumes",
+                   "stopped after step %" PRId64 " of %" PRId64
+                   "; %s holds the model so far, and the same command resumes",
                    job->step, job->settings.steps, job->settings.output);
 }
 
@@ -184,15 +195,19 @@ static wk_status finish(tuning_job *job) {
 
 static wk_status prepare(tuning_job *job) {
     session *current = &job->current;
-    wk_status status = claim_folder(job);
-    if (status == WK_OK) status = open_source(current, current->given->model, true);
+    wk_status status = join_ranks(job);
+    if (status == WK_OK && job->rank == 0) status = claim_folder(job);
+    if (status == WK_OK) status = open_source(current, current->given->model, false);
     if (status == WK_OK) status = open_tokenizer(current);
     if (status == WK_OK) status = read_corpus(&job->text, current->given->input, current->tokenizer);
     if (status == WK_OK) status = open_model(current, 0, 0);
     if (status == WK_OK) status = settle(job);
     if (status == WK_OK) status = prepare_training(job);
     if (status == WK_OK) status = capture_step(job);
-    return status == WK_OK ? prepare_folder(job) : status;
+    if (status == WK_OK) status = describe_identity(job);
+    if (status == WK_OK) status = check_same_run(job);
+    if (status == WK_OK && job->rank == 0) status = prepare_folder(job);
+    return status == WK_OK ? share_progress(job) : status;
 }
 
 static wk_status run(const arguments *given) {
@@ -200,10 +215,10 @@ static wk_status run(const arguments *given) {
     wk_status status = prepare(&job);
     if (status == WK_OK) {
         catch_signals();
-        announce(&job);
+        if (job.rank == 0) announce(&job);
         status = train(&job);
     }
-    if (status == WK_OK) status = job.step < job.settings.steps ? stop_early(&job) : finish(&job);
+    if (status == WK_OK && job.rank == 0) status = job.step < job.settings.steps ? stop_early(&job) : finish(&job);
 
     release_folder(&job);
     free_training(&job);

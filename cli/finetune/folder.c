@@ -42,7 +42,8 @@ static wk_status look_inside(tuning_job *job) {
     closedir(folder);
 
     if (is_empty || job->resumes) return WK_OK;
-    return wk_fail(WK_INVALID, "%s is not empty, and holds no checkpoint to resume from; choose another --output", path);
+    return wk_fail(WK_INVALID, "%s is not empty, and holds no checkpoint to resume from; choose another --output",
+                   path);
 }
 
 wk_status claim_folder(tuning_job *job) {
@@ -94,8 +95,7 @@ wk_status prepare_folder(tuning_job *job) {
 
     // A difference from the checkpoint is the better message, so it is looked for first.
     const bool known_to_resume = job->resumes;
-    wk_status status = describe_identity(job);
-    if (status == WK_OK && known_to_resume) status = resume(job);
+    wk_status status = known_to_resume ? resume(job) : WK_OK;
     if (status == WK_OK)
         status = wk_model_save(job->current.model, job->current.source, job->settings.output,
                                WK_OPTIONS(wk_model_save_options, .check_only = true));

@@ -43,16 +43,20 @@ static uint64_t hash_first_row(uint64_t hash, wk_tensor *weight) {
     return hash;
 }
 
-static wk_status hash_model(wk_source *source, uint64_t *hash) {
+static wk_status hash_config(wk_source *source, uint64_t *hash) {
     const char *path;
-    if (wk_source_file(source, "config.json", &path) != WK_OK) return wk_last_status();
+    const wk_status status = wk_source_file(source, "config.json", &path);
+    if (status != WK_OK) return status == WK_NOT_FOUND ? WK_OK : status;
 
     FILE *config = fopen(path, "rb");
     if (!config) return wk_fail(WK_IO, "cannot read %s", path);
     for (int byte = getc(config); byte != EOF; byte = getc(config)) *hash = hash_bytes(*hash, &(char){(char)byte}, 1);
     fclose(config);
+    return WK_OK;
+}
 
-    wk_weights *weights = wk_weights_from_source(source);
+static wk_status hash_model(wk_source *source, uint64_t *hash) {
+    wk_weights *weights = hash_config(source, hash) == WK_OK ? wk_weights_from_source(source) : NULL;
     if (!weights) return wk_last_status();
 
     for (int64_t i = 0; i < wk_weights_count(weights); i++) {
@@ -93,6 +97,7 @@ wk_status describe_identity(tuning_job *job) {
     add_value(identity, "--context", "%" PRId64, settings->context);
     add_value(identity, "--batch", "%" PRId64, settings->batch);
     add_value(identity, "--accumulate", "%" PRId64, settings->accumulate);
+    add_value(identity, "count of ranks", "%d", job->ranks);
     add_value(identity, "--steps", "%" PRId64, settings->steps);
     add_value(identity, "--learning-rate", "%.15g", settings->learning_rate);
     add_json_text(identity, "--schedule", settings->schedule);
@@ -101,6 +106,15 @@ wk_status describe_identity(tuning_job *job) {
     add_value(identity, "--clip", "%.15g", settings->clip);
     add_value(identity, "--seed", "%" PRIu64, settings->seed);
     return WK_OK;
+}
+
+uint64_t hash_identity(const tuning_job *job) {
+    uint64_t hash = FIRST_HASH;
+    json_object_object_foreach(job->identity, key, value) {
+        (void)key;
+        hash = hash_bytes(hash, json_object_get_string(value), (size_t)json_object_get_string_len(value) + 1);
+    }
+    return hash;
 }
 
 static wk_status compare(const tuning_job *job, json_object *stored) {
@@ -117,7 +131,8 @@ static wk_status compare(const tuning_job *job, json_object *stored) {
 
         if (key[0] != '-' || !then)
             return wk_fail(WK_INVALID, "%s is from a run with another %s; %s", job->checkpoint, key, ADVICE);
-        return wk_fail(WK_INVALID, "%s is from a run with %s %.32s, not %s; %s", job->checkpoint, key, then, now, ADVICE);
+        return wk_fail(WK_INVALID, "%s is from a run with %s %.32s, not %s; %s", job->checkpoint, key, then, now,
+                       ADVICE);
     }
     return WK_OK;
 }

@@ -16,7 +16,7 @@ typedef struct corpus {
 
 // What one step measured.
 typedef struct step_result {
-    double loss;
+    double loss; // the mean over its batches and the ranks
     float grad_norm;
     float learning_rate;
 } step_result;
@@ -25,8 +25,11 @@ typedef struct tuning_job {
     session current;
     tuning_flags settings; // with every default filled in
     corpus text;
+    int rank;
+    int ranks;
 
     wk_module *module;
+    wk_data_parallel *parallel; // NULL in a group of one
     wk_optimizer *optimizer;
     wk_tensor **parameters; // the module's, with tied ones once
     int64_t parameter_count;
@@ -84,8 +87,19 @@ void release_folder(tuning_job *job);
 // identity.c
 
 wk_status describe_identity(tuning_job *job);
+uint64_t hash_identity(const tuning_job *job);
 
 // Fails, naming the difference, unless the checkpoint's notes are those of this run.
 wk_status check_identity(const tuning_job *job);
+
+// ranks.c
+
+// Opens this rank's device too.
+wk_status join_ranks(tuning_job *job);
+wk_status sum_over_ranks(const tuning_job *job, double *values, int64_t count);
+wk_status check_same_run(const tuning_job *job);
+
+// Gives the other ranks what the first has resumed from.
+wk_status share_progress(tuning_job *job);
 
 #endif

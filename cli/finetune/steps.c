@@ -68,6 +68,12 @@ wk_status prepare_training(tuning_job *job) {
                                           .lora_target_count = settings->lora_targets.count,
                                           .seed = settings->seed};
     job->module = wk_model_make_trainable(job->current.model, &options);
+    if (job->module && job->ranks > 1) {
+        job->parallel = wk_data_parallel_new(job->module, NULL);
+        if (!job->parallel) return wk_last_status();
+        wk_data_parallel_set_sync(job->parallel, false);
+    }
+
     job->optimizer = job->module ? new_optimizer(job) : NULL;
     if (!job->optimizer) return with_advice(wk_last_status(), settings->lora ? "a lower --lora-rank" : "--lora");
     return list_parameters(job);
@@ -100,6 +106,8 @@ static wk_status backward(tuning_job *job) {
 }
 
 static wk_status update(tuning_job *job) {
+    if (job->parallel && wk_data_parallel_average(job->parallel) != WK_OK) return wk_last_status();
+
     const int64_t batches = job->settings.accumulate;
     const wk_status status = wk_optimizer_step(
         job->optimizer, WK_OPTIONS(wk_step_options, .gradient_factor = 1 / (double)batches, .keep_gradients = true));
@@ -176,11 +184,12 @@ wk_status run_step(tuning_job *job, step_result *result) {
     wk_status status = WK_OK;
     for (int64_t i = 0; i < batches && status == WK_OK; i++) {
         float loss = 0;
-        status = load_batch(job, job->step * batches + i);
+        status = load_batch(job, (job->step * batches + i) * job->ranks + job->rank);
         if (status == WK_OK) status = run_batch(job, &loss);
-        result->loss += loss / (double)batches;
+        result->loss += loss / (double)(batches * job->ranks);
     }
 
+    if (status == WK_OK) status = sum_over_ranks(job, &result->loss, 1);
     if (status == WK_OK) status = require_finite(job, result->loss, "the loss of", job->step + 1);
     if (status == WK_OK) status = run_update(job, result);
 
@@ -201,6 +210,7 @@ wk_status check_weights(tuning_job *job) {
 void free_training(tuning_job *job) {
     wk_graph_free(job->backward);
     wk_graph_free(job->update);
+    wk_data_parallel_free(job->parallel);
     wk_optimizer_free(job->optimizer);
     wk_release(job->loss);
     wk_release(job->inputs);

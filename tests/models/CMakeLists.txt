@@ -23,7 +23,8 @@ add_dependencies(test_command wick-command wick-spoiled)
 
 wick_test(trainable wick-models test_trainable.c reference_llama.c ${tiny_model})
 wick_test(finetune wick-models test_finetune.c run_command.c ${tiny_model})
-target_compile_definitions(test_finetune PRIVATE WICK_COMMAND="$<TARGET_FILE:wick-command>")
+target_compile_definitions(test_finetune PRIVATE WICK_COMMAND="$<TARGET_FILE:wick-command>"
+                                                 LAUNCH="${PROJECT_SOURCE_DIR}/tests/distributed/launch.sh")
 add_dependencies(test_finetune wick-command)
 
 set(selftest $<TARGET_FILE:wick-command> selftest --device metal-sim)

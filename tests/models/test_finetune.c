@@ -179,7 +179,13 @@ static void a_checkpoint_describes_its_run_as_version_1_does(void **unused) {
 
     wk_weights *checkpoint = wk_weights_open("tuned" CHECKPOINT);
     assert_non_null(checkpoint);
-    assert_string_equal(wk_weights_metadata(checkpoint, "notes"), "{\"wick_finetune\":\"1\",\"model\":\"62cfe8be232d74eb\",\"text\":\"0090dce3e36c33e5\",\"--dtype\":\"f32\",\"--lora-rank\":\"0\",\"--lora-alpha\":\"0\",\"choice of layers\":\"8a22843380bafd54\",\"--context\":\"8\",\"--batch\":\"2\",\"--accumulate\":\"1\",\"--steps\":\"9\",\"--learning-rate\":\"1e+38\",\"--schedule\":\"cosine\",\"--warmup\":\"0\",\"--weight-decay\":\"1e+38\",\"--clip\":\"1\",\"--seed\":\"0\"}");
+    assert_string_equal(
+        wk_weights_metadata(checkpoint, "notes"),
+        "{\"wick_finetune\":\"1\",\"model\":\"62cfe8be232d74eb\",\"text\":\"0090dce3e36c33e5\",\"--dtype\":\"f32\",\"--"
+        "lora-rank\":\"0\",\"--lora-alpha\":\"0\",\"choice of "
+        "layers\":\"8a22843380bafd54\",\"--context\":\"8\",\"--batch\":\"2\",\"--accumulate\":\"1\",\"count of "
+        "ranks\":\"1\",\"--steps\":\"9\",\"--learning-rate\":\"1e+38\",\"--schedule\":\"cosine\",\"--warmup\":\"0\",\"-"
+        "-weight-decay\":\"1e+38\",\"--clip\":\"1\",\"--seed\":\"0\"}");
     wk_weights_close(checkpoint);
 }
 
@@ -250,6 +256,40 @@ static void a_stopped_run_with_lora_resumes_to_the_same_weights(void **unused) {
     check_resuming("--lora-rank=2");
 }
 
+// Each rank is a shell, whose script gets the command and its words.
+#define IN_TWO_RANKS(script, ...)                                                                                      \
+    run_wick("err", (const char *[]){LAUNCH, "openmpi", "2", "/bin/sh", "-c", script, WICK_COMMAND, TUNING, "--input", \
+                                     "text", __VA_ARGS__, NULL})
+#define PLAINLY "exec \"$0\" \"$@\""
+#define SHORT_RUN "--json", "--steps", "6", "--accumulate", "2", "--learning-rate", "0.01"
+
+static void two_ranks_equal_one_on_the_joined_batch_and_resume(void **unused) {
+    (void)unused;
+    enum { NO_MPI = 77 };
+    write_inputs();
+    TUNE("-o", "one", SHORT_RUN, "--batch", "4");
+    const double expected = loss_at(6);
+
+    IN_TWO_RANKS(PLAINLY, "-o", "two", SHORT_RUN);
+    if (result.status == NO_MPI) {
+        print_message("Skipped: %s", result.out);
+        skip();
+    }
+    assert_true(fabs(loss_at(6) - expected) < 1e-4);
+
+    // An output that cannot be written stops a run after its first step.
+    IN_TWO_RANKS(PLAINLY " 1</dev/null", "-o", "parts", SHORT_RUN);
+    assert_contains(result.err, "stopped after step 1 of 6");
+    TUNE("-o", "parts", SHORT_RUN);
+    assert_one_line(1, "is from a run with another count of ranks");
+    IN_TWO_RANKS(PLAINLY, "-o", "parts", SHORT_RUN);
+    assert_contains(result.err, "Resuming after step 1");
+    assert_same_weights("two", "parts");
+
+    IN_TWO_RANKS(PLAINLY " --seed $OMPI_COMM_WORLD_RANK", "-o", "apart", SHORT_RUN);
+    assert_contains(result.err, "rank 1 has another text, model or setting than rank 0");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         SCRATCH_TEST(it_learns_the_text_in_every_dtype_and_with_lora),
@@ -261,6 +301,7 @@ int main(void) {
         SCRATCH_TEST(a_checkpoint_describes_its_run_as_version_1_does),
         SCRATCH_TEST(a_stopped_run_in_f16_resumes_to_the_same_weights),
         SCRATCH_TEST(a_stopped_run_with_lora_resumes_to_the_same_weights),
+        SCRATCH_TEST(two_ranks_equal_one_on_the_joined_batch_and_resume),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -201,12 +201,16 @@ def test_the_command_follows_pytorch_and_carries_the_tokenizer_over(tmp_path):
 
     flags = "--context 8 --batch 2 --accumulate 2 --epochs 12 --warmup 3 --learning-rate 0.01 --weight-decay 0.5 --json"
     paths = ["-m", source, "--input", tmp_path / "text", "-o", tuned]
-    output = subprocess.check_output([BUILD / "wick", "finetune", "--device", DEVICE, *paths, *flags.split()], text=True)
+    output = subprocess.check_output(
+        [BUILD / "wick", "finetune", "--device", DEVICE, *paths, *flags.split()], text=True
+    )
     steps = [json.loads(line) for line in output.splitlines()]
     assert len(steps) == 12
 
     matrices, vectors = ([weight for weight in theirs.parameters() if weight.dim() == rank] for rank in (2, 1))
-    optimizer = torch.optim.AdamW([{"params": matrices, "weight_decay": 0.5}, {"params": vectors}], 0.01, weight_decay=0)
+    optimizer = torch.optim.AdamW(
+        [{"params": matrices, "weight_decay": 0.5}, {"params": vectors}], 0.01, weight_decay=0
+    )
     schedule = get_cosine_schedule_with_warmup(optimizer, 3, 12).lr_lambdas[0]
     for index, step in enumerate(steps):
         rate = 0.01 * schedule(index + (index < 3))  # transformers wastes its first step on a rate of 0
