@@ -2,6 +2,7 @@
 // inputs' gradients are added up. A leaf gets its gradient as soon as the last of its uses has run.
 #include "autograd/walk.h"
 
+#include "autograd/epilogue.h"
 #include "autograd/keeper.h"
 #include "core/array.h"
 #include "core/capture.h"
@@ -232,9 +233,11 @@ static wk_status run(walker *walk, const wk_tensor *output) {
 
     const bool was_enabled = wk_set_grad_enabled(false);
     wk_pass *pass = wk_swap_pass(NULL);
+    wk_enter_backward();
     wk_status status = choose_visits(walk);
     if (status == WK_OK) status = seed(walk, output);
     for (size_t i = 0; status == WK_OK && i < walk->route.count; i++) status = visit_node(walk, &walk->route.visits[i]);
+    status = wk_leave_backward(status);
     wk_swap_pass(pass);
     wk_set_grad_enabled(was_enabled);
 

@@ -59,6 +59,7 @@ enum { WK_ATTENTION_RESULT = WK_ATTENTION_MASK + 1, WK_ATTENTION_GRAD };
 enum { WK_ROPE_Q, WK_ROPE_K, WK_ROPE_V, WK_ROPE_COSINES, WK_ROPE_SINES, WK_ROPE_STARTS };
 
 typedef union wk_attributes {
+    wk_collective_attributes collective;
     wk_elementwise_attributes elementwise;
     wk_shape_attributes shape;
     wk_reduce_attributes reduce;

@@ -8,6 +8,7 @@
 
 typedef struct fake_cuda_state {
     int architecture; // read when the device opens
+    int bus;          // so is this
     size_t capacity;
     bool fail_next_wait;
 
@@ -27,5 +28,7 @@ typedef struct fake_cuda_state {
 } fake_cuda_state;
 
 extern fake_cuda_state fake_cuda;
+
+bool fake_cuda_is_recording(const void *stream);
 
 #endif

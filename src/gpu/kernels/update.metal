@@ -73,10 +73,9 @@ inline void plan_rule(device float *plan, device const float *settings, uint rul
 }
 
 // One threadgroup.
-template <typename T>
-void plan_update(device const T *all_settings, device const uchar *present, device const T *loss_scale,
-                 device const T *sums, device T *plans, device T *norm, device long *updates, device long *steps,
-                 constant wk_plan_parameters &p, Thread t) {
+inline void plan_update(device const float *all_settings, device const uchar *present, device const float *loss_scale,
+                        device const float *sums, device float *plans, device float *norm, device long *updates,
+                        device long *steps, constant wk_plan_parameters &p, Thread t) {
     const long step = *steps;
     float factor = p.factor / loss_scale[0];
 
@@ -110,9 +109,12 @@ void move_chunk(device const T *gradient, device T *parameter, device float *sta
     const long first = start + at;
     const Chunk<float, WIDTH> slopes = load_floats<WIDTH>(gradient + at);
     Chunk<float, WIDTH> values = load_floats<WIDTH>(parameter + at);
-    Chunk<float, WIDTH> means = MOMENTS > 0 ? load_floats<WIDTH>(state + first) : values;
-    Chunk<float, WIDTH> squares = MOMENTS > 1 ? load_floats<WIDTH>(state + first + stride) : values;
-    const Chunk<float, WIDTH> masters = has_master ? load_floats<WIDTH>(state + first + MOMENTS * stride) : values;
+    Chunk<float, WIDTH> means = values;
+    Chunk<float, WIDTH> squares = values;
+    Chunk<float, WIDTH> masters = values;
+    if (MOMENTS > 0) means = load_floats<WIDTH>(state + first);
+    if (MOMENTS > 1) squares = load_floats<WIDTH>(state + first + stride);
+    if (has_master) masters = load_floats<WIDTH>(state + first + MOMENTS * stride);
 
     for (int i = 0; i < WIDTH; i++) {
         const float value = float(T(masters.at[i])) == values.at[i] ? masters.at[i] : values.at[i];
@@ -158,8 +160,7 @@ void update_parameters(device const T *g0, device const T *g1, device const T *g
         move_chunk<T, MOMENTS, 1>(gradient, parameter, state, at, p.starts[slot], stride, plan);
 }
 
-template <typename T>
-void rescale(device const T *norm, device T *loss_scale, constant wk_rescale_parameters &p, Thread t) {
+inline void rescale(device const float *norm, device float *loss_scale, constant wk_rescale_parameters &p, Thread t) {
     if (t.index != 0) return;
 
     const bool finite = isfinite(*norm);
