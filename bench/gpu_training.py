@@ -98,7 +98,7 @@ def peer_step(work: Work, device: str, folder: Path, ids: torch.Tensor, targets:
 
     config = GPT2Config.from_dict(work.config | {"resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0})
     model: torch.nn.Module = GPT2LMHeadModel(config)
-    model.bfloat16().save_pretrained(folder)  # type: ignore[operator]
+    model.bfloat16().save_pretrained(folder)
     model.to(device, torch.float32).train()
     optimizer = torch.optim.AdamW(model.parameters(), LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True)
     ids, targets = ids.to(device), targets.to(device)

@@ -12,7 +12,8 @@
 typedef struct wk_graph_result {
     wk_storage *storage;
     bool temporary;
-    size_t uses; // how many operands, written or read, are views of it
+    size_t uses;      // how many operands, written or read, are views of it
+    size_t last_call; // the index of the last call that uses it; set for planning
 } wk_graph_result;
 
 // The copies of one recorded call's views. Each holds a reference to its storage, unless that is among the results.

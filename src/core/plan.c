@@ -3,6 +3,10 @@
 #include "core/graph.h"
 #include "core/pool.h"
 
+// A temporary that outlives this many calls takes only a buffer of about its own size. In a larger one, as a weight's
+// gradient would find among the activations, it would make the next large temporary allocate another.
+enum { SHORT_LIFE = 16, SMALL_BYTES = 4096 };
+
 // The graph's buffers are kept with the idle ones first.
 typedef struct planner {
     wk_graph *graph;
@@ -15,13 +19,15 @@ static void swap_buffers(wk_graph *graph, size_t a, size_t b) {
     graph->buffers[b] = held;
 }
 
-static wk_status lend_buffer(planner *plan, wk_storage *storage) {
+static wk_status lend_buffer(planner *plan, wk_storage *storage, size_t life) {
     wk_graph *graph = plan->graph;
+    const size_t most = life > SHORT_LIFE ? 2 * storage->bytes + SMALL_BYTES : SIZE_MAX;
 
     size_t best = plan->idle_count;
     for (size_t i = 0; i < plan->idle_count; i++) {
         const size_t bytes = graph->buffers[i].bytes;
-        if (bytes >= storage->bytes && (best == plan->idle_count || bytes < graph->buffers[best].bytes)) best = i;
+        if (bytes < storage->bytes || bytes > most) continue;
+        if (best == plan->idle_count || bytes < graph->buffers[best].bytes) best = i;
     }
     if (best < plan->idle_count) {
         storage->buffer = graph->buffers[best];
@@ -42,18 +48,33 @@ static void return_buffer(planner *plan, const wk_storage *storage) {
     swap_buffers(plan->graph, i, plan->idle_count++);
 }
 
-static wk_status plan_call(planner *plan, const wk_call *call) {
-    wk_graph_result *touched[WK_MAX_INPUTS + WK_MAX_OUTPUTS];
+// Fills `touched`, and returns how many there are.
+static int temporaries_of(const wk_graph *graph, size_t index, wk_graph_result **touched) {
+    const wk_call *call = &graph->calls[index];
     int count = 0;
     for (int i = 0; i < WK_MAX_INPUTS + WK_MAX_OUTPUTS; i++) {
         const wk_view *view = i < WK_MAX_INPUTS ? call->inputs[i] : call->outputs[i - WK_MAX_INPUTS];
-        wk_graph_result *temporary = wk_graph_temporary(plan->graph, view);
+        wk_graph_result *temporary = wk_graph_temporary(graph, view);
         if (temporary) touched[count++] = temporary;
     }
+    return count;
+}
+
+static void note_last_calls(const wk_graph *graph) {
+    wk_graph_result *touched[WK_MAX_INPUTS + WK_MAX_OUTPUTS];
+    for (size_t index = 0; index < graph->call_count; index++)
+        for (int i = temporaries_of(graph, index, touched); i-- > 0;) touched[i]->last_call = index;
+}
+
+static wk_status plan_call(planner *plan, size_t index) {
+    wk_graph_result *touched[WK_MAX_INPUTS + WK_MAX_OUTPUTS];
+    const int count = temporaries_of(plan->graph, index, touched);
 
     // Outputs get their buffers before inputs give theirs up, so the two never overlap.
     for (int i = 0; i < count; i++) {
-        const wk_status status = touched[i]->storage->buffer.handle ? WK_OK : lend_buffer(plan, touched[i]->storage);
+        wk_storage *storage = touched[i]->storage;
+        const wk_status status =
+            storage->buffer.handle ? WK_OK : lend_buffer(plan, storage, touched[i]->last_call - index);
         if (status != WK_OK) return status;
     }
     for (int i = 0; i < count; i++)
@@ -71,7 +92,8 @@ wk_status wk_graph_plan(wk_graph *graph) {
         status = wk_pool_take(graph->device, storage->bytes, &storage->buffer);
     }
 
+    note_last_calls(graph);
     planner plan = {.graph = graph};
-    for (size_t i = 0; status == WK_OK && i < graph->call_count; i++) status = plan_call(&plan, &graph->calls[i]);
+    for (size_t i = 0; status == WK_OK && i < graph->call_count; i++) status = plan_call(&plan, i);
     return status;
 }

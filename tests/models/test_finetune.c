@@ -278,7 +278,7 @@ static void two_ranks_equal_one_on_the_joined_batch_and_resume(void **unused) {
     assert_true(fabs(loss_at(6) - expected) < 1e-4);
 
     // An output that cannot be written stops a run after its first step.
-    IN_TWO_RANKS(PLAINLY " 1</dev/null", "-o", "parts", SHORT_RUN);
+    IN_TWO_RANKS("exec \"$0\" \"$@\" 1</dev/null", "-o", "parts", SHORT_RUN);
     assert_contains(result.err, "stopped after step 1 of 6");
     TUNE("-o", "parts", SHORT_RUN);
     assert_one_line(1, "is from a run with another count of ranks");
@@ -286,7 +286,7 @@ static void two_ranks_equal_one_on_the_joined_batch_and_resume(void **unused) {
     assert_contains(result.err, "Resuming after step 1");
     assert_same_weights("two", "parts");
 
-    IN_TWO_RANKS(PLAINLY " --seed $OMPI_COMM_WORLD_RANK", "-o", "apart", SHORT_RUN);
+    IN_TWO_RANKS("exec \"$0\" \"$@\" --seed $OMPI_COMM_WORLD_RANK", "-o", "apart", SHORT_RUN);
     assert_contains(result.err, "rank 1 has another text, model or setting than rank 0");
 }
 
