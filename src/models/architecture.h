@@ -22,7 +22,7 @@ typedef struct wk_pass {
     int64_t outputs;      // logits are wanted at this many last positions
 
     bool recomputes;       // each layer is checkpointed
-    int64_t padded_logits; // this many logits of minus infinity follow the vocabulary's, if the head is dense
+    int64_t padded_logits; // this many logits of minus infinity follow the vocabulary's
 
     const wk_kv_memory *caches; // one for each layer; NULL for whole sequences, which need none of what follows
     int64_t first_sequence;

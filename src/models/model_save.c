@@ -35,23 +35,6 @@ typedef struct saving {
     char *config;
 } saving;
 
-// Other kinds of file bring their own config, and may order a weight's rows otherwise, whatever lies beside them.
-static wk_status check_source(wk_source *source) {
-    const char *chosen = wk_source_chosen_file(source);
-    if (!chosen || wk_ends_with(chosen, ".json")) return WK_OK;
-
-    wk_weights *weights = wk_weights_from_source(source);
-    if (!weights) return wk_last_status();
-
-    const char *format = wk_weights_format(weights);
-    wk_status status = WK_OK;
-    if (strcmp(format, "safetensors") != 0 && strcmp(format, "npz") != 0)
-        status = wk_fail(WK_UNSUPPORTED, "a model from the %s file %s cannot be saved; start from its safetensors",
-                         format, wk_source_name(source));
-    wk_weights_close(weights);
-    return status;
-}
-
 static wk_status find_files(saving *job) {
     for (int i = 0; i < FILES; i++) {
         job->paths[i] = wk_format_text("%s/%s", job->folder, file_names[i]);
@@ -210,8 +193,7 @@ wk_status wk_model_save(const wk_model *model, wk_source *source, const char *fo
     if (!folder || !*folder) return wk_fail(WK_INVALID, "wk_model_save: the folder has no name");
 
     saving job = {.model = model, .source = source, .folder = folder};
-    wk_status status = check_source(source);
-    if (status == WK_OK) status = find_files(&job);
+    wk_status status = find_files(&job);
     if (status == WK_OK) status = make_config(&job);
     if (status == WK_OK) status = check_folder(&job);
     if (status == WK_OK && !options.check_only) status = write_files(&job);

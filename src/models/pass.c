@@ -16,7 +16,7 @@ wk_tensor *wk_project(wk_tensor *x, wk_weight_and_bias layer) {
 }
 
 wk_tensor *wk_logits(const wk_pass *pass, wk_tensor *x, wk_tensor *head) {
-    if (!pass->padded_logits || wk_dtype_of(head) != wk_dtype_of(x)) return wk_linear(x, head, NULL);
+    if (!pass->padded_logits) return wk_linear(x, head, NULL);
 
     // The gradient of a part of a join is a view, where that of a pad would be a copy.
     wk_device *device = wk_device_of(head);

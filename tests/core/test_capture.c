@@ -78,6 +78,28 @@ static void a_temporary_can_be_filled_piece_by_piece(void) {
     wk_graph_free(graph);
 }
 
+// As in a backward pass, where the weights' gradients wait for the update while activations come and go.
+static void small_lasting_temporaries_leave_large_buffers_free(void) {
+    enum { PARTS = 100, LENGTH = 1 << 16 };
+    wk_tensor *x = wk_full(device, WK_I32, WK_SHAPE(LENGTH), 3);
+    const size_t before = wk_device_memory(device, WK_MEMORY_USED);
+
+    const wk_scope scope = begin_capture();
+    wk_tensor *parts[PARTS];
+    for (int i = 0; i < PARTS; i++) {
+        wk_tensor *twice = wk_add(x, x);
+        parts[i] = wk_clone(wk_select(wk_add(twice, x), 0, i));
+    }
+    wk_tensor *total = parts[0];
+    for (int i = 1; i < PARTS; i++) total = wk_add(total, parts[i]);
+    wk_graph *graph = end_capture(scope, total);
+    assert_in_range(wk_device_memory(device, WK_MEMORY_USED) - before, 1, 8 * wk_dtype_bytes(WK_I32, LENGTH));
+
+    expect_ok(wk_graph_run(graph));
+    EXPECT_VALUES(total, WK_I32, WK_SHAPE(), 9 * PARTS);
+    wk_graph_free(graph);
+}
+
 // Random sums of earlier results, which therefore die in no particular order.
 static void temporaries_share_memory_without_harm(void) {
     enum { NODES = 300, LENGTH = 4096 };
@@ -304,6 +326,7 @@ int main(void) {
         TEST(replay_reads_new_inputs),
         TEST(ops_in_place_take_effect_at_each_run_and_not_before),
         TEST(a_temporary_can_be_filled_piece_by_piece),
+        TEST(small_lasting_temporaries_leave_large_buffers_free),
         TEST(temporaries_share_memory_without_harm),
         TEST(decoding_steps_replay_at_new_positions),
         TEST(an_empty_graph_runs),

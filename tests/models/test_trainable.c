@@ -78,35 +78,6 @@ static void a_recomputed_loss_outlives_its_model(void **unused) {
     wk_scope_end(scope);
 }
 
-// The weights' gradients are small and live until the update, among large buffers that come and go.
-static void a_captured_step_takes_little_more_memory_than_its_activations(void **unused) {
-    (void)unused;
-    write_config("\"num_hidden_layers\": 8,");
-    wk_model *model = try_model(WK_OPTIONS(wk_model_options, .random_weights = true));
-    wk_optimizer *optimizer = wk_optimizer_new(wk_model_make_trainable(model, NULL), WK_SGD, NULL);
-    wk_device *device = test_device();
-    const wk_scope scope = wk_scope_begin();
-    wk_tensor *ids = wk_zeros(device, WK_I64, WK_SHAPE(32, 32));
-    const size_t before = wk_device_memory(device, WK_MEMORY_USED);
-
-    const wk_scope plain = wk_scope_begin();
-    assert_int_equal(wk_check(wk_model_loss(model, ids, ids, NULL)), WK_OK);
-    const size_t activations = wk_device_memory(device, WK_MEMORY_USED) - before;
-    wk_scope_end(plain);
-
-    assert_int_equal(wk_capture_begin(device), WK_OK);
-    wk_optimizer_backward(optimizer, wk_model_loss(model, ids, ids, NULL));
-    wk_optimizer_step(optimizer, NULL);
-    wk_graph *graph = wk_capture_end();
-    assert_non_null(graph);
-    assert_in_range(wk_device_memory(device, WK_MEMORY_USED) - before, activations, activations + activations / 8);
-
-    wk_graph_free(graph);
-    wk_scope_end(scope);
-    wk_optimizer_free(optimizer);
-    wk_model_close(model);
-}
-
 static void wrong_requests_to_train_are_refused(void **unused) {
     (void)unused;
     write_model(random_weights(), "");
@@ -187,7 +158,6 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         SCRATCH_TEST(a_trainable_model_gives_the_same_logits_and_generation_is_not_recorded),
         SCRATCH_TEST(a_recomputed_loss_outlives_its_model),
-        SCRATCH_TEST(a_captured_step_takes_little_more_memory_than_its_activations),
         SCRATCH_TEST(wrong_requests_to_train_are_refused),
         SCRATCH_TEST(wrong_tokens_are_refused),
         SCRATCH_TEST(saving_spares_the_source_and_other_models),
