@@ -14,8 +14,9 @@ enum { MOST_RANKS = 8 };
 static int rank;
 static int size;
 static bool through_nccl;
+static array *all[MOST_RANKS]; // each rank's values in this case
 
-static void draw(array **all, wk_dtype dtype, wk_shape shape, layout kind) {
+static void draw(wk_dtype dtype, wk_shape shape, layout kind) {
     for (int each = 0; each < size; each++) {
         all[each] = new_array(dtype, shape);
         for (int64_t i = 0; i < all[each]->count; i++)
@@ -27,7 +28,7 @@ static void draw(array **all, wk_dtype dtype, wk_shape shape, layout kind) {
 }
 
 // NCCL may round to a half type after each rank.
-static array *combined(array *const *all, wk_combination how) {
+static array *combined(wk_combination how) {
     array *wanted = new_array(all[0]->dtype, all[0]->shape);
     const bool rounds_halves = through_nccl && size > 1 && wk_dtype_bytes(wanted->dtype, 1) == 2;
     for (int64_t i = 0; i < wanted->count; i++) {
@@ -47,7 +48,7 @@ static array *combined(array *const *all, wk_combination how) {
     return wanted;
 }
 
-static array *stacked(array *const *all) {
+static array *stacked(void) {
     wk_shape shape = {all[0]->shape.rank + 1, {size}};
     memcpy(shape.sizes + 1, all[0]->shape.sizes, (size_t)all[0]->shape.rank * sizeof(int64_t));
 
@@ -59,16 +60,14 @@ static array *stacked(array *const *all) {
 
 static void check_all_reduce(wk_dtype dtype, wk_shape shape, layout kind, wk_combination how) {
     begin_case("all-reduce by %d", how);
-    array *all[MOST_RANKS];
-    draw(all, dtype, shape, kind);
-    expect_array(wk_all_reduce_(all[rank]->tensor, how), combined(all, how));
+    draw(dtype, shape, kind);
+    expect_array(wk_all_reduce_(all[rank]->tensor, how), combined(how));
 }
 
 static void check_moves(wk_dtype dtype, wk_shape shape, layout kind) {
     begin_case("all-gather and broadcast");
-    array *all[MOST_RANKS];
-    draw(all, dtype, shape, kind);
-    expect_array(wk_all_gather(all[rank]->tensor), stacked(all));
+    draw(dtype, shape, kind);
+    expect_array(wk_all_gather(all[rank]->tensor), stacked());
 
     expect_array(wk_broadcast_(all[rank]->tensor, size - 1), all[size - 1]);
     all[rank]->values = all[size - 1]->values;

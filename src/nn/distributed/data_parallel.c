@@ -95,12 +95,15 @@ static wk_status copy_gradients(const bucket *full, wk_tensor *flat, bool inward
 }
 
 static wk_status average(const bucket *full, int number) {
+    const wk_tensor *first = full->members->tensor;
+    int64_t length = 0;
+    for (const member *each = full->members; each; each = each->next) {
+        *report_of(each) = wk_has_grad(each->tensor) ? HAS_GRADIENT : 0;
+        length += aligned(wk_numel(each->tensor));
+    }
     if (full->count == 1) return wk_check(wk_average_bucket_(gradient_of(full->members), number));
 
-    int64_t length = 0;
-    for (const member *each = full->members; each; each = each->next) length += aligned(wk_numel(each->tensor));
-
-    wk_tensor *flat = wk_empty_as(full->members->tensor, WK_SHAPE(length));
+    wk_tensor *flat = wk_empty_as(first, WK_SHAPE(length));
     const wk_status status = copy_gradients(full, flat, true);
     return status == WK_OK ? copy_gradients(full, wk_average_bucket_(flat, number), false) : status;
 }
@@ -111,8 +114,6 @@ static wk_status send_buckets(wk_data_parallel *parallel, bool full_or_not) {
         const bucket *next = &parallel->buckets[parallel->unsent - 1];
         if (next->arrived < next->count && !full_or_not) break;
 
-        for (const member *each = next->members; each; each = each->next)
-            *report_of(each) = wk_has_grad(each->tensor) ? HAS_GRADIENT : 0;
         parallel->unsent--;
 
         const wk_scope scope = wk_scope_begin();

@@ -1,7 +1,7 @@
 // Collectives through the host's memory, a piece at a time, so that no count is too large for MPI.
 //
 // MPI only moves bytes. For an all-reduce, each rank receives one slice of everyone's piece, combines the slices with
-// the CPU's reductions, and sends the result to all. That moves no more than a ring would, and unlike MPI's own
+// the CPU's ops, and sends the result to all. That moves no more than a ring would, and unlike MPI's own
 // reductions it takes every dtype, sums halves in f32, passes NaN on, and does not vary with the network.
 #include <wick/ops.h>
 
@@ -94,8 +94,20 @@ static wk_status all_gather(const piece *part) {
     return status;
 }
 
+// In the ranks' order. Over so few rows, elementwise ops are faster than a reduction.
+static wk_tensor *combine(wk_tensor *slices, int combination) {
+    static wk_tensor *(*const steps[])(wk_tensor *, wk_tensor *) = {wk_add_, wk_add_, wk_mul_, wk_minimum_,
+                                                                    wk_maximum_};
+    const wk_dtype dtype = wk_dtype_of(slices);
+    const int64_t size = wk_size(slices, 0);
+    wk_tensor *wide = wk_cast(slices, dtype == WK_F16 || dtype == WK_BF16 ? WK_F32 : dtype);
+
+    wk_tensor *total = wk_select(wide, 0, 0);
+    for (int64_t rank = 1; rank < size; rank++) total = steps[combination](total, wk_select(wide, 0, rank));
+    return wk_cast(combination == WK_COMBINE_MEAN ? wk_div_(total, wk_integer(size)) : total, dtype);
+}
+
 static wk_status all_reduce(const piece *part) {
-    static wk_tensor *(*const reductions[])(wk_tensor *, wk_shape, bool) = {wk_sum, wk_mean, wk_prod, wk_min, wk_max};
     const wk_dtype dtype = part->own->dtype;
     const int64_t size = wk_distributed_size();
     const int64_t slice = ((int64_t)(part->bytes / wk_dtype_bytes(dtype, 1)) + size - 1) / size;
@@ -108,8 +120,7 @@ static wk_status all_reduce(const piece *part) {
     if (status == WK_OK) status = wk_mpi_all_to_all(data, memory_of(slices), slice_bytes);
     if (status != WK_OK) return status;
 
-    const int combination = part->call->attributes.collective.argument;
-    wk_tensor *combined = wk_cast(reductions[combination](slices, WK_AXES(0), false), dtype);
+    wk_tensor *combined = combine(slices, part->call->attributes.collective.argument);
     status = agree(part, wk_check(combined));
     if (status == WK_OK) status = wk_mpi_all_gather(memory_of(combined), data, slice_bytes);
     return status == WK_OK ? deliver(part, part->start, data) : status;
