@@ -32,7 +32,7 @@ export INSTALL_MISSING
 export CMAKE_GENERATOR ?= Ninja
 export WICK_BUILD := $(BUILD)
 
-.PHONY: all configure everything simulator python run test parity package generate dialect macos neon bench quality lint sanitize install clean
+.PHONY: all configure everything simulator mpi python run test parity package generate dialect macos neon bench quality lint sanitize install clean
 .NOTPARALLEL:
 
 all: configure
@@ -48,6 +48,9 @@ everything: configure
 simulator:
 	@scripts/install-packages.sh simulator
 
+mpi:
+	@scripts/install-packages.sh mpi
+
 python:
 	@scripts/install-packages.sh python
 	@scripts/make-venv.sh "$(VENV)"
@@ -55,10 +58,10 @@ python:
 run: all
 	@"$(BUILD)/wick" $(or $(ARGS),generate --prompt "Once upon a time")
 
-test: simulator everything
+test: simulator mpi everything
 	@cd "$(BUILD)" && ctest --parallel $(JOBS) --output-on-failure --no-tests=error $(CTEST_FLAGS)
 
-parity: simulator python everything
+parity: simulator mpi python everything
 	"$(VENV)/bin/python" -m pytest $(ARGS)
 
 package: python

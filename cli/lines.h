@@ -25,7 +25,7 @@ wk_status for_each_prompt(const char *path, line_handler handle, void *context);
 // All of the input as one text, for free(), with its empty lines, and with LF for each line's end.
 wk_status read_whole_text(const char *path, char **text, size_t *length);
 
-// What messages call the input.
+// The path as messages give it.
 const char *input_name(const char *path);
 
 // Puts the line's place before the last error.

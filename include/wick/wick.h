@@ -5,6 +5,7 @@
 #include <wick/autograd.h>
 #include <wick/base.h>
 #include <wick/device.h>
+#include <wick/distributed.h>
 #include <wick/functional.h>
 #include <wick/graph.h>
 #include <wick/interop.h>

@@ -171,6 +171,9 @@ enum {
     X(rope, FUNCTION, "input: Tensor, cos: Tensor, sin: Tensor, *, interleaved: bool = False", wk_rope(a[0].tensor, a[1].tensor, a[2].tensor, a[3].flag ? WK_ROPE_ADJACENT : WK_ROPE_HALVES)) \
     X(attention, FUNCTION, "query: Tensor, key: Tensor, value: Tensor, *, " ATTENTION_OPTIONS ", key_lengths: Tensor | None = None", attend(a)) \
     X(linear_attention, FUNCTION, "query: Tensor, key: Tensor, value: Tensor, *, causal: bool = False, feature_map: str | None = None, normalize: bool = True, eps: float = 1e-6, lengths: Tensor | None = None, state: Tensor | None = None, heads: int = 0", attend_linearly(a)) \
+    X(_all_reduce, FUNCTION, "tensor: Tensor, op: int", wk_all_reduce_(wk_detach(a[0].tensor), (wk_combination)a[1].integer)) \
+    X(_broadcast, FUNCTION, "tensor: Tensor, src: Dim", wk_broadcast_(wk_detach(a[0].tensor), a[1].dim)) \
+    X(_all_gather, FUNCTION, "tensor: Tensor", wk_all_gather(wk_detach(a[0].tensor))) \
     X(cache_write_, METHOD, "input: Tensor, values: Tensor, starts: Tensor", wk_cache_write_(a[0].tensor, a[1].tensor, a[2].tensor))
 
 #define LOSS_BINDINGS(X) \

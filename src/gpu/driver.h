@@ -91,6 +91,9 @@ typedef struct wk_gpu_driver {
     wk_status (*lead)(wk_gpu *gpu, void *stream);
     wk_status (*wait_for_all)(wk_gpu *gpu);
 
+    // For a driver that sets the device's `bus_place`: the stream that launches go to now, which may be recording.
+    void *(*launch_stream)(wk_gpu *gpu);
+
     // Optional vendor paths. One that does not take the work leaves `*done` false, and the shared kernels run. A
     // product comes with one batch axis.
     wk_status (*gemm)(wk_gpu *gpu, const wk_gpu_gemm *gemm, bool *done);

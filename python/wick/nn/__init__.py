@@ -3,6 +3,7 @@
 # ruff: noqa: F403
 from . import functional as functional
 from . import init as init
+from . import parallel as parallel
 from . import utils as utils
 from ._activations import *
 from ._containers import *
