@@ -23,8 +23,8 @@ typedef struct wk_source_options {
 } wk_source_options;
 
 // Opens a folder, a file (whose neighbours then are the model's other files) or, if no such path exists, a hub id such
-// as "openai-community/gpt2". "OWNER/MODEL:FILE" is one file of a hub model, which is downloaded now. A hub source stays
-// on one commit while it is open, and uses the network only for what the cache lacks. Returns NULL on failure.
+// as "openai-community/gpt2". "OWNER/MODEL:FILE" is one file of a hub model, which is downloaded now. A hub source
+// stays on one commit while it is open, and uses the network only for what the cache lacks. Returns NULL on failure.
 WK_API wk_source *wk_source_open(const char *name, const wk_source_options *options);
 
 // NULL is allowed.
