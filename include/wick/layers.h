@@ -79,7 +79,8 @@ WK_API wk_tensor *wk_forward_from(const wk_layer *layer, wk_tensor *x, wk_recurr
 // `scale`. It is computed in the adapter's dtype, and given in x's.
 WK_API wk_tensor *wk_lora(wk_tensor *x, wk_tensor *a, wk_tensor *b, double scale);
 
-// The weight [out, in] that does the work of both, in the dtype of `weight`.
+// The weight [out, in] that does the work of both, in the dtype of `weight`, which must be dense: quantizing the sum
+// would lose much of a small change.
 WK_API wk_tensor *wk_lora_merge(wk_tensor *weight, wk_tensor *a, wk_tensor *b, double scale);
 
 typedef struct wk_lora_layer_options {
@@ -90,6 +91,7 @@ typedef struct wk_lora_layer_options {
 
 // The linear layer of `weight` and `bias`, which may be NULL, with an adapter that starts out adding nothing. It keeps
 // references to the two, and leaves them as they are. It adds NAME.lora_A.weight and NAME.lora_B.weight, as PEFT does.
+// The weight may be quantized.
 WK_API wk_layer *wk_lora_layer(wk_module *module, const char *name, wk_tensor *weight, wk_tensor *bias, int64_t rank,
                                const wk_lora_layer_options *options);
 

@@ -68,7 +68,7 @@ static wk_tensor *norm_of(const char *function, int count, wk_tensor *const *par
         wk_fail(WK_INVALID, "%s: there are no parameters", function);
         return wk_error_tensor();
     }
-    if (wk_check_operands(function, count, count, parameters) != WK_OK) return wk_error_tensor();
+    if (wk_check_any_operands(function, count, count, parameters) != WK_OK) return wk_error_tensor();
 
     wk_tensor **gradients = (wk_tensor **)calloc((size_t)count, sizeof(wk_tensor *));
     if (!gradients) return wk_no_memory_tensor();

@@ -53,7 +53,10 @@ static wk_tensor *adapt(const wk_layer *layer, wk_tensor *x) {
 
 static wk_status check_layer(const wk_builder *builder, wk_tensor *weight, wk_tensor *bias, int64_t rank,
                              const wk_lora_layer_options *options) {
-    wk_status status = wk_check_alike(builder->function, WK_OP_LINEAR, 1, 2, (wk_tensor *[]){weight, bias});
+    wk_tensor *const given[] = {weight, bias};
+    wk_status status = wk_dtype_is_quantized(wk_dtype_of(weight))
+                           ? wk_check_any_operands(builder->function, 1, 2, given)
+                           : wk_check_alike(builder->function, WK_OP_LINEAR, 1, 2, given);
     if (status != WK_OK) return status;
     if (wk_rank(weight) != 2)
         return wk_fail(WK_INVALID, "%s: a weight is [out, in], not %s", builder->function, WK_SIZES_TEXT(weight));

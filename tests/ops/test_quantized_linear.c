@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include <wick/autograd.h>
+#include <wick/layers.h>
 
 #include "support/blocks.h"
 #include "support/reference.h"
@@ -232,6 +233,18 @@ static void gradients_reach_the_input(void) {
     check_gradient(WK_Q4_0, WK_F32, 4100, 544); // several slabs
 }
 
+static void a_lora_layer_starts_as_its_quantized_weight(void) {
+    require_block_kernels();
+
+    begin_case("lora");
+    const blocks *weight = random_blocks(WK_Q4_K, WK_SHAPE(9, 256));
+    const array *x = exact_input(WK_F32, WK_SHAPE(3, 256), PACKED);
+    wk_module *module = wk_module_new(device, NULL);
+    const wk_layer *layer = wk_lora_layer(module, "adapted", wk_repack(weight->tensor), NULL, 2, NULL);
+    expect_array(wk_forward(layer, x->tensor), reference_product(x, weight, NULL));
+    wk_module_free(module);
+}
+
 enum { BLOCK_RESULTS = 5 };
 
 // The steps of a transformer's block that fuse: norm into three, norm into a gate, and a residual.
@@ -315,15 +328,11 @@ static void cpu_results_depend_on_no_thread_count_batch_or_layout(void) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(linear_at_every_row_count),
-        TEST(linear_with_long_sums_and_many_outputs),
-        TEST(integer_sums_do_not_overflow),
-        TEST(large_and_special_inputs_keep_to_their_rows),
-        TEST(linear_in_every_layout),
-        TEST(matmul_takes_the_matrix_on_either_side),
-        TEST(gradients_reach_the_input),
-        TEST(fused_forms_equal_their_steps),
-        TEST(cpu_results_depend_on_no_thread_count_batch_or_layout),
+        TEST(linear_at_every_row_count),     TEST(linear_with_long_sums_and_many_outputs),
+        TEST(integer_sums_do_not_overflow),  TEST(large_and_special_inputs_keep_to_their_rows),
+        TEST(linear_in_every_layout),        TEST(matmul_takes_the_matrix_on_either_side),
+        TEST(gradients_reach_the_input),     TEST(a_lora_layer_starts_as_its_quantized_weight),
+        TEST(fused_forms_equal_their_steps), TEST(cpu_results_depend_on_no_thread_count_batch_or_layout),
     };
     const int status = open_devices();
     return status ? status : cmocka_run_group_tests(tests, NULL, NULL);

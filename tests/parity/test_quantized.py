@@ -125,6 +125,28 @@ def test_lora_trains_through_a_quantized_layer():
         assert relative_error(download(got.grad), wanted.grad.numpy()) < 1e-5
 
 
+def test_a_lora_module_learns_beside_a_quantized_layer():
+    wick.manual_seed(0)
+    base = wick.nn.Linear(64, 8, device=DEVICE)
+    base.weight = wick.nn.Parameter(base.weight.quantize(wick.q4_0).repack(), requires_grad=False)
+    stored = base.weight.tobytes()
+    model = wick.nn.Sequential(wick.nn.LoRA(base, rank=8)).to(DEVICE)
+    optimizer = wick.optim.Adam(model.parameters(), lr=0.02)
+    x, target = wick.randn(6, 64, device=DEVICE), wick.randn(6, 8, device=DEVICE)
+
+    losses = []
+    for _ in range(60):
+        optimizer.zero_grad()
+        loss = F.mse_loss(model(x), target)
+        loss.backward()
+        wick.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        losses.append(loss.item())
+
+    assert losses[-1] < losses[0] / 20
+    assert model.half().state_dict()["0.base_layer.weight"].tobytes() == stored
+
+
 def test_python_protocols():
     weight, values = random_weight("Q5_1", 4, 64)
     for other in (pickle.loads(pickle.dumps(weight.repack())), copy.deepcopy(weight), weight.data, weight.cpu()):

@@ -106,11 +106,12 @@ class LoRA(Module):
             raise ValueError(f"the rank must be positive, not {rank}")
 
         weight = base_layer.weight
+        dtype = dtype or (None if weight.is_quantized else weight.dtype)
         self.scale = 1.0 if alpha is None else alpha / rank
         self.lora_dropout = Dropout(dropout)
         self.base_layer = base_layer.requires_grad_(False)
-        self.lora_A = Linear(weight.size(1), rank, False, weight.device, dtype or weight.dtype)
-        self.lora_B = Linear(rank, weight.size(0), False, weight.device, dtype or weight.dtype)
+        self.lora_A = Linear(weight.size(1), rank, False, weight.device, dtype)
+        self.lora_B = Linear(rank, weight.size(0), False, weight.device, dtype)
         init.zeros_(self.lora_B.weight)
 
     def forward(self, input: Tensor) -> Tensor:

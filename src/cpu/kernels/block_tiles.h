@@ -80,12 +80,17 @@ INLINE floats dot_panel(wk_dtype dtype, const char *block, const rounded_strip *
     const int64_t strip_bytes = block_bytes(dtype) * LANES / strips;
     const int group_words = STRIP_WORDS / form.groups;
 
+    // A block's fields are not read in order, so the distance is counted from its end.
+    const int64_t ahead = block_bytes(dtype) * LANES + PREFETCH_BYTES;
+
     floats total = {0};
     for (const rounded_strip *end = x + count; x < end; x += strips, block += block_bytes(dtype) * LANES) {
         const scaling whole = block_scaling(dtype, block);
         UNROLLED for (int64_t s = 0; s < strips; s++) {
+            // The compiler would move all of a block's prefetches to its start, more than the CPU can have under way.
+            __asm__ volatile("" : "+r"(block));
             UNROLLED for (int64_t line = 0; line < strip_bytes; line += CACHE_LINE)
-                __builtin_prefetch(block + PREFETCH_BYTES + s * strip_bytes + line);
+                __builtin_prefetch(block + ahead + s * strip_bytes + line);
 
             UNROLLED for (int g = 0; g < form.groups; g++) {
                 ints sum = first_sum(form, x + s, g);
