@@ -24,11 +24,22 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platfor
 """
 
 
-def memory_row(shape: LlamaShape, tokens: int, *arguments: object) -> Row:
+def peak_row(name: str, tokens: int, needed: int, *arguments: object) -> Row:
     peak = int(subprocess.check_output([sys.executable, "-c", PRINT_PEAK, COMMAND, *map(str, arguments)]))
-    needed = shape.weight_bytes + tokens * shape.cache_bytes_per_token
     limit = needed + max(0.15 * needed, 64 * MIB)
-    return limit_row(f"{shape.name}, peak memory, {tokens} tokens", peak / MIB, limit / MIB, "MiB")
+    return limit_row(f"{name}, peak memory, {tokens} tokens", peak / MIB, limit / MIB, "MiB")
+
+
+def memory_row(shape: LlamaShape, tokens: int, *arguments: object) -> Row:
+    return peak_row(shape.name, tokens, shape.weight_bytes + tokens * shape.cache_bytes_per_token, *arguments)
+
+
+def quantized_memory_row(path: Path) -> Row:
+    """Beside quantized weights the cache is f32, and so twice the size."""
+    tokens = 512 + 16
+    needed = path.stat().st_size + 2 * tokens * LLAMA_135M.cache_bytes_per_token
+    sizes = ("--prompt-tokens", 512, "--new-tokens", 16, "--runs", 1)
+    return peak_row(f"{LLAMA_135M.name}, {path.stem}", tokens, needed, "bench", "--cpu", "--model", path, *sizes)
 
 
 def memory_rows(_: Wick) -> Iterator[Row]:
@@ -41,6 +52,10 @@ def memory_rows(_: Wick) -> Iterator[Row]:
         LLAMA_1B.write_config(Path(folder))
         sizes = ("--prompt-tokens", 512, "--new-tokens", 16, "--runs", 1)
         yield memory_row(LLAMA_1B, 512 + 16, "bench", "--cpu", "--model", folder, "--random-weights", *sizes)
+
+        path = Path(folder) / "Q4_K_M.gguf"
+        run_command("quantize", "--model", SMOLLM2, "--type", path.stem, "-o", path)
+        yield quantized_memory_row(path)
 
 
 def start_rows(_: Wick) -> Iterator[Row]:

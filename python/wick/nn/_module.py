@@ -316,7 +316,7 @@ class Module:
         def convert(each: Tensor) -> Tensor:
             if each.is_floating_point():
                 return each.to(*arguments, **options)
-            return each.to(each.new_empty(0).to(*arguments, **options).device)
+            return each.to(_C.empty(0, device=each.device).to(*arguments, **options).device)
 
         return self._apply(convert)
 

@@ -158,7 +158,7 @@ wk_status ISA(block_product)(const product *work, const wk_view *const *weights)
     if (job.tile_tokens == 1)
         return wk_parallel(dot_task, &job, feature_groups(work, LANES), 3 * tokens * token_cycles);
 
-    job.row_groups = feature_groups(work, TILE_FEATURES);
+    job.row_groups = most(1, feature_groups(work, TILE_FEATURES));
     const int64_t wanted_blocks = divide_up((int64_t)ITEMS_PER_THREAD * wk_get_num_threads(), job.row_groups);
     job.block_tokens = round_up(divide_up(tokens, most(wanted_blocks, divide_up(tokens, BLOCK_TOKENS))), TILE_TOKENS);
     return wk_parallel(tile_task, &job, job.row_groups * divide_up(tokens, job.block_tokens),
