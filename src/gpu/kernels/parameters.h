@@ -42,9 +42,11 @@ typedef struct wk_rope_parameters {
     uint32_t op;
 } wk_rope_parameters;
 
+// A quantized matrix starts `skew` bytes after its pointer, which is aligned to 16, and its stride counts bytes.
 typedef struct wk_gemv_matrix {
     int64_t rows;
     int64_t stride;
+    int64_t skew;
     uint32_t first_group;
     uint32_t has_bias;
 } wk_gemv_matrix;
@@ -55,7 +57,26 @@ typedef struct wk_gemv_parameters {
     int64_t x_stride;
     float epsilon;
     uint32_t has_residual;
+    uint32_t prefetched; // bytes of each quantized row
 } wk_gemv_parameters;
+
+typedef struct wk_quantized_gemm_parameters {
+    wk_gemv_matrix matrix;
+    int64_t x_stride;
+    uint32_t rows;   // of x
+    uint32_t pieces; // in a row, of 32 values each
+    uint32_t prefetched;
+} wk_quantized_gemm_parameters;
+
+typedef struct wk_dequantize_parameters {
+    int64_t entries;
+    int64_t rows;   // of the result
+    int64_t groups; // in a row, of 16 values each
+    int64_t row_bytes;
+    int64_t skew;
+    uint32_t has_ids;
+    uint32_t op;
+} wk_dequantize_parameters;
 
 enum { WK_GEMM_TILE = 64, WK_GEMM_DEPTH = 16, WK_GEMM_PITCH = WK_GEMM_TILE + 4, WK_GEMM_THREADS = 256 };
 

@@ -12,6 +12,10 @@ template <typename T> T load_once(device const T *pointer) {
     return *pointer;
 }
 
+inline uint with_byte(uint word, int place, uint source, int index) {
+    return word | (source >> 8 * index & 255) << 8 * place;
+}
+
 // Becomes whichever pointer the kernel asks for.
 struct Buffer {
     device uchar *address;
