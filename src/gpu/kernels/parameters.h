@@ -68,6 +68,12 @@ typedef struct wk_quantized_gemm_parameters {
     uint32_t prefetched;
 } wk_quantized_gemm_parameters;
 
+typedef struct wk_quantize_parameters {
+    int64_t rows;
+    int64_t blocks; // in a row
+    int64_t stride;
+} wk_quantize_parameters;
+
 typedef struct wk_dequantize_parameters {
     int64_t entries;
     int64_t rows;   // of the result

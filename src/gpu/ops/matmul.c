@@ -1,5 +1,6 @@
 // Launching LINEAR and MATMUL: the fused GEMV for a few rows, else a GEMM.
 #include "gpu/ops/gemm.h"
+#include "gpu/ops/gemv.h"
 
 enum {
     // Rows of x. From the third on, the multiplications take longer than reading the weights, and a matrix unit wins.
@@ -29,55 +30,61 @@ wk_status wk_gpu_matmul(wk_gpu *gpu, const wk_call *call) {
     return multiply(gpu, *call->inputs[0], *call->inputs[1], call->inputs[2], *call->outputs[0]);
 }
 
-static wk_status run_gemv(wk_gpu *gpu, const wk_call *call) {
+wk_gpu_launch wk_gpu_plan_gemv(const wk_call *call, int outputs, int threads, wk_gemv_parameters *parameters) {
     const wk_view *const *in = call->inputs;
     const wk_view *const *weights = &in[WK_LINEAR_WEIGHT];
     const wk_view *x = in[WK_LINEAR_X];
     const bool gated = call->attributes.linear.gated;
+    const int rows = (int)x->sizes[0];
 
-    wk_gemv_parameters parameters = {
+    *parameters = (wk_gemv_parameters){
         .k = x->sizes[1],
         .x_stride = x->strides[0],
         .epsilon = call->attributes.linear.epsilon,
         .has_residual = in[WK_LINEAR_RESIDUAL] != NULL,
     };
     wk_gpu_launch launch = {
+        .variant = {NULL, {wk_gpu_type(x->dtype)}, {0, rows, outputs, in[WK_LINEAR_NORM] != NULL, gated}, threads},
         .buffers = {wk_gpu_pointer_to(x), wk_gpu_pointer_to(in[WK_LINEAR_NORM]),
                     wk_gpu_pointer_to(in[WK_LINEAR_RESIDUAL])},
-        .parameters = &parameters,
-        .parameter_bytes = sizeof parameters,
+        .parameters = parameters,
+        .parameter_bytes = sizeof *parameters,
+        .scratch_bytes = (size_t)rows * (WK_SIMD_WIDTH + threads / WK_SIMD_WIDTH * outputs) * sizeof(float),
     };
     for (int i = 0; i < WK_LINEAR_MAX_WEIGHTS; i++) {
-        parameters.matrices[i] = (wk_gemv_matrix){
+        parameters->matrices[i] = (wk_gemv_matrix){
             .rows = weights[i] ? weights[i]->sizes[0] : 0,
             .stride = weights[i] ? weights[i]->strides[0] : 0,
             .first_group = (uint32_t)launch.groups,
             .has_bias = in[WK_LINEAR_BIAS + i] != NULL,
         };
-        if (call->outputs[i])
-            launch.groups += wk_divide_up(parameters.matrices[i].rows, gated ? GEMV_OUTPUTS / 2 : GEMV_OUTPUTS);
-        launch.buffers[3 + 3 * i] = wk_gpu_pointer_to(weights[i]);
-        launch.buffers[4 + 3 * i] = wk_gpu_pointer_to(in[WK_LINEAR_BIAS + i]);
-        launch.buffers[5 + 3 * i] = wk_gpu_pointer_to(call->outputs[i]);
-    }
+        if (call->outputs[i]) launch.groups += wk_divide_up(weights[i]->sizes[0], gated ? outputs / 2 : outputs);
 
-    const int rows = (int)x->sizes[0];
-    const wk_view *const chunked[] = {x, in[WK_LINEAR_NORM], weights[0], weights[1], weights[2]};
-    int64_t bits = parameters.k;
+        wk_gpu_pointer *buffers = &launch.buffers[wk_gemv_weight_buffer(i)];
+        buffers[0] = wk_gpu_pointer_to(weights[i]);
+        buffers[1] = wk_gpu_pointer_to(in[WK_LINEAR_BIAS + i]);
+        buffers[2] = wk_gpu_pointer_to(call->outputs[i]);
+    }
+    return launch;
+}
+
+static wk_status run_gemv(wk_gpu *gpu, const wk_call *call) {
+    const wk_view *const *weights = &call->inputs[WK_LINEAR_WEIGHT];
+    const wk_view *x = call->inputs[WK_LINEAR_X];
+
+    const wk_view *const chunked[] = {x, call->inputs[WK_LINEAR_NORM], weights[0], weights[1], weights[2]};
+    int64_t bits = x->sizes[1];
     for (size_t i = 0; i < sizeof chunked / sizeof(wk_view *); i++)
         if (chunked[i])
             bits |=
                 chunked[i]->offset | (chunked[i]->rank > 1 && chunked[i]->sizes[0] > 1 ? chunked[i]->strides[0] : 0);
 
     const int width = wk_gpu_width_dividing(x->dtype, bits);
-    const int threads = wk_power_of_two(parameters.k / width / gpu->gemv_steps, WK_SIMD_WIDTH, GEMV_MAX_THREADS);
-    launch.variant = (wk_gpu_variant){
-        .kernel = &gemv,
-        .types = {wk_gpu_type(x->dtype)},
-        .values = {width, rows, GEMV_OUTPUTS, in[WK_LINEAR_NORM] != NULL, gated},
-        .threads = threads,
-    };
-    launch.scratch_bytes = (size_t)rows * (WK_SIMD_WIDTH + threads / WK_SIMD_WIDTH * GEMV_OUTPUTS) * sizeof(float);
+    const int threads = wk_power_of_two(x->sizes[1] / width / gpu->gemv_steps, WK_SIMD_WIDTH, GEMV_MAX_THREADS);
+    wk_gemv_parameters parameters;
+    wk_gpu_launch launch = wk_gpu_plan_gemv(call, GEMV_OUTPUTS, threads, &parameters);
+    launch.variant.kernel = &gemv;
+    launch.variant.values[0] = width;
     return wk_gpu_dispatch(gpu, &launch);
 }
 
@@ -101,9 +108,14 @@ static wk_view as_batch(const wk_view *matrix, bool transposed) {
     return batch;
 }
 
+wk_status wk_gpu_linear_by_gemm(wk_gpu *gpu, const wk_view *x, const wk_view *weight, const wk_view *bias,
+                                const wk_view *out) {
+    return multiply(gpu, as_batch(x, false), as_batch(weight, true), bias, as_batch(out, false));
+}
+
 wk_status wk_gpu_linear(wk_gpu *gpu, const wk_call *call) {
     if (is_gemv(gpu, call)) return run_gemv(gpu, call);
 
-    return multiply(gpu, as_batch(call->inputs[WK_LINEAR_X], false), as_batch(call->inputs[WK_LINEAR_WEIGHT], true),
-                    call->inputs[WK_LINEAR_BIAS], as_batch(call->outputs[0], false));
+    return wk_gpu_linear_by_gemm(gpu, call->inputs[WK_LINEAR_X], call->inputs[WK_LINEAR_WEIGHT],
+                                 call->inputs[WK_LINEAR_BIAS], call->outputs[0]);
 }

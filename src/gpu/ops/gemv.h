@@ -1,0 +1,19 @@
+// What LINEAR's launchers share, for dense and for quantized weights.
+#ifndef WICK_GPU_OPS_GEMV_H
+#define WICK_GPU_OPS_GEMV_H
+
+#include "gpu/ops.h"
+
+// After x, the norm and the residual, each matrix has its weight, its bias and its output.
+static inline int wk_gemv_weight_buffer(int matrix) {
+    return 3 + 3 * matrix;
+}
+
+// A launch whose threadgroups read `outputs` weight rows each. It lacks its kernel and its first value, the width.
+wk_gpu_launch wk_gpu_plan_gemv(const wk_call *call, int outputs, int threads, wk_gemv_parameters *parameters);
+
+// `bias` may be NULL, and the rows of `out` may have any stride.
+wk_status wk_gpu_linear_by_gemm(wk_gpu *gpu, const wk_view *x, const wk_view *weight, const wk_view *bias,
+                                const wk_view *out);
+
+#endif
