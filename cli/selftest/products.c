@@ -1,4 +1,5 @@
-// Checks of matrix products: GEMM in each tile size and layout, GEMV, and the steps that fuse with GEMV.
+// Checks of matrix products: GEMM in each tile size and layout, GEMV, the steps that fuse with GEMV, and
+// quantized weights.
 #include "errors.h"
 #include "suite.h"
 
@@ -16,6 +17,8 @@ typedef struct product_case {
     layout b;
     bool biased;
     bool normed;
+    wk_dtype blocks;      // the weights' dtype, if they are quantized
+    wk_dtype last_blocks; // that of the third of three, if it differs
 } product_case;
 
 static wk_tensor *matrices(trial *run, const product_case *size, layout kind, int rows, int columns) {
@@ -39,7 +42,8 @@ typedef struct layer {
 } layer;
 
 static layer random_layer(trial *run, const product_case *size, int outputs) {
-    wk_tensor *weight = wk_squeeze(matrices(run, size, size->b, outputs, size->k), 0);
+    wk_tensor *weight = size->blocks ? quantized_operand(run, size->blocks, WK_SHAPE(outputs, size->k))
+                                     : wk_squeeze(matrices(run, size, size->b, outputs, size->k), 0);
     return (layer){weight, size->biased ? random_operand(run, size->dtype, WK_SHAPE(outputs)) : NULL};
 }
 
@@ -47,15 +51,22 @@ static wk_tensor *apply(layer linear, wk_tensor *x) {
     return wk_linear(x, linear.weight, linear.bias);
 }
 
-static wk_tensor *product_error(const product_case *size, layer linear, wk_tensor *x) {
+// A GPU rounds quantized weights to the dtype for its matrix unit, and else sums codes that are raised by 128. The CPU
+// rounds x to 8 bits.
+static double blocks_error(const trial *run, const product_case *size) {
+    if (!size->blocks) return 0;
+    return run->tests_cpu ? 0x1p-7 : (size->m > 1 ? storage_error(size->dtype) : 0) + 512 * ROUNDING;
+}
+
+static wk_tensor *product_error(const trial *run, const product_case *size, layer linear, wk_tensor *x) {
     const double norm_error = sum_error(size->k) + FUNCTION_ERROR + storage_error(size->dtype);
     const layer magnitudes = {wk_abs(linear.weight), linear.bias ? wk_abs(linear.bias) : NULL};
-    return share_of(apply(magnitudes, wk_abs(x)), sum_error(size->k) + (size->normed ? norm_error : 0));
+    return share_of(apply(magnitudes, wk_abs(x)), sum_error(size->k) + (size->normed ? norm_error : 0) + blocks_error(run, size));
 }
 
 // The error of a product that is rounded to the dtype before it is used.
-static wk_tensor *stored_product_error(const product_case *size, layer linear, wk_tensor *x) {
-    return wk_add(product_error(size, linear, x), share_of(apply(linear, x), storage_error(size->dtype)));
+static wk_tensor *stored_product_error(const trial *run, const product_case *size, layer linear, wk_tensor *x) {
+    return wk_add(product_error(run, size, linear, x), share_of(apply(linear, x), storage_error(size->dtype)));
 }
 
 static void try_linear(trial *run, const void *settings) {
@@ -63,7 +74,7 @@ static void try_linear(trial *run, const void *settings) {
     wk_tensor *x = wk_squeeze(matrices(run, size, size->a, size->m, size->k), 0);
     const layer linear = random_layer(run, size, size->n);
     add_result(run, apply(linear, x));
-    if (run->is_reference) allow_error(run, product_error(size, linear, x));
+    if (run->is_reference) allow_error(run, product_error(run, size, linear, x));
 }
 
 static void try_siblings(trial *run, const void *settings) {
@@ -71,13 +82,17 @@ static void try_siblings(trial *run, const void *settings) {
     wk_tensor *x = random_operand(run, size->dtype, WK_SHAPE(size->m, size->k));
     wk_tensor *gains = random_operand(run, size->dtype, WK_SHAPE(size->k));
     layer linears[3];
-    for (int i = 0; i < 3; i++) linears[i] = random_layer(run, size, size->n / (i + 1));
+    for (int i = 0; i < 3; i++) {
+        product_case own = *size;
+        if (i == 2 && size->last_blocks) own.blocks = size->last_blocks;
+        linears[i] = random_layer(run, &own, size->n / (i + 1));
+    }
 
     const replay captured = begin_replay(run, &x);
     if (size->normed) x = wk_rms_norm(x, gains, 0.01);
     for (int i = 0; i < 3; i++) {
         add_result(run, apply(linears[i], x));
-        if (run->is_reference) allow_error(run, product_error(size, linears[i], x));
+        if (run->is_reference) allow_error(run, product_error(run, size, linears[i], x));
     }
     end_replay(run, captured);
 }
@@ -98,8 +113,8 @@ static void try_gate(trial *run, const void *settings) {
     if (!run->is_reference) return;
 
     // SiLU's slope stays below 1.1.
-    wk_tensor *from_gate = share_of(wk_mul(stored_product_error(size, gate_layer, x), up), 1.1);
-    wk_tensor *from_up = wk_abs(wk_swiglu(gate, stored_product_error(size, up_layer, x)));
+    wk_tensor *from_gate = share_of(wk_mul(stored_product_error(run, size, gate_layer, x), up), 1.1);
+    wk_tensor *from_up = wk_abs(wk_swiglu(gate, stored_product_error(run, size, up_layer, x)));
     allow_error(run, wk_add(wk_add(from_gate, from_up), share_of(y, FUNCTION_ERROR)));
 }
 
@@ -112,7 +127,7 @@ static void try_residual(trial *run, const void *settings) {
     const replay captured = begin_replay(run, &x);
     wk_tensor *y = add_result(run, wk_add(residual, apply(linear, x)));
     end_replay(run, captured);
-    if (run->is_reference) allow_error(run, wk_add(stored_product_error(size, linear, x), share_of(y, ROUNDING)));
+    if (run->is_reference) allow_error(run, wk_add(stored_product_error(run, size, linear, x), share_of(y, ROUNDING)));
 }
 
 #define SIZES(rows, columns, depth) .m = rows, .n = columns, .k = depth
@@ -150,10 +165,36 @@ static const product_case product_cases[] = {
     {"replay of a residual", try_residual, WK_BF16, SIZES(1, 37, 576)},
     {"replay of a residual", try_residual, WK_F16, SIZES(2, 37, 75), .biased = true},
     {"replay of a residual", try_residual, WK_F32, SIZES(67, 75, 100), .biased = true},
+
+    {"linear of Q4_0", try_linear, WK_BF16, SIZES(1, 37, 576), .blocks = WK_Q4_0},
+    {"linear of Q4_1", try_linear, WK_F16, SIZES(3, 37, 96), .blocks = WK_Q4_1, .biased = true},
+    {"linear of Q5_0", try_linear, WK_F32, SIZES(7, 21, 160), .blocks = WK_Q5_0},
+    {"linear of Q3_K", try_linear, WK_BF16, SIZES(19, 37, 256), .blocks = WK_Q3_K},
+    {"linear of Q8_0", try_linear, WK_F16, SIZES(70, 40, 96), .blocks = WK_Q8_0, .biased = true},
+    {"replay of a norm and three linears of Q4_K and Q6_K", try_siblings, WK_BF16, SIZES(1, 38, 512), .normed = true,
+     .blocks = WK_Q4_K, .last_blocks = WK_Q6_K},
+    {"replay of three linears of Q5_1 and Q2_K", try_siblings, WK_F32, SIZES(1, 38, 256), .blocks = WK_Q5_1,
+     .last_blocks = WK_Q2_K},
+    {"replay of a gate of Q5_K", try_gate, WK_F32, SIZES(2, 37, 256), .blocks = WK_Q5_K},
+    {"replay of a residual and Q8_0", try_residual, WK_BF16, SIZES(1, 37, 96), .blocks = WK_Q8_0},
 };
+
+static void try_lookup(trial *run, const void *settings) {
+    wk_tensor *table = quantized_operand(run, *(const wk_dtype *)settings, WK_SHAPE(5, 512));
+    add_result(run, wk_embedding(wk_from_data(run->device, WK_I64, WK_SHAPE(3), (int64_t[]){4, 1, 0}), table));
+}
+
+// Devices round the search's sums differently, and so may choose other blocks. Each comes within a step of the values.
+static void try_quantizing(trial *run, const void *settings) {
+    wk_tensor *x = random_operand(run, WK_F32, WK_SHAPE(3, 512));
+    add_result(run, run->is_reference ? x : wk_dequantize(wk_quantize(x, *(const wk_dtype *)settings), WK_F32));
+    if (run->is_reference) allow_error(run, wk_full(run->device, WK_F32, wk_shape_of(x), 1.0 / 16));
+}
 
 void check_products(suite *all) {
     for (const product_case *size = product_cases; size < product_cases + COUNT_OF(product_cases); size++)
         check(all, size->body, size, "%s, %s %dx%dx%d", size->name, wk_dtype_name(size->dtype), size->m, size->n,
               size->k);
+    check(all, try_lookup, &(wk_dtype){WK_Q6_K}, "embedding, q6_k");
+    check(all, try_quantizing, &(wk_dtype){WK_Q5_K}, "quantize, q5_k");
 }

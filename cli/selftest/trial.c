@@ -67,6 +67,11 @@ wk_tensor *unaligned_operand(trial *run, wk_dtype dtype, wk_shape shape) {
     return wk_narrow(random_operand(run, dtype, shape), -1, 1, width);
 }
 
+wk_tensor *quantized_operand(trial *run, wk_dtype dtype, wk_shape shape) {
+    wk_tensor *blocks = wk_quantize(random_values(run, WK_F32, shape, 1), dtype);
+    return run->is_reference ? wk_dequantize(blocks, WK_F32) : wk_to(blocks, run->device);
+}
+
 wk_tensor *add_result(trial *run, wk_tensor *result) {
     run->results[run->count++] = wk_retain(result);
     return result;
@@ -188,7 +193,8 @@ verdict judge(wk_device *device, const char *name, check_body *body, const void 
     for (const char *letter = name; *letter; letter++) seed = seed * 131 + (unsigned char)*letter;
 
     const wk_scope scope = wk_scope_begin();
-    trial reference = {.device = wk_device_open("cpu"), .is_reference = true, .random = seed};
+    wk_device *cpu = wk_device_open("cpu");
+    trial reference = {.device = cpu, .is_reference = true, .tests_cpu = device == cpu, .random = seed};
     trial tested = {.device = device, .random = seed};
     body(&reference, settings);
     body(&tested, settings);

@@ -10,6 +10,7 @@ enum { MAX_RESULTS = 4, MESSAGE_BYTES = 1024 };
 typedef struct trial {
     wk_device *device;
     bool is_reference;
+    bool tests_cpu; // for the reference: the CPU is also the device under test
     bool may_be_refused; // a device may lack what the check needs, and say so with WK_UNSUPPORTED
     uint64_t random;
 
@@ -37,6 +38,9 @@ wk_tensor *random_operand(trial *run, wk_dtype dtype, wk_shape shape);
 
 // The same, but no row is aligned: each is cut from a longer one, from its second element on.
 wk_tensor *unaligned_operand(trial *run, wk_dtype dtype, wk_shape shape);
+
+// Quantized random values, which the reference gets in f32.
+wk_tensor *quantized_operand(trial *run, wk_dtype dtype, wk_shape shape);
 
 // Hands in a result, and returns it. It must equal the reference's, rounded to its dtype, unless allow_error follows.
 wk_tensor *add_result(trial *run, wk_tensor *result);
