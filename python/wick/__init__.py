@@ -17,6 +17,7 @@ from . import _types
 from . import amp as amp
 from . import autograd as autograd
 from . import cuda as cuda
+from . import distributed as distributed
 from . import linalg as linalg
 from . import nn as nn
 from . import optim as optim
