@@ -14,6 +14,7 @@
 #include <wick/loss.h>
 #include <wick/ops.h>
 #include <wick/optimizer.h>
+#include <wick/quantize.h>
 #include <wick/tensor.h>
 #include <wick/views.h>
 

@@ -95,6 +95,7 @@ static bool is_gemv(const wk_gpu *gpu, const wk_call *call) {
 
 // Not even a residual joins a GEMM: cuBLASLt would add it before rounding the product, which the separate ops do not.
 bool wk_gpu_accepts_linear(const wk_gpu *gpu, const wk_call *call) {
+    if (wk_is_quantized(call->inputs[WK_LINEAR_WEIGHT]->dtype)) return wk_gpu_accepts_quantized_linear(gpu, call);
     return is_gemv(gpu, call);
 }
 
@@ -114,6 +115,7 @@ wk_status wk_gpu_linear_by_gemm(wk_gpu *gpu, const wk_view *x, const wk_view *we
 }
 
 wk_status wk_gpu_linear(wk_gpu *gpu, const wk_call *call) {
+    if (wk_is_quantized(call->inputs[WK_LINEAR_WEIGHT]->dtype)) return wk_gpu_quantized_linear(gpu, call);
     if (is_gemv(gpu, call)) return run_gemv(gpu, call);
 
     return wk_gpu_linear_by_gemm(gpu, call->inputs[WK_LINEAR_X], call->inputs[WK_LINEAR_WEIGHT],
