@@ -121,13 +121,13 @@ template <> struct Format<wk_q8_0> : ShortFormat<128, false> {
     }
 };
 
-// The pairs of bits of a group that starts at `column`, in strips from byte `at` on.
-template <int TO, int ALIGN> Codes pairs_at(Bytes<ALIGN> block, uint at, uint column) {
-    return field<2, TO>(block.template words<4>(at + column / 128 * 32 + (column & GROUP)), column / 32 % 4 * 2);
+// A piece's pairs of bits, or its single bits, in strips from byte `at` on.
+template <int ALIGN> Codes pairs_at(Bytes<ALIGN> block, uint at, uint piece, uint side) {
+    return field<2, 0>(block.template words<4>(at + piece / 4 * 32 + piece % 2 * GROUP), (piece & 2) * 2 + 2 * side);
 }
 
-template <int TO, int ALIGN> Codes bits_at(Bytes<ALIGN> block, uint at, uint column) {
-    return field<1, TO>(block.template words<4>(at + (column & GROUP)), column / 32);
+template <int TO, int ALIGN> Codes bits_at(Bytes<ALIGN> block, uint at, uint piece, uint side) {
+    return field<1, TO>(block.template words<4>(at + piece % 2 * GROUP), (piece & 6) + side);
 }
 
 template <> struct Format<wk_q2_k> : LongFormat<0, true> {
@@ -135,7 +135,7 @@ template <> struct Format<wk_q2_k> : LongFormat<0, true> {
 
     template <int ALIGN> static Group read(Bytes<ALIGN> block, uint piece, uint side) {
         const uint factors = block.byte(column(piece, side) / GROUP);
-        return Group{pairs_at<0>(block, LOW, column(piece, side)), block.real(SCALE) * float(factors & 15),
+        return Group{pairs_at(block, LOW, piece, side), block.real(SCALE) * float(factors & 15),
                      -block.real(LEAST) * float(factors >> 4)};
     }
 };
@@ -144,11 +144,10 @@ template <> struct Format<wk_q3_k> : LongFormat<4, false> {
     enum { LOW = 32, GROUPS = 96, SCALE = 108 };
 
     template <int ALIGN> static Group read(Bytes<ALIGN> block, uint piece, uint side) {
-        const uint first = column(piece, side);
-        const uint group = first / GROUP;
+        const uint group = column(piece, side) / GROUP;
         const uint factor = (block.byte(GROUPS + group % 8) >> group / 8 * 4 & 15) |
                             (block.byte(GROUPS + 8 + group % 4) >> group / 4 * 2 & 3) << 4;
-        return Group{joined(pairs_at<0>(block, LOW, first), bits_at<2>(block, 0, first)),
+        return Group{joined(pairs_at(block, LOW, piece, side), bits_at<2>(block, 0, piece, side)),
                      block.real(SCALE) * float(int(factor) - 32), 0.0f};
     }
 };
@@ -181,7 +180,7 @@ template <> struct Format<wk_q5_k> : LongFormat<0, true> {
 
     template <int ALIGN> static Group read(Bytes<ALIGN> block, uint piece, uint side) {
         Group group = nibble_group(block, LOW, piece, side);
-        group.codes = joined(group.codes, bits_at<4>(block, HIGH, column(piece, side)));
+        group.codes = joined(group.codes, bits_at<4>(block, HIGH, piece, side));
         return group;
     }
 };
@@ -194,10 +193,12 @@ template <> struct Format<wk_q6_k> : LongFormat<32, false> {
     }
 
     template <int ALIGN> static Group read(Bytes<ALIGN> block, uint piece, uint side) {
-        const uint first = column(piece, side);
+        Codes high = block.template words<4>(HIGH + piece / 4 * 32 + piece % 2 * GROUP);
+        for (int i = 0; i < 4; i++) high.at[i] = (high.at[i] >> (piece & 2) << 4 * (1 - side)) & 0x30303030u;
+
         const Codes low = field<4, 0>(block.template words<4>(piece * GROUP), 4 * side);
-        const int factor = int(block.byte(GROUPS + first / GROUP) ^ 128) - 128;
-        return Group{joined(low, pairs_at<4>(block, HIGH, first)), block.real(SCALE) * float(factor), 0.0f};
+        const int factor = int(block.byte(GROUPS + piece / 4 * 8 + piece % 4 + 4 * side) ^ 128) - 128;
+        return Group{joined(low, high), block.real(SCALE) * float(factor), 0.0f};
     }
 };
 

@@ -51,5 +51,11 @@ void gemv(device const T *x, device const T *norm, device const T *residual, dev
     results.load_addends(results.pick(bias0, bias1, bias2), bias1, residual, p);
     Input<T, WIDTH, ROWS, NORMED> input = {x, norm, p.x_stride};
     if (NORMED) input.measure(p, t);
-    results.finish(results.pick(out0, out1, out2), multiply<OUTPUTS>(lines, input, uint(p.k), t), p, t);
+    const Sums<ROWS, OUTPUTS> sums = multiply<OUTPUTS>(lines, input, uint(p.k), t);
+#pragma unroll
+    for (int i = 0; i < ROWS * OUTPUTS; i++) {
+        const float sum = simd_sum(sums.at[i % ROWS][i / ROWS]);
+        if (t.lane == 0) results.shared(t)[t.simdgroup].at[i % ROWS][i / ROWS] = sum;
+    }
+    results.finish(results.pick(out0, out1, out2), p, t);
 }

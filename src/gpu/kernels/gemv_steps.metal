@@ -81,25 +81,23 @@ template <typename T, int ROWS, int OUTPUTS, bool GATED> struct Results {
         skipped = finishes && p.has_residual ? residual[place(p)] : T(0.0f);
     }
 
-    float total(threadgroup const Sums<ROWS, OUTPUTS> *shared, uint column, Thread t) const thread {
+    // Where each SIMD-group leaves its sums, after the norm's slots.
+    static threadgroup Sums<ROWS, OUTPUTS> *shared(Thread t) {
+        return (threadgroup Sums<ROWS, OUTPUTS> *)(t.scratch + ROWS * SIMD_WIDTH * sizeof(float));
+    }
+
+    float total(uint column, Thread t) const thread {
         float sum = 0.0f;
-        for (uint i = 0; i < t.count / SIMD_WIDTH; i++) sum += shared[i].at[row][column];
+        for (uint i = 0; i < t.count / SIMD_WIDTH; i++) sum += shared(t)[i].at[row][column];
         return sum;
     }
 
-    void finish(device T *out, Sums<ROWS, OUTPUTS> sums, constant wk_gemv_parameters &p, Thread t) const thread {
-        threadgroup Sums<ROWS, OUTPUTS> *shared =
-            (threadgroup Sums<ROWS, OUTPUTS> *)(t.scratch + ROWS * SIMD_WIDTH * sizeof(float));
-#pragma unroll
-        for (int i = 0; i < ROWS * OUTPUTS; i++) {
-            const float sum = simd_sum(sums.at[i % ROWS][i / ROWS]);
-            if (t.lane == 0) shared[t.simdgroup].at[i % ROWS][i / ROWS] = sum;
-        }
+    void finish(device T *out, constant wk_gemv_parameters &p, Thread t) const thread {
         threadgroup_barrier(mem_flags::mem_threadgroup);
         if (!finishes) return;
 
-        float result = rounded<T>(total(shared, output, t) + float(added));
-        if (GATED) result = silu(result) * rounded<T>(total(shared, EACH + output, t) + float(added_to_up));
+        float result = rounded<T>(total(output, t) + float(added));
+        if (GATED) result = silu(result) * rounded<T>(total(EACH + output, t) + float(added_to_up));
         out[place(p)] = T(p.has_residual ? result + float(skipped) : result);
     }
 };

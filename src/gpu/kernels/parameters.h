@@ -57,7 +57,7 @@ typedef struct wk_gemv_parameters {
     int64_t x_stride;
     float epsilon;
     uint32_t has_residual;
-    uint32_t prefetched; // bytes of each quantized row
+    uint32_t rows_ahead; // of quantized weights, that are asked for before they are needed
 } wk_gemv_parameters;
 
 typedef struct wk_quantized_gemm_parameters {
@@ -65,7 +65,7 @@ typedef struct wk_quantized_gemm_parameters {
     int64_t x_stride;
     uint32_t rows;   // of x
     uint32_t pieces; // in a row, of 32 values each
-    uint32_t prefetched;
+    uint32_t prefetched; // bytes of each weight row
 } wk_quantized_gemm_parameters;
 
 typedef struct wk_quantize_parameters {

@@ -49,7 +49,7 @@ inline int half_bits(float x) {
 #include "quantizer.h"
 
 template <typename T, typename Block, int TYPE, int VALUES>
-void quantize(device const T *x, device uchar *out, constant wk_quantize_parameters &p, Thread t) {
+void quantize(device const T *x, device ushort *out, constant wk_quantize_parameters &p, Thread t) {
     const long block = long(t.group) * t.count + t.index;
     if (block >= p.rows * p.blocks) return;
 
@@ -58,5 +58,8 @@ void quantize(device const T *x, device uchar *out, constant wk_quantize_paramet
     x += block / p.blocks * p.stride + block % p.blocks * VALUES;
     for (int i = 0; i < VALUES; i++) values[i] = float(x[i]);
     wk_quantize_block(TYPE, values, bytes);
-    for (uint i = 0; i < sizeof(Block); i++) out[block * sizeof(Block) + i] = uchar(bytes[i]);
+
+    // In pairs, since CUDA 13.0 turns a store of an f16's low byte into a conversion of its value.
+    out += block * (sizeof(Block) / 2);
+    for (uint i = 0; i < sizeof(Block) / 2; i++) out[i] = ushort((bytes[2 * i] & 255) | bytes[2 * i + 1] << 8);
 }

@@ -1,10 +1,12 @@
 // The fused GEMV over quantized weights, each matrix of a type of its own.
 //
-// A thread holds one piece of x, and multiplies it with that piece of OUTPUTS weight rows. x is not rounded, and a
-// weight costs one instruction to become a float and one to be multiplied, with the scales applied once for a group.
-// With one row of x, those instructions take about as long as reading 4-bit weights does.
+// A thread holds one piece of x, and multiplies it with that piece of OUTPUTS weight rows, a SET at a time. x is not
+// rounded. A weight costs one instruction to become a float and one to be multiplied, with the scales applied once for a
+// group. With one row of x, all this takes about as long as reading 4-bit weights does, so rows are asked for ahead.
 #include "block_groups.metal"
 #include "gemv_steps.metal"
+
+enum { SET = 4 };
 
 // One group of each row of x.
 template <int ROWS> struct Factors {
@@ -25,71 +27,102 @@ template <int ROWS> struct Factors {
         }
     }
 
-    template <typename Row> float times(Group group, int row) const thread {
+    template <typename Row> void add(thread float &sum, Group group, int row) const thread {
         float product = -float(Row::EXCESS) * sums[row];
 #pragma unroll
         for (int i = 0; i < GROUP; i++) product += Row::raised(group, i) * at[row][i];
-        return Row::Layout::HAS_LEAST ? group.scale * product + group.least * sums[row] : group.scale * product;
+        sum += group.scale * product;
+        if (Row::Layout::HAS_LEAST) sum += group.least * sums[row];
     }
 };
 
-// COUNT rows of a matrix. Past its end, the last row is read again.
+// The sums of four numbers over a SIMD-group. Lanes from 8 i on get that of number i.
+inline float sum_four(thread const float *numbers, uint lane) {
+    float pair[2];
+    for (int i = 0; i < 2; i++)
+        pair[i] = (lane & 16 ? numbers[2 + i] : numbers[i]) + simd_shuffle_xor(lane & 16 ? numbers[i] : numbers[2 + i], ushort(16));
+
+    float sum = (lane & 8 ? pair[1] : pair[0]) + simd_shuffle_xor(lane & 8 ? pair[0] : pair[1], ushort(8));
+    for (int gap = 4; gap > 0; gap /= 2) sum += simd_shuffle_xor(sum, ushort(gap));
+    return sum;
+}
+
+// A threadgroup's COUNT rows of a matrix. Past its end, the last row is read again.
 template <typename Row, int COUNT> struct Weights {
-    device const uchar *data;
-    long offset; // of the first row
-    long stride;
-    int last;
+    Row first;
+    uint stride;
+    uint last;
+    uint ahead; // how many rows are asked for before they are needed
+    uint bytes; // of a row, in whole chunks
 
-    static Weights of(device const uchar *data, constant wk_gemv_matrix &matrix, long first) {
-        return Weights{data, matrix.skew + first * matrix.stride, matrix.stride, int(min(matrix.rows - first, long(COUNT))) - 1};
+    Weights(device const uchar *data, int which, long line, constant wk_gemv_parameters &p) thread {
+        constant wk_gemv_matrix &matrix = p.matrices[which];
+        first = Row::at(data, matrix.skew + line * matrix.stride);
+        stride = uint(matrix.stride);
+        last = uint(min(matrix.rows - line, long(COUNT))) - 1;
+        ahead = p.rows_ahead;
+        bytes = uint(p.k) / (Row::Layout::PIECES * PIECE) * Row::SIZE & ~15u;
     }
 
-    void ask(uint k, uint most, Thread t) const thread {
-        if (int(t.index) > last) return;
-
-        const uint bytes = k / (Row::Layout::PIECES * PIECE) * Row::SIZE & ~15u;
-        prefetch(Row::at(data, offset + t.index * stride).base, min(bytes, most));
+    void ask(uint row, uint count, Thread t) const thread {
+        if (t.index < count && row + t.index <= last)
+            prefetch(first.base + ((first.start + (row + t.index) * stride) & ~15u), bytes);
     }
 
-    // Adds to the sums from FIRST on.
-    template <int FIRST, int SIDES, int ROWS, int OUTPUTS>
-    void multiply(thread Sums<ROWS, OUTPUTS> &sums, thread const Factors<ROWS> *factors, uint group) const thread {
+    // Into `sums`, from column `column` on: they are set at the first step along k, and added to after it.
+    template <int SIDES, int ROWS, int OUTPUTS>
+    void multiply(threadgroup Sums<ROWS, OUTPUTS> &sums, uint column, thread const Factors<ROWS> *factors, uint group,
+                  bool exists, bool starts, Thread t) const thread {
+#pragma unroll 1
+        for (uint set = 0; set < COUNT; set += SET) {
+            if (starts) ask(set + ahead, SET, t);
+
+            float products[ROWS][SET] = {};
 #pragma unroll
-        for (int output = 0; output < COUNT; output++) {
-            const Row line = Row::at(data, offset + min(output, last) * stride);
+            for (uint output = 0; output < SET; output++) {
+                const Row line = {first.base, first.start + min(set + output, last) * stride};
 #pragma unroll
-            for (int i = 0; i < SIDES; i++) {
-                const Group own = line.read(group / 2, SIDES == 2 ? i : group % 2);
+                for (int i = 0; i < SIDES; i++) {
+                    const Group own = line.read(group / 2, SIDES == 2 ? i : group % 2);
 #pragma unroll
-                for (int row = 0; row < ROWS; row++)
-                    sums.at[row][FIRST + output] += factors[i].template times<Row>(own, row);
+                    for (int row = 0; row < ROWS; row++) factors[i].template add<Row>(products[row][output], own, row);
+                }
+            }
+#pragma unroll
+            for (int row = 0; row < ROWS; row++) {
+                for (int i = 0; i < SET; i++) products[row][i] = exists ? products[row][i] : 0.0f;
+                const float sum = sum_four(products[row], t.lane);
+                threadgroup float &own = sums.at[row][column + set + t.lane / 8];
+                if (t.lane % 8 == 0) own = starts ? sum : own + sum;
             }
         }
     }
 };
 
-// One matrix, or a gated pair whose pieces lie alike. The registers hold both sides of a piece for two rows
-// of x, and one side for more.
-template <typename Row, typename Second, bool GATED, int OUTPUTS, typename T, int WIDTH, int ROWS, bool NORMED>
-Sums<ROWS, OUTPUTS> multiply(device const uchar *weight, device const uchar *second, int which, long first,
-                             thread const Input<T, WIDTH, ROWS, NORMED> &input, constant wk_gemv_parameters &p,
-                             Thread t) {
+// One matrix, or a gated pair of one type. The registers hold both sides of a piece for two rows of x, and one side for
+// more.
+template <typename Row, int OUTPUTS, typename T, int WIDTH, int ROWS, bool NORMED, bool GATED>
+void multiply(device const uchar *weight, device const uchar *up_weight,
+              thread const Results<T, ROWS, OUTPUTS, GATED> &results, thread const Input<T, WIDTH, ROWS, NORMED> &input,
+              constant wk_gemv_parameters &p, Thread t) {
     const int SIDES = ROWS > 2 ? 1 : 2;
     const int EACH = GATED ? OUTPUTS / 2 : OUTPUTS;
-    const Weights<Row, EACH> lines = Weights<Row, EACH>::of(weight, p.matrices[which], first);
-    const Weights<Second, EACH> ups = Weights<Second, EACH>::of(second, p.matrices[1], first);
+    const uint groups = uint(p.k) / GROUP;
 
-    Sums<ROWS, OUTPUTS> sums = {};
 #pragma unroll 1
-    for (uint group = t.index * SIDES; group < uint(p.k) / GROUP; group += t.count * SIDES) {
+    for (uint step = 0; step < groups; step += t.count * SIDES) {
+        const bool exists = step + t.index * SIDES < groups;
+        const uint group = exists ? step + t.index * SIDES : 0;
         Factors<ROWS> factors[SIDES];
 #pragma unroll
         for (int i = 0; i < SIDES; i++) factors[i].read(input, Row::column(group / 2, SIDES == 2 ? i : group % 2));
 
-        lines.template multiply<0, SIDES>(sums, factors, group);
-        if (GATED) ups.template multiply<OUTPUTS - EACH, SIDES>(sums, factors, group);
+#pragma unroll 1
+        for (int up = 0; up <= GATED; up++) {
+            const Weights<Row, EACH> lines(up ? up_weight : weight, up ? 1 : results.which, results.first, p);
+            lines.template multiply<SIDES>(results.shared(t)[t.simdgroup], up * EACH, factors, group, exists, step == 0, t);
+        }
     }
-    return sums;
 }
 
 template <typename A, typename B> struct Same { enum { TYPE = false }; };
@@ -111,18 +144,17 @@ void quantized_gemv(device const T *x, device const T *norm, device const T *res
 
     // Matrices of one type share their code.
     const int kind = which == 1 && !Same<Block0, Block1>::TYPE ? 1 : which == 2 && !Same<Block0, Block2>::TYPE ? 2 : 0;
-    if (kind == 0) Weights<Row0, EACH>::of(weight, p.matrices[which], results.first).ask(uint(p.k), p.prefetched, t);
-    if (kind == 1 || GATED) Weights<Row1, EACH>::of(weight1, p.matrices[1], results.first).ask(uint(p.k), p.prefetched, t);
-    if (kind == 2) Weights<Row2, EACH>::of(weight2, p.matrices[2], results.first).ask(uint(p.k), p.prefetched, t);
+    if (kind == 0) Weights<Row0, EACH>(weight, which, results.first, p).ask(0, p.rows_ahead, t);
+    if (kind == 1 || GATED) Weights<Row1, EACH>(weight1, 1, results.first, p).ask(0, p.rows_ahead, t);
+    if (kind == 2) Weights<Row2, EACH>(weight2, 2, results.first, p).ask(0, p.rows_ahead, t);
     await_inputs();
 
     results.load_addends(results.pick(bias0, bias1, bias2), bias1, residual, p);
     Input<T, WIDTH, ROWS, NORMED> input = {x, norm, p.x_stride};
     if (NORMED) input.measure(p, t);
 
-    const Sums<ROWS, OUTPUTS> sums =
-        kind == 0   ? multiply<Row0, Row1, GATED, OUTPUTS>(weight, weight1, which, results.first, input, p, t)
-        : kind == 1 ? multiply<Row1, Row1, false, OUTPUTS>(weight, weight, which, results.first, input, p, t)
-                    : multiply<Row2, Row2, false, OUTPUTS>(weight, weight, which, results.first, input, p, t);
-    results.finish(results.pick(out0, out1, out2), sums, p, t);
+    if (kind == 0) multiply<Row0>(weight, weight1, results, input, p, t);
+    if (kind == 1) multiply<Row1>(weight, weight1, results, input, p, t);
+    if (kind == 2) multiply<Row2>(weight, weight1, results, input, p, t);
+    results.finish(results.pick(out0, out1, out2), p, t);
 }

@@ -8,18 +8,18 @@
 
 enum {
     GEMV_MAX_ROWS = 4,
-    GEMV_ROWS_BESIDE_TENSOR_CORES = 1,
+    GEMV_ROWS_BESIDE_TENSOR_CORES = 2,
     GEMV_MAX_TURNS = 3, // that read the weights faster than dequantizing them would
-    GEMV_MIN_OUTPUTS = 4,
-    GEMV_MAX_SUMS = 16, // in a thread
-    GEMV_MAX_THREADS = 256,
-    GROUPS_PER_CORE = 8,
-    PREFETCH_BYTES = 2048, // of each row
+    GEMV_SET = 4,       // weight rows that a thread multiplies at once
+    GEMV_MAX_THREADS = 512,
+    GEMV_MAX_STRIDE = 32 << 20, // values; it keeps a threadgroup's rows within 32-bit offsets
+    THREADS_PER_CORE = 896,
 
     TILE_HEIGHT = 16, // weight rows
     TILE_BREADTH = 8, // rows of x
     MAX_BATCH = 64,
     BATCH_WARPS = 8,
+    PREFETCH_BYTES = 16 << 10, // of each row
 
     SLAB_BYTES = 128 << 20,
     SLAB_UNIT = 128, // rows
@@ -27,12 +27,8 @@ enum {
 
 static int knob(const char *name, int fallback) { return getenv(name) ? atoi(getenv(name)) : fallback; }
 
-static const wk_gpu_kernel gemv = {
-    "quantized_gemv.metal", "quantized_gemv",     "wk_gemv_parameters", .types = 4, .values = 6,
-    .buffers = 12,          .groups_per_core = 1, .awaits_inputs = true};
-static const wk_gpu_kernel gemv_free = {
-    "quantized_gemv.metal", "quantized_gemv",     "wk_gemv_parameters", .types = 4, .values = 6,
-    .buffers = 12,          .groups_per_core = 0, .awaits_inputs = true};
+#define G(n) {"quantized_gemv.metal", "quantized_gemv", "wk_gemv_parameters", .types = 4, .values = 6, .buffers = 12, .groups_per_core = n, .awaits_inputs = true}
+static const wk_gpu_kernel gemv[] = {G(0), G(1), G(2), G(3), G(4), G(5), G(6), G(7), G(8)};
 static const wk_gpu_kernel small_batch = {
     "quantized_gemm.cu", "quantized_gemm",     "wk_quantized_gemm_parameters", .types = 2, .values = 3,
     .buffers = 4,        .awaits_inputs = true};
@@ -48,22 +44,23 @@ static wk_status run_gemv(wk_gpu *gpu, const wk_call *call) {
     const wk_view *norm = call->inputs[WK_LINEAR_NORM];
     const int rows = (int)x->sizes[0];
 
-    // A threadgroup reads and normalizes x once for all its outputs, so it takes as many as leave the cores enough.
+    const int64_t units = x->sizes[1] / (rows > 2 ? WK_GROUP_VALUES : WK_PIECE_VALUES);
+    const int64_t steps = wk_divide_up(units, knob("THREADS", GEMV_MAX_THREADS / rows) / gpu->gemv_steps);
+    const int threads = (int)wk_round_up(wk_divide_up(units, steps), WK_SIMD_WIDTH);
+
+    // A threadgroup reads and normalizes x once for all its outputs, so it takes as many as leave every core busy. Each
+    // result needs a thread.
     int64_t lines = 0;
     for (int i = 0; i < WK_LINEAR_MAX_WEIGHTS && weights[i]; i++) lines += weights[i]->sizes[0];
-    int outputs = GEMV_MIN_OUTPUTS;
-    while (2 * outputs * rows <= GEMV_MAX_SUMS && lines / outputs / 2 >= (int64_t)GROUPS_PER_CORE * gpu->cores)
-        outputs *= 2;
-    outputs = knob("OUTPUTS", outputs);
-
-    const int64_t units = x->sizes[1] / (rows > 2 ? WK_GROUP_VALUES : WK_PIECE_VALUES);
-    const int64_t steps = wk_divide_up(units, knob("THREADS", GEMV_MAX_THREADS / gpu->gemv_steps));
-    const int threads = (int)wk_round_up(wk_divide_up(units, steps), WK_SIMD_WIDTH);
+    const int sets = call->attributes.linear.gated ? 2 : 1;
+    const int64_t slots = (int64_t)gpu->cores * wk_clamp(knob("CORE", THREADS_PER_CORE) / threads, 1, 32);
+    const int64_t wanted = wk_divide_up(wk_divide_up(lines, slots), (int64_t)sets * GEMV_SET);
+    const int outputs = sets * GEMV_SET * (int)wk_clamp(wanted, 1, WK_SIMD_WIDTH / GEMV_SET / rows);
 
     wk_gemv_parameters parameters;
     wk_gpu_launch launch = wk_gpu_plan_gemv(call, outputs, threads, &parameters);
-    launch.variant.kernel = knob("FREE", 0) ? &gemv_free : &gemv;
-    parameters.prefetched = bytes_to_prefetch(weights[0]);
+    launch.variant.kernel = &gemv[rows > 1 ? 1 : wk_clamp(knob("BOUND", 1) / threads, 1, 8)];
+    parameters.rows_ahead = knob("AHEAD", 2 * GEMV_SET);
 
     bool aligned = true;
     for (int i = 0; i < WK_LINEAR_MAX_WEIGHTS; i++) {
@@ -163,14 +160,23 @@ static wk_status run_on_slabs(wk_gpu *gpu, const wk_call *call) {
     return status;
 }
 
+static bool has_near_rows(const wk_call *call) {
+    for (int i = 0; i < WK_LINEAR_MAX_WEIGHTS; i++) {
+        const wk_view *weight = call->inputs[WK_LINEAR_WEIGHT + i];
+        if (weight && (weight->sizes[0] > 1 ? weight->strides[0] : weight->sizes[1]) > GEMV_MAX_STRIDE) return false;
+    }
+    return true;
+}
+
 static bool is_gemv(const wk_gpu *gpu, const wk_view *x) {
     return x->sizes[0] <= (suits_tensor_cores(gpu, x) ? knob("GEMV_ROWS", GEMV_ROWS_BESIDE_TENSOR_CORES) : GEMV_MAX_ROWS);
 }
 
-// The two matrices of a gated pair go through x together, so their pieces must lie alike.
+// The two matrices of a gated pair meet the same pieces of x, so they must be of one type.
 bool wk_gpu_accepts_quantized_linear(const wk_gpu *gpu, const wk_call *call) {
     const wk_view *const *weights = &call->inputs[WK_LINEAR_WEIGHT];
-    return is_gemv(gpu, call->inputs[WK_LINEAR_X]) && (!call->attributes.linear.gated || weights[0]->dtype == weights[1]->dtype);
+    return is_gemv(gpu, call->inputs[WK_LINEAR_X]) && has_near_rows(call) &&
+           (!call->attributes.linear.gated || weights[0]->dtype == weights[1]->dtype);
 }
 
 wk_status wk_gpu_quantized_linear(wk_gpu *gpu, const wk_call *call) {
@@ -178,6 +184,7 @@ wk_status wk_gpu_quantized_linear(wk_gpu *gpu, const wk_call *call) {
     if (x->sizes[1] > INT32_MAX)
         return wk_fail(WK_UNSUPPORTED, "wk_linear: %s takes quantized rows of at most %d values", gpu->device->name, INT32_MAX);
 
+    if (!has_near_rows(call)) return run_on_slabs(gpu, call);
     if (is_gemv(gpu, x)) return run_gemv(gpu, call);
     if (suits_tensor_cores(gpu, x)) return run_on_tensor_cores(gpu, call);
     return x->sizes[0] <= (int64_t)GEMV_MAX_ROWS * GEMV_MAX_TURNS ? run_gemv_in_turns(gpu, call) : run_on_slabs(gpu, call);
