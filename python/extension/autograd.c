@@ -279,7 +279,7 @@ static PyObject *checkpoint(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *listed;
     if (!PyArg_ParseTuple(arguments, "OO!", &function, &PyTuple_Type, &listed)) return NULL;
 
-    int count;
+    int count = 0;
     wk_tensor **inputs = tensors_in(listed, &count);
     PyObject *context = inputs ? Py_BuildValue("Oi", function, count) : NULL;
     wk_status status = WK_NO_MEMORY;

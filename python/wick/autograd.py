@@ -165,7 +165,7 @@ class FunctionCtx:
 
 
 class Function:
-    """An op with a gradient of its own. Give a subclass the static methods `forward` and `backward`, and call `apply`."""
+    """An op with a gradient of its own. Give a subclass static `forward` and `backward`, and call `apply`."""
 
     forward: Callable[..., Any]
     backward: Callable[..., Any]

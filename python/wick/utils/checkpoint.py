@@ -29,8 +29,9 @@ def checkpoint(
 
     places = [at for at, item in enumerate(args) if isinstance(item, _C.TensorBase)]
     others = [None if at in places else item for at, item in enumerate(args)]
-    devices = {item.device for item in (*args, *kwargs.values()) if isinstance(item, _C.TensorBase)} or {"cpu"}
-    generators = [_random._default_for(device) for device in devices] if preserve_rng_state else []
+    devices = {item.device for item in (*args, *kwargs.values()) if isinstance(item, _C.TensorBase)}
+    defaults = [_random._default_for(device) for device in devices] or [_random.default_generator]
+    generators = defaults if preserve_rng_state else []
     states = [generator._state.clone() for generator in generators]
     first_call = [args]
     results: list[Result] = []

@@ -7,8 +7,8 @@
 
 WICK_TEST_DEVICE   the device; by default the CPU and then the Metal simulator
 WICK_CPU_ISA       the instruction set; by default the best in full, and a sample on each of the others
-WICK_TEST_SAMPLE   N runs one case in N, so 1 runs all; by default the simulator gets a few cases of each op, and gradients
-                   are sampled on the CPU too
+WICK_TEST_SAMPLE   N runs one case in N, so 1 runs all; by default the simulator gets a few cases of each op;
+                   gradients are sampled on the CPU too
 WICK_TEST_SEED     other values and another sample
 WICK_TEST_LARGE    1 runs the tensors past 2^31 elements, which need 30 GB, on devices other than CUDA too
 WICK_TEST_MODULE   "torch" compares PyTorch with itself, to try out a new row

@@ -48,7 +48,9 @@ def reference_for(op, case):
         """PyTorch's gradient crashes on some inputs with their channels last."""
         return plain(T, x.contiguous(), *rest)
 
-    return packed if op == "group_norm" else nearest if op == "interpolate" and "nearest" in case.arguments[1] else plain
+    if op == "interpolate" and "nearest" in case.arguments[1]:
+        return nearest
+    return packed if op == "group_norm" else plain
 
 
 for op in [op for op in CASES if FAMILIES[op] not in ("faults", "large") and op not in ("save", "load")]:
@@ -129,8 +131,8 @@ for length, kv_heads, width in [(9, 4, 16), (5, 2, 8), (1, 1, 24), (14, 2, 64)]:
 gradient("attention", attention, *[X((2, 2, 9, 16))] * 3, None, None, {"causal": True}, layouts=True,
     reference=attention_by_definition)
 gradient("attention", lambda T, x: T.attention(*x.chunk(3, -1), heads=2, causal=True), X((2, 9, 48)),
-    dtypes=HALVES_AND_F32, reference=lambda T, x: attention_by_definition(T, *(part.unflatten(-1, (2, 8)).transpose(1, 2)
-        for part in x.chunk(3, -1)), None, None, {"causal": True}).transpose(1, 2).flatten(2))
+    dtypes=HALVES_AND_F32, reference=lambda T, x: attention_by_definition(
+        T, *x.unflatten(-1, (3, 2, 8)).permute(2, 0, 3, 1, 4), None, None, {"causal": True}).transpose(1, 2).flatten(2))
 gradient("attention", layer("scaled_dot_product_attention", is_causal=True), X((2, 5, 8)), X((2, 7, 8)), X((2, 7, 8)))
 
 
@@ -150,9 +152,10 @@ def linear_attention(T, q, k, v, lengths, causal, feature_map, normalize):
 
 for length, kv_heads, width in [(9, 2, 8), (70, 1, 5), (3, 2, 520)]:
     for features, values in [("elu", "normal"), ("relu", "normal"), ("identity", "positive")]:
-        gradient("linear_attention", linear_attention, X((3, 2, length, 8), values), X((3, kv_heads, length, 8), values),
-            X((3, kv_heads, length, width)), Each(None, Index((3,), [length, 2, 0])), Each(False, True), features,
-            Each(False, True), dtypes=Any(f32, f32, bf16), reference=linear_attention_by_definition)
+        gradient("linear_attention", linear_attention, X((3, 2, length, 8), values),
+            X((3, kv_heads, length, 8), values), X((3, kv_heads, length, width)),
+            Each(None, Index((3,), [length, 2, 0])), Each(False, True), features, Each(False, True),
+            dtypes=Any(f32, f32, bf16), reference=linear_attention_by_definition)
 
 
 # Programs, each of x and y [6, 6]. They are given copies, which they may change.
