@@ -53,7 +53,7 @@ def test_every_documented_op_has_cases():
 def test_every_differentiable_op_has_gradient_cases():
     rows = re.findall(r"^\| `(\w+)`.*\| yes \|$", (TOP / "docs/ops.md").read_text(encoding="utf-8"), re.MULTILINE)
     assert len(rows) > 100
-    assert {op for op in rows if f"grad_{op}" not in CASES} == set()
+    assert {op for op in rows if not {f"grad_{op}", f"grad_{op}_"} & set(CASES)} == set()
 
 
 def test_every_declared_op_has_cases():
