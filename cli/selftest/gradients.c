@@ -80,6 +80,15 @@ static wk_tensor *batch_norm(wk_tensor *const *in) {
     return wk_batch_norm(in[X], NULL, NULL, in[WEIGHT], in[BIAS], true, 0, 0.01);
 }
 
+static wk_tensor *max_pool(wk_tensor *const *in) {
+    return wk_max_pool2d(in[X], WK_SHAPE(3),
+                         WK_OPTIONS(wk_pool_options, .stride = WK_SHAPE(2), .padding = WK_SHAPE(1)));
+}
+
+static wk_tensor *avg_pool(wk_tensor *const *in) {
+    return wk_avg_pool2d(in[X], WK_SHAPE(2, 3), WK_OPTIONS(wk_pool_options, .stride = WK_SHAPE(2), .ceil_mode = true));
+}
+
 static void try_gradient(trial *run, const void *settings) {
     const gradient_case *size = settings;
     const wk_shape shape =
@@ -93,8 +102,9 @@ static void try_gradient(trial *run, const void *settings) {
     }
 
     wk_tensor *gradients[INPUTS] = {0};
-    wk_gradients(size->op(inputs), count, inputs, gradients,
-                 WK_OPTIONS(wk_backward_options, .gradient = random_operand(run, size->dtype, shape)));
+    wk_tensor *y = size->op(inputs);
+    wk_tensor *g = random_operand(run, size->dtype, wk_shape_of(y));
+    wk_gradients(y, count, inputs, gradients, WK_OPTIONS(wk_backward_options, .gradient = g));
 
     for (int i = 0; i < count; i++) {
         add_result(run, gradients[i]);
@@ -128,6 +138,8 @@ static const gradient_case gradient_cases[] = {
     {"layer_norm of long rows", layer_norm, WK_F16, .rows = 3, .width = 4099, .vectors = 2},
     {"group_norm", group_norm, WK_F32, .rows = 3, .channels = 6, .width = 37, .vectors = 2},
     {"batch_norm", batch_norm, WK_BF16, .rows = 5, .channels = 3, .width = 2056, .vectors = 2},
+    {"max_pool2d", max_pool, WK_BF16, .rows = 5, .channels = 9, .width = 37},
+    {"avg_pool2d", avg_pool, WK_F32, .rows = 5, .channels = 9, .width = 38},
 };
 
 void check_gradients(suite *all) {

@@ -96,7 +96,7 @@ typedef struct wk_convolution_settings {
 extern const wk_rule wk_convolution_rule;
 
 // resample.c: x [planes, height, width]; wk_spatial_attributes
-extern const wk_rule wk_max_pool_rule, wk_filter_rule;
+extern const wk_rule wk_max_pool_rule, wk_avg_pool_rule, wk_filter_rule;
 
 // rope.c: x, cosines, sines; wk_rope_pairing
 extern const wk_rule wk_rope_rule;

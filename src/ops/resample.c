@@ -14,7 +14,10 @@ static wk_tensor *resample(wk_spatial_function function, wk_tensor *x, const int
 
     const wk_scope scope = wk_scope_begin();
     x = wk_reshape(x, WK_SHAPE(planes, height, width));
-    const wk_rule *rule = attributes.resample.filter == WK_FILTER_MAX ? &wk_max_pool_rule : &wk_filter_rule;
+    const wk_filter filter = attributes.resample.filter;
+    const wk_rule *rule = filter == WK_FILTER_MAX       ? &wk_max_pool_rule
+                          : filter == WK_FILTER_AVERAGE ? &wk_avg_pool_rule
+                                                        : &wk_filter_rule;
     wk_record record = {function.op, rule, {x}, WK_SETTINGS(attributes)};
     wk_begin_record(&record);
 

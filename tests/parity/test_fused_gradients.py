@@ -299,6 +299,20 @@ def test_embedding(device):
         check(device, layout, lambda T, F, table, ids: F.embedding(ids, table), [values((rows, 40), dtype)], [ids])
 
 
+def test_pooling(device):
+    windows = [(2, None, 0), (3, 2, 1), ((2, 3), (1, 2), (1, 0)), (1, 3, 0), ((3, 5), 4, (0, 2))]
+    forms = [("max_pool2d", {"dilation": 1}), ("max_pool2d", {"dilation": 2})]
+    forms += [("avg_pool2d", {"count_include_pad": counts}) for counts in (False, True)]
+    for (name, options), window, ceil_mode, dtype, layout in cases(device, forms, windows, [False, True]):
+        x = values((5, 12, 37), dtype, 2).round()  # with many ties
+        x[0, 2:9, 5:14], x[1, 3, 6:8] = -math.inf, math.nan
+
+        def pool(T, F, x, name=name, window=window, options=options | {"ceil_mode": ceil_mode}):
+            return getattr(F, name)(x, *window, **options)
+
+        check(device, layout, pool, [x], floor=1)
+
+
 def test_dropout_passes_the_gradient_through_its_own_mask(device):
     for count, dtype, layout in cases(device, [1, 37, 4104]):
         x = LAYOUTS[layout](upload(values((3, count), dtype, shift=9), device)).detach().requires_grad_()

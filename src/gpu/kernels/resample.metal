@@ -1,5 +1,8 @@
 // Pooling and resizing. A thread, or for large windows a TEAM of one SIMD-group, makes one pixel of a few planes, which
 // share the work of finding its window. Bound by the loads, one for each tap. Index is signed.
+#ifndef WICK_RESAMPLE_METAL
+#define WICK_RESAMPLE_METAL
+
 #include "common.metal"
 #include "spatial_parameters.h"
 
@@ -170,3 +173,5 @@ void resample(device const T *x, device T *out, constant wk_resample_parameters 
         if (i < planes && member == 0) out[i * pixels] = T(result);
     }
 }
+
+#endif

@@ -1,4 +1,4 @@
-// Launching pooling and resizing.
+// Launching pooling and resizing, and the gradients of pooling.
 #include <math.h>
 #include <stdint.h>
 #include <string.h>
@@ -10,6 +10,10 @@ enum { THREADS = 256, TEAM_TAPS = 128 };
 
 static const wk_gpu_kernel resample = {"resample.metal", "resample",  "wk_resample_parameters",
                                        .types = 3,       .values = 2, .buffers = 2};
+static const wk_gpu_kernel find_winners = {"pool_gradient.metal", "find_winners", "wk_resample_parameters", .types = 3,
+                                           .buffers = 2};
+static const wk_gpu_kernel pool_gradient = {
+    "pool_gradient.metal", "pool_gradient", "wk_resample_parameters", .types = 3, .values = 1, .buffers = 3};
 
 // Also gives roughly how many taps a window has along the axis, and a bound on their positions.
 static wk_spatial_axis describe_axis(const wk_call *call, int axis, bool wide, double *taps, double *reach) {
@@ -39,11 +43,15 @@ static wk_spatial_axis describe_axis(const wk_call *call, int axis, bool wide, d
     return result;
 }
 
-wk_status wk_gpu_resample(wk_gpu *gpu, const wk_call *call) {
+typedef struct resampling {
+    wk_resample_parameters parameters;
+    double taps;    // roughly, in a window
+    wk_dtype real;  // to compute in
+    wk_dtype index; // and to count in
+} resampling;
+
+static resampling describe(const wk_call *call) {
     const wk_view *x = call->inputs[0];
-    const wk_view *out = call->outputs[0];
-    const wk_filter filter = call->attributes.spatial.resample.filter;
-    const bool nearest = filter == WK_FILTER_NEAREST;
     const bool wide = x->dtype == WK_F64;
 
     double taps[2];
@@ -58,20 +66,59 @@ wk_status wk_gpu_resample(wk_gpu *gpu, const wk_call *call) {
         .centered = call->attributes.spatial.resample.centered,
     };
 
-    const int team = taps[0] * taps[1] >= TEAM_TAPS ? WK_SIMD_WIDTH : 1;
-    const int64_t windows = wk_divide_up(x->sizes[0], WK_SPATIAL_SHARE) * out->sizes[1] * out->sizes[2];
-    const bool narrow = fmax(reaches[0], reaches[1]) < 0x1p29 && (wk_gpu_span(x) | wk_view_numel(out)) < 1 << 28;
-    const wk_gpu_launch launch = {
-        .variant = {&resample,
-                    {nearest ? wk_gpu_bits_type(x->dtype) : wk_gpu_type(x->dtype), wk_gpu_type(wide ? WK_F64 : WK_F32),
-                     wk_gpu_type(narrow ? WK_I32 : WK_I64)},
-                    {(int)filter, team},
-                    THREADS},
-        .buffers = {wk_gpu_pointer_to(x), wk_gpu_pointer_to(out)},
-        .parameters = &parameters,
-        .parameter_bytes = sizeof parameters,
-        .groups = wk_divide_up(windows, THREADS / team),
-        .products = (double)wk_view_numel(out) * taps[0] * taps[1],
+    const bool narrow =
+        fmax(reaches[0], reaches[1]) < 0x1p29 && (wk_gpu_span(x) | wk_view_numel(call->outputs[0])) < 1 << 28;
+    return (resampling){parameters, taps[0] * taps[1], wide ? WK_F64 : WK_F32, narrow ? WK_I32 : WK_I64};
+}
+
+// A `team` for each pixel of each few planes of `covered`.
+static wk_gpu_launch launch_over(const resampling *work, const wk_gpu_kernel *kernel, const wk_view *covered,
+                                 int team) {
+    const int64_t pixels = wk_divide_up(covered->sizes[0], WK_SPATIAL_SHARE) * covered->sizes[1] * covered->sizes[2];
+    return (wk_gpu_launch){
+        .variant = {kernel,
+                    {wk_gpu_type(covered->dtype), wk_gpu_type(work->real), wk_gpu_type(work->index)},
+                    .threads = THREADS},
+        .parameters = &work->parameters,
+        .parameter_bytes = sizeof work->parameters,
+        .groups = wk_divide_up(pixels, THREADS / team),
+        .products =
+            (double)(work->parameters.planes * work->parameters.axes[0].outputs * work->parameters.axes[1].outputs) *
+            work->taps,
     };
+}
+
+wk_status wk_gpu_resample(wk_gpu *gpu, const wk_call *call) {
+    const wk_view *out = call->outputs[0];
+    const wk_filter filter = call->attributes.spatial.resample.filter;
+    const resampling work = describe(call);
+    const int team = work.taps >= TEAM_TAPS ? WK_SIMD_WIDTH : 1;
+
+    wk_gpu_launch launch = launch_over(&work, &resample, out, team);
+    if (filter == WK_FILTER_NEAREST) launch.variant.types[0] = wk_gpu_bits_type(out->dtype);
+    launch.variant.values[0] = (int)filter;
+    launch.variant.values[1] = team;
+    launch.buffers[0] = wk_gpu_pointer_to(call->inputs[0]);
+    launch.buffers[1] = wk_gpu_pointer_to(out);
     return wk_gpu_dispatch(gpu, &launch);
+}
+
+wk_status wk_gpu_pool_gradient(wk_gpu *gpu, const wk_call *call) {
+    const wk_view *g = call->inputs[WK_BACK_G];
+    const wk_view *x = call->inputs[WK_BACK_X];
+    const wk_view *out = call->outputs[0];
+    const resampling work = describe(&(wk_call){.inputs = {out}, .outputs = {g}, .attributes = call->attributes});
+
+    wk_gpu_launch search = launch_over(&work, &find_winners, g, 1);
+    search.buffers[0] = wk_gpu_pointer_to(x);
+    wk_status status =
+        x ? wk_gpu_temporary(gpu, wk_dtype_bytes(work.index, wk_view_numel(g)), &search.buffers[1]) : WK_OK;
+    if (status == WK_OK && x) status = wk_gpu_dispatch(gpu, &search);
+
+    wk_gpu_launch launch = launch_over(&work, &pool_gradient, out, 1);
+    launch.variant.values[0] = (int)call->attributes.spatial.resample.filter;
+    launch.buffers[0] = wk_gpu_pointer_to(g);
+    launch.buffers[1] = search.buffers[1];
+    launch.buffers[2] = wk_gpu_pointer_to(out);
+    return status == WK_OK ? wk_gpu_dispatch(gpu, &launch) : status;
 }
