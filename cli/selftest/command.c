@@ -94,6 +94,7 @@ static wk_status run(const arguments *given) {
     check_positions(&all);
     check_attention(&all);
     check_linear_attention(&all);
+    check_optimizers(&all);
     check_losses(&all);
     check_gradients(&all);
 
