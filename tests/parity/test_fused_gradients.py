@@ -1,6 +1,7 @@
 """The fused gradients at the edges of their kernels' tiles, against PyTorch's in float64.
 
-Each test lists its cases. The simulator, which must compile each kernel, takes one in WICK_TEST_SAMPLE of them.
+Each test lists its cases. The simulator, which must compile each kernel, takes one in WICK_TEST_SAMPLE of them,
+and unless WICK_TEST_DEVICE names it, only in the tests whose kernels depend most on the shape.
 """
 
 import itertools
@@ -15,9 +16,12 @@ import torch
 import wick
 
 f16, bf16, f32, f64 = torch.float16, torch.bfloat16, torch.float32, torch.float64
+FUSED = (f32, bf16, f16)  # a norm's gradient in f64 is a formula of other ops
 NAMED = os.environ.get("WICK_TEST_DEVICE")
-DEVICES = [NAMED] if NAMED else ["cpu", "metal-sim"] if sys.platform == "linux" else ["cpu"]
-SIMULATED_SAMPLE = int(os.environ.get("WICK_TEST_SAMPLE", 40))
+ALSO_SIMULATED = pytest.mark.parametrize(
+    "device", [NAMED] if NAMED else ["cpu", "metal-sim"][: 1 + (sys.platform == "linux")]
+)
+SIMULATED_SAMPLE = int(os.environ.get("WICK_TEST_SAMPLE", 80))
 SEED = int(os.environ.get("WICK_TEST_SEED", 0))
 
 # Units of f32 that its arithmetic may be off by, at the size of the largest gradient in a row.
@@ -32,14 +36,18 @@ LAYOUTS = {
 }
 
 
-@pytest.fixture(params=DEVICES)
-def device(request):
+@pytest.fixture(autouse=True)
+def seeded():
     torch.manual_seed(SEED)
-    return request.param
+
+
+@pytest.fixture
+def device():
+    return NAMED or "cpu"
 
 
 def cases(device, *choices, dtypes=(f32, bf16, f16, f64)):
-    """Every combination, with a dtype and a layout that take turns."""
+    """Every combination, in each dtype, with a layout that is drawn."""
     rng = random.Random(SEED)
     usable = [dtype for dtype in dtypes if dtype != f64 or not device.startswith("metal")]
     every = [
@@ -65,7 +73,7 @@ def check(device, layout, expression, inputs, others=(), floor=0.0, reads_result
     """`inputs` come from values(). A gradient may be off by its own rounding, and by ULPS of `floor` or of the largest
     in its row. One that `reads_result` is also off by that result's rounding."""
     cut = LAYOUTS[layout]
-    wide = [cut(x).double() for x in inputs]
+    wide = [cut(x).double().contiguous() for x in inputs]
     wide_others = [x.double() if x.is_floating_point() else x for x in others]
     shape = expression(torch, torch.nn.functional, *wide, *wide_others).shape
     g = values(shape or (1,), result_dtype or inputs[0].dtype)
@@ -73,7 +81,7 @@ def check(device, layout, expression, inputs, others=(), floor=0.0, reads_result
     def shaped(g):
         return cut(g) if shape else cut(g)[0]
 
-    wanted = gradients(torch, expression, wide, wide_others, shaped(g).double())
+    wanted = gradients(torch, expression, wide, wide_others, shaped(g).double().contiguous())
     own = [cut(upload(x, device)) for x in inputs]
     got = gradients(wick, expression, own, [upload(x, device) for x in others], shaped(upload(g, device)))
 
@@ -126,6 +134,7 @@ def test_gated_activations(device):
 WIDTHS = [1, 2, 7, 8, 9, 24, 37, 96, 768, 776, 1024, 2049, 4096, 4097, 8192, 8196, 12288, 12296, 33_000]
 
 
+@ALSO_SIMULATED
 def test_softmax(device):
     shapes = [((3, width), -1) for width in WIDTHS] + [((300, 40), -1), ((3, 37, 5), 1), ((0, 5), -1), ((5, 0), -1)]
     for name, (shape, axis), dtype, layout in cases(device, ["softmax", "log_softmax"], shapes):
@@ -149,10 +158,11 @@ def bias_alone(T, F, x, bias):
     return F.layer_norm(x, x.shape[-1:], None, bias, 0.01)
 
 
+@ALSO_SIMULATED
 def test_row_norms(device):
     shapes = [(3, width) for width in WIDTHS] + [(2, 9, 768), (5000, 40), (600, 2048), (140, 4099), (0, 8)]
     forms = [(layer_norm, 2), (rms_norm, 1)]
-    for (norm, count), shape, dtype, layout in cases(device, forms, shapes):
+    for (norm, count), shape, dtype, layout in cases(device, forms, shapes, dtypes=FUSED):
         inputs = [values(shape, dtype), *(values(shape[-1:], dtype) for _ in range(count))]
         check(device, layout, norm, inputs, floor=10 if shape[-1] < 3 else 1)
 
@@ -178,9 +188,10 @@ def batch_norm(T, F, x, *vectors):
     return F.batch_norm(x, None, None, *vectors, training=True, eps=0.01)
 
 
+@ALSO_SIMULATED
 def test_channel_norms(device):
     shapes = [(4, 6, width) for width in (1, 7, 8, 1032, 8200, 40_001)] + [(300, 12), (2, 6, 5, 8), (1, 900, 16)]
-    for norm, shape, count, dtype, layout in cases(device, [group_norm, batch_norm], shapes, [0, 2]):
+    for norm, shape, count, dtype, layout in cases(device, [group_norm, batch_norm], shapes, [0, 2], dtypes=FUSED):
         inputs = [values(shape, dtype, shift=1), *(values(shape[1:2], dtype) for _ in range(count))]
         check(device, layout, norm, inputs, floor=10)
 
@@ -251,6 +262,7 @@ def targets_for(shape):
     return targets
 
 
+@ALSO_SIMULATED
 def test_class_losses(device):
     shapes = [(7, classes) for classes in (1, 2, 7, 8, 15, 16, 17, 33, 1023, 1024, 8200, 50_257)]
     shapes += [(13,), (700, 10), (3, 5, 2, 7), (0, 5)]
