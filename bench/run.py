@@ -40,6 +40,7 @@ GPU_GROUPS = {
     "gpu-attention": "gpu_attention.py",
     "gpu-linear-attention": "linear_attention.py",
     "gpu-training": "training.py",
+    "gpu-gpt2": "gpu_training.py",
     "gpu-backward": "backward.py",
     "gpu-models": "gpu.py",
 }

@@ -1,8 +1,9 @@
-// The gradient of attention by its definition, in f32. It stores the scores.
+// The gradient of attention. A kernel makes those of q, k and v without storing the scores. That of a mask is as large
+// as they are, so it comes from attention's definition, in f32.
 #include <math.h>
 
 #include "autograd/rules/heads.h"
-#include "core/call.h"
+#include "ops/operands.h"
 
 enum { Q, K, V, LENGTHS, MASK };
 
@@ -43,8 +44,6 @@ static wk_tensor *weights_of(const wk_step *step, wk_tensor *scores) {
 }
 
 static void attention_by_definition(const wk_step *step) {
-    if (wk_attends_to_nothing(step)) return;
-
     const wk_attributes *how = step->settings;
     const double scale = how->attention.scale;
     const double softcap = how->attention.softcap;
@@ -72,7 +71,35 @@ static void attention_by_definition(const wk_step *step) {
             wk_affine_(wk_sum_over_groups(wk_matmul(wk_transpose(score_grad, 2, 3), q), kv_heads), scale, 0);
 }
 
+static wk_tensor *empty_with_heads_last(const wk_tensor *x) {
+    return wk_transpose(wk_empty_as(x, WK_SHAPE(wk_size(x, 0), wk_size(x, 2), wk_size(x, 1), wk_size(x, 3))), 1, 2);
+}
+
+static void attention_by_kernel(const wk_step *step) {
+    wk_tensor *const *in = step->inputs;
+    const wk_shape scores = WK_SHAPE(wk_size(in[Q], 0), wk_size(in[Q], 1), wk_size(in[Q], 2), wk_size(in[K], 2));
+    wk_application backward = {
+        .op = WK_OP_ATTENTION_BACKWARD,
+        .inputs = {[LENGTHS] = wk_as_indices(in[LENGTHS]),
+                   [MASK] = in[MASK] ? wk_expand(in[MASK], scores) : NULL,
+                   [WK_ATTENTION_RESULT] = step->result,
+                   [WK_ATTENTION_GRAD] = wk_with_packed_rows(step->grad)},
+        .attributes = *(const wk_attributes *)step->settings,
+    };
+    for (int i = Q; i <= V; i++) {
+        backward.inputs[i] = wk_with_packed_rows(in[i]);
+        backward.outputs[i] = empty_with_heads_last(in[i]);
+    }
+
+    wk_tensor *outcome = wk_apply(&backward);
+    for (int i = Q; i <= V; i++) step->grads[i] = wk_check(outcome) == WK_OK ? backward.outputs[i] : outcome;
+}
+
+static void attention(const wk_step *step) {
+    if (!wk_attends_to_nothing(step)) (step->needed[MASK] ? attention_by_definition : attention_by_kernel)(step);
+}
+
 const wk_rule wk_attention_rule = {
-    attention_by_definition,
-    .always_reads = WK_INPUT(Q) | WK_INPUT(K) | WK_INPUT(V) | WK_INPUT(LENGTHS) | WK_INPUT(MASK),
+    attention,
+    .always_reads = WK_INPUT(Q) | WK_INPUT(K) | WK_INPUT(V) | WK_INPUT(LENGTHS) | WK_INPUT(MASK) | WK_RESULT,
 };
