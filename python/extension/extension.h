@@ -82,6 +82,7 @@ int add_gradient_properties(void);
 
 extern PyMethodDef autograd_functions[];
 extern PyMethodDef device_functions[];
+extern PyMethodDef distributed_functions[];
 extern PyMethodDef dlpack_functions[];
 extern PyMethodDef file_functions[];
 extern PyMethodDef kv_cache_functions[];

@@ -105,7 +105,7 @@ wk_status wk_dispatch(const wk_call *call) {
         if (call->outputs[i]) wk_storage_note_write(call->outputs[i]->storage);
 
     wk_device *device = call->outputs[0]->storage->device;
-    if (!current) return device->backend->run(device, call);
+    if (!current) return wk_run_call(device, call);
 
     if (device != current->graph->device)
         return wk_fail(WK_INVALID, "an op on %s cannot be part of a capture on %s", device->name,

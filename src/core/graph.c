@@ -20,18 +20,25 @@ static void note_writes(const wk_graph *graph) {
     }
 }
 
+static bool can_record(const wk_graph *graph) {
+    if (!graph->device->backend->record) return false;
+
+    for (size_t i = 0; i < graph->call_count; i++)
+        if (wk_runs_on_host(&graph->calls[i])) return false;
+    return graph->call_count > 0;
+}
+
 // Recording costs more than one plain run, so it waits until a second run shows that the graph is being replayed.
 static wk_status run(wk_graph *graph) {
     wk_device *device = graph->device;
     wk_status status = WK_OK;
 
     note_writes(graph);
-    if (graph->has_run && !graph->recording && device->backend->record && graph->call_count > 0)
+    if (graph->has_run && !graph->recording && can_record(graph))
         status = device->backend->record(device, graph->calls, graph->call_count, &graph->recording);
     if (graph->recording) return device->backend->replay(device, graph->recording);
 
-    for (size_t i = 0; status == WK_OK && i < graph->call_count; i++)
-        status = device->backend->run(device, &graph->calls[i]);
+    for (size_t i = 0; status == WK_OK && i < graph->call_count; i++) status = wk_run_call(device, &graph->calls[i]);
     graph->has_run = true;
     return status;
 }
