@@ -325,6 +325,31 @@ def test_pooling(device):
         check(device, layout, pool, [x], floor=1)
 
 
+def test_convolution_weights(device):
+    settings = [{}, {"stride": (2, 3), "padding": (2, 1), "dilation": (3, 2)}, {"stride": 3}, {"padding": 3}]
+    forms = [(name, options) for name in ("conv2d", "conv_transpose2d") for options in settings]
+    forms += [("conv_transpose2d", {"stride": 2, "dilation": 3, "padding": 1, "output_padding": (1, 2)})]
+    for (name, options), dtype, layout in cases(device, forms):
+
+        def convolve(T, F, weight, x, name=name, options=options):
+            return getattr(F, name)(x, weight, **options)
+
+        check(device, layout, convolve, [values((4, 4, 3, 2), dtype)], [torch.randn(2, 4, 11, 9).to(dtype)], floor=10)
+
+
+def test_a_convolution_whose_patches_come_in_pieces(device):
+    x, weight = torch.randint(-2, 3, (4, 40, 64, 64)).float(), torch.randint(-2, 3, (3, 40, 5, 5)).float()
+    g = torch.randint(-2, 3, (4, 3, 64, 64)).float()  # small whole numbers have exact sums
+
+    def convolve(T, F, weight, x):
+        return F.conv2d(x, weight, padding=2)
+
+    if device == "metal-sim":
+        pytest.skip("too large for the simulator")
+    (got,) = gradients(wick, convolve, [upload(weight, device)], [upload(x, device)], upload(g, device))
+    assert got.tolist() == gradients(torch, convolve, [weight.double()], [x.double()], g.double())[0].tolist()
+
+
 def test_dropout_passes_the_gradient_through_its_own_mask(device):
     for count, dtype, layout in cases(device, [1, 37, 4104]):
         x = LAYOUTS[layout](upload(values((3, count), dtype, shift=9), device)).detach().requires_grad_()

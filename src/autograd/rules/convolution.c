@@ -1,8 +1,14 @@
-// The gradients of convolutions, which are convolutions too. The "image" is the side that the windows slide over: the
-// input of a plain convolution, and the result of a transposed one. The other side has a "response" for each window.
+// The gradients of convolutions, which are convolutions too, or products. The "image" is the side that the windows
+// slide over: the input of a plain convolution, and the result of a transposed one. The other side has a "response" for
+// each window.
 #include "autograd/rules.h"
 
+#include "ops/spatial.h"
+
 enum { X, WEIGHT, BIAS };
+
+// About how many elements of patches exist at once, unless the responses have more.
+enum { PATCH_ELEMENTS = 1 << 23 };
 
 static wk_conv_options options_of(const wk_convolution_settings *how) {
     return (wk_conv_options){
@@ -33,9 +39,45 @@ static wk_tensor *input_gradient(const wk_step *step) {
     return wk_conv_transpose2d(step->grad, step->inputs[WEIGHT], NULL, &options);
 }
 
+// Rows [channels x taps, batch x windows] of an image that is already padded.
+static wk_tensor *patches_of(const wk_convolution_settings *how, wk_tensor *image, const wk_tensor *responses) {
+    for (int axis = 0; axis < 2; axis++) {
+        const wk_sliding along = how->axes[axis];
+        image = wk_unfold(image, 2 + axis, wk_window_reach(along), along.stride);
+        image = wk_slice(wk_narrow(image, 2 + axis, 0, wk_size(responses, 2 + axis)), -1, 0, INT64_MAX, along.dilation);
+    }
+    return wk_flatten(wk_flatten(wk_contiguous(wk_permute(image, WK_SHAPE(1, 4, 5, 0, 2, 3))), 3, 5), 0, 2);
+}
+
+// Without groups, a product of the responses and the image's patches, which are unfolded a few channels at a time.
+static wk_tensor *ungrouped_weight_gradient(const wk_step *step, wk_tensor *image, wk_tensor *responses) {
+    const wk_convolution_settings *how = step->settings;
+    const wk_shape shape = wk_input_shape(step, WEIGHT);
+    const wk_shape padding = options_of(how).padding;
+    const int64_t taps = shape.sizes[2] * shape.sizes[3];
+    const int64_t windows = wk_numel(responses) / shape.sizes[0];
+    const int64_t piece =
+        1 + (wk_numel(responses) > PATCH_ELEMENTS ? wk_numel(responses) : PATCH_ELEMENTS) / taps / windows;
+
+    if (padding.sizes[0] || padding.sizes[1]) image = wk_pad(image, padding, padding, WK_PAD_CONSTANT, 0);
+    wk_tensor *rows = wk_flatten(wk_transpose(responses, 0, 1), 1, 3);
+    wk_tensor *result = wk_empty_as(responses, WK_SHAPE(shape.sizes[0], shape.sizes[1] * taps));
+    for (int64_t first = 0; first < shape.sizes[1]; first += piece) {
+        const wk_scope scope = wk_scope_begin();
+        wk_tensor *patches = patches_of(how, wk_slice(image, 1, first, first + piece, 1), responses);
+        wk_tensor *part = wk_slice(result, 1, first * taps, (first + piece) * taps, 1);
+        const wk_status status = wk_check(wk_copy_(part, wk_matmul(rows, wk_transpose(patches, 0, 1))));
+        wk_scope_end(scope);
+        if (status != WK_OK) return wk_error_tensor();
+    }
+    return wk_reshape(result, shape);
+}
+
 // With the batch as the channels, the responses are a kernel that slides over the image, one step for each tap.
 static wk_tensor *weight_gradient(const wk_step *step, wk_tensor *image, wk_tensor *responses) {
     const wk_convolution_settings *how = step->settings;
+    if (how->groups == 1) return ungrouped_weight_gradient(step, image, responses);
+
     const wk_shape shape = wk_input_shape(step, WEIGHT);
     const int64_t batch = wk_size(image, 0);
     const int64_t height = wk_size(image, 2);
