@@ -182,7 +182,13 @@ def batch_rows() -> Iterator[Row]:
     yield Row(work, figure(many, "tokens/s"), f"batch 1 {figure(one, 'tokens/s')}", many / one, 20)
 
 
-GROUPS = {"targets": target_rows, "prefill": prefill_rows, "decode": decode_rows, "backward": backward_rows, "batch": batch_rows}
+GROUPS = {
+    "targets": target_rows,
+    "prefill": prefill_rows,
+    "decode": decode_rows,
+    "backward": backward_rows,
+    "batch": batch_rows,
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -159,8 +159,8 @@ static const attention_case fault_cases[] = {
 
 static void check_cases(suite *all, const char *what, check_body *body, const attention_case *cases, size_t count) {
     for (const attention_case *size = cases; size < cases + count; size++)
-        check(all, body, size, "%s, %s, %s %dx%dx%d", what, size->name, wk_dtype_name(size->dtype),
-              size->length, size->keys, size->head_dim);
+        check(all, body, size, "%s, %s, %s %dx%dx%d", what, size->name, wk_dtype_name(size->dtype), size->length,
+              size->keys, size->head_dim);
 }
 
 void check_attention(suite *all) {

@@ -117,8 +117,8 @@ void check_attention(wk_dtype dtype, const attention_problem *p) {
                            WK_OPTIONS(wk_backward_options, .gradient = upload_operand(grad, p->rank, p->grad_layout))));
 
     array *gradients[3];
-    reference_attention_gradients(gradients, q, k, v, lengths, mask, p->rank ? heads_apart(given, q->shape) : given, grad,
-                                  options);
+    reference_attention_gradients(gradients, q, k, v, lengths, mask, p->rank ? heads_apart(given, q->shape) : given,
+                                  grad, options);
     for (int i = 0; i < 3; i++) expect_array(got[i], p->rank ? side_by_side(gradients[i], p->rank) : gradients[i]);
 }
 

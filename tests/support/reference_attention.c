@@ -182,8 +182,9 @@ static void differentiate_row(array *gradients[3], int64_t first, const attentio
                        scale * attention_change_error(q->dtype, fabs(change.value) / scale);
         add_multiple(gradients[0], first, change, k->values + key->first, row->count);
         add_multiple(gradients[1], key->first, change, q->values + first, rows);
-        add_multiple(gradients[2], key->first, (estimate){weight, weight_error + attention_weight_error(q->dtype, weight)},
-                     grad->values + first, rows);
+        add_multiple(gradients[2], key->first,
+                     (estimate){weight, weight_error + attention_weight_error(q->dtype, weight)}, grad->values + first,
+                     rows);
     }
 }
 

@@ -52,12 +52,19 @@ static bool equip(block *b) {
     const plan *p = b->plan;
     const int64_t rows = (int64_t)(CHUNK + TILE_ROWS) * most(p->pitch, CHUNK);
     const int64_t scores = (p->job.k->sizes[2] + TILE_ROWS) * round_up(least(BLOCK, p->job.queries), LANES);
-    float **const small[] = {&b->queries.by_query, &b->queries.by_channel, &b->grads.by_query, &b->grads.by_channel,
-                             &b->query_sums,       &b->rows,               &b->chunk,          &b->panels};
+    float **const small[] = {&b->queries.by_query,
+                             &b->queries.by_channel,
+                             &b->grads.by_query,
+                             &b->grads.by_channel,
+                             &b->query_sums,
+                             &b->rows,
+                             &b->chunk,
+                             &b->panels};
     enum { SMALL = sizeof small / sizeof *small };
 
     const int64_t slopes = p->job.softcap > 0 ? scores : 0;
-    float *room = scratch_floats(WK_SCRATCH_TASK, SMALL * rows + scores + slopes + (p->partials ? 0 : 2 * p->key_floats));
+    float *room =
+        scratch_floats(WK_SCRATCH_TASK, SMALL * rows + scores + slopes + (p->partials ? 0 : 2 * p->key_floats));
     if (!room) return false;
 
     for (int i = 0; i < SMALL; i++, room += rows) *small[i] = room;
@@ -168,7 +175,8 @@ static void weigh_keys(block *b) {
     for (int64_t first = 0; first < keys; first += CHUNK) {
         for (int64_t column = 0; column < width; column += LANES) {
             const floats shift = shift_for(maxima[column / LANES]);
-            totals[column / LANES] += weigh(b->weights + first * width + column, width, least(CHUNK, keys - first), shift);
+            totals[column / LANES] +=
+                weigh(b->weights + first * width + column, width, least(CHUNK, keys - first), shift);
         }
     }
     for (int64_t column = 0; column < width; column += LANES)
@@ -237,7 +245,8 @@ static void write_key(const plan *p, const float *sums, int64_t head, int64_t ke
         char *row = row_at(result, head / result->sizes[1], head % result->sizes[1], key);
         for (int64_t c = 0; c < p->job.dim; c += LANES) {
             floats sum = {0};
-            for (int64_t part = 0; part < p->parts; part++) sum += load(sums + 2 * part * p->key_floats + key * p->pitch + c);
+            for (int64_t part = 0; part < p->parts; part++)
+                sum += load(sums + 2 * part * p->key_floats + key * p->pitch + c);
             store_until(result->dtype, row, c, p->job.dim, which == WK_ATTENTION_K ? sum * p->job.scale : sum);
         }
     }

@@ -2,7 +2,6 @@
 #include "gpu/ops/attention.h"
 #include "gpu/cuda/driver.h"
 #include "gpu/ops/gemm.h"
-#include <stdlib.h>
 
 static const wk_gpu_kernel in_warps = {"attention_warps.cu", "attend_in_warps", "wk_attention_parameters",
                                        .types = 2,           .values = 7,       .buffers = WK_ATTENTION_BUFFERS,
@@ -189,16 +188,7 @@ static const wk_gpu_kernel gradient_passes[] = {
      .buffers = WK_ATTENTION_BACKWARD_BUFFERS, .awaits_inputs = true},
 };
 
-static const wk_gpu_kernel tight[] = {
-    {"attention_backward.cu", "query_gradient", "wk_attention_backward_parameters", .types = 2, .values = 7,
-     .buffers = WK_ATTENTION_BACKWARD_BUFFERS, .awaits_inputs = true, .groups_per_core = 4},
-    {"attention_backward.cu", "key_gradients", "wk_attention_backward_parameters", .types = 2, .values = 7,
-     .buffers = WK_ATTENTION_BACKWARD_BUFFERS, .awaits_inputs = true, .groups_per_core = 3},
-};
-
 enum { TILE_ALIGNMENT = 1024 };
-
-static int knob(const char *name, int fallback) { return getenv(name) ? atoi(getenv(name)) : fallback; }
 
 static int64_t pass_bytes(int64_t line_bytes, int rows, int lines) {
     const int64_t summaries = wk_round_up((int64_t)STAGES * lines * WK_ATTENTION_SUMMARY_BYTES, TILE_ALIGNMENT);
@@ -209,21 +199,22 @@ bool wk_cuda_choose_attention_pass(wk_gpu *gpu, const wk_gpu_attention_plan *pla
     const wk_cuda *cuda = wk_cuda_of(gpu);
     if (cuda->portable || cuda->architecture < WK_AMPERE) return false;
 
-    const bool in_fours = knob("FOURS", 1) && cuda->architecture == WK_HOPPER && plan->element_bytes == 2;
+    const bool in_fours = cuda->architecture == WK_HOPPER && plan->element_bytes == 2;
     const int slices = (int)wk_divide_up(plan->head_dim, SMALL_HEAD);
     const int64_t unit = !in_fours ? 16 : slices > 1 ? PANEL_COLUMNS : 32;
     const int64_t columns = wk_round_up(plan->head_dim, unit * slices);
     const int64_t line_bytes = wk_round_up(columns * plan->element_bytes, LINE_BYTES);
 
-    int rows = knob(pass->of_keys ? "KROWS" : "QROWS", MAX_WARPS * WARP_ROWS);
-    int lines = knob(pass->of_keys ? "KLINES" : "QLINES", MAX_KEYS);
+    // Larger blocks would read less, but are slower: fewer of them share a core, to hide each other's waits.
+    int rows = MAX_WARPS * WARP_ROWS;
+    int lines = MAX_KEYS;
     const int fewest_lines = in_fours ? 32 : MIN_KEYS;
-    while (lines > fewest_lines && !getenv("QLINES") && lines * line_bytes > TILE_BYTES) lines /= 2;
+    while (lines > fewest_lines && lines * line_bytes > TILE_BYTES) lines /= 2;
     while (lines > MIN_KEYS && pass_bytes(line_bytes, rows, lines) > cuda->most_scratch) lines /= 2;
     while (rows > WARP_ROWS && pass_bytes(line_bytes, rows, lines) > cuda->most_scratch) rows /= 2;
 
     pass->variant = (wk_gpu_variant){
-        knob(pass->of_keys ? "KTIGHT" : "QTIGHT", 0) ? &tight[pass->of_keys] : &gradient_passes[pass->of_keys],
+        &gradient_passes[pass->of_keys],
         {plan->type, plan->mask_type},
         {plan->head_dim, plan->width, rows, lines, slices, in_fours && lines >= fewest_lines, adjusts_scores(plan)},
         rows / WARP_ROWS * WK_SIMD_WIDTH};

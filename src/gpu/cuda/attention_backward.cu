@@ -11,7 +11,7 @@
 
 template <typename T, int HEAD, int WIDTH, int ROWS, int LINES, int SLICES, bool IN_FOURS> struct alignas(1024) Pass {
     static constexpr int UNIT = !IN_FOURS ? 16 : SLICES > 1 ? PANEL_COLUMNS : 32;
-    static constexpr int BREADTH = round_up(HEAD, UNIT * SLICES) / SLICES;
+    static constexpr int BREADTH = round_up(HEAD, UNIT *SLICES) / SLICES;
     typedef Tile<T, ROWS, BREADTH * SLICES> Own;
     typedef Tile<T, LINES, BREADTH * SLICES> Passing;
     typedef float Products[1][LINES / 2];

@@ -12,9 +12,10 @@ template <int WIDTH, typename T> void start_chunk(T *destination, const T *sourc
                      : "memory");
 }
 
-// ROWS rows of COLUMNS elements, in panels that are one 128-byte line wide. A row's 16-byte chunks are swapped according
-// to its number, which keeps a column off a single bank. Padding would too, but copies are slower to rows that do not
-// start a line. Hopper's copy engine and warpgroups use the same layout, if the tile starts at a multiple of 1024 bytes.
+// ROWS rows of COLUMNS elements, in panels that are one 128-byte line wide. A row's 16-byte chunks are swapped
+// according to its number, which keeps a column off a single bank. Padding would too, but copies are slower to rows
+// that do not start a line. Hopper's copy engine and warpgroups use the same layout, if the tile starts at a multiple
+// of 1024 bytes.
 template <typename T, int ROWS, int COLUMNS> struct Tile {
     static constexpr int CHUNK = 16 / sizeof(T);
     static constexpr int LINE = 8 * CHUNK;

@@ -117,7 +117,8 @@ void add_values(float (&sums)[1][COUNT], const float (&weights)[1][KEYS / 2], co
 #pragma unroll
         for (int channel = 0; channel < 2 * COUNT; channel += 8) {
             uint b[2];
-            for (int i = 0; i < 2; i++) b[i] = as_type<uint>(*values.at(key + lane % 4 * 2 + i, first + channel + lane / 4));
+            for (int i = 0; i < 2; i++)
+                b[i] = as_type<uint>(*values.at(key + lane % 4 * 2 + i, first + channel + lane / 4));
             add_product<float>(&sums[0][channel / 2], a, b);
         }
     }

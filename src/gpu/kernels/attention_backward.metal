@@ -248,7 +248,8 @@ void query_gradient(device const T *q, device const T *k, device const T *v, dev
     sums.write(q_grad + block.offset(row, p.out_strides, p) + channel, HEAD - channel,
                normalizer(total) * whole_scale(p));
     if (channel == 0)
-        summaries[first_summary(block.sequence, block.kv_head, p) + block.first + row] = Summary::of(largest, total, mean);
+        summaries[first_summary(block.sequence, block.kv_head, p) + block.first + row] =
+            Summary::of(largest, total, mean);
 }
 
 template <typename T, typename Mask, int HEAD, int WIDTH, int SLICES, int LINES, bool CRAMPED, bool UNIT>

@@ -15,7 +15,7 @@ typedef constant wk_attention_backward_parameters &AttentionBackward;
 struct alignas(16) Summary {
     float log_total; // infinite if the row sees no key
     float largest;
-    float mean;      // of the weights' gradients, under the weights: the result times its gradient
+    float mean; // of the weights' gradients, under the weights: the result times its gradient
     float unused;
 
     static Summary of(float largest, float total, float mean) {
