@@ -225,7 +225,8 @@ void long_row_gradient(device const T *g, device const T *x, device const W *wei
     }
 #pragma unroll
     for (int which = 0; which < 2; which++)
-        if (is_wanted(which, FLAGS)) columns.write(which, (device Chunk<float, WIDTH> *)(partials + band_offset(which, band, p)), reach);
+        if (is_wanted(which, FLAGS))
+            columns.write(which, (device Chunk<float, WIDTH> *)(partials + band_offset(which, band, p)), reach);
 }
 
 // A threadgroup adds up a few columns of the bands' sums, for the weight if its number is even and else for the bias.
