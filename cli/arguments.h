@@ -16,6 +16,8 @@ typedef enum flag_group {
     FLAGS_SENTENCES = 1 << 6,
     FLAGS_BENCH = 1 << 7,
     FLAGS_FINETUNE = 1 << 12,
+    FLAGS_QUANTIZE = 1 << 13,
+    FLAGS_PERPLEXITY = 1 << 14,
     FLAGS_COMPUTE = FLAGS_DEVICE | FLAGS_DTYPE,
 } flag_group;
 
@@ -63,6 +65,7 @@ typedef struct arguments {
     const char *device;
     bool cpu;
     wk_dtype dtype;
+    const char *quantization;
     int64_t threads;
 
     const char *prompt;
@@ -78,6 +81,10 @@ typedef struct arguments {
 
     text_list sentences;
     const char *input;
+
+    const char *type;
+    const char *output;
+    int64_t context;
 
     int64_t prompt_tokens;
     int64_t new_tokens;
@@ -103,6 +110,8 @@ extern const command devices_command;
 extern const command finetune_command;
 extern const command generate_command;
 extern const command inspect_command;
+extern const command perplexity_command;
+extern const command quantize_command;
 extern const command selftest_command;
 extern const command tokenize_command;
 

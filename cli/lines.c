@@ -109,3 +109,26 @@ wk_status for_each_prompt(const char *path, line_handler handle, void *context) 
     if (status != WK_OK || filter.found_one || !path) return status;
     return wk_fail(WK_INVALID, "%s holds no prompts", input_name(path));
 }
+
+wk_status read_whole_text(const char *path, char **text, size_t *length) {
+    static const char mark[] = "\xef\xbb\xbf";
+
+    reader input = {.stream = is_stdin(path) ? stdin : fopen(path, "rb"), .file = input_name(path), .number = 1};
+    wk_status status = input.stream ? WK_OK : wk_fail(WK_IO, "cannot open %s: %s", path, strerror(errno));
+
+    for (int byte; status == WK_OK && (byte = getc_unlocked(input.stream)) != EOF; input.after_return = byte == '\r') {
+        if (byte == '\n' && input.after_return) continue;
+
+        const bool ends_line = byte == '\n' || byte == '\r';
+        if (add_byte(&input, ends_line ? '\n' : byte) != WK_OK) status = fail_at_line(input.file, input.number);
+        input.number += ends_line;
+        if (input.length == strlen(mark) && strcmp(input.text, mark) == 0) input.length = 0;
+    }
+
+    if (status == WK_OK && ferror(input.stream))
+        status = wk_fail(WK_IO, "cannot read %s: %s", input.file, strerror(errno));
+    if (input.stream && input.stream != stdin) fclose(input.stream);
+    *text = input.text;
+    *length = input.length;
+    return status;
+}

@@ -22,6 +22,9 @@ wk_status for_each_line(const char *path, line_handler handle, void *context);
 // NULL.
 wk_status for_each_prompt(const char *path, line_handler handle, void *context);
 
+// All of the input as one text, for free(), with its empty lines, and with LF for each line's end.
+wk_status read_whole_text(const char *path, char **text, size_t *length);
+
 // The path as messages give it.
 const char *input_name(const char *path);
 

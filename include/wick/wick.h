@@ -22,6 +22,7 @@
 #include <wick/checkpoint.h>
 #include <wick/finetune.h>
 #include <wick/generate.h>
+#include <wick/gguf.h>
 #include <wick/model.h>
 #include <wick/save.h>
 #include <wick/source.h>

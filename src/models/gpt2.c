@@ -69,8 +69,8 @@ static wk_tensor *forward(const wk_model *model, const wk_pass *pass) {
     const gpt2 *network = model->network;
     wk_scope scope = wk_scope_begin();
 
-    wk_tensor *x = wk_embedding(pass->ids, network->embeddings);
-    x = wk_add(x, wk_embedding(pass->positions, network->position_embeddings));
+    wk_tensor *x = wk_embedding_as(pass->ids, network->embeddings, model->dtype);
+    x = wk_add(x, wk_embedding_as(pass->positions, network->position_embeddings, model->dtype));
     x = wk_run_layers(model, pass, block, (wk_rotation){0}, x);
 
     return wk_scope_keep(scope, wk_logits(pass, normalize(network, x, network->norm), network->head));

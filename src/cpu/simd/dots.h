@@ -8,6 +8,7 @@
 //   HAS_SIGNED_DOTS, and then
 //   dot_signed_bytes(sum, a, x)   adds the products of signed bytes to a 32-bit number. No x is -128.
 //   store_low_bytes(to, x)        LANES bytes, each the lowest of its lane
+//   load_signed_bytes(from)       LANES bytes, one in each lane
 #ifndef WICK_CPU_SIMD_DOTS_H
 #define WICK_CPU_SIMD_DOTS_H
 
@@ -23,8 +24,10 @@ enum { NARROW_SUMS = false };
 INLINE ints dot_bytes(ints sum, words codes, words x) {
 #ifdef WK_ISA_AVX512
     __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(codes), "v"(x));
+#elif defined(__ARM_FEATURE_DOTPROD)
+    sum = (ints)vdotq_s32((int32x4_t)sum, (int8x16_t)codes, (int8x16_t)x);
 #else
-    __asm__(".arch_extension dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(codes), "w"(x));
+    __asm__(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(codes), "w"(x));
 #endif
     return sum;
 }
@@ -128,6 +131,17 @@ INLINE void store_low_bytes(void *to, words x) {
     typedef uint8_t lane_bytes __attribute__((vector_size(LANES)));
     const lane_bytes bytes = __builtin_convertvector(x, lane_bytes);
     memcpy(to, &bytes, sizeof bytes);
+#endif
+}
+
+INLINE ints load_signed_bytes(const void *from) {
+#if defined(WK_ISA_AVX512)
+    return (ints)_mm512_cvtepi8_epi32(_mm_loadu_si128(from));
+#elif defined(WK_ISA_AVX2)
+    return (ints)_mm256_cvtepi8_epi32(_mm_loadl_epi64(from));
+#else
+    const int8_t *bytes = from;
+    return (ints){bytes[0], bytes[1], bytes[2], bytes[3]};
 #endif
 }
 
