@@ -45,6 +45,7 @@ GPU_GROUPS = {
     "gpu-training": "training.py",
     "gpu-gpt2": "gpu_training.py",
     "gpu-backward": "backward.py",
+    "gpu-quantized": "gpu_quantized.py",
     "gpu-models": "gpu.py",
 }
 BESIDE_LLAMA_CPP = {"gemv", "llama-135m", "llama-1b", "llama-135m-quantized", "llama-1b-quantized", "quantizers"}
