@@ -17,6 +17,7 @@ from . import _types
 from . import amp as amp
 from . import autograd as autograd
 from . import cuda as cuda
+from . import distributed as distributed
 from . import linalg as linalg
 from . import nn as nn
 from . import optim as optim
@@ -42,7 +43,7 @@ __version__ = _C._version
 # Pickles know these by their names here, which stay when the private modules change.
 for _pickled in (
     Generator, KVCache, OutOfMemoryError, OutOfRangeError, Selection, Size, Tensor, _restore_tensor, device, dtype,
-    finfo, iinfo,
+    enable_grad, finfo, iinfo, inference_mode, no_grad, set_grad_enabled,
 ):  # fmt: skip
     _pickled.__module__ = __name__
 

@@ -136,11 +136,13 @@ static void empty_scratch(wk_device *device, wk_gpu_scratch *scratch) {
 
 static wk_status run_call(wk_gpu *gpu, const wk_call *call) {
     gpu->scratch.in_use = 0;
+    if (call->op == WK_OP_COLLECTIVE) return call->attributes.collective.run(call, gpu->driver->launch_stream(gpu));
     return ops[call->op](gpu, call);
 }
 
 static bool checks_indices(const wk_call *call) {
-    const bool attends = call->op == WK_OP_ATTENTION || call->op == WK_OP_ATTENTION_BACKWARD || call->op == WK_OP_LINEAR_ATTENTION;
+    const bool attends =
+        call->op == WK_OP_ATTENTION || call->op == WK_OP_ATTENTION_BACKWARD || call->op == WK_OP_LINEAR_ATTENTION;
     return wk_op_table[call->op].traits & WK_CHECKS_INDICES || (attends && call->inputs[WK_ATTENTION_LENGTHS]);
 }
 

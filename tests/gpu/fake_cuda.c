@@ -28,6 +28,10 @@ static struct CUstream_st streams[2];
 static int stream_count;
 static struct CUfunc_st functions[MAX_MODULES];
 
+bool fake_cuda_is_recording(const void *stream) {
+    return ((const struct CUstream_st *)stream)->capturing;
+}
+
 static CUresult in_context(void) {
     return fake_cuda.context_depth > 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
 }
@@ -83,6 +87,7 @@ static int most_scratch(void) {
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice device) {
     *value = which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR            ? fake_cuda.architecture / 10
              : which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR          ? fake_cuda.architecture % 10
+             : which == CU_DEVICE_ATTRIBUTE_PCI_BUS_ID                        ? fake_cuda.bus
              : which == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT              ? 132
              : which == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN ? most_scratch()
                                                                               : 1024;
