@@ -27,7 +27,8 @@ typedef struct wk_block_format {
     float highest_code;
     float lowest_factor; // both are 1 in a short block
     float highest_factor;
-    float spread_step; // how many codes lie between the spreads that are tried
+    float spread_step;   // how many codes lie between the spreads that are tried
+    bool weighs_squares; // for the type of output layers, whose largest values meet the largest inputs
 } wk_block_format;
 
 // A value is scale * code + shift.
@@ -51,16 +52,16 @@ typedef struct wk_block_choice {
 
 static inline wk_block_format wk_format_of_block(int type) {
     const wk_block_format formats[WK_BLOCK_TYPE_COUNT] = {
-        {1, 32, -8.0f, 7.0f, 1.0f, 1.0f, 0.15f},       // Q4_0
-        {1, 32, 0.0f, 15.0f, 1.0f, 1.0f, 0.17f},       // Q4_1
-        {1, 32, -16.0f, 15.0f, 1.0f, 1.0f, 0.2f},      // Q5_0
-        {1, 32, 0.0f, 31.0f, 1.0f, 1.0f, 0.22f},       // Q5_1
-        {1, 32, -127.0f, 127.0f, 1.0f, 1.0f, 0.3f},    // Q8_0
-        {16, 16, 0.0f, 3.0f, 0.0f, 15.0f, 0.14f},      // Q2_K
-        {16, 16, -4.0f, 3.0f, -32.0f, 31.0f, 0.13f},   // Q3_K
-        {8, 32, 0.0f, 15.0f, 0.0f, 63.0f, 0.17f},      // Q4_K
-        {8, 32, 0.0f, 31.0f, 0.0f, 63.0f, 0.22f},      // Q5_K
-        {16, 16, -32.0f, 31.0f, -128.0f, 127.0f, 0.3f} // Q6_K
+        {1, 32, -8.0f, 7.0f, 1.0f, 1.0f, 0.15f, false},      // Q4_0
+        {1, 32, 0.0f, 15.0f, 1.0f, 1.0f, 0.17f, false},      // Q4_1
+        {1, 32, -16.0f, 15.0f, 1.0f, 1.0f, 0.2f, false},     // Q5_0
+        {1, 32, 0.0f, 31.0f, 1.0f, 1.0f, 0.22f, false},      // Q5_1
+        {1, 32, -127.0f, 127.0f, 1.0f, 1.0f, 0.3f, false},   // Q8_0
+        {16, 16, 0.0f, 3.0f, 0.0f, 15.0f, 0.14f, false},     // Q2_K
+        {16, 16, -4.0f, 3.0f, -32.0f, 31.0f, 0.13f, false},  // Q3_K
+        {8, 32, 0.0f, 15.0f, 0.0f, 63.0f, 0.17f, false},     // Q4_K
+        {8, 32, 0.0f, 31.0f, 0.0f, 63.0f, 0.22f, false},     // Q5_K
+        {16, 16, -32.0f, 31.0f, -128.0f, 127.0f, 0.3f, true} // Q6_K
     };
     return formats[type];
 }
@@ -94,7 +95,10 @@ static inline void wk_weigh(wk_block_format format, LOCAL const Reals *values, L
 
     const Reals unit = wk_ratio(all_of(1.0f), square_root(squares / (float)format.group));
     group->values = values;
-    for (int i = 0; i < format.group; i++) group->weights[i] = 1.0f + magnitude(values[i]) * unit;
+    for (int i = 0; i < format.group; i++) {
+        const Reals size = magnitude(values[i]) * unit;
+        group->weights[i] = format.weighs_squares ? 0.3f + size * size : 1.0f + size;
+    }
 }
 
 static inline Reals wk_error_of(wk_block_format format, LOCAL const wk_group *group, wk_fit fit) {
