@@ -16,7 +16,7 @@ PURE = {"Q2_K": "Q2_K", "Q3_K": "Q3_K_S", "Q4_K": "Q4_K_S", "Q5_K": "Q5_K_S"}
 
 
 def quantize(source: Path, path: Path, kind: str, threads: int = 1) -> Path:
-    """Calls what llama-quantize calls, and has it pick for each tensor the type that Wick does."""
+    """Calls what llama-quantize calls, with the options under which a type's name means what it does in Wick."""
     c = package()
     options = c.llama_model_quantize_default_params()
     options.nthread = threads

@@ -91,6 +91,7 @@ wk_status describe_identity(tuning_job *job) {
     add_value(identity, "text", "%016" PRIx64,
               hash_bytes(FIRST_HASH, wk_encoding_ids(tokens), wk_encoding_length(tokens) * sizeof(int32_t)));
     add_json_text(identity, "--dtype", wk_dtype_name(wk_model_dtype(job->current.model)));
+    if (job->current.given->quantization) add_json_text(identity, "--quantize", job->current.given->quantization);
     add_value(identity, "--lora-rank", "%" PRId64, settings->lora_rank);
     add_value(identity, "--lora-alpha", "%.15g", settings->lora_alpha);
     add_value(identity, "choice of layers", "%016" PRIx64, hash_names(job->module));

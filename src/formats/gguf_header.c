@@ -263,14 +263,18 @@ static void check_version(wk_gguf_cursor *cursor) {
                      "it is GGUF version %" PRIu32 "; Wick reads versions 2 and 3", version);
 }
 
+static void release_bytes(const wk_gguf *header) {
+    if (header->is_mapped)
+        munmap((void *)header->bytes.data, header->bytes.length);
+    else
+        free((void *)header->bytes.data);
+}
+
 // Takes over `contents`.
 static wk_gguf *parse(wk_gguf contents, const char *path) {
     wk_gguf *header = wk_new(sizeof *header);
     if (!header) {
-        if (contents.is_mapped)
-            munmap((void *)contents.bytes.data, contents.bytes.length);
-        else
-            free((void *)contents.bytes.data);
+        release_bytes(&contents);
         return NULL;
     }
 
@@ -312,8 +316,9 @@ wk_gguf *wk_gguf_read(const wk_weights_file *file) {
 
 wk_gguf *wk_gguf_of_builder(wk_gguf_builder *builder, const char *path) {
     if (wk_gguf_finish(builder) == WK_OK)
-        return parse(
-            (wk_gguf){.bytes = wk_span_of_bytes(&builder->bytes), .file_bytes = (int64_t)builder->bytes.length}, path);
+        return parse((wk_gguf){.bytes = {builder->bytes.data, builder->bytes.length},
+                               .file_bytes = (int64_t)builder->bytes.length},
+                     path);
 
     free(builder->bytes.data);
     return NULL;
@@ -322,10 +327,7 @@ wk_gguf *wk_gguf_of_builder(wk_gguf_builder *builder, const char *path) {
 void wk_gguf_close(wk_gguf *header) {
     if (!header) return;
 
-    if (header->is_mapped)
-        munmap((void *)header->bytes.data, header->bytes.length);
-    else
-        free((void *)header->bytes.data);
+    release_bytes(header);
     json_object_put(header->settings);
     free(header->entries);
     free(header->path);

@@ -204,8 +204,7 @@ static wk_status write_file(writing *job) {
 
 static wk_status convert(writing *job) {
     job->model = wk_model_describe(job->source);
-    const wk_status status = job->model ? build_header(job) : wk_last_status();
-    if (status != WK_OK) return status;
+    if (!job->model || build_header(job) != WK_OK) return wk_last_status();
 
     if (job->draft.replaces && wk_source_has_given(job->source, &job->draft.replaced))
         return wk_fail(WK_INVALID, "cannot write %s: the model is read from that file", job->draft.path);

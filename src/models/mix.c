@@ -1,4 +1,4 @@
-// Mixes. They choose as llama-quantize does, so that a name means the same size and the same loss in both.
+// Mixes. But for GPT-2's output layer they choose as llama-quantize does, so that a name means the same size in both.
 #include "models/mix.h"
 
 #include <stdio.h>
@@ -46,7 +46,10 @@ static wk_dtype preferred(const wk_mix *mix, const wk_model *model, const wk_par
     enum { LAYERS_OF_70B = 80 };
 
     const bool is_output = strcmp(name.module, "output") == 0 || wk_is_shared(&model->parameters, parameter);
-    if (is_output) return mix->dtype == WK_Q8_0 ? WK_Q8_0 : WK_Q6_K;
+
+    // A few channels of GPT-2's last activations are huge, and magnify the output layer's errors.
+    const bool has_outliers = strcmp(model->architecture->type, "gpt2") == 0;
+    if (is_output) return mix->dtype == WK_Q8_0 || has_outliers ? WK_Q8_0 : WK_Q6_K;
     if (!mix->is_medium) return mix->dtype;
 
     const bool holds_values = wk_span_is_among(wk_span_of(name.module), "attn_v attn_qkv");

@@ -59,7 +59,7 @@ def test_each_loads_the_others_quantized_files(tmp_path, peer, config):
     for kind in ["Q2_K", "Q3_K", "Q4_0", "Q4_1", "Q4_K", "Q4_K_M", "Q5_0", "Q5_1", "Q5_K", "Q5_K_M", "Q6_K", "Q8_0"]:
         ours = quantize(tmp_path, tmp_path / "ours.gguf", kind)
         theirs = peer.quantize(dense, tmp_path / "theirs.gguf", kind)
-        assert types_of(ours) == types_of(theirs)
+        assert types_of(ours) == types_of(theirs) | ({"token_embd": "Q8_0"} if "n_embd" in config else {})
 
         with peer.Model(ours, 256) as loaded:
             logits = torch.tensor(loaded.logits(TOKENS))
