@@ -114,8 +114,11 @@ wk_status read_whole_text(const char *path, char **text, size_t *length) {
     static const char mark[] = "\xef\xbb\xbf";
 
     reader input = {.stream = is_stdin(path) ? stdin : fopen(path, "rb"), .file = input_name(path), .number = 1};
-    wk_status status = input.stream ? WK_OK : wk_fail(WK_IO, "cannot open %s: %s", path, strerror(errno));
+    *text = NULL;
+    *length = 0;
+    if (!input.stream) return wk_fail(WK_IO, "cannot open %s: %s", path, strerror(errno));
 
+    wk_status status = WK_OK;
     for (int byte; status == WK_OK && (byte = getc_unlocked(input.stream)) != EOF; input.after_return = byte == '\r') {
         if (byte == '\n' && input.after_return) continue;
 
@@ -127,7 +130,7 @@ wk_status read_whole_text(const char *path, char **text, size_t *length) {
 
     if (status == WK_OK && ferror(input.stream))
         status = wk_fail(WK_IO, "cannot read %s: %s", input.file, strerror(errno));
-    if (input.stream && input.stream != stdin) fclose(input.stream);
+    if (input.stream != stdin) fclose(input.stream);
     *text = input.text;
     *length = input.length;
     return status;

@@ -235,16 +235,8 @@ static wk_status read_options(wk_model_options *options, const wk_model_options 
     return options->device ? WK_OK : wk_last_status();
 }
 
-static wk_model *open_with(wk_source *source, const wk_model_options *given,
+static wk_model *open_with(wk_source *source, wk_model_options options,
                            wk_status (*fill)(wk_model *, wk_source *, const wk_model_options *)) {
-    if (!source) {
-        wk_fail(WK_INVALID, "wk_model_open: the source is NULL");
-        return NULL;
-    }
-
-    wk_model_options options;
-    if (read_options(&options, given) != WK_OK) return NULL;
-
     wk_model *model = calloc(1, sizeof *model);
     if (!model) {
         wk_fail(WK_NO_MEMORY, "wk_model_open: out of memory");
@@ -263,13 +255,19 @@ static wk_model *open_with(wk_source *source, const wk_model_options *given,
     return NULL;
 }
 
-wk_model *wk_model_open(wk_source *source, const wk_model_options *options) {
-    return open_with(source, options, load);
+wk_model *wk_model_open(wk_source *source, const wk_model_options *given) {
+    if (!source) {
+        wk_fail(WK_INVALID, "wk_model_open: the source is NULL");
+        return NULL;
+    }
+
+    wk_model_options options;
+    return read_options(&options, given) == WK_OK ? open_with(source, options, load) : NULL;
 }
 
 wk_model *wk_model_describe(wk_source *source) {
     wk_device *cpu = wk_device_open("cpu");
-    return cpu ? open_with(source, WK_OPTIONS(wk_model_options, .device = cpu), describe) : NULL;
+    return cpu ? open_with(source, (wk_model_options){.device = cpu}, describe) : NULL;
 }
 
 void wk_model_close(wk_model *model) {

@@ -121,7 +121,7 @@ static void put_scores(writing *job) {
 
     wk_bytes list = {0};
     for (size_t id = 0; id < count; id++) wk_bytes_append(&list, &(float){-(float)merge_count - 1}, sizeof(float));
-    for (uint32_t i = merge_count; merges && !list.failed && i-- > 0;)
+    for (uint32_t i = merge_count; merges && list.data && !list.failed && i-- > 0;)
         if (merges[i].rank) ((float *)list.data)[merges[i].result] = -(float)merges[i].rank;
 
     wk_gguf_put_list(job->builder, "tokenizer.ggml.scores", WK_GGUF_F32, count, &list);
