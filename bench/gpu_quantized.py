@@ -52,7 +52,7 @@ def decode_row() -> Row:
         flags = ("--random-weights", "--quantize", "Q4_K_M", "--device", "cuda", "--dtype", "bf16")
         report = run_command("bench", "-m", folder, *flags, "--prompt-tokens", "256", "--new-tokens", "64")[0]
 
-    embeddings = wick.zeros(1, LLAMA_8B.width).quantize(wick.q4_k).nbytes * LLAMA_8B.vocabulary
+    embeddings = wick.zeros(1, LLAMA_8B.hidden).quantize(wick.q4_k).nbytes * LLAMA_8B.vocabulary
     floor = 1e3 * (report["weight_bytes"] - embeddings) / copy_rate()
     step = report["decode_step_ms"]
     work = f"{LLAMA_8B.name}, Q4_K_M, a decode step"
