@@ -203,6 +203,7 @@ static wk_status prepare(tuning_job *job) {
     if (status == WK_OK) status = open_model(current, 0, 0);
     if (status == WK_OK) status = settle(job);
     if (status == WK_OK) status = prepare_training(job);
+    if (status == WK_OK && !job->resumes) status = refine_masters(job);
     if (status == WK_OK) status = capture_step(job);
     if (status == WK_OK) status = describe_identity(job);
     if (status == WK_OK) status = check_same_run(job);

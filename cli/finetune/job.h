@@ -72,6 +72,11 @@ wk_status run_step(tuning_job *job, step_result *result);
 wk_status check_weights(tuning_job *job);
 void free_training(tuning_job *job);
 
+// masters.c
+
+// Where the model's file has another dtype than --dtype, starts the masters from its values.
+wk_status refine_masters(tuning_job *job);
+
 // folder.c
 
 // Locks the output folder, if it is there, and checks that it holds nothing, or a checkpoint.

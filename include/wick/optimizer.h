@@ -1,7 +1,7 @@
 // SGD, Adam and AdamW by PyTorch's formulas, with schedules, clipping and loss scaling. docs/training.md is the manual.
 //
-//     wk_optimizer *optimizer = wk_optimizer_new(module, WK_ADAMW, WK_OPTIONS(wk_optimizer_options, .decay_steps =
-//     900)); wk_optimizer_set(optimizer, "*.weight", WK_WEIGHT_DECAY, 0.1);
+//     wk_optimizer *optimizer = wk_optimizer_new(module, WK_ADAMW, NULL);
+//     wk_optimizer_set(optimizer, "*.weight", WK_WEIGHT_DECAY, 0.1);
 //     ...
 //     wk_optimizer_backward(optimizer, loss);
 //     wk_optimizer_step(optimizer, NULL);

@@ -11,7 +11,7 @@ from ._random import Generator
 __all__ = ["load_checkpoint", "save_checkpoint"]
 
 # With this, C's wk_module_load finds the model's part.
-METADATA = {"wick_checkpoint": "1"}
+KEY, VERSION = "wick_checkpoint", "1"
 
 
 def _given(model: Any, optimizer: Any, others: dict[str, Any]) -> dict[str, Any]:
@@ -31,7 +31,7 @@ def save_checkpoint(
     states = {name: part.get_state() if isinstance(part, Generator) else part.state_dict() for name, part in parts}
     generators = {str(each.device): each.get_state() for each in _random._defaults.values()}
     states |= {"random": {"seeds": _random._seeds, "generators": generators}, "extra": extra}
-    _files.save(states, path, metadata=METADATA)
+    _files.save(states, path, metadata={KEY: VERSION})
 
 
 def _random_loader(seeds: dict[str, int], generators: dict[str, Any]) -> Callable[[], None]:
@@ -55,6 +55,11 @@ def load_checkpoint(path: str | os.PathLike[str], model: Any, optimizer: Any = N
 
     Nothing changes unless all parts fit. One with a `load_state_dict` of its own cannot be checked, and goes first.
     """
+    if (version := _C._load(os.fsencode(path), KEY)[1]) not in (None, VERSION):
+        raise NotImplementedError(
+            f"{os.fsdecode(path)} is a checkpoint of version {version:.20}, and this Wick reads version {VERSION}"
+        )
+
     states = _files.load(path)
     parts = _given(model, optimizer, others)
     if missing := [name for name in (*parts, "random", "extra") if name not in states]:

@@ -1,16 +1,24 @@
 // Replacing a file in one step.
 #include "formats/draft.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <unistd.h>
 
+#include "core/hash.h"
 #include "hub/paths.h"
+
+// A draft's name has a hash of its file's, and then what makes it unique.
+#define DRAFT_NAME(unique) ".wick-%016" PRIx64 "-" unique ".part"
 
 enum { MAX_LINKS = 40, PERMISSIONS = 0777, NEW_FILE_PERMISSIONS = 0666 };
 
@@ -49,17 +57,24 @@ static wk_status check_target(wk_draft *draft) {
     return faccessat(AT_FDCWD, draft->path, W_OK, AT_EACCESS) == 0 ? WK_OK : fail_with_errno(draft);
 }
 
+static uint64_t hash_of_name(const wk_draft *draft) {
+    const char *slash = strrchr(draft->target, '/');
+    const char *name = slash ? slash + 1 : draft->target;
+    return wk_hash(0, name, strlen(name));
+}
+
 // mkstemp would not heed the umask.
 static wk_status create_temporary(wk_draft *draft) {
     static atomic_uint serial;
     const mode_t mode = draft->replaces ? S_IRUSR | S_IWUSR : NEW_FILE_PERMISSIONS;
     for (;;) {
-        char *name =
-            wk_format_text("%s/.wick-%ld-%u.part", draft->folder, (long)getpid(), atomic_fetch_add(&serial, 1));
+        char *name = wk_format_text("%s/" DRAFT_NAME("%ld-%u"), draft->folder, hash_of_name(draft), (long)getpid(),
+                                    atomic_fetch_add(&serial, 1));
         if (!name) return WK_NO_MEMORY;
 
         draft->descriptor = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
         if (draft->descriptor >= 0) {
+            flock(draft->descriptor, LOCK_EX | LOCK_NB); // some file systems have no locks
             draft->temporary = name;
             return WK_OK;
         }
@@ -76,6 +91,29 @@ wk_status wk_draft_begin(wk_draft *draft, const char *path) {
     wk_status status = check_target(draft);
     if (status == WK_OK) status = find_target(draft);
     return status == WK_OK ? create_temporary(draft) : status;
+}
+
+// A writer takes its lock before its first byte, and holds it for as long as it lives. So empty drafts are left alone.
+static void remove_if_abandoned(int folder, const char *name) {
+    struct stat facts;
+    if (fstatat(folder, name, &facts, AT_SYMLINK_NOFOLLOW) != 0 || !S_ISREG(facts.st_mode) || facts.st_size == 0)
+        return;
+
+    const int descriptor = openat(folder, name, O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    if (descriptor < 0) return;
+    if (flock(descriptor, LOCK_EX | LOCK_NB) == 0) unlinkat(folder, name, 0);
+    close(descriptor);
+}
+
+void wk_draft_remove_abandoned(const wk_draft *draft) {
+    DIR *folder = opendir(draft->folder);
+    if (!folder) return;
+
+    char pattern[64];
+    snprintf(pattern, sizeof pattern, DRAFT_NAME("*"), hash_of_name(draft));
+    for (const struct dirent *entry = readdir(folder); entry; entry = readdir(folder))
+        if (fnmatch(pattern, entry->d_name, 0) == 0) remove_if_abandoned(dirfd(folder), entry->d_name);
+    closedir(folder);
 }
 
 wk_status wk_draft_write(const wk_draft *draft, const void *data, size_t bytes) {

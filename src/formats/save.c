@@ -118,6 +118,13 @@ static wk_status choose_format(const char *path, file_format *format) {
     return WK_OK;
 }
 
+// Only a large save looks for abandoned drafts, or filling a folder with small files would take quadratic time.
+static bool is_large(const wk_saving *saving) {
+    int64_t lacking = WK_PIECE_BYTES;
+    for (int64_t i = 0; i < saving->count && lacking > 0; i++) lacking -= wk_packed_bytes(saving->tensors[i]);
+    return lacking <= 0;
+}
+
 wk_status wk_save(const char *path, int64_t count, const char *const *names, wk_tensor *const *tensors,
                   const wk_save_options *options) {
     wk_saving saving = {.count = count, .names = names, .tensors = tensors};
@@ -131,6 +138,7 @@ wk_status wk_save(const char *path, int64_t count, const char *const *names, wk_
     if (!saving.piece) return wk_out_of_memory();
 
     status = wk_draft_begin(&saving.draft, path);
+    if (status == WK_OK && format != NPZ && is_large(&saving)) wk_draft_remove_abandoned(&saving.draft);
     if (status == WK_OK)
         status = format == NPY   ? write_npy(&saving)
                  : format == NPZ ? wk_npz_write(&saving)

@@ -1,10 +1,14 @@
 // wk_save: what it does to the folder, and what it refuses. tests/parity has other libraries read its files.
 #include <dirent.h>
+#include <fcntl.h>
+#include <glob.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <wick/wick.h>
@@ -135,6 +139,50 @@ static void a_failure_leaves_the_old_file(void **state) {
     wk_scope_end(scope);
 }
 
+static void die(int signal_number) {
+    (void)signal_number;
+    raise(SIGKILL);
+}
+
+static void kill_a_save(const char *path, wk_tensor *tensor) {
+    const pid_t child = fork();
+    if (child == 0) {
+        signal(SIGXFSZ, die);
+        setrlimit(RLIMIT_FSIZE, &(struct rlimit){16, 16});
+        _exit(save(path, tensor));
+    }
+
+    int status = 0;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_true(WIFSIGNALED(status));
+}
+
+static void the_parts_of_killed_saves_do_not_pile_up(void **state) {
+    (void)state;
+    const wk_scope scope = wk_scope_begin();
+    wk_tensor *large = counting(1 << 20);
+    for (int i = 0; i < 3; i++) kill_a_save("run", large);
+
+    glob_t parts;
+    assert_int_equal(glob(".wick-*.part", 0, NULL, &parts), 0);
+    assert_int_equal(parts.gl_pathc, 1);
+    const char *part = parts.gl_pathv[0];
+
+    // Neither another file's part nor one that is still being written is touched.
+    assert_int_equal(save("other", large), WK_OK);
+    const int writer = open(part, O_WRONLY | O_CLOEXEC);
+    assert_int_equal(flock(writer, LOCK_EX), 0);
+    assert_int_equal(save("run", large), WK_OK);
+    assert_int_equal(access(part, F_OK), 0);
+
+    close(writer);
+    assert_int_equal(save("./run", large), WK_OK);
+    assert_int_equal(access(part, F_OK), -1);
+    assert_int_equal(files_here(), 2);
+    globfree(&parts);
+    wk_scope_end(scope);
+}
+
 static void assert_refused(wk_status got, wk_status status, const char *words) {
     assert_int_equal(got, status);
     assert_error(status, words);
@@ -177,6 +225,7 @@ int main(void) {
         SCRATCH_TEST(any_layout_in_any_number_of_pieces),
         SCRATCH_TEST(replacing_keeps_links_permissions_and_mapped_tensors),
         SCRATCH_TEST(a_failure_leaves_the_old_file),
+        SCRATCH_TEST(the_parts_of_killed_saves_do_not_pile_up),
         SCRATCH_TEST(refusals),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

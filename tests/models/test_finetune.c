@@ -189,6 +189,25 @@ static void a_checkpoint_describes_its_run_as_version_1_does(void **unused) {
     wk_weights_close(checkpoint);
 }
 
+// An output that cannot be written stops a run after its first step, which at this rate moves nothing.
+static void masters_start_from_the_f32_values_in_the_file(void **unused) {
+    (void)unused;
+    const tiny_weights *weights = random_weights();
+    write_model(weights, "");
+    write_text("text", TEXT);
+    run_wick("err", (const char *[]){"/bin/sh", "-c", "exec \"$0\" \"$@\" 1</dev/null", WICK_COMMAND, TUNING, "--input",
+                                     "text", "-o", "tuned", "--json", "--dtype=bf16", "--learning-rate=1e-30", NULL});
+    assert_contains(result.err, "stopped after step 1 of");
+
+    wk_weights *checkpoint = wk_weights_open("tuned" CHECKPOINT);
+    wk_tensor *master = wk_weights_get(checkpoint, "optimizer.model.layers.1.mlp.down_proj.weight.master");
+    float values[WIDTH * INNER];
+    assert_int_equal(wk_read(master, values, sizeof values), WK_OK);
+    for (int i = 0; i < WIDTH * INNER; i++) assert_true(fabsf(values[i] - weights->layers[1].down[i]) < 1e-20F);
+    wk_release(master);
+    wk_weights_close(checkpoint);
+}
+
 #define LONG_RUN(way) "--json", "--steps", "1400", "--accumulate", "2", "--learning-rate", "0.001", way
 
 // The output is a pipe that holds less than half of it, so neither of two runs can end before its signal.
@@ -299,6 +318,7 @@ int main(void) {
         SCRATCH_TEST(wrong_calls_and_folders_are_refused_before_training),
         SCRATCH_TEST(a_loss_that_is_not_finite_stops_it),
         SCRATCH_TEST(a_checkpoint_describes_its_run_as_version_1_does),
+        SCRATCH_TEST(masters_start_from_the_f32_values_in_the_file),
         SCRATCH_TEST(a_stopped_run_in_f16_resumes_to_the_same_weights),
         SCRATCH_TEST(a_stopped_run_with_lora_resumes_to_the_same_weights),
         SCRATCH_TEST(two_ranks_equal_one_on_the_joined_batch_and_resume),

@@ -147,6 +147,31 @@ def test_sdpa_of_other_shapes_is_contiguous(leading, value_width):
     assert our_sdpa(*map(upload, tensors)).is_contiguous()
 
 
+@pytest.mark.parametrize("masking", ["none", "causal", "bool", "added"])
+def test_sdpa_with_dropout(masking):
+    """The first values are the identity, which shows each weight and so which of them were dropped."""
+    q, k = torch.randn(2, 4, 20, 8), torch.randn(2, 2, 24, 8)
+    v = torch.cat([torch.eye(24).expand(2, 2, -1, -1), torch.randn(2, 2, 24, 3)], -1)
+    seen = (torch.rand(2, 1, 20, 24) > 0.3).index_fill(2, torch.tensor(1), False)
+    masks = {"bool": [seen], "added": [torch.randn(20, 24).masked_fill(~seen[0, 0], -math.inf)]}.get(masking, [])
+    options = {"is_causal": masking == "causal", "enable_gqa": True}
+    ours, theirs = [upload(x).requires_grad_() for x in (q, k, v)], [x.clone().requires_grad_() for x in (q, k, v)]
+
+    result = our_sdpa(*ours, *map(upload, masks), dropout_p=0.25, **options)
+    got = torch.tensor(result.tolist())
+    weights = F.scaled_dot_product_attention(*theirs[:2], v[..., :24], *masks, **options)
+    kept = got[..., :24] > 0
+    assert kept[weights > 0].float().mean().item() == pytest.approx(0.75, abs=0.06)
+
+    wanted = (weights * kept / 0.75) @ theirs[2].repeat_interleave(2, 1)
+    torch.testing.assert_close(got, wanted.detach())
+    slope = torch.randn_like(got)
+    result.backward(upload(slope))
+    wanted.backward(slope)
+    for own, other in zip(ours, theirs, strict=True):
+        torch.testing.assert_close(torch.tensor(own.grad.tolist()), other.grad)
+
+
 def test_sdpa_with_other_groups_for_keys_and_values():
     assert_sdpa_agrees(torch.randn(2, 6, 5, 16), torch.randn(2, 2, 7, 16), torch.randn(2, 3, 7, 16), enable_gqa=True)
 

@@ -201,6 +201,60 @@ def test_a_checkpoint_that_does_not_fit_changes_nothing(tmp_path):
         assert (values(run.model), wick.get_rng_state().tolist()) == before
 
 
+schedules = optim.lr_scheduler
+SCHEDULERS = {
+    "lambda": lambda o: schedules.LambdaLR(o, lambda step: 1 / (1 + step)),
+    "step": lambda o: schedules.StepLR(o, 2),
+    "steps": lambda o: schedules.MultiStepLR(o, [2, 5]),
+    "constant": schedules.ConstantLR,
+    "restarts": lambda o: schedules.CosineAnnealingWarmRestarts(o, 2, 2),
+    "cycle": lambda o: schedules.OneCycleLR(o, 1, 20),
+    "sequence": lambda o: schedules.SequentialLR(o, [schedules.LinearLR(o), schedules.CosineAnnealingLR(o, 9)], [4]),
+    "chain": lambda o: schedules.ChainedScheduler([schedules.LinearLR(o), schedules.ExponentialLR(o, 0.5)]),
+    "plateau": lambda o: schedules.ReduceLROnPlateau(o, patience=2),
+}
+
+
+def rates_of(scheduler, steps):
+    rates = []
+    for _ in range(steps):
+        scheduler.step(*[1.0] * isinstance(scheduler, schedules.ReduceLROnPlateau))
+        rates += scheduler.get_last_lr()
+    return rates
+
+
+def test_a_later_checkpoint_is_refused(tmp_path):
+    path, model = tmp_path / "run.safetensors", nn.Linear(2, 1)
+    wick.save_checkpoint(path, model)
+    wick.save(wick.load(path), path, metadata={"wick_checkpoint": "2"})
+    with pytest.raises(NotImplementedError, match="run.safetensors is a checkpoint of version 2"):
+        wick.load_checkpoint(path, model)
+
+
+@pytest.mark.parametrize("dtype", [wick.float32, wick.bfloat16])
+def test_clearing_the_state_resets_an_optimizer(dtype):
+    """Adam's first step moves by the rate, against the gradient."""
+    weight = nn.Parameter(wick.ones(2, dtype=dtype))
+    optimizer = optim.Adam([weight], 0.25)
+    for gradient, expected in (8, 0.75), (-1, 1), (2, 0.75):
+        weight.grad = wick.full_like(weight, gradient)
+        optimizer.step()
+        assert weight.tolist() == pytest.approx([expected] * 2)
+        optimizer.state.clear()
+    assert optimizer.state_dict()["state"][0]["step"].item() == 0
+
+
+def test_the_schedulers_states_of_version_1_open():
+    """The file never changes. It has each scheduler's state, and its groups, after three steps from a rate of 1."""
+    saved = wick.load(Path(__file__).parents[1] / "nn/fixtures/python-schedulers-1.safetensors")
+    assert saved.keys() == SCHEDULERS.keys()
+    for name, make in SCHEDULERS.items():
+        resumed, unbroken = (make(optim.SGD([nn.Parameter(wick.ones(1))], 1, 0.9)) for _ in range(2))
+        resumed.optimizer.load_state_dict(saved[name]["optimizer"])
+        resumed.load_state_dict(saved[name]["scheduler"])
+        assert rates_of(resumed, 5) == pytest.approx(rates_of(unbroken, 8)[3:]), name
+
+
 def test_version_1_opens():
     """The file never changes. It holds a weight of [1, 2] after one step of Adam with a gradient of [2, -4]."""
     model = nn.Linear(2, 1, bias=False, dtype=wick.bfloat16)

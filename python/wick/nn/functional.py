@@ -7,7 +7,7 @@ from typing import Any
 
 from .. import _C
 from .._tensor import Tensor
-from .._types import DType, Shape, Size, finfo, float32, float64, int64
+from .._types import DType, Shape, Size, bool_, finfo, float32, float64, int64
 from ._losses import binary_cross_entropy as binary_cross_entropy
 from ._losses import binary_cross_entropy_with_logits as binary_cross_entropy_with_logits
 from ._losses import cross_entropy as cross_entropy
@@ -194,6 +194,33 @@ def _shared_heads(query: Tensor, key: Tensor, value: Tensor, grouped: bool) -> t
     return heads, math.lcm(*counts[1:])
 
 
+def _attend_with_dropout(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, p: float, is_causal: bool, scale: float | None
+) -> Tensor:
+    """The fused kernels have no dropout, so this holds all the scores, in float32 at least."""
+    if not q.dtype == k.dtype == v.dtype or not q.is_floating_point():
+        raise RuntimeError(
+            f"scaled_dot_product_attention needs floats of one dtype, not {q.dtype}, {k.dtype} and {v.dtype}"
+        )
+    if mask is not None and not (mask.dtype is bool_ or mask.is_floating_point()):
+        raise RuntimeError(f"scaled_dot_product_attention: a mask is of bools or floats, not {mask.dtype}")
+
+    wide = float64 if q.dtype is float64 else float32
+    scores = (q.to(wide) * (max(q.size(3), 1) ** -0.5 if scale is None else scale)) @ k.to(wide).transpose(2, 3)
+    if mask is not None and mask.is_floating_point():
+        scores = scores + mask.expand(scores.shape)
+    elif mask is not None:
+        scores = scores.masked_fill(~mask.expand(scores.shape), -math.inf)
+    if is_causal:
+        scores = scores.masked_fill(q.new_ones(scores.shape[2:]).triu(1) > 0, -math.inf)
+    if mask is None:
+        return dropout(scores.softmax(-1), p).to(v.dtype) @ v
+
+    blind = (scores == -math.inf).all(-1, keepdim=True)  # a query that sees no key gives zeros
+    weights = scores.masked_fill(blind, 0).softmax(-1).masked_fill(blind, 0)
+    return dropout(weights, p).to(v.dtype) @ v
+
+
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,
@@ -205,11 +232,11 @@ def scaled_dot_product_attention(
     enable_gqa: bool = False,
 ) -> Tensor:
     """On [..., heads, length, head_dim]. If the values and keys differ in width, the narrower are copied, padded."""
-    _refuse("scaled_dot_product_attention", dropout_p=dropout_p)
     if scale == 0:
         query, scale = query * 0, 1
     alike = 1 if enable_gqa else 2
-    if query.ndim == 4 == key.ndim and query.shape[:alike] == key.shape[:alike] and key.shape == value.shape:
+    is_plain = query.ndim == 4 == key.ndim and query.shape[:alike] == key.shape[:alike] and key.shape == value.shape
+    if is_plain and not dropout_p:
         return _C.attention(query, key, value, scale=scale, is_causal=is_causal, mask=attn_mask)
 
     operands = query, key, value
@@ -223,12 +250,15 @@ def scaled_dot_product_attention(
         attn_mask = _with_one_batch_axis(attn_mask, batch)
 
     heads, kv_heads = _shared_heads(q, k, v, enable_gqa)
-    width = max(q.size(3), v.size(3))
-    if scale is None and 0 < q.size(3) < width:
-        scale = q.size(3) ** -0.5
-
-    q, k, v = _with_heads(q, heads, width), _with_heads(k, kv_heads, width), _with_heads(v, kv_heads, width)
-    result = _C.attention(q, k, v, scale=scale, is_causal=is_causal, mask=attn_mask)[..., : value.size(-1)]
+    if dropout_p:
+        q, k, v = (_with_heads(each, heads, 0) for each in (q, k, v))
+        result = _attend_with_dropout(q, k, v, attn_mask, dropout_p, is_causal, scale)
+    else:
+        width = max(q.size(3), v.size(3))
+        if scale is None and 0 < q.size(3) < width:
+            scale = q.size(3) ** -0.5
+        q, k, v = _with_heads(q, heads, width), _with_heads(k, kv_heads, width), _with_heads(v, kv_heads, width)
+        result = _C.attention(q, k, v, scale=scale, is_causal=is_causal, mask=attn_mask)[..., : value.size(-1)]
     return result.reshape((*batch, *result.shape[1:])[-max(each.ndim for each in operands) :]).contiguous()
 
 

@@ -96,6 +96,14 @@ class FusedOptimizer(Optimizer):
         # What a parameter that is frozen for now had is kept for when it thaws.
         self.state = defaultdict(dict, {each: dict(state) for each, state in (states | engine.states).items()})
 
+    def _restart_removed(self) -> None:
+        """Taking entries out of `state`, as by `state.clear()`, is how PyTorch's optimizers are reset."""
+        if len(self.state) >= len(self._engine.states):
+            return
+        for parameter, own in self._engine.states.items():
+            if not self.state.get(parameter):
+                self.state[parameter] = {key: tensor.zero_() for key, tensor in own.items()}
+
     def _states(self) -> States:
         return self.state | self._engine.states
 
@@ -127,11 +135,14 @@ class FusedOptimizer(Optimizer):
         with self._lock:
             if engine is not self._engine or not engine.covers(self.param_groups):
                 raise RuntimeError("the optimizer's parameters have changed since the capture; capture the step again")
+            self._restart_removed()
             self._send_settings()
 
     def _update(self) -> None:
         graph = _graphs.this_thread.graph
         with self._lock:
+            if graph is None:
+                self._restart_removed()
             if not self._engine.covers(self.param_groups) or (graph is not None and self._engine.has_moved()):
                 self._build(self._states())
             if self._engine.handle is None:
@@ -166,6 +177,7 @@ class FusedOptimizer(Optimizer):
         return self._engine.norm
 
     def state_dict(self) -> dict[str, Any]:
+        self._restart_removed()
         self.state.update({each: dict(state) for each, state in self._engine.states.items()})
         return super().state_dict()
 
@@ -197,6 +209,7 @@ class FusedOptimizer(Optimizer):
         return load
 
     def __getstate__(self) -> dict[str, Any]:
+        self._restart_removed()
         kept = {name: value for name, value in vars(self).items() if name not in ("_engine", "_lock")}
         return {**kept, "state": self._states()}
 
