@@ -26,7 +26,7 @@ typedef struct wk_trainable_options {
     // If positive, linear layers get adapters of this rank, which start out adding nothing.
     int64_t lora_rank;
     double lora_alpha;               // an adapter is scaled by alpha / rank; the rank by default
-    const char *const *lora_targets; // patterns for those layers; by default all but the output layer
+    const char *const *lora_targets; // patterns for those layers; all by default. The output layer is never one.
     size_t lora_target_count;
 
     uint64_t seed; // of the module's generator, from which the adapters start

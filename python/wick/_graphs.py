@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from . import _C
+from . import _C, _random
 from ._devices import best_device
 from ._types import Device
 
@@ -49,7 +49,9 @@ this_thread = _Thread()
 @contextmanager
 def capture(device: Device | None = None) -> Iterator[Graph]:
     """Records this thread's ops on `device`, by default the best, and runs none: results have values after a replay."""
-    _C._begin_capture(best_device() if device is None else device)
+    device = best_device() if device is None else device
+    _random._default_for(device)  # one that was seeded during the capture would start again at each replay
+    _C._begin_capture(device)
     graph = this_thread.graph = Graph()
     try:
         yield graph

@@ -87,7 +87,9 @@ _seeds = dict.fromkeys(("cpu", "cuda", "metal", "metal-sim"), default_generator.
 def _default_for(device: Device | None) -> Generator:
     if device is not None and device not in _defaults:
         made = Generator(device)
-        _defaults[device] = _defaults.setdefault(made.device, made.manual_seed(_seeds[made.device.type]))
+        if made.device not in _defaults:
+            made.manual_seed(_seeds[made.device.type])
+        _defaults[device] = _defaults.setdefault(made.device, made)
     return _defaults[device]
 
 

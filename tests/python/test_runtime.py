@@ -196,6 +196,23 @@ def test_a_child_forked_during_a_draw_can_draw(child_environment):
     subprocess.run([sys.executable, "-c", FORK_DURING_A_DRAW], env=child_environment, check=True)
 
 
+FIRST_DRAW_IN_A_CAPTURE = """
+import os, wick
+device = os.environ.get("WICK_TEST_DEVICE", "metal-sim")
+wick.manual_seed(3)
+same = wick.Generator().manual_seed(3)
+with wick.capture(device) as graph:
+    drawn = wick.rand(4, device=device)
+for _ in range(3):
+    graph.replay()
+    assert drawn.tolist() == wick.rand(4, generator=same).tolist()
+"""
+
+
+def test_a_first_draw_in_a_capture_is_new_at_each_replay(child_environment):
+    subprocess.run([sys.executable, "-c", FIRST_DRAW_IN_A_CAPTURE], env=child_environment, check=True)
+
+
 def test_files_are_shared_with_their_own_libraries(tmp_path):
     x = wick.arange(6).view(2, 3).T
     wick.save({"é": x, "b": x.half()}, tmp_path / "a.safetensors", metadata={"note": "kept"})
