@@ -61,7 +61,8 @@ static double blocks_error(const trial *run, const product_case *size) {
 static wk_tensor *product_error(const trial *run, const product_case *size, layer linear, wk_tensor *x) {
     const double norm_error = sum_error(size->k) + FUNCTION_ERROR + storage_error(size->dtype);
     const layer magnitudes = {wk_abs(linear.weight), linear.bias ? wk_abs(linear.bias) : NULL};
-    return share_of(apply(magnitudes, wk_abs(x)), sum_error(size->k) + (size->normed ? norm_error : 0) + blocks_error(run, size));
+    return share_of(apply(magnitudes, wk_abs(x)),
+                    sum_error(size->k) + (size->normed ? norm_error : 0) + blocks_error(run, size));
 }
 
 // The error of a product that is rounded to the dtype before it is used.

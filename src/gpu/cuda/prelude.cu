@@ -34,7 +34,7 @@ template <typename T> T load_once(const T *pointer) {
 }
 
 inline uint with_byte(uint word, int place, uint source, int index) {
-    return __byte_perm(word, source, 0x3210 + (4 + index - place << 4 * place));
+    return __byte_perm(word, source, 0x3210 + ((4 + index - place) << 4 * place));
 }
 
 // Becomes whichever pointer the kernel asks for. None is __restrict__, which would let the compiler move loads ahead of

@@ -121,8 +121,8 @@ template <typename T> struct KeyRows {
 // A SIMD-group's two strips, and their products with the lines that pass. Where there is room for one tile only
 // (CRAMPED), the two take turns in it.
 template <typename T, int HEAD, int WIDTH, int SLICES, int LINES, bool CRAMPED, bool UNIT> struct Pass {
-    enum { BREADTH = (HEAD + SLICES * SIDE - 1) / (SLICES * SIDE) * SIDE };
-    typedef Staged<T, LINES, BREADTH * SLICES> Tile;
+    enum { BREADTH = (HEAD + SLICES * SIDE - 1) / (SLICES * SIDE) * SIDE, CHANNELS = BREADTH * SLICES };
+    typedef Staged<T, LINES, CHANNELS> Tile;
 
     Strip<BREADTH> scoring; // queries or keys
     Strip<BREADTH> valuing; // gradients or values
@@ -146,9 +146,9 @@ template <typename T, int HEAD, int WIDTH, int SLICES, int LINES, bool CRAMPED, 
     }
 
     template <typename Rows> static void stage(int which, Rows rows, Span lines, Attention p, Thread t) {
-        for (uint i = t.index * WIDTH; i < LINES * BREADTH * SLICES; i += t.count * WIDTH) {
-            const int line = int(i / (BREADTH * SLICES));
-            const int column = int(i % (BREADTH * SLICES));
+        for (uint i = t.index * WIDTH; i < LINES * CHANNELS; i += t.count * WIDTH) {
+            const int line = int(i / CHANNELS);
+            const int column = int(i % CHANNELS);
             Chunk<T, WIDTH> chunk = {};
             if (lines.begin + line < lines.end && column < HEAD)
                 chunk = load<WIDTH>(rows.line(lines.begin + line, p) + column);

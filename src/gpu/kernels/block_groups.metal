@@ -6,7 +6,7 @@
 #include "blocks.h"
 #include "common.metal"
 
-enum { GROUP = 16, PIECE = 2 * GROUP };
+enum { GROUP = 16, PIECE = 2 * GROUP, LONG_PIECES = WK_LONG_BLOCK / PIECE };
 
 // A byte for each value of a group.
 typedef Chunk<uint, 4> Codes;
@@ -45,7 +45,7 @@ template <int ALIGN> struct Bytes {
 
 // A field of each byte: BITS bits from bit `from`, moved up to bit TO.
 template <int BITS, int TO> Codes field(Codes bytes, uint from) {
-    for (int i = 0; i < 4; i++) bytes.at[i] = (bytes.at[i] >> from << TO) & ((1u << BITS) - 1 << TO) * 0x01010101u;
+    for (int i = 0; i < 4; i++) bytes.at[i] = (bytes.at[i] >> from << TO) & (((1u << BITS) - 1) << TO) * 0x01010101u;
     return bytes;
 }
 
@@ -68,52 +68,51 @@ struct Group {
     float least;
 };
 
-// A Format reads one side of a piece of its block, and says at which value that group starts.
+// Where one side of a piece starts, if the two sides lie `gap` values apart.
+inline uint column_of_group(uint gap, uint piece, uint side) {
+    return piece / (gap / GROUP) * 2 * gap + side * gap + piece % (gap / GROUP) * GROUP;
+}
+
+// A Format reads one side of one of its block's PIECES.
 template <typename Block> struct Format;
 
-template <int ZERO_, bool HAS_LEAST_> struct ShortFormat {
-    enum { PIECES = 1, ZERO = ZERO_, HAS_LEAST = HAS_LEAST_ };
+template <> struct Format<wk_q4_0> {
+    enum { PIECES = 1, ZERO = 8, HAS_LEAST = false, GAP = GROUP };
 
-    static uint column(uint, uint side) {
-        return side * GROUP;
-    }
-};
-
-template <int ZERO_, bool HAS_LEAST_> struct LongFormat {
-    enum { PIECES = WK_LONG_BLOCK / PIECE, ZERO = ZERO_, HAS_LEAST = HAS_LEAST_ };
-
-    static uint column(uint piece, uint side) {
-        return piece / 2 * 64 + side * 32 + piece % 2 * GROUP;
-    }
-};
-
-template <> struct Format<wk_q4_0> : ShortFormat<8, false> {
     template <int ALIGN> static Group read(Bytes<ALIGN> block, uint, uint side) {
         return Group{field<4, 0>(block.template words<4>(2), 4 * side), block.real(0), 0.0f};
     }
 };
 
-template <> struct Format<wk_q4_1> : ShortFormat<0, true> {
+template <> struct Format<wk_q4_1> {
+    enum { PIECES = 1, ZERO = 0, HAS_LEAST = true, GAP = GROUP };
+
     template <int ALIGN> static Group read(Bytes<ALIGN> block, uint, uint side) {
         return Group{field<4, 0>(block.template words<4>(4), 4 * side), block.real(0), block.real(2)};
     }
 };
 
-template <> struct Format<wk_q5_0> : ShortFormat<16, false> {
+template <> struct Format<wk_q5_0> {
+    enum { PIECES = 1, ZERO = 16, HAS_LEAST = false, GAP = GROUP };
+
     template <int ALIGN> static Group read(Bytes<ALIGN> block, uint, uint side) {
         const Codes low = field<4, 0>(block.template words<4>(6), 4 * side);
         return Group{joined(low, fifth_bits(block.pair(2 + 2 * side))), block.real(0), 0.0f};
     }
 };
 
-template <> struct Format<wk_q5_1> : ShortFormat<0, true> {
+template <> struct Format<wk_q5_1> {
+    enum { PIECES = 1, ZERO = 0, HAS_LEAST = true, GAP = GROUP };
+
     template <int ALIGN> static Group read(Bytes<ALIGN> block, uint, uint side) {
         const Codes low = field<4, 0>(block.template words<4>(8), 4 * side);
         return Group{joined(low, fifth_bits(block.pair(4 + 2 * side))), block.real(0), block.real(2)};
     }
 };
 
-template <> struct Format<wk_q8_0> : ShortFormat<128, false> {
+template <> struct Format<wk_q8_0> {
+    enum { PIECES = 1, ZERO = 128, HAS_LEAST = false, GAP = GROUP };
+
     template <int ALIGN> static Group read(Bytes<ALIGN> block, uint, uint side) {
         Codes codes = block.template words<4>(2 + side * GROUP);
         for (int i = 0; i < 4; i++) codes.at[i] ^= 0x80808080u;
@@ -130,21 +129,23 @@ template <int TO, int ALIGN> Codes bits_at(Bytes<ALIGN> block, uint at, uint pie
     return field<1, TO>(block.template words<4>(at + piece % 2 * GROUP), (piece & 6) + side);
 }
 
-template <> struct Format<wk_q2_k> : LongFormat<0, true> {
+template <> struct Format<wk_q2_k> {
+    enum { PIECES = LONG_PIECES, ZERO = 0, HAS_LEAST = true, GAP = 32 };
     enum { LOW = 16, SCALE = 80, LEAST = 82 };
 
     template <int ALIGN> static Group read(Bytes<ALIGN> block, uint piece, uint side) {
-        const uint factors = block.byte(column(piece, side) / GROUP);
+        const uint factors = block.byte(column_of_group(GAP, piece, side) / GROUP);
         return Group{pairs_at(block, LOW, piece, side), block.real(SCALE) * float(factors & 15),
                      -block.real(LEAST) * float(factors >> 4)};
     }
 };
 
-template <> struct Format<wk_q3_k> : LongFormat<4, false> {
+template <> struct Format<wk_q3_k> {
+    enum { PIECES = LONG_PIECES, ZERO = 4, HAS_LEAST = false, GAP = 32 };
     enum { LOW = 32, GROUPS = 96, SCALE = 108 };
 
     template <int ALIGN> static Group read(Bytes<ALIGN> block, uint piece, uint side) {
-        const uint group = column(piece, side) / GROUP;
+        const uint group = column_of_group(GAP, piece, side) / GROUP;
         const uint factor = (block.byte(GROUPS + group % 8) >> group / 8 * 4 & 15) |
                             (block.byte(GROUPS + 8 + group % 4) >> group / 4 * 2 & 3) << 4;
         return Group{joined(pairs_at(block, LOW, piece, side), bits_at<2>(block, 0, piece, side)),
@@ -167,7 +168,8 @@ template <int ALIGN> Group nibble_group(Bytes<ALIGN> block, uint low, uint piece
                  -float(as_type<half>(ushort(head.at[0] >> 16))) * float(drops >> 8 * side & 255)};
 }
 
-template <> struct Format<wk_q4_k> : LongFormat<0, true> {
+template <> struct Format<wk_q4_k> {
+    enum { PIECES = LONG_PIECES, ZERO = 0, HAS_LEAST = true, GAP = 32 };
     enum { LOW = 16 };
 
     template <int ALIGN> static Group read(Bytes<ALIGN> block, uint piece, uint side) {
@@ -175,7 +177,8 @@ template <> struct Format<wk_q4_k> : LongFormat<0, true> {
     }
 };
 
-template <> struct Format<wk_q5_k> : LongFormat<0, true> {
+template <> struct Format<wk_q5_k> {
+    enum { PIECES = LONG_PIECES, ZERO = 0, HAS_LEAST = true, GAP = 32 };
     enum { HIGH = 16, LOW = 48 };
 
     template <int ALIGN> static Group read(Bytes<ALIGN> block, uint piece, uint side) {
@@ -185,12 +188,9 @@ template <> struct Format<wk_q5_k> : LongFormat<0, true> {
     }
 };
 
-template <> struct Format<wk_q6_k> : LongFormat<32, false> {
+template <> struct Format<wk_q6_k> {
+    enum { PIECES = LONG_PIECES, ZERO = 32, HAS_LEAST = false, GAP = 64 };
     enum { HIGH = 128, GROUPS = 192, SCALE = 208 };
-
-    static uint column(uint piece, uint side) {
-        return piece / 4 * 128 + side * 64 + piece % 4 * GROUP;
-    }
 
     template <int ALIGN> static Group read(Bytes<ALIGN> block, uint piece, uint side) {
         Codes high = block.template words<4>(HIGH + piece / 4 * 32 + piece % 2 * GROUP);
@@ -214,12 +214,12 @@ template <typename Block, bool ALIGNED> struct BlockRow {
     uint start;
 
     // `offset` bytes after a place that is aligned to 16.
-    static BlockRow at(device const uchar *matrix, long offset) {
-        return BlockRow{matrix + (offset & ~15l), ALIGN == 16 ? 0 : uint(offset & 15)};
+    static BlockRow at(device const uchar *data, long offset) {
+        return BlockRow{data + (offset & ~15l), ALIGN == 16 ? 0 : uint(offset & 15)};
     }
 
     static uint column(uint piece, uint side) {
-        return piece / Layout::PIECES * (Layout::PIECES * PIECE) + Layout::column(piece % Layout::PIECES, side);
+        return column_of_group(Layout::GAP, piece, side);
     }
 
     Group read(uint piece, uint side) const thread {

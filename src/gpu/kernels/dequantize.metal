@@ -15,7 +15,8 @@ void dequantize(device const uchar *table, device const long *ids, device T *out
 
     Chunk<float, GROUP> values = {};
     if (exists) {
-        const Group own = Row::at(table, p.skew + id * p.row_bytes).read(group / 2, group % 2);
+        const Row line = Row::at(table, p.skew + id * p.row_bytes);
+        const Group own = line.read(group / 2, group % 2);
 #pragma unroll
         for (int i = 0; i < GROUP; i++) values.at[i] = Row::value(own, i);
     }

@@ -9,8 +9,8 @@
 
 // BREADTH channels of a SIMD-group's eight queries, and their softmax-weighted sums so far.
 template <typename T, int BREADTH, int SLICES, int KEYS> struct Queries {
-    typedef Staged<T, KEYS, BREADTH * SLICES> Tile;
-    enum { ALONG_HEAD = BREADTH / SIDE, ALONG_KEYS = KEYS / SIDE };
+    enum { ALONG_HEAD = BREADTH / SIDE, ALONG_KEYS = KEYS / SIDE, CHANNELS = BREADTH * SLICES };
+    typedef Staged<T, KEYS, CHANNELS> Tile;
 
     Fragment queries[ALONG_HEAD];
     Fragment sums[ALONG_HEAD];

@@ -61,10 +61,10 @@ typedef struct wk_gemv_parameters {
 } wk_gemv_parameters;
 
 typedef struct wk_quantized_gemm_parameters {
-    wk_gemv_matrix matrix;
+    wk_gemv_matrix weight;
     int64_t x_stride;
-    uint32_t rows;   // of x
-    uint32_t pieces; // in a row, of 32 values each
+    uint32_t rows;       // of x
+    uint32_t pieces;     // in a row, of 32 values each
     uint32_t prefetched; // bytes of each weight row
 } wk_quantized_gemm_parameters;
 

@@ -1,8 +1,8 @@
 // The fused GEMV over quantized weights, each matrix of a type of its own.
 //
 // A thread holds one piece of x, and multiplies it with that piece of OUTPUTS weight rows, a SET at a time. x is not
-// rounded. A weight costs one instruction to become a float and one to be multiplied, with the scales applied once for a
-// group. With one row of x, all this takes about as long as reading 4-bit weights does, so rows are asked for ahead.
+// rounded. A weight costs one instruction to become a float and one to be multiplied, with the scales applied once for
+// a group. With one row of x, all this takes about as long as reading 4-bit weights does, so rows are asked for ahead.
 #include "block_groups.metal"
 #include "gemv_steps.metal"
 
@@ -40,7 +40,8 @@ template <int ROWS> struct Factors {
 inline float sum_four(thread const float *numbers, uint lane) {
     float pair[2];
     for (int i = 0; i < 2; i++)
-        pair[i] = (lane & 16 ? numbers[2 + i] : numbers[i]) + simd_shuffle_xor(lane & 16 ? numbers[i] : numbers[2 + i], ushort(16));
+        pair[i] = (lane & 16 ? numbers[2 + i] : numbers[i]) +
+                  simd_shuffle_xor(lane & 16 ? numbers[i] : numbers[2 + i], ushort(16));
 
     float sum = (lane & 8 ? pair[1] : pair[0]) + simd_shuffle_xor(lane & 8 ? pair[0] : pair[1], ushort(8));
     for (int gap = 4; gap > 0; gap /= 2) sum += simd_shuffle_xor(sum, ushort(gap));
@@ -56,10 +57,10 @@ template <typename Row, int COUNT> struct Weights {
     uint bytes; // of a row, in whole chunks
 
     Weights(device const uchar *data, int which, long line, constant wk_gemv_parameters &p) thread {
-        constant wk_gemv_matrix &matrix = p.matrices[which];
-        first = Row::at(data, matrix.skew + line * matrix.stride);
-        stride = uint(matrix.stride);
-        last = uint(min(matrix.rows - line, long(COUNT))) - 1;
+        constant wk_gemv_matrix &chosen = p.matrices[which];
+        first = Row::at(data, chosen.skew + line * chosen.stride);
+        stride = uint(chosen.stride);
+        last = uint(min(chosen.rows - line, long(COUNT))) - 1;
         ahead = p.rows_ahead;
         bytes = uint(p.k) / (Row::Layout::PIECES * PIECE) * Row::SIZE & ~15u;
     }
@@ -99,6 +100,12 @@ template <typename Row, int COUNT> struct Weights {
     }
 };
 
+template <typename Row, int COUNT>
+void ask_for_first_rows(device const uchar *data, int which, long line, constant wk_gemv_parameters &p, Thread t) {
+    const Weights<Row, COUNT> lines(data, which, line, p);
+    lines.ask(0, p.rows_ahead, t);
+}
+
 // One matrix, or a gated pair of one type. The registers hold both sides of a piece for two rows of x, and one side for
 // more.
 template <typename Row, int OUTPUTS, typename T, int WIDTH, int ROWS, bool NORMED, bool GATED>
@@ -120,13 +127,18 @@ void multiply(device const uchar *weight, device const uchar *up_weight,
 #pragma unroll 1
         for (int up = 0; up <= GATED; up++) {
             const Weights<Row, EACH> lines(up ? up_weight : weight, up ? 1 : results.which, results.first, p);
-            lines.template multiply<SIDES>(results.shared(t)[t.simdgroup], up * EACH, factors, group, exists, step == 0, t);
+            lines.template multiply<SIDES>(results.shared(t)[t.simdgroup], up * EACH, factors, group, exists, step == 0,
+                                           t);
         }
     }
 }
 
-template <typename A, typename B> struct Same { enum { TYPE = false }; };
-template <typename A> struct Same<A, A> { enum { TYPE = true }; };
+template <typename A, typename B> struct Same {
+    enum { TYPE = false };
+};
+template <typename A> struct Same<A, A> {
+    enum { TYPE = true };
+};
 
 template <typename T, typename Block0, typename Block1, typename Block2, int WIDTH, int ROWS, int OUTPUTS, bool NORMED,
           bool GATED, bool ALIGNED>
@@ -144,9 +156,9 @@ void quantized_gemv(device const T *x, device const T *norm, device const T *res
 
     // Matrices of one type share their code.
     const int kind = which == 1 && !Same<Block0, Block1>::TYPE ? 1 : which == 2 && !Same<Block0, Block2>::TYPE ? 2 : 0;
-    if (kind == 0) Weights<Row0, EACH>(weight, which, results.first, p).ask(0, p.rows_ahead, t);
-    if (kind == 1 || GATED) Weights<Row1, EACH>(weight1, 1, results.first, p).ask(0, p.rows_ahead, t);
-    if (kind == 2) Weights<Row2, EACH>(weight2, 2, results.first, p).ask(0, p.rows_ahead, t);
+    if (kind == 0) ask_for_first_rows<Row0, EACH>(weight, which, results.first, p, t);
+    if (kind == 1 || GATED) ask_for_first_rows<Row1, EACH>(weight1, 1, results.first, p, t);
+    if (kind == 2) ask_for_first_rows<Row2, EACH>(weight2, 2, results.first, p, t);
     await_inputs();
 
     results.load_addends(results.pick(bias0, bias1, bias2), bias1, residual, p);

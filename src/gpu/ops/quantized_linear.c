@@ -25,13 +25,19 @@ enum {
     SLAB_UNIT = 128, // rows
 };
 
-static int knob(const char *name, int fallback) { return getenv(name) ? atoi(getenv(name)) : fallback; }
+static int knob(const char *name, int fallback) {
+    return getenv(name) ? atoi(getenv(name)) : fallback;
+}
 
-#define G(n) {"quantized_gemv.metal", "quantized_gemv", "wk_gemv_parameters", .types = 4, .values = 6, .buffers = 12, .groups_per_core = n, .awaits_inputs = true}
+#define G(n)                                                                                                           \
+    {                                                                                                                  \
+        "quantized_gemv.metal", "quantized_gemv", "wk_gemv_parameters", .types = 4, .values = 6, .buffers = 12,        \
+                                                                        .groups_per_core = n, .awaits_inputs = true    \
+    }
 static const wk_gpu_kernel gemv[] = {G(0), G(1), G(2), G(3), G(4), G(5), G(6), G(7), G(8)};
-static const wk_gpu_kernel small_batch = {
-    "quantized_gemm.cu", "quantized_gemm",     "wk_quantized_gemm_parameters", .types = 2, .values = 3,
-    .buffers = 4,        .awaits_inputs = true};
+static const wk_gpu_kernel small_batch = {"quantized_gemm.cu",  "quantized_gemm", "wk_quantized_gemm_parameters",
+                                          .types = 2,           .values = 3,      .buffers = 4,
+                                          .awaits_inputs = true};
 
 static uint32_t bytes_to_prefetch(const wk_view *weight) {
     const int64_t row_bytes = (int64_t)wk_dtype_bytes(weight->dtype, weight->sizes[1]);
@@ -98,7 +104,8 @@ static wk_status run_gemv_in_turns(wk_gpu *gpu, const wk_call *call) {
 }
 
 static bool suits_tensor_cores(const wk_gpu *gpu, const wk_view *x) {
-    return gpu->has_tensor_cores && x->dtype != WK_F32 && x->sizes[0] <= knob("MAX_BATCH", MAX_BATCH) && wk_gpu_chunk_width(&x, 1) > 1;
+    return gpu->has_tensor_cores && x->dtype != WK_F32 && x->sizes[0] <= knob("MAX_BATCH", MAX_BATCH) &&
+           wk_gpu_chunk_width(&x, 1) > 1;
 }
 
 static wk_status run_on_tensor_cores(wk_gpu *gpu, const wk_call *call) {
@@ -113,13 +120,13 @@ static wk_status run_on_tensor_cores(wk_gpu *gpu, const wk_call *call) {
 
     wk_gpu_pointer blocks;
     wk_quantized_gemm_parameters parameters = {
-        .matrix = wk_gpu_place_blocks(weight, &blocks),
+        .weight = wk_gpu_place_blocks(weight, &blocks),
         .x_stride = x->strides[0],
         .rows = (uint32_t)x->sizes[0],
         .pieces = (uint32_t)(x->sizes[1] / WK_PIECE_VALUES),
         .prefetched = bytes_to_prefetch(weight),
     };
-    parameters.matrix.has_bias = bias != NULL;
+    parameters.weight.has_bias = bias != NULL;
 
     const wk_gpu_launch launch = {
         .variant = {&small_batch,
@@ -139,7 +146,8 @@ static wk_status run_on_slabs(wk_gpu *gpu, const wk_call *call) {
     const wk_view *x = call->inputs[WK_LINEAR_X];
     const wk_view *weight = call->inputs[WK_LINEAR_WEIGHT];
     const wk_view *bias = call->inputs[WK_LINEAR_BIAS];
-    const int64_t slabs = wk_divide_up((int64_t)wk_dtype_bytes(x->dtype, wk_view_numel(weight)), knob("SLAB", SLAB_BYTES));
+    const int64_t slabs =
+        wk_divide_up((int64_t)wk_dtype_bytes(x->dtype, wk_view_numel(weight)), knob("SLAB", SLAB_BYTES));
     const int64_t height = wk_round_up(wk_divide_up(weight->sizes[0], slabs), SLAB_UNIT);
     const size_t in_use = gpu->scratch.in_use;
 
@@ -154,7 +162,8 @@ static wk_status run_on_slabs(wk_gpu *gpu, const wk_call *call) {
         slab.dtype = x->dtype;
         gpu->scratch.in_use = in_use;
         status = wk_gpu_temporary_view(gpu, &storage, &slab);
-        if (status == WK_OK) status = wk_gpu_dequantize(gpu, &(wk_call){WK_OP_DEQUANTIZE, {&blocks}, .outputs = {&slab}});
+        if (status == WK_OK)
+            status = wk_gpu_dequantize(gpu, &(wk_call){WK_OP_DEQUANTIZE, {&blocks}, .outputs = {&slab}});
         if (status == WK_OK) status = wk_gpu_linear_by_gemm(gpu, x, &slab, bias ? &slab_bias : NULL, &out);
     }
     return status;
@@ -169,7 +178,8 @@ static bool has_near_rows(const wk_call *call) {
 }
 
 static bool is_gemv(const wk_gpu *gpu, const wk_view *x) {
-    return x->sizes[0] <= (suits_tensor_cores(gpu, x) ? knob("GEMV_ROWS", GEMV_ROWS_BESIDE_TENSOR_CORES) : GEMV_MAX_ROWS);
+    return x->sizes[0] <=
+           (suits_tensor_cores(gpu, x) ? knob("GEMV_ROWS", GEMV_ROWS_BESIDE_TENSOR_CORES) : GEMV_MAX_ROWS);
 }
 
 // The two matrices of a gated pair meet the same pieces of x, so they must be of one type.
@@ -182,10 +192,12 @@ bool wk_gpu_accepts_quantized_linear(const wk_gpu *gpu, const wk_call *call) {
 wk_status wk_gpu_quantized_linear(wk_gpu *gpu, const wk_call *call) {
     const wk_view *x = call->inputs[WK_LINEAR_X];
     if (x->sizes[1] > INT32_MAX)
-        return wk_fail(WK_UNSUPPORTED, "wk_linear: %s takes quantized rows of at most %d values", gpu->device->name, INT32_MAX);
+        return wk_fail(WK_UNSUPPORTED, "wk_linear: %s takes quantized rows of at most %d values", gpu->device->name,
+                       INT32_MAX);
 
     if (!has_near_rows(call)) return run_on_slabs(gpu, call);
     if (is_gemv(gpu, x)) return run_gemv(gpu, call);
     if (suits_tensor_cores(gpu, x)) return run_on_tensor_cores(gpu, call);
-    return x->sizes[0] <= (int64_t)GEMV_MAX_ROWS * GEMV_MAX_TURNS ? run_gemv_in_turns(gpu, call) : run_on_slabs(gpu, call);
+    return x->sizes[0] <= (int64_t)GEMV_MAX_ROWS * GEMV_MAX_TURNS ? run_gemv_in_turns(gpu, call)
+                                                                  : run_on_slabs(gpu, call);
 }
