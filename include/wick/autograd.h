@@ -56,16 +56,31 @@ typedef wk_status wk_grad_hook(void *context, wk_tensor *gradient);
 WK_API wk_status wk_add_grad_hook(wk_tensor *tensor, wk_grad_hook *hook, void *context, void (*release)(void *context));
 WK_API wk_status wk_remove_grad_hook(wk_tensor *tensor, wk_grad_hook *hook, void *context);
 
+// Called with the whole of a tensor's gradient in one walk, before that goes any further. It runs inside a scope with
+// recording off, and returns the gradient to use, in the same shape; or an error tensor, which ends the walk. That may
+// be `gradient` itself, which it may change in place.
+typedef wk_tensor *wk_grad_filter(void *context, wk_tensor *gradient);
+
+// Adds a filter, after any others, to a tensor that requires a gradient. A leaf's lasts as a hook does. Any other is
+// for the tensor's present value, even if it is then changed in place or dies, and is freed as what an op saves is.
+WK_API wk_status wk_add_grad_filter(wk_tensor *tensor, wk_grad_filter *filter, void *context,
+                                    void (*release)(void *context));
+WK_API wk_status wk_remove_grad_filter(wk_tensor *tensor, wk_grad_filter *filter, void *context);
+
 typedef struct wk_backward_options {
     size_t size;
     wk_tensor *gradient; // of `output`, in its shape; may be left out if that has one element
     bool retain_graph;   // keep what the ops saved, so that they can be differentiated again
     bool allow_unused;   // wk_gradients gives NULL, and does not fail, for an input that `output` does not depend on
+
+    // If there are any, wk_backward adds to the gradients of these alone, which need not be leaves.
+    int input_count;
+    wk_tensor *const *inputs;
 } wk_backward_options;
 
 // Adds the gradient of `output` to that of every leaf that it depends on, and frees what the ops saved as it goes. It
-// fails before it changes anything if that was freed before, or has been changed in place. Gradients are not
-// themselves differentiable.
+// fails if that was freed before, or has been changed in place: before it changes anything, unless only a checkpoint's
+// second run can tell. Gradients are not themselves differentiable.
 WK_API wk_status wk_backward(wk_tensor *output, const wk_backward_options *options);
 
 // Fills `gradients` with those of `output` for `count` inputs, which need not be leaves, and changes no tensor's own.

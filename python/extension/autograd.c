@@ -159,13 +159,17 @@ static PyObject *backward(PyObject *Py_UNUSED(module), PyObject *arguments) {
     wk_tensor *output;
     wk_backward_options options = {.size = sizeof options};
     int retain_graph;
-    if (!PyArg_ParseTuple(arguments, "O&O&p", as_tensor, &output, as_tensor_or_none, &options.gradient, &retain_graph))
+    PyObject *listed = NULL;
+    if (!PyArg_ParseTuple(arguments, "O&O&p|O!", as_tensor, &output, as_tensor_or_none, &options.gradient,
+                          &retain_graph, &PyTuple_Type, &listed))
         return NULL;
     options.retain_graph = retain_graph;
+    if (listed && !(options.inputs = tensors_in(listed, &options.input_count))) return NULL;
 
     PyThreadState *thread = PyEval_SaveThread();
     const wk_status status = wk_backward(output, &options);
     PyEval_RestoreThread(thread);
+    free((void *)options.inputs);
     return status == WK_OK ? Py_NewRef(Py_None) : raise_walk_error();
 }
 
@@ -309,18 +313,45 @@ static PyObject *add_hook(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return none_or_raise(wk_add_grad_hook(tensor, run_hook, Py_NewRef(hook), release_object));
 }
 
+static wk_tensor *run_filter(void *context, wk_tensor *gradient) {
+    const PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *result = PyObject_CallFunction(context, "(N)", to_python(gradient));
+    wk_tensor *made = result && as_tensor(result, &gradient) ? wk_detach(gradient) : NULL;
+    Py_XDECREF(result);
+    PyGILState_Release(state);
+
+    if (!made) fail_in_python();
+    return made ? made : wk_error_tensor();
+}
+
+static PyObject *add_filter(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    wk_tensor *tensor;
+    PyObject *filter;
+    if (!PyArg_ParseTuple(arguments, "O&O", as_tensor, &tensor, &filter)) return NULL;
+    return none_or_raise(wk_add_grad_filter(tensor, run_filter, Py_NewRef(filter), release_object));
+}
+
+// Removes a hook or a filter, if the tensor still has it.
 static PyObject *remove_hook(PyObject *Py_UNUSED(module), PyObject *arguments) {
     wk_tensor *tensor;
     PyObject *hook;
     if (!PyArg_ParseTuple(arguments, "O&O", as_tensor, &tensor, &hook)) return NULL;
-    return PyBool_FromLong(wk_remove_grad_hook(tensor, run_hook, hook) == WK_OK);
+    if (wk_remove_grad_hook(tensor, run_hook, hook) != WK_OK) wk_remove_grad_filter(tensor, run_filter, hook);
+    return Py_NewRef(Py_None);
 }
 
 PyMethodDef autograd_functions[] = {
-    {"_set_grad_enabled", set_grad_enabled, METH_O, NULL}, {"_is_grad_enabled", is_grad_enabled, METH_NOARGS, NULL},
-    {"_retain_grad", retain_grad, METH_O, NULL},           {"_set_data", set_data, METH_VARARGS, NULL},
-    {"_make_subclass", make_subclass, METH_VARARGS, NULL}, {"_backward", backward, METH_VARARGS, NULL},
-    {"_gradients", gradients, METH_VARARGS, NULL},         {"_custom_gradient", custom_gradient, METH_VARARGS, NULL},
-    {"_checkpoint", checkpoint, METH_VARARGS, NULL},       {"_add_hook", add_hook, METH_VARARGS, NULL},
-    {"_remove_hook", remove_hook, METH_VARARGS, NULL},     {0},
+    {"_set_grad_enabled", set_grad_enabled, METH_O, NULL},
+    {"_is_grad_enabled", is_grad_enabled, METH_NOARGS, NULL},
+    {"_retain_grad", retain_grad, METH_O, NULL},
+    {"_set_data", set_data, METH_VARARGS, NULL},
+    {"_make_subclass", make_subclass, METH_VARARGS, NULL},
+    {"_backward", backward, METH_VARARGS, NULL},
+    {"_gradients", gradients, METH_VARARGS, NULL},
+    {"_custom_gradient", custom_gradient, METH_VARARGS, NULL},
+    {"_checkpoint", checkpoint, METH_VARARGS, NULL},
+    {"_add_hook", add_hook, METH_VARARGS, NULL},
+    {"_add_filter", add_filter, METH_VARARGS, NULL},
+    {"_remove_hook", remove_hook, METH_VARARGS, NULL},
+    {0},
 };

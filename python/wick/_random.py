@@ -35,6 +35,20 @@ def _renew_locks() -> None:
 os.register_at_fork(after_in_child=_renew_locks)
 
 
+class Checkpoints(threading.local):
+    """The checkpoints that this thread is in."""
+
+    notes: tuple[dict[Generator, Tensor], ...] = ()  # for each first run, the states before it used them
+    stand_ins: dict[Generator, Tensor] | None = None  # for a second run, copies of those
+
+
+checkpoints = Checkpoints()
+
+
+def _seeded(device: Device, seed: int) -> Tensor:
+    return _C._generator(device, seed - SEEDS if seed >= SEEDS // 2 else seed)
+
+
 class Generator:
     """A stream of random numbers on one device. Threads may share it."""
 
@@ -44,11 +58,20 @@ class Generator:
         self.device = self._state.device
         _generators.add(self)
 
+    def _use_state(self) -> Tensor:
+        """Call it under the lock."""
+        stand_ins = checkpoints.stand_ins
+        state = stand_ins.get(self, self._state) if stand_ins else self._state
+        for note in checkpoints.notes:
+            if self not in note:
+                note[self] = state.clone()
+        return state
+
     def manual_seed(self, seed: int) -> Generator:
         seed = operator.index(seed)
         if not -SEEDS // 2 <= seed < SEEDS:
             raise ValueError(f"the seed {seed} does not fit in 64 bits")
-        return self.set_state(_C._generator(self.device, seed - SEEDS if seed >= SEEDS // 2 else seed))
+        return self.set_state(_seeded(self.device, seed))
 
     def seed(self) -> int:
         """Takes a seed from the system, and returns it."""
@@ -61,13 +84,13 @@ class Generator:
 
     def get_state(self) -> Tensor:
         with self._lock:
-            return self._state.clone().cpu()
+            return self._use_state().clone().cpu()
 
     def set_state(self, new_state: Tensor) -> Generator:
         if new_state.dtype is not int64 or new_state.shape != self._state.shape:
             raise RuntimeError("the state must be one that get_state gave")
         with self._lock:
-            self._state.copy_(new_state)  # in place, for the graphs that draw from it
+            self._use_state().copy_(new_state)  # in place, for the graphs that draw from it
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -87,7 +110,8 @@ _seeds = dict.fromkeys(("cpu", "cuda", "metal", "metal-sim"), default_generator.
 def _default_for(device: Device | None) -> Generator:
     if device is not None and device not in _defaults:
         made = Generator(device)
-        _defaults[device] = _defaults.setdefault(made.device, made.manual_seed(_seeds[made.device.type]))
+        made._state.copy_(_seeded(made.device, _seeds[made.device.type]))
+        _defaults[device] = _defaults.setdefault(made.device, made)
     return _defaults[device]
 
 
@@ -129,7 +153,7 @@ def _draw(op: Any, generator: Generator | None, device: Device | None, *argument
         raise RuntimeError(f"a generator on {generator.device} cannot make numbers on {device}")
 
     with generator._lock:
-        return op(generator._state, *arguments)
+        return op(generator._use_state(), *arguments)
 
 
 def rand(

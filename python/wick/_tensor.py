@@ -81,9 +81,13 @@ class Tensor(_C.TensorBase):
     def retain_grad(self) -> None:
         _C._retain_grad(self)
 
+    def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> autograd.RemovableHandle:
+        """Calls `hook(gradient)` in each backward pass. A tensor that it returns takes the gradient's place."""
+        return autograd.RemovableHandle(self, hook, filters=True)
+
     def register_post_accumulate_grad_hook(self, hook: Callable[[Tensor], None]) -> autograd.RemovableHandle:
         """Calls `hook(self)` in each backward pass, as soon as this leaf's gradient is complete."""
-        return autograd.RemovableHandle(self, hook)
+        return autograd.RemovableHandle(self, hook, filters=False)
 
     @property
     def data(self) -> Tensor:

@@ -29,24 +29,39 @@ class Node(NamedTuple):
         return f"<{self.op}>"
 
 
+class _Held:
+    def __init__(self, hook: Callable[[Tensor], Tensor | None] | None) -> None:
+        self.hook = hook
+
+
 class RemovableHandle:
-    """A hook on a leaf, which it does not keep alive."""
+    """A hook on a tensor, which it does not keep alive. One that `filters` is given the gradient, else the leaf."""
 
-    def __init__(self, tensor: Tensor, hook: Callable[[Tensor], None]) -> None:
-        self._tensor = leaf = weakref.ref(tensor)
+    def __init__(self, tensor: Tensor, hook: Callable[[Tensor], Tensor | None], *, filters: bool) -> None:
+        self._tensor = owner = weakref.ref(tensor)
+        held = _Held(hook)
+        self._held = find = weakref.ref(held)
 
-        # The leaf's attributes hold the hook, where the garbage collector can see a cycle through it.
-        def call() -> None:
-            if (alive := leaf()) is not None and call in vars(alive).get("_hooks", ()):
-                vars(alive)["_hooks"][call](alive)
+        # A leaf's attributes hold its hooks, where the garbage collector can see a cycle. Others outlive their tensors.
+        def call(gradient: Tensor | None = None, _: _Held | None = None if tensor.is_leaf else held) -> Tensor | None:
+            found, given = find(), owner() if gradient is None else gradient
+            result = found.hook(given) if found and found.hook and given is not None else None
+            if filters and result is not None and not _is_tensor(result):
+                raise TypeError(f"a hook must return a tensor or None, not {type(result).__name__}")
+            return gradient if result is None else result
 
-        self._call = call
-        _C._add_hook(tensor, call)
-        vars(tensor).setdefault("_hooks", {})[call] = hook
+        (_C._add_filter if filters else _C._add_hook)(tensor, call)
+        self._call = weakref.ref(call)
+        if tensor.is_leaf:
+            vars(tensor).setdefault("_hooks", set()).add(held)
 
     def remove(self) -> None:
-        if (tensor := self._tensor()) is not None and _C._remove_hook(tensor, self._call):
-            del vars(tensor)["_hooks"][self._call]
+        if (held := self._held()) is None:
+            return
+        held.hook = None
+        if (tensor := self._tensor()) is not None:
+            _C._remove_hook(tensor, self._call())
+            vars(tensor).get("_hooks", set()).discard(held)
 
     def __enter__(self) -> RemovableHandle:
         return self
@@ -104,19 +119,8 @@ def backward(
     inputs: Tensor | Sequence[Tensor] | None = None,
 ) -> None:
     """Adds the gradients of `tensors` to the `grad` of every leaf that they depend on, or of `inputs` alone."""
-    start = _start(tensors, grad_tensors, create_graph)
-    if inputs is None:
-        _C._backward(*start, retain_graph)
-        return
-
-    chosen = tuple(dict.fromkeys(_inputs(inputs)))
-    gradients = _C._gradients(*start, chosen, retain_graph, True)
-    with no_grad():
-        for tensor, gradient in zip(chosen, gradients, strict=True):
-            if gradient is not None:
-                tensor.grad = gradient.clone() if tensor.grad is None else tensor.grad.add_(gradient)
-                for hook in list(vars(tensor).get("_hooks", ())):
-                    hook()
+    chosen = () if inputs is None else _inputs(inputs)
+    _C._backward(*_start(tensors, grad_tensors, create_graph), retain_graph, chosen)
 
 
 def grad(

@@ -2,32 +2,14 @@
 // the user's code.
 #include "autograd/keeper.h"
 
-#include "autograd/sum.h"
+#include "autograd/hooks.h"
 #include "core/array.h"
-#include "core/references.h"
-
-typedef struct hook {
-    atomic_long references;
-    struct hook *next;
-    uint64_t serial;
-    wk_grad_hook *function;
-    void *context;
-    void (*release)(void *context);
-} hook;
 
 typedef struct kept {
     wk_tensor *gradient;
     bool accepts;
-    hook *hooks; // oldest first
-    uint64_t last_serial;
+    wk_hook *hooks;
 } kept;
-
-static void release_hook(hook *held) {
-    if (!wk_drops_last(&held->references)) return;
-
-    if (held->release) held->release(held->context);
-    free(held);
-}
 
 wk_node *wk_keeper_of(wk_tensor *tensor) {
     if (tensor->keeper) return tensor->keeper;
@@ -54,15 +36,14 @@ void wk_keeper_reform(wk_node *keeper, const wk_tensor *tensor) {
 void wk_keeper_close(wk_node *keeper) {
     kept *state = keeper->settings;
     pthread_mutex_lock(&keeper->lock);
-    const kept former = *state;
-    *state = (kept){0};
+    wk_tensor *former = state->gradient;
+    state->gradient = NULL;
+    state->accepts = false;
     pthread_mutex_unlock(&keeper->lock);
 
-    wk_release(former.gradient);
-    for (hook *held = former.hooks, *next; held; held = next) {
-        next = held->next;
-        release_hook(held);
-    }
+    wk_release(former);
+    wk_hooks_clear(keeper, &state->hooks);
+    wk_hooks_clear(keeper, &keeper->outputs[0].filters);
 }
 
 static bool has_sizes(const wk_tensor *tensor, const wk_view *layout) {
@@ -100,29 +81,8 @@ static wk_status accumulate(wk_node *keeper, wk_tensor *gradient) {
     return WK_OK;
 }
 
-// The first hook after the one with this serial, with a reference for the caller. Hooks may come and go meanwhile.
-static hook *hook_after(wk_node *keeper, uint64_t serial) {
-    pthread_mutex_lock(&keeper->lock);
-    hook *found = ((kept *)keeper->settings)->hooks;
-    while (found && found->serial <= serial) found = found->next;
-    if (found) atomic_fetch_add(&found->references, 1);
-    pthread_mutex_unlock(&keeper->lock);
-    return found;
-}
-
-static wk_status call_hooks(wk_node *keeper, wk_tensor *gradient) {
-    wk_status status = WK_OK;
-    uint64_t serial = 0;
-    for (hook *next; status == WK_OK && (next = hook_after(keeper, serial));) {
-        status = next->function(next->context, gradient);
-        serial = next->serial;
-        release_hook(next);
-    }
-    return status;
-}
-
 wk_status wk_keeper_add(wk_node *keeper, wk_tensor *gradient) {
-    const kept *state = keeper->settings;
+    kept *state = keeper->settings;
     const wk_scope scope = wk_scope_begin();
 
     pthread_mutex_lock(&keeper->lock);
@@ -131,7 +91,7 @@ wk_status wk_keeper_add(wk_node *keeper, wk_tensor *gradient) {
     pthread_mutex_unlock(&keeper->lock);
     wk_release(gradient);
 
-    if (total) status = call_hooks(keeper, total);
+    if (total) status = wk_hooks_call(keeper, &state->hooks, &total);
     wk_release(total);
     wk_scope_end(scope);
     return status;
@@ -194,29 +154,17 @@ wk_status wk_set_grad(wk_tensor *tensor, wk_tensor *gradient) {
     return WK_OK;
 }
 
-static wk_status add_hook(wk_tensor *tensor, hook added) {
+static wk_status add_hook(wk_tensor *tensor, wk_hook added) {
     if (wk_check_operand("wk_add_grad_hook", tensor) != WK_OK) return wk_last_status();
-    if (!added.function) return wk_fail(WK_INVALID, "wk_add_grad_hook: the hook is NULL");
+    if (!added.hook) return wk_fail(WK_INVALID, "wk_add_grad_hook: the hook is NULL");
     if (!wk_is_tracked(tensor) || !wk_is_leaf(tensor))
         return wk_fail(WK_INVALID, "wk_add_grad_hook: the tensor must be a leaf that requires a gradient");
 
-    hook *made = malloc(sizeof *made);
-    if (!made) return wk_fail_host_memory();
-
-    kept *state = tensor->keeper->settings;
-    pthread_mutex_lock(&tensor->keeper->lock);
-    hook **end = &state->hooks;
-    while (*end) end = &(*end)->next;
-    added.serial = ++state->last_serial;
-    *made = added;
-    *end = made;
-    pthread_mutex_unlock(&tensor->keeper->lock);
-    return WK_OK;
+    return wk_hooks_add(tensor->keeper, &((kept *)tensor->keeper->settings)->hooks, added);
 }
 
 wk_status wk_add_grad_hook(wk_tensor *tensor, wk_grad_hook *function, void *context, void (*release)(void *context)) {
-    const wk_status status =
-        add_hook(tensor, (hook){.references = 1, .function = function, .context = context, .release = release});
+    const wk_status status = add_hook(tensor, (wk_hook){.hook = function, .context = context, .release = release});
     if (status != WK_OK && release) release(context);
     return status;
 }
@@ -224,17 +172,8 @@ wk_status wk_add_grad_hook(wk_tensor *tensor, wk_grad_hook *function, void *cont
 wk_status wk_remove_grad_hook(wk_tensor *tensor, wk_grad_hook *function, void *context) {
     if (wk_check_operand("wk_remove_grad_hook", tensor) != WK_OK) return wk_last_status();
 
-    hook *found = NULL;
-    if (tensor->keeper) {
-        pthread_mutex_lock(&tensor->keeper->lock);
-        hook **link = &((kept *)tensor->keeper->settings)->hooks;
-        while (*link && ((*link)->function != function || (*link)->context != context)) link = &(*link)->next;
-        found = *link;
-        if (found) *link = found->next;
-        pthread_mutex_unlock(&tensor->keeper->lock);
-    }
-    if (!found) return wk_fail(WK_NOT_FOUND, "wk_remove_grad_hook: the tensor has no such hook");
-
-    release_hook(found);
-    return WK_OK;
+    wk_node *keeper = tensor->keeper;
+    const wk_hook like = {.hook = function, .context = context};
+    if (keeper && wk_hooks_remove(keeper, &((kept *)keeper->settings)->hooks, like)) return WK_OK;
+    return wk_fail(WK_NOT_FOUND, "wk_remove_grad_hook: the tensor has no such hook");
 }

@@ -1,6 +1,7 @@
 // The lifetime of nodes, and their ties to tensors.
 #include "autograd/node.h"
 
+#include "autograd/hooks.h"
 #include "autograd/keeper.h"
 #include "core/array.h"
 #include "core/references.h"
@@ -39,7 +40,10 @@ static void free_node(wk_node *node) {
         wk_saved_release(node->inputs[i].saved);
         wk_node_release(node->inputs[i].edge.node);
     }
-    for (int i = 0; i < node->output_count; i++) wk_node_release(node->outputs[i].keeper);
+    for (int i = 0; i < node->output_count; i++) {
+        wk_node_release(node->outputs[i].keeper);
+        if (node->outputs[i].filters) wk_hooks_clear(node, &node->outputs[i].filters);
+    }
     wk_saved_release(node->result);
     if (node->release_settings) node->release_settings(node->settings);
 
@@ -87,6 +91,7 @@ static wk_node *swap_history(wk_tensor *tensor, wk_node *node, int output) {
     }
 
     tensor->output = output;
+    atomic_store_explicit(&tensor->cut_off, WK_NOT_CUT_OFF, memory_order_relaxed);
     atomic_store_explicit(&tensor->node, wk_node_retain(node), memory_order_release);
     return former;
 }
@@ -157,6 +162,7 @@ wk_status wk_retain_grad(wk_tensor *tensor) {
 }
 
 void wk_drop_base(wk_tensor *tensor) {
+    tensor->cut_off = WK_NOT_CUT_OFF;
     wk_tensor *base = tensor->base;
     if (!base) return;
 

@@ -24,9 +24,12 @@ typedef struct wk_input {
     wk_saved saved;
 } wk_input;
 
+typedef struct wk_hook wk_hook;
+
 typedef struct wk_output {
     wk_form form;
-    wk_node *keeper; // if the gradient is retained; under the node's lock
+    wk_node *keeper;  // if the gradient is retained; under the node's lock
+    wk_hook *filters; // likewise
 } wk_output;
 
 struct wk_node {

@@ -48,7 +48,24 @@ static void stop(wk_record *record) {
     disabled = false;
 }
 
-static wk_status check_changeable(const char *function, const wk_tensor *destination) {
+// Many an op's result is a view of a temporary, and once that is gone there is nothing to be cut off from.
+static int cut_off_from(wk_tensor *tensor) {
+    wk_tensor *root = wk_root_of(tensor);
+    const wk_storage *storage = root->view.storage;
+    if (root->cut_off && storage->references == 1 + (storage->capture != NULL)) root->cut_off = WK_NOT_CUT_OFF;
+    return root->cut_off;
+}
+
+static wk_status fail_cut_off(const char *function) {
+    return wk_fail(WK_INVALID,
+                   "%s: a view that was made with recording off cannot be changed while ops are recorded, since a "
+                   "gradient would miss that; make the view and the change both with recording on, or both with it off",
+                   function);
+}
+
+static wk_status check_changeable(const char *function, wk_tensor *destination) {
+    if (cut_off_from(destination)) return fail_cut_off(function);
+
     const wk_tensor *root = wk_root_of(destination);
     if (root->node && root->node->is_keeper)
         return wk_fail(WK_INVALID,
@@ -79,6 +96,9 @@ static wk_status copy_originals(wk_record *record) {
 }
 
 wk_status wk_begin_record_in_place(const char *function, wk_record *record) {
+    if (record->destination && !disabled && cut_off_from(record->destination) == WK_CUT_FROM_TRACKED)
+        return fail_cut_off(function);
+
     wk_begin_record(record);
     if (!record->active || !record->destination) return WK_OK;
 
@@ -160,8 +180,15 @@ wk_tensor *wk_finish_record(wk_record *record, wk_tensor *result) {
 }
 
 wk_tensor *wk_record_view(wk_op op, const wk_rule *rule, wk_tensor *x, const wk_view *view, const wk_part *settings) {
+    cut_off_from(x); // before the new view hides that x is alone
     wk_tensor *result = wk_tensor_from_view(view);
-    if (!(WK_REALS >> result->view.dtype & 1) || disabled) return result;
+    if (!(WK_REALS >> result->view.dtype & 1)) return result;
+    if (disabled) {
+        const bool tracked = wk_is_tracked(x) || wk_root_of(x)->cut_off == WK_CUT_FROM_TRACKED;
+        atomic_store_explicit(&result->cut_off, tracked ? WK_CUT_FROM_TRACKED : WK_CUT_FROM_CONSTANT,
+                              memory_order_relaxed);
+        return result;
+    }
 
     result->base = wk_retain(wk_root_of(x));
     if (!wk_is_tracked(x)) return result;

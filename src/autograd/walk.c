@@ -3,6 +3,7 @@
 #include "autograd/walk.h"
 
 #include "autograd/epilogue.h"
+#include "autograd/hooks.h"
 #include "autograd/keeper.h"
 #include "core/array.h"
 #include "core/capture.h"
@@ -21,6 +22,7 @@ typedef struct walker {
     const char *function;
     wk_backward_options options;
     bool fills_keepers;
+    bool has_inputs; // only the gradients that are marked as wanted are asked for
     wk_edge start;
     wk_route route;
     step_arrays arrays;
@@ -32,7 +34,7 @@ static wk_slot *slot_of(const walker *walk, wk_edge edge) {
 }
 
 static bool is_needed(const walker *walk, wk_edge edge) {
-    if (!edge.node || walk->fills_keepers) return edge.node != NULL;
+    if (!edge.node || !walk->has_inputs) return edge.node != NULL;
     return wk_route_find(&walk->route, edge.node)->runs || slot_of(walk, edge)->wanted;
 }
 
@@ -154,8 +156,25 @@ static wk_status differentiate(walker *walk, wk_node *node, wk_slot *slots) {
     return status;
 }
 
+// For a gradient of which all has arrived.
+static wk_status complete(wk_node *node, int output, wk_running_sum *sum) {
+    const wk_status status = wk_sum_settle(sum);
+    return status == WK_OK && sum->total ? wk_hooks_call(node, &node->outputs[output].filters, &sum->total) : status;
+}
+
+// A filter may hold the tensor that holds its node, so it does not wait for the node's end.
+static void spend_filters(wk_node *node) {
+    for (int i = 0; i < node->output_count; i++) {
+        if (!wk_hooks_clear(node, &node->outputs[i].filters)) continue;
+
+        pthread_mutex_lock(&node->lock);
+        node->spent = true;
+        pthread_mutex_unlock(&node->lock);
+    }
+}
+
 static wk_status fill_keeper(wk_node *keeper, wk_running_sum *sum) {
-    if (wk_sum_settle(sum) != WK_OK) return wk_last_status();
+    if (complete(keeper, 0, sum) != WK_OK) return wk_last_status();
 
     wk_tensor *gradient = sum->total;
     sum->total = NULL;
@@ -175,7 +194,7 @@ static wk_status pass_on(walker *walk, const wk_node *node) {
 
     for (int i = 0; status == WK_OK && walk->fills_keepers && i < node->input_count; i++) {
         const wk_edge edge = node->inputs[i].edge;
-        if (edge.node && edge.node->is_keeper && --wk_route_find(&walk->route, edge.node)->waiting == 0)
+        if (walk->arrays.needed[i] && edge.node->is_keeper && --wk_route_find(&walk->route, edge.node)->waiting == 0)
             status = fill_keeper(edge.node, &slot_of(walk, edge)->sum);
     }
     return status;
@@ -194,17 +213,19 @@ static wk_status fill_retained(wk_node *node, int output, wk_tensor *gradient) {
 static wk_status visit_node(walker *walk, const wk_visit *visit) {
     wk_node *node = visit->node;
     wk_slot *slots = &walk->route.slots[visit->first_slot];
-    if (node->is_keeper && walk->fills_keepers) return fill_keeper(node, &slots->sum);
+    if (node->is_keeper && walk->fills_keepers)
+        return is_needed(walk, (wk_edge){node, 0}) ? fill_keeper(node, &slots->sum) : WK_OK;
 
     wk_status status = WK_OK;
     for (int i = 0; status == WK_OK && i < node->output_count; i++) {
-        status = wk_sum_settle(&slots[i].sum);
+        status = complete(node, i, &slots[i].sum);
         if (status == WK_OK && walk->fills_keepers && slots[i].sum.total)
             status = fill_retained(node, i, slots[i].sum.total);
     }
     if (status != WK_OK || !visit->runs) return status;
 
     status = differentiate(walk, node, slots);
+    if (!walk->options.retain_graph) spend_filters(node);
     return status == WK_OK ? pass_on(walk, node) : status;
 }
 
@@ -285,12 +306,6 @@ static wk_status run_in_name(walker *walk, const wk_tensor *output) {
     return status == WK_OK ? WK_OK : wk_fail(status, "%s: %s", walk->function, wk_last_error());
 }
 
-wk_status wk_backward(wk_tensor *output, const wk_backward_options *options) {
-    walker walk = {.function = "wk_backward", .fills_keepers = true};
-    const wk_status status = begin(&walk, output, options);
-    return end(&walk, status == WK_OK ? run_in_name(&walk, output) : status);
-}
-
 static wk_status fail_unused(const walker *walk, int input) {
     if (walk->options.allow_unused) return WK_OK;
     return wk_fail(WK_INVALID,
@@ -298,19 +313,39 @@ static wk_status fail_unused(const walker *walk, int input) {
 }
 
 static wk_status mark_wanted(walker *walk, int count, wk_tensor *const *inputs, wk_slot **slots) {
+    walk->has_inputs = true;
     for (int i = 0; i < count; i++) {
         wk_edge edge;
         if (wk_check_operand(walk->function, inputs[i]) != WK_OK || wk_edge_of(inputs[i], &edge) != WK_OK)
             return wk_last_status();
-        if (!edge.node) return wk_fail(WK_INVALID, "wk_gradients: input %d does not require a gradient", i);
+        if (!edge.node) return wk_fail(WK_INVALID, "%s: input %d does not require a gradient", walk->function, i);
 
-        slots[i] = slot_of(walk, edge);
-        if (slots[i])
-            slots[i]->wanted = true;
+        wk_slot *slot = slot_of(walk, edge);
+        if (slots) slots[i] = slot;
+        if (slot)
+            slot->wanted = true;
         else if (fail_unused(walk, i) != WK_OK)
             return WK_INVALID;
     }
     return WK_OK;
+}
+
+static wk_status choose_inputs(walker *walk) {
+    const int count = walk->options.input_count;
+    wk_tensor *const *inputs = walk->options.inputs;
+    if (count < 0 || !inputs) return wk_fail(WK_INVALID, "wk_backward: there is no list of %d inputs", count);
+
+    walk->options.allow_unused = true;
+    wk_status status = mark_wanted(walk, count, inputs, NULL);
+    for (int i = 0; status == WK_OK && i < count; i++) status = wk_retain_grad(inputs[i]);
+    return status;
+}
+
+wk_status wk_backward(wk_tensor *output, const wk_backward_options *options) {
+    walker walk = {.function = "wk_backward", .fills_keepers = true};
+    wk_status status = begin(&walk, output, options);
+    if (status == WK_OK && walk.options.input_count != 0) status = choose_inputs(&walk);
+    return end(&walk, status == WK_OK ? run_in_name(&walk, output) : status);
 }
 
 wk_status wk_gradients(wk_tensor *output, int count, wk_tensor *const *inputs, wk_tensor **gradients,
@@ -321,6 +356,8 @@ wk_status wk_gradients(wk_tensor *output, int count, wk_tensor *const *inputs, w
     walker walk = {.function = "wk_gradients"};
     wk_slot **slots = (wk_slot **)calloc((size_t)count + 1, sizeof(wk_slot *));
     wk_status status = slots ? begin(&walk, output, options) : wk_fail_host_memory();
+    if (status == WK_OK && walk.options.input_count != 0)
+        status = wk_fail(WK_INVALID, "wk_gradients: the options' inputs are for wk_backward");
     if (status == WK_OK) status = mark_wanted(&walk, count, inputs, slots);
     if (status == WK_OK) status = run_in_name(&walk, output);
     for (int i = 0; status == WK_OK && i < count; i++)

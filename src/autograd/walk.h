@@ -13,7 +13,7 @@ typedef struct wk_visit {
 
 typedef struct wk_slot {
     wk_running_sum sum;
-    bool wanted; // by wk_gradients
+    bool wanted; // it is that of one of the walk's inputs
 } wk_slot;
 
 typedef struct wk_route {

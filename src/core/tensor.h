@@ -4,6 +4,9 @@
 
 #include "core/view.h"
 
+// What a view that was made with recording off is a view of. It has no tie to that tensor's history.
+enum { WK_NOT_CUT_OFF, WK_CUT_FROM_CONSTANT, WK_CUT_FROM_TRACKED };
+
 struct wk_tensor {
     atomic_long references;
     wk_status status;    // WK_OK, unless this is an error tensor
@@ -19,6 +22,7 @@ struct wk_tensor {
     int output;                        // which of the node's outputs it is
     bool retains_grad;
     bool shares_input; // a custom gradient's output, over an input's memory
+    atomic_uchar cut_off;
 };
 
 // Releases the history of a tensor that is dying.

@@ -125,6 +125,36 @@ static void a_hook_hears_of_a_complete_gradient_at_once(void) {
     assert_int_equal(seen.releases, 3);
 }
 
+static wk_tensor *negate(void *context, wk_tensor *gradient) {
+    ((witness *)context)->calls++;
+    return wk_neg_(gradient);
+}
+
+// The sum hands one gradient to both of its operands, and the filter must change only its own.
+static void a_filter_replaces_a_gradient(void) {
+    witness seen = {0};
+    wk_tensor *a = leaf(1, 2, 3);
+    wk_tensor *b = leaf(1, 2, 3);
+    wk_tensor *copy = wk_clone(a);
+    wk_tensor *loss = total(wk_mul(wk_add(copy, b), constant(4, 5, 6)));
+    expect_ok(wk_add_grad_filter(copy, negate, &seen, count_release));
+    expect_ok(wk_backward(loss, RETAIN_GRAPH));
+    EXPECT_GRAD(a, -4, -5, -6);
+    EXPECT_GRAD(b, 4, 5, 6);
+
+    expect_ok(wk_add_grad_filter(a, negate, &seen, count_release));
+    expect_ok(wk_backward(loss, WK_OPTIONS(wk_backward_options, .input_count = 1, .inputs = &a)));
+    EXPECT_GRAD(a, 0, 0, 0);
+    EXPECT_GRAD(b, 4, 5, 6);
+    assert_true(seen.calls == 3 && seen.releases == 1);
+    expect_status(wk_backward(total(copy), NULL), WK_INVALID, "retain_graph");
+
+    expect_ok(wk_remove_grad_filter(a, negate, &seen));
+    expect_status(wk_remove_grad_filter(a, negate, &seen), WK_NOT_FOUND, "no such filter");
+    expect_status(wk_add_grad_filter(constant(1, 2, 3), negate, &seen, count_release), WK_INVALID, "does not require");
+    assert_int_equal(seen.releases, 3);
+}
+
 // x squared, times a weight, and times random numbers if there is a generator.
 static wk_tensor *block(void *context, wk_tensor *const *inputs) {
     witness *seen = context;
@@ -210,9 +240,13 @@ static void a_checkpoint_notices_changes(void) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(a_custom_gradient_has_several_outputs),       TEST(a_custom_gradient_can_fail),
-        TEST(a_hook_hears_of_a_complete_gradient_at_once), TEST(a_checkpoint_runs_again),
-        TEST(a_checkpoint_draws_the_same_numbers),         TEST(a_checkpoint_notices_changes),
+        TEST(a_custom_gradient_has_several_outputs),
+        TEST(a_custom_gradient_can_fail),
+        TEST(a_hook_hears_of_a_complete_gradient_at_once),
+        TEST(a_checkpoint_runs_again),
+        TEST(a_checkpoint_draws_the_same_numbers),
+        TEST(a_checkpoint_notices_changes),
+        TEST(a_filter_replaces_a_gradient),
     };
     const int status = open_devices();
     return status ? status : cmocka_run_group_tests(tests, NULL, NULL);

@@ -183,6 +183,47 @@ def hooks(T):
 
 
 @scenario
+def hooks_that_change_a_gradient(T):
+    x, seen = leaf(T), []
+    first = x.register_hook(lambda gradient: gradient * 10)
+    x.register_hook(lambda gradient: seen.append(gradient.clone()))
+    y = x * x
+    y.retain_grad()
+    y.register_hook(lambda gradient: gradient + 1)
+    y.mul_(3)
+    dropped = x + 1
+    dropped.register_hook(lambda gradient: -gradient)
+    removed = dropped.register_hook(lambda _: {}[0])
+    loss = (y + dropped).sum() + y[0]
+    del dropped
+    removed.remove()
+    loss.backward(retain_graph=True)
+    yield x.grad, y.grad
+    yield T.autograd.grad(loss, x, retain_graph=True), seen
+    y.grad = None
+    first.remove()
+    loss.backward(inputs=[x, y])
+    yield x.grad, y.grad, seen, raised(x.detach().register_hook, print)
+    for hook in (lambda gradient: gradient[:1], lambda _: {}[0]):
+        with x.register_hook(hook):
+            yield raised(x.sum().backward), T.is_grad_enabled()
+
+
+@scenario
+def views_made_with_recording_off(T):
+    x = leaf(T)
+    rows, y = x.new_zeros(2, 3), x * 2
+    with T.no_grad():
+        row, part, product = rows[0], y[1:], x.expand(2, 2, 3) @ x.expand(3, 3)
+    yield raised(row.copy_, x), raised(row.__setitem__, 0, x[0]), raised(part.zero_), raised(part[0].zero_), y
+    yield row.add_(1), rows
+    product[1][0] = x
+    product += x
+    product.sum().backward()
+    yield x.grad
+
+
+@scenario
 def checkpoints(T):
     x, weight, calls = leaf(T), leaf(T, 2.0), []
 
@@ -210,6 +251,41 @@ def leaving_the_library(T):
 @pytest.mark.parametrize("run", SCENARIOS, ids=lambda run: run.__name__)
 def test_a_scenario_means_what_it_does_in_pytorch(run):
     assert [plain(value) for value in run(wick)] == [plain(value) for value in run(torch)]
+
+
+def test_a_checkpoint_repeats_every_generator_that_it_draws_from():
+    own = wick.Generator(DEVICE).manual_seed(1)
+    checkpoint = wick.utils.checkpoint.checkpoint
+
+    def inner(listed):
+        return wick.nn.functional.dropout(listed[0], 0.5) * wick.rand(64).to(DEVICE)
+
+    def outer(listed):
+        noise = wick.rand(64, generator=own, device=DEVICE) + wick.rand(64, generator=own.manual_seed(2), device=DEVICE)
+        return checkpoint(inner, [listed[0] * noise]) * wick.rand(64, device=DEVICE)
+
+    x = wick.ones(64, device=DEVICE, requires_grad=True)
+    y = checkpoint(outer, [x])
+    wick.rand(1, generator=own, device=DEVICE)
+    states = own.get_state().tolist(), wick.get_rng_state().tolist()
+    y.sum().backward()
+    assert y.any() and wick.allclose(x.grad, y)
+    assert (own.get_state().tolist(), wick.get_rng_state().tolist()) == states
+
+
+def test_a_hook_that_holds_its_tensor_does_not_leak_it():
+    def step():
+        x = leaf(wick)
+        y = x + 1
+        x.register_hook(lambda gradient: gradient * x)
+        y.register_hook(lambda gradient: gradient * y)
+        y.sum().backward()
+        assert x.grad.tolist() == [2, 6, 12]
+        return weakref.ref(x), weakref.ref(y)
+
+    watched = step()
+    gc.collect()
+    assert [reference() for reference in watched] == [None] * 2
 
 
 class Marked(wick.Tensor):

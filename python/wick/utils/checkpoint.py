@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .. import _C, _random
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
 
 __all__ = ["checkpoint"]
 
@@ -21,38 +24,34 @@ def checkpoint(
 ) -> Result:
     """`function(*args, **kwargs)`, which keeps only its arguments for the gradient, and is called again for the rest.
 
-    It always works as PyTorch's does without `use_reentrant`. With `preserve_rng_state`, the default generators of the
-    tensor arguments' devices, or else the CPU's, give the same numbers again.
+    It always works as PyTorch's does without `use_reentrant`. With `preserve_rng_state`, every generator that it draws
+    from gives the same numbers again.
     """
     if not _C._is_grad_enabled():
         return function(*args, **kwargs)
 
     places = [at for at, item in enumerate(args) if isinstance(item, _C.TensorBase)]
     others = [None if at in places else item for at, item in enumerate(args)]
-    devices = {item.device for item in (*args, *kwargs.values()) if isinstance(item, _C.TensorBase)}
-    defaults = [_random._default_for(device) for device in devices] or [_random.default_generator]
-    generators = defaults if preserve_rng_state else []
-    states = [generator._state.clone() for generator in generators]
+    states: dict[_random.Generator, Tensor] = {}
     first_call = [args]
     results: list[Result] = []
 
     def run(tensors: tuple[Any, ...]) -> None:
-        if first_call:
-            results.append(function(*first_call.pop(), **kwargs))
-            return
-
-        arguments = others.copy()
-        for at, tensor in zip(places, tensors, strict=True):
-            arguments[at] = tensor
-
-        present = [generator._state for generator in generators]
+        within = _random.checkpoints
+        notes, stand_ins = within.notes, within.stand_ins
         try:
-            for generator, state in zip(generators, states, strict=True):
-                generator._state = state.clone()
+            if first_call:
+                within.notes += (states,) if preserve_rng_state else ()
+                results.append(function(*first_call.pop(), **kwargs))
+                return
+
+            arguments = others.copy()
+            for at, tensor in zip(places, tensors, strict=True):
+                arguments[at] = tensor
+            within.notes, within.stand_ins = (), {generator: state.clone() for generator, state in states.items()}
             function(*arguments, **kwargs)
         finally:
-            for generator, state in zip(generators, present, strict=True):
-                generator._state = state
+            within.notes, within.stand_ins = notes, stand_ins
 
     _C._checkpoint(run, tuple(args[at] for at in places))
     return results.pop()
