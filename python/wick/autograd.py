@@ -96,6 +96,8 @@ def _start(outputs: Any, gradients: Any, create_graph: bool) -> tuple[Tensor, Te
     gradients = (None,) * len(outputs) if gradients is None else _listed(gradients)
     if len(gradients) != len(outputs) or not outputs:
         raise RuntimeError(f"there are {len(outputs)} outputs and {len(gradients)} gradients for them")
+    if not all(map(_is_tensor, (*outputs, *(given for given in gradients if given is not None)))):
+        raise TypeError("the outputs and their gradients must be tensors")
     if len(outputs) == 1:
         return outputs[0], gradients[0]
 

@@ -89,9 +89,16 @@ static wk_tensor *new_output(wk_node *node, int place, const wk_tensor *output, 
     if (!node || !is_float(wk_dtype_of(result))) return result;
 
     wk_set_history(result, node, place);
+    node->outputs[place].version = wk_storage_version(result->view.storage);
     for (int i = 0; i < count; i++)
         result->shares_input |= inputs[i] && inputs[i]->view.storage == result->view.storage;
     return result;
+}
+
+static void mark_shared_outputs(int count, wk_tensor *const *outputs) {
+    for (int i = 0; i < count; i++)
+        for (int other = 0; outputs[i]->node && !outputs[i]->shares_input && other < count; other++)
+            outputs[i]->shares_input = other != i && outputs[other]->view.storage == outputs[i]->view.storage;
 }
 
 wk_status wk_custom_gradient(int input_count, wk_tensor *const *inputs, int output_count, wk_tensor **outputs,
@@ -116,6 +123,7 @@ wk_status wk_custom_gradient(int input_count, wk_tensor *const *inputs, int outp
         outputs[i] = status == WK_OK ? new_output(node, i, outputs[i], input_count, inputs) : wk_error_tensor();
         status = outputs[i]->status;
     }
+    if (status == WK_OK && node) mark_shared_outputs(output_count, outputs);
     if (!node && options.release) options.release(options.context);
     wk_node_release(node);
     return status;

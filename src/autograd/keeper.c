@@ -132,6 +132,7 @@ wk_status wk_set_grad(wk_tensor *tensor, wk_tensor *gradient) {
     if (wk_check_operand("wk_set_grad", tensor) != WK_OK || (gradient && wk_check(gradient) != WK_OK))
         return wk_last_status();
     if (!gradient && !tensor->keeper) return WK_OK;
+    if (gradient == tensor) return wk_fail(WK_INVALID, "wk_set_grad: a tensor cannot be its own gradient");
 
     const wk_form form = wk_form_of(tensor);
     if (gradient && !fits(gradient, &form))

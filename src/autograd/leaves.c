@@ -12,6 +12,7 @@ bool wk_is_leaf(const wk_tensor *tensor) {
 const char *wk_grad_fn(const wk_tensor *tensor) {
     wk_edge edge;
     if (wk_is_leaf(tensor)) return NULL;
+    if (tensor->shares_input) return tensor->node->name;
     return wk_edge_of((wk_tensor *)tensor, &edge) == WK_OK ? edge.node->name : wk_op_table[WK_OP_AS_STRIDED].name;
 }
 

@@ -130,8 +130,17 @@ static wk_status follow_base(wk_tensor *view) {
     return WK_OK;
 }
 
+// The history of such an output cannot follow a write through the tensor that it shares its memory with.
+static wk_status check_shared_output(const wk_tensor *root) {
+    if (!root->shares_input || root->node->outputs[root->output].version == wk_storage_version(root->view.storage))
+        return WK_OK;
+    return wk_fail(WK_INVALID, "an output of %s shares memory that has since been changed in place; clone it first",
+                   root->node->name);
+}
+
 wk_status wk_edge_of(wk_tensor *tensor, wk_edge *edge) {
-    const wk_status status = is_stale(tensor) ? follow_base(tensor) : WK_OK;
+    wk_status status = check_shared_output(wk_root_of(tensor));
+    if (status == WK_OK && is_stale(tensor)) status = follow_base(tensor);
     *edge = status == WK_OK ? (wk_edge){tensor->node, tensor->output} : (wk_edge){0};
     return status;
 }

@@ -28,6 +28,7 @@ typedef struct wk_hook wk_hook;
 
 typedef struct wk_output {
     wk_form form;
+    uint64_t version; // of its memory, for a custom gradient
     wk_node *keeper;  // if the gradient is retained; under the node's lock
     wk_hook *filters; // likewise
 } wk_output;

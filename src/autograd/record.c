@@ -73,8 +73,8 @@ static wk_status check_changeable(const char *function, wk_tensor *destination) 
                        function, root == destination ? "" : "a view of ");
     if (root->shares_input)
         return wk_fail(WK_INVALID,
-                       "%s: a custom gradient's output that shares an input's memory cannot be changed in place; "
-                       "clone it first",
+                       "%s: a custom gradient's output that shares an input's memory, or another output's, cannot be "
+                       "changed in place; clone it first",
                        function);
     return WK_OK;
 }

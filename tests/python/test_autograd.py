@@ -65,6 +65,7 @@ def backward_and_grad(T):
     x.grad -= 1
     x.grad[0] = 7
     yield x.grad, raised(setattr, x, "grad", x[:2].detach()), raised(setattr, x, "grad", 1)
+    yield raised(setattr, x, "grad", x), raised(T.autograd.backward, [y, y], [x, 1.0])
     x.grad = None
     yield x.grad
 
@@ -168,6 +169,27 @@ def functions(T):
     outputs = Scale.apply(x, 2, x.detach() + 1)
     Reverse.apply(outputs[0], None).sum().backward()
     yield outputs, x.grad, seen, raised(Reverse.apply(x, KeyError()).sum().backward), T.is_grad_enabled()
+
+
+@scenario
+def functions_whose_outputs_share_memory(T):
+    class Pass(T.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            doubled = x * 2
+            return x, doubled, doubled[:]
+
+        @staticmethod
+        def backward(ctx, same, doubled, again):
+            return same + 2 * (doubled + again)
+
+    x = leaf(T)
+    y = x + 1
+    same, _, again = Pass.apply(y)
+    earlier = same.sum() + again.sum()
+    y.mul_(5)
+    earlier.backward(retain_graph=True)
+    yield x.grad, raised(same.sum), raised(again.mul_, 5)
 
 
 @scenario
