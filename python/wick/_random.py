@@ -110,7 +110,8 @@ _seeds = dict.fromkeys(("cpu", "cuda", "metal", "metal-sim"), default_generator.
 def _default_for(device: Device | None) -> Generator:
     if device is not None and device not in _defaults:
         made = Generator(device)
-        made._state.copy_(_seeded(made.device, _seeds[made.device.type]))
+        if made.device not in _defaults:
+            made._state.copy_(_seeded(made.device, _seeds[made.device.type]))
         _defaults[device] = _defaults.setdefault(made.device, made)
     return _defaults[device]
 
