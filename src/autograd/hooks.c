@@ -59,6 +59,7 @@ bool wk_hooks_clear(wk_node *node, wk_hook **list) {
 static wk_hook *hook_after(wk_node *node, wk_hook **list, uint64_t serial) {
     pthread_mutex_lock(&node->lock);
     wk_hook *found = *list;
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the list has a reference of its own
     while (found && found->serial <= serial) found = found->next;
     if (found) atomic_fetch_add(&found->references, 1);
     pthread_mutex_unlock(&node->lock);

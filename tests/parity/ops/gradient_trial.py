@@ -12,8 +12,9 @@ from trial import REFUSALS, Trial, download, listed, translate, upload
 from table import FLOATS, SEED, X, f32, f64, is_dtype
 
 # A gradient may differ from PyTorch's in float64 by so many times what PyTorch's own does in the case's dtypes, plus so
-# many roundings to the coarsest dtype, taken at the gradient's largest element or at 1. The longest sum that the case
-# could hold adds a rounding in f32 or f64 for each term, and those add up as a random walk does.
+# many roundings to the coarsest dtype. A sum of n terms adds n roundings in f32 or f64, which grow as a random walk
+# does, with the root of n; and none has more terms than the case's largest tensor. Roundings are taken at the
+# gradient's largest element, or, since terms may cancel, at the size of one term: 1, or a mean's share of that.
 THEIR_ERRORS = 2
 ROUNDINGS = {dtype: 16 if dtype in (f32, f64) else 2 for dtype in FLOATS}
 SEED_LAYOUTS = ["contiguous", "contiguous", "transposed", "broadcast-last", "stepped"]
@@ -119,7 +120,8 @@ class GradientTrial(Trial):
         rounding = max(ROUNDINGS[dtype] * epsilon(dtype) for dtype in dtypes)
         rounding += math.sqrt(terms) * epsilon(f64 if dtypes == {f64} else f32)
         allowed = THEIR_ERRORS * errors.max(initial=0, where=finite)
-        allowed += rounding * np.abs(wanted).max(initial=1, where=finite)
+        share = sum(math.prod(seed.shape) for seed in self.seeds.values()) / max(wanted.size, 1)
+        allowed += rounding * np.abs(wanted).max(initial=min(share, 1), where=finite)
         wrong = np.asarray(finite & ~(np.abs(ours - wanted) <= allowed))
         report(wrong, ours, wanted, what, np.full(wrong.shape, allowed))
 

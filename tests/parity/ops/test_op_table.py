@@ -1,6 +1,7 @@
 """The table under pytest: one item for each op, from one run of the suite. See __main__.py for its settings."""
 
 import json
+import math
 import re
 import subprocess
 import sys
@@ -8,8 +9,11 @@ from pathlib import Path
 
 import plan
 import pytest
+import torch
+from compare import Mismatch
+from gradient_trial import GradientTrial
 
-from table import CASES
+from table import CASES, bf16, f32, f64
 
 HERE = Path(__file__).parent
 TOP = HERE.parents[2]
@@ -54,6 +58,20 @@ def test_every_differentiable_op_has_gradient_cases():
     rows = re.findall(r"^\| `(\w+)`.*\| yes \|$", (TOP / "docs/ops.md").read_text(encoding="utf-8"), re.MULTILINE)
     assert len(rows) > 100
     assert {op for op in rows if not {f"grad_{op}", f"grad_{op}_"} & set(CASES)} == set()
+
+
+@pytest.mark.parametrize("op", ["grad_mean", "grad_mse_loss", "grad_matmul"])
+@pytest.mark.parametrize(("dtype", "error"), [(f64, 1e-11), (f32, 1e-3), (bf16, 0.2)], ids=str)
+def test_a_planted_error_in_a_large_gradient_is_found(op, dtype, error):
+    class Planted(GradientTrial):
+        def our_gradients(self):
+            return [gradient * (1 + error) for gradient in super().our_gradients()]
+
+    cases = [case for case in CASES[op] if set(case.dtypes) == {dtype}]
+    case = max(cases, key=lambda case: math.prod(case.operands[0].shape))
+    assert GradientTrial(torch, "cpu", case, op).run() == "passed"
+    with pytest.raises(Mismatch):
+        Planted(torch, "cpu", case, op).run()
 
 
 def test_every_declared_op_has_cases():
