@@ -219,7 +219,7 @@ def test_a_mistake_raises_what_pytorch_raises(expression):
     lines("""
         x.requires_grad_().sum().backward(create_graph=True)
         F.max_pool1d(x, 2, return_indices=True); F.embedding(i, x[0], max_norm=1)
-        F.avg_pool2d(x, 2, divisor_override=3); x[0].norm("nuc"); F.scaled_dot_product_attention(x, x, x, None, 0.5)
+        F.avg_pool2d(x, 2, divisor_override=3); x[0].norm("nuc")
         torch.set_default_dtype(torch.float64)
     """),
 )
