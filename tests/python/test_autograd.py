@@ -65,6 +65,7 @@ def backward_and_grad(T):
     x.grad -= 1
     x.grad[0] = 7
     yield x.grad, raised(setattr, x, "grad", x[:2].detach()), raised(setattr, x, "grad", 1)
+    yield raised(setattr, x, "grad", x), raised(T.autograd.backward, [y, y], [x, 1.0])
     x.grad = None
     yield x.grad
 
@@ -171,6 +172,27 @@ def functions(T):
 
 
 @scenario
+def functions_whose_outputs_share_memory(T):
+    class Pass(T.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            doubled = x * 2
+            return x, doubled, doubled[:]
+
+        @staticmethod
+        def backward(ctx, same, doubled, again):
+            return same + 2 * (doubled + again)
+
+    x = leaf(T)
+    y = x + 1
+    same, _, again = Pass.apply(y)
+    earlier = same.sum() + again.sum()
+    y.mul_(5)
+    earlier.backward(retain_graph=True)
+    yield x.grad, raised(same.sum), raised(again.mul_, 5)
+
+
+@scenario
 def hooks(T):
     x, seen = leaf(T), []
     handle = x.register_post_accumulate_grad_hook(lambda given: seen.append((given is x, given.grad.clone())))
@@ -180,6 +202,47 @@ def hooks(T):
     handle.remove()
     x.register_post_accumulate_grad_hook(lambda _: {}[0])
     yield raised(x.sum().backward), seen, raised((x * 2).register_post_accumulate_grad_hook, print)
+
+
+@scenario
+def hooks_that_change_a_gradient(T):
+    x, seen = leaf(T), []
+    first = x.register_hook(lambda gradient: gradient * 10)
+    x.register_hook(lambda gradient: seen.append(gradient.clone()))
+    y = x * x
+    y.retain_grad()
+    y.register_hook(lambda gradient: gradient + 1)
+    y.mul_(3)
+    dropped = x + 1
+    dropped.register_hook(lambda gradient: -gradient)
+    removed = dropped.register_hook(lambda _: {}[0])
+    loss = (y + dropped).sum() + y[0]
+    del dropped
+    removed.remove()
+    loss.backward(retain_graph=True)
+    yield x.grad, y.grad
+    yield T.autograd.grad(loss, x, retain_graph=True), seen
+    y.grad = None
+    first.remove()
+    loss.backward(inputs=[x, y])
+    yield x.grad, y.grad, seen, raised(x.detach().register_hook, print)
+    for hook in (lambda gradient: gradient[:1], lambda _: {}[0]):
+        with x.register_hook(hook):
+            yield raised(x.sum().backward), T.is_grad_enabled()
+
+
+@scenario
+def views_made_with_recording_off(T):
+    x = leaf(T)
+    rows, y = x.new_zeros(2, 3), x * 2
+    with T.no_grad():
+        row, part, product = rows[0], y[1:], x.expand(2, 2, 3) @ x.expand(3, 3)
+    yield raised(row.copy_, x), raised(row.__setitem__, 0, x[0]), raised(part.zero_), raised(part[0].zero_), y
+    yield row.add_(1), rows
+    product[1][0] = x
+    product += x
+    product.sum().backward()
+    yield x.grad
 
 
 @scenario
@@ -210,6 +273,41 @@ def leaving_the_library(T):
 @pytest.mark.parametrize("run", SCENARIOS, ids=lambda run: run.__name__)
 def test_a_scenario_means_what_it_does_in_pytorch(run):
     assert [plain(value) for value in run(wick)] == [plain(value) for value in run(torch)]
+
+
+def test_a_checkpoint_repeats_every_generator_that_it_draws_from():
+    own = wick.Generator(DEVICE).manual_seed(1)
+    checkpoint = wick.utils.checkpoint.checkpoint
+
+    def inner(listed):
+        return wick.nn.functional.dropout(listed[0], 0.5) * wick.rand(64).to(DEVICE)
+
+    def outer(listed):
+        noise = wick.rand(64, generator=own, device=DEVICE) + wick.rand(64, generator=own.manual_seed(2), device=DEVICE)
+        return checkpoint(inner, [listed[0] * noise]) * wick.rand(64, device=DEVICE)
+
+    x = wick.ones(64, device=DEVICE, requires_grad=True)
+    y = checkpoint(outer, [x])
+    wick.rand(1, generator=own, device=DEVICE)
+    states = own.get_state().tolist(), wick.get_rng_state().tolist()
+    y.sum().backward()
+    assert y.any() and wick.allclose(x.grad, y)
+    assert (own.get_state().tolist(), wick.get_rng_state().tolist()) == states
+
+
+def test_a_hook_that_holds_its_tensor_does_not_leak_it():
+    def step():
+        x = leaf(wick)
+        y = x + 1
+        x.register_hook(lambda gradient: gradient * x)
+        y.register_hook(lambda gradient: gradient * y)
+        y.sum().backward()
+        assert x.grad.tolist() == [2, 6, 12]
+        return weakref.ref(x), weakref.ref(y)
+
+    watched = step()
+    gc.collect()
+    assert [reference() for reference in watched] == [None] * 2
 
 
 class Marked(wick.Tensor):
