@@ -30,8 +30,8 @@ typedef struct wk_backend {
     wk_status (*replay)(wk_device *device, void *recording);
     void (*discard)(wk_device *device, void *recording);
 
-    // Optional: a handle over whole pages of host memory, or NULL. Once `free` returns, no work uses them.
-    void *(*borrow)(wk_device *device, void *pages, size_t bytes);
+    // Optional: a handle over host memory that is aligned to 16, or NULL. Once `free` returns, no work uses it.
+    void *(*borrow)(wk_device *device, void *start, size_t bytes);
 
     // Optional: how long the device has worked, as of the last wait. False if it does not count.
     bool (*busy_seconds)(wk_device *device, double *seconds);

@@ -40,11 +40,11 @@ static void free_buffer(wk_device *device, wk_buffer buffer) {
     leave(gpu, WK_OK);
 }
 
-static void *borrow(wk_device *device, void *pages, size_t bytes) {
+static void *borrow(wk_device *device, void *start, size_t bytes) {
     wk_gpu *gpu = device->state;
     if (!gpu->driver->borrow || enter(gpu) != WK_OK) return NULL;
 
-    void *handle = gpu->driver->borrow(gpu, pages, bytes);
+    void *handle = gpu->driver->borrow(gpu, start, bytes);
     leave(gpu, WK_OK);
     return handle;
 }

@@ -81,9 +81,9 @@ typedef struct wk_gpu_driver {
     wk_status (*replay)(wk_gpu *gpu, void *recording);
     void (*discard)(wk_gpu *gpu, void *recording);
 
-    // Optional: a handle over whole pages of host memory, or NULL; and how long the GPU has worked, as of the last
-    // wait.
-    void *(*borrow)(wk_gpu *gpu, void *pages, size_t bytes);
+    // Optional: a handle over host memory that is aligned to 16, or NULL; and how long the GPU has worked, as of the
+    // last wait.
+    void *(*borrow)(wk_gpu *gpu, void *start, size_t bytes);
     double (*busy_seconds)(wk_gpu *gpu);
 
     // Optional, for a driver that sets the GPU's `stream`: makes another stream wait for the work queued so far; and

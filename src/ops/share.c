@@ -1,6 +1,4 @@
 // Letting a GPU read the host's memory where it lies.
-#include <unistd.h>
-
 #include "autograd/record.h"
 #include "core/array.h"
 #include "core/backend.h"
@@ -8,7 +6,7 @@
 #include "ops/operands.h"
 
 // A smaller tensor would be mostly the rest of its pages. Kernels are slow on rows that are aligned to less.
-enum { FEWEST_BYTES = 64 << 10, LEAST_ALIGNMENT = 8 };
+enum { FEWEST_BYTES = 64 << 10, LEAST_ALIGNMENT = 8, BUFFER_ALIGNMENT = 16 };
 
 typedef struct loan {
     wk_device *borrower;
@@ -34,9 +32,8 @@ static bool can_lend(const wk_tensor *x, const wk_device *device) {
 static wk_tensor *lend(const wk_tensor *x, wk_device *device) {
     wk_view view = x->view;
     char *data = (char *)view.storage->buffer.handle + wk_view_byte_offset(&view);
-    const size_t page = (size_t)sysconf(_SC_PAGESIZE);
-    const size_t lead = (uintptr_t)data % page;
-    const size_t bytes = (lead + wk_dtype_bytes(view.dtype, wk_numel(x)) + page - 1) / page * page;
+    const size_t lead = (uintptr_t)data % BUFFER_ALIGNMENT;
+    const size_t bytes = lead + wk_dtype_bytes(view.dtype, wk_numel(x));
     const size_t unit = wk_dtype_bytes(view.dtype, 1);
     if (lead % LEAST_ALIGNMENT != 0 || lead % unit != 0) return NULL;
 
@@ -57,7 +54,7 @@ static wk_tensor *lend(const wk_tensor *x, wk_device *device) {
     view.storage->buffer = made->buffer;
     view.storage->release = end_loan;
     view.storage->release_context = made;
-    view.offset = (int64_t)(lead / unit) * wk_dtype_block_size(view.dtype);
+    view.offset = (int64_t)(lead / unit);
     wk_tensor *shared = wk_tensor_from_view(&view);
     wk_storage_release(view.storage);
     return shared;

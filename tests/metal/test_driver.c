@@ -5,6 +5,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <wick/quantize.h>
+
 #include "sim.h"
 #include "support/expect.h"
 
@@ -181,6 +183,31 @@ static void shared_memory_is_read_in_place_and_outlives_its_work(void) {
     }
 }
 
+// GGUF aligns a tensor to 32 bytes, which is seldom a whole number of blocks into its page.
+static void shared_blocks_are_read_in_place(void) {
+    enum { BLOCK_BYTES = 34, BLOCKS = 2048 };
+    static const int leads[] = {32, 4064, 8};
+    for (int i = 0; i < COUNT(leads); i++) {
+        begin_case("%d bytes into a page", leads[i]);
+        char *pages = mmap(NULL, SHARED_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        assert_ptr_not_equal(pages, MAP_FAILED);
+        char *blocks = pages + leads[i];
+        const uint8_t last[BLOCK_BYTES] = {0x00, 0x38, 6, 0xfe}; // a scale of 0.5
+        memcpy(blocks + (size_t)(BLOCKS - 1) * BLOCK_BYTES, last, sizeof last);
+
+        const size_t used = wk_device_memory(device, WK_MEMORY_USED);
+        wk_tensor *shared = wk_share(wk_wrap(cpu, WK_Q8_0, WK_SHAPE(BLOCKS, 32), blocks, unmap, pages), device);
+        assert_int_equal(wk_device_memory(device, WK_MEMORY_USED) == used, leads[i] != 8);
+
+        wk_tensor *row = wk_select(shared, 0, -1);
+        EXPECT_VALUES(wk_narrow(wk_dequantize(row, WK_F32), 0, 0, 3), WK_F32, WK_SHAPE(3), 3, -1, 0);
+
+        uint8_t read[BLOCK_BYTES];
+        expect_ok(wk_read(row, read, sizeof read));
+        assert_memory_equal(read, last, sizeof last);
+    }
+}
+
 static void the_gpus_time_is_counted(void) {
     double times[3];
     expect_ok(wk_device_busy_time(device, &times[0]));
@@ -230,6 +257,7 @@ int main(void) {
         TEST(memory_past_the_working_set_is_refused),
         TEST(f64_is_refused),
         TEST(shared_memory_is_read_in_place_and_outlives_its_work),
+        TEST(shared_blocks_are_read_in_place),
         TEST(the_gpus_time_is_counted),
         TEST(steps_leave_nothing_behind),
     };

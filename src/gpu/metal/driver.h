@@ -16,6 +16,7 @@ typedef struct wk_metal_buffer {
     char *contents;
     uint64_t last_batch; // that uses it
     bool borrowed;       // the memory is someone else's
+    size_t lead;         // bytes of `object` before `contents`, which offsets count from
 } wk_metal_buffer;
 
 // A launch with its pipeline, which needs nothing of the caller's.
@@ -87,7 +88,7 @@ wk_status wk_metal_wait(wk_gpu *gpu);
 
 // memory.c
 wk_status wk_metal_allocate(wk_gpu *gpu, size_t bytes, void **handle);
-void *wk_metal_borrow(wk_gpu *gpu, void *pages, size_t bytes);
+void *wk_metal_borrow(wk_gpu *gpu, void *start, size_t bytes);
 void wk_metal_free(wk_gpu *gpu, void *handle);
 void wk_metal_memory(wk_gpu *gpu, size_t *total, size_t *available);
 wk_status wk_metal_upload(wk_gpu *gpu, wk_gpu_pointer destination, const void *data, size_t bytes);

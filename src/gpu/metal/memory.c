@@ -1,4 +1,6 @@
 // Buffers in shared storage, which the host reads and writes directly while no queued work uses them.
+#include <unistd.h>
+
 #include "core/array.h"
 #include "gpu/metal/driver.h"
 
@@ -47,12 +49,23 @@ wk_status wk_metal_allocate(wk_gpu *gpu, size_t bytes, void **handle) {
     return *handle ? WK_OK : WK_NO_MEMORY;
 }
 
-void *wk_metal_borrow(wk_gpu *gpu, void *pages, size_t bytes) {
+// Metal takes only whole pages.
+void *wk_metal_borrow(wk_gpu *gpu, void *start, size_t bytes) {
     wk_metal *metal = wk_metal_of(gpu);
+    const size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    const size_t lead = (uintptr_t)start % page;
+    void *pages = (char *)start - lead;
+    bytes = (lead + bytes + page - 1) / page * page;
     if (!metal->borrows_memory || bytes > WK_SEND(metal->runtime, metal->device, max_buffer) || !has_room(metal, bytes))
         return NULL;
-    return adopt(metal, WK_SEND(metal->runtime, metal->device, new_buffer_over, pages, bytes, SHARED_STORAGE, NULL),
-                 true);
+
+    wk_id object = WK_SEND(metal->runtime, metal->device, new_buffer_over, pages, bytes, SHARED_STORAGE, NULL);
+    wk_metal_buffer *buffer = adopt(metal, object, true);
+    if (!buffer) return NULL;
+
+    buffer->contents += lead;
+    buffer->lead = lead;
+    return buffer;
 }
 
 void wk_metal_free(wk_gpu *gpu, void *handle) {

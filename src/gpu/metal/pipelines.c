@@ -172,7 +172,8 @@ wk_status wk_metal_prepare(wk_metal *metal, void *pipeline, const wk_gpu_launch 
     memcpy(command->parameters, launch->parameters, launch->parameter_bytes);
 
     for (int i = 0; bindings[i]; i++) {
-        command->table[1 + i] = launch->buffers[i].offset;
+        const wk_metal_buffer *buffer = launch->buffers[i].handle;
+        command->table[1 + i] = launch->buffers[i].offset + (buffer ? buffer->lead : 0);
         if (bindings[i] == 'a' + command->buffer_count)
             command->buffers[command->buffer_count++] = launch->buffers[i].handle;
     }

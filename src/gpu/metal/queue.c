@@ -134,7 +134,7 @@ wk_status wk_metal_encode_copy(wk_metal *metal, wk_gpu_pointer destination, wk_i
     wk_id encoder = WK_SEND(runtime, open_commands(metal), blit_encoder);
     if (!encoder) return fail_encoding(metal);
 
-    WK_SEND(runtime, encoder, copy, source, 0, buffer->object, destination.offset, bytes);
+    WK_SEND(runtime, encoder, copy, source, 0, buffer->object, buffer->lead + destination.offset, bytes);
     WK_SEND(runtime, encoder, end_encoding);
     buffer->last_batch = metal->queue.committed + 1;
 
