@@ -1,6 +1,4 @@
 // wk_write_gguf: a model's header, and then its weights, converted a few rows at a time.
-#include <math.h>
-
 #include <wick/gguf.h>
 #include <wick/ops.h>
 #include <wick/views.h>
@@ -131,14 +129,11 @@ static wk_status write_padding(writing *job) {
     return write_bytes(job, zeros, wk_gguf_padding((uint64_t)job->done));
 }
 
-// Quantizing would pass a NaN off as 0, and so hide a damaged checkpoint.
 static wk_status check_values(const writing *job, const wk_parameter *parameter, wk_tensor *values, wk_dtype dtype) {
     float largest;
-    if (wk_read(wk_max(wk_abs(values), WK_ALL_AXES, false), &largest, sizeof largest) != WK_OK) return wk_last_status();
-
     const char *source = wk_source_name(job->source);
-    if (!isfinite(largest))
-        return wk_fail(WK_CORRUPT, "%s: the weight %s holds NaN or infinity", source, parameter->stored_name);
+    if (wk_check_finite_weight(parameter, values, source, &largest) != WK_OK) return wk_last_status();
+
     if (dtype == WK_F16 && largest > LARGEST_F16)
         return wk_fail(WK_UNSUPPORTED, "%s: the weight %s holds %g, which is too large for f16", source,
                        parameter->stored_name, (double)largest);

@@ -198,8 +198,9 @@ static wk_status load(wk_model *model, wk_source *source, const wk_model_options
     if (!model->dtype) model->dtype = default_dtype(model);
     if (check_fit(model, options) != WK_OK) return WK_NO_MEMORY;
 
-    status = options->random_weights ? wk_parameters_invent(&model->parameters, model->device, model->dtype)
-                                     : wk_parameters_load(&model->parameters, model->device, model->dtype);
+    status = options->random_weights
+                 ? wk_parameters_invent(&model->parameters, model->device, model->dtype)
+                 : wk_parameters_load(&model->parameters, model->device, model->dtype, wk_source_name(source));
     wk_weights_close(model->parameters.weights);
     model->parameters.weights = NULL;
 

@@ -2,11 +2,13 @@
 #include "models/parameters.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include <wick/ops.h>
 #include <wick/quantize.h>
 #include <wick/views.h>
 
@@ -231,6 +233,25 @@ wk_tensor *wk_convert_weight(wk_tensor *values, wk_dtype dtype) {
     return wk_quantize(from == WK_F16 || from == WK_BF16 ? values : wk_convert_weight(values, WK_F32), dtype);
 }
 
+wk_status wk_check_finite_weight(const wk_parameter *parameter, wk_tensor *values, const char *source, float *largest) {
+    wk_tensor *peak = wk_maximum(wk_max(values, WK_ALL_AXES, false), wk_neg(wk_min(values, WK_ALL_AXES, false)));
+    if (wk_read(wk_cast(peak, WK_F32), largest, sizeof *largest) != WK_OK) return wk_last_status();
+    if (isfinite(*largest)) return WK_OK;
+    return wk_fail(WK_CORRUPT, "%s: the weight %s holds NaN or infinity", source, parameter->stored_name);
+}
+
+static wk_tensor *held_values(const wk_parameters *parameters, const wk_parameter *parameter, wk_dtype dtype,
+                              const char *source) {
+    wk_tensor *values = wk_stored_values(parameters, parameter);
+    if (!parameter->quantized) return wk_convert_weight(values, dtype);
+    if (parameter->stored == parameter->quantized) return values;
+
+    float largest;
+    if (wk_dtype_is_quantized(parameter->stored)) values = wk_dequantize(values, WK_F32);
+    if (wk_check_finite_weight(parameter, values, source, &largest) != WK_OK) return wk_error_tensor();
+    return wk_convert_weight(values, parameter->quantized);
+}
+
 wk_status wk_parameter_fill(const wk_parameters *parameters, wk_parameter *parameter, wk_tensor *values) {
     *parameter->slot =
         wk_retain(parameter->quantized && !is_only_looked_up(parameters, parameter) ? wk_repack(values) : values);
@@ -242,7 +263,7 @@ void wk_parameters_fill_twins(wk_parameters *parameters) {
         if (parameters->items[i].takes_twin) *parameters->items[i].slot = wk_retain(*parameters->items[i].twin);
 }
 
-wk_status wk_parameters_load(wk_parameters *parameters, wk_device *device, wk_dtype dtype) {
+wk_status wk_parameters_load(wk_parameters *parameters, wk_device *device, wk_dtype dtype, const char *source) {
     for (size_t i = 0; i < parameters->count; i++) {
         wk_parameter *parameter = &parameters->items[i];
         if (parameter->takes_twin) continue;
@@ -250,8 +271,7 @@ wk_status wk_parameters_load(wk_parameters *parameters, wk_device *device, wk_dt
         // Converting on the host means that the device never holds a weight twice. Unless the weight stays mapped, the
         // scope's end lets its pages go before the next one's are read.
         const wk_scope scope = wk_scope_begin();
-        wk_tensor *values = wk_convert_weight(wk_stored_values(parameters, parameter),
-                                              parameter->quantized ? parameter->quantized : dtype);
+        wk_tensor *values = held_values(parameters, parameter, dtype, source);
         const wk_status status = wk_parameter_fill(parameters, parameter, wk_share(values, device));
         wk_scope_end(scope);
         if (status != WK_OK) return status;

@@ -80,6 +80,9 @@ wk_tensor *wk_stored_values(const wk_parameters *parameters, const wk_parameter 
 // From any float or quantized dtype to any other.
 wk_tensor *wk_convert_weight(wk_tensor *values, wk_dtype dtype);
 
+// Quantizing would pass a NaN off as 0, and so hide a damaged checkpoint. Gives the dense values' largest magnitude.
+wk_status wk_check_finite_weight(const wk_parameter *parameter, wk_tensor *values, const char *source, float *largest);
+
 // The dtype that most of the found values are stored in.
 wk_dtype wk_parameters_stored_dtype(const wk_parameters *parameters);
 
@@ -93,7 +96,7 @@ double wk_parameters_bytes(const wk_parameters *parameters, wk_dtype dtype);
 double wk_parameters_mapped_bytes(const wk_parameters *parameters, wk_dtype dtype);
 
 // Fills every slot, with the values that were found or with made-up ones.
-wk_status wk_parameters_load(wk_parameters *parameters, wk_device *device, wk_dtype dtype);
+wk_status wk_parameters_load(wk_parameters *parameters, wk_device *device, wk_dtype dtype, const char *source);
 wk_status wk_parameters_invent(wk_parameters *parameters, wk_device *device, wk_dtype dtype);
 
 // For those two: gives a parameter its values, laid out for their device, and at the end gives the twins theirs.

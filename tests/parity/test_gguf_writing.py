@@ -81,9 +81,8 @@ def test_each_type(tmp_path, wide, kind):
     for name, values in files.tensors_of(model).items():
         is_raised = name == "output.weight" and kind[0] == "Q" and kind != "Q8_0"
         assert stored[name].tensor_type.name == ("F32" if values.ndim == 1 else "Q6_K" if is_raised else kind)
-        assert (gguf.dequantize(stored[name].data, stored[name].tensor_type) - values).std() < ERRORS[
-            kind
-        ] * values.std()
+        misses = gguf.dequantize(stored[name].data, stored[name].tensor_type) - values
+        assert np.linalg.norm(misses) < ERRORS[kind] * np.linalg.norm(values)
 
     if kind[0] == "Q":
         words = ["generate", "--prompt", "the", "--max-tokens", 8, "--temperature", 0]
@@ -193,13 +192,18 @@ def test_a_failure_harms_nothing(tmp_path, folder):
     assert contents_of(tmp_path) == before
 
 
-@pytest.mark.parametrize(("value", "kind", "words"), [(torch.nan, "Q4_0", "NaN"), (1e6, "F16", "too large for f16")])
+@pytest.mark.parametrize(
+    ("value", "kind", "words"),
+    [(torch.nan, "Q4_0", "NaN"), (-torch.inf, "Q8_0", "infinity"), (-1e6, "F16", "too large for f16")],
+)
 def test_weights_that_cannot_be_stored(tmp_path, folder, value, kind, words):
     weights = load_file(folder / "model.safetensors")
     weights["lm_head.weight"][-1, -1] = value
     save_file(weights, folder / "model.safetensors")
     assert words in failure("quantize", "-m", folder, "-o", tmp_path / "model.gguf", "--type", kind)
     assert list(tmp_path.iterdir()) == [folder]
+    if kind != "F16":
+        assert "lm_head.weight holds NaN" in failure("generate", "--prompt", "a", "-m", folder, "--quantize", kind)
 
 
 def test_a_tokenizer_that_gguf_cannot_name(tmp_path, folder):
