@@ -56,8 +56,6 @@ static void bytes_survive_moves_and_copies(void) {
 }
 
 static void values_follow_the_formats(void) {
-    require_block_kernels();
-
     for (wk_dtype dtype = WK_Q4_0; dtype <= WK_Q6_K; dtype++) {
         for (wk_dtype result = WK_F16; result <= WK_F32; result++) {
             begin_case("dequantize to %s", wk_dtype_name(result));
@@ -77,8 +75,6 @@ static void values_follow_the_formats(void) {
 }
 
 static void views_show_whole_blocks(void) {
-    require_block_kernels();
-
     for (wk_dtype dtype = WK_Q4_0; dtype <= WK_Q6_K; dtype++) {
         for (int repacked = 0; repacked < 2; repacked++) {
             begin_case(repacked ? "repacked" : "plain");
@@ -98,8 +94,6 @@ static void views_show_whole_blocks(void) {
 }
 
 static void text_is_that_of_the_values(void) {
-    require_block_kernels();
-
     const wk_shape shapes[] = {WK_SHAPE(2, 32), WK_SHAPE(40, 32), WK_SHAPE(9, 2, 96)};
     for (int i = 0; i < 2 * COUNT(shapes); i++) {
         begin_case("text");
@@ -113,8 +107,6 @@ static void text_is_that_of_the_values(void) {
 }
 
 static void embedding_gives_the_rows(void) {
-    require_block_kernels();
-
     for (wk_dtype dtype = WK_Q4_0; dtype <= WK_Q6_K; dtype++) {
         begin_case("embedding");
         const blocks *table = random_blocks(dtype, WK_SHAPE(37, 512));
@@ -143,7 +135,6 @@ static const array *round_trip(const array *x, wk_dtype dtype) {
 // Evenly spread values that are rounded to `levels` steps have a relative error of 1 / (levels - 1).
 static void quantizing_is_as_close_as_the_bits_allow(void) {
     static const double levels[] = {16, 16, 32, 32, 255, 4, 8, 16, 32, 64};
-    require_block_kernels();
 
     for (wk_dtype dtype = WK_Q4_0; dtype <= WK_Q6_K; dtype++) {
         for (wk_dtype from = WK_F16; from <= WK_F32; from++) {
@@ -167,7 +158,6 @@ static void quantizing_takes_any_float(void) {
     static const double rows[][2] = {{0, 0},         {NAN, NAN},    {NAN, 1},       {INFINITY, 0},
                                      {-INFINITY, 0}, {3e38, -3e38}, {1e-42, 1e-39}, {0.5, 0.5},
                                      {-0.25, -0.25}, {4e4, -3e4},   {2e-4, -1e-4}};
-    require_block_kernels();
 
     for (wk_dtype dtype = WK_Q4_0; dtype <= WK_Q6_K; dtype++) {
         begin_case("extremes");

@@ -81,7 +81,6 @@ static void check_sizes(wk_dtype type, wk_dtype dtype, int64_t m, int64_t n, int
 static void linear_at_every_row_count(void) {
     static const int64_t row_counts[] = {1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 33, 64};
     static const int64_t feature_counts[] = {1, 7, 16, 25, 70};
-    require_block_kernels();
 
     for (wk_dtype type = WK_Q4_0; type <= WK_Q6_K; type++)
         for (int i = 0; i < COUNT(row_counts); i++)
@@ -92,18 +91,42 @@ static void linear_at_every_row_count(void) {
 
 static void linear_with_long_sums_and_many_outputs(void) {
     static const int64_t sizes[][3] = {{1, 19, 14336}, {2, 600, 256}, {6, 18, 4096}, {20, 150, 1280}, {270, 35, 256}};
-    require_block_kernels();
 
     for (wk_dtype type = WK_Q4_0; type <= WK_Q6_K; type++)
         for (int i = 0; i < COUNT(sizes); i++)
             check_sizes(type, WK_F16 + (i + type) % 3, sizes[i][0], sizes[i][1], sizes[i][2], i != (int)type % 5);
 }
 
+static wk_tensor *repeated(wk_tensor *x, int64_t times) {
+    return wk_flatten(wk_expand(wk_unsqueeze(x, 0), wk_rank(x) == 1 ? WK_SHAPE(times, wk_size(x, 0))
+                                                                    : WK_SHAPE(times, wk_size(x, 0), wk_size(x, 1))),
+                      0, 1);
+}
+
+// Dequantized, the weight passes a GPU's slab of 128 MiB, and each slab fills some columns of rows of an odd length.
+static void linear_over_several_slabs(void) {
+    enum { M = 65, N = 37, K = 2048 };
+    for (wk_dtype dtype = WK_BF16; dtype <= WK_F32; dtype++) {
+        const int64_t times = dtype == WK_F32 ? 445 : 889;
+        if (!affords(times * M * N * K)) continue;
+
+        begin_case("slabs");
+        const array *x = exact_input(dtype, WK_SHAPE(M, K), PACKED);
+        const blocks *weight = random_blocks(WK_Q6_K, WK_SHAPE(N, K));
+        const array *bias = random_array(dtype, WK_SHAPE(N), PACKED);
+        const array *wanted = reference_product(x, weight, bias);
+
+        wk_tensor *got = wk_linear(x->tensor, repeated(weight->tensor, times), repeated(bias->tensor, times));
+        got = wk_reshape(got, WK_SHAPE(M, times, N));
+        expect_array(wk_max(got, WK_SHAPE(1), false), wanted);
+        expect_array(wk_min(got, WK_SHAPE(1), false), wanted);
+    }
+}
+
 // Every code at one end of its range, by inputs that are all at one end of theirs.
 static void integer_sums_do_not_overflow(void) {
     static const uint8_t fillings[] = {0x00, 0xff, 0x80, 0x7f};
     static const int first_half[] = {0, 0, 0, 0, 0, 80, 108, 0, 0, 208};
-    require_block_kernels();
 
     for (wk_dtype type = WK_Q4_0; type <= WK_Q6_K; type++) {
         for (int64_t rows = 2; rows <= 8; rows += 6) {
@@ -128,7 +151,6 @@ static void integer_sums_do_not_overflow(void) {
 static void large_and_special_inputs_keep_to_their_rows(void) {
     static const int64_t row_counts[] = {2, 8, 63, 64};
     static const double specials[] = {1e5, 1e30, NAN, INFINITY};
-    require_block_kernels();
 
     for (int i = 0; i < COUNT(row_counts) * COUNT(specials); i++) {
         const double special = specials[i % COUNT(specials)];
@@ -164,8 +186,6 @@ static const blocks *part_of(const blocks *whole, wk_tensor *source, int axis, i
 }
 
 static void linear_in_every_layout(void) {
-    require_block_kernels();
-
     for (wk_dtype type = WK_Q4_0; type <= WK_Q6_K; type++) {
         for (int i = 0; i < 8; i++) {
             begin_case("layouts");
@@ -190,8 +210,6 @@ static void linear_in_every_layout(void) {
 }
 
 static void matmul_takes_the_matrix_on_either_side(void) {
-    require_block_kernels();
-
     for (wk_dtype type = WK_Q4_0; type <= WK_Q6_K; type++) {
         begin_case("matmul");
         const blocks *weight = random_blocks(type, WK_SHAPE(11, 256));
@@ -227,15 +245,11 @@ static void check_gradient(wk_dtype type, wk_dtype dtype, int64_t n, int64_t k) 
 }
 
 static void gradients_reach_the_input(void) {
-    require_block_kernels();
-
     for (wk_dtype type = WK_Q4_0; type <= WK_Q6_K; type++) check_gradient(type, WK_F16 + type % 3, 21, 512);
     check_gradient(WK_Q4_0, WK_F32, 4100, 544); // several slabs
 }
 
 static void a_lora_layer_starts_as_its_quantized_weight(void) {
-    require_block_kernels();
-
     begin_case("lora");
     const blocks *weight = random_blocks(WK_Q4_K, WK_SHAPE(9, 256));
     const array *x = exact_input(WK_F32, WK_SHAPE(3, 256), PACKED);
@@ -269,15 +283,15 @@ static void expect_as_unfused(wk_tensor *fused, wk_tensor *separate) {
         return;
     }
 
+    const double share = wanted->dtype == WK_BF16 ? 0x1p-6 : wanted->dtype == WK_F16 ? 0x1p-8 : 0x1p-12;
     double peak = 0;
     for (int64_t i = 0; i < wanted->count; i++) peak = fmax(peak, fabs(wanted->values[i]));
-    for (int64_t i = 0; i < wanted->count && device != cpu; i++) wanted->errors[i] = peak / 64;
+    for (int64_t i = 0; i < wanted->count && device != cpu; i++) wanted->errors[i] = peak * share;
     expect_array(fused, wanted);
 }
 
 static void fused_forms_equal_their_steps(void) {
     static const int64_t row_counts[] = {1, 2, 4, 8, 21};
-    require_block_kernels();
 
     for (int i = 0; i < 10 * COUNT(row_counts); i++) {
         begin_case("fused");
@@ -328,11 +342,17 @@ static void cpu_results_depend_on_no_thread_count_batch_or_layout(void) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(linear_at_every_row_count),     TEST(linear_with_long_sums_and_many_outputs),
-        TEST(integer_sums_do_not_overflow),  TEST(large_and_special_inputs_keep_to_their_rows),
-        TEST(linear_in_every_layout),        TEST(matmul_takes_the_matrix_on_either_side),
-        TEST(gradients_reach_the_input),     TEST(a_lora_layer_starts_as_its_quantized_weight),
-        TEST(fused_forms_equal_their_steps), TEST(cpu_results_depend_on_no_thread_count_batch_or_layout),
+        TEST(linear_at_every_row_count),
+        TEST(linear_with_long_sums_and_many_outputs),
+        TEST(integer_sums_do_not_overflow),
+        TEST(large_and_special_inputs_keep_to_their_rows),
+        TEST(linear_over_several_slabs),
+        TEST(linear_in_every_layout),
+        TEST(matmul_takes_the_matrix_on_either_side),
+        TEST(gradients_reach_the_input),
+        TEST(a_lora_layer_starts_as_its_quantized_weight),
+        TEST(fused_forms_equal_their_steps),
+        TEST(cpu_results_depend_on_no_thread_count_batch_or_layout),
     };
     const int status = open_devices();
     return status ? status : cmocka_run_group_tests(tests, NULL, NULL);

@@ -27,14 +27,6 @@ GGML_ERRORS = {
 every_type = pytest.mark.parametrize("name", NAMES)
 
 
-@pytest.fixture(autouse=True)
-def block_kernels():
-    try:
-        wick.from_bytes(bytes(34), wick.q8_0, (32,), DEVICE).dequantize()
-    except NotImplementedError as error:
-        pytest.skip(str(error))
-
-
 def dtype_of(name):
     return getattr(wick, name.lower())
 

@@ -116,13 +116,3 @@ void expect_bytes(wk_tensor *got, const uint8_t *bytes, size_t count) {
     else if (memcmp(read, bytes, count) != 0)
         fail_case("the bytes differ");
 }
-
-void require_block_kernels(void) {
-    const char *name = getenv("WICK_TEST_DEVICE");
-    const uint8_t zeros[34] = {0};
-    wk_tensor *block = wk_from_data(name && *name ? wk_device_open(name) : cpu, WK_Q8_0, WK_SHAPE(32), zeros);
-    if (wk_check(wk_dequantize(block, WK_F32)) != WK_UNSUPPORTED) return;
-
-    printf("skipped: %s\n", wk_last_error());
-    skip();
-}

@@ -24,7 +24,4 @@ blocks *blocks_of(wk_dtype dtype, wk_shape shape, uint8_t *bytes);
 // The tensor reads back as these bytes.
 void expect_bytes(wk_tensor *got, const uint8_t *bytes, size_t count);
 
-// Skips the test, with the reason, if the device refuses to compute with quantized tensors.
-void require_block_kernels(void);
-
 #endif
