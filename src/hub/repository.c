@@ -168,7 +168,9 @@ void wk_repository_close(wk_repository *repository) {
 }
 
 static wk_status no_such_file(const wk_repository *repository, const char *name) {
-    const bool needs_hint = strcasestr(repository->model, "gguf") && wk_ends_with(name, ".json");
+    // llama.cpp takes a type after the colon, such as Q4_K_M.
+    const bool needs_hint =
+        strcasestr(repository->model, "gguf") && (wk_ends_with(name, ".json") || !strchr(name, '.'));
     return wk_fail(WK_NOT_FOUND, "%s has no %s%s", repository->model, name,
                    needs_hint ? "; name one of its GGUF files after a colon, as in OWNER/MODEL:FILE.gguf" : "");
 }

@@ -1,6 +1,7 @@
 // Sources: tells a folder, a file and a hub id apart, and turns file names into local paths.
 #include "hub/source.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -143,6 +144,18 @@ wk_status wk_source_check_choice(const wk_source *source) {
         chosen);
 }
 
+// A folder of GGUF files is not a model, but each of them is.
+static wk_status no_such_file(const wk_source *source, const char *name) {
+    DIR *folder = !source->chosen && wk_ends_with(name, ".json") ? opendir(source->folder) : NULL;
+    const struct dirent *entry = folder ? readdir(folder) : NULL;
+    while (entry && !wk_ends_with(entry->d_name, ".gguf")) entry = readdir(folder);
+
+    wk_fail(WK_NOT_FOUND, "%s has no %s%s%s", source->folder, name,
+            entry ? "; name one of its GGUF files instead, such as " : "", entry ? entry->d_name : "");
+    if (folder) closedir(folder);
+    return WK_NOT_FOUND;
+}
+
 static wk_status find_local(const wk_source *source, const char *name, char **path) {
     *path = wk_format_text("%s%s%s", source->folder, wk_ends_with(source->folder, "/") ? "" : "/", name);
     if (!*path) return WK_NO_MEMORY;
@@ -153,7 +166,7 @@ static wk_status find_local(const wk_source *source, const char *name, char **pa
 
     // A snapshot copied out of the cache without its blobs looks like this. Its files must not pass for optional ones.
     if (lstat(*path, &facts) == 0) return wk_fail(WK_IO, "%s is a link to a file that is missing", *path);
-    return wk_fail(WK_NOT_FOUND, "%s has no %s", source->folder, name);
+    return no_such_file(source, name);
 }
 
 static wk_status locate(const wk_source *source, const char *name, char **path) {

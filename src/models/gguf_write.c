@@ -34,17 +34,32 @@ typedef struct writing {
 // The header
 
 // The rest says how the old file was laid out and quantized.
-static void copy_entries(writing *job, const wk_gguf *from) {
+static void copy_entries(writing *job, const wk_gguf *from, bool with_tokenizer) {
     for (const wk_gguf_entry *entry = from->entries; entry < from->entries + from->entry_count; entry++)
         if (!wk_span_is_among(entry->key, "general.alignment general.file_type general.quantization_version") &&
             !wk_span_starts_with(entry->key, wk_span_of("split.")) &&
-            !wk_span_starts_with(entry->key, wk_span_of("quantize.")))
+            !wk_span_starts_with(entry->key, wk_span_of("quantize.")) &&
+            (with_tokenizer || !wk_span_starts_with(entry->key, wk_span_of("tokenizer."))))
             wk_gguf_put_entry(&job->header, entry);
 }
 
-static wk_status describe_from_header(writing *job, const wk_gguf *old) {
-    copy_entries(job, old);
+// The tokenizer is the one that the model runs with: inside its file, in llama2.c's own, or in a tokenizer.json.
+static wk_status copy_header(writing *job, const wk_gguf *old) {
+    const wk_model *model = job->model;
+    wk_gguf *tokenizer;
+    if (wk_gguf_tokenizer_of_source(job->source, &tokenizer) != WK_OK) return wk_last_status();
 
+    const char *path;
+    const bool has_json = !tokenizer && wk_source_file(job->source, "tokenizer.json", &path) != WK_NOT_FOUND;
+    copy_entries(job, old, !has_json);
+    if (tokenizer && !wk_gguf_find(old, "tokenizer.ggml.tokens")) copy_entries(job, tokenizer, true);
+    wk_gguf_close(tokenizer);
+
+    const wk_model_tokens tokens = {model->vocabulary, -1, model->end_tokens, model->end_token_count};
+    return has_json ? wk_put_gguf_tokenizer(&job->header, job->source, tokens) : WK_OK;
+}
+
+static wk_status describe_from_header(writing *job, const wk_gguf *old) {
     const wk_weights *weights = job->model->parameters.weights;
     if (wk_weights_has(weights, WK_GGUF_ROPE_FACTORS)) {
         job->rope_pairs = job->model->head_dim / 2;
@@ -52,16 +67,7 @@ static wk_status describe_from_header(writing *job, const wk_gguf *old) {
         if (wk_read(factors, job->rope_factors, (size_t)job->rope_pairs * sizeof(float)) != WK_OK)
             return wk_last_status();
     }
-    if (strcmp(wk_weights_format(weights), "gguf") == 0) return WK_OK;
-
-    wk_gguf *tokenizer;
-    const wk_status status = wk_gguf_tokenizer_of_source(job->source, &tokenizer);
-    if (status == WK_OK && !tokenizer)
-        return wk_put_gguf_tokenizer(&job->header, job->source,
-                                     (wk_model_tokens){.vocabulary = job->model->vocabulary, .start = -1});
-    if (tokenizer) copy_entries(job, tokenizer);
-    wk_gguf_close(tokenizer);
-    return status;
+    return copy_header(job, old);
 }
 
 // The last part of a hub id or of a folder's path.

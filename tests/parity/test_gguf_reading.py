@@ -199,6 +199,8 @@ def test_a_split_model_on_the_hub(hub, llama, monkeypatch):
     words = ["chat", "--prompt", "the", "--max-tokens", 5, "--temperature", 0]
     expected = wick(*words, "-m", parts[0])
     assert "OWNER/MODEL:FILE.gguf" in failure(*words, "-m", "acme/tiny-GGUF")
+    assert "OWNER/MODEL:FILE.gguf" in failure(*words, "-m", "acme/tiny-GGUF:Q4_K_M")
+    assert "name one of its GGUF files instead, such as model-0000" in failure(*words, "-m", parts[0].parent)
     assert "has no other.gguf" in failure(*words, "-m", "acme/tiny-GGUF:other.gguf")
     assert "not a file name inside" in failure(*words, "-m", "acme/tiny-GGUF:../other.gguf")
 
@@ -238,7 +240,14 @@ def test_sentencepiece_settings_and_ties(tmp_path):
 
 def test_a_file_without_a_tokenizer_takes_its_neighbours(tmp_path):
     model = files.make_folder(tmp_path, LLAMA)
-    assert_tokenizes_as(write_model(tmp_path / "a.gguf", model), files.byte_level("gpt-2"))
+    path = write_model(tmp_path / "a.gguf", model, {"tokenizer.ggml.model": "none"})
+    assert_tokenizes_as(path, files.byte_level("gpt-2"))
+    assert "read from that file" in failure("quantize", "-m", path, "-o", tmp_path / "tokenizer.json")
+
+    (tmp_path / "elsewhere").mkdir()
+    copy = files.quantize(path, tmp_path / "elsewhere/a.gguf", "f16")
+    assert_tokenizes_as(copy, files.byte_level("gpt-2"))
+    assert Chat(copy).render([{"role": "user", "content": "é"}]) == "<s>[user]é</s>"
 
 
 def test_generation_stops_at_each_kind_of_end_token(tmp_path, llama):
@@ -384,6 +393,9 @@ def test_llama2c_tokenizers(tmp_path):
     model = make_model(tmp_path, LLAMA | {"rms_norm_eps": 1e-5})
     path = write_llama2c(tmp_path / "stories.bin", model, 0)
     assert "needs its tokenizer.bin or tok331.bin" in failure("tokenize", "-s", "a", "-m", path)
+
+    files.sentencepiece().save(str(tmp_path / "tokenizer.json"))
+    assert_tokenizes_as(files.quantize(path, tmp_path / "stories.gguf", "f32"), files.sentencepiece())
 
     write_tokenizer_bin(tmp_path / "tokenizer.bin", files.sentencepiece(700))
     assert "but the model has 331" in failure("tokenize", "-s", "a", "-m", path)
