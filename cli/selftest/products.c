@@ -47,41 +47,53 @@ static layer random_layer(trial *run, const product_case *size, int outputs) {
     return (layer){weight, size->biased ? random_operand(run, size->dtype, WK_SHAPE(outputs)) : NULL};
 }
 
+// The CPU rounds the input of quantized weights to 127 steps of each run's peak. These inputs lie on those steps.
+static wk_tensor *random_input(trial *run, const product_case *size) {
+    if (!size->blocks) return wk_squeeze(matrices(run, size, size->a, size->m, size->k), 0);
+
+    wk_tensor *steps = wk_round(random_values(run, WK_F32, WK_SHAPE(size->m, size->k), 127));
+    wk_copy_(wk_slice(steps, 1, 0, size->k, 32), wk_full(wk_device_of(steps), WK_F32, WK_SHAPE(), 127));
+    return operand(run, wk_cast(wk_affine(steps, 1.0 / 128, 0), size->dtype));
+}
+
+static wk_tensor *random_gains(trial *run, const product_case *size) {
+    wk_tensor *gains = random_values(run, size->dtype, WK_SHAPE(size->k), 1);
+    return operand(run, size->blocks ? wk_sign(gains) : gains);
+}
+
 static wk_tensor *apply(layer linear, wk_tensor *x) {
     return wk_linear(x, linear.weight, linear.bias);
 }
 
-// A GPU rounds quantized weights to the dtype for its matrix unit, and else sums codes that are raised by 128. The CPU
-// rounds x to 8 bits.
-static double blocks_error(const trial *run, const product_case *size) {
-    if (!size->blocks) return 0;
-    return run->tests_cpu ? 0x1p-7 : (size->m > 1 ? storage_error(size->dtype) : 0) + 512 * ROUNDING;
+// A GPU rounds quantized weights to the dtype for its matrix unit, and else sums codes that are raised by 128.
+static double blocks_error(const product_case *size) {
+    return size->blocks ? (size->m > 1 ? storage_error(size->dtype) : 0) + 512 * ROUNDING : 0;
 }
 
-static wk_tensor *product_error(const trial *run, const product_case *size, layer linear, wk_tensor *x) {
+static wk_tensor *product_error(const product_case *size, layer linear, wk_tensor *x) {
     const double norm_error = sum_error(size->k) + FUNCTION_ERROR + storage_error(size->dtype);
     const layer magnitudes = {wk_abs(linear.weight), linear.bias ? wk_abs(linear.bias) : NULL};
     return share_of(apply(magnitudes, wk_abs(x)),
-                    sum_error(size->k) + (size->normed ? norm_error : 0) + blocks_error(run, size));
+                    sum_error(size->k) + (size->normed ? norm_error : 0) + blocks_error(size));
 }
 
 // The error of a product that is rounded to the dtype before it is used.
-static wk_tensor *stored_product_error(const trial *run, const product_case *size, layer linear, wk_tensor *x) {
-    return wk_add(product_error(run, size, linear, x), share_of(apply(linear, x), storage_error(size->dtype)));
+static wk_tensor *stored_product_error(const product_case *size, layer linear, wk_tensor *x) {
+    return wk_add(product_error(size, linear, x), share_of(apply(linear, x), storage_error(size->dtype)));
 }
 
 static void try_linear(trial *run, const void *settings) {
     const product_case *size = settings;
-    wk_tensor *x = wk_squeeze(matrices(run, size, size->a, size->m, size->k), 0);
+    wk_tensor *x = random_input(run, size);
     const layer linear = random_layer(run, size, size->n);
     add_result(run, apply(linear, x));
-    if (run->is_reference) allow_error(run, product_error(run, size, linear, x));
+    if (run->is_reference) allow_error(run, product_error(size, linear, x));
 }
 
 static void try_siblings(trial *run, const void *settings) {
     const product_case *size = settings;
-    wk_tensor *x = random_operand(run, size->dtype, WK_SHAPE(size->m, size->k));
-    wk_tensor *gains = random_operand(run, size->dtype, WK_SHAPE(size->k));
+    wk_tensor *x = random_input(run, size);
+    wk_tensor *gains = random_gains(run, size);
     layer linears[3];
     for (int i = 0; i < 3; i++) {
         product_case own = *size;
@@ -93,15 +105,15 @@ static void try_siblings(trial *run, const void *settings) {
     if (size->normed) x = wk_rms_norm(x, gains, 0.01);
     for (int i = 0; i < 3; i++) {
         add_result(run, apply(linears[i], x));
-        if (run->is_reference) allow_error(run, product_error(run, size, linears[i], x));
+        if (run->is_reference) allow_error(run, product_error(size, linears[i], x));
     }
     end_replay(run, captured);
 }
 
 static void try_gate(trial *run, const void *settings) {
     const product_case *size = settings;
-    wk_tensor *x = random_operand(run, size->dtype, WK_SHAPE(size->m, size->k));
-    wk_tensor *gains = random_operand(run, size->dtype, WK_SHAPE(size->k));
+    wk_tensor *x = random_input(run, size);
+    wk_tensor *gains = random_gains(run, size);
     const layer gate_layer = random_layer(run, size, size->n);
     const layer up_layer = random_layer(run, size, size->n);
 
@@ -114,21 +126,21 @@ static void try_gate(trial *run, const void *settings) {
     if (!run->is_reference) return;
 
     // SiLU's slope stays below 1.1.
-    wk_tensor *from_gate = share_of(wk_mul(stored_product_error(run, size, gate_layer, x), up), 1.1);
-    wk_tensor *from_up = wk_abs(wk_swiglu(gate, stored_product_error(run, size, up_layer, x)));
+    wk_tensor *from_gate = share_of(wk_mul(stored_product_error(size, gate_layer, x), up), 1.1);
+    wk_tensor *from_up = wk_abs(wk_swiglu(gate, stored_product_error(size, up_layer, x)));
     allow_error(run, wk_add(wk_add(from_gate, from_up), share_of(y, FUNCTION_ERROR)));
 }
 
 static void try_residual(trial *run, const void *settings) {
     const product_case *size = settings;
-    wk_tensor *x = random_operand(run, size->dtype, WK_SHAPE(size->m, size->k));
+    wk_tensor *x = random_input(run, size);
     wk_tensor *residual = random_operand(run, size->dtype, WK_SHAPE(size->m, size->n));
     const layer linear = random_layer(run, size, size->n);
 
     const replay captured = begin_replay(run, &x);
     wk_tensor *y = add_result(run, wk_add(residual, apply(linear, x)));
     end_replay(run, captured);
-    if (run->is_reference) allow_error(run, wk_add(stored_product_error(run, size, linear, x), share_of(y, ROUNDING)));
+    if (run->is_reference) allow_error(run, wk_add(stored_product_error(size, linear, x), share_of(y, ROUNDING)));
 }
 
 #define SIZES(rows, columns, depth) .m = rows, .n = columns, .k = depth
@@ -172,7 +184,7 @@ static const product_case product_cases[] = {
     {"linear of Q5_0", try_linear, WK_F32, SIZES(7, 21, 160), .blocks = WK_Q5_0},
     {"linear of Q3_K", try_linear, WK_BF16, SIZES(19, 37, 256), .blocks = WK_Q3_K},
     {"linear of Q8_0", try_linear, WK_F16, SIZES(70, 40, 96), .blocks = WK_Q8_0, .biased = true},
-    {"replay of a norm and three linears of Q4_K and Q6_K", try_siblings, WK_BF16, SIZES(1, 38, 512), .normed = true,
+    {"replay of a norm and three linears of Q4_K and Q6_K", try_siblings, WK_F32, SIZES(1, 38, 512), .normed = true,
      .blocks = WK_Q4_K, .last_blocks = WK_Q6_K},
     {"replay of three linears of Q5_1 and Q2_K", try_siblings, WK_F32, SIZES(1, 38, 256), .blocks = WK_Q5_1,
      .last_blocks = WK_Q2_K},
@@ -188,8 +200,8 @@ static void try_lookup(trial *run, const void *settings) {
 // Devices round the search's sums differently, and so may choose other blocks. Each comes within a step of the values.
 static void try_quantizing(trial *run, const void *settings) {
     wk_tensor *x = random_operand(run, WK_F32, WK_SHAPE(3, 512));
-    add_result(run, run->is_reference ? x : wk_dequantize(wk_quantize(x, *(const wk_dtype *)settings), WK_F32));
-    if (run->is_reference) allow_error(run, wk_full(run->device, WK_F32, wk_shape_of(x), 1.0 / 16));
+    wk_tensor *near = run->is_reference ? x : wk_dequantize(wk_quantize(x, *(const wk_dtype *)settings), WK_F32);
+    add_result(run, wk_cast(wk_le(wk_abs(wk_sub(near, x)), wk_number(1.0 / 16)), WK_I32));
 }
 
 void check_products(suite *all) {

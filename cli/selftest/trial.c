@@ -193,8 +193,7 @@ verdict judge(wk_device *device, const char *name, check_body *body, const void 
     for (const char *letter = name; *letter; letter++) seed = seed * 131 + (unsigned char)*letter;
 
     const wk_scope scope = wk_scope_begin();
-    wk_device *cpu = wk_device_open("cpu");
-    trial reference = {.device = cpu, .is_reference = true, .tests_cpu = device == cpu, .random = seed};
+    trial reference = {.device = wk_device_open("cpu"), .is_reference = true, .random = seed};
     trial tested = {.device = device, .random = seed};
     body(&reference, settings);
     body(&tested, settings);

@@ -10,7 +10,6 @@ enum { MAX_RESULTS = 4, MESSAGE_BYTES = 1024 };
 typedef struct trial {
     wk_device *device;
     bool is_reference;
-    bool tests_cpu;      // for the reference: the CPU is also the device under test
     bool may_be_refused; // a device may lack what the check needs, and say so with WK_UNSUPPORTED
     uint64_t random;
 

@@ -27,6 +27,7 @@ typedef struct wk_step {
 
     wk_tensor *const *inputs; // NULL where not saved
     wk_tensor *result;        // likewise
+    bool owns_first_input;    // as `owns_grad`; no later walk will need it
 
     const bool *needed;
     wk_tensor **grads; // to fill where needed; others are ignored. They may be views of `grad` or of one another.

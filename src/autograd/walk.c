@@ -93,6 +93,7 @@ static wk_status take_saved(walker *walk, wk_node *node) {
 static wk_status apply_rule(walker *walk, const wk_node *node) {
     const step_arrays *arrays = &walk->arrays;
     const int count = node->input_count;
+    const bool owns_first_input = arrays->saved[0].tensor && wk_is_ours_alone(arrays->saved[0].tensor);
     for (int i = 0; i <= count; i++) {
         arrays->inputs[i] = wk_saved_fetch(&arrays->saved[i], node->name);
         if (arrays->inputs[i] && wk_check(arrays->inputs[i]) != WK_OK) return wk_last_status();
@@ -107,6 +108,7 @@ static wk_status apply_rule(walker *walk, const wk_node *node) {
         .owns_grad = grad && wk_is_ours_alone(grad),
         .inputs = arrays->inputs,
         .result = arrays->inputs[count],
+        .owns_first_input = owns_first_input,
         .needed = arrays->needed,
         .grads = arrays->grads,
         .output_grads = arrays->output_grads,

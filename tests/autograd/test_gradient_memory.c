@@ -62,6 +62,32 @@ static void the_walk_frees_as_it_goes(void) {
     assert_int_equal(used_bytes(), after);
 }
 
+// Two equal logits each have a half, and the target's 1 is taken off.
+static void logits_that_nobody_holds_become_their_gradient(void) {
+    enum { NOBODY, THE_CALLER, A_LATER_WALK };
+    for (int holder = NOBODY; holder <= A_LATER_WALK; holder++) {
+        wk_tensor *x = wk_requires_grad_(wk_ones(device, WK_F32, WK_SHAPE(WIDTH / 2, 2)), true);
+        wk_tensor *targets = wk_zeros(device, WK_I64, WK_SHAPE(WIDTH / 2));
+        const size_t before = used_bytes();
+
+        expect_ok(wk_capture_begin(device));
+        const wk_scope scope = wk_scope_begin();
+        wk_tensor *logits = wk_clone(x);
+        wk_tensor *held = holder == THE_CALLER ? wk_retain(logits) : NULL;
+        wk_tensor *loss = wk_scope_keep(scope, wk_cross_entropy(logits, targets, NULL));
+        expect_ok(wk_backward(loss, WK_OPTIONS(wk_backward_options, .retain_graph = holder == A_LATER_WALK)));
+        wk_graph *graph = wk_capture_end();
+        expect_ok(wk_graph_run(graph));
+
+        // The loss's records of its rows take as much as these narrow logits.
+        assert_int_equal((used_bytes() - before) / BYTES, holder == NOBODY ? 2 : 3);
+        EXPECT_VALUES(wk_select(wk_grad(x), 0, -1), WK_F32, WK_SHAPE(2), -1.0 / WIDTH, 1.0 / WIDTH);
+        if (held) EXPECT_VALUES(wk_select(held, 0, -1), WK_F32, WK_SHAPE(2), 1, 1);
+        wk_release(held);
+        wk_graph_free(graph);
+    }
+}
+
 static void only_what_is_needed_is_kept(void) {
     wk_tensor *x = wide_leaf();
     wk_tensor *frozen = wk_ones(device, WK_F32, WK_SHAPE(16, 16));
@@ -133,6 +159,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(a_long_chain_differentiates_and_dies),
         TEST(the_walk_frees_as_it_goes),
+        TEST(logits_that_nobody_holds_become_their_gradient),
         TEST(only_what_is_needed_is_kept),
         TEST(memory_is_flat),
         TEST(a_weight_takes_one_product_in_its_own_layout),

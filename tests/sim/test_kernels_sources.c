@@ -17,6 +17,7 @@ static void every_kernel_file_compiles(void **state) {
                  "inline void await_inputs() {}\n"
                  "inline void prefetch(device const void *, uint) {}\n"
                  "template <typename T> T load_once(device const T *pointer) { return *pointer; }\n"
+                 "inline uint with_byte(uint word, int, uint, int) { return word; }\n"
                  "#include \"%s\"\n"
                  "kernel void test() {}",
                  found.gl_pathv[i]);

@@ -42,13 +42,14 @@ static wk_tensor *rows_aligned_with(const wk_tensor *x) {
     return wk_as_strided(memory, wk_shape_of(x), WK_SHAPE(stride, 1), offset);
 }
 
+// A language model's logits are the largest tensor of its step, so their gradient replaces them where it can.
 static void class_loss(const wk_step *step) {
     wk_tensor *const *in = step->inputs;
     step->grads[WK_LOSS_X] = wk_apply(&(wk_application){
         .op = WK_OP_CLASS_LOSS_GRADIENT,
         .inputs = {in[WK_LOSS_X], in[WK_LOSS_TARGETS], in[WK_LOSS_WEIGHTS], wk_contiguous(step->grad),
                    in[WK_LOSS_RECORDS]},
-        .outputs = {rows_aligned_with(in[WK_LOSS_X])},
+        .outputs = {step->owns_first_input ? in[WK_LOSS_X] : rows_aligned_with(in[WK_LOSS_X])},
         .attributes.loss = *(const wk_loss_attributes *)step->settings,
     });
 }

@@ -7,7 +7,7 @@
 //                        A row's record is its largest element, and the factor that makes exp(x - largest) the
 //                        softmax's part of its gradient. If the op `averages`, the last one starts with the divisor.
 //   CLASS_LOSS_GRADIENT  the same three; the gradient of that out, contiguous; records -> x's, as rows, each of which
-//                        starts as far into WK_SECTOR_BYTES as x's does.
+//                        starts as far into WK_SECTOR_BYTES as x's does. It may be x itself.
 //   DROPOUT              x [count], contiguous; a generator, contiguous, which stays as it is -> out; (a generator with
 //                        any stride, in place, which gets the counter that follows the draw).
 #ifndef WICK_CORE_OPS_LOSS_H

@@ -190,13 +190,13 @@ static void row_gradient(const classes_job *job, int64_t row) {
     if (job->logits) {
         const slopes by = {real_at(records, 2 * row, 0), real_at(records, 2 * row + 1, 0),
                            job->smoothing / (double)job->classes, scale};
+        slope += slope_at(job, row, target, by);
         if (out->dtype == WK_F64)
             for (int64_t i = 0; i < job->classes; i++) set_real(out, start + i, slope_at(job, row, i, by) * scale);
         else if (out->dtype == WK_F32)
             write_floats(WK_F32, job, row, element_at(out, start), by);
         else
             write_floats(out->dtype, job, row, element_at(out, start), by);
-        slope += slope_at(job, row, target, by);
     }
     set_real(out, start + target, slope * scale);
 }

@@ -18,7 +18,7 @@ static float *floats_of(const wk_view *view) {
     return (float *)element_at(view, 0);
 }
 
-INLINE float sum_squares(wk_dtype dtype, const void *x, int64_t at, int64_t stop) {
+INLINE floats sum_some_squares(wk_dtype dtype, const void *x, int64_t at, int64_t stop) {
     floats sums[SUMS] = {0};
     while (at < stop) {
         UNROLLED for (int i = 0; i < SUMS; i++, at += LANES) {
@@ -26,7 +26,14 @@ INLINE float sum_squares(wk_dtype dtype, const void *x, int64_t at, int64_t stop
             sums[i] = multiply_add(values, values, sums[i]);
         }
     }
-    return sum_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
+    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+}
+
+// In short runs, since the roundings of a long sum of positive terms add up.
+INLINE float sum_squares(wk_dtype dtype, const void *x, int64_t at, int64_t stop) {
+    floats sums = {0};
+    for (; at < stop; at += ITEM) sums += sum_some_squares(dtype, x, at, least(at + ITEM, stop));
+    return sum_lanes(sums);
 }
 
 static bool squares_task(const void *context, int64_t begin, int64_t end) {

@@ -1,7 +1,5 @@
 // Launching LINEAR with quantized weights: the fused GEMV for a few rows, tensor cores for a small batch, and for more
 // a GEMM on slabs of the weights, which are dequantized in turn.
-#include <stdlib.h>
-
 #include "gpu/ops/gemm.h"
 #include "gpu/ops/gemv.h"
 #include "gpu/ops/quantized.h"
@@ -18,30 +16,37 @@ enum {
     TILE_HEIGHT = 16, // weight rows
     TILE_BREADTH = 8, // rows of x
     MAX_BATCH = 64,
-    BATCH_WARPS = 8,
-    PREFETCH_BYTES = 16 << 10, // of each row
+    BATCH_WARPS = 8,       // twice as many fit with one tile of x
+    PREFETCH_BYTES = 2048, // of each row
 
     SLAB_BYTES = 128 << 20,
     SLAB_UNIT = 128, // rows
 };
 
-static int knob(const char *name, int fallback) {
-    return getenv(name) ? atoi(getenv(name)) : fallback;
-}
-
-#define G(n)                                                                                                           \
-    {                                                                                                                  \
-        "quantized_gemv.metal", "quantized_gemv", "wk_gemv_parameters", .types = 4, .values = 6, .buffers = 12,        \
-                                                                        .groups_per_core = n, .awaits_inputs = true    \
-    }
-static const wk_gpu_kernel gemv[] = {G(0), G(1), G(2), G(3), G(4), G(5), G(6), G(7), G(8)};
+static const wk_gpu_kernel gemv = {
+    "quantized_gemv.metal", "quantized_gemv",     "wk_gemv_parameters", .types = 4, .values = 6,
+    .buffers = 12,          .groups_per_core = 1, .awaits_inputs = true};
 static const wk_gpu_kernel small_batch = {"quantized_gemm.cu",  "quantized_gemm", "wk_quantized_gemm_parameters",
                                           .types = 2,           .values = 3,      .buffers = 4,
                                           .awaits_inputs = true};
 
 static uint32_t bytes_to_prefetch(const wk_view *weight) {
     const int64_t row_bytes = (int64_t)wk_dtype_bytes(weight->dtype, weight->sizes[1]);
-    return (uint32_t)wk_clamp(row_bytes, 0, knob("PREFETCH", PREFETCH_BYTES)) / WK_CHUNK_BYTES * WK_CHUNK_BYTES;
+    return (uint32_t)wk_clamp(row_bytes, 0, PREFETCH_BYTES) / WK_CHUNK_BYTES * WK_CHUNK_BYTES;
+}
+
+// A threadgroup reads and normalizes x once for all its outputs, so it takes as many as leave every core busy. But
+// 8-bit weights are bound by memory alone, which short threadgroups keep busiest. Each result needs a thread.
+static int choose_outputs(const wk_gpu *gpu, const wk_call *call, int threads) {
+    const wk_view *const *weights = &call->inputs[WK_LINEAR_WEIGHT];
+    const int unit = call->attributes.linear.gated ? 2 * GEMV_SET : GEMV_SET;
+    if (weights[0]->dtype == WK_Q8_0) return unit;
+
+    int64_t lines = 0;
+    for (int i = 0; i < WK_LINEAR_MAX_WEIGHTS && weights[i]; i++) lines += weights[i]->sizes[0];
+    const int64_t slots = (int64_t)gpu->cores * (2 * threads > GEMV_MAX_THREADS ? 1 : THREADS_PER_CORE / threads);
+    const int64_t most = WK_SIMD_WIDTH / GEMV_SET / call->inputs[WK_LINEAR_X]->sizes[0];
+    return unit * (int)wk_clamp(wk_divide_up(lines, slots * unit), 1, most);
 }
 
 static wk_status run_gemv(wk_gpu *gpu, const wk_call *call) {
@@ -51,22 +56,13 @@ static wk_status run_gemv(wk_gpu *gpu, const wk_call *call) {
     const int rows = (int)x->sizes[0];
 
     const int64_t units = x->sizes[1] / (rows > 2 ? WK_GROUP_VALUES : WK_PIECE_VALUES);
-    const int64_t steps = wk_divide_up(units, knob("THREADS", GEMV_MAX_THREADS / rows) / gpu->gemv_steps);
+    const int64_t steps = wk_divide_up(units, GEMV_MAX_THREADS / rows / gpu->gemv_steps);
     const int threads = (int)wk_round_up(wk_divide_up(units, steps), WK_SIMD_WIDTH);
 
-    // A threadgroup reads and normalizes x once for all its outputs, so it takes as many as leave every core busy. Each
-    // result needs a thread.
-    int64_t lines = 0;
-    for (int i = 0; i < WK_LINEAR_MAX_WEIGHTS && weights[i]; i++) lines += weights[i]->sizes[0];
-    const int sets = call->attributes.linear.gated ? 2 : 1;
-    const int64_t slots = (int64_t)gpu->cores * wk_clamp(knob("CORE", THREADS_PER_CORE) / threads, 1, 32);
-    const int64_t wanted = wk_divide_up(wk_divide_up(lines, slots), (int64_t)sets * GEMV_SET);
-    const int outputs = sets * GEMV_SET * (int)wk_clamp(wanted, 1, WK_SIMD_WIDTH / GEMV_SET / rows);
-
     wk_gemv_parameters parameters;
-    wk_gpu_launch launch = wk_gpu_plan_gemv(call, outputs, threads, &parameters);
-    launch.variant.kernel = &gemv[rows > 1 ? 1 : wk_clamp(knob("BOUND", 1) / threads, 1, 8)];
-    parameters.rows_ahead = knob("AHEAD", 2 * GEMV_SET);
+    wk_gpu_launch launch = wk_gpu_plan_gemv(call, choose_outputs(gpu, call, threads), threads, &parameters);
+    launch.variant.kernel = &gemv;
+    parameters.rows_ahead = GEMV_SET;
 
     bool aligned = true;
     for (int i = 0; i < WK_LINEAR_MAX_WEIGHTS; i++) {
@@ -104,8 +100,7 @@ static wk_status run_gemv_in_turns(wk_gpu *gpu, const wk_call *call) {
 }
 
 static bool suits_tensor_cores(const wk_gpu *gpu, const wk_view *x) {
-    return gpu->has_tensor_cores && x->dtype != WK_F32 && x->sizes[0] <= knob("MAX_BATCH", MAX_BATCH) &&
-           wk_gpu_chunk_width(&x, 1) > 1;
+    return gpu->has_tensor_cores && x->dtype != WK_F32 && x->sizes[0] <= MAX_BATCH && wk_gpu_chunk_width(&x, 1) > 1;
 }
 
 static wk_status run_on_tensor_cores(wk_gpu *gpu, const wk_call *call) {
@@ -115,8 +110,8 @@ static wk_status run_on_tensor_cores(wk_gpu *gpu, const wk_call *call) {
     const int across = wk_power_of_two(wk_divide_up(x->sizes[0], TILE_BREADTH), 1, MAX_BATCH / TILE_BREADTH);
 
     // Two tiles of weights halve the reads of x, if they leave every core a block.
-    const int down = knob("DOWN", across > 1 && weight->sizes[0] >= (int64_t)2 * TILE_HEIGHT * gpu->cores ? 2 : 1);
-    const int warps = knob("WARPS", BATCH_WARPS);
+    const int down = across > 1 && weight->sizes[0] >= (int64_t)2 * TILE_HEIGHT * gpu->cores ? 2 : 1;
+    const int warps = across == 1 ? 2 * BATCH_WARPS : BATCH_WARPS;
 
     wk_gpu_pointer blocks;
     wk_quantized_gemm_parameters parameters = {
@@ -146,8 +141,7 @@ static wk_status run_on_slabs(wk_gpu *gpu, const wk_call *call) {
     const wk_view *x = call->inputs[WK_LINEAR_X];
     const wk_view *weight = call->inputs[WK_LINEAR_WEIGHT];
     const wk_view *bias = call->inputs[WK_LINEAR_BIAS];
-    const int64_t slabs =
-        wk_divide_up((int64_t)wk_dtype_bytes(x->dtype, wk_view_numel(weight)), knob("SLAB", SLAB_BYTES));
+    const int64_t slabs = wk_divide_up((int64_t)wk_dtype_bytes(x->dtype, wk_view_numel(weight)), SLAB_BYTES);
     const int64_t height = wk_round_up(wk_divide_up(weight->sizes[0], slabs), SLAB_UNIT);
     const size_t in_use = gpu->scratch.in_use;
 
@@ -178,8 +172,7 @@ static bool has_near_rows(const wk_call *call) {
 }
 
 static bool is_gemv(const wk_gpu *gpu, const wk_view *x) {
-    return x->sizes[0] <=
-           (suits_tensor_cores(gpu, x) ? knob("GEMV_ROWS", GEMV_ROWS_BESIDE_TENSOR_CORES) : GEMV_MAX_ROWS);
+    return x->sizes[0] <= (suits_tensor_cores(gpu, x) ? GEMV_ROWS_BESIDE_TENSOR_CORES : GEMV_MAX_ROWS);
 }
 
 // The two matrices of a gated pair meet the same pieces of x, so they must be of one type.
