@@ -1,4 +1,6 @@
 // What the walk costs: long chains, what is kept and when it is freed, and how many kernels a gradient takes.
+#include <wick/loss.h>
+
 #include "autograd/leaves.h"
 
 enum { CHAIN = 100000, WIDTH = 1 << 16, BYTES = WIDTH * sizeof(float), LAYERS = 8 };
