@@ -149,9 +149,11 @@ wk_status wk_gpu_plan_attention(wk_gpu *gpu, const wk_call *call, const wk_view 
     const wk_view *const *in = call->inputs;
     const wk_view *q = in[WK_ATTENTION_Q];
     const wk_view *mask = in[WK_ATTENTION_MASK];
-    if (wk_view_numel(q) / q->sizes[3] > WK_ATTENTION_LIMIT || in[WK_ATTENTION_K]->sizes[2] > WK_ATTENTION_LIMIT)
-        return wk_fail(WK_UNSUPPORTED, "wk_attention: %s takes at most %d keys, and as many queries in all",
-                       gpu->device->name, WK_ATTENTION_LIMIT);
+    if (wk_view_numel(q) / q->sizes[3] > WK_ATTENTION_LIMIT || in[WK_ATTENTION_K]->sizes[2] > WK_ATTENTION_LIMIT) {
+        wk_fail(WK_UNSUPPORTED, "wk_attention: %s takes at most %d keys, and as many queries in all", gpu->device->name,
+                WK_ATTENTION_LIMIT);
+        return WK_UNSUPPORTED;
+    }
 
     *plan = (wk_gpu_attention_plan){
         .call = call,
