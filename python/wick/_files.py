@@ -20,7 +20,8 @@ def _is_npy(path: str | os.PathLike[str]) -> bool:
 def load(path: str | os.PathLike[str], map_location: Device | None = None, *, weights_only: bool = True) -> Any:
     """The tensors of a file by name, or the nested data that `save` put there, on the CPU or `map_location`.
 
-    Those of a safetensors or GGUF file are mapped from it. `weights_only` changes nothing, since nothing is ever unpickled.
+    Those of a safetensors or GGUF file are mapped from it. `weights_only` changes nothing, since nothing is ever
+    unpickled.
     """
     tensors, outline = _C._load(os.fsencode(path), _trees.KEY)
     if _is_npy(path):

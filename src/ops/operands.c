@@ -179,7 +179,7 @@ wk_tensor *wk_apply(const wk_application *application) {
     if (status == WK_OK) status = check_drops_nothing(application);
     if (status != WK_OK) return wk_error_tensor();
     if (wk_numel(application->outputs[0]) == 0) return application->outputs[0];
-    if (call.op == WK_OP_COPY && wk_is_quantized(call.outputs[0]->dtype))
+    if (call.op == WK_OP_COPY && wk_is_quantized(wk_dtype_of(application->outputs[0])))
         return wk_copy_blocks(application->outputs[0], application->inputs[0]);
 
     status = wk_dispatch(&call);

@@ -58,7 +58,8 @@ wk_gpu_launch wk_gpu_plan_gemv(const wk_call *call, int outputs, int threads, wk
             .first_group = (uint32_t)launch.groups,
             .has_bias = in[WK_LINEAR_BIAS + i] != NULL,
         };
-        if (call->outputs[i]) launch.groups += wk_divide_up(weights[i]->sizes[0], gated ? outputs / 2 : outputs);
+        if (call->outputs[i])
+            launch.groups += wk_divide_up(parameters->matrices[i].rows, gated ? outputs / 2 : outputs);
 
         wk_gpu_pointer *buffers = &launch.buffers[wk_gemv_weight_buffer(i)];
         buffers[0] = wk_gpu_pointer_to(weights[i]);

@@ -82,7 +82,7 @@ static wk_status run_gemv(wk_gpu *gpu, const wk_call *call) {
 static wk_view some_lines(const wk_view *view, int axis, int64_t first, int64_t count) {
     wk_view part = *view;
     part.offset += first * view->strides[axis];
-    part.sizes[axis] = wk_clamp(view->sizes[axis] - first, 0, count);
+    part.sizes[axis] = wk_clamp(view->sizes[axis] - first, 1, count);
     return part;
 }
 
@@ -132,7 +132,7 @@ static wk_status run_on_tensor_cores(wk_gpu *gpu, const wk_call *call) {
         .parameters = &parameters,
         .parameter_bytes = sizeof parameters,
         .groups = wk_divide_up(weight->sizes[0], (int64_t)down * TILE_HEIGHT),
-        .scratch_bytes = (size_t)warps * across * TILE_BREADTH * (down * TILE_HEIGHT * sizeof(float) + WK_CHUNK_BYTES),
+        .scratch_bytes = (size_t)warps * across * TILE_BREADTH * (sizeof(float) * down * TILE_HEIGHT + WK_CHUNK_BYTES),
     };
     return wk_gpu_dispatch(gpu, &launch);
 }
