@@ -123,6 +123,16 @@ static void linear_over_several_slabs(void) {
     }
 }
 
+// A GPU's GEMV reaches rows by 32-bit offsets, and must leave these to another kernel.
+static void rows_that_lie_far_apart(void) {
+    enum { K = 64, STRIDE = (32 << 20) + K };
+    begin_case("rows far apart");
+    const array *x = exact_input(WK_F32, WK_SHAPE(1, K), PACKED);
+    const blocks *weight = random_blocks(WK_Q4_0, WK_SHAPE(2, K));
+    wk_tensor *far = wk_narrow(wk_empty(device, WK_Q4_0, WK_SHAPE(2, STRIDE)), 1, 0, K);
+    expect_array(wk_linear(x->tensor, wk_copy_(far, weight->tensor), NULL), reference_product(x, weight, NULL));
+}
+
 // Every code at one end of its range, by inputs that are all at one end of theirs.
 static void integer_sums_do_not_overflow(void) {
     static const uint8_t fillings[] = {0x00, 0xff, 0x80, 0x7f};
@@ -342,17 +352,12 @@ static void cpu_results_depend_on_no_thread_count_batch_or_layout(void) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(linear_at_every_row_count),
-        TEST(linear_with_long_sums_and_many_outputs),
-        TEST(integer_sums_do_not_overflow),
-        TEST(large_and_special_inputs_keep_to_their_rows),
-        TEST(linear_over_several_slabs),
-        TEST(linear_in_every_layout),
-        TEST(matmul_takes_the_matrix_on_either_side),
-        TEST(gradients_reach_the_input),
-        TEST(a_lora_layer_starts_as_its_quantized_weight),
-        TEST(fused_forms_equal_their_steps),
-        TEST(cpu_results_depend_on_no_thread_count_batch_or_layout),
+        TEST(linear_at_every_row_count),     TEST(linear_with_long_sums_and_many_outputs),
+        TEST(integer_sums_do_not_overflow),  TEST(large_and_special_inputs_keep_to_their_rows),
+        TEST(linear_over_several_slabs),     TEST(rows_that_lie_far_apart),
+        TEST(linear_in_every_layout),        TEST(matmul_takes_the_matrix_on_either_side),
+        TEST(gradients_reach_the_input),     TEST(a_lora_layer_starts_as_its_quantized_weight),
+        TEST(fused_forms_equal_their_steps), TEST(cpu_results_depend_on_no_thread_count_batch_or_layout),
     };
     const int status = open_devices();
     return status ? status : cmocka_run_group_tests(tests, NULL, NULL);
