@@ -62,6 +62,9 @@ static const flag flags[] = {
     {FIELD(FLAGS_QUANTIZE, INPUT, output), .name = "--output", .short_name = "-o", .value_name = "FILE",
      .help = "the file to write"},
 
+    {FIELD(FLAGS_SELFTEST, INTEGER, sample), .name = "--sample", .value_name = "N", .help = "run one check in N",
+     .fallback = "1", .least = 1, .most = 100},
+
     {FIELD(FLAGS_PERPLEXITY, INPUT, input), .name = "--input", .value_name = "FILE",
      .help = "the text (default: standard input)"},
     {FIELD(FLAGS_PERPLEXITY, INTEGER, context), .name = "--context", .value_name = "N",

@@ -18,6 +18,7 @@ typedef enum flag_group {
     FLAGS_FINETUNE = 1 << 12,
     FLAGS_QUANTIZE = 1 << 13,
     FLAGS_PERPLEXITY = 1 << 14,
+    FLAGS_SELFTEST = 1 << 15,
     FLAGS_COMPUTE = FLAGS_DEVICE | FLAGS_DTYPE,
 } flag_group;
 
@@ -91,6 +92,7 @@ typedef struct arguments {
     int64_t batch;
     int64_t runs;
     bool random_weights;
+    int64_t sample;
 
     tuning_flags tuning;
 } arguments;

@@ -9,6 +9,9 @@ import pytest
 BUILD = Path(os.environ.get("WICK_BUILD", "build")).resolve()
 sys.path.insert(0, str(BUILD / "python"))
 
+# The C tests have compiled many of the same kernels.
+os.environ.setdefault("WICK_CACHE", str(BUILD / "tests" / "cache"))
+
 
 @pytest.fixture
 def build():

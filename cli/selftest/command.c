@@ -12,6 +12,8 @@ struct suite {
     wk_device *device;
     bool as_json;
     bool output_failed;
+    int64_t sample;
+    int64_t offered;
     int counts[VERDICT_COUNT];
 };
 
@@ -35,7 +37,7 @@ static wk_status report(const suite *all, const char *name, verdict outcome) {
 }
 
 void check(suite *all, check_body *body, const void *settings, const char *format, ...) {
-    if (all->output_failed) return;
+    if (all->output_failed || all->offered++ % all->sample != 0) return;
 
     char name[160];
     va_list values;
@@ -73,7 +75,7 @@ static void check_matrix_unit(suite *all) {
 }
 
 static wk_status run(const arguments *given) {
-    suite all = {.device = open_device(given), .as_json = given->json};
+    suite all = {.device = open_device(given), .as_json = given->json, .sample = given->sample};
     if (!all.device) return wk_last_status();
 
     const char *name = wk_device_name(all.device);
@@ -106,6 +108,6 @@ static wk_status run(const arguments *given) {
 const command selftest_command = {
     .name = "selftest",
     .summary = "Checks every kernel of a GPU against the CPU.",
-    .groups = FLAGS_DEVICE,
+    .groups = FLAGS_SELFTEST | FLAGS_DEVICE,
     .run = run,
 };

@@ -11,6 +11,7 @@
 
 #include <cmocka.h>
 
+#include <wick/autograd.h>
 #include <wick/functional.h>
 #include <wick/graph.h>
 #include <wick/interop.h>
@@ -106,8 +107,18 @@ static void row_kernels_compile(void **state) {
     expect_launches(wk_topk(x, 3000, -1, true).values, 3);
 }
 
+// The emulated matrix unit takes NVRTC seconds for each large kernel.
+static void skip_if_emulated(void) {
+    const char *portable = getenv("WICK_CUDA_PORTABLE");
+    if (!portable || strcmp(portable, "1") != 0) return;
+
+    print_message("skipped: the dialect check compiles these kernels\n");
+    skip();
+}
+
 static void attention_kernels_compile(void **state) {
     (void)state;
+    skip_if_emulated();
     wk_tensor *cache = halves(WK_SHAPE(1, 8, 4096, 128));
     wk_tensor *step = halves(WK_SHAPE(1, 8, 1, 128));
     wk_tensor *angles = wk_empty(gpu, WK_F32, WK_SHAPE(64));
@@ -126,8 +137,23 @@ static void attention_kernels_compile(void **state) {
     expect_launches(wk_attention(odd, odd, odd, NULL), 1);
 }
 
+static void gradient_and_quantized_kernels_compile(void **state) {
+    (void)state;
+    skip_if_emulated();
+    for (wk_dtype dtype = WK_BF16; dtype <= WK_F32; dtype++) {
+        wk_tensor *x = wk_empty(gpu, dtype, WK_SHAPE(1, 1, 9, 32));
+        wk_tensor *q = wk_requires_grad_(wk_detach(x), true);
+        wk_tensor *y = wk_attention(q, x, x, NULL);
+        expect_launches(y, 1);
+        wk_gradients(y, 1, &q, &y, WK_OPTIONS(wk_backward_options, .gradient = x));
+        expect_launches(y, 2);
+    }
+    expect_launches(wk_linear(halves(WK_SHAPE(4, 256)), wk_empty(gpu, WK_Q4_K, WK_SHAPE(40, 256)), NULL), 1);
+}
+
 static void linear_attention_kernels_compile(void **state) {
     (void)state;
+    skip_if_emulated();
     wk_linear_attention_options options = {.size = sizeof options, .causal = true};
     wk_tensor *prompt = halves(WK_SHAPE(1, 2, 4096, 64));
     expect_launches(wk_linear_attention(prompt, prompt, prompt, &options), 3);
@@ -300,6 +326,7 @@ int main(int count, char **arguments) {
         TEST(row_kernels_compile),
         TEST(a_small_matrix_takes_one_launch_either_way),
         TEST(attention_kernels_compile),
+        TEST(gradient_and_quantized_kernels_compile),
         TEST(linear_attention_kernels_compile),
         TEST(a_graph_is_fused_and_replayed),
         TEST(the_tiled_product_compiles),

@@ -29,6 +29,10 @@ target_compile_definitions(test_finetune PRIVATE WICK_COMMAND="$<TARGET_FILE:wic
 add_dependencies(test_finetune wick-command)
 
 set(selftest $<TARGET_FILE:wick-command> selftest --device metal-sim)
+set(WICK_SANITIZED_SAMPLE 5 CACHE STRING "Under sanitizers, the self-test runs one check in so many")
+if(WICK_SANITIZE)
+    list(APPEND selftest --sample ${WICK_SANITIZED_SAMPLE})
+endif()
 wick_simulated_test(selftest.apple7 COMMAND ${selftest} SETTINGS WICK_SIM_FAMILY=apple7)
 if(TEST selftest.apple7)
     set_tests_properties(selftest.apple7 PROPERTIES COST 100 TIMEOUT 900)

@@ -379,6 +379,16 @@ static void selftest_passes_right_results(void **unused) {
     assert_one_line(1, "abacus");
 }
 
+static void selftest_takes_a_sample(void **unused) {
+    (void)unused;
+    WICK("selftest", "--cpu", "--sample", "100");
+    assert_int_equal(result.status, 0);
+
+    int passed = 0;
+    for (const char *line = result.out; (line = strstr(line, "\nok ")); line++) passed++;
+    assert_in_range(passed, 2, 9);
+}
+
 static void every_check_of_selftest_notices_a_wrong_result(void **unused) {
     (void)unused;
     run_wick("err", (const char *[]){WICK_SPOILED, "selftest", "--cpu", NULL});
@@ -411,6 +421,7 @@ int main(void) {
         MOCK_TEST(a_template_that_is_not_cached_is_not_called_absent),
         MOCK_TEST(a_named_file_is_never_replaced_by_its_neighbour),
         MOCK_TEST(selftest_passes_right_results),
+        MOCK_TEST(selftest_takes_a_sample),
         MOCK_TEST(every_check_of_selftest_notices_a_wrong_result),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
