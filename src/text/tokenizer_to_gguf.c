@@ -221,7 +221,8 @@ wk_status wk_put_gguf_tokenizer(wk_gguf_builder *builder, wk_source *source, wk_
     wk_tokenizer *tokenizer = wk_tokenizer_open(source);
     if (!tokenizer) return wk_last_status();
 
-    writing job = {.builder = builder, .tokenizer = tokenizer, .model = model, .errors = {wk_source_name(source)}};
+    writing job = {
+        .builder = builder, .tokenizer = tokenizer, .model = model, .errors = {.path = wk_source_name(source)}};
     const wk_status found = wk_read_chat_files(source, &job.chat);
     if (found != WK_NOT_FOUND) job.errors.status = found;
     if (wk_tokenizer_size(tokenizer) > model.vocabulary)
