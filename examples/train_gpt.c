@@ -30,8 +30,8 @@ typedef struct gpt {
     wk_layer *head;
 } gpt;
 
-static const char *in_block(char name[32], int index, const char *part) {
-    snprintf(name, 32, "blocks.%d.%s", index, part);
+static const char *in_block(char name[64], int index, const char *part) {
+    snprintf(name, 64, "blocks.%d.%s", index, part);
     return name;
 }
 
@@ -40,7 +40,7 @@ static gpt build(wk_module *module) {
     model.tokens = wk_embedding_layer(module, "tokens", BYTES, WIDTH, NULL);
     model.positions = wk_embedding_layer(module, "positions", CONTEXT, WIDTH, NULL);
     for (int i = 0; i < BLOCKS; i++) {
-        char name[32];
+        char name[64];
         block *made = &model.blocks[i];
         made->norms[0] = wk_layer_norm_layer(module, in_block(name, i, "attention_norm"), WIDTH, NULL);
         made->qkv = wk_linear_layer(module, in_block(name, i, "qkv"), WIDTH, 3L * WIDTH, NULL);
