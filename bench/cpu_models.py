@@ -14,8 +14,9 @@ from safetensors.torch import save_file
 import llama_files
 import llama_peer
 from binding import Model, Wick
+from exact_logits import exact_logits
 from shapes import LLAMA_1B, LLAMA_135M, SMOLLM2, LlamaShape
-from table import OURS, Row, timed_row
+from table import OURS, Row, figure, timed_row
 from timing import race, require_close
 
 AnyModel = Model | llama_peer.Model
@@ -24,7 +25,7 @@ PROMPT_TOKENS = 256
 STEPS = 8
 QUANTIZED = ("Q8_0", "Q4_0", "Q4_K_M")
 
-# Wick rounds every activation to bf16, as PyTorch does, and llama.cpp keeps them in f32.
+# From the logits in f32. In bf16 Wick rounds every activation, as PyTorch does, and llama.cpp keeps them in f32.
 LOGIT_TOLERANCE = 2**-4
 
 
@@ -40,17 +41,26 @@ def decode(model: AnyModel, tokens: list[int]) -> torch.Tensor:
     return logits
 
 
-def compare(shape: LlamaShape, kind: str, models: Mapping[str, AnyModel]) -> Iterator[Row]:
+def drift_row(work: str, logits: Mapping[str, torch.Tensor], exact: torch.Tensor) -> Row:
+    """Quantized products round their activations to 8 bits, each side in its own way, so neither is the measure."""
+    require_close(work, logits[OURS], exact, LOGIT_TOLERANCE)
+
+    drifts = {name: float(100 * (each.flatten() - exact).norm() / exact.norm()) for name, each in logits.items()}
+    peer = min(drifts.keys() - {OURS}, key=drifts.__getitem__)
+    ours, theirs = drifts[OURS], drifts[peer]
+    return Row(f"{work}, drift", figure(ours, "%"), f"{peer} {figure(theirs, '%')}", theirs / ours, None)
+
+
+def compare(shape: LlamaShape, kind: str, path: Path, models: Mapping[str, AnyModel]) -> Iterator[Row]:
     tokens = torch.randint(shape.vocabulary, (PROMPT_TOKENS + STEPS,)).tolist()
     phases = {f"prefill of {PROMPT_TOKENS}": (prefill, PROMPT_TOKENS, 1.0), "decode": (decode, STEPS, 1.05)}
+    exact = exact_logits(path, shape, tokens, [PROMPT_TOKENS - 1, len(tokens) - 1])
 
-    for phase, (run, count, must) in phases.items():
+    for (phase, (run, count, must)), expected in zip(phases.items(), exact, strict=True):
         work = f"{shape.name}, {kind}, {phase}"
         contenders = {name: partial(run, model, tokens) for name, model in models.items()}
 
-        logits = {name: contender() for name, contender in contenders.items()}
-        for name in logits.keys() - {OURS}:
-            require_close(f"{work}, {name}", logits[OURS], logits[name], LOGIT_TOLERANCE)
+        yield drift_row(work, {name: contender() for name, contender in contenders.items()}, expected)
         yield timed_row(work, race(contenders), must, "tokens/s", count)
 
 
@@ -65,7 +75,7 @@ def rows_for(wick: Wick, shape: LlamaShape, kind: str, ours: Path, theirs: Path)
         }
         for model in models.values():
             stack.enter_context(closing(model))
-        yield from compare(shape, kind, models)
+        yield from compare(shape, kind, theirs, models)
 
 
 def model_rows(wick: Wick, shape: LlamaShape, folder: Path, quantized: bool) -> Iterator[Row]:
