@@ -24,15 +24,15 @@ set(cache WICK_CACHE=${CMAKE_CURRENT_BINARY_DIR}/cache)
 add_test(NAME cuda_host.sm_90 COMMAND test_cuda_host 90)
 set_tests_properties(cuda_host.sm_90 PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT ${cache})
 
-# Nearly all of its time is NVRTC's, and the simulator takes the same host code through the sanitizers.
+# Nearly all of their time is NVRTC's, and the simulator takes the same host code through the sanitizers.
 if(NOT WICK_SANITIZE)
     add_test(NAME cuda_host.sm_75_portable COMMAND test_cuda_host 75)
     set_tests_properties(cuda_host.sm_75_portable PROPERTIES
         SKIP_RETURN_CODE 77 ENVIRONMENT "${cache};WICK_CUDA_PORTABLE=1")
+    add_test(NAME cuda_host.sm_75_tiled COMMAND test_cuda_host 75)
+    set_tests_properties(cuda_host.sm_75_tiled PROPERTIES
+        SKIP_RETURN_CODE 77 ENVIRONMENT "${cache};WICK_CUDA_PORTABLE=2")
 endif()
-
-add_test(NAME cuda_host.sm_75_tiled COMMAND test_cuda_host 75)
-set_tests_properties(cuda_host.sm_75_tiled PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT "${cache};WICK_CUDA_PORTABLE=2")
 
 add_test(NAME cuda_host.unknown_architecture COMMAND test_cuda_host 999)
 set_tests_properties(cuda_host.unknown_architecture PROPERTIES

@@ -14,7 +14,11 @@ wick_example_test(train_mlp 400 "step 1: loss 0[.][1-9].*step 400: loss 0[.]00")
 wick_example_test(train_convnet 80 "accuracy: (9[0-9]|100)[.]")
 
 if(WICK_MODELS)
-    wick_example_test(train_gpt 150 "A wick draws the wax up, and the flame burns the vapour")
+    if(WICK_SANITIZE)
+        wick_example_test(train_gpt 20 "step 20: loss [0-4][.]")
+    else()
+        wick_example_test(train_gpt 150 "A wick draws the wax up, and the flame burns the vapour")
+    endif()
 
     wick_test(checkpoints "wick-test-support;wick-models" test_checkpoints.c small_run.c ../hub/scratch.c)
     set_tests_properties(checkpoints PROPERTIES SKIP_RETURN_CODE 77)
