@@ -72,8 +72,8 @@ def fill_matrix(memory: torch.Tensor, kind: str, values: wick.Tensor) -> wick.Te
     return blocks.repack()
 
 
-def gemv_row(kind: str, own_memory: bool = False) -> Row:
-    """The matrices are far more than any cache holds. Wick's own memory has huge pages, where the system has them."""
+def gemv_row(kind: str) -> Row:
+    """The matrices are far more than any cache holds."""
     count, rows, columns = 32, 8192, 2048
     work = f"GEMV {rows}x{columns}, {'bf16' if kind == 'BF16' else kind}, {count} matrices in turn"
     dtype = torch.bfloat16 if kind == "BF16" else torch.float32
@@ -81,9 +81,6 @@ def gemv_row(kind: str, own_memory: bool = False) -> Row:
     with closing(ggml.Products(kind, count, rows, columns, wick.get_num_threads())) as peer:
         x = copy_of(peer.x.copy_(torch.randn(1, columns).to(dtype)).to(dtype))
         matrices = [fill_matrix(memory, kind, wick.randn(rows, columns)) for memory in peer.matrices]
-        if own_memory:
-            matrices = [matrix.clone() for matrix in matrices]
-            work += ", in Wick's own memory"
 
         peer.run()
         for matrix, result in zip(matrices, peer.results, strict=True):
@@ -99,9 +96,7 @@ def gemv_row(kind: str, own_memory: bool = False) -> Row:
 
 
 def gemv_rows() -> Iterator[Row]:
-    yield gemv_row("BF16")
-    yield gemv_row("BF16", own_memory=True)
-    for kind in ("Q8_0", "Q4_0", "Q4_K", "Q6_K"):
+    for kind in ("BF16", "Q8_0", "Q4_0", "Q4_K", "Q6_K"):
         yield gemv_row(kind)
 
 
