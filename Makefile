@@ -7,7 +7,7 @@
 #   make package    install the Python package from a wheel, an sdist and a git URL, and use it
 #   make generate   rewrite docs/ops.md and the Python stubs from the op table
 #   make dialect    check the kernels that `make test` used against Metal's rules, and compile them with NVRTC
-#   make macos      on Debian, cross-compile and link everything for arm64 and x86_64 Macs
+#   make macos      on Debian, cross-compile and link for arm64 and x86_64 Macs
 #   make neon       on x86 Debian, test the NEON kernels under emulation
 #   make bench      measure beside those peers; ARGS goes to bench/run.py
 #   make quality    quantize a real model with Wick and with llama.cpp, and compare perplexities; ARGS has --help
