@@ -17,7 +17,7 @@ from binding import Model, Wick
 from exact_logits import exact_logits
 from shapes import LLAMA_1B, LLAMA_135M, SMOLLM2, LlamaShape
 from table import OURS, Row, figure, timed_row
-from timing import race, require_close
+from timing import drift, race, require_close
 
 AnyModel = Model | llama_peer.Model
 
@@ -45,7 +45,7 @@ def drift_row(work: str, logits: Mapping[str, torch.Tensor], exact: torch.Tensor
     """Quantized products round their activations to 8 bits, each side in its own way, so neither is the measure."""
     require_close(work, logits[OURS], exact, LOGIT_TOLERANCE)
 
-    drifts = {name: float(100 * (each.flatten() - exact).norm() / exact.norm()) for name, each in logits.items()}
+    drifts = {name: 100 * drift(each, exact) for name, each in logits.items()}
     peer = min(drifts.keys() - {OURS}, key=drifts.__getitem__)
     ours, theirs = drifts[OURS], drifts[peer]
     return Row(f"{work}, drift", figure(ours, "%"), f"{peer} {figure(theirs, '%')}", theirs / ours, None)

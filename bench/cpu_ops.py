@@ -9,7 +9,7 @@ from torch.nn import functional
 import ggml
 import wick
 from table import OURS, Row, figure, timed_row
-from timing import DTYPE_NAMES, ROUNDS, TOLERANCES, race, require_close
+from timing import DTYPE_NAMES, ROUNDS, TOLERANCES, drift, race, require_close
 
 Peers = Mapping[str, Callable[[], torch.Tensor]]
 
@@ -109,7 +109,7 @@ def quantizer_rows() -> Iterator[Row]:
             copy_of(values).quantize(dtype),
             wick.from_bytes(ggml.quantize(values, kind).numpy(), dtype, values.shape),
         )
-        ours, theirs = (float((torch.from_dlpack(x.dequantize()) - values).norm() / values.norm()) for x in both)
+        ours, theirs = (drift(torch.from_dlpack(x.dequantize()), values) for x in both)
         yield Row(
             f"quantizer's error, {kind}",
             figure(100 * ours, "%"),

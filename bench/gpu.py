@@ -16,7 +16,7 @@ from binding import Model, Wick, WickError, load_library
 from gpu_peer import CompiledDecoder, eager_prefill, exact_logits, random_llama
 from shapes import LLAMA_1B, LLAMA_8B, LlamaShape
 from table import OURS, Row, figure, print_table, timed_row
-from timing import race
+from timing import drift, race
 
 DECODE_PROMPT = 256
 DECODE_STEPS = 32
@@ -49,7 +49,7 @@ def decode(model: Model, token: int) -> None:
 
 
 def require_as_exact(work: str, ours: torch.Tensor, theirs: torch.Tensor, exact: torch.Tensor) -> None:
-    our_error, their_error = (float((logits - exact).norm() / exact.norm()) for logits in (ours, theirs))
+    our_error, their_error = drift(ours, exact), drift(theirs, exact)
     notes.append(f"{work}: the logits are {our_error:.4f} from those of f32, and the peer's {their_error:.4f}")
     if not our_error <= ERROR_RATIO_LIMIT * their_error:
         sys.exit(notes[-1])

@@ -48,6 +48,11 @@ def race(contenders: Mapping[str, Callable[[], object]], rounds: int = ROUNDS) -
     return medians({name: partial(time_turn, work) for name, work in contenders.items()}, rounds)
 
 
+def drift(values: torch.Tensor, exact: torch.Tensor) -> float:
+    """The norm of the difference over the norm of the exact values."""
+    return float((values - exact).norm() / exact.norm())
+
+
 def require_close(what: str, ours: torch.Tensor, theirs: torch.Tensor, tolerance: float) -> None:
     """Stops the run unless no element differs by more than `tolerance` times the largest of theirs."""
     if ours.shape != theirs.shape:
