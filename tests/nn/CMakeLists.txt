@@ -15,7 +15,7 @@ wick_example_test(train_convnet 80 "accuracy: (9[0-9]|100)[.]")
 
 if(WICK_MODELS)
     if(WICK_SANITIZE)
-        wick_example_test(train_gpt 20 "step 20: loss [0-4][.]")
+        wick_example_test(train_gpt 20 "step 20: loss [0-2][.]")
     else()
         wick_example_test(train_gpt 150 "A wick draws the wax up, and the flame burns the vapour")
     endif()
