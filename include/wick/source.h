@@ -12,14 +12,15 @@ typedef struct wk_source wk_source;
 // called for a file that is already here. It must not use the source.
 typedef bool (*wk_progress_callback)(void *context, const char *file, int64_t done, int64_t total);
 
-// These apply to hub models. A folder or a file has no revisions, so naming one there is an error. The callback and its
-// context must last as long as the source.
+// All but the last apply to hub models alone. A folder or a file has no revisions, so naming one there is an error. The
+// callback and its context must last as long as the source.
 typedef struct wk_source_options {
     size_t size;
     const char *revision; // a branch, a tag or a full commit hash; "main" by default
     bool refresh;         // ask the hub where the revision points now, and check each cached file's size with it
     wk_progress_callback progress;
     void *progress_context;
+    bool prefer_pytorch; // take the weights from pytorch_model.bin even where there are safetensors
 } wk_source_options;
 
 // Opens a folder, a file (whose neighbours then are the model's other files) or, if no such path exists, a hub id such

@@ -13,8 +13,9 @@ typedef struct wk_weights wk_weights;
 // "arr_0". Every header is checked now; no tensor data is read. NULL on failure.
 WK_API wk_weights *wk_weights_open(const char *path);
 
-// Opens the source's chosen file if that is a checkpoint or an index, else model.safetensors, else
-// model.safetensors.index.json and the shards that it names. The source may be closed afterwards. NULL on failure.
+// Opens the source's chosen file if that is a checkpoint or an index, else the first that it has of model.safetensors,
+// model.safetensors.index.json, pytorch_model.bin and pytorch_model.bin.index.json. The last two come first in a source
+// that was opened with `prefer_pytorch`. The source may be closed afterwards. NULL on failure.
 WK_API wk_weights *wk_weights_from_source(wk_source *source);
 
 // Tensors from wk_weights_get stay valid. NULL is allowed.
