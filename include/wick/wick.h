@@ -23,6 +23,7 @@
 #include <wick/finetune.h>
 #include <wick/generate.h>
 #include <wick/gguf.h>
+#include <wick/image.h>
 #include <wick/model.h>
 #include <wick/save.h>
 #include <wick/source.h>
