@@ -6,7 +6,19 @@
 
 #include "text/added.h"
 #include "text/bpe.h"
+#include "text/frame.h"
 #include "text/steps.h"
+#include "text/unigram.h"
+#include "text/wordpiece.h"
+
+#define WK_WORD_MARKER "▁"
+
+typedef enum wk_tokenizer_kind { WK_MODEL_BPE, WK_MODEL_UNIGRAM, WK_MODEL_WORDPIECE } wk_tokenizer_kind;
+
+enum { WK_SPECIAL_COUNT = WK_SPECIAL_MASK + 1 };
+
+// By wk_special_token: "unk_token" and so on.
+extern const char *const wk_special_token_keys[WK_SPECIAL_COUNT];
 
 // In the order that text meets them.
 struct wk_tokenizer {
@@ -14,10 +26,17 @@ struct wk_tokenizer {
     wk_steps normalizer;
     wk_added_set normalized_added;
     wk_steps pre_tokenizer;
-    wk_bpe model;
-    wk_bytes opening_ids; // int32_t: the special tokens that go before a text,
-    wk_bytes closing_ids; // and after it
-    size_t truncation;    // the length that the file would cut an encoding to
+    wk_tokenizer_kind kind; // which of the next three is in use
+    wk_bpe bpe;
+    wk_unigram unigram;
+    wk_wordpiece wordpiece;
+    wk_frame frame;
+    bool ends_once; // SigLIP: a text that has the frame's last token at its end does not get another
+
+    int32_t special_ids[WK_SPECIAL_COUNT];
+    size_t max_length;
+    bool truncates_left;
+    bool pads_left;
 
     wk_vocabulary vocabulary;
     wk_vocabulary added;   // kept apart, since the model must not find these
@@ -26,8 +45,12 @@ struct wk_tokenizer {
     wk_steps decoder;
 };
 
-// Fills a zeroed tokenizer from a tokenizer.json. After a failure it is fit only for wk_tokenizer_close().
+// Fills a new tokenizer from a tokenizer.json. After a failure it is fit only for wk_tokenizer_close().
 wk_status wk_read_tokenizer_json(const char *path, wk_tokenizer *tokenizer);
+
+// The parts of that file that older files hold too. The added tokens come last, and once.
+void wk_read_vocabulary(wk_reader *reader, json_object *tokens, wk_vocabulary *vocabulary);
+void wk_read_added_tokens(wk_reader *reader, const json_object *list, wk_tokenizer *tokenizer);
 
 // Appends the normalizer's form of valid text.
 wk_status wk_normalize(const wk_tokenizer *tokenizer, wk_span text, wk_bytes *out);
