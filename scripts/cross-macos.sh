@@ -12,7 +12,9 @@ zig=$("$2/bin/python" -c 'import ziglang; print(ziglang.__path__[0])')/zig
 jobs=$3
 export ZIG_GLOBAL_CACHE_DIR=$build/cache ZIG_LOCAL_CACHE_DIR=$build/cache
 
-for header in cmocka.h json-c pcre2.h utf8proc.h zip.h zipconf.h "$(cc -print-multiarch)/curl"; do
+multiarch=$(cc -print-multiarch)
+for header in cmocka.h json-c pcre2.h utf8proc.h zip.h zipconf.h "$multiarch/curl" jerror.h jmorecfg.h jpeglib.h \
+    "$multiarch/jconfig.h" png.h pngconf.h pnglibconf.h webp libexif; do
     ln -sfn "/usr/include/$header" "$build/include/${header##*/}"
 done
 
@@ -39,6 +41,10 @@ for processor in aarch64 x86_64; do
     stand_in "$tools" libutf8proc utf8proc
     stand_in "$tools" libcurl curl
     stand_in "$tools" libzip zip
+    stand_in "$tools" libjpeg jpeg
+    stand_in "$tools" libpng16 png16
+    stand_in "$tools" libwebpdemux webpdemux
+    stand_in "$tools" libexif exif
 
     # Unoptimized, since only the compiler's and the linker's verdicts count.
     PKG_CONFIG_LIBDIR=$tools PKG_CONFIG_PATH='' cmake -S . -B "$build/$processor" -G Ninja --log-level=WARNING \
