@@ -15,6 +15,7 @@ import backward
 import cpu_limits
 import cpu_models
 import cpu_ops
+import images
 import linear_attention
 import llama_peer
 import tensor_ops
@@ -35,6 +36,7 @@ CPU_GROUPS: dict[str, Callable[[Wick], Iterator[Row]]] = {
     "llama-135m-quantized": lambda wick: cpu_models.small_rows(wick, quantized=True),
     "llama-1b-quantized": lambda wick: cpu_models.large_rows(wick, quantized=True),
     "quantizers": lambda _: cpu_ops.quantizer_rows(),
+    "images": images.rows,
     "memory": cpu_limits.memory_rows,
     "start": cpu_limits.start_rows,
 }

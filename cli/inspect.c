@@ -1,6 +1,7 @@
 // wick inspect: the tensors and the metadata of a checkpoint, read from its headers alone.
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "output.h"
 #include "session.h"
@@ -25,6 +26,11 @@ static totals add_up(const wk_weights *weights) {
     return sum;
 }
 
+// The reader makes this up for wick.load, so it tells nothing of the file.
+static bool is_outline(const wk_weights *weights, const char *key) {
+    return strcmp(wk_weights_format(weights), "pytorch") == 0 && strcmp(key, "wick_outline") == 0;
+}
+
 static json_object *tensor_as_json(const wk_weights *weights, const char *name) {
     const wk_shape shape = wk_weights_shape(weights, name);
     json_object *sizes = json_object_new_array();
@@ -43,7 +49,7 @@ static wk_status print_as_json(const wk_weights *weights) {
     json_object *metadata = json_object_new_object();
     for (int64_t index = 0; index < wk_weights_metadata_count(weights); index++) {
         const char *key = wk_weights_metadata_key(weights, index);
-        add_json_text(metadata, key, wk_weights_metadata(weights, key));
+        if (!is_outline(weights, key)) add_json_text(metadata, key, wk_weights_metadata(weights, key));
     }
 
     json_object *tensors = json_object_new_array();
@@ -74,6 +80,7 @@ static void print_as_text(const wk_weights *weights) {
 
     for (int64_t index = 0; index < wk_weights_metadata_count(weights); index++) {
         const char *key = wk_weights_metadata_key(weights, index);
+        if (is_outline(weights, key)) continue;
         print_escaped(key, 0);
         fputs(" = ", stdout);
         print_escaped(wk_weights_metadata(weights, key), 0);
@@ -117,9 +124,8 @@ static wk_status check(const arguments *given) {
 const command inspect_command = {
     .name = "inspect",
     .operand = "FILE",
-    .summary = "Lists the tensors in a checkpoint.\nFILE is a safetensors, GGUF, llama2.c, .npy or .npz file, a shard "
-               "index, a "
-               "model's folder or a hub id.",
+    .summary = "Lists the tensors in a checkpoint.\nFILE is a safetensors, PyTorch, GGUF, llama2.c, .npy or .npz file, a "
+               "shard index,\na model's folder or a hub id.",
     .groups = FLAGS_SOURCE,
     .check = check,
     .run = run,

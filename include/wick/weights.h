@@ -8,9 +8,10 @@
 // Several threads may share one. The strings that it hands out live until it is closed.
 typedef struct wk_weights wk_weights;
 
-// Opens a safetensors, GGUF, .npy or .npz file, a llama2.c checkpoint, or a shard index (a name that ends in ".json")
-// with the shards beside it. Any part of a split GGUF model stands for all of them. An .npy file's one tensor is called
-// "arr_0". Every header is checked now; no tensor data is read. NULL on failure.
+// Opens a safetensors, GGUF, .npy or .npz file, a file of torch.save's, a llama2.c checkpoint, or a shard index (a name
+// that ends in ".json") with the shards beside it. Any part of a split GGUF model stands for all of them. An .npy file's
+// one tensor is called "arr_0". Those in PyTorch's nested containers are named by their paths, joined with dots, and no
+// code in such a file is run. Every header is checked now; no tensor data is read. NULL on failure.
 WK_API wk_weights *wk_weights_open(const char *path);
 
 // Opens the source's chosen file if that is a checkpoint or an index, else the first that it has of model.safetensors,
@@ -21,7 +22,7 @@ WK_API wk_weights *wk_weights_from_source(wk_source *source);
 // Tensors from wk_weights_get stay valid. NULL is allowed.
 WK_API void wk_weights_close(wk_weights *weights);
 
-// The file format: "safetensors", "gguf", "llama2.c", "npy" or "npz".
+// The file format: "safetensors", "pytorch", "gguf", "llama2.c", "npy" or "npz".
 WK_API const char *wk_weights_format(const wk_weights *weights);
 
 // The tensors' names, in strcmp order. NULL for an index out of range.
@@ -33,7 +34,8 @@ WK_API bool wk_weights_has(const wk_weights *weights, const char *name);
 // last view dies. Writing to it changes neither the file nor any other result of this function. The file must not be
 // cut or overwritten in place while the tensor lives. An error tensor if the name is missing (WK_NOT_FOUND) or Wick
 // lacks the dtype (WK_UNSUPPORTED). Data that the file does not align to its dtype is copied instead, and
-// an array in an .npz is unpacked at each call. One in Fortran order comes as a view with its strides reversed.
+// an array in an .npz is unpacked at each call. One in Fortran order comes as a view with its strides reversed, and
+// PyTorch's tensors keep theirs.
 WK_API wk_tensor *wk_weights_get(const wk_weights *weights, const char *name);
 
 // What is known of a tensor without reading it, even if Wick lacks its dtype. For a missing name these set an error and

@@ -43,6 +43,12 @@ def _value(outline: Any, tensors: Mapping[str, Tensor]) -> Any:
             return {_value(key, tensors): _value(each, tensors) for key, each in pairs}
         case {"tuple": list(items)}:
             return tuple(_value(items, tensors))
+        case {"set": list(items)}:
+            return set(_value(items, tensors))
+        case {"bytes": str(digits)}:
+            return bytes.fromhex(digits)
+        case {"integer": str(digits)}:
+            return int.from_bytes(bytes.fromhex(digits), "little", signed=True)
         case list():
             return [_value(each, tensors) for each in outline]
         case dict():

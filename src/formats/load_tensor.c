@@ -1,6 +1,6 @@
 // Turning a stretch of a file into a tensor.
 //
-// A tensor in an archive is unpacked into memory of its own. Any other gets a private mapping. So a write copies the
+// A tensor of an .npz or of a compressed entry is unpacked into memory of its own. Any other gets a private mapping. So a write copies the
 // page instead of reaching the file or another tensor, and unmapping gives back exactly this tensor's pages, even those
 // that it shares with a neighbour. A model's weights are mapped read-only instead: to give a GPU pages that might be
 // written, a system may copy them all.
@@ -11,10 +11,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <wick/interop.h>
 #include <wick/ops.h>
 #include <wick/views.h>
 
-#include "formats/numpy.h"
+#include "formats/archive.h"
 
 typedef struct mapping {
     char *start;
@@ -97,7 +98,7 @@ static wk_tensor *unpacked(wk_device *cpu, const char *name, const wk_stored_ten
                 (double)tensor->bytes / (1 << 20), tensor->file->path);
         return wk_error_tensor();
     }
-    if (wk_npz_read(name, tensor, data) != WK_OK) {
+    if (wk_archive_unpack(name, tensor, data) != WK_OK) {
         free(data);
         return wk_error_tensor();
     }
@@ -124,6 +125,25 @@ static wk_tensor *scaled_groups(wk_device *cpu, const char *name, const wk_store
     return wk_scope_keep(scope, wk_reshape(values, tensor->shape));
 }
 
+static void release_tensor(void *tensor) {
+    wk_release(tensor);
+}
+
+// A view of just the stretch that the strides reach.
+static wk_tensor *strided(wk_device *cpu, const char *name, const wk_stored_tensor *tensor, bool writable) {
+    wk_stored_tensor stretch = *tensor;
+    stretch.shape = WK_SHAPE(wk_stored_span(tensor));
+    stretch.bytes = wk_stored_bytes(&stretch);
+
+    const wk_scope scope = wk_scope_begin();
+    wk_tensor *values = tensor->entry_bytes ? unpacked(cpu, name, &stretch) : mapped(cpu, name, &stretch, writable);
+    void *first;
+    if (wk_address(values, &first) != WK_OK) return wk_scope_keep(scope, wk_error_tensor());
+    return wk_scope_keep(scope, wk_borrow(cpu, tensor->dtype, tensor->shape, first,
+                                          WK_OPTIONS(wk_borrow_options, .strides = tensor->strides,
+                                                     .release = release_tensor, .context = wk_retain(values))));
+}
+
 wk_tensor *wk_load_tensor(const char *name, const wk_stored_tensor *tensor, bool writable) {
     if (tensor->dtype == WK_NO_DTYPE) {
         wk_fail(WK_UNSUPPORTED, "%s: tensor '%s' has dtype %s, which Wick does not support", tensor->file->path, name,
@@ -135,7 +155,8 @@ wk_tensor *wk_load_tensor(const char *name, const wk_stored_tensor *tensor, bool
     if (!cpu) return wk_error_tensor();
     if (tensor->bytes == 0) return wk_empty(cpu, tensor->dtype, tensor->shape);
     if (tensor->group) return scaled_groups(cpu, name, tensor);
-    if (!tensor->column_major && !tensor->file->archive) return mapped(cpu, name, tensor, writable);
+    if (tensor->strides.rank) return strided(cpu, name, tensor, writable);
+    if (!tensor->column_major && !tensor->entry_bytes) return mapped(cpu, name, tensor, writable);
 
     // A column-major tensor is a row-major one with its axes reversed.
     wk_stored_tensor rows = *tensor;
@@ -146,6 +167,6 @@ wk_tensor *wk_load_tensor(const char *name, const wk_stored_tensor *tensor, bool
     }
 
     const wk_scope scope = wk_scope_begin();
-    wk_tensor *values = tensor->file->archive ? unpacked(cpu, name, &rows) : mapped(cpu, name, &rows, writable);
+    wk_tensor *values = tensor->entry_bytes ? unpacked(cpu, name, &rows) : mapped(cpu, name, &rows, writable);
     return wk_scope_keep(scope, wk_permute(values, axes));
 }

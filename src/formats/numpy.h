@@ -26,10 +26,4 @@ wk_npy_header wk_npy_header_for(const wk_tensor *tensor);
 wk_status wk_npy_add(wk_weights *weights, const wk_weights_file *file);
 wk_status wk_npz_add(wk_weights *weights, wk_weights_file *file);
 
-// Unpacks an array's values, and checks their checksum.
-wk_status wk_npz_read(const char *name, const wk_stored_tensor *tensor, void *values);
-
-// NULL is allowed.
-void wk_npz_close(wk_npz *archive);
-
 #endif

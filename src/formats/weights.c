@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "formats/numpy.h"
+#include "formats/archive.h"
 
 typedef struct row {
     char *key;
@@ -114,6 +114,17 @@ int64_t wk_stored_bytes(const wk_stored_tensor *tensor) {
     return is_empty ? 0 : bytes;
 }
 
+int64_t wk_stored_span(const wk_stored_tensor *tensor) {
+    int64_t span = 1;
+    for (int axis = 0; axis < tensor->shape.rank; axis++) {
+        int64_t reach;
+        if (__builtin_mul_overflow(tensor->shape.sizes[axis] - 1, tensor->strides.sizes[axis], &reach) ||
+            __builtin_add_overflow(span, reach, &span))
+            return -1;
+    }
+    return span;
+}
+
 wk_weights *wk_weights_new(const char *name) {
     wk_weights *weights = malloc(sizeof *weights);
     if (weights) *weights = (wk_weights){.name = strdup(name)};
@@ -184,7 +195,7 @@ void wk_weights_close(wk_weights *weights) {
     while (weights->files) {
         wk_weights_file *file = weights->files;
         weights->files = file->next;
-        wk_npz_close(file->archive);
+        wk_archive_close(file->archive);
         if (file->descriptor >= 0) close(file->descriptor);
         free(file->path);
         free(file);

@@ -4,7 +4,7 @@
 
 #include <wick/weights.h>
 
-typedef struct wk_npz wk_npz;
+typedef struct wk_archive wk_archive;
 
 // An open checkpoint file, owned by the table.
 typedef struct wk_weights_file {
@@ -12,18 +12,20 @@ typedef struct wk_weights_file {
     char *path;
     int descriptor;
     int64_t bytes;
-    wk_npz *archive; // if the file is one
+    wk_archive *archive; // if the file is one, and libzip reads it
 } wk_weights_file;
 
-// Where a packed tensor lies. The reader has checked that it is inside the file.
+// Where a tensor lies. The reader has checked that it is inside the file.
 typedef struct wk_stored_tensor {
     const wk_weights_file *file;
-    int64_t entry;  // of an archive
+    int64_t entry;       // of an archive
+    int64_t entry_bytes; // that entry's size; 0 if the values can be read where they lie
     int64_t offset; // in the file, or in that entry
     int64_t bytes;
     wk_shape shape;
     wk_dtype dtype;      // WK_NO_DTYPE if Wick lacks it
     char dtype_name[24]; // Wick's name, or else the file's
+    wk_shape strides; // in elements; of rank 0 if the values are packed
     bool column_major;
     bool big_endian;
     int64_t group; // unless 0, the values are stored as i8, and then comes an f32 scale for each run of so many
@@ -31,6 +33,9 @@ typedef struct wk_stored_tensor {
 
 // The bytes that a tensor's shape needs, at one an element if Wick lacks the dtype. -1 if they cannot be counted.
 int64_t wk_stored_bytes(const wk_stored_tensor *tensor);
+
+// The elements from a strided tensor's first to its last, both counted. -1 if they cannot be counted.
+int64_t wk_stored_span(const wk_stored_tensor *tensor);
 
 // An empty table. `name` is what its errors call it. NULL on failure.
 wk_weights *wk_weights_new(const char *name);

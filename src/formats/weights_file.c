@@ -22,8 +22,6 @@ static const struct {
     {"fmgg", WK_UNSUPPORTED, "a GGMF file" BEFORE_GGUF},
     {"tjgg", WK_UNSUPPORTED, "a GGJT file" BEFORE_GGUF},
     {"algg", WK_UNSUPPORTED, "a GGLA adapter" BEFORE_GGUF},
-    {"PK\3\4", WK_UNSUPPORTED, "a zip archive, such as torch.save writes; Wick reads only those of NumPy, named .npz"},
-    {"\x80\2", WK_UNSUPPORTED, "a pickle, such as torch.save once wrote; Wick does not read those"},
 };
 
 wk_status wk_weights_file_read(const wk_weights_file *file, void *out, size_t bytes, int64_t offset) {

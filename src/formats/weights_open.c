@@ -6,6 +6,7 @@
 #include "formats/json.h"
 #include "formats/llama2c.h"
 #include "formats/numpy.h"
+#include "formats/pytorch/pytorch.h"
 #include "formats/safetensors.h"
 #include "hub/paths.h"
 #include "hub/source.h"
@@ -28,14 +29,18 @@ static wk_status list_shards(const char *index, json_object *map, const char **s
     return WK_OK;
 }
 
-static wk_status add_shard(wk_weights *weights, wk_source *source, const char *shard) {
+static wk_status add_shard(wk_weights *weights, wk_source *source, const char *shard, const char **format) {
     const char *path;
     const wk_status status = wk_source_file(source, shard, &path);
     if (status == WK_NOT_FOUND) return wk_fail(status, "a shard that the index names is missing: %s", wk_last_error());
     if (status != WK_OK) return status;
 
-    const wk_weights_file *file = wk_weights_add_file(weights, path);
-    return file ? wk_safetensors_add(weights, file) : wk_last_status();
+    wk_weights_file *file = wk_weights_add_file(weights, path);
+    if (!file) return wk_last_status();
+    if (!wk_is_pytorch(file)) return wk_safetensors_add(weights, file);
+
+    *format = "pytorch";
+    return wk_pytorch_add(weights, file, true);
 }
 
 static wk_status add_shards(wk_weights *weights, wk_source *source, const char *index, json_object *map) {
@@ -46,12 +51,13 @@ static wk_status add_shards(wk_weights *weights, wk_source *source, const char *
     if (!shards) return wk_fail(WK_NO_MEMORY, "out of memory for the shards of %s", index);
 
     size_t count = 0;
+    const char *format = "safetensors";
     wk_status status = list_shards(index, map, shards, &count);
     for (size_t i = 0; status == WK_OK && i < count; i++)
-        if (i == 0 || compare_names(&shards[i - 1], &shards[i]) != 0) status = add_shard(weights, source, shards[i]);
+        if (i == 0 || compare_names(&shards[i - 1], &shards[i]) != 0) status = add_shard(weights, source, shards[i], &format);
 
     free(shards);
-    return status;
+    return status == WK_OK ? wk_weights_finish(weights, format) : status;
 }
 
 static wk_status check_index(const wk_weights *weights, const char *index, json_object *map) {
@@ -71,7 +77,6 @@ static wk_status read_sharded(wk_weights *weights, wk_source *source, const char
     json_object *map;
     status = wk_json_required(index, root, "weight_map", json_type_object, &map);
     if (status == WK_OK) status = add_shards(weights, source, index, map);
-    if (status == WK_OK) status = wk_weights_finish(weights, "safetensors");
     if (status == WK_OK) status = check_index(weights, index, map);
 
     json_object_put(root);
@@ -83,7 +88,7 @@ static bool is_named_for_numpy(const char *path) {
     return ending && (strcasecmp(ending, ".npy") == 0 || strcasecmp(ending, ".npz") == 0);
 }
 
-// An archive goes by its name too, since a safetensors file could start as one does.
+// NumPy's archives go by their names, and any other is taken for PyTorch's.
 static wk_status add_contents(wk_weights *weights, wk_weights_file *file, wk_source *source, const char **format) {
     *format = "gguf";
     if (wk_weights_file_is_for_ggml(file)) return wk_gguf_add(weights, file, source);
@@ -97,6 +102,8 @@ static wk_status add_contents(wk_weights *weights, wk_weights_file *file, wk_sou
 
     *format = "npy";
     if (strcmp(start, WK_NPY_MAGIC) == 0) return wk_npy_add(weights, file);
+    *format = "pytorch";
+    if (!is_named_for_numpy(file->path) && wk_is_pytorch(file)) return wk_pytorch_add(weights, file, false);
     *format = "safetensors";
     if (!is_named_for_numpy(file->path)) return wk_safetensors_add(weights, file);
     *format = "npz";
@@ -140,6 +147,26 @@ wk_weights *wk_weights_open(const char *path) {
     return weights;
 }
 
+static wk_weights *open_usual(wk_source *source) {
+    static const char *const files[] = WK_CHECKPOINT_FILES;
+    enum { COUNT = sizeof files / sizeof *files };
+
+    const char *name = wk_source_name(source);
+    const int first = wk_source_prefers_pytorch(source) ? COUNT / 2 : 0;
+    for (int i = 0; i < COUNT; i++) {
+        const char *path;
+        const wk_status status = wk_source_file(source, files[(first + i) % COUNT], &path);
+        if (status == WK_OK) return open_checkpoint(name, path, source);
+        if (status != WK_NOT_FOUND) return NULL;
+    }
+
+    wk_fail(WK_NOT_FOUND,
+            "%s has neither " WK_WEIGHTS_FILE " nor " WK_PYTORCH_FILE
+            ", nor an index of either's shards; a checkpoint with another name must be named",
+            name);
+    return NULL;
+}
+
 wk_weights *wk_weights_from_source(wk_source *source) {
     if (!source) {
         wk_fail(WK_INVALID, "wk_weights_from_source: the source is NULL");
@@ -152,17 +179,5 @@ wk_weights *wk_weights_from_source(wk_source *source) {
     if (chosen && (!wk_ends_with(chosen, ".json") || wk_ends_with(chosen, ".index.json")))
         return open_checkpoint(chosen, chosen, source);
 
-    const char *name = wk_source_name(source);
-    const char *path;
-    wk_status status = wk_source_file(source, WK_WEIGHTS_FILE, &path);
-    if (status == WK_OK) return open_checkpoint(name, path, NULL);
-    if (status == WK_NOT_FOUND) status = wk_source_file(source, WK_INDEX_FILE, &path);
-    if (status == WK_OK) return open_checkpoint(name, path, source);
-
-    if (status == WK_NOT_FOUND)
-        wk_fail(status,
-                "%s has neither " WK_WEIGHTS_FILE " nor " WK_INDEX_FILE
-                "; Wick looks only for safetensors, unless a file is named",
-                name);
-    return NULL;
+    return open_usual(source);
 }

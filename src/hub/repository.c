@@ -228,8 +228,10 @@ static bool is_in_snapshot(const wk_repository *repository, const char *name) {
 // Other clients do not always record which files a model lacks. So that a model which they cached starts without a
 // network, a snapshot that has its weights is taken as whole when the hub cannot be asked.
 static bool may_pass_for_whole(const wk_repository *repository) {
-    return !repository->confirmed &&
-           (is_in_snapshot(repository, WK_WEIGHTS_FILE) || is_in_snapshot(repository, WK_INDEX_FILE));
+    static const char *const files[] = WK_CHECKPOINT_FILES;
+    for (size_t i = 0; !repository->confirmed && i < sizeof files / sizeof *files; i++)
+        if (is_in_snapshot(repository, files[i])) return true;
+    return false;
 }
 
 static wk_status not_cached(const wk_repository *repository, const char *name, wk_status status, const char *cause) {

@@ -27,6 +27,7 @@ struct wk_source {
     char *chosen;         // the chosen file's path, or NULL
     pthread_mutex_t lock; // guards `repository` and `files`
     known_file *files;
+    bool prefers_pytorch;
 };
 
 static bool is_missing(int cause) {
@@ -89,6 +90,7 @@ wk_source *wk_source_open(const char *name, const wk_source_options *given) {
     wk_source *source = wk_new(sizeof *source);
     if (!source) return NULL;
     pthread_mutex_init(&source->lock, NULL);
+    source->prefers_pytorch = options.prefer_pytorch;
 
     source->name = wk_format_text("%s", name);
     if (source->name && open_by_kind(source, &options) == WK_OK) return source;
@@ -126,6 +128,10 @@ const char *wk_source_name(const wk_source *source) {
 
 const char *wk_source_chosen_file(const wk_source *source) {
     return source ? source->chosen : NULL;
+}
+
+bool wk_source_prefers_pytorch(const wk_source *source) {
+    return source->prefers_pytorch;
 }
 
 wk_status wk_source_check_choice(const wk_source *source) {

@@ -6,6 +6,8 @@
 
 #include <wick/source.h>
 
+bool wk_source_prefers_pytorch(const wk_source *source);
+
 // Configs and tokenizers are found by their usual names. Fails if the source was opened with a JSON file of another
 // name, which its neighbour would silently replace.
 wk_status wk_source_check_choice(const wk_source *source);

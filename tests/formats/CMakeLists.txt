@@ -4,3 +4,7 @@ wick_test(json "wick;PkgConfig::JSON_C;PkgConfig::UTF8PROC" test_json.c ../../sr
 wick_test(safetensors wick-models test_safetensors.c ../hub/scratch.c)
 wick_test(numpy wick-models test_numpy.c ../hub/scratch.c)
 wick_test(save wick-models test_save.c ../hub/scratch.c)
+foreach(name image pytorch)
+    wick_test(${name} wick-models test_${name}.c ../hub/scratch.c)
+    target_compile_definitions(test_${name} PRIVATE FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures/")
+endforeach()

@@ -295,7 +295,7 @@ static void other_kinds_of_file_are_named(void **state) {
          "Git LFS pointer"},
         {"\xEF\xBB\xBF\r\n<!DOCTYPE html><html></html>", WK_CORRUPT, "HTML"},
         {"tjgg\3 and so on", WK_UNSUPPORTED, "from before GGUF"},
-        {"PK\3\4 and so on", WK_UNSUPPORTED, "torch.save"},
+        {"PK\3\4 and so on", WK_CORRUPT, "cut off"},
         {"Entry not found", WK_CORRUPT, "not a safetensors file"},
         {"12345678{}", WK_CORRUPT, "not a safetensors file"},
     };
@@ -342,7 +342,7 @@ static void shards_come_from_the_index_alone(void **state) {
 static void wrong_indexes_are_refused(void **state) {
     (void)state;
     assert_null(open_through_source("."));
-    assert_error(WK_NOT_FOUND, "neither model.safetensors nor " INDEX);
+    assert_error(WK_NOT_FOUND, "neither model.safetensors nor pytorch_model.bin");
 
     write_shards();
     assert_int_equal(unlink("sub/2.safetensors"), 0);

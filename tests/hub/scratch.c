@@ -47,6 +47,15 @@ void write_text(const char *path, const char *text) {
     write_bytes(path, text, strlen(text));
 }
 
+size_t read_bytes(const char *path, void *out, size_t room) {
+    FILE *file = fopen(path, "rb");
+    assert_non_null(file);
+    const size_t count = fread(out, 1, room, file);
+    fclose(file);
+    assert_in_range(count, 1, room - 1);
+    return count;
+}
+
 void assert_file_holds(const char *path, const void *bytes, size_t count) {
     FILE *file = fopen(path, "rb");
     char *found = malloc(count + 1);

@@ -20,6 +20,9 @@ void make_parents(const char *path);
 void write_bytes(const char *path, const void *bytes, size_t count);
 void write_text(const char *path, const char *text);
 
+// The size of a file that is not empty, and is smaller than `room`.
+size_t read_bytes(const char *path, void *out, size_t room);
+
 void assert_file_holds(const char *path, const void *bytes, size_t count);
 void assert_file_text(const char *path, const char *text);
 

@@ -23,6 +23,7 @@ class SourceOptions(Structure):
         ("refresh", c_bool),
         ("progress", Progress),
         ("progress_context", c_void_p),
+        ("prefer_pytorch", c_bool),
     ]
 
 
@@ -46,6 +47,7 @@ declare("wk_source_file", c_int, c_void_p, c_char_p, POINTER(c_char_p))
 declare("wk_source_close", None, c_void_p)
 declare("wk_weights_from_source", c_void_p, c_void_p)
 declare("wk_weights_close", None, c_void_p)
+declare("wk_weights_format", c_char_p, c_void_p)
 declare("wk_weights_count", c_int64, c_void_p)
 declare("wk_weights_name", c_char_p, c_void_p, c_int64)
 declare("wk_weights_bytes", c_int64, c_void_p, c_char_p)
@@ -80,8 +82,8 @@ def owned(handle, close):
 
 
 @contextmanager
-def open_source(model, revision=None, progress=None):
-    options = SourceOptions(ctypes.sizeof(SourceOptions), revision and revision.encode())
+def open_source(model, revision=None, progress=None, prefer_pytorch=False):
+    options = SourceOptions(ctypes.sizeof(SourceOptions), revision and revision.encode(), prefer_pytorch=prefer_pytorch)
     if progress:
         options.progress = Progress(lambda _, name, done, total: progress(done, total))
     with owned(wick.wk_source_open(os.fsencode(model), options), wick.wk_source_close) as source:
@@ -97,8 +99,8 @@ def fetch(model, name, **options):
 
 
 @contextmanager
-def open_weights(model):
-    with open_source(model) as source, owned(wick.wk_weights_from_source(source), wick.wk_weights_close) as weights:
+def open_weights(model, **options):
+    with open_source(model, **options) as source, owned(wick.wk_weights_from_source(source), wick.wk_weights_close) as weights:
         yield weights
 
 

@@ -1,0 +1,125 @@
+// Unpacking the entries of a zip archive.
+#include "formats/archive.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "hub/paths.h"
+
+// Deflate cannot shrink anything by more.
+enum { BEST_RATIO = 1032 };
+
+wk_status wk_archive_open_entry(const wk_archive *archive, int64_t index, const char *label, wk_archive_entry *entry) {
+    *entry =
+        (wk_archive_entry){archive->library, archive->library->zip_fopen_index(archive->zip, (zip_uint64_t)index, 0), label};
+    return entry->file ? WK_OK
+                       : wk_fail(WK_CORRUPT, "cannot open %s: %s", label, archive->library->zip_strerror(archive->zip));
+}
+
+// Reads up to `bytes`, and fails unless there are exactly `expected`.
+static wk_status read_expecting(const wk_archive_entry *entry, void *out, size_t bytes, size_t expected) {
+    enum { MOST_AT_ONCE = 1 << 18 }; // so that the checksum finds it still in the cache
+
+    size_t done = 0;
+    for (zip_int64_t count = 1; count > 0 && done < bytes; done += (size_t)count) {
+        count = entry->library->zip_fread(entry->file, (char *)out + done,
+                                          bytes - done < MOST_AT_ONCE ? bytes - done : MOST_AT_ONCE);
+        if (count < 0)
+            return wk_fail(WK_CORRUPT, "%s is damaged: %s", entry->label,
+                           entry->library->zip_file_strerror(entry->file));
+    }
+    return done == expected
+               ? WK_OK
+               : wk_fail(WK_CORRUPT, "%s is damaged: it is not the size that the archive says", entry->label);
+}
+
+wk_status wk_archive_read(const wk_archive_entry *entry, void *out, size_t bytes) {
+    return read_expecting(entry, out, bytes, bytes);
+}
+
+wk_status wk_archive_check_packing(const wk_weights_file *file, const zip_stat_t *facts, const char *label) {
+    if (facts->encryption_method != ZIP_EM_NONE) return wk_fail(WK_UNSUPPORTED, "%s is encrypted", label);
+    if (facts->comp_method != ZIP_CM_STORE && facts->comp_method != ZIP_CM_DEFLATE)
+        return wk_fail(WK_UNSUPPORTED, "%s is compressed by zip method %d; Wick reads stored and deflated entries",
+                       label, facts->comp_method);
+
+    const zip_uint64_t ratio = facts->comp_method == ZIP_CM_STORE ? 1 : BEST_RATIO;
+    if (facts->comp_size <= (zip_uint64_t)file->bytes && facts->size <= facts->comp_size * ratio) return WK_OK;
+    return wk_fail(WK_CORRUPT, "%s is damaged: the archive is too small for its %" PRIu64 " bytes", label,
+                   (uint64_t)facts->size);
+}
+
+wk_status wk_archive_open(wk_weights_file *file) {
+    const wk_libzip *library = wk_load_libzip();
+    wk_archive *archive = library ? wk_new(sizeof *archive) : NULL;
+    if (!archive) return wk_last_status();
+
+    archive->library = library;
+    pthread_mutex_init(&archive->lock, NULL);
+    file->archive = archive;
+
+    // libzip takes the descriptor over.
+    int code = 0;
+    const int descriptor = fcntl(file->descriptor, F_DUPFD_CLOEXEC, 0);
+    if (descriptor < 0) return wk_fail(WK_IO, "cannot open %s: %s", file->path, strerror(errno));
+    archive->zip = library->zip_fdopen(descriptor, 0, &code);
+    if (archive->zip) return WK_OK;
+
+    zip_error_t error;
+    library->zip_error_init_with_code(&error, code);
+    if (code == ZIP_ER_NOZIP)
+        wk_fail(WK_CORRUPT, "%s is cut off or damaged: its list of contents is missing", file->path);
+    else
+        wk_fail(code == ZIP_ER_MEMORY ? WK_NO_MEMORY : WK_CORRUPT, "cannot open %s: %s", file->path,
+                library->zip_error_strerror(&error));
+    library->zip_error_fini(&error);
+    close(descriptor);
+    return wk_last_status();
+}
+
+static wk_status skip(const wk_archive_entry *entry, int64_t bytes) {
+    char skipped[4096];
+    wk_status status = WK_OK;
+    for (; status == WK_OK && bytes > 0; bytes -= (int64_t)sizeof skipped)
+        status = wk_archive_read(entry, skipped, (size_t)bytes < sizeof skipped ? (size_t)bytes : sizeof skipped);
+    return status;
+}
+
+static wk_status read_values(const wk_archive_entry *entry, const wk_stored_tensor *tensor, void *values) {
+    wk_status status = skip(entry, tensor->offset);
+    if (status == WK_OK) status = wk_archive_read(entry, values, (size_t)tensor->bytes);
+    if (status == WK_OK) status = skip(entry, tensor->entry_bytes - tensor->offset - tensor->bytes);
+
+    // The checksum is compared by the read that finds the end.
+    return status == WK_OK ? read_expecting(entry, &(char){0}, 1, 0) : status;
+}
+
+wk_status wk_archive_unpack(const char *name, const wk_stored_tensor *tensor, void *values) {
+    wk_archive *archive = tensor->file->archive;
+    char *label = wk_format_text("tensor '%s' of %s", name, tensor->file->path);
+    if (!label) return WK_NO_MEMORY;
+
+    pthread_mutex_lock(&archive->lock);
+    wk_archive_entry entry;
+    wk_status status = wk_archive_open_entry(archive, tensor->entry, label, &entry);
+    if (status == WK_OK) {
+        status = read_values(&entry, tensor, values);
+        entry.library->zip_fclose(entry.file);
+    }
+    pthread_mutex_unlock(&archive->lock);
+
+    free(label);
+    return status;
+}
+
+void wk_archive_close(wk_archive *archive) {
+    if (!archive) return;
+
+    if (archive->zip) archive->library->zip_discard(archive->zip);
+    pthread_mutex_destroy(&archive->lock);
+    free(archive);
+}
