@@ -17,17 +17,20 @@ def _is_npy(path: str | os.PathLike[str]) -> bool:
     return os.fsdecode(path).lower().endswith(".npy")
 
 
-def load(path: str | os.PathLike[str], map_location: Device | None = None, *, weights_only: bool = True) -> Any:
-    """The tensors of a file by name, or the nested data that `save` put there, on the CPU or `map_location`.
+def load(
+    path: str | os.PathLike[str], map_location: Device | None = None, *, weights_only: bool = True, mmap: bool = False
+) -> Any:
+    """A file's tensors by name, or the nested data that `save` or `torch.save` put there, on the CPU or `map_location`.
 
-    Those of a safetensors or GGUF file are mapped from it. `weights_only` changes nothing, since nothing is ever
-    unpickled.
+    Those of a safetensors or GGUF file are mapped from it, and with `mmap` those of PyTorch's and of an .npy too.
+    `weights_only` changes nothing, since no code in a file is ever run.
     """
-    tensors, outline = _C._load(os.fsencode(path), _trees.KEY)
-    if _is_npy(path):
-        # numpy.save empties a file before it writes, which would take the values from under a mapping.
-        return {name: each.to(device=map_location, copy=True) for name, each in tensors.items()}
-    if map_location is not None:
+    tensors, outline, kind = _C._load(os.fsencode(path), _trees.KEY)
+    if kind in ("npy", "pytorch") and not mmap:
+        # numpy.save and torch.save empty a file before they write, which would take the values from under a mapping.
+        for name, each in tensors.items():
+            tensors[name] = each.to(device=map_location, copy=True)
+    elif map_location is not None:
         tensors = {name: _C._move(each, map_location) for name, each in tensors.items()}
     return tensors if outline is None else _trees.rebuild(os.fsdecode(path), outline, tensors)
 

@@ -136,7 +136,7 @@ def test_names_and_metadata(path):
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc/self/maps")
 def test_tensors_are_private_mappings(path):
     base = torch.randn(50, 40)
-    loaded = wick.load(save({"base": base, "turned": base.T}, path))
+    loaded = wick.load(save({"base": base, "turned": base.T}, path), mmap=True)
     lines = Path("/proc/self/maps").read_text().splitlines()
     spans = [[int(end, 16) for end in line.split()[0].split("-")] for line in lines if line.endswith(str(path))]
     for tensor in loaded.values():
@@ -144,6 +144,12 @@ def test_tensors_are_private_mappings(path):
 
     loaded["turned"].zero_()
     assert_same([loaded["base"], wick.load(path)["turned"]], [base, base.T])
+
+
+def test_loaded_tensors_outlive_the_next_save(path):
+    loaded = wick.load(save(torch.ones(5000), path))
+    save(torch.zeros(1), path)
+    assert loaded.sum().item() == 5000
 
 
 @pytest.mark.parametrize("name", ["complex64", "complex128", "float8_e4m3fn", "float8_e5m2", "uint16", "negated f32"])
