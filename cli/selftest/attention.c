@@ -20,6 +20,7 @@ typedef struct attention_case {
     double softcap;
     int window;
     int first_keys; // if set, the first sequence's count of keys
+    bool relative;
 } attention_case;
 
 #define SIZES(heads, queries, key_count, width) .group = heads, .length = queries, .keys = key_count, .head_dim = width
@@ -47,6 +48,9 @@ static const attention_case attention_cases[] = {
     {"soft cap, additive mask", WK_F16, SIZES(1, 66, 130, 136), .is_causal = true, .softcap = 2, .mask = WK_F16},
     {"window on both sides", WK_BF16, SIZES(1, 66, 70, 400), .window = 20},
     {"unaligned", WK_F16, SIZES(1, 12, 35, 16), .unaligned = true},
+
+    {"relative terms", WK_F32, SIZES(1, 3, 21, 40), .relative = true},
+    {"relative terms, key lengths", WK_F16, SIZES(1, 70, 70, 64), .first_keys = 41, .relative = true},
 };
 
 // What lies past a sequence's keys is NaN, so that it shows if it is used.
@@ -70,7 +74,7 @@ static wk_tensor *random_mask(trial *run, const attention_case *size) {
 // The relative error of a weight. Matrix units take the weights in the operands' dtype.
 static double weight_error(const attention_case *size) {
     // A quarter is the mean magnitude of a product of two numbers up to 1; sums stay below twice their mean.
-    const double score_magnitude = QUERY_REACH * sqrt(size->head_dim) / 2;
+    const double score_magnitude = (size->relative ? 2 * QUERY_REACH + 1 : QUERY_REACH) * sqrt(size->head_dim) / 2;
     return sum_error(size->head_dim) * score_magnitude + exponential_error(2 * score_magnitude) +
            sum_error(size->keys) + storage_error(size->dtype);
 }
@@ -87,6 +91,11 @@ static wk_attention_options options_of(trial *run, const attention_case *size) {
                                     .window = size->window,
                                     .softcap = size->softcap};
     if (size->mask) options.mask = random_mask(run, size);
+    if (size->relative) {
+        const wk_shape table = WK_SHAPE((int64_t)KV_HEADS * size->group, size->length + size->keys - 1, size->head_dim);
+        options.relative_keys = operand(run, random_values(run, size->dtype, table, 1));
+        options.relative_queries = operand(run, random_values(run, size->dtype, table, 1));
+    }
     if (size->first_keys)
         options.key_lengths =
             wk_from_data(run->device, WK_I64, WK_SHAPE(BATCH), (int64_t[]){size->first_keys, size->keys});

@@ -28,6 +28,13 @@ typedef struct wk_attention_options {
     // If positive, the heads lie side by side, as a projection leaves them: q is [length, heads * head_dim] or
     // [batch, length, heads * head_dim], and k and v are the same with their own counts of heads and of keys.
     int64_t heads;
+
+    // Relative terms, as in DeBERTa. Query i and key j are at distance d = i - j + keys - 1, whatever the key lengths,
+    // and in bucket b = relative_buckets[d], or else b = d. Either table may be NULL. They have the queries' dtype and
+    // are added before the scale; not together with `softcap`.
+    wk_tensor *relative_keys;    // [heads or 1, buckets, head_dim]: adds q[i] . relative_keys[b] to a score
+    wk_tensor *relative_queries; // the same: adds k[j] . relative_queries[b]
+    wk_tensor *relative_buckets; // [length + keys - 1], i64 or i32
 } wk_attention_options;
 
 enum { WK_MAX_HEAD_DIM = 512 };

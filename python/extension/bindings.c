@@ -32,6 +32,9 @@ static wk_tensor *attend(const argument *a) {
     if (read_attention_options(a + 3, &options) != WK_OK) return wk_error_tensor();
 
     options.key_lengths = a[10].tensor;
+    options.relative_keys = a[11].tensor;
+    options.relative_queries = a[12].tensor;
+    options.relative_buckets = a[13].tensor;
     return wk_attention(a[0].tensor, a[1].tensor, a[2].tensor, &options);
 }
 

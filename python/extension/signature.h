@@ -7,7 +7,7 @@
 
 #include "extension.h"
 
-enum { MAX_PARAMETERS = 11 };
+enum { MAX_PARAMETERS = 14 };
 
 typedef enum kind {
     TENSOR,

@@ -169,7 +169,7 @@ enum {
     X(_loss_scale, FUNCTION, "device: Device, initial: float", wk_loss_scale(a[0].device, a[1].real)) \
     X(_update_loss_scale, FUNCTION, "scale: Tensor, norm: Tensor, growth: float, backoff: float, interval: int", wk_update_loss_scale_(a[0].tensor, a[1].tensor, WK_OPTIONS(wk_scaling_options, .growth = a[2].real, .backoff = a[3].real, .interval = a[4].integer))) \
     X(rope, FUNCTION, "input: Tensor, cos: Tensor, sin: Tensor, *, interleaved: bool = False", wk_rope(a[0].tensor, a[1].tensor, a[2].tensor, a[3].flag ? WK_ROPE_ADJACENT : WK_ROPE_HALVES)) \
-    X(attention, FUNCTION, "query: Tensor, key: Tensor, value: Tensor, *, " ATTENTION_OPTIONS ", key_lengths: Tensor | None = None", attend(a)) \
+    X(attention, FUNCTION, "query: Tensor, key: Tensor, value: Tensor, *, " ATTENTION_OPTIONS ", key_lengths: Tensor | None = None, relative_keys: Tensor | None = None, relative_queries: Tensor | None = None, relative_buckets: Tensor | None = None", attend(a)) \
     X(linear_attention, FUNCTION, "query: Tensor, key: Tensor, value: Tensor, *, causal: bool = False, feature_map: str | None = None, normalize: bool = True, eps: float = 1e-6, lengths: Tensor | None = None, state: Tensor | None = None, heads: int = 0", attend_linearly(a)) \
     X(_all_reduce, FUNCTION, "tensor: Tensor, op: int", wk_all_reduce_(wk_detach(a[0].tensor), (wk_combination)a[1].integer)) \
     X(_broadcast, FUNCTION, "tensor: Tensor, src: Dim", wk_broadcast_(wk_detach(a[0].tensor), a[1].dim)) \

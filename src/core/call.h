@@ -14,7 +14,8 @@
 //                   (key_lengths i64 [batch], contiguous, each from 0 to keys); (mask [batch, heads, length, keys],
 //                   bool, f32 or q's dtype, with any strides) -> out, shaped like q, and packed once its heads and
 //                   positions are swapped. q, k and v have a packed last axis and any other strides. Memory past a key
-//                   length may hold anything, NaN too.
+//                   length may hold anything, NaN too. (relative_keys), (relative_queries) [heads, length + keys - 1,
+//                   dim], with a packed last axis; with either, kv_heads equals heads.
 //   ATTENTION_BACKWARD
 //                   ATTENTION's inputs; its result; that result's gradient, with a packed last axis -> the gradients of
 //                   q, k and v, each laid out as that result is.
@@ -60,9 +61,10 @@ enum {
     WK_LINEAR_RESIDUAL,
 };
 
-// ATTENTION's inputs, and the two more of ATTENTION_BACKWARD.
+// ATTENTION's inputs, the two more of ATTENTION_BACKWARD, and the two that only ATTENTION has.
 enum { WK_ATTENTION_Q, WK_ATTENTION_K, WK_ATTENTION_V, WK_ATTENTION_LENGTHS, WK_ATTENTION_MASK };
 enum { WK_ATTENTION_RESULT = WK_ATTENTION_MASK + 1, WK_ATTENTION_GRAD };
+enum { WK_ATTENTION_RELATIVE_KEYS = WK_ATTENTION_GRAD + 1, WK_ATTENTION_RELATIVE_QUERIES };
 
 // ROPE_AND_CACHE's inputs.
 enum { WK_ROPE_Q, WK_ROPE_K, WK_ROPE_V, WK_ROPE_COSINES, WK_ROPE_SINES, WK_ROPE_STARTS };

@@ -4,6 +4,7 @@
 #include "autograd/record.h"
 #include "core/options.h"
 #include "ops/heads.h"
+#include "ops/relative_attention.h"
 
 static wk_shape with_last_size(wk_shape shape, int64_t size) {
     shape.sizes[shape.rank - 1] = size;
@@ -147,15 +148,24 @@ static wk_status check_attention_shapes(wk_tensor *q, wk_tensor *k, wk_tensor *v
         return wk_fail(WK_INVALID, "wk_attention: v must have the head size of q and k, %" PRId64 ", not %" PRId64,
                        wk_size(k, 3), wk_size(v, 3));
     if (options->mask && check_mask(options->mask, q, k) != WK_OK) return WK_INVALID;
-    return options->key_lengths ? wk_check_per_sequence("wk_attention", "key_lengths", options->key_lengths, q) : WK_OK;
+    if (options->key_lengths && wk_check_per_sequence("wk_attention", "key_lengths", options->key_lengths, q) != WK_OK)
+        return wk_last_status();
+    return wk_check_relative_terms(q, k, options);
 }
 
-static wk_tensor *attend(wk_tensor *q, wk_tensor *k, wk_tensor *v, const wk_attention_options *options) {
+static wk_tensor *attend(wk_tensor *q, wk_tensor *k, wk_tensor *v, wk_attention_options *options) {
     if (check_attention_shapes(q, k, v, options) != WK_OK) return wk_error_tensor();
+
+    if (options->scale == 0) options->scale = 1 / sqrt((double)wk_size(q, 3));
+    if (wk_has_relative_terms(options)) {
+        wk_prepare_relative_terms(q, &k, &v, options);
+        if (wk_check_operands("wk_attention", 2, 3, (wk_tensor *[]){k, v, options->mask}) != WK_OK)
+            return wk_error_tensor();
+    }
 
     const wk_attributes attributes = {
         .attention = {
-            .scale = (float)(options->scale != 0 ? options->scale : 1 / sqrt((double)wk_size(q, 3))),
+            .scale = (float)options->scale,
             .softcap = (float)options->softcap,
             .causal = options->causal || options->is_causal,
             .from_first_key = options->is_causal,
@@ -173,7 +183,9 @@ static wk_tensor *attend(wk_tensor *q, wk_tensor *k, wk_tensor *v, const wk_atte
         .op = WK_OP_ATTENTION,
         .inputs = {wk_with_packed_rows(q), wk_with_packed_rows(k), wk_with_packed_rows(v),
                    wk_as_indices(options->key_lengths),
-                   options->mask ? wk_expand(options->mask, shape_of_scores(q, k)) : NULL},
+                   options->mask ? wk_expand(options->mask, shape_of_scores(q, k)) : NULL,
+                   [WK_ATTENTION_RELATIVE_KEYS] = options->relative_keys,
+                   [WK_ATTENTION_RELATIVE_QUERIES] = options->relative_queries},
         .outputs = {wk_transpose(wk_empty_as(q, heads_last), 1, 2)},
         .attributes = attributes,
     });

@@ -268,3 +268,29 @@ def test_threads_may_share_a_cache():
     for thread in threads:
         thread.join()
     assert torch.equal(download(cache.keys()), torch.arange(4.0).view(4, 1, 1, 1).expand(4, 1, 200, 16))
+
+
+@pytest.mark.parametrize("tracked", [False, True])
+def test_relative_terms_and_their_gradients(tracked):
+    shapes = [(2, 4, 9, 16), (2, 2, 11, 16), (2, 2, 11, 16), (4, 6, 16), (1, 6, 16)]
+    theirs = [torch.randn(shape, requires_grad=True) for shape in shapes]
+    ours = [upload(x.detach()).requires_grad_(tracked) for x in theirs]
+    buckets, lengths, seen = torch.randint(6, (19,)), torch.tensor([7, 11]), torch.rand(9, 11) < 0.8
+
+    q, k, v, relative_keys, relative_queries = theirs
+    k, v = k.repeat_interleave(2, 1), v.repeat_interleave(2, 1)
+    rows = buckets[torch.arange(9)[:, None] - torch.arange(11) + 10]
+    terms = torch.einsum("bhid,hijd->bhij", q, relative_keys[:, rows])
+    terms = terms + torch.einsum("bhjd,ijd->bhij", k, relative_queries[0, rows])
+    hidden = ~seen | (torch.arange(11) >= lengths[:, None, None, None])
+    wanted = their_sdpa(q, k, v, attn_mask=(terms / 4).masked_fill(hidden, -math.inf))
+
+    options = {"relative_buckets": upload(buckets), "key_lengths": upload(lengths), "mask": upload(seen)}
+    got = wick.attention(*ours[:3], relative_keys=ours[3], relative_queries=ours[4], **options)
+    torch.testing.assert_close(download(got.detach()), wanted.detach())
+    if tracked:
+        gradient = torch.randn_like(wanted)
+        wanted.backward(gradient)
+        got.backward(upload(gradient))
+        for our, their in zip(ours, theirs, strict=True):
+            torch.testing.assert_close(download(our.grad), their.grad)

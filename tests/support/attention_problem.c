@@ -78,6 +78,20 @@ static wk_tensor *upload_operand(array *x, int rank, layout kind) {
     return merged->tensor;
 }
 
+static relative_terms new_relative_terms(wk_dtype dtype, const attention_problem *p) {
+    const int64_t distances = p->length + p->keys - 1;
+    const wk_shape shape = WK_SHAPE(p->one_table ? 1 : p->heads, p->buckets ? p->buckets : distances, p->dim);
+    relative_terms terms = {0};
+    if (p->relative_keys) terms.keys = random_array(dtype, shape, p->table_layout);
+    if (p->relative_queries) terms.queries = random_array(dtype, shape, p->table_layout);
+    if (!p->buckets) return terms;
+
+    array *buckets = new_array(distances % 2 ? WK_I32 : WK_I64, WK_SHAPE(distances));
+    for (int64_t i = 0; i < distances; i++) buckets->values[i] = (double)random_below(p->buckets);
+    terms.buckets = upload(buckets, PACKED);
+    return terms;
+}
+
 void check_attention(wk_dtype dtype, const attention_problem *p) {
     const int64_t batch = p->batch ? p->batch : 1;
     if (!affords((p->differentiated ? 7 : 2) * batch * p->heads * p->length * p->keys * p->dim)) return;
@@ -99,12 +113,14 @@ void check_attention(wk_dtype dtype, const attention_problem *p) {
     }
     const array *lengths = p->length_dtype ? array_of(p->length_dtype, WK_SHAPE(batch), p->key_lengths) : NULL;
     const array *mask = p->mask ? new_mask(dtype, p, batch) : NULL;
+    const relative_terms terms = new_relative_terms(dtype, p);
 
     const wk_attention_options *options =
         WK_OPTIONS(wk_attention_options, .scale = p->scale, .softcap = p->softcap, .causal = p->causal,
                    .is_causal = p->is_causal, .window = p->window, .key_lengths = tensor_of(lengths),
-                   .mask = tensor_of(mask), .heads = p->rank ? p->heads : 0);
-    const array *wanted = reference_masked_attention(q, k, v, lengths, mask, options);
+                   .mask = tensor_of(mask), .heads = p->rank ? p->heads : 0, .relative_keys = tensor_of(terms.keys),
+                   .relative_queries = tensor_of(terms.queries), .relative_buckets = tensor_of(terms.buckets));
+    const array *wanted = reference_relative_attention(q, k, v, lengths, mask, terms, options);
     wk_tensor *result = wk_attention(inputs[0], inputs[1], inputs[2], options);
     expect_array(result, p->rank ? side_by_side(wanted, p->rank) : wanted);
     const array *given = p->differentiated ? download(result) : NULL;

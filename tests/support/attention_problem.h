@@ -36,6 +36,13 @@ typedef struct attention_problem {
     // shows even in bf16, where among random values it would drown in the rounding.
     bool marked;
 
+    // The tables of relative terms have a row for each distance, or `buckets` rows that are dealt out at random.
+    bool relative_keys;
+    bool relative_queries;
+    bool one_table; // for all heads
+    int64_t buckets;
+    layout table_layout;
+
     bool differentiated; // the gradients of q, k and v are checked too
     layout grad_layout;
 } attention_problem;

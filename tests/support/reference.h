@@ -33,6 +33,16 @@ array *reference_attention(const array *q, const array *k, const array *v, const
 array *reference_masked_attention(const array *q, const array *k, const array *v, const array *key_lengths,
                                   const array *mask, const wk_attention_options *options);
 
+// Any of these may be NULL.
+typedef struct relative_terms {
+    const array *keys;
+    const array *queries;
+    const array *buckets;
+} relative_terms;
+
+array *reference_relative_attention(const array *q, const array *k, const array *v, const array *key_lengths,
+                                    const array *mask, relative_terms terms, const wk_attention_options *options);
+
 // Those of q, k and v, given the `result` that attention gave, with its rounding, and that result's gradient.
 void reference_attention_gradients(array *gradients[3], const array *q, const array *k, const array *v,
                                    const array *key_lengths, const array *mask, const array *result, const array *grad,

@@ -29,15 +29,27 @@ static double scale_of(const wk_attention_options *options, int64_t dim) {
     return options->scale != 0 ? options->scale : 1 / sqrt((double)dim);
 }
 
+// NULL without the table.
+static const double *table_row(const array *table, const array *buckets, int64_t head, int64_t distance) {
+    if (!table) return NULL;
+
+    const int64_t *sizes = table->shape.sizes;
+    const int64_t bucket = buckets ? (int64_t)buckets->values[distance] : distance;
+    return table->values + (head % sizes[0] * sizes[1] + bucket) * sizes[2];
+}
+
+// `relative` holds the rows of the two tables.
 static void see_key(attention_row *row, const double *query, const array *k, const array *v, int64_t first, double mask,
-                    const wk_attention_options *options) {
+                    const double *const relative[2], const wk_attention_options *options) {
     const int64_t dim = k->shape.sizes[3];
     const double *key = k->values + first;
     double product = 0;
     double magnitude = 0;
     for (int64_t i = 0; i < dim; i++) {
-        product += query[i] * key[i];
-        magnitude += fabs(query[i] * key[i]);
+        const double of_query = relative[0] ? query[i] * relative[0][i] : 0;
+        const double of_key = relative[1] ? key[i] * relative[1][i] : 0;
+        product += query[i] * key[i] + of_query + of_key;
+        magnitude += fabs(query[i] * key[i]) + fabs(of_query) + fabs(of_key);
     }
 
     const double scale = scale_of(options, dim);
@@ -93,7 +105,8 @@ static double mask_at(const array *mask, wk_shape scores, int64_t index) {
 
 // `keys` has room for all of a head's.
 static attention_row see_keys(seen_key *keys, int64_t query, const array *q, const array *k, const array *v,
-                              const array *key_lengths, const array *mask, const wk_attention_options *options) {
+                              const array *key_lengths, const array *mask, relative_terms terms,
+                              const wk_attention_options *options) {
     const int64_t heads = q->shape.sizes[1];
     const int64_t length = q->shape.sizes[2];
     const int64_t dim = q->shape.sizes[3];
@@ -108,23 +121,32 @@ static attention_row see_keys(seen_key *keys, int64_t query, const array *q, con
         if (!is_in_reach(position, key, options)) continue;
 
         const double added = mask_at(mask, scores, query * capacity + key);
+        const int64_t head = query / length % heads;
+        const int64_t distance = query % length - key + capacity - 1;
+        const double *relative[] = {table_row(terms.keys, terms.buckets, head, distance),
+                                    table_row(terms.queries, terms.buckets, head, distance)};
         if (added != -INFINITY)
-            see_key(&row, q->values + query * dim, k, v, (kv_head * capacity + key) * dim, added, options);
+            see_key(&row, q->values + query * dim, k, v, (kv_head * capacity + key) * dim, added, relative, options);
     }
     return row;
 }
 
-array *reference_masked_attention(const array *q, const array *k, const array *v, const array *key_lengths,
-                                  const array *mask, const wk_attention_options *options) {
+array *reference_relative_attention(const array *q, const array *k, const array *v, const array *key_lengths,
+                                    const array *mask, relative_terms terms, const wk_attention_options *options) {
     array *result = new_array(q->dtype, q->shape);
     const int64_t dim = q->shape.sizes[3];
     seen_key *keys = scratch(k->shape.sizes[2], sizeof *keys);
 
     for (int64_t query = 0; query * dim < q->count; query++) {
-        const attention_row row = see_keys(keys, query, q, k, v, key_lengths, mask, options);
+        const attention_row row = see_keys(keys, query, q, k, v, key_lengths, mask, terms, options);
         if (row.count > 0) average_values(result, query * dim, &row);
     }
     return result;
+}
+
+array *reference_masked_attention(const array *q, const array *k, const array *v, const array *key_lengths,
+                                  const array *mask, const wk_attention_options *options) {
+    return reference_relative_attention(q, k, v, key_lengths, mask, (relative_terms){0}, options);
 }
 
 typedef struct estimate {
@@ -196,7 +218,7 @@ void reference_attention_gradients(array *gradients[3], const array *q, const ar
     for (int i = 0; i < 3; i++) gradients[i] = new_array(q->dtype, i == 0 ? q->shape : k->shape);
 
     for (int64_t query = 0; query * dim < q->count; query++) {
-        const attention_row row = see_keys(keys, query, q, k, v, key_lengths, mask, options);
+        const attention_row row = see_keys(keys, query, q, k, v, key_lengths, mask, (relative_terms){0}, options);
         if (row.count > 0) differentiate_row(gradients, query * dim, &row, q, k, result, grad, options);
     }
     for (int i = 0; i < 3; i++)

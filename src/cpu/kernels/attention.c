@@ -17,6 +17,8 @@ wk_status ISA(describe_attention)(const wk_call *call, const wk_view *out, atten
         .v = call->inputs[WK_ATTENTION_V],
         .out = out,
         .mask = call->inputs[WK_ATTENTION_MASK],
+        .relative_keys = call->inputs[WK_ATTENTION_RELATIVE_KEYS],
+        .relative_queries = call->inputs[WK_ATTENTION_RELATIVE_QUERIES],
         .key_lengths = (const int64_t *)data_or_null(key_lengths),
         .scale = call->attributes.attention.scale,
         .softcap = call->attributes.attention.softcap,
@@ -35,5 +37,7 @@ wk_status ISA(attention)(const wk_call *call) {
     attention job;
     const wk_status status = ISA(describe_attention)(call, call->outputs[0], &job);
     if (status != WK_OK) return status;
-    return job.queries <= MOST_DECODE_QUERIES ? ISA(decode_attention)(&job) : ISA(flash_attention)(&job);
+
+    const bool decodes = job.queries <= MOST_DECODE_QUERIES && relative_room(&job) == 0;
+    return decodes ? ISA(decode_attention)(&job) : ISA(flash_attention)(&job);
 }

@@ -12,6 +12,8 @@ typedef struct attention {
     const wk_view *v;
     const wk_view *out;
     const wk_view *mask;
+    const wk_view *relative_keys;
+    const wk_view *relative_queries;
     const int64_t *key_lengths;
     float scale;
     float softcap;
@@ -112,6 +114,27 @@ static inline floats weigh(float *scores, int64_t width, int64_t count, floats s
 INLINE floats inverse_of(floats total) {
     return choose(total == 0, splat(0), 1 / total);
 }
+
+// The most keys in a block of flash attention, and the distances from those to a panel of queries, in whole tiles.
+enum { KEY_BLOCK = 16 * TILE_ROWS, MOST_DISTANCES = KEY_BLOCK + PANEL + LANES };
+
+// The scores of some keys with a panel of queries from number `first` on: [keys][queries in whole vectors].
+typedef struct score_block {
+    float *scores;
+    const float *panel;
+    int64_t head;
+    int64_t first;
+    int64_t queries;
+    key_range keys;
+} score_block;
+
+// How many floats of room add_relative_terms needs; none without such terms.
+static inline int64_t relative_room(const attention *job) {
+    const int64_t dim = round_up(job->dim, LANES);
+    return job->relative_keys || job->relative_queries ? dim * PANEL + MOST_DISTANCES * (PANEL + dim) : 0;
+}
+
+void ISA(add_relative_terms)(const attention *job, const score_block *block, float *room);
 
 // With few queries, each head's visible keys are cut into spans, so that one sequence can occupy many threads. A span
 // gives partial sums under its own maximum, and a second pass merges them.

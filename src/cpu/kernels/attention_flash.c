@@ -4,7 +4,7 @@
 // block that a mask hides from a whole tile is skipped.
 #include "cpu/kernels/attention.h"
 
-enum { KEY_BLOCK = 16 * TILE_ROWS, SPAN = 8 * KEY_BLOCK, TEAM_QUERIES = 64, MOST_TILES = TEAM_QUERIES / PANEL };
+enum { SPAN = 8 * KEY_BLOCK, TEAM_QUERIES = 64, MOST_TILES = TEAM_QUERIES / PANEL };
 enum { LINE_FLOATS = CACHE_LINE / sizeof(float) };
 
 _Static_assert(!MAY_DOT_PAIRS || MOST_TILES == 1, "a tile cannot start in the middle of a pair of values");
@@ -25,9 +25,10 @@ typedef struct query_tile {
     float *sums;    // [dim][width]
 
     // The team shares these.
-    float *scores; // [keys][width]
-    float *added;  // the mask, like the scores, if `has_added`
-    float *room;   // for the rows of the queries, of their mask or of their results
+    float *scores;        // [keys][width]
+    float *added;         // the mask, like the scores, if `has_added`
+    float *room;          // for the rows of the queries, of their mask or of their results
+    float *relative_room; // NULL without relative terms
 } query_tile;
 
 typedef struct team {
@@ -187,6 +188,10 @@ static void attend_block(const attention *job, query_tile *tile, key_range keys,
     k.data += skipped * k.row_bytes;
     k.rows = count;
     ISA(multiply_panels)(tile->scores, tile->width, false, k, tile->queries, tile->count);
+    if (tile->relative_room)
+        ISA(add_relative_terms)
+        (job, &(score_block){tile->scores, tile->queries, tile->head, tile->first, tile->count, keys},
+         tile->relative_room);
 
     const float scale = adjust_scores(job, tile, count);
     for (int64_t vector = 0; vector < tile->width / LANES; vector++) soften_scores(job, tile, vector, keys, scale);
@@ -259,8 +264,9 @@ static bool equip_team(const attention *job, team *crew) {
     const int64_t panel = padded_dim * PANEL;
     const int64_t block = (job->dim + 2 * (int64_t)LINE_FLOATS) * KEY_BLOCK;
     const int64_t scores = (int64_t)KEY_BLOCK * PANEL;
+    const int64_t plain = round_up(2 * block + 3 * scores + (2 * MOST_TILES + 1) * panel, LINE_FLOATS);
 
-    crew->key_room = scratch_floats(WK_SCRATCH_TASK, 2 * block + 3 * scores + (2 * MOST_TILES + 1) * panel);
+    crew->key_room = scratch_floats(WK_SCRATCH_TASK, plain + relative_room(job));
     if (!crew->key_room) return false;
     crew->value_room = crew->key_room + block;
 
@@ -271,6 +277,7 @@ static bool equip_team(const attention *job, team *crew) {
         tile->room = tile->added + scores;
         tile->queries = tile->room + scores + (2 * i + 1) * panel;
         tile->sums = tile->queries + panel;
+        tile->relative_room = relative_room(job) > 0 ? crew->key_room + plain : NULL;
     }
     return true;
 }

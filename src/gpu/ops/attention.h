@@ -38,6 +38,9 @@ static inline int64_t wk_gpu_attention_most_keys(const wk_attention_parameters *
 // Runs a plan whose launch is complete, with the keys split if that makes better use of `slots` threadgroups at a time.
 wk_status wk_gpu_attend_in_parts(wk_gpu *gpu, wk_gpu_attention_plan *plan, int64_t slots);
 
+// Runs a plan whose call has relative terms.
+wk_status wk_gpu_relative_attention(wk_gpu *gpu, const wk_gpu_attention_plan *plan);
+
 // One of the two passes of the gradient. Its variant is for `lines` queries or keys in each of `slices` threadgroups.
 struct wk_gpu_attention_pass {
     bool of_keys;
