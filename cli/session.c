@@ -39,7 +39,8 @@ wk_status open_model(session *current, int64_t batch, int64_t length) {
                                       .random_weights = current->given->random_weights,
                                       .planned_batch = batch,
                                       .planned_length = length,
-                                      .quantization = current->given->quantization};
+                                      .quantization = current->given->quantization,
+                                      .task = current->task ? current->task : WK_TASK_GENERATE};
     current->model = wk_model_open(current->source, &options);
     return current->model ? WK_OK : wk_last_status();
 }

@@ -9,6 +9,7 @@ typedef struct session {
     wk_device *device;
     wk_source *source;
     wk_tokenizer *tokenizer;
+    wk_task task; // what the model must be for; WK_TASK_GENERATE unless it is set
     wk_model *model;
     wk_state *state;
 

@@ -1,4 +1,5 @@
-// Models, and the states through which a language model is fed tokens. generate.h builds text generation on these.
+// Models of every kind, and the states through which a language model is fed tokens. generate.h builds text generation
+// on these.
 #ifndef WICK_MODEL_H
 #define WICK_MODEL_H
 
@@ -7,6 +8,17 @@
 
 // An architecture with its weights on one device. Several threads may share one, each with a state of its own.
 typedef struct wk_model wk_model;
+
+// What a model is for. Each task has its own functions, and a command of the same name.
+typedef enum wk_task {
+    WK_ANY_TASK = 0,
+    WK_TASK_GENERATE = 1,  // continues a text
+    WK_TASK_NER = 2,       // labels each token
+    WK_TASK_CLASSIFY = 3,  // labels a text, or a pair of texts
+    WK_TASK_EMBED = 4,     // turns a text into a vector
+    WK_TASK_ZERO_SHOT = 5, // matches images with texts
+    WK_TASK_DESCRIBE = 6,  // writes about an image
+} wk_task;
 
 typedef struct wk_model_options {
     size_t size;
@@ -23,6 +35,9 @@ typedef struct wk_model_options {
     // would store them. Quantized weights stay so, and `dtype` is then for the rest and for the activations. Its
     // default is f32 on the CPU and bf16 on a GPU.
     const char *quantization;
+
+    // Unless it is WK_ANY_TASK, a model for another task is refused (WK_INVALID) before its weights are loaded.
+    wk_task task;
 } wk_model_options;
 
 // Reads config.json, generation_config.json if there is one, and the weights; or the GGUF file or llama2.c checkpoint
@@ -37,6 +52,7 @@ WK_API void wk_model_close(wk_model *model);
 // The config's model_type, such as "llama".
 WK_API const char *wk_model_type(const wk_model *model);
 
+WK_API wk_task wk_model_task(const wk_model *model);
 WK_API wk_device *wk_model_device(const wk_model *model);
 WK_API wk_dtype wk_model_dtype(const wk_model *model);
 

@@ -2,3 +2,4 @@ target_sources(wick-models PRIVATE gguf_config.c gguf_names.c gguf_settings.c gg
 target_sources(wick-models PRIVATE config.c generate.c generate_text.c generation_config.c gpt2.c llama.c model.c
                                    parameters.c pass.c rope.c state.c)
 target_sources(wick-models PRIVATE model_save.c trainable.c whole_pass.c)
+target_sources(wick-models PRIVATE layer_parts.c replay.c task.c)

@@ -38,8 +38,14 @@ typedef struct wk_architecture {
     // Reads the config, sets the model's shape and `network`, and declares its parameters. Fails through the config.
     void (*define)(wk_model *model, wk_config config);
 
-    // Gives logits [batch, outputs, vocabulary] in the model's dtype.
+    // Gives logits [batch, outputs, vocabulary] in the model's dtype. NULL for a model that has no decoder.
     wk_tensor *(*forward)(const wk_model *model, const wk_pass *pass);
+
+    // May be NULL. Runs once the parameters are loaded, in a scope, to work out what follows from them alone.
+    wk_status (*prepare)(wk_model *model);
+
+    // May be NULL. Frees what `network`, which is not NULL but may be half filled, points to besides tensors.
+    void (*release)(wk_model *model);
 } wk_architecture;
 
 // Each list ends with an entry that has no type.
@@ -56,7 +62,16 @@ struct wk_model {
     size_t end_token_count;
     char *end_token_name; // the tokenizer's end token, which only a tokenizer can turn into an id, or NULL
 
+    struct wk_replays *replays;
+    wk_tensor **held; // by wk_hold
+    size_t held_count;
+
+    // For `define` alone: where other files come from, or NULL for random weights and for GGUF; and the task asked for.
+    wk_source *source;
+    wk_task wanted_task;
+
     // The rest is set by the architecture.
+    wk_task task; // WK_TASK_GENERATE unless it is set
     int64_t vocabulary;
     int64_t context;
     int64_t layers;
@@ -75,6 +90,19 @@ wk_model *wk_model_describe(wk_source *source);
 
 // The width of a layer's window in a model of the Llama family, or 0 for full attention.
 int64_t wk_llama_window(const wk_model *model, int64_t layer);
+
+// Fails unless the model is for `task`, naming the command that fits. `who` opens the message. The model may be NULL.
+wk_status wk_require_task(const wk_model *model, wk_task task, const char *who);
+bool wk_is_task(wk_task task);
+
+bool wk_is_on_host(const wk_model *model);
+
+// For a `define` that must see what the checkpoint holds: opens it now. NULL if the config fails or the weights are
+// random.
+const wk_weights *wk_peek_weights(wk_model *model, wk_config config);
+
+// Keeps a tensor until the model is closed, and returns it, or else an error tensor.
+wk_tensor *wk_hold(wk_model *model, wk_tensor *tensor);
 
 // Fails, saying what `purpose` needs, unless the device can give `bytes` more.
 wk_status wk_require_memory(wk_device *device, double bytes, const char *purpose);

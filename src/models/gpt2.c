@@ -1,14 +1,11 @@
 // GPT-2.
 #include <inttypes.h>
 #include <math.h>
-#include <string.h>
 
 #include <wick/ops.h>
 #include <wick/views.h>
 
-#include "models/architecture.h"
-
-typedef wk_tensor *(*activation)(wk_tensor *x);
+#include "models/layer_parts.h"
 
 typedef struct gpt2_layer {
     wk_weight_and_bias attention_norm;
@@ -24,7 +21,7 @@ typedef struct gpt2 {
     int64_t heads;
     int64_t head_dim;
     double epsilon;
-    activation activate;
+    wk_activation activate;
     wk_tensor *embeddings;
     wk_tensor *position_embeddings;
     wk_weight_and_bias norm;
@@ -78,24 +75,6 @@ static wk_tensor *forward(const wk_model *model, const wk_pass *pass) {
 
 // Reading the config
 
-static activation read_activation(wk_config config) {
-    static const struct {
-        const char *name;
-        activation function;
-    } activations[] = {
-        {"gelu_new", wk_gelu_tanh}, {"gelu_fast", wk_gelu_tanh}, {"gelu_pytorch_tanh", wk_gelu_tanh},
-        {"gelu", wk_gelu},          {"relu", wk_relu},           {"silu", wk_silu},
-        {"swish", wk_silu},
-    };
-
-    const char *name = wk_config_text(config, "activation_function", "gelu_new");
-    for (size_t i = 0; i < sizeof activations / sizeof *activations; i++)
-        if (strcmp(name, activations[i].name) == 0) return activations[i].function;
-
-    wk_config_refuse(config, "activation_function");
-    return NULL;
-}
-
 // A size that transformers also takes under the name that other models have for it.
 static int64_t read_size(wk_config config, const char *key, const char *common_key, int64_t fallback, int64_t most) {
     return wk_config_integer(config, wk_config_has(config, common_key) ? common_key : key, fallback, 1, most);
@@ -146,7 +125,7 @@ static void define(wk_model *model, wk_config config) {
     network->heads = model->kv_heads;
     network->head_dim = model->head_dim;
     network->epsilon = wk_config_number(config, "layer_norm_epsilon", 1e-5);
-    network->activate = read_activation(config);
+    network->activate = wk_read_activation(config, "activation_function", "gelu_new");
 
     wk_parameters *parameters = &model->parameters;
     const wk_path root = {.parameters = parameters};
@@ -164,6 +143,6 @@ static void define(wk_model *model, wk_config config) {
 }
 
 const wk_architecture wk_gpt2_architectures[] = {
-    {"gpt2", NULL, define, forward},
+    {.type = "gpt2", .define = define, .forward = forward},
     {0},
 };

@@ -271,10 +271,11 @@ static const llama_family qwen3 = {.vocabulary = 151936,
                                    .head_norms = true};
 
 const wk_architecture wk_llama_architectures[] = {
-    {"llama", &original, define, forward},
-    {"mistral", &mistral, define, forward},
-    {"ministral", &mistral, define, forward}, // how transformers saves a Mistral that has layer_types
-    {"qwen2", &qwen2, define, forward},
-    {"qwen3", &qwen3, define, forward},
+    {.type = "llama", .family = &original, .define = define, .forward = forward},
+    {.type = "mistral", .family = &mistral, .define = define, .forward = forward},
+    // How transformers saves a Mistral that has layer_types.
+    {.type = "ministral", .family = &mistral, .define = define, .forward = forward},
+    {.type = "qwen2", .family = &qwen2, .define = define, .forward = forward},
+    {.type = "qwen3", .family = &qwen3, .define = define, .forward = forward},
     {0},
 };

@@ -77,7 +77,8 @@ static wk_dtype with_short_blocks(wk_dtype dtype) {
 
 wk_dtype wk_mix_dtype(const wk_mix *mix, const wk_model *model, const wk_parameter *parameter) {
     const wk_gguf_name name = wk_gguf_name_of(&model->parameters, parameter);
-    if (parameter->shape.rank < 2 || strcmp(name.module, "position_embd") == 0) return WK_F32;
+    if (parameter->shape.rank < 2 || parameter->kind == WK_PARAMETER_DENSE || strcmp(name.module, "position_embd") == 0)
+        return WK_F32;
     if (!wk_dtype_is_quantized(mix->dtype)) return mix->dtype;
 
     const int64_t row = parameter->shape.sizes[1];

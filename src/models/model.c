@@ -10,8 +10,13 @@
 #include "models/generation_config.h"
 #include "models/gguf.h"
 #include "models/mix.h"
+#include "models/replay.h"
 
-static const wk_architecture *const architecture_lists[] = {wk_llama_architectures, wk_gpt2_architectures, NULL};
+static const wk_architecture *const architecture_lists[] = {
+    wk_llama_architectures,
+    wk_gpt2_architectures,
+    NULL,
+};
 
 // Settings that would change any architecture's results.
 static const char *const unsupported_keys[] = {"quantization_config", "per_layer_config", "pruned_heads", NULL};
@@ -44,6 +49,25 @@ void *wk_new_network(wk_model *model, wk_config config, size_t bytes) {
     model->network = calloc(1, bytes);
     if (!model->network) wk_config_fail(config, WK_NO_MEMORY, "out of memory");
     return model->network;
+}
+
+const wk_weights *wk_peek_weights(wk_model *model, wk_config config) {
+    if (*config.status != WK_OK || !model->source) return NULL;
+
+    if (!model->parameters.weights) model->parameters.weights = wk_weights_from_source(model->source);
+    if (!model->parameters.weights) *config.status = wk_last_status();
+    return model->parameters.weights;
+}
+
+wk_tensor *wk_hold(wk_model *model, wk_tensor *tensor) {
+    wk_tensor **held = (wk_tensor **)realloc((void *)model->held, (model->held_count + 1) * sizeof *held);
+    if (!held) {
+        wk_out_of_memory();
+        return wk_error_tensor();
+    }
+
+    model->held = held;
+    return held[model->held_count++] = wk_retain(tensor);
 }
 
 static const wk_architecture *read_architecture(wk_config config) {
@@ -90,12 +114,15 @@ static wk_status define(wk_model *model, wk_config config, wk_source *neighbours
     model->architecture = read_architecture(config);
     for (const char *const *key = unsupported_keys; *key; key++)
         if (wk_config_has(config, *key)) wk_config_refuse(config, *key);
-    if (!wk_config_flag(config, "is_causal", true)) wk_config_refuse(config, "is_causal");
+    const bool decodes = model->architecture && model->architecture->forward;
+    if (decodes && !wk_config_flag(config, "is_causal", true)) wk_config_refuse(config, "is_causal");
 
+    model->source = neighbours;
     if (model->architecture) model->architecture->define(model, config);
+    model->source = NULL;
     if (model->parameters.out_of_memory) wk_config_fail(config, WK_NO_MEMORY, "out of memory");
     if (needs_dtype) model->dtype = read_dtype(config);
-    wk_read_generation_config(model, config, neighbours);
+    if (decodes) wk_read_generation_config(model, config, neighbours);
 
     wk_config_close(config);
     return *config.status == WK_OK && model->constants ? wk_check(model->constants) : *config.status;
@@ -129,7 +156,7 @@ static wk_status define_by_source(wk_model *model, wk_source *source, const wk_m
     if (status == WK_OK)
         status = header ? define_by_header(model, source, header) : define_by_config(model, source, options);
     wk_gguf_close(header);
-    return status;
+    return status == WK_OK ? wk_require_task(model, options->task, wk_source_name(source)) : status;
 }
 
 static void plan_quantization(wk_model *model, const char *name) {
@@ -152,19 +179,19 @@ static wk_status check_least_fit(const wk_model *model) {
 }
 
 static wk_status find_weights(wk_model *model, wk_source *source) {
-    model->parameters.weights = wk_weights_from_source(source);
+    if (!model->parameters.weights) model->parameters.weights = wk_weights_from_source(source);
     return model->parameters.weights ? wk_parameters_find(&model->parameters, wk_source_name(source))
                                      : wk_last_status();
 }
 
-static bool is_on_host(const wk_model *model) {
+bool wk_is_on_host(const wk_model *model) {
     return strcmp(wk_device_name(model->device), "cpu") == 0;
 }
 
 // Beside quantized weights, the CPU's kernels read f32. A GPU's matrix units need 16 bits, and f16 could overflow.
 static wk_dtype default_dtype(const wk_model *model) {
     if (!wk_parameters_quantized_dtype(&model->parameters)) return wk_parameters_stored_dtype(&model->parameters);
-    return is_on_host(model) ? WK_F32 : WK_BF16;
+    return wk_is_on_host(model) ? WK_F32 : WK_BF16;
 }
 
 static wk_status check_fit(const wk_model *model, const wk_model_options *options) {
@@ -178,7 +205,7 @@ static wk_status check_fit(const wk_model *model, const wk_model_options *option
              wk_dtype_name(wk_model_weight_dtype(model)), describe_bytes(cache).text);
 
     // Mapped weights live in the system's file cache, which may already hold them, so they need only fit the total.
-    const bool maps = is_on_host(model) && !options->random_weights;
+    const bool maps = wk_is_on_host(model) && !options->random_weights;
     const double mapped = maps ? wk_parameters_mapped_bytes(&model->parameters, model->dtype) : 0;
     const wk_status status = require(model->device, WK_MEMORY_AVAILABLE, weights - mapped + cache, purpose);
     return status == WK_OK ? require(model->device, WK_MEMORY_TOTAL, weights + cache, purpose) : status;
@@ -186,7 +213,7 @@ static wk_status check_fit(const wk_model *model, const wk_model_options *option
 
 static wk_status load(wk_model *model, wk_source *source, const wk_model_options *options) {
     wk_status status = define_by_source(model, source, options);
-    if (status == WK_OK && !options->random_weights && !model->parameters.weights) {
+    if (status == WK_OK && !options->random_weights && !model->parameters.has_gguf_form) {
         plan_quantization(model, options->quantization);
         status = check_least_fit(model);
         if (status == WK_OK) status = find_weights(model, source);
@@ -204,8 +231,10 @@ static wk_status load(wk_model *model, wk_source *source, const wk_model_options
     wk_weights_close(model->parameters.weights);
     model->parameters.weights = NULL;
 
+    if (status == WK_OK && model->architecture->prepare) status = model->architecture->prepare(model);
+
     // What the weights passed through on their way would otherwise stay in the pool.
-    if (wk_parameters_quantized_dtype(&model->parameters)) {
+    if (wk_parameters_quantized_dtype(&model->parameters) || model->held_count) {
         wk_empty_cache(model->device);
         wk_empty_cache(wk_device_open("cpu"));
     }
@@ -216,7 +245,7 @@ static wk_status load(wk_model *model, wk_source *source, const wk_model_options
 
 static wk_status describe(wk_model *model, wk_source *source, const wk_model_options *options) {
     const wk_status status = define_by_source(model, source, options);
-    return status == WK_OK && !model->parameters.weights ? find_weights(model, source) : status;
+    return status == WK_OK && !model->parameters.has_gguf_form ? find_weights(model, source) : status;
 }
 
 static wk_status read_options(wk_model_options *options, const wk_model_options *given) {
@@ -224,6 +253,7 @@ static wk_status read_options(wk_model_options *options, const wk_model_options 
 
     if (options->dtype && !is_model_dtype(options->dtype))
         return wk_fail(WK_INVALID, "a model runs in f32, f16 or bf16, not in %s", wk_dtype_name(options->dtype));
+    if (!wk_is_task(options->task)) return wk_fail(WK_INVALID, "wk_model_open: there is no task %d", options->task);
     if (options->planned_batch < 0 || options->planned_length < 0)
         return wk_fail(WK_INVALID, "wk_model_open: the planned batch and length must not be negative");
 
@@ -246,9 +276,12 @@ static wk_model *open_with(wk_source *source, wk_model_options options,
     atomic_init(&model->references, 1);
     model->device = options.device;
     model->dtype = options.dtype;
+    model->task = WK_TASK_GENERATE;
+    model->wanted_task = options.task;
+    model->replays = wk_replays_new();
 
     wk_scope scope = wk_scope_begin();
-    const wk_status status = fill(model, source, &options);
+    const wk_status status = model->replays ? fill(model, source, &options) : WK_NO_MEMORY;
     wk_scope_end(scope);
     if (status == WK_OK) return model;
 
@@ -268,11 +301,16 @@ wk_model *wk_model_open(wk_source *source, const wk_model_options *given) {
 
 wk_model *wk_model_describe(wk_source *source) {
     wk_device *cpu = wk_device_open("cpu");
-    return cpu ? open_with(source, (wk_model_options){.device = cpu}, describe) : NULL;
+    return cpu ? open_with(source, (wk_model_options){.device = cpu, .task = WK_TASK_GENERATE}, describe) : NULL;
 }
 
 void wk_model_close(wk_model *model) {
     if (!model || atomic_fetch_sub(&model->references, 1) > 1) return;
+
+    wk_replays_free(model->replays);
+    if (model->network && model->architecture->release) model->architecture->release(model);
+    for (size_t i = 0; i < model->held_count; i++) wk_release(model->held[i]);
+    free((void *)model->held);
 
     wk_module_free(model->module);
     wk_parameters_free(&model->parameters);

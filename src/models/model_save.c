@@ -190,6 +190,7 @@ wk_status wk_model_save(const wk_model *model, wk_source *source, const char *fo
     wk_model_save_options options;
     if (wk_read_options("wk_model_save", &options, sizeof options, given) != WK_OK) return wk_last_status();
     if (!model || !source) return wk_fail(WK_INVALID, "wk_model_save: the %s is NULL", model ? "source" : "model");
+    if (wk_require_task(model, WK_TASK_GENERATE, "wk_model_save") != WK_OK) return WK_INVALID;
     if (!folder || !*folder) return wk_fail(WK_INVALID, "wk_model_save: the folder has no name");
     if (model->parameters.has_gguf_form)
         return wk_fail(WK_UNSUPPORTED, "cannot save to %s: %s has no config.json to save the model with", folder,

@@ -51,7 +51,12 @@ static void declare_pair(wk_path path, const char *module, wk_weight_and_bias *p
 }
 
 void wk_declare_table(wk_path path, const char *module, wk_tensor **table, int64_t entries, int64_t width) {
-    declare(path, module, "weight", (wk_parameter){.slot = table, .shape = WK_SHAPE(entries, width)});
+    declare(path, module, "weight",
+            (wk_parameter){.slot = table, .shape = WK_SHAPE(entries, width), .kind = WK_PARAMETER_TABLE});
+}
+
+void wk_declare_tensor(wk_path path, const char *module, const char *leaf, wk_tensor **tensor, wk_shape shape) {
+    declare(path, module, leaf, (wk_parameter){.slot = tensor, .shape = shape, .kind = WK_PARAMETER_DENSE});
 }
 
 void wk_declare_norm(wk_path path, const char *module, wk_weight_and_bias *norm, int64_t width, bool bias) {
@@ -186,8 +191,8 @@ double wk_parameters_bytes(const wk_parameters *parameters, wk_dtype dtype) {
 
 // Rows of such a table are only looked up, so repacking it would gain nothing.
 static bool is_only_looked_up(const wk_parameters *parameters, const wk_parameter *parameter) {
-    return wk_span_is_among(wk_span_of(wk_gguf_name_of(parameters, parameter).module), "token_embd position_embd") &&
-           !wk_is_shared(parameters, parameter);
+    return parameter->kind == WK_PARAMETER_TABLE &&
+           strcmp(wk_gguf_name_of(parameters, parameter).module, "output") != 0 && !wk_is_shared(parameters, parameter);
 }
 
 double wk_parameters_mapped_bytes(const wk_parameters *parameters, wk_dtype dtype) {

@@ -7,6 +7,8 @@
 
 typedef enum wk_parameter_kind {
     WK_PARAMETER_PLAIN,
+    WK_PARAMETER_TABLE,      // its rows are looked up, unless it is tied or is an output layer
+    WK_PARAMETER_DENSE,      // never quantized
     WK_PARAMETER_SCALE,      // a norm's weight, which is all ones among random weights
     WK_PARAMETER_TRANSPOSED, // used as [out, in] and stored as [in, out]
 } wk_parameter_kind;
@@ -63,6 +65,9 @@ void wk_declare_table(wk_path path, const char *module, wk_tensor **table, int64
 void wk_declare_norm(wk_path path, const char *module, wk_weight_and_bias *norm, int64_t width, bool bias);
 void wk_declare_linear(wk_path path, const char *module, wk_weight_and_bias *layer, int64_t in, int64_t out, bool bias);
 void wk_declare_conv1d(wk_path path, const char *module, wk_weight_and_bias *layer, int64_t in, int64_t out);
+
+// Declares `module`.`leaf`, of any shape. It is never quantized.
+void wk_declare_tensor(wk_path path, const char *module, const char *leaf, wk_tensor **tensor, wk_shape shape);
 
 // Lets two parameters share their values. As in transformers, a checkpoint may hold either one; if it holds both, each
 // keeps its own.

@@ -309,6 +309,7 @@ wk_tensor *wk_state_step(wk_state *state, const int32_t *tokens, size_t count) {
 
 static wk_status check_options(const wk_model *model, const wk_state_options *options) {
     if (!model) return wk_fail(WK_INVALID, "wk_state_new: the model is NULL");
+    if (!model->architecture->forward) return wk_require_task(model, WK_TASK_GENERATE, "wk_state_new");
     if (options->batch < 0 || options->batch > WK_MAX_BATCH)
         return wk_fail(WK_INVALID, "wk_state_new: a batch is from 1 to %d, not %" PRId64, WK_MAX_BATCH, options->batch);
     if (options->capacity < 0) return wk_fail(WK_INVALID, "wk_state_new: the capacity is negative");

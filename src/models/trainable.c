@@ -66,6 +66,7 @@ static wk_status check_patterns(const wk_parameters *parameters, patterns list, 
 }
 
 static wk_status check_options(const wk_model *model, const wk_trainable_options *options) {
+    if (wk_require_task(model, WK_TASK_GENERATE, FUNCTION) != WK_OK) return WK_INVALID;
     if (model->module) return wk_fail(WK_INVALID, "%s: the model is trainable already", FUNCTION);
     if (atomic_load(&model->references) > 1)
         return wk_fail(WK_INVALID, "%s: the model has states; free them first", FUNCTION);

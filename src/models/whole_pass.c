@@ -35,6 +35,7 @@ static wk_status check_tokens(const char *function, const char *what, const wk_m
 static wk_status check_call(const char *function, const wk_model *model, wk_tensor *ids, wk_model_pass_options *options,
                             const wk_model_pass_options *given) {
     if (wk_read_options(function, options, sizeof *options, given) != WK_OK) return wk_last_status();
+    if (model && wk_require_task(model, WK_TASK_GENERATE, function) != WK_OK) return WK_INVALID;
     if (model) return check_tokens(function, "ids", model, ids);
 
     wk_fail(WK_INVALID, "%s: the model is NULL", function);

@@ -1,0 +1,140 @@
+// A model's recently captured passes.
+#include "models/replay.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <wick/autograd.h>
+#include <wick/graph.h>
+#include <wick/ops.h>
+#include <wick/views.h>
+
+#include "hub/paths.h"
+#include "models/architecture.h"
+
+// A graph holds its temporaries, whose size goes with its input's, so the inputs that are kept are bounded too. The
+// newest pass stays whatever its size.
+enum { MOST_PASSES = 16, MOST_INPUT_VALUES = 1 << 15 };
+
+typedef struct captured_pass {
+    wk_stateless_pass *pass;
+    int variant;
+    wk_dtype dtype;
+    wk_shape shape;
+
+    wk_graph *graph;
+    wk_tensor *input;
+    wk_tensor *output;
+} captured_pass;
+
+// A thread takes a pass off the list while it uses it.
+struct wk_replays {
+    pthread_mutex_t lock;
+    int count;
+    captured_pass passes[MOST_PASSES]; // the oldest first
+};
+
+static void forget(captured_pass *captured) {
+    wk_graph_free(captured->graph);
+    wk_release(captured->input);
+    wk_release(captured->output);
+}
+
+static void remove_at(wk_replays *replays, int index) {
+    captured_pass *place = &replays->passes[index];
+    memmove(place, place + 1, (size_t)(--replays->count - index) * sizeof *place);
+}
+
+static bool is_same(const captured_pass *a, const captured_pass *b) {
+    return a->pass == b->pass && a->variant == b->variant && a->dtype == b->dtype && a->shape.rank == b->shape.rank &&
+           memcmp(a->shape.sizes, b->shape.sizes, (size_t)a->shape.rank * sizeof *a->shape.sizes) == 0;
+}
+
+static int64_t input_values(const captured_pass *captured) {
+    int64_t values = 1;
+    for (int axis = 0; axis < captured->shape.rank; axis++) values *= captured->shape.sizes[axis];
+    return values;
+}
+
+// Forgets the oldest passes until `next` fits. The lock is held.
+static void make_room(wk_replays *replays, const captured_pass *next) {
+    int64_t values = input_values(next);
+    for (int i = 0; i < replays->count; i++) values += input_values(&replays->passes[i]);
+
+    while (replays->count && (replays->count == MOST_PASSES || values > MOST_INPUT_VALUES)) {
+        values -= input_values(&replays->passes[0]);
+        forget(&replays->passes[0]);
+        remove_at(replays, 0);
+    }
+}
+
+// Fills in `wanted` if it is on the list. Otherwise room is made now, so that its capture can reuse the memory.
+static bool take(wk_replays *replays, captured_pass *wanted) {
+    pthread_mutex_lock(&replays->lock);
+    int index = 0;
+    while (index < replays->count && !is_same(&replays->passes[index], wanted)) index++;
+
+    const bool found = index < replays->count;
+    if (found) {
+        *wanted = replays->passes[index];
+        remove_at(replays, index);
+    } else {
+        make_room(replays, wanted);
+    }
+    pthread_mutex_unlock(&replays->lock);
+    return found;
+}
+
+static void put_back(wk_replays *replays, const captured_pass *captured) {
+    pthread_mutex_lock(&replays->lock);
+    make_room(replays, captured);
+    replays->passes[replays->count++] = *captured;
+    pthread_mutex_unlock(&replays->lock);
+}
+
+static wk_status capture(const wk_model *model, captured_pass *captured) {
+    const wk_scope scope = wk_scope_begin();
+    captured->input = wk_retain(wk_empty(model->device, captured->dtype, captured->shape));
+    if (wk_check(captured->input) != WK_OK || wk_capture_begin(model->device) != WK_OK) {
+        wk_scope_end(scope);
+        return wk_last_status();
+    }
+
+    const bool recording = wk_set_grad_enabled(false);
+    captured->output = wk_retain(captured->pass(model, captured->variant, captured->input));
+    wk_set_grad_enabled(recording);
+    wk_scope_end(scope);
+
+    captured->graph = wk_capture_end();
+    return captured->graph ? wk_check(captured->output) : wk_last_status();
+}
+
+wk_tensor *wk_replay(const wk_model *model, wk_stateless_pass *pass, int variant, wk_dtype dtype, wk_shape shape,
+                     const void *data) {
+    captured_pass captured = {.pass = pass, .variant = variant, .dtype = dtype, .shape = shape};
+    wk_status status = take(model->replays, &captured) ? WK_OK : capture(model, &captured);
+    if (status == WK_OK) status = wk_write(captured.input, data, wk_dtype_bytes(dtype, input_values(&captured)));
+    if (status == WK_OK) status = wk_graph_run(captured.graph);
+
+    wk_tensor *result = status == WK_OK ? wk_clone(captured.output) : wk_error_tensor();
+    if (status == WK_OK)
+        put_back(model->replays, &captured);
+    else
+        forget(&captured);
+    return result;
+}
+
+wk_replays *wk_replays_new(void) {
+    wk_replays *replays = wk_new(sizeof *replays);
+    if (replays) pthread_mutex_init(&replays->lock, NULL);
+    return replays;
+}
+
+void wk_replays_free(wk_replays *replays) {
+    if (!replays) return;
+
+    for (int i = 0; i < replays->count; i++) forget(&replays->passes[i]);
+    pthread_mutex_destroy(&replays->lock);
+    free(replays);
+}
