@@ -1,6 +1,7 @@
 add_library(wick-command-parts OBJECT arguments.c bench.c chat.c devices.c generate.c inspect.c lines.c main.c output.c
                                       session.c tokenize.c)
 target_sources(wick-command-parts PRIVATE perplexity.c quantize.c)
+target_sources(wick-command-parts PRIVATE classify.c embed.c labels.c ner.c text_stream.c)
 file(GLOB checks CONFIGURE_DEPENDS selftest/*.c)
 list(FILTER checks EXCLUDE REGEX "/trial[.]c$")
 target_sources(wick-command-parts PRIVATE ${checks})

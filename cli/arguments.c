@@ -57,6 +57,21 @@ static const flag flags[] = {
     {FIELD(FLAGS_SENTENCES, INPUT, input), .name = "--input", .value_name = "FILE",
      .help = "texts, one a line (default: standard input)"},
 
+    {FIELD(FLAGS_NER, SWITCH, group), .name = "--group", .help = "join neighbouring tokens into entities"},
+    {FIELD(FLAGS_NER, SWITCH, whole_words), .name = "--whole-words",
+     .help = "the same, with each word labelled as its first token is"},
+    {FIELD(FLAGS_CLASSIFY, SWITCH, pairs), .name = "--pairs",
+     .help = "take two sentences at a time, or lines with a tab between two texts"},
+    {FIELD(FLAGS_CLASSIFY, SWITCH, all_scores), .name = "--all-scores", .help = "print the score of every label"},
+    {FIELD(FLAGS_EMBED, INPUT, prompt), .name = "--prompt", .value_name = "TEXT",
+     .help = "goes before each text (default: the model's own, if any)"},
+    {FIELD(FLAGS_LABELS, TEXT, id2label), .name = "--id2label", .value_name = "NAMES",
+     .help = "the labels, as a JSON object or with commas between them"},
+    {FIELD(FLAGS_ENCODER, SWITCH, use_pth), .name = "--use-pth",
+     .help = "read pytorch_model.bin even if there are safetensors"},
+    {FIELD(FLAGS_ENCODER, INTEGER, benchmark_iters), .name = "--benchmark-iters", .value_name = "N",
+     .help = "also time N runs of the texts", .most = 1000000},
+
     {FIELD(FLAGS_QUANTIZE, MIX, type), .name = "--type", .value_name = "NAME", .help = "how to store the weights",
      .fallback = "Q4_K_M"},
     {FIELD(FLAGS_QUANTIZE, INPUT, output), .name = "--output", .short_name = "-o", .value_name = "FILE",
@@ -274,6 +289,7 @@ static void set_defaults(arguments *out) {
 
 wk_status parse_arguments(const command *chosen, int count, char **words, arguments *out) {
     set_defaults(out);
+    if (chosen->model) out->model = chosen->model;
     const char *default_model = out->model;
 
     bool flags_ended = false;
@@ -316,7 +332,8 @@ void print_command_help(const command *chosen) {
         snprintf(names, sizeof names, "%s%s%s %s", entry->short_name ? entry->short_name : "",
                  entry->short_name ? ", " : "", entry->name, entry->value_name ? entry->value_name : "");
         printf("  %-20s %s", names, entry->help);
-        if (entry->fallback) printf(" (default: %s)", entry->fallback);
+        const bool has_own = chosen->model && entry->offset == offsetof(arguments, model);
+        if (entry->fallback) printf(" (default: %s)", has_own ? chosen->model : entry->fallback);
         putchar('\n');
     }
 }

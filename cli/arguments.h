@@ -15,6 +15,11 @@ typedef enum flag_group {
     FLAGS_CHAT = 1 << 5,
     FLAGS_SENTENCES = 1 << 6,
     FLAGS_BENCH = 1 << 7,
+    FLAGS_ENCODER = 1 << 24,
+    FLAGS_LABELS = 1 << 25,
+    FLAGS_NER = 1 << 26,
+    FLAGS_CLASSIFY = 1 << 27,
+    FLAGS_EMBED = 1 << 28,
     FLAGS_FINETUNE = 1 << 12,
     FLAGS_QUANTIZE = 1 << 13,
     FLAGS_PERPLEXITY = 1 << 14,
@@ -83,6 +88,14 @@ typedef struct arguments {
     text_list sentences;
     const char *input;
 
+    const char *id2label;
+    bool use_pth;
+    bool group;
+    bool whole_words;
+    bool pairs;
+    bool all_scores;
+    int64_t benchmark_iters;
+
     const char *type;
     const char *output;
     int64_t context;
@@ -102,16 +115,20 @@ typedef struct command {
     const char *operand; // its name in the help, or NULL if the command takes none
     const char *summary;
     unsigned groups;
+    const char *model;                          // its own default, or NULL
     wk_status (*check)(const arguments *given); // fails for a wrong call; may be NULL
     wk_status (*run)(const arguments *given);
 } command;
 
 extern const command bench_command;
 extern const command chat_command;
+extern const command classify_command;
 extern const command devices_command;
+extern const command embed_command;
 extern const command finetune_command;
 extern const command generate_command;
 extern const command inspect_command;
+extern const command ner_command;
 extern const command perplexity_command;
 extern const command quantize_command;
 extern const command selftest_command;

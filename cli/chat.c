@@ -16,8 +16,8 @@ typedef struct conversation {
 static wk_status open_chat(conversation *talk) {
     talk->chat = wk_chat_open(talk->current.source);
     if (!talk->chat && wk_last_status() == WK_NOT_FOUND)
-        return wk_fail(WK_NOT_FOUND, "%s with 'wick generate'", wk_last_error());
-    if (!talk->chat) return wk_last_status();
+        wk_fail(WK_NOT_FOUND, "%s with 'wick generate'", wk_last_error());
+    if (!talk->chat) return blame_model_kind(&talk->current);
 
     const char *system = talk->current.given->system;
     return system ? wk_chat_add(talk->chat, "system", system, strlen(system)) : WK_OK;

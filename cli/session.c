@@ -22,14 +22,29 @@ wk_status open_source(session *current, const char *name, bool computes) {
         if (!current->device) return wk_last_status();
     }
 
-    current->source = wk_source_open(name, WK_OPTIONS(wk_source_options, .revision = given->revision,
-                                                      .refresh = given->refresh, .progress = show_progress));
+    current->source =
+        wk_source_open(name, WK_OPTIONS(wk_source_options, .revision = given->revision, .refresh = given->refresh,
+                                        .progress = show_progress, .prefer_pytorch = given->use_pth));
     return current->source ? WK_OK : wk_last_status();
+}
+
+static wk_task task_of(const session *current) {
+    return current->task ? current->task : WK_TASK_GENERATE;
+}
+
+wk_status blame_model_kind(const session *current) {
+    const wk_status status = wk_last_status();
+    char cause[1024];
+    snprintf(cause, sizeof cause, "%s", wk_last_error());
+
+    if (current->device && status != WK_NETWORK && wk_check_task(current->source, task_of(current)) == WK_INVALID)
+        return WK_INVALID;
+    return wk_fail(status, "%s", cause);
 }
 
 wk_status open_tokenizer(session *current) {
     current->tokenizer = wk_tokenizer_open(current->source);
-    return current->tokenizer ? WK_OK : wk_last_status();
+    return current->tokenizer ? WK_OK : blame_model_kind(current);
 }
 
 wk_status open_model(session *current, int64_t batch, int64_t length) {
@@ -40,7 +55,9 @@ wk_status open_model(session *current, int64_t batch, int64_t length) {
                                       .planned_batch = batch,
                                       .planned_length = length,
                                       .quantization = current->given->quantization,
-                                      .task = current->task ? current->task : WK_TASK_GENERATE};
+                                      .task = task_of(current),
+                                      .labels = current->labels.items,
+                                      .label_count = current->labels.count};
     current->model = wk_model_open(current->source, &options);
     return current->model ? WK_OK : wk_last_status();
 }

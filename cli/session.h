@@ -10,6 +10,7 @@ typedef struct session {
     wk_source *source;
     wk_tokenizer *tokenizer;
     wk_task task; // what the model must be for; WK_TASK_GENERATE unless it is set
+    text_list labels;
     wk_model *model;
     wk_state *state;
 
@@ -26,6 +27,9 @@ wk_device *open_device(const arguments *given);
 // Opens the device, if the command computes, before anything is downloaded, and then the source.
 wk_status open_source(session *current, const char *name, bool computes);
 wk_status open_tokenizer(session *current);
+
+// For a step before the model that has failed: if the model is of the wrong kind, that becomes the error.
+wk_status blame_model_kind(const session *current);
 
 // Opens the model, having checked that there is memory for `batch` sequences of `length` tokens.
 wk_status open_model(session *current, int64_t batch, int64_t length);

@@ -38,6 +38,10 @@ typedef struct wk_model_options {
 
     // Unless it is WK_ANY_TASK, a model for another task is refused (WK_INVALID) before its weights are loaded.
     wk_task task;
+
+    // Names for a classifier's labels, one for each, in place of the config's id2label.
+    const char *const *labels;
+    size_t label_count;
 } wk_model_options;
 
 // Reads config.json, generation_config.json if there is one, and the weights; or the GGUF file or llama2.c checkpoint
@@ -45,6 +49,9 @@ typedef struct wk_model_options {
 // Returns NULL for an architecture or a setting that Wick lacks (WK_UNSUPPORTED), a weight that is missing or has the
 // wrong shape (WK_CORRUPT), or a model that does not fit the device (WK_NO_MEMORY).
 WK_API wk_model *wk_model_open(wk_source *source, const wk_model_options *options);
+
+// Fails as wk_model_open would for a model that is not for `task`, or whose config Wick cannot run. Loads no weights.
+WK_API wk_status wk_check_task(wk_source *source, wk_task task);
 
 // The model's states stay valid. NULL is allowed.
 WK_API void wk_model_close(wk_model *model);
@@ -65,6 +72,8 @@ typedef enum wk_model_size_kind {
     WK_MODEL_PARAMETERS = 2,   // tied weights count once
     WK_MODEL_WEIGHT_BYTES = 3, // in the model's dtype, or quantized
     WK_MODEL_CACHE_BYTES = 4,  // for each token of each sequence
+    WK_MODEL_LABELS = 5,       // of a classifier
+    WK_MODEL_EMBEDDING = 6,    // the values that wk_embed gives for a text
 } wk_model_size_kind;
 
 // One figure about the model, or -1 for a kind that it lacks.

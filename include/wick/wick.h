@@ -20,6 +20,7 @@
 
 #include <wick/chat.h>
 #include <wick/checkpoint.h>
+#include <wick/encoder.h>
 #include <wick/finetune.h>
 #include <wick/generate.h>
 #include <wick/gguf.h>

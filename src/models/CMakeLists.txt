@@ -3,3 +3,5 @@ target_sources(wick-models PRIVATE config.c generate.c generate_text.c generatio
                                    parameters.c pass.c rope.c state.c)
 target_sources(wick-models PRIVATE model_save.c trainable.c whole_pass.c)
 target_sources(wick-models PRIVATE layer_parts.c replay.c task.c)
+file(GLOB encoders CONFIGURE_DEPENDS encoders/*.c)
+target_sources(wick-models PRIVATE ${encoders})

@@ -49,6 +49,7 @@ typedef struct wk_architecture {
 } wk_architecture;
 
 // Each list ends with an entry that has no type.
+extern const wk_architecture wk_encoder_architectures[];
 extern const wk_architecture wk_llama_architectures[];
 extern const wk_architecture wk_gpt2_architectures[];
 
@@ -66,12 +67,17 @@ struct wk_model {
     wk_tensor **held; // by wk_hold
     size_t held_count;
 
-    // For `define` alone: where other files come from, or NULL for random weights and for GGUF; and the task asked for.
+    // For `define` alone: where other files come from, or NULL for random weights and for GGUF; and what the caller
+    // asked.
     wk_source *source;
     wk_task wanted_task;
+    const char *const *given_labels;
+    size_t given_label_count;
 
     // The rest is set by the architecture.
     wk_task task; // WK_TASK_GENERATE unless it is set
+    int64_t label_count;
+    int64_t embedding_size;
     int64_t vocabulary;
     int64_t context;
     int64_t layers;

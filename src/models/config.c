@@ -5,14 +5,32 @@
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "formats/json.h"
+#include "formats/read_file.h"
+#include "formats/utf8.h"
+#include "hub/paths.h"
 
 wk_config wk_config_open(const char *path, wk_status *status) {
     wk_config config = {.path = path, .status = status};
     *status = wk_json_read(path, &config.object);
     if (*status != WK_OK) config.object = NULL;
+    return config;
+}
+
+wk_config wk_config_open_list(const char *path, const char *key, wk_status *status) {
+    wk_config config = {.path = path, .status = status};
+    char *list;
+    size_t length;
+    *status = wk_read_file(path, WK_JSON_MAX_BYTES, &list, &length);
+    if (*status != WK_OK) return config;
+
+    char *object = wk_format_text("{\"%s\":%s}", key, list + wk_utf8_mark_length(list, length));
+    *status = object ? wk_json_parse(path, object, strlen(object), &config.object) : WK_NO_MEMORY;
+    free(object);
+    free(list);
     return config;
 }
 
@@ -135,6 +153,10 @@ wk_config wk_config_section(wk_config config, const char *key) {
     return config;
 }
 
+size_t wk_config_members(wk_config config) {
+    return config.object && *config.status == WK_OK ? (size_t)json_object_object_length(config.object) : 0;
+}
+
 size_t wk_config_count(wk_config config, const char *key) {
     json_object *value = member(config, key);
     return json_object_is_type(value, json_type_array) ? json_object_array_length(value) : value != NULL;
@@ -148,6 +170,12 @@ static json_object *item(wk_config config, const char *key, size_t index) {
 const char *wk_config_text_at(wk_config config, const char *key, size_t index) {
     json_object *value = item(config, key, index);
     return has_type(config, key, value, json_type_string, "a list of strings") ? json_object_get_string(value) : "";
+}
+
+wk_config wk_config_section_at(wk_config config, const char *key, size_t index) {
+    json_object *value = item(config, key, index);
+    config.object = has_type(config, key, value, json_type_object, "a list of objects") ? value : NULL;
+    return config;
 }
 
 // Some configs write -1 for no token.

@@ -16,6 +16,9 @@ enum { WK_MAX_CONFIG_SIZE = 1 << 24 };
 
 // `path` and `status` must outlive the config.
 wk_config wk_config_open(const char *path, wk_status *status);
+
+// For a file that holds a list, which reads as the value of `key`.
+wk_config wk_config_open_list(const char *path, const char *key, wk_status *status);
 void wk_config_close(wk_config config);
 
 // Fails with the file's path before the message, unless the config has already failed.
@@ -43,9 +46,13 @@ const char *wk_config_text(wk_config config, const char *key, const char *fallba
 // A nested object, which is not closed by itself.
 wk_config wk_config_section(wk_config config, const char *key);
 
+// How many keys the object has.
+size_t wk_config_members(wk_config config);
+
 // Lists, where a lone value counts as a list of one.
 size_t wk_config_count(wk_config config, const char *key);
 const char *wk_config_text_at(wk_config config, const char *key, size_t index);
+wk_config wk_config_section_at(wk_config config, const char *key, size_t index);
 int32_t wk_config_token_at(wk_config config, const char *key, size_t index);
 
 #endif

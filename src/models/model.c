@@ -13,6 +13,7 @@
 #include "models/replay.h"
 
 static const wk_architecture *const architecture_lists[] = {
+    wk_encoder_architectures,
     wk_llama_architectures,
     wk_gpt2_architectures,
     NULL,
@@ -254,6 +255,8 @@ static wk_status read_options(wk_model_options *options, const wk_model_options 
     if (options->dtype && !is_model_dtype(options->dtype))
         return wk_fail(WK_INVALID, "a model runs in f32, f16 or bf16, not in %s", wk_dtype_name(options->dtype));
     if (!wk_is_task(options->task)) return wk_fail(WK_INVALID, "wk_model_open: there is no task %d", options->task);
+    for (size_t i = 0; i < options->label_count; i++)
+        if (!options->labels || !options->labels[i]) return wk_fail(WK_INVALID, "wk_model_open: label %zu is NULL", i);
     if (options->planned_batch < 0 || options->planned_length < 0)
         return wk_fail(WK_INVALID, "wk_model_open: the planned batch and length must not be negative");
 
@@ -278,6 +281,8 @@ static wk_model *open_with(wk_source *source, wk_model_options options,
     model->dtype = options.dtype;
     model->task = WK_TASK_GENERATE;
     model->wanted_task = options.task;
+    model->given_labels = options.labels;
+    model->given_label_count = options.label_count;
     model->replays = wk_replays_new();
 
     wk_scope scope = wk_scope_begin();
@@ -297,6 +302,18 @@ wk_model *wk_model_open(wk_source *source, const wk_model_options *given) {
 
     wk_model_options options;
     return read_options(&options, given) == WK_OK ? open_with(source, options, load) : NULL;
+}
+
+wk_status wk_check_task(wk_source *source, wk_task task) {
+    if (!source) return wk_fail(WK_INVALID, "wk_check_task: the source is NULL");
+    if (!wk_is_task(task)) return wk_fail(WK_INVALID, "wk_check_task: there is no task %d", task);
+
+    wk_device *cpu = wk_device_open("cpu");
+    wk_model *model = cpu ? open_with(source, (wk_model_options){.device = cpu, .task = task}, define_by_source) : NULL;
+    if (!model) return wk_last_status();
+
+    wk_model_close(model);
+    return WK_OK;
 }
 
 wk_model *wk_model_describe(wk_source *source) {
@@ -350,6 +367,10 @@ int64_t wk_model_size(const wk_model *model, wk_model_size_kind kind) {
         return (int64_t)wk_parameters_values(&model->parameters);
     case WK_MODEL_WEIGHT_BYTES:
         return (int64_t)wk_parameters_bytes(&model->parameters, model->dtype);
+    case WK_MODEL_LABELS:
+        return model->label_count ? model->label_count : -1;
+    case WK_MODEL_EMBEDDING:
+        return model->embedding_size ? model->embedding_size : -1;
     case WK_MODEL_CACHE_BYTES:
         return (int64_t)wk_dtype_bytes(model->dtype, 2 * model->layers * model->kv_heads * model->head_dim);
     }

@@ -13,6 +13,7 @@
 #include <wick/views.h>
 
 #include "formats/weights.h"
+#include "hub/paths.h"
 #include "models/gguf.h"
 
 wk_path wk_path_at(wk_parameters *parameters, const char *format, ...) {
@@ -94,16 +95,29 @@ bool wk_is_shared(const wk_parameters *parameters, const wk_parameter *parameter
     return twin && twin->takes_twin;
 }
 
+// Takes `name` if the checkpoint has it, with or without the base.
+static bool try_name(const wk_parameters *parameters, wk_parameter *parameter, const char *name) {
+    if (!wk_weights_has(parameters->weights, name) && wk_starts_with(name, parameters->base))
+        name += strlen(parameters->base);
+    if (!wk_weights_has(parameters->weights, name)) return false;
+
+    memcpy(parameter->stored_name, name, strlen(name) + 1);
+    return true;
+}
+
 // Leaves the name that the checkpoint has for a parameter, or should have.
-static void set_stored_name(const wk_parameters *parameters, wk_parameter *parameter) {
+static void set_stored_name(wk_parameters *parameters, wk_parameter *parameter) {
     const wk_gguf_name gguf = wk_gguf_name_of(parameters, parameter);
     const char *name = parameters->has_gguf_form ? gguf.text : parameter->name;
-
-    const size_t length = strlen(parameters->base);
-    if (!wk_weights_has(parameters->weights, name) && strncmp(name, parameters->base, length) == 0 &&
-        wk_weights_has(parameters->weights, name + length))
-        name += length;
     memcpy(parameter->stored_name, name, strlen(name) + 1);
+    if (try_name(parameters, parameter, name)) return;
+
+    // Checkpoints that came from TensorFlow.
+    const bool is_gamma = wk_ends_with(name, "LayerNorm.weight");
+    if (!is_gamma && !wk_ends_with(name, "LayerNorm.bias")) return;
+    const wk_path old =
+        wk_path_at(parameters, "%.*s.%s", (int)(strrchr(name, '.') - name), name, is_gamma ? "gamma" : "beta");
+    try_name(parameters, parameter, old.prefix);
 }
 
 typedef struct shape_text {

@@ -55,7 +55,8 @@ static wk_tensor *run(wk_model *model, const wk_piece *pieces, size_t size, size
         if (has_types) memcpy(types + row * length, wk_encoding_detail(pieces[row].encoding, WK_DETAIL_TYPE), bytes);
     }
 
-    wk_tensor *output = wk_run_encoder(model, ids, size, length, WK_OPTIONS(wk_encoder_options, .lengths = lengths, .types = types));
+    wk_tensor *output =
+        wk_run_encoder(model, ids, size, length, WK_OPTIONS(wk_encoder_options, .lengths = lengths, .types = types));
     free(ids);
     return output;
 }
@@ -68,7 +69,8 @@ static wk_status check_finite(const wk_model *model, const float *values, size_t
     return WK_OK;
 }
 
-static wk_status hand_out(const wk_model *model, wk_tensor *output, const wk_piece *pieces, wk_piece_receiver *receive) {
+static wk_status hand_out(const wk_model *model, wk_tensor *output, const wk_piece *pieces,
+                          wk_piece_receiver *receive) {
     if (wk_check(output) != WK_OK) return wk_last_status();
 
     const size_t size = (size_t)wk_size(output, 0);

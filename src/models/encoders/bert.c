@@ -39,7 +39,8 @@ static layer_names names_in(const wk_encoder_family *family) {
 }
 
 // DistilBERT has its own names for settings, and transformers takes the common ones too.
-static const char *key_for(const wk_encoder_family *family, wk_config config, const char *common, const char *distilled) {
+static const char *key_for(const wk_encoder_family *family, wk_config config, const char *common,
+                           const char *distilled) {
     return family->is_distilbert && !wk_config_has(config, common) ? distilled : common;
 }
 
@@ -54,7 +55,8 @@ static void refuse_other_forms(wk_config config) {
 static void read_shape(wk_encoder *network, const wk_encoder_family *family, wk_config config) {
     const bool deberta = family->is_deberta;
     network->width = wk_config_size(config, key_for(family, config, "hidden_size", "dim"), deberta ? 1536 : 768);
-    network->heads = wk_config_size(config, key_for(family, config, "num_attention_heads", "n_heads"), deberta ? 24 : 12);
+    network->heads =
+        wk_config_size(config, key_for(family, config, "num_attention_heads", "n_heads"), deberta ? 24 : 12);
     if (network->width % network->heads)
         wk_config_fail(config, WK_CORRUPT, "%" PRId64 " attention heads do not divide a width of %" PRId64,
                        network->heads, network->width);
@@ -76,18 +78,23 @@ static void read_shape(wk_encoder *network, const wk_encoder_family *family, wk_
 static void declare_embeddings(wk_model *model, const wk_encoder_family *family, wk_config config) {
     wk_encoder *network = model->network;
     const wk_path path = wk_path_at(&model->parameters, "%sembeddings.", family->base);
-    const int64_t width = family->is_deberta ? wk_config_size(config, "embedding_size", network->width) : network->width;
+    const int64_t width =
+        family->is_deberta ? wk_config_size(config, "embedding_size", network->width) : network->width;
     const int64_t positions = wk_config_size(config, "max_position_embeddings", 512);
 
-    network->padding_id = family->counts_from_padding ? wk_config_integer(config, "pad_token_id", 1, 0, positions - 2) : -1;
+    network->padding_id =
+        family->counts_from_padding ? wk_config_integer(config, "pad_token_id", 1, 0, positions - 2) : -1;
     model->context = positions - network->padding_id - 1;
-    if (model->context < 1) wk_config_fail(config, WK_CORRUPT, "\"max_position_embeddings\" leaves no room for a token");
+    if (model->context < 1)
+        wk_config_fail(config, WK_CORRUPT, "\"max_position_embeddings\" leaves no room for a token");
 
     wk_declare_table(path, "word_embeddings", &network->word_embeddings, model->vocabulary, width);
     if (!family->is_deberta || wk_config_flag(config, "position_biased_input", true))
-        wk_declare_tensor(path, "position_embeddings", "weight", &network->position_embeddings, WK_SHAPE(positions, width));
+        wk_declare_tensor(path, "position_embeddings", "weight", &network->position_embeddings,
+                          WK_SHAPE(positions, width));
     if (network->types)
-        wk_declare_tensor(path, "token_type_embeddings", "weight", &network->type_embeddings, WK_SHAPE(network->types, width));
+        wk_declare_tensor(path, "token_type_embeddings", "weight", &network->type_embeddings,
+                          WK_SHAPE(network->types, width));
     if (width != network->width)
         wk_declare_linear(path, "embed_proj", &network->embedding_projection, width, network->width, false);
     wk_declare_norm(path, "LayerNorm", &network->embedding_norm, network->width, true);
@@ -119,7 +126,10 @@ static void define(wk_model *model, wk_config config) {
     refuse_other_forms(config);
     model->vocabulary = wk_config_size(config, "vocab_size", family->vocabulary);
     model->layers = wk_config_integer(config, key_for(family, config, "num_hidden_layers", "n_layers"),
-                                      family->is_deberta ? 24 : family->is_distilbert ? 6 : 12, 1, WK_MAX_LAYERS);
+                                      family->is_deberta      ? 24
+                                      : family->is_distilbert ? 6
+                                                              : 12,
+                                      1, WK_MAX_LAYERS);
 
     const size_t bytes = sizeof(wk_encoder) + (size_t)model->layers * sizeof(wk_encoder_layer);
     if (!wk_new_network(model, config, bytes)) return;

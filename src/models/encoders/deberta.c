@@ -34,7 +34,8 @@ static void define_relative_positions(wk_model *model, wk_config config) {
     network->scale /= sqrt(1 + terms);
     if (!wk_config_flag(config, "relative_attention", false) || !terms) return;
 
-    const int64_t most = wk_config_integer(config, "max_relative_positions", -1, -WK_MAX_CONFIG_SIZE, WK_MAX_CONFIG_SIZE);
+    const int64_t most =
+        wk_config_integer(config, "max_relative_positions", -1, -WK_MAX_CONFIG_SIZE, WK_MAX_CONFIG_SIZE);
     const int64_t buckets = wk_config_integer(config, "position_buckets", -1, -WK_MAX_CONFIG_SIZE, WK_MAX_CONFIG_SIZE);
     const int64_t farthest = most > 0 ? most : model->context;
     relative->span = buckets > 0 ? buckets : farthest;
@@ -50,7 +51,8 @@ static void define_relative_positions(wk_model *model, wk_config config) {
         const wk_path self = wk_path_at(&model->parameters, "deberta.encoder.layer.%" PRId64 ".attention.self.", index);
         for (int term = WK_QUERY; term <= WK_KEY; term++)
             if (relative->has_term[term])
-                wk_declare_linear(self, names[term], &network->layers[index].relative_projections[term], width, width, true);
+                wk_declare_linear(self, names[term], &network->layers[index].relative_projections[term], width, width,
+                                  true);
     }
 }
 
@@ -65,11 +67,13 @@ static void define_convolution(wk_model *model, wk_config config) {
     convolution->activate = wk_read_activation(config, "conv_act", "tanh");
     if (size % 2 == 0) wk_config_fail(config, WK_CORRUPT, "\"conv_kernel_size\" must be odd, not %" PRId64, size);
     if (width % convolution->groups)
-        wk_config_fail(config, WK_CORRUPT, "\"conv_groups\" (%" PRId64 ") does not divide \"hidden_size\" (%" PRId64 ")",
+        wk_config_fail(config, WK_CORRUPT,
+                       "\"conv_groups\" (%" PRId64 ") does not divide \"hidden_size\" (%" PRId64 ")",
                        convolution->groups, width);
 
     const wk_path path = wk_path_at(&model->parameters, "deberta.encoder.conv.");
-    wk_declare_tensor(path, "conv", "weight", &convolution->filter.weight, WK_SHAPE(width, width / convolution->groups, size));
+    wk_declare_tensor(path, "conv", "weight", &convolution->filter.weight,
+                      WK_SHAPE(width, width / convolution->groups, size));
     wk_declare_tensor(path, "conv", "bias", &convolution->filter.bias, WK_SHAPE(width));
     wk_declare_norm(path, "LayerNorm", &convolution->norm, width, true);
 }
@@ -85,7 +89,8 @@ static wk_status project(wk_model *model, wk_encoder_layer *layer, int term, wk_
     const wk_scope scope = wk_scope_begin();
 
     wk_tensor *projected = wk_project(wk_unsqueeze(embeddings, 0), own.weight ? own : layer->projections.parts[term]);
-    layer->relative_tables[term] = wk_hold(model, wk_contiguous(wk_squeeze(wk_split_heads(projected, network->head_dim), 0)));
+    layer->relative_tables[term] =
+        wk_hold(model, wk_contiguous(wk_squeeze(wk_split_heads(projected, network->head_dim), 0)));
     const wk_status status = wk_check(layer->relative_tables[term]);
     wk_scope_end(scope);
     return status;
@@ -107,7 +112,8 @@ wk_status wk_project_relative_embeddings(wk_model *model) {
 }
 
 // The row of the relative embeddings for a query that stands `distance` after its key. The rule is odd in the distance,
-// so one row serves both terms. It is worked in f32, as in transformers, which decides the distances at a bucket's edge.
+// so one row serves both terms. It is worked in f32, as in transformers, which decides the distances at a bucket's
+// edge.
 static int32_t bucket_of(const wk_relative_positions *relative, int64_t distance) {
     const int64_t middle = relative->span / 2;
     float bucket = (float)distance;
@@ -136,7 +142,8 @@ wk_bucket_range wk_relative_buckets(const wk_model *model, int64_t length) {
     }
     for (int64_t i = 0; i < count; i++) buckets[i] -= least;
 
-    const wk_bucket_range range = {least, most - least + 1, wk_from_data(model->device, WK_I32, WK_SHAPE(count), buckets)};
+    const wk_bucket_range range = {least, most - least + 1,
+                                   wk_from_data(model->device, WK_I32, WK_SHAPE(count), buckets)};
     free(buckets);
     return range;
 }

@@ -11,7 +11,8 @@
 #include "models/encoders/network.h"
 
 // Sets `*path` to NULL for a file that the source lacks.
-static void find_file(const wk_model *model, const char *folder, const char *name, const char **path, wk_status *status) {
+static void find_file(const wk_model *model, const char *folder, const char *name, const char **path,
+                      wk_status *status) {
     *path = NULL;
     if (*status != WK_OK) return;
 
@@ -71,7 +72,8 @@ static wk_activation read_dense_activation(wk_config config) {
     static const struct {
         const char *name;
         wk_activation function;
-    } activations[] = {{"Identity", NULL}, {"Tanh", wk_tanh}, {"ReLU", wk_relu}, {"GELU", wk_gelu}, {"SiLU", wk_silu}, {"Sigmoid", wk_sigmoid}};
+    } activations[] = {{"Identity", NULL}, {"Tanh", wk_tanh}, {"ReLU", wk_relu},
+                       {"GELU", wk_gelu},  {"SiLU", wk_silu}, {"Sigmoid", wk_sigmoid}};
 
     const char *name = after_last_dot(wk_config_text(config, "activation_function", "Tanh"));
     for (size_t i = 0; i < sizeof activations / sizeof *activations; i++)
@@ -88,8 +90,10 @@ static wk_tensor *load(wk_model *model, wk_config config, const wk_weights *weig
     const wk_shape stored = wk_shape_of(values);
     if (wk_check(values) != WK_OK)
         *config.status = wk_last_status();
-    else if (stored.rank != shape.rank || memcmp(stored.sizes, shape.sizes, (size_t)shape.rank * sizeof *shape.sizes) != 0)
-        wk_config_fail(config, WK_CORRUPT, "%s does not take %" PRId64 " values to \"out_features\"", name, model->embedding_size);
+    else if (stored.rank != shape.rank ||
+             memcmp(stored.sizes, shape.sizes, (size_t)shape.rank * sizeof *shape.sizes) != 0)
+        wk_config_fail(config, WK_CORRUPT, "%s does not take %" PRId64 " values to \"out_features\"", name,
+                       model->embedding_size);
     return values;
 }
 
@@ -108,7 +112,8 @@ static void read_dense(wk_model *model, wk_config module, struct wk_embedding_st
     wk_weights *weights = path ? wk_weights_open(path) : NULL;
     if (path && !weights) *config.status = wk_last_status();
     step->dense.weight = load(model, config, weights, "linear.weight", WK_SHAPE(out, model->embedding_size));
-    if (wk_config_flag(config, "bias", true)) step->dense.bias = load(model, config, weights, "linear.bias", WK_SHAPE(out));
+    if (wk_config_flag(config, "bias", true))
+        step->dense.bias = load(model, config, weights, "linear.bias", WK_SHAPE(out));
 
     model->embedding_size = out;
     wk_weights_close(weights);

@@ -67,7 +67,8 @@ static token token_at(const tagging *job, wk_text text, const wk_encoding *windo
 }
 
 // Lists each of a text's tokens once. One that two windows share is judged by the one that gave it more context.
-static size_t gather(const tagging *job, wk_text text, const wk_encoding *first, const verdict *verdicts, token *tokens) {
+static size_t gather(const tagging *job, wk_text text, const wk_encoding *first, const verdict *verdicts,
+                     token *tokens) {
     size_t count = 0;
     for (const wk_encoding *window = first; window; window = wk_encoding_next(window)) {
         size_t begin = 0;
@@ -174,7 +175,8 @@ static wk_status list_entities(const tagging *job, wk_text text, wk_prediction *
 }
 
 // `verdicts` has room for every window's tokens, and `pieces` for the windows.
-static wk_status label_texts(const tagging *job, const wk_text *texts, wk_predictions *predictions, wk_piece *pieces, verdict *verdicts) {
+static wk_status label_texts(const tagging *job, const wk_text *texts, wk_predictions *predictions, wk_piece *pieces,
+                             verdict *verdicts) {
     size_t count = 0;
     verdict *next = verdicts;
     for (size_t i = 0; i < predictions->count; i++) {

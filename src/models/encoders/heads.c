@@ -42,7 +42,8 @@ static wk_task read_task(wk_model *model, wk_config config) {
 static int64_t count_labels(wk_model *model, wk_config config, const char *classifier) {
     int64_t count = (int64_t)wk_config_members(wk_config_section(config, "id2label"));
     if (!count) count = stored_rows(wk_peek_weights(model, config), classifier);
-    if (!count) count = wk_config_size(config, "num_labels", model->given_label_count ? (int64_t)model->given_label_count : 2);
+    if (!count)
+        count = wk_config_size(config, "num_labels", model->given_label_count ? (int64_t)model->given_label_count : 2);
     if (count <= MOST_LABELS) return count;
 
     wk_config_fail(config, WK_UNSUPPORTED, "there are %" PRId64 " labels, and Wick allows %d", count, MOST_LABELS);
@@ -105,8 +106,9 @@ static void define_classifier(wk_model *model, wk_config config) {
     if (model->task == WK_TASK_NER) return;
 
     declare_dense(model, family->pooler, &classifier->pooler, network->width);
-    classifier->activate = wk_read_activation(family->is_deberta ? config : (wk_config){.path = config.path, .status = config.status},
-                                              "pooler_hidden_act", family->pooler_activation);
+    classifier->activate =
+        wk_read_activation(family->is_deberta ? config : (wk_config){.path = config.path, .status = config.status},
+                           "pooler_hidden_act", family->pooler_activation);
     classifier->scoring = read_scoring(config, model->label_count);
 }
 

@@ -53,13 +53,15 @@ static wk_tensor *attention(const encoder_pass *pass, const wk_encoder_layer *la
         x = first_token(x);
         attended = first_token(attended);
     }
-    return wk_scope_keep(scope, normalize(network, wk_add(x, wk_project(attended, layer->output)), layer->attention_norm));
+    return wk_scope_keep(scope,
+                         normalize(network, wk_add(x, wk_project(attended, layer->output)), layer->attention_norm));
 }
 
 static wk_tensor *feed_forward(const wk_encoder *network, const wk_encoder_layer *layer, wk_tensor *x) {
     wk_scope scope = wk_scope_begin();
     wk_tensor *hidden = network->activate(wk_project(x, layer->up));
-    return wk_scope_keep(scope, normalize(network, wk_add(x, wk_project(hidden, layer->down)), layer->feed_forward_norm));
+    return wk_scope_keep(scope,
+                         normalize(network, wk_add(x, wk_project(hidden, layer->down)), layer->feed_forward_norm));
 }
 
 wk_tensor *wk_token_mask(wk_tensor *lengths, int64_t length) {
@@ -72,11 +74,12 @@ static wk_tensor *convolve(const encoder_pass *pass, wk_tensor *embedded, wk_ten
     const wk_encoder_convolution *convolution = &pass->network->convolution;
     wk_scope scope = wk_scope_begin();
 
-    if (pass->key_lengths) embedded = wk_where(wk_token_mask(pass->key_lengths, wk_size(x, 1)), embedded, wk_float(0));
+    if (pass->key_lengths) embedded = wk_where(wk_token_mask(pass->key_lengths, wk_size(x, 1)), embedded, wk_number(0));
     const wk_conv_options options = {.size = sizeof options,
                                      .padding = WK_SHAPE(wk_size(convolution->filter.weight, 2) / 2),
                                      .groups = convolution->groups};
-    wk_tensor *mixed = wk_conv1d(wk_transpose(embedded, 1, 2), convolution->filter.weight, convolution->filter.bias, &options);
+    wk_tensor *mixed =
+        wk_conv1d(wk_transpose(embedded, 1, 2), convolution->filter.weight, convolution->filter.bias, &options);
     x = wk_add(x, convolution->activate(wk_transpose(mixed, 1, 2)));
     return wk_scope_keep(scope, normalize(pass->network, x, convolution->norm));
 }
@@ -109,7 +112,8 @@ wk_tensor *wk_encoder_pass(const wk_model *model, int variant, wk_tensor *input)
     const bool wants_states = variant & WK_PASS_HIDDEN_STATES;
     wk_scope scope = wk_scope_begin();
 
-    wk_tensor *lengths = wk_narrow(wk_reshape(wk_select(input, 0, WK_PLANE_LENGTHS), WK_SHAPE(-1)), 0, 0, wk_size(input, 1));
+    wk_tensor *lengths =
+        wk_narrow(wk_reshape(wk_select(input, 0, WK_PLANE_LENGTHS), WK_SHAPE(-1)), 0, 0, wk_size(input, 1));
     const encoder_pass pass = {.network = model->network,
                                .key_lengths = variant & WK_PASS_PADDED ? lengths : NULL,
                                .range = wk_relative_buckets(model, wk_size(input, 2))};

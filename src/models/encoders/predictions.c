@@ -81,7 +81,8 @@ const float *wk_predicted_values(const wk_predictions *predictions, size_t text,
 
 int64_t wk_predicted_label(const wk_predictions *predictions, size_t text) {
     const float *values = prediction_of(predictions, text)->values;
-    return values && predictions->task == WK_TASK_CLASSIFY ? (int64_t)wk_best_index(values, predictions->value_count) : -1;
+    return values && predictions->task == WK_TASK_CLASSIFY ? (int64_t)wk_best_index(values, predictions->value_count)
+                                                           : -1;
 }
 
 size_t wk_predictions_cut(const wk_predictions *predictions, size_t text) {

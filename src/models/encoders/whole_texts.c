@@ -10,7 +10,8 @@
 #include "models/encoders/network.h"
 #include "models/encoders/predictions.h"
 
-static wk_status encode(wk_prediction *prediction, const wk_tokenizer *tokenizer, wk_text text, const wk_encode_options *options) {
+static wk_status encode(wk_prediction *prediction, const wk_tokenizer *tokenizer, wk_text text,
+                        const wk_encode_options *options) {
     prediction->encoding = wk_encode(tokenizer, text.text, text.length, options);
     if (!prediction->encoding) return wk_last_status();
 
@@ -58,7 +59,8 @@ wk_predictions *wk_classify(wk_model *model, const wk_tokenizer *tokenizer, cons
     // RoBERTa's tokenizers hand the model no types.
     const wk_encoder *network = model->network;
     const bool has_types = options.pairs && network->types > 1 && network->padding_id < 0;
-    wk_encode_options encoding = {.size = sizeof encoding, .details = has_types, .max_length = wk_token_limit(model, tokenizer)};
+    wk_encode_options encoding = {
+        .size = sizeof encoding, .details = has_types, .max_length = wk_token_limit(model, tokenizer)};
 
     wk_status status = WK_OK;
     for (size_t i = 0; i < count && status == WK_OK; i++) {
@@ -66,11 +68,13 @@ wk_predictions *wk_classify(wk_model *model, const wk_tokenizer *tokenizer, cons
             encoding.pair = options.pairs[i].text;
             encoding.pair_length = options.pairs[i].length;
         }
-        if (encode(&predictions->texts[i], tokenizer, texts[i], &encoding) != WK_OK) status = wk_fail_at_text(predictions, i);
+        if (encode(&predictions->texts[i], tokenizer, texts[i], &encoding) != WK_OK)
+            status = wk_fail_at_text(predictions, i);
     }
 
     predictions->value_count = (size_t)model->label_count;
-    return wk_end_predictions(predictions, status == WK_OK ? run(model, predictions, has_types, receive_scores) : status);
+    return wk_end_predictions(predictions,
+                              status == WK_OK ? run(model, predictions, has_types, receive_scores) : status);
 }
 
 static void receive_embedding(const wk_model *model, wk_piece piece, const float *values) {
@@ -85,7 +89,8 @@ static utf8proc_int32_t to_lower_case(utf8proc_int32_t code, void *unused) {
 // Text that is not UTF-8 goes to the tokenizer as it is, to be refused with the right offset.
 static wk_status encode_as_embedder(wk_prediction *prediction, const wk_tokenizer *tokenizer, wk_text text,
                                     const char *prompt, bool lowers_case, const wk_encode_options *options) {
-    if ((!*prompt && !lowers_case) || (text.length && (!text.text || wk_utf8_valid_length(text.text, text.length) < text.length)))
+    if ((!*prompt && !lowers_case) ||
+        (text.length && (!text.text || wk_utf8_valid_length(text.text, text.length) < text.length)))
         return encode(prediction, tokenizer, text, options);
 
     const size_t start = strlen(prompt);
@@ -97,9 +102,13 @@ static wk_status encode_as_embedder(wk_prediction *prediction, const wk_tokenize
 
     utf8proc_uint8_t *lowered = NULL;
     const utf8proc_ssize_t length =
-        lowers_case ? utf8proc_map_custom((const utf8proc_uint8_t *)joined, (utf8proc_ssize_t)text.length, &lowered, 0, to_lower_case, NULL) : 0;
-    const wk_status status = length < 0 ? wk_fail(WK_INVALID, "cannot lower the text's case: %s", utf8proc_errmsg(length))
-                                        : encode(prediction, tokenizer, lowered ? (wk_text){(char *)lowered, (size_t)length} : text, options);
+        lowers_case ? utf8proc_map_custom((const utf8proc_uint8_t *)joined, (utf8proc_ssize_t)text.length, &lowered, 0,
+                                          to_lower_case, NULL)
+                    : 0;
+    const wk_status status =
+        length < 0
+            ? wk_fail(WK_INVALID, "cannot lower the text's case: %s", utf8proc_errmsg(length))
+            : encode(prediction, tokenizer, lowered ? (wk_text){(char *)lowered, (size_t)length} : text, options);
     free(lowered);
     free(joined);
     return status;
@@ -120,9 +129,11 @@ wk_predictions *wk_embed(wk_model *model, const wk_tokenizer *tokenizer, const w
     if (*prompt && embedder->skips_prompt)
         status = wk_fail(WK_UNSUPPORTED, "Wick does not implement a prompt with the setting \"include_prompt\": false");
     for (size_t i = 0; i < count && status == WK_OK; i++)
-        if (encode_as_embedder(&predictions->texts[i], tokenizer, texts[i], prompt, embedder->lowers_case, &encoding) != WK_OK)
+        if (encode_as_embedder(&predictions->texts[i], tokenizer, texts[i], prompt, embedder->lowers_case, &encoding) !=
+            WK_OK)
             status = wk_fail_at_text(predictions, i);
 
     predictions->value_count = (size_t)model->embedding_size;
-    return wk_end_predictions(predictions, status == WK_OK ? run(model, predictions, false, receive_embedding) : status);
+    return wk_end_predictions(predictions,
+                              status == WK_OK ? run(model, predictions, false, receive_embedding) : status);
 }
