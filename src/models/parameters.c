@@ -13,6 +13,7 @@
 #include <wick/views.h>
 
 #include "formats/weights.h"
+#include "hub/paths.h"
 #include "models/gguf.h"
 
 wk_path wk_path_at(wk_parameters *parameters, const char *format, ...) {
@@ -51,7 +52,12 @@ static void declare_pair(wk_path path, const char *module, wk_weight_and_bias *p
 }
 
 void wk_declare_table(wk_path path, const char *module, wk_tensor **table, int64_t entries, int64_t width) {
-    declare(path, module, "weight", (wk_parameter){.slot = table, .shape = WK_SHAPE(entries, width)});
+    declare(path, module, "weight",
+            (wk_parameter){.slot = table, .shape = WK_SHAPE(entries, width), .kind = WK_PARAMETER_TABLE});
+}
+
+void wk_declare_tensor(wk_path path, const char *module, const char *leaf, wk_tensor **tensor, wk_shape shape) {
+    declare(path, module, leaf, (wk_parameter){.slot = tensor, .shape = shape, .kind = WK_PARAMETER_DENSE});
 }
 
 void wk_declare_norm(wk_path path, const char *module, wk_weight_and_bias *norm, int64_t width, bool bias) {
@@ -89,16 +95,29 @@ bool wk_is_shared(const wk_parameters *parameters, const wk_parameter *parameter
     return twin && twin->takes_twin;
 }
 
+// Takes `name` if the checkpoint has it, with or without the base.
+static bool try_name(const wk_parameters *parameters, wk_parameter *parameter, const char *name) {
+    if (!wk_weights_has(parameters->weights, name) && wk_starts_with(name, parameters->base))
+        name += strlen(parameters->base);
+    if (!wk_weights_has(parameters->weights, name)) return false;
+
+    memcpy(parameter->stored_name, name, strlen(name) + 1);
+    return true;
+}
+
 // Leaves the name that the checkpoint has for a parameter, or should have.
-static void set_stored_name(const wk_parameters *parameters, wk_parameter *parameter) {
+static void set_stored_name(wk_parameters *parameters, wk_parameter *parameter) {
     const wk_gguf_name gguf = wk_gguf_name_of(parameters, parameter);
     const char *name = parameters->has_gguf_form ? gguf.text : parameter->name;
-
-    const size_t length = strlen(parameters->base);
-    if (!wk_weights_has(parameters->weights, name) && strncmp(name, parameters->base, length) == 0 &&
-        wk_weights_has(parameters->weights, name + length))
-        name += length;
     memcpy(parameter->stored_name, name, strlen(name) + 1);
+    if (try_name(parameters, parameter, name)) return;
+
+    // Checkpoints that came from TensorFlow.
+    const bool is_gamma = wk_ends_with(name, "LayerNorm.weight");
+    if (!is_gamma && !wk_ends_with(name, "LayerNorm.bias")) return;
+    const wk_path old =
+        wk_path_at(parameters, "%.*s.%s", (int)(strrchr(name, '.') - name), name, is_gamma ? "gamma" : "beta");
+    try_name(parameters, parameter, old.prefix);
 }
 
 typedef struct shape_text {
@@ -186,8 +205,8 @@ double wk_parameters_bytes(const wk_parameters *parameters, wk_dtype dtype) {
 
 // Rows of such a table are only looked up, so repacking it would gain nothing.
 static bool is_only_looked_up(const wk_parameters *parameters, const wk_parameter *parameter) {
-    return wk_span_is_among(wk_span_of(wk_gguf_name_of(parameters, parameter).module), "token_embd position_embd") &&
-           !wk_is_shared(parameters, parameter);
+    return parameter->kind == WK_PARAMETER_TABLE &&
+           strcmp(wk_gguf_name_of(parameters, parameter).module, "output") != 0 && !wk_is_shared(parameters, parameter);
 }
 
 double wk_parameters_mapped_bytes(const wk_parameters *parameters, wk_dtype dtype) {
