@@ -101,6 +101,11 @@ typedef struct wk_feed_options {
 // `all_logits` [count, vocabulary]. Fails for a token outside the vocabulary, or past the model's context.
 WK_API wk_tensor *wk_state_feed(wk_state *state, const int32_t *tokens, size_t count, const wk_feed_options *options);
 
+// The same for float `embeddings` [count, width], on any device, which take the place of rows of the model's embedding
+// table. The sequence holds WK_NO_TOKEN at their positions. A prompt of wk_generate may have that where its sequence
+// has it already, and must end with a token.
+WK_API wk_tensor *wk_state_feed_embeddings(wk_state *state, wk_tensor *embeddings, const wk_feed_options *options);
+
 // Appends tokens[i] to sequence i, for the whole batch in one pass, and gives the f32 logits [batch, vocabulary].
 // WK_NO_TOKEN leaves a sequence as it is, and its row of the logits means nothing.
 WK_API wk_tensor *wk_state_step(wk_state *state, const int32_t *tokens, size_t count);

@@ -28,6 +28,7 @@
 #include <wick/save.h>
 #include <wick/source.h>
 #include <wick/tokenizer.h>
+#include <wick/vision.h>
 #include <wick/weights.h>
 
 #endif

@@ -15,11 +15,13 @@
 
 enum { WK_MAX_LAYERS = 4096 };
 
-// The inputs of one forward pass, for neighbouring sequences of a state or for whole sequences. Its tensors are i64.
+// The inputs of one forward pass, for neighbouring sequences of a state or for whole sequences. Its indices are i64.
 typedef struct wk_pass {
     wk_tensor *ids;       // [batch, length]
     wk_tensor *positions; // [batch, length], or [1, length] for all alike
     int64_t outputs;      // logits are wanted at this many last positions
+
+    wk_tensor *embeddings; // [batch, length, width] in the model's dtype, in place of those of the ids; or NULL
 
     bool recomputes;       // each layer is checkpointed
     int64_t padded_logits; // this many logits of minus infinity follow the vocabulary's
@@ -51,6 +53,9 @@ typedef struct wk_architecture {
 // Each list ends with an entry that has no type.
 extern const wk_architecture wk_llama_architectures[];
 extern const wk_architecture wk_gpt2_architectures[];
+extern const wk_architecture wk_phi_architectures[];
+extern const wk_architecture wk_siglip_architectures[];
+extern const wk_architecture wk_moondream_architectures[];
 
 struct wk_model {
     atomic_int references; // the caller's, and one for each state
@@ -74,6 +79,7 @@ struct wk_model {
     wk_task task; // WK_TASK_GENERATE unless it is set
     int64_t vocabulary;
     int64_t context;
+    int64_t width;
     int64_t layers;
     int64_t kv_heads;
     int64_t head_dim;
@@ -81,6 +87,8 @@ struct wk_model {
     wk_parameters parameters;
     wk_tensor *constants; // a reference to what the forward pass needs besides parameters, or NULL
     void *network;        // one allocation, which holds the parameters' slots
+
+    const struct wk_vision_tower *vision; // within the network, or NULL for a model that sees no images
 
     wk_module *module; // the parameters that train, or NULL
 };
@@ -110,11 +118,14 @@ wk_status wk_require_memory(wk_device *device, double bytes, const char *purpose
 // Allocates `network`, zeroed. NULL if the config has failed, or fails now for want of memory.
 void *wk_new_network(wk_model *model, wk_config config, size_t bytes);
 
+// What the first layer reads, [batch, length, width]: the pass's own embeddings, or else its ids' rows of `table`.
+wk_tensor *wk_pass_inputs(const wk_model *model, const wk_pass *pass, wk_tensor *table);
+
 // A linear layer, with its adapter if it has one.
 wk_tensor *wk_project(wk_tensor *x, wk_weight_and_bias layer);
 
-// The logits of x [batch, outputs, width], from the output layer's weight.
-wk_tensor *wk_logits(const wk_pass *pass, wk_tensor *x, wk_tensor *head);
+// The logits of x [batch, outputs, width], from the output layer's weight and its bias, or NULL.
+wk_tensor *wk_logits(const wk_pass *pass, wk_tensor *x, wk_tensor *head, wk_tensor *bias);
 
 // One layer, from x [batch, length, width]. A model that has no RoPE passes a rotation of NULLs.
 typedef wk_tensor *wk_model_layer(const wk_model *model, const wk_pass *pass, int64_t index, wk_rotation rotation,

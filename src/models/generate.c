@@ -31,6 +31,7 @@ typedef struct continuation {
     size_t prompt_length;
     byte_buffer tokens;
     byte_buffer text;
+    size_t told; // how much of the text the caller has been given
     wk_finish finish;
     wk_sampler *sampler;
     wk_decoder *decoder;
@@ -47,7 +48,7 @@ typedef struct generator {
     wk_state *state;
     const wk_model *model;
     wk_generate_options options;
-    wk_text_start text_start;
+    wk_text_rules rules;
     int32_t tokenizer_end_token;
     wk_generation *result;
     int32_t *next_tokens; // for each of the state's sequences: its token for the next step, or WK_NO_TOKEN
@@ -55,7 +56,7 @@ typedef struct generator {
     double callback_seconds;
 } generator;
 
-static double now(void) {
+double wk_seconds_now(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
@@ -103,20 +104,57 @@ static wk_status add_text(continuation *output, int32_t token) {
     return piece ? append(&output->text, piece, length) : wk_last_status();
 }
 
-static bool tell_caller(generator *run, size_t index, int32_t token, size_t text_start) {
+static bool is_blank(char letter) {
+    return letter == ' ' || (letter >= '\t' && letter <= '\r');
+}
+
+// Trims an answer, and ends it at `end_text`. Returns how much of it is certain: white space, and what may be the start
+// of `end_text`, wait for what follows them.
+static size_t settle_answer(continuation *output, const char *end_text) {
+    byte_buffer *text = &output->text;
+    size_t blanks = 0;
+    while (!output->told && is_blank(text->bytes[blanks])) blanks++;
+    text->length -= blanks;
+    memmove(text->bytes, text->bytes + blanks, text->length + 1);
+
+    const size_t whole = strlen(end_text);
+    size_t certain = output->told;
+    for (; certain < text->length; certain++) {
+        const size_t left = text->length - certain;
+        if (memcmp(text->bytes + certain, end_text, left < whole ? left : whole) != 0) continue;
+
+        if (left >= whole) output->finish = WK_FINISH_END_TOKEN;
+        break;
+    }
+    while (certain > output->told && is_blank(text->bytes[certain - 1])) certain--;
+
+    if (output->finish) text->bytes[text->length = certain] = '\0';
+    return certain;
+}
+
+static size_t settle(const generator *run, continuation *output) {
+    return run->rules.end_text ? settle_answer(output, run->rules.end_text) : output->text.length;
+}
+
+static bool tell_caller(generator *run, size_t index, int32_t token) {
+    continuation *output = &run->result->continuations[index];
+    const size_t certain = settle(run, output);
+    char *piece = output->text.bytes + output->told;
+    const size_t length = certain - output->told;
+    output->told = certain;
     if (!run->options.on_token) return true;
 
-    const byte_buffer *text = &run->result->continuations[index].text;
-    const double start = now();
-    const bool go_on = run->options.on_token(run->options.on_token_context, index, token, text->bytes + text_start,
-                                             text->length - text_start);
-    run->callback_seconds += now() - start;
+    const char held_back = piece[length];
+    piece[length] = '\0';
+    const double start = wk_seconds_now();
+    const bool go_on = run->options.on_token(run->options.on_token_context, index, token, piece, length);
+    run->callback_seconds += wk_seconds_now() - start;
+    piece[length] = held_back;
     return go_on;
 }
 
 static wk_status accept(generator *run, size_t index, int32_t token) {
     continuation *output = &run->result->continuations[index];
-    const size_t text_start = output->text.length;
     wk_status status = append(&output->tokens, &token, sizeof token);
 
     output->finish = finish_after(run, output, token);
@@ -124,9 +162,10 @@ static wk_status accept(generator *run, size_t index, int32_t token) {
     if (status == WK_OK && output->finish) status = add_text(output, WK_NO_TOKEN);
     if (status != WK_OK) return status;
 
-    if (!tell_caller(run, index, token, text_start) && !output->finish) {
+    if (!tell_caller(run, index, token) && !output->finish) {
         output->finish = WK_FINISH_CALLBACK;
         status = add_text(output, WK_NO_TOKEN);
+        settle(run, output);
     }
 
     run->next_tokens[index] = output->finish ? WK_NO_TOKEN : token;
@@ -225,6 +264,13 @@ static wk_status check_call(const wk_state *state, const wk_prompt *prompts, siz
     return WK_OK;
 }
 
+// The tokens after the last embedding that was fed.
+static wk_prompt last_text_of(wk_prompt prompt) {
+    size_t start = prompt.count;
+    while (start && prompt.tokens[start - 1] != WK_NO_TOKEN) start--;
+    return (wk_prompt){prompt.tokens + start, prompt.count - start};
+}
+
 static wk_status begin(const generator *run, size_t index, const wk_tokenizer *tokenizer, wk_prompt prompt) {
     continuation *output = &run->result->continuations[index];
     output->prompt_length = prompt.count;
@@ -233,7 +279,7 @@ static wk_status begin(const generator *run, size_t index, const wk_tokenizer *t
     if (run->options.seeds) wk_sampler_seed(output->sampler, run->options.seeds[index]);
 
     if (tokenizer) {
-        const wk_prompt before = run->text_start == WK_TEXT_AFTER_PROMPT ? prompt : (wk_prompt){0};
+        const wk_prompt before = run->rules.start == WK_TEXT_AFTER_PROMPT ? last_text_of(prompt) : (wk_prompt){0};
         output->decoder = wk_decoder_new(tokenizer, before.tokens, before.count,
                                          WK_OPTIONS(wk_decode_options, .skip_special_tokens = true));
         if (!output->decoder) return wk_last_status();
@@ -252,10 +298,10 @@ static wk_status generate(generator *run, const wk_tokenizer *tokenizer, const w
         status = begin(run, index, tokenizer, prompts[index]);
 
     for (int phase = 0; phase < PHASES && status == WK_OK; phase++) {
-        const double start = now();
+        const double start = wk_seconds_now();
         run->callback_seconds = 0;
         status = phase == WK_PHASE_PREFILL ? prefill(run, prompts) : decode(run);
-        result->seconds[phase] = now() - start - run->callback_seconds;
+        result->seconds[phase] = wk_seconds_now() - start - run->callback_seconds;
     }
 
     for (size_t index = 0; index < result->count; index++) {
@@ -265,9 +311,9 @@ static wk_status generate(generator *run, const wk_tokenizer *tokenizer, const w
     return status;
 }
 
-wk_generation *wk_generate_as(wk_text_start text_start, wk_state *state, const wk_tokenizer *tokenizer,
+wk_generation *wk_generate_as(wk_text_rules rules, wk_state *state, const wk_tokenizer *tokenizer,
                               const wk_prompt *prompts, size_t count, const wk_generate_options *options) {
-    generator run = {.state = state, .text_start = text_start, .unfinished = count};
+    generator run = {.state = state, .rules = rules, .unfinished = count};
     if (wk_read_options("wk_generate", &run.options, sizeof run.options, options) != WK_OK) return NULL;
     if (check_call(state, prompts, count, &run.options) != WK_OK) return NULL;
     if (!run.options.max_tokens) run.options.max_tokens = DEFAULT_MAX_TOKENS;
@@ -288,10 +334,15 @@ wk_generation *wk_generate_as(wk_text_start text_start, wk_state *state, const w
 
 wk_generation *wk_generate(wk_state *state, const wk_tokenizer *tokenizer, const wk_prompt *prompts, size_t count,
                            const wk_generate_options *options) {
-    return wk_generate_as(WK_TEXT_AFTER_PROMPT, state, tokenizer, prompts, count, options);
+    return wk_generate_as((wk_text_rules){.start = WK_TEXT_AFTER_PROMPT}, state, tokenizer, prompts, count, options);
 }
 
 // Results
+
+void wk_generation_add_prefill(wk_generation *generation, int64_t tokens, double seconds) {
+    generation->tokens_fed[WK_PHASE_PREFILL] += tokens;
+    generation->seconds[WK_PHASE_PREFILL] += seconds;
+}
 
 void wk_generation_free(wk_generation *generation) {
     for (size_t index = 0; generation && index < generation->count; index++) {

@@ -10,7 +10,7 @@
 static wk_generation *continue_encoding(wk_text_start text_start, wk_state *state, const wk_tokenizer *tokenizer,
                                         const wk_encoding *encoding, const wk_generate_options *options) {
     const wk_prompt prompt = {wk_encoding_ids(encoding), wk_encoding_length(encoding)};
-    return wk_generate_as(text_start, state, tokenizer, &prompt, 1, options);
+    return wk_generate_as((wk_text_rules){.start = text_start}, state, tokenizer, &prompt, 1, options);
 }
 
 char *wk_generate_text(wk_model *model, const wk_tokenizer *tokenizer, const char *prompt,

@@ -9,7 +9,7 @@
 #include "models/architecture.h"
 #include "models/gguf.h"
 
-#define ARCHITECTURES "llama qwen2 qwen3 gpt2"
+#define ARCHITECTURES "llama qwen2 qwen3 gpt2 phi2"
 
 // Those that are read below, and last those that change nothing in these architectures.
 #define KNOWN_SETTINGS                                                                                                 \
@@ -166,6 +166,22 @@ static const char *copy_gpt2(const translation *job, int64_t heads, int64_t widt
     return job->architecture;
 }
 
+static const char *copy_phi(const translation *job, int64_t heads, int64_t width) {
+    copy_size(job, "feed_forward_length", "intermediate_size", 0);
+    copy_size(job, "attention.head_count_kv", "num_key_value_heads", heads);
+    copy_number(job, "attention.layer_norm_epsilon", job->to, "layer_norm_eps", NAN);
+    refuse_unless(job, "attention.sliding_window", 0);
+
+    const int64_t head_dim = copy_size(job, "attention.key_length", "head_dim", width / heads);
+    refuse_unless(job, "attention.value_length", (double)head_dim);
+    copy_rope(job);
+
+    // The share is rounded down to whole channels, so half a channel more keeps it from falling short.
+    const double turned = (double)wk_config_size(job->from, KEY(job, "rope.dimension_count"), head_dim);
+    set(job, job->to, "partial_rotary_factor", json_object_new_double((turned + 0.5) / (double)head_dim));
+    return "phi";
+}
+
 static void append_token(const translation *job, json_object *list, const char *key) {
     const int64_t id = wk_config_integer(job->from, key, -1, -1, UINT32_MAX);
     if (id >= 0 && id <= INT32_MAX) append(job, list, json_object_new_int64(id));
@@ -225,7 +241,8 @@ static void translate(const translation *job) {
     const int64_t layers = copy_size(job, "block_count", "num_hidden_layers", 0);
 
     const bool is_gpt2 = strcmp(job->architecture, "gpt2") == 0;
-    const char *type = is_gpt2 ? copy_gpt2(job, heads, width) : copy_llama(job, heads, width, layers);
+    const bool is_phi = strcmp(job->architecture, "phi2") == 0;
+    const char *type = is_gpt2 ? copy_gpt2(job, heads, width) : is_phi ? copy_phi(job, heads, width) : copy_llama(job, heads, width, layers);
     set(job, job->to, "model_type", json_object_new_string(type));
     copy_end_tokens(job);
 }

@@ -35,10 +35,18 @@ static const struct {
     {"ln_2", "ffn_norm"},
     {"mlp.c_fc", "ffn_up"},
     {"mlp.c_proj", "ffn_down"},
+
+    {"final_layernorm", "output_norm"},
+    {"lm_head.linear", "output"},
+    {"Wqkv", "attn_qkv"},
+    {"self_attn.dense", "attn_output"},
+    {"mlp.fc1", "ffn_up"},
+    {"mlp.fc2", "ffn_down"},
 };
 
 wk_gguf_name wk_gguf_name_of(const wk_parameters *parameters, const wk_parameter *parameter) {
     const char *leaf = strrchr(parameter->name, '.');
+    if (!leaf) leaf = parameter->name;
     char path[WK_PARAMETER_NAME_BYTES];
     snprintf(path, sizeof path, "%.*s", (int)(leaf - parameter->name), parameter->name);
 
@@ -65,5 +73,6 @@ wk_gguf_key wk_gguf_key_of(const char *architecture, const char *setting) {
 
 const char *wk_gguf_architecture(const wk_model *model) {
     const char *type = model->architecture->type;
+    if (strcmp(type, "phi") == 0) return "phi2";
     return wk_span_is_among(wk_span_of(type), "mistral ministral") ? "llama" : type;
 }

@@ -3,6 +3,7 @@
 
 #include "models/architecture.h"
 #include "models/gguf.h"
+#include "models/phi.h"
 #include "models/rope.h"
 
 typedef struct writing {
@@ -52,10 +53,15 @@ static void put_yarn(const writing *job, const wk_rope_table *rope) {
     if ((float)beyond_usual != 1) put_float(job, "rope.scaling.attn_factor", beyond_usual);
 }
 
+static bool is_phi(const writing *job) {
+    return strcmp(job->architecture, "phi2") == 0;
+}
+
 static int64_t put_rope(const writing *job, float *factors) {
     const int64_t context = wk_config_size(job->config, "max_position_embeddings", job->model->context);
-    const wk_rope_table rope = wk_read_rope(job->config, job->model->head_dim, context);
-    put_size(job, "rope.dimension_count", job->model->head_dim);
+    const wk_rope_table rope =
+        wk_read_partial_rope(job->config, job->model->head_dim, is_phi(job) ? WK_PHI_ROTARY_SHARE : 1, context);
+    put_size(job, "rope.dimension_count", 2 * rope.pairs);
     put_float(job, "rope.freq_base", rope.theta);
 
     if (strcmp(rope.scaling, "linear") == 0) put_scaling(job, "linear", wk_config_number(rope.section, "factor", 1));
@@ -86,19 +92,38 @@ static void put_windows(const writing *job) {
     free(pattern.data);
 }
 
-static int64_t put_llama(const writing *job, float *factors) {
+static void put_heads(const writing *job) {
     put_size(job, "attention.head_count_kv", job->model->kv_heads);
     put_size(job, "attention.key_length", job->model->head_dim);
     put_size(job, "attention.value_length", job->model->head_dim);
+}
+
+static int64_t put_llama(const writing *job, float *factors) {
+    put_heads(job);
     put_float(job, "attention.layer_norm_rms_epsilon", wk_config_number(job->config, "rms_norm_eps", 1e-6));
     put_windows(job);
     return put_rope(job, factors);
 }
 
+static void require_tanh_gelu(const writing *job, const char *key) {
+    const char *activation = wk_config_text(job->config, key, "gelu_new");
+    if (!wk_span_is_among(wk_span_of(activation), "gelu_new gelu_fast gelu_pytorch_tanh")) refuse(job->config, key);
+}
+
+// llama.cpp's Phi always has an output layer of its own.
+static int64_t put_phi(const writing *job, float *factors) {
+    require_tanh_gelu(job, "hidden_act");
+    if (wk_config_flag(job->config, "qk_layernorm", false)) refuse(job->config, "qk_layernorm");
+    if (wk_config_flag(job->config, "tie_word_embeddings", false)) refuse(job->config, "tie_word_embeddings");
+    if (job->model->width != shape_of(job->model, "attn_q").sizes[0]) refuse(job->config, "head_dim");
+
+    put_heads(job);
+    put_float(job, "attention.layer_norm_epsilon", wk_config_number(job->config, "layer_norm_eps", 1e-5));
+    return put_rope(job, factors);
+}
+
 static void put_gpt2(const writing *job) {
-    const char *activation = wk_config_text(job->config, "activation_function", "gelu_new");
-    if (!wk_span_is_among(wk_span_of(activation), "gelu_new gelu_fast gelu_pytorch_tanh"))
-        refuse(job->config, "activation_function");
+    require_tanh_gelu(job, "activation_function");
     if (!wk_config_flag(job->config, "scale_attn_weights", true)) refuse(job->config, "scale_attn_weights");
     if (wk_config_flag(job->config, "scale_attn_by_inverse_layer_idx", false))
         refuse(job->config, "scale_attn_by_inverse_layer_idx");
@@ -118,6 +143,7 @@ int64_t wk_put_gguf_settings(wk_gguf_builder *builder, const wk_model *model, wk
     put_size(&job, "feed_forward_length", shape_of(model, "ffn_up").sizes[0]);
     put_size(&job, "attention.head_count", output.sizes[1] / model->head_dim);
 
+    if (is_phi(&job)) return put_phi(&job, factors);
     if (strcmp(job.architecture, "gpt2") != 0) return put_llama(&job, factors);
     put_gpt2(&job);
     return 0;

@@ -62,7 +62,7 @@ static wk_status copy_header(writing *job, const wk_gguf *old) {
 static wk_status describe_from_header(writing *job, const wk_gguf *old) {
     const wk_weights *weights = job->model->parameters.weights;
     if (wk_weights_has(weights, WK_GGUF_ROPE_FACTORS)) {
-        job->rope_pairs = job->model->head_dim / 2;
+        job->rope_pairs = wk_numel(job->model->constants);
         wk_tensor *factors = wk_cast(wk_weights_get_constant(weights, WK_GGUF_ROPE_FACTORS), WK_F32);
         if (wk_read(factors, job->rope_factors, (size_t)job->rope_pairs * sizeof(float)) != WK_OK)
             return wk_last_status();

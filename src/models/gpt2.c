@@ -66,11 +66,11 @@ static wk_tensor *forward(const wk_model *model, const wk_pass *pass) {
     const gpt2 *network = model->network;
     wk_scope scope = wk_scope_begin();
 
-    wk_tensor *x = wk_embedding_as(pass->ids, network->embeddings, model->dtype);
+    wk_tensor *x = wk_pass_inputs(model, pass, network->embeddings);
     x = wk_add(x, wk_embedding_as(pass->positions, network->position_embeddings, model->dtype));
     x = wk_run_layers(model, pass, block, (wk_rotation){0}, x);
 
-    return wk_scope_keep(scope, wk_logits(pass, normalize(network, x, network->norm), network->head));
+    return wk_scope_keep(scope, wk_logits(pass, normalize(network, x, network->norm), network->head, NULL));
 }
 
 // Reading the config
@@ -87,6 +87,7 @@ static int64_t read_shape(wk_model *model, wk_config config) {
     model->layers = read_size(config, "n_layer", "num_hidden_layers", 12, WK_MAX_LAYERS);
     model->context = read_size(config, "n_positions", "max_position_embeddings", 1024, WK_MAX_CONFIG_SIZE);
     model->vocabulary = wk_config_size(config, "vocab_size", 50257);
+    model->width = width;
     model->head_dim = width / model->kv_heads;
     model->default_end_token = 50256;
 

@@ -53,7 +53,7 @@ wk_status wk_join_projections(wk_model *model, wk_projections *projections) {
 void wk_project_heads(wk_tensor *x, const wk_projections *projections, int64_t head_dim,
                       wk_tensor *heads[WK_PROJECTIONS]) {
     wk_tensor *all = projections->joined.weight ? wk_split_heads(wk_project(x, projections->joined), head_dim) : NULL;
-    const int64_t count = wk_size(projections->parts[0].weight, 0) / head_dim;
+    const int64_t count = all ? wk_size(all, 1) / WK_PROJECTIONS : 0;
     for (int part = 0; part < WK_PROJECTIONS; part++)
         heads[part] = all ? wk_narrow(all, 1, part * count, count)
                           : wk_split_heads(wk_project(x, projections->parts[part]), head_dim);

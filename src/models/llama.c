@@ -77,11 +77,11 @@ static wk_tensor *forward(const wk_model *model, const wk_pass *pass) {
     wk_scope scope = wk_scope_begin();
 
     const wk_rotation rotation = wk_rotation_at(pass->positions, model->constants, network->rope_magnitude);
-    wk_tensor *x = wk_embedding_as(pass->ids, network->embeddings, model->dtype);
+    wk_tensor *x = wk_pass_inputs(model, pass, network->embeddings);
     x = wk_run_layers(model, pass, block, rotation, x);
 
     x = wk_rms_norm(x, network->norm.weight, network->epsilon);
-    return wk_scope_keep(scope, wk_logits(pass, x, network->head));
+    return wk_scope_keep(scope, wk_logits(pass, x, network->head, NULL));
 }
 
 // Reading the config
@@ -129,6 +129,7 @@ static llama_shape read_shape(wk_model *model, wk_config config, const llama_fam
     model->kv_heads = wk_config_size(config, "num_key_value_heads", grouped ? family->kv_heads : shape.heads);
     model->head_dim =
         wk_config_size(config, "head_dim", family->head_dim ? family->head_dim : shape.width / shape.heads);
+    model->width = shape.width;
     model->vocabulary = wk_config_size(config, "vocab_size", family->vocabulary);
     model->context = wk_config_size(config, "max_position_embeddings", family->context);
     model->layers = wk_config_integer(config, "num_hidden_layers", 32, 1, WK_MAX_LAYERS);

@@ -15,6 +15,9 @@
 static const wk_architecture *const architecture_lists[] = {
     wk_llama_architectures,
     wk_gpt2_architectures,
+    wk_phi_architectures,
+    wk_siglip_architectures,
+    wk_moondream_architectures,
     NULL,
 };
 

@@ -37,7 +37,7 @@ static void declare(wk_path path, const char *module, const char *leaf, wk_param
         parameters->room = room;
     }
 
-    const wk_path full = wk_path_at(parameters, "%s%s.%s", path.prefix, module, leaf);
+    const wk_path full = wk_path_at(parameters, "%s%s%s%s", path.prefix, module, *module ? "." : "", leaf);
     memcpy(parameter.name, full.prefix, sizeof parameter.name);
     parameters->items[parameters->count++] = parameter;
 }

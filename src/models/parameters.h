@@ -66,7 +66,7 @@ void wk_declare_norm(wk_path path, const char *module, wk_weight_and_bias *norm,
 void wk_declare_linear(wk_path path, const char *module, wk_weight_and_bias *layer, int64_t in, int64_t out, bool bias);
 void wk_declare_conv1d(wk_path path, const char *module, wk_weight_and_bias *layer, int64_t in, int64_t out);
 
-// Declares `module`.`leaf`, of any shape. It is never quantized.
+// Declares `module`.`leaf`, of any shape; `module` may be empty. It is never quantized.
 void wk_declare_tensor(wk_path path, const char *module, const char *leaf, wk_tensor **tensor, wk_shape shape);
 
 // Lets two parameters share their values. As in transformers, a checkpoint may hold either one; if it holds both, each

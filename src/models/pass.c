@@ -10,18 +10,22 @@
 #include "hub/paths.h"
 #include "models/architecture.h"
 
+wk_tensor *wk_pass_inputs(const wk_model *model, const wk_pass *pass, wk_tensor *table) {
+    return pass->embeddings ? pass->embeddings : wk_embedding_as(pass->ids, table, model->dtype);
+}
+
 wk_tensor *wk_project(wk_tensor *x, wk_weight_and_bias layer) {
     wk_tensor *y = wk_linear(x, layer.transposed ? wk_transpose(layer.weight, 0, 1) : layer.weight, layer.bias);
     return layer.lora_a ? wk_add(y, wk_lora(x, layer.lora_a, layer.lora_b, layer.lora_scale)) : y;
 }
 
-wk_tensor *wk_logits(const wk_pass *pass, wk_tensor *x, wk_tensor *head) {
-    if (!pass->padded_logits) return wk_linear(x, head, NULL);
+wk_tensor *wk_logits(const wk_pass *pass, wk_tensor *x, wk_tensor *head, wk_tensor *bias) {
+    if (!pass->padded_logits) return wk_linear(x, head, bias);
 
     // The gradient of a part of a join is a view, where that of a pad would be a copy.
     wk_device *device = wk_device_of(head);
     wk_tensor *rows = wk_zeros(device, wk_dtype_of(head), WK_SHAPE(pass->padded_logits, wk_size(head, 1)));
-    wk_tensor *bias = wk_zeros(device, wk_dtype_of(head), WK_SHAPE(wk_size(head, 0)));
+    if (!bias) bias = wk_zeros(device, wk_dtype_of(head), WK_SHAPE(wk_size(head, 0)));
     return wk_linear(x, wk_cat(2, (wk_tensor *[]){head, rows}, 0),
                      wk_pad(bias, WK_SHAPE(0), WK_SHAPE(pass->padded_logits), WK_PAD_CONSTANT, -INFINITY));
 }

@@ -110,19 +110,37 @@ static wk_status capture(const wk_model *model, captured_pass *captured) {
     return captured->graph ? wk_check(captured->output) : wk_last_status();
 }
 
+// Takes the pass off the list, or captures it.
+static wk_status obtain(const wk_model *model, captured_pass *captured) {
+    return take(model->replays, captured) ? WK_OK : capture(model, captured);
+}
+
+// Runs a pass whose input has been filled with `status`, and gives it up.
+static wk_tensor *finish(const wk_model *model, captured_pass *captured, wk_status status) {
+    if (status == WK_OK) status = wk_graph_run(captured->graph);
+
+    wk_tensor *result = status == WK_OK ? wk_clone(captured->output) : wk_error_tensor();
+    if (status == WK_OK)
+        put_back(model->replays, captured);
+    else
+        forget(captured);
+    return result;
+}
+
 wk_tensor *wk_replay(const wk_model *model, wk_stateless_pass *pass, int variant, wk_dtype dtype, wk_shape shape,
                      const void *data) {
     captured_pass captured = {.pass = pass, .variant = variant, .dtype = dtype, .shape = shape};
-    wk_status status = take(model->replays, &captured) ? WK_OK : capture(model, &captured);
+    wk_status status = obtain(model, &captured);
     if (status == WK_OK) status = wk_write(captured.input, data, wk_dtype_bytes(dtype, input_values(&captured)));
-    if (status == WK_OK) status = wk_graph_run(captured.graph);
+    return finish(model, &captured, status);
+}
 
-    wk_tensor *result = status == WK_OK ? wk_clone(captured.output) : wk_error_tensor();
-    if (status == WK_OK)
-        put_back(model->replays, &captured);
-    else
-        forget(&captured);
-    return result;
+wk_tensor *wk_replay_on(const wk_model *model, wk_stateless_pass *pass, wk_tensor *input) {
+    const wk_scope scope = wk_scope_begin();
+    captured_pass captured = {.pass = pass, .dtype = model->dtype, .shape = wk_shape_of(input)};
+    wk_status status = obtain(model, &captured);
+    if (status == WK_OK) status = wk_check(wk_copy_(captured.input, wk_detach(input)));
+    return wk_scope_keep(scope, finish(model, &captured, status));
 }
 
 wk_replays *wk_replays_new(void) {

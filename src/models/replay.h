@@ -13,6 +13,9 @@ typedef wk_tensor *wk_stateless_pass(const wk_model *model, int variant, wk_tens
 wk_tensor *wk_replay(const wk_model *model, wk_stateless_pass *pass, int variant, wk_dtype dtype, wk_shape shape,
                      const void *data);
 
+// The same, with variant 0, for an input on any device, which the pass gets in the model's dtype.
+wk_tensor *wk_replay_on(const wk_model *model, wk_stateless_pass *pass, wk_tensor *input);
+
 typedef struct wk_replays wk_replays;
 
 // NULL, with an error, for want of memory.

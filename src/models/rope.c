@@ -2,6 +2,7 @@
 // because a position of many thousands magnifies their last bit.
 #include "models/rope.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
@@ -103,9 +104,19 @@ static const struct {
      {COMMON_KEYS, "factor", "attention_factor", "beta_fast", "beta_slow", "mscale", "mscale_all_dim", "truncate"}},
 };
 
-wk_rope_table wk_read_rope(wk_config config, int64_t head_dim, int64_t context) {
-    // transformers 4 writes rope_theta beside rope_scaling, and 5 writes both into rope_parameters.
-    const char *section_key = wk_config_has(config, "rope_scaling") ? "rope_scaling" : "rope_parameters";
+// transformers 4 writes rope_theta beside rope_scaling, and 5 writes both into rope_parameters.
+static const char *section_key_of(wk_config config) {
+    return wk_config_has(config, "rope_scaling") ? "rope_scaling" : "rope_parameters";
+}
+
+// The config, or its section, whichever has the say on partial_rotary_factor.
+static wk_config holder_of_share(wk_config config) {
+    const wk_config section = wk_config_section(config, section_key_of(config));
+    return wk_config_has(section, "partial_rotary_factor") ? section : config;
+}
+
+static wk_rope_table read_table(wk_config config, int64_t pairs, int64_t context) {
+    const char *section_key = section_key_of(config);
     const wk_config section = wk_config_section(config, section_key);
     const char *trained_key = "original_max_position_embeddings";
     const rope_settings settings = {
@@ -121,13 +132,11 @@ wk_rope_table wk_read_rope(wk_config config, int64_t head_dim, int64_t context) 
             config, WK_CORRUPT,
             "\"rope_scaling\" hides the \"rope_theta\" of \"rope_parameters\"; put both in \"rope_parameters\"");
 
-    const wk_config partial = wk_config_has(section, "partial_rotary_factor") ? section : config;
-    if (wk_config_number(partial, "partial_rotary_factor", 1) != 1) wk_config_refuse(partial, "partial_rotary_factor");
     if (wk_config_flag(config, "rope_interleaved", false)) wk_config_refuse(config, "rope_interleaved");
 
     const char *type_key = wk_config_has(section, "rope_type") ? "rope_type" : "type";
     const char *type = wk_config_text(section, type_key, "default");
-    wk_rope_table table = {.pairs = head_dim / 2,
+    wk_rope_table table = {.pairs = pairs,
                            .magnitude = 1,
                            .context = context,
                            .theta = settings.theta,
@@ -147,6 +156,26 @@ wk_rope_table wk_read_rope(wk_config config, int64_t head_dim, int64_t context) 
     wk_config_fail(config, WK_UNSUPPORTED, "\"%s\" has the type \"%s\"; Wick implements linear, llama3 and yarn",
                    section_key, type);
     return table;
+}
+
+wk_rope_table wk_read_rope(wk_config config, int64_t head_dim, int64_t context) {
+    const wk_config holder = holder_of_share(config);
+    if (wk_config_number(holder, "partial_rotary_factor", 1) != 1) wk_config_refuse(holder, "partial_rotary_factor");
+    return read_table(config, head_dim / 2, context);
+}
+
+wk_rope_table wk_read_partial_rope(wk_config config, int64_t head_dim, double usual_share, int64_t context) {
+    const double share = wk_config_number(holder_of_share(config), "partial_rotary_factor", usual_share);
+    if (wk_config_number(wk_config_section(config, "rope_parameters"), "partial_rotary_factor", share) != share)
+        wk_config_fail(config, WK_CORRUPT, "\"rope_scaling\" hides the \"partial_rotary_factor\" of \"rope_parameters\"; put both in \"rope_parameters\"");
+
+    const double turned = floor(share * (double)head_dim);
+    if (turned >= 2 && turned <= (double)head_dim && fmod(turned, 2) == 0)
+        return read_table(config, (int64_t)turned / 2, context);
+
+    wk_config_fail(config, WK_UNSUPPORTED,
+ "a \"partial_rotary_factor\" of %g turns %g of a head's %" PRId64 " channels; that must be an even number of them", share, turned, head_dim);
+    return read_table(config, 1, context);
 }
 
 wk_rotation wk_rotation_at(wk_tensor *positions, wk_tensor *frequencies, double magnitude) {

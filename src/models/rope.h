@@ -24,6 +24,10 @@ typedef struct wk_rope_table {
 // max_position_embeddings, which the scaling may extend.
 wk_rope_table wk_read_rope(wk_config config, int64_t head_dim, int64_t context);
 
+// The same for a model that turns only the start of a head, of any size: the config's partial_rotary_factor of it, or
+// else `usual_share`.
+wk_rope_table wk_read_partial_rope(wk_config config, int64_t head_dim, double usual_share, int64_t context);
+
 // Each f32 [batch, 1, length, pairs].
 typedef struct wk_rotation {
     wk_tensor *cosines;

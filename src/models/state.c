@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include <wick/autograd.h>
 #include <wick/graph.h>
 #include <wick/views.h>
 
@@ -103,7 +104,7 @@ static wk_status check_sequence(const char *function, const wk_state *state, int
                    state->batch);
 }
 
-// Copies tokens, which may be the sequence's own, to just past its end.
+// Copies tokens, which may be the sequence's own, to just past its end. NULL stands for as many WK_NO_TOKEN.
 static wk_status store(token_sequence *target, const int32_t *tokens, int64_t count) {
     int32_t *storage = target->tokens;
     if (target->length + count > target->room) {
@@ -114,20 +115,21 @@ static wk_status store(token_sequence *target, const int32_t *tokens, int64_t co
         target->room = room;
     }
 
-    memmove(storage + target->length, tokens, (size_t)count * sizeof *tokens);
+    if (tokens) memmove(storage + target->length, tokens, (size_t)count * sizeof *tokens);
+    for (int64_t i = 0; !tokens && i < count; i++) storage[target->length + i] = WK_NO_TOKEN;
     if (storage != target->tokens) free(target->tokens);
     target->tokens = storage;
     return WK_OK;
 }
 
-// Readies new tokens for a pass. They join the sequence only when its length is raised.
+// Readies new tokens, or with NULL the places of embeddings, for a pass. They join the sequence only when its length is raised.
 static wk_status stage(wk_state *state, token_sequence *target, const int32_t *tokens, size_t count) {
     const wk_model *model = state->model;
     if (count > (size_t)(model->context - target->length))
         return wk_fail(WK_INVALID, "%zu tokens after %" PRId64 " would pass the model's context of %" PRId64, count,
                        target->length, model->context);
 
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; tokens && i < count; i++)
         if (tokens[i] < 0 || tokens[i] >= model->vocabulary)
             return wk_fail(WK_INVALID, "the token id %" PRId32 " is outside the model's vocabulary of %" PRId64,
                            tokens[i], model->vocabulary);
@@ -167,8 +169,9 @@ static wk_graph *end_capture(wk_scope scope, wk_tensor *result) {
     return graph;
 }
 
-// Runs tokens that stand at `start` and after, and writes the last positions' logits to `logits` [outputs, vocabulary].
-static wk_status run_chunk(wk_state *state, int64_t index, int64_t start, int64_t count, wk_tensor *logits) {
+// Runs the tokens that stand at `start` and after, or `embeddings` [1, count, width] in their place, and writes the last
+// positions' logits to `logits` [outputs, vocabulary].
+static wk_status run_chunk(wk_state *state, int64_t index, int64_t start, int64_t count, wk_tensor *embeddings, wk_tensor *logits) {
     const wk_model *model = state->model;
     wk_scope scope = wk_scope_begin();
     wk_tensor *inputs = chunk_inputs(model->device, state->sequences[index].tokens + start, start, count);
@@ -180,6 +183,7 @@ static wk_status run_chunk(wk_state *state, int64_t index, int64_t start, int64_
     const wk_pass pass = {.ids = wk_narrow(inputs, 0, 0, 1),
                           .positions = wk_narrow(inputs, 0, 1, 1),
                           .outputs = wk_size(logits, 0),
+.embeddings = embeddings,
                           .caches = state->caches,
                           .first_sequence = index,
                           .span = start + count,
@@ -193,7 +197,8 @@ static wk_status run_chunk(wk_state *state, int64_t index, int64_t start, int64_
     return status;
 }
 
-static wk_tensor *feed(wk_state *state, const int32_t *tokens, size_t token_count, const wk_feed_options *options) {
+// Either `tokens` or `embeddings` is NULL.
+static wk_tensor *feed(wk_state *state, const int32_t *tokens, wk_tensor *embeddings, size_t token_count, const wk_feed_options *options) {
     const wk_model *model = state->model;
     token_sequence *target = &state->sequences[options->sequence];
     if (stage(state, target, tokens, token_count) != WK_OK) return wk_error_tensor();
@@ -210,7 +215,8 @@ static wk_tensor *feed(wk_state *state, const int32_t *tokens, size_t token_coun
     for (int64_t done = 0; done < count; done += chunk) {
         const int64_t size = smaller(chunk, count - done);
         wk_tensor *rows = options->all_logits ? wk_narrow(logits, 0, done, size) : logits;
-        if (run_chunk(state, options->sequence, target->length + done, size, rows) != WK_OK) return wk_error_tensor();
+        wk_tensor *part = embeddings ? wk_narrow(embeddings, 1, done, size) : NULL;
+        if (run_chunk(state, options->sequence, target->length + done, size, part, rows) != WK_OK) return wk_error_tensor();
     }
 
     target->length += count;
@@ -229,7 +235,34 @@ wk_tensor *wk_state_feed(wk_state *state, const int32_t *tokens, size_t count, c
     }
 
     wk_scope scope = wk_scope_begin();
-    return wk_scope_keep(scope, feed(state, tokens, count, &options));
+    return wk_scope_keep(scope, feed(state, tokens, NULL, count, &options));
+}
+
+static wk_status check_embeddings(const char *function, const wk_model *model, const wk_tensor *embeddings) {
+    if (!embeddings) return wk_fail(WK_INVALID, "%s: the embeddings are NULL", function);
+    if (wk_check(embeddings) != WK_OK) return wk_last_status();
+
+    const wk_dtype dtype = wk_dtype_of(embeddings);
+    if (dtype < WK_F16 || dtype > WK_F64)
+        return wk_fail(WK_INVALID, "%s: the embeddings must be floats, not %s", function, wk_dtype_name(dtype));
+    if (wk_rank(embeddings) != 2 || !wk_size(embeddings, 0) || wk_size(embeddings, 1) != model->width)
+        return wk_fail(WK_INVALID, "%s: the embeddings must be [count, %" PRId64 "], and not empty", function,
+                       model->width);
+    return WK_OK;
+}
+
+wk_tensor *wk_state_feed_embeddings(wk_state *state, wk_tensor *embeddings, const wk_feed_options *given) {
+    const char *function = "wk_state_feed_embeddings";
+    wk_feed_options options;
+    if (wk_read_options(function, &options, sizeof options, given) != WK_OK ||
+        check_sequence(function, state, options.sequence) != WK_OK ||
+        check_embeddings(function, state->model, embeddings) != WK_OK)
+        return wk_error_tensor();
+
+    wk_scope scope = wk_scope_begin();
+    wk_tensor *inputs = wk_unsqueeze(wk_to(wk_cast(wk_detach(embeddings), state->model->dtype), state->model->device), 0);
+    if (wk_check(inputs) != WK_OK) return wk_scope_keep(scope, inputs);
+    return wk_scope_keep(scope, feed(state, NULL, inputs, (size_t)wk_size(embeddings, 0), &options));
 }
 
 static wk_status capture_step(wk_state *state, int64_t shortlist_size) {

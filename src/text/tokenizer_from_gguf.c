@@ -127,7 +127,7 @@ static wk_span split_name(reading *job) {
     if (name.length) return name;
 
     const wk_span architecture = read_setting(&job->reader, job->header, "general.architecture");
-    if (wk_span_is(architecture, "gpt2")) return wk_span_of("gpt-2");
+    if (wk_span_is_among(architecture, "gpt2 phi2")) return wk_span_of("gpt-2");
     if (wk_span_is_among(architecture, "qwen2 qwen3")) return wk_span_of("qwen2");
     if (wk_span_is(wk_tokenizer_spelling(job->tokenizer, 128000), "<|begin_of_text|>")) return wk_span_of("llama-bpe");
 
