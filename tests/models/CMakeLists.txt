@@ -5,6 +5,7 @@ wick_test(damaged_files wick-models test_damaged_files.c ${tiny_model})
 wick_test(state wick-models test_state.c reference_llama.c ${tiny_model})
 wick_test(sampler wick-models test_sampler.c ../hub/scratch.c)
 wick_test(generate wick-models test_generate.c reference_llama.c ${tiny_model})
+wick_test(vision wick-models test_vision.c reference_llama.c ${tiny_model})
 
 set(trial ${PROJECT_SOURCE_DIR}/cli/selftest/trial.c)
 wick_test(selftest wick test_selftest.c ${trial})

@@ -137,6 +137,8 @@ def tokenizer_settings(tokenizer, name=None):
 
 
 def architecture_of(model):
+    if model.config.model_type == "phi":
+        return "phi2"
     return "llama" if "istral" in model.config.model_type else model.config.model_type
 
 
@@ -163,6 +165,13 @@ def settings_of(model):
     if config.model_type == "gpt2":
         settings["feed_forward_length"] = config.n_inner or 4 * config.n_embd
         settings["attention.layer_norm_epsilon"] = config.layer_norm_epsilon
+    elif config.model_type == "phi":
+        settings |= rope_settings(config) | {
+            "feed_forward_length": config.intermediate_size,
+            "attention.head_count_kv": config.num_key_value_heads,
+            "attention.layer_norm_epsilon": config.layer_norm_eps,
+            "rope.dimension_count": model.model.layers[0].self_attn.rotary_ndims,
+        }
     else:
         settings |= rope_settings(config) | {
             "feed_forward_length": config.intermediate_size,

@@ -23,7 +23,7 @@ import wick as package
 TOKENS = some_tokens(40)
 STATED = [
     *("llama", "mistral", "qwen2", "qwen3", "gpt2", "llama-head-dim", "llama-tied", "llama-attention-bias"),
-    *("llama-mlp-bias", "llama-linear", "llama-3", "yarn", "yarn-tuned"),
+    *("llama-mlp-bias", "llama-linear", "llama-3", "yarn", "yarn-tuned", "phi-2", "phi-yarn"),
 ]
 BLOCK_TYPES = ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K"]
 
@@ -47,6 +47,16 @@ def refusal(path):
 def test_each_architecture_and_scaling(tmp_path, name):
     model = make_model(tmp_path, CONFIGS[name])
     assert_runs_as(write_model(tmp_path / "model.gguf", model), model)
+
+
+def test_a_phi_with_its_queries_keys_and_values_in_one_matrix(tmp_path):
+    model = make_model(tmp_path, CONFIGS["phi"])
+    stored = files.tensors_of(model)
+    tensors = {name: None for name in stored if name.split(".")[-2] in ("attn_q", "attn_k", "attn_v")}
+    for name in [name for name in tensors if "attn_q" in name]:
+        parts = [stored[name.replace("attn_q", f"attn_{part}")] for part in "qkv"]
+        tensors[name.replace("attn_q", "attn_qkv")] = np.concatenate(parts)
+    assert_runs_as(write_model(tmp_path / "model.gguf", model, tensors=tensors), model)
 
 
 @pytest.mark.parametrize("alignment", [1, 8, 24, 4096])

@@ -28,7 +28,9 @@ MISTRAL = {"model_type": "mistral", **SMALL}
 QWEN2 = {"model_type": "qwen2", **SMALL}
 QWEN3 = {"model_type": "qwen3", **SMALL, "head_dim": 32}
 GPT2 = {"model_type": "gpt2", "vocab_size": VOCABULARY, "n_embd": 96, "n_layer": 2, "n_head": 4, "n_positions": 256}
+PHI = {"model_type": "phi", **SMALL}
 FAMILIES = {"llama": LLAMA, "mistral": MISTRAL | {"sliding_window": 24}, "qwen2": QWEN2, "qwen3": QWEN3, "gpt2": GPT2}
+FAMILIES["phi"] = PHI
 
 LLAMA3_ROPE = {
     "rope_type": "llama3",
@@ -70,6 +72,9 @@ CONFIGS = FAMILIES | {
     "gpt2-untied": GPT2 | {"tie_word_embeddings": False, "n_inner": 100, "activation_function": "gelu"},
     "gpt2-unscaled": GPT2 | {"scale_attn_weights": False, "activation_function": "relu", "layer_norm_epsilon": 0.1},
     "gpt2-layer-scaled": GPT2 | {"scale_attn_by_inverse_layer_idx": True, "reorder_and_upcast_attn": True},
+    "phi-2": without(PHI, "num_key_value_heads") | {"num_attention_heads": 2, "hidden_size": 160, "partial_rotary_factor": 0.4},
+    "phi-head-norms": PHI | {"qk_layernorm": True, "hidden_act": "relu", "tie_word_embeddings": True},
+    "phi-yarn": PHI | {"rope_scaling": YARN_ROPE, "partial_rotary_factor": 0.75, "layer_norm_eps": 0.1},
 }
 
 # The head sizes of real models, which have tuned kernels.
@@ -81,6 +86,7 @@ WIDE_CONFIGS = {
     "qwen2-64": QWEN2 | WIDE,
     "qwen3-128": QWEN3 | WIDE | {"head_dim": 128},
     "gpt2-64": GPT2 | {"n_embd": 256},
+    "phi-64": PHI | WIDE,
 }
 
 
