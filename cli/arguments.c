@@ -33,6 +33,13 @@ typedef struct flag {
     .group = field_group, .kind = field_kind, .offset = offsetof(arguments, field)
 
 static const flag flags[] = {
+    {FIELD(FLAGS_IMAGES, TEXTS, images), .name = "--image", .value_name = "FILE",
+     .help = "a JPEG, PNG or WebP image; may be repeated"},
+    {FIELD(FLAGS_ZERO_SHOT, TEXTS, labels), .name = "--label", .value_name = "TEXT",
+     .help = "a text to score; may be repeated"},
+    {FIELD(FLAGS_ZERO_SHOT, INTEGER, image_size), .name = "--image-size", .value_name = "N",
+     .help = "resize images to N by N pixels (default: the model's own size)", .least = 1, .most = WK_VISION_MAX_SIDE},
+
     {FIELD(FLAGS_GENERATE, INPUT, prompt), .name = "--prompt", .value_name = "TEXT", .help = "one prompt"},
     {FIELD(FLAGS_GENERATE, INPUT, prompts), .name = "--prompts", .value_name = "FILE",
      .help = "separate prompts, one a line; - is standard input"},
@@ -273,6 +280,7 @@ static wk_status fail_on_stray(const command *chosen, const char *word) {
     const char *hint = "";
     if (chosen->groups & FLAGS_GENERATE) hint = " (a prompt goes after --prompt, in quotes)";
     if (chosen->groups & FLAGS_SENTENCES) hint = " (a text goes after -s, in quotes)";
+    if (chosen->groups & FLAGS_IMAGES) hint = " (each image goes after --image, and a text in quotes)";
     if (chosen->groups & FLAGS_FINETUNE) hint = " (the text's file goes after --input)";
     return wk_fail(WK_INVALID, "'%s' was not expected%s", word, hint);
 }
@@ -318,6 +326,8 @@ wk_status parse_arguments(const command *chosen, int count, char **words, argume
 
 void free_arguments(arguments *given) {
     free((void *)given->sentences.items);
+    free((void *)given->images.items);
+    free((void *)given->labels.items);
     free((void *)given->tuning.lora_targets.items);
 }
 

@@ -20,6 +20,8 @@ typedef enum flag_group {
     FLAGS_NER = 1 << 26,
     FLAGS_CLASSIFY = 1 << 27,
     FLAGS_EMBED = 1 << 28,
+    FLAGS_IMAGES = 1 << 29,
+    FLAGS_ZERO_SHOT = 1 << 30,
     FLAGS_FINETUNE = 1 << 12,
     FLAGS_QUANTIZE = 1 << 13,
     FLAGS_PERPLEXITY = 1 << 14,
@@ -96,6 +98,10 @@ typedef struct arguments {
     bool all_scores;
     int64_t benchmark_iters;
 
+    text_list images;
+    text_list labels;
+    int64_t image_size;
+
     const char *type;
     const char *output;
     int64_t context;
@@ -123,6 +129,7 @@ typedef struct command {
 extern const command bench_command;
 extern const command chat_command;
 extern const command classify_command;
+extern const command describe_command;
 extern const command devices_command;
 extern const command embed_command;
 extern const command finetune_command;
@@ -133,6 +140,7 @@ extern const command perplexity_command;
 extern const command quantize_command;
 extern const command selftest_command;
 extern const command tokenize_command;
+extern const command zero_shot_command;
 
 // Parses the words after the command's name. Call free_arguments afterwards, even on failure.
 wk_status parse_arguments(const command *chosen, int count, char **words, arguments *out);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "image_files.h"
 #include "lines.h"
 #include "session.h"
 
@@ -37,7 +38,8 @@ static wk_status ask_about(job *work, const char *path) {
     wk_status status = wk_check(image);
     for (size_t i = 0; i < work->count && status == WK_OK; i++) {
         const line question = work->questions[i];
-        wk_generation *answer = wk_describe(current->state, current->tokenizer, i ? NULL : image, question.text, &options);
+        wk_generation *answer =
+            wk_describe(current->state, current->tokenizer, i ? NULL : image, question.text, &options);
         status = !answer && question.file ? fail_at_line(question.file, question.number)
                                           : report_generation(current, answer, true);
     }
@@ -55,7 +57,8 @@ static wk_status run(const arguments *given) {
     if (status == WK_OK) status = open_model(&work.current, 1, PLANNED_TOKENS);
     if (status == WK_OK) status = open_tokenizer(&work.current);
     if (status == WK_OK) status = open_state(&work.current, 1);
-    for (size_t i = 0; i < given->images.count && status == WK_OK; i++) status = ask_about(&work, given->images.items[i]);
+    for (size_t i = 0; i < given->images.count && status == WK_OK; i++)
+        status = ask_about(&work, given->images.items[i]);
     if (status == WK_OK) report_speed(&work.current);
 
     for (size_t i = 0; i < work.count; i++) free((void *)work.questions[i].text);
@@ -73,7 +76,7 @@ const command describe_command = {
     .summary = "Describes an image, or answers a question about it.\nThe question is --prompt, or each line of "
                "--prompts, or else \"Describe this image.\"",
     .groups = FLAGS_IMAGES | FLAGS_GENERATE | FLAGS_SOURCE | FLAGS_COMPUTE,
-    .default_model = "vikhyatk/moondream1",
+    .model = "vikhyatk/moondream1",
     .check = check,
     .run = run,
 };

@@ -14,6 +14,8 @@ static const command *const commands[] = {
     &ner_command,
     &classify_command,
     &embed_command,
+    &zero_shot_command,
+    &describe_command,
     &quantize_command,
     &perplexity_command,
     &bench_command,

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "image_files.h"
 #include "output.h"
 #include "session.h"
 
@@ -123,7 +124,7 @@ const command zero_shot_command = {
     .summary = "Scores how well each label fits each image.\nA score is from 0 to 1, whatever the other labels are. "
                "Labels are used as typed,\nand do best as captions, such as \"a photo of a cat\".",
     .groups = FLAGS_IMAGES | FLAGS_ZERO_SHOT | FLAGS_SOURCE | FLAGS_COMPUTE,
-    .default_model = "google/siglip-base-patch16-224",
+    .model = "google/siglip-base-patch16-224",
     .check = check,
     .run = run,
 };
