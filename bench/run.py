@@ -15,6 +15,7 @@ import backward
 import cpu_limits
 import cpu_models
 import cpu_ops
+import cpu_vision
 import images
 import linear_attention
 import llama_peer
@@ -36,6 +37,7 @@ CPU_GROUPS: dict[str, Callable[[Wick], Iterator[Row]]] = {
     "llama-135m-quantized": lambda wick: cpu_models.small_rows(wick, quantized=True),
     "llama-1b-quantized": lambda wick: cpu_models.large_rows(wick, quantized=True),
     "quantizers": lambda _: cpu_ops.quantizer_rows(),
+    "siglip": cpu_vision.rows,
     "images": images.rows,
     "memory": cpu_limits.memory_rows,
     "start": cpu_limits.start_rows,
@@ -49,6 +51,7 @@ GPU_GROUPS = {
     "gpu-backward": "backward.py",
     "gpu-quantized": "gpu_quantized.py",
     "gpu-models": "gpu.py",
+    "gpu-siglip": "gpu_vision.py",
 }
 BESIDE_LLAMA_CPP = {"gemv", "llama-135m", "llama-1b", "llama-135m-quantized", "llama-1b-quantized", "quantizers"}
 
