@@ -9,6 +9,13 @@ static const wk_gpu_kernel in_warps = {"attention_warps.cu", "attend_in_warps", 
 static const wk_gpu_kernel in_warpgroups = {
     "attention_warpgroups.cu", "attend_in_warpgroups", "MappedAttention", .types = 2, .values = 6, .buffers = 4,
     .awaits_inputs = true,     .groups_per_core = 1};
+static const wk_gpu_kernel relatively = {"attention_relative.cu",
+                                         "attend_relatively",
+                                         "wk_relative_attention_parameters",
+                                         .types = 2,
+                                         .values = 4,
+                                         .buffers = WK_RELATIVE_ATTENTION_BUFFERS,
+                                         .awaits_inputs = true};
 
 // The sums of a larger head do not fit in a thread's registers: beside the most scores, and at all.
 enum { SMALL_HEAD = 128, MAX_SLICE = 256 };
@@ -69,6 +76,28 @@ static wk_status run_in_warps(wk_gpu *gpu, wk_gpu_attention_plan *plan) {
     // leave others idle.
     launch->scratch_bytes = (size_t)(apart && share > bytes ? share : bytes);
     return wk_gpu_attend_in_parts(gpu, plan, (int64_t)BLOCKS_PER_CORE * gpu->cores);
+}
+
+// The queries, keys and values, two tiles of each table, and the keys' terms.
+static int64_t relative_bytes(const wk_gpu_attention_plan *plan, int tile) {
+    return 7 * tile_bytes(plan, tile, 1) + (int64_t)tile * (tile + 8) * (int64_t)sizeof(float);
+}
+
+static wk_status offer_relative_terms(wk_gpu *gpu, wk_gpu_attention_plan *plan, bool *done) {
+    const int most_scratch = wk_cuda_of(gpu)->most_scratch;
+    int tile = wk_power_of_two(plan->shape.length, WARP_ROWS, MAX_WARPS * WARP_ROWS);
+    while (tile > WARP_ROWS && relative_bytes(plan, tile) > most_scratch / BLOCKS_PER_CORE - RESERVED_BYTES) tile /= 2;
+    *done = plan->head_dim <= MAX_SLICE && relative_bytes(plan, tile) <= most_scratch;
+    if (!*done) return WK_OK;
+
+    wk_gpu_launch *launch = &plan->launch;
+    launch->variant = (wk_gpu_variant){&relatively,
+                                       {plan->type, plan->mask_type},
+                                       {plan->head_dim, plan->width, tile, adjusts_scores(plan)},
+                                       tile / WARP_ROWS * WK_SIMD_WIDTH};
+    launch->groups = wk_gpu_attention_blocks(&plan->shape, tile);
+    launch->scratch_bytes = (size_t)relative_bytes(plan, tile);
+    return wk_gpu_dispatch(gpu, launch);
 }
 
 enum {
@@ -170,7 +199,9 @@ static bool is_brief(const wk_gpu *gpu, const wk_gpu_attention_plan *plan) {
 
 wk_status wk_cuda_attention(wk_gpu *gpu, wk_gpu_attention_plan *plan, bool *done) {
     const wk_cuda *cuda = wk_cuda_of(gpu);
-    if (cuda->portable || cuda->architecture < WK_AMPERE || is_brief(gpu, plan)) return WK_OK;
+    if (cuda->portable || cuda->architecture < WK_AMPERE) return WK_OK;
+    if (wk_gpu_has_relative_terms(plan)) return offer_relative_terms(gpu, plan, done);
+    if (is_brief(gpu, plan)) return WK_OK;
 
     const bool suits_warpgroups =
         cuda->architecture == WK_HOPPER && plan->element_bytes == 2 && plan->shape.length > READER_ROWS;

@@ -7,6 +7,8 @@
 // With many rows, a block's warps share the keys, and are bound by the tensor cores and by the ldmatrix traffic
 // that feeds them. In decoding they are APART: all have the same rows, and each takes keys of its own, at its own pace,
 // which keeps memory busy.
+#pragma once
+
 #include "warps.cu"
 
 // Of a whole block, or of a warp that works apart.
@@ -23,9 +25,11 @@ inline void finish_copies(Thread team) {
     meet(team);
 }
 
-template <typename T, typename Mask, int HEAD, int WIDTH, int ROWS, int KEYS, int SLICES, bool APART, bool ADJUSTED>
+// If RELATIVE, `terms` are those of attention_relative.cu, and their memory comes after the tiles'.
+template <typename T, typename Mask, int HEAD, int WIDTH, int ROWS, int KEYS, int SLICES, bool APART, bool ADJUSTED,
+          bool RELATIVE = false, typename Terms = void>
 void attend_in_warps(const T *q, const T *k, const T *v, const long *lengths, const Mask *mask, T *out, wk_fault *fault,
-                     Running<HEAD> *partials, Attention p, Thread t) {
+                     Running<HEAD> *partials, Attention p, Thread t, Terms *terms = nullptr) {
     constexpr int TILES = ROWS > 64 ? ROWS / 64 : 1;
     constexpr int BREADTH = round_up(HEAD, 16 * SLICES) / SLICES;
     struct Shared {
@@ -51,12 +55,14 @@ void attend_in_warps(const T *q, const T *k, const T *v, const long *lengths, co
     const auto query = [&](int row) { return q + block.offset(row, p.q_strides, p); };
     const auto mask_row = [&](int row) { return mask + block.offset(row, p.mask_strides, p); };
     const auto start_keys = [&](int key) {
+        if constexpr (RELATIVE) terms->start_tables(key);
         shared.keys.template start_group<WIDTH>(k, p.k_strides[2], key, block.keys.end, HEAD, team);
     };
     const auto start_values = [&](int key) {
         shared.values.template start_group<WIDTH>(v, p.v_strides[2], key, block.keys.end, HEAD - slice_start, team);
     };
 
+    if constexpr (RELATIVE) terms->begin(&shared + 1, block);
     if (first_key < block.keys.end) shared.queries.template start_copy<WIDTH>(query, block.rows, HEAD, team);
     start_keys(first_key);
     start_values(first_key);
@@ -66,9 +72,11 @@ void attend_in_warps(const T *q, const T *k, const T *v, const long *lengths, co
     for (int key = first_key; key < block.keys.end; key += step) {
         float scores[TILES][KEYS / 2] = {};
         finish_copies(team);
+        if constexpr (RELATIVE) terms->multiply(scores[0], shared.queries, shared.keys, key);
         score<T, TILES, KEYS>(scores, shared.queries, first_row, shared.keys, t.lane);
         meet(team);
         start_keys(key + step);
+        if constexpr (RELATIVE) terms->add_those_of_keys(scores[0]);
 
 #pragma unroll
         for (int tile = 0; tile < TILES; tile++) {

@@ -60,9 +60,10 @@ inline void load_matrices_transposed(uint (&out)[4], const void *row) {
                  : "r"(shared_address(row)));
 }
 
-template <typename T, int TILES, int KEYS, int ROWS, int DEPTH>
-void score(float (&scores)[TILES][KEYS / 2], const Tile<T, ROWS, DEPTH> &queries, int first_row,
-           const Tile<T, KEYS, DEPTH> &keys, uint lane) {
+// The keys are a Tile, or anything else that says where their elements are.
+template <typename T, int TILES, int KEYS, int ROWS, int DEPTH, typename Keys>
+void score(float (&scores)[TILES][KEYS / 2], const Tile<T, ROWS, DEPTH> &queries, int first_row, const Keys &keys,
+           uint lane) {
     constexpr int CHUNK = 16 / sizeof(T);
 #pragma unroll 16
     for (int depth = 0; depth < DEPTH; depth += 2 * CHUNK) {

@@ -177,8 +177,7 @@ wk_status wk_gpu_attention(wk_gpu *gpu, const wk_call *call) {
 
     plan.launch.buffers[WK_ATTENTION_OUT] = wk_gpu_pointer_to(call->outputs[0]);
     plan.launch.buffers[WK_ATTENTION_FAULT] = gpu->fault;
-    if (call->inputs[WK_ATTENTION_RELATIVE_KEYS] || call->inputs[WK_ATTENTION_RELATIVE_QUERIES])
-        return wk_gpu_relative_attention(gpu, &plan);
+    if (wk_gpu_has_relative_terms(&plan)) return wk_gpu_relative_attention(gpu, plan);
 
     bool done = false;
     if (gpu->driver->attention) status = gpu->driver->attention(gpu, &plan, &done);

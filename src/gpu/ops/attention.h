@@ -7,6 +7,9 @@
 // The kernels' buffers are the call's inputs, and then these.
 enum { WK_ATTENTION_OUT = WK_ATTENTION_MASK + 1, WK_ATTENTION_FAULT, WK_ATTENTION_PARTIALS, WK_ATTENTION_BUFFERS };
 
+// Those with relative terms never split the keys.
+enum { WK_ATTENTION_KEY_TABLE = WK_ATTENTION_PARTIALS, WK_ATTENTION_QUERY_TABLE, WK_RELATIVE_ATTENTION_BUFFERS };
+
 // An attention that is yet to get its kernel. The launch has its buffers and parameters.
 struct wk_gpu_attention_plan {
     const wk_call *call;
@@ -38,8 +41,12 @@ static inline int64_t wk_gpu_attention_most_keys(const wk_attention_parameters *
 // Runs a plan whose launch is complete, with the keys split if that makes better use of `slots` threadgroups at a time.
 wk_status wk_gpu_attend_in_parts(wk_gpu *gpu, wk_gpu_attention_plan *plan, int64_t slots);
 
-// Runs a plan whose call has relative terms.
-wk_status wk_gpu_relative_attention(wk_gpu *gpu, const wk_gpu_attention_plan *plan);
+static inline bool wk_gpu_has_relative_terms(const wk_gpu_attention_plan *plan) {
+    return plan->call->inputs[WK_ATTENTION_RELATIVE_KEYS] || plan->call->inputs[WK_ATTENTION_RELATIVE_QUERIES];
+}
+
+// Runs a plan that has them. The driver is offered it with the tables among its buffers and parameters.
+wk_status wk_gpu_relative_attention(wk_gpu *gpu, wk_gpu_attention_plan plan);
 
 // One of the two passes of the gradient. Its variant is for `lines` queries or keys in each of `slices` threadgroups.
 struct wk_gpu_attention_pass {
