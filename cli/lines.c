@@ -2,30 +2,42 @@
 #include "lines.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-enum { LONGEST_LINE = 1 << 30 };
+enum { LONGEST_LINE = 1 << 30, BUFFER_BYTES = 64 << 10 };
 
-typedef struct reader {
-    FILE *stream;
+static const char mark[] = "\xef\xbb\xbf";
+
+// stdio is not used, since it cannot tell whether the next byte would have to be waited for.
+struct line_reader {
+    int descriptor;
+    bool is_stdin;
+    bool is_typed;
+    bool ended;
     const char *file;
-    char *text;
+
+    char *text; // the line so far
     size_t length;
     size_t room;
     int64_t number;
     bool after_return;
-    bool ended;
-} reader;
+
+    size_t taken;
+    size_t filled;
+    char buffer[BUFFER_BYTES];
+};
 
 wk_status fail_at_line(const char *file, int64_t number) {
     return wk_fail(wk_last_status(), "%s, line %" PRId64 ": %s", file, number, wk_last_error());
 }
 
-static wk_status add_byte(reader *input, int byte) {
+static wk_status add_byte(line_reader *input, char byte) {
     if (byte == '\0') return wk_fail(WK_INVALID, "this is not UTF-8 text, for it holds a NUL byte; is it UTF-16?");
     if (input->length == LONGEST_LINE) return wk_fail(WK_INVALID, "the line is longer than 1 GiB");
 
@@ -37,23 +49,9 @@ static wk_status add_byte(reader *input, int byte) {
         input->room = room;
     }
 
-    input->text[input->length++] = (char)byte;
+    input->text[input->length++] = byte;
     input->text[input->length] = '\0';
     return WK_OK;
-}
-
-static wk_status read_line(reader *input) {
-    input->length = 0;
-    input->number++;
-
-    int byte = getc_unlocked(input->stream);
-    if (byte == '\n' && input->after_return) byte = getc_unlocked(input->stream);
-    for (; byte != '\n' && byte != '\r' && byte != EOF; byte = getc_unlocked(input->stream))
-        if (add_byte(input, byte) != WK_OK) return fail_at_line(input->file, input->number);
-
-    input->after_return = byte == '\r';
-    input->ended = byte == EOF;
-    return ferror(input->stream) ? wk_fail(WK_IO, "cannot read %s: %s", input->file, strerror(errno)) : WK_OK;
 }
 
 static bool is_stdin(const char *path) {
@@ -64,28 +62,108 @@ const char *input_name(const char *path) {
     return is_stdin(path) ? "standard input" : path;
 }
 
-wk_status for_each_line(const char *path, line_handler handle, void *context) {
-    static const char mark[] = "\xef\xbb\xbf";
-
-    reader input = {.stream = is_stdin(path) ? stdin : fopen(path, "rb"), .file = input_name(path)};
-    if (!input.stream) return wk_fail(WK_IO, "cannot open %s: %s", path, strerror(errno));
-
-    const bool is_typed = isatty(fileno(input.stream));
-    wk_status status = WK_OK;
-    while (status == WK_OK && !input.ended) {
-        if (is_typed) fputs("> ", stderr);
-        status = read_line(&input);
-        if (is_typed && input.ended) fputc('\n', stderr);
-        if (status != WK_OK || !input.length) continue;
-
-        // Files that were joined have a mark where each began.
-        const size_t start = strncmp(input.text, mark, sizeof mark - 1) == 0 ? sizeof mark - 1 : 0;
-        const line current = {input.text + start, input.length - start, input.file, input.number};
-        if (current.length && handle(context, current) != WK_OK) status = fail_at_line(input.file, input.number);
+line_reader *open_lines(const char *path) {
+    line_reader *input = calloc(1, sizeof *input);
+    if (!input) {
+        wk_fail(WK_NO_MEMORY, "out of memory");
+        return NULL;
     }
 
-    free(input.text);
-    if (input.stream != stdin) fclose(input.stream);
+    input->is_stdin = is_stdin(path);
+    input->descriptor = input->is_stdin ? STDIN_FILENO : open(path, O_RDONLY | O_CLOEXEC);
+    if (input->descriptor < 0) {
+        wk_fail(WK_IO, "cannot open %s: %s", path, strerror(errno));
+        free(input);
+        return NULL;
+    }
+
+    input->is_typed = isatty(input->descriptor);
+    input->file = input_name(path);
+    input->number = 1;
+    return input;
+}
+
+void close_lines(line_reader *input) {
+    if (!input) return;
+
+    if (!input->is_stdin) close(input->descriptor);
+    free(input->text);
+    free(input);
+}
+
+static wk_status refill(line_reader *input) {
+    ssize_t count = read(input->descriptor, input->buffer, BUFFER_BYTES);
+    while (count < 0 && errno == EINTR) count = read(input->descriptor, input->buffer, BUFFER_BYTES);
+    if (count < 0) return wk_fail(WK_IO, "cannot read %s: %s", input->file, strerror(errno));
+
+    input->taken = 0;
+    input->filled = (size_t)count;
+    input->ended = count == 0;
+    return WK_OK;
+}
+
+// Adds the buffer's bytes to the text, up to the next line's end if there is one, which is taken but not added.
+static wk_status take_bytes(line_reader *input, bool *ends_line) {
+    *ends_line = false;
+    while (input->taken < input->filled && !*ends_line) {
+        const char byte = input->buffer[input->taken++];
+        const bool is_second_half = byte == '\n' && input->after_return;
+        input->after_return = byte == '\r';
+        if (is_second_half) continue;
+
+        *ends_line = byte == '\n' || byte == '\r';
+        if (!*ends_line && add_byte(input, byte) != WK_OK) return fail_at_line(input->file, input->number);
+    }
+    return WK_OK;
+}
+
+// Files that were joined have a mark where each began.
+static line end_line(line_reader *input) {
+    const size_t start = input->length && strncmp(input->text, mark, strlen(mark)) == 0 ? strlen(mark) : 0;
+    const line ended = {input->length ? input->text + start : "", input->length - start, input->file, input->number++};
+    input->length = 0;
+    return ended;
+}
+
+line_outcome next_line(line_reader *input, bool may_wait, line *out) {
+    while (!input->ended) {
+        if (input->taken == input->filled) {
+            if (!may_wait && poll(&(struct pollfd){.fd = input->descriptor, .events = POLLIN}, 1, 0) == 0)
+                return LINE_NOT_YET;
+
+            if (input->is_typed && may_wait && !input->length) fputs("> ", stderr);
+            if (refill(input) != WK_OK) return LINES_FAILED;
+            if (input->is_typed && input->ended) fputc('\n', stderr);
+        }
+
+        bool ends_line;
+        if (take_bytes(input, &ends_line) != WK_OK) return LINES_FAILED;
+        if (!ends_line && !input->ended) continue;
+
+        *out = end_line(input);
+        if (out->length) return LINE_READ;
+    }
+    return LINES_ENDED;
+}
+
+bool is_blank(line given) {
+    return strspn(given.text, " \t") == given.length;
+}
+
+wk_status for_each_line(const char *path, line_handler handle, void *context) {
+    line_reader *input = open_lines(path);
+    if (!input) return wk_last_status();
+
+    wk_status status = WK_OK;
+    line current;
+    for (line_outcome outcome; status == WK_OK && (outcome = next_line(input, true, &current)) != LINES_ENDED;) {
+        if (outcome != LINE_READ)
+            status = wk_last_status();
+        else if (handle(context, current) != WK_OK)
+            status = fail_at_line(current.file, current.number);
+    }
+
+    close_lines(input);
     return status;
 }
 
@@ -97,7 +175,7 @@ typedef struct prompt_filter {
 
 static wk_status skip_blank(void *context, line current) {
     prompt_filter *filter = context;
-    if (strspn(current.text, " \t") == current.length) return WK_OK;
+    if (is_blank(current)) return WK_OK;
 
     filter->found_one = true;
     return filter->handle(filter->context, current);
@@ -111,27 +189,26 @@ wk_status for_each_prompt(const char *path, line_handler handle, void *context) 
 }
 
 wk_status read_whole_text(const char *path, char **text, size_t *length) {
-    static const char mark[] = "\xef\xbb\xbf";
-
-    reader input = {.stream = is_stdin(path) ? stdin : fopen(path, "rb"), .file = input_name(path), .number = 1};
     *text = NULL;
     *length = 0;
-    if (!input.stream) return wk_fail(WK_IO, "cannot open %s: %s", path, strerror(errno));
+    line_reader *input = open_lines(path);
+    if (!input) return wk_last_status();
 
     wk_status status = WK_OK;
-    for (int byte; status == WK_OK && (byte = getc_unlocked(input.stream)) != EOF; input.after_return = byte == '\r') {
-        if (byte == '\n' && input.after_return) continue;
-
-        const bool ends_line = byte == '\n' || byte == '\r';
-        if (add_byte(&input, ends_line ? '\n' : byte) != WK_OK) status = fail_at_line(input.file, input.number);
-        input.number += ends_line;
-        if (input.length == strlen(mark) && strcmp(input.text, mark) == 0) input.length = 0;
+    while (status == WK_OK && !input->ended) {
+        bool ends_line = false;
+        status = input->taken == input->filled ? refill(input) : take_bytes(input, &ends_line);
+        if (ends_line && add_byte(input, '\n') != WK_OK) status = fail_at_line(input->file, input->number);
+        input->number += ends_line;
     }
 
-    if (status == WK_OK && ferror(input.stream))
-        status = wk_fail(WK_IO, "cannot read %s: %s", input.file, strerror(errno));
-    if (input.stream != stdin) fclose(input.stream);
-    *text = input.text;
-    *length = input.length;
+    if (input->length && strncmp(input->text, mark, strlen(mark)) == 0) {
+        input->length -= strlen(mark);
+        memmove(input->text, input->text + strlen(mark), input->length + 1);
+    }
+    *text = input->text;
+    *length = input->length;
+    input->text = NULL;
+    close_lines(input);
     return status;
 }

@@ -12,10 +12,24 @@ typedef struct line {
     int64_t number; // from 1
 } line;
 
+// Whether it has only spaces and tabs.
+bool is_blank(line given);
+
+typedef struct line_reader line_reader;
+
+// A path of NULL or "-" is standard input. NULL on failure.
+line_reader *open_lines(const char *path);
+void close_lines(line_reader *input);
+
+typedef enum line_outcome { LINE_READ, LINE_NOT_YET, LINES_ENDED, LINES_FAILED } line_outcome;
+
+// The line lasts until the next call. LINE_NOT_YET means that it has not all come, and `may_wait` is false. At a
+// terminal, "> " asks for a line that is waited for.
+line_outcome next_line(line_reader *input, bool may_wait, line *out);
+
 typedef wk_status (*line_handler)(void *context, line current);
 
-// Hands over each line as soon as it has ended. A path of NULL or "-" is standard input. At a terminal, "> " asks for
-// each line.
+// Hands over each line as soon as it has ended.
 wk_status for_each_line(const char *path, line_handler handle, void *context);
 
 // The same for prompts, where a line of only spaces and tabs is skipped too. Fails if there are none, unless `path` is

@@ -8,27 +8,15 @@
 enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_WRONG_CALL = 2 };
 
 static const command *const commands[] = {
-    &generate_command,
-    &chat_command,
-    &tokenize_command,
-    &ner_command,
-    &classify_command,
-    &embed_command,
-    &zero_shot_command,
-    &describe_command,
-    &quantize_command,
-    &perplexity_command,
-    &bench_command,
-    &finetune_command,
-    &inspect_command,
-    &devices_command,
-    &selftest_command,
-    NULL,
+    &generate_command, &chat_command,       &tokenize_command,  &ner_command,
+    &classify_command, &embed_command,      &zero_shot_command, &describe_command,
+    &quantize_command, &perplexity_command, &bench_command,     &finetune_command,
+    &inspect_command,  &devices_command,    &selftest_command,  NULL,
 };
 
 static void print_help(FILE *stream) {
-    fputs("Usage: wick COMMAND [FLAGS]\n\nRuns and tunes language models from the Hugging Face hub, a folder or a GGUF "
-          "file.\n\nCommands:\n",
+    fputs("Usage: wick COMMAND [FLAGS]\n\nRuns models of text and images from the Hugging Face hub, a folder or a file."
+          "\n\nCommands:\n",
           stream);
     for (const command *const *each = commands; *each; each++)
         fprintf(stream, "  %-10s %.*s\n", (*each)->name, (int)strcspn((*each)->summary, "\n"), (*each)->summary);

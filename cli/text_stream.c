@@ -3,12 +3,10 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
-#include <unistd.h>
 
 #include "labels.h"
 #include "lines.h"
@@ -27,9 +25,7 @@ typedef struct group {
 typedef struct stream {
     session current;
     const text_task *task;
-    bool reads_stdin;
     size_t most_bytes;
-    wk_status status; // of the last group, whose error already names its place
 
     size_t texts_done;
     double *seconds; // for each of --benchmark-iters, over all groups
@@ -127,20 +123,17 @@ static void report_times(const stream *job) {
 
 static wk_status open_all(stream *job) {
     session *current = &job->current;
-    if (current->tokenizer) return WK_OK;
+    if (open_source(current, current->given->model, true) != WK_OK || open_tokenizer(current) != WK_OK)
+        return wk_last_status();
 
-    wk_status status = open_source(current, current->given->model, true);
-    if (status == WK_OK) status = open_tokenizer(current);
-    if (status == WK_OK) status = open_model(current, 0, 0);
-    if (status == WK_OK && strcmp(wk_device_name(current->device), "cpu") != 0) job->most_bytes = BYTES_ON_GPU;
-    return status;
+    job->most_bytes = strcmp(wk_device_name(current->device), "cpu") == 0 ? BYTES_ON_CPU : BYTES_ON_GPU;
+    return open_model(current, 0, 0);
 }
 
 static wk_status flush(stream *job) {
     group *waiting = &job->waiting;
-    job->status = open_all(job);
-    if (job->status == WK_OK) job->status = run_texts(job, 0, waiting->count);
-    if (job->status == WK_OK && job->seconds && waiting->count) job->status = time_texts(job);
+    wk_status status = run_texts(job, 0, waiting->count);
+    if (status == WK_OK && job->seconds && waiting->count) status = time_texts(job);
 
     for (size_t i = 0; i < waiting->count; i++) {
         free((char *)waiting->texts[i].text);
@@ -148,7 +141,7 @@ static wk_status flush(stream *job) {
     }
     job->texts_done += waiting->count;
     waiting->count = waiting->bytes = 0;
-    return job->status;
+    return status;
 }
 
 static wk_status add(stream *job, wk_text text, const char *pair, int64_t number) {
@@ -168,45 +161,37 @@ static wk_status add(stream *job, wk_text text, const char *pair, int64_t number
     return waiting->count == MOST_TEXTS || waiting->bytes >= job->most_bytes ? flush(job) : WK_OK;
 }
 
-// A person or a program that has paused may be waiting for the results so far.
-static bool input_has_paused(const stream *job) {
-    return job->reads_stdin && poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, 0) == 0;
+// The lines before one that cannot be read still get their results.
+static wk_status flush_and_fail(stream *job) {
+    const wk_status status = wk_last_status();
+    char cause[1024];
+    snprintf(cause, sizeof cause, "%s", wk_last_error());
+    return flush(job) == WK_OK ? wk_fail(status, "%s", cause) : wk_last_status();
 }
 
 static wk_status add_line(stream *job, line current) {
-    if (strspn(current.text, " \t") == current.length) return WK_OK;
+    if (is_blank(current)) return WK_OK;
     if (!job->current.given->pairs) return add(job, (wk_text){current.text, current.length}, NULL, current.number);
 
     const char *tab = strchr(current.text, '\t');
-    if (!tab || strchr(tab + 1, '\t'))
-        return wk_fail(WK_INVALID, "with --pairs, a line is two texts with one tab between them");
-    return add(job, (wk_text){current.text, (size_t)(tab - current.text)}, tab + 1, current.number);
+    if (tab && !strchr(tab + 1, '\t'))
+        return add(job, (wk_text){current.text, (size_t)(tab - current.text)}, tab + 1, current.number);
+
+    wk_fail(WK_INVALID, "with --pairs, a line is two texts with one tab between them");
+    fail_at_line(current.file, current.number);
+    return flush_and_fail(job);
 }
 
-typedef struct line_taker {
-    stream *job;
-    char error[1024]; // a group's, before the reader puts the current line's number on it
-} line_taker;
+// Whoever writes the input may be waiting for the results so far, so no text is held while the next is waited for.
+static wk_status read_lines(stream *job, line_reader *input) {
+    for (;;) {
+        line current;
+        const line_outcome outcome = next_line(input, job->waiting.count == 0, &current);
+        if (outcome == LINES_FAILED) return flush_and_fail(job);
 
-static wk_status take_line(void *context, line current) {
-    line_taker *taker = context;
-    wk_status status = add_line(taker->job, current);
-    if (status == WK_OK && input_has_paused(taker->job)) status = flush(taker->job);
-    if (taker->job->status != WK_OK) snprintf(taker->error, sizeof taker->error, "%s", wk_last_error());
-    return status;
-}
-
-static wk_status read_lines(stream *job) {
-    if (job->reads_stdin && open_all(job) != WK_OK) return wk_last_status();
-
-    line_taker taker = {.job = job};
-    const wk_status status = for_each_line(job->current.given->input, take_line, &taker);
-    if (status == WK_OK) return flush(job);
-
-    // The lines before one that cannot be read still get their results.
-    if (job->status == WK_OK) snprintf(taker.error, sizeof taker.error, "%s", wk_last_error());
-    if (job->waiting.count && flush(job) != WK_OK) return job->status;
-    return wk_fail(status, "%s", taker.error);
+        const wk_status status = outcome == LINE_READ ? add_line(job, current) : flush(job);
+        if (status != WK_OK || outcome == LINES_ENDED) return status;
+    }
 }
 
 static wk_status read_sentences(stream *job) {
@@ -238,7 +223,12 @@ static wk_status run_stream(stream *job) {
         if (!job->seconds) return wk_fail(WK_NO_MEMORY, "out of memory");
     }
 
-    const wk_status status = given->sentences.count ? read_sentences(job) : read_lines(job);
+    // A file that is missing is reported before a model is downloaded.
+    line_reader *input = given->sentences.count ? NULL : open_lines(given->input);
+    wk_status status = input || given->sentences.count ? open_all(job) : wk_last_status();
+    if (status == WK_OK) status = input ? read_lines(job, input) : read_sentences(job);
+    close_lines(input);
+
     if (status == WK_OK && job->seconds && job->texts_done) report_times(job);
     return status;
 }
@@ -251,8 +241,6 @@ wk_status run_text_task(const arguments *given, const text_task *task) {
     wk_status status = parse_label_names(given->id2label, &labels);
     job->current = (session){.given = given, .task = task->task, .labels = labels.names};
     job->task = task;
-    job->reads_stdin = !given->input || strcmp(given->input, "-") == 0;
-    job->most_bytes = BYTES_ON_CPU;
     if (status == WK_OK) status = run_stream(job);
 
     close_session(&job->current);
