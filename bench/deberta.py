@@ -52,7 +52,9 @@ class Encoder:
         with tempfile.TemporaryDirectory() as folder:
             peer.model.save_pretrained(folder)
             source = wick.require(self.c.wk_source_open(folder.encode(), None))
-            self.model = wick.require(self.c.wk_model_open(source, ModelOptions(ctypes.sizeof(ModelOptions), wick.device)))
+            self.model = wick.require(
+                self.c.wk_model_open(source, ModelOptions(ctypes.sizeof(ModelOptions), wick.device))
+            )
             self.c.wk_source_close(source)
 
     def __call__(self, ids: torch.Tensor) -> torch.Tensor:

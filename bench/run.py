@@ -12,6 +12,7 @@ from pathlib import Path
 import torch
 
 import backward
+import cpu_encoders
 import cpu_limits
 import cpu_models
 import cpu_ops
@@ -38,6 +39,7 @@ CPU_GROUPS: dict[str, Callable[[Wick], Iterator[Row]]] = {
     "llama-1b-quantized": lambda wick: cpu_models.large_rows(wick, quantized=True),
     "quantizers": lambda _: cpu_ops.quantizer_rows(),
     "siglip": cpu_vision.rows,
+    "deberta": cpu_encoders.rows,
     "images": images.rows,
     "memory": cpu_limits.memory_rows,
     "start": cpu_limits.start_rows,
