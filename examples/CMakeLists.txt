@@ -4,7 +4,7 @@ foreach(name tensors train_mlp train_convnet train_parallel)
 endforeach()
 
 if(WICK_MODELS)
-    foreach(name generate train_gpt zero_shot)
+    foreach(name entities generate train_gpt zero_shot)
         add_executable(example_${name} ${name}.c)
         target_link_libraries(example_${name} PRIVATE wick-models)
     endforeach()

@@ -1,10 +1,5 @@
 // Text encoders (BERT, RoBERTa, XLM-R, DistilBERT, DeBERTa): entities, classes and embeddings.
-//
-//     wk_source *source = wk_source_open("dslim/bert-base-NER", NULL);
-//     wk_tokenizer *tokenizer = source ? wk_tokenizer_open(source) : NULL;
-//     wk_model *model = tokenizer ? wk_model_open(source, NULL) : NULL;
-//     wk_predictions *found = model ? wk_find_entities(model, tokenizer, &(wk_text){"I live in Oslo", 14}, 1, NULL) :
-//     NULL;
+// examples/entities.c is a whole program.
 //
 // Several threads may call these on one model. A model for another task is WK_INVALID.
 #ifndef WICK_ENCODER_H

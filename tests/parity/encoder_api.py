@@ -4,6 +4,7 @@ import json
 import subprocess
 from ctypes import byref, c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
 
+import pytest
 import torch
 import transformers
 from model_api import BUILD, DEVICE, DTYPES, library, options_type, require, take_logits
@@ -26,6 +27,9 @@ library.wk_run_encoder.restype = library.wk_cast.restype = c_void_p
 library.wk_run_encoder.argtypes = (c_void_p, c_void_p, c_size_t, c_size_t, c_void_p)
 library.wk_cast.argtypes = (c_void_p, c_int)
 
+HAS_SIMULATOR = pytest.mark.skipif(
+    not (BUILD / "libwick-metal-sim.so").exists(), reason="the Metal simulator is built only on Linux"
+)
 CLASSES = {
     "ner": transformers.AutoModelForTokenClassification,
     "classify": transformers.AutoModelForSequenceClassification,
@@ -36,7 +40,9 @@ CLASSES = {
 class Encoder:
     def __init__(self, name, dtype=None, device=DEVICE, **options):
         self.handle = None
-        options = ModelOptions(device=require(library.wk_device_open(device.encode())), dtype=DTYPES.get(dtype, 0), **options)
+        options = ModelOptions(
+            device=require(library.wk_device_open(device.encode())), dtype=DTYPES.get(dtype, 0), **options
+        )
         source = require(library.wk_source_open(str(name).encode(), None))
         self.handle = library.wk_model_open(source, byref(options))
         library.wk_source_close(source)

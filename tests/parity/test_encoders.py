@@ -5,8 +5,8 @@ import json
 
 import pytest
 import torch
-from encoder_api import Encoder, make_model
-from model_api import BUILD, WickError
+from encoder_api import HAS_SIMULATOR, Encoder, make_model
+from model_api import WickError
 from safetensors.torch import load_file, save_file
 
 VOCABULARY = 131
@@ -47,7 +47,6 @@ VARIANTS = {
     "deberta-projected": DEBERTA_V3 | {"embedding_size": 20, "position_biased_input": True, "type_vocab_size": 2},
 }
 WIDE = {"hidden_size": 128, "intermediate_size": 256, "num_attention_heads": 2}
-HAS_SIMULATOR = pytest.mark.skipif(not (BUILD / "libwick-metal-sim.so").exists(), reason="the Metal simulator is built only on Linux")
 
 
 def some_rows(model, lengths):

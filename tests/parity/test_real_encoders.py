@@ -39,7 +39,10 @@ def test_entities_far_past_the_models_length():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "pairs"),
-    [("distilbert/distilbert-base-uncased-finetuned-sst-2-english", False), ("cross-encoder/ms-marco-MiniLM-L6-v2", True)],
+    [
+        ("distilbert/distilbert-base-uncased-finetuned-sst-2-english", False),
+        ("cross-encoder/ms-marco-MiniLM-L6-v2", True),
+    ],
 )
 def test_classes(name, pairs):
     classify = pipeline("text-classification", name, device="cpu", truncation=True)

@@ -1,4 +1,4 @@
-"""wick ner, classify and embed give what transformers' pipelines do, on small random-weight models. Needs no network."""
+"""wick ner, classify and embed give what transformers does, on small random-weight models. Needs no network."""
 
 import json
 import os
@@ -53,7 +53,9 @@ def some_text(words, seed):
 @pytest.mark.parametrize(("flags", "strategy"), [([], "none"), (["--group"], "simple"), (["--whole-words"], "first")])
 def test_entities(models, flags, strategy):
     folder, model, tokenizer = models["ner"]
-    find = pipeline("token-classification", model=model, tokenizer=tokenizer, aggregation_strategy=strategy, device="cpu")
+    find = pipeline(
+        "token-classification", model=model, tokenizer=tokenizer, aggregation_strategy=strategy, device="cpu"
+    )
     texts = TEXTS + [some_text(12, seed) for seed in range(20)]
 
     results = wick("ner", "-m", folder, *flags, texts=texts)
@@ -146,7 +148,9 @@ def test_many_texts_keep_their_order(models):
     assert sum(len(distinct[index]) for index in order) > 64 << 10
 
     expected = torch.stack([states_of(model, tokenizer, text).mean(0) for text in distinct])
-    torch.testing.assert_close(embeddings(folder, [distinct[index] for index in order]), expected[order], atol=1e-5, rtol=0)
+    torch.testing.assert_close(
+        embeddings(folder, [distinct[index] for index in order]), expected[order], atol=1e-5, rtol=0
+    )
 
 
 def test_every_pooling_and_a_dense_layer(tmp_path):
@@ -234,7 +238,10 @@ def test_id2label(models):
 def test_use_pth(tmp_path):
     make(tmp_path, "classify")
     weights = load_file(tmp_path / "model.safetensors")
-    torch.save(weights | {"classifier.weight": torch.zeros(2, 32), "classifier.bias": torch.tensor([0, 1.0])}, tmp_path / "pytorch_model.bin")
+    torch.save(
+        weights | {"classifier.weight": torch.zeros(2, 32), "classifier.bias": torch.tensor([0, 1.0])},
+        tmp_path / "pytorch_model.bin",
+    )
 
     from_pth = [{"label": "LABEL_1", "score": 0.731059}]
     assert wick("classify", "-m", tmp_path, "-s", "x", "--use-pth") == from_pth
