@@ -16,7 +16,8 @@ int main(int argc, char **argv) {
     wk_scope scope = wk_scope_begin();
     wk_tensor *image = model ? wk_image_load(argv[2], NULL) : NULL;
     const char *const *labels = (const char *const *)argv + 3;
-    char *scores = model ? wk_to_string(wk_zero_shot(model, tokenizer, &image, 1, labels, (size_t)argc - 3, NULL)) : NULL;
+    char *scores =
+        model ? wk_to_string(wk_zero_shot(model, tokenizer, &image, 1, labels, (size_t)argc - 3, NULL)) : NULL;
     wk_scope_end(scope);
 
     const bool done = scores != NULL;

@@ -25,9 +25,10 @@ typedef struct wk_vision_options {
 // An image as the model's own processor prepares it: [3, height, width], in the model's dtype.
 WK_API wk_tensor *wk_model_pixels(const wk_model *model, wk_tensor *image, const wk_vision_options *options);
 
-// What the model makes of float `pixels` [count, 3, height, width], on any device. SigLIP gives f32 [count, width], with
-// rows of length 1. Moondream gives [count, patches, width] in its dtype, for wk_state_feed_embeddings. For another size
-// than the model's own, the position embeddings are interpolated. What is left over past the last whole patch is ignored.
+// What the model makes of float `pixels` [count, 3, height, width], on any device. SigLIP gives f32 [count, width],
+// with rows of length 1. Moondream gives [count, patches, width] in its dtype, for wk_state_feed_embeddings. For
+// another size than the model's own, the position embeddings are interpolated. What is left over past the last whole
+// patch is ignored.
 WK_API wk_tensor *wk_embed_pixels(const wk_model *model, wk_tensor *pixels);
 
 // Both of those, for `count` images of any sizes.

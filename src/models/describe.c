@@ -64,9 +64,10 @@ static wk_status build_prompt(image_prompt *prompt, const wk_tokenizer *tokenize
 
 static wk_status check_room(const wk_model *model, const image_prompt *prompt) {
     if (prompt->count < (size_t)model->context) return WK_OK;
-    return wk_fail(WK_INVALID,
-                   "the image and the question take %zu tokens, which leaves no room in the model's context of %" PRId64,
-                   prompt->count, model->context);
+    return wk_fail(
+        WK_INVALID,
+        "the image and the question take %zu tokens, which leaves no room in the model's context of %" PRId64,
+        prompt->count, model->context);
 }
 
 static wk_status check_has_image(const wk_state *state, const image_prompt *prompt) {

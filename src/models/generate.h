@@ -11,7 +11,8 @@ typedef enum wk_text_start { WK_TEXT_AFTER_PROMPT, WK_TEXT_ON_ITS_OWN } wk_text_
 typedef struct wk_text_rules {
     wk_text_start start;
 
-    // Unless NULL, the text is an answer: it stops short of this, however it is tokenized, and has no white space around it.
+    // Unless NULL, the text is an answer: it stops short of this, however it is tokenized, and has no white space
+    // around it.
     const char *end_text;
 } wk_text_rules;
 

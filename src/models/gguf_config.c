@@ -242,7 +242,9 @@ static void translate(const translation *job) {
 
     const bool is_gpt2 = strcmp(job->architecture, "gpt2") == 0;
     const bool is_phi = strcmp(job->architecture, "phi2") == 0;
-    const char *type = is_gpt2 ? copy_gpt2(job, heads, width) : is_phi ? copy_phi(job, heads, width) : copy_llama(job, heads, width, layers);
+    const char *type = is_gpt2  ? copy_gpt2(job, heads, width)
+                       : is_phi ? copy_phi(job, heads, width)
+                                : copy_llama(job, heads, width, layers);
     set(job, job->to, "model_type", json_object_new_string(type));
     copy_end_tokens(job);
 }

@@ -46,9 +46,9 @@ static const struct {
 
 wk_gguf_name wk_gguf_name_of(const wk_parameters *parameters, const wk_parameter *parameter) {
     const char *leaf = strrchr(parameter->name, '.');
-    if (!leaf) leaf = parameter->name;
+    if (!leaf) leaf = "";
     char path[WK_PARAMETER_NAME_BYTES];
-    snprintf(path, sizeof path, "%.*s", (int)(leaf - parameter->name), parameter->name);
+    snprintf(path, sizeof path, "%.*s", (int)(strlen(parameter->name) - strlen(leaf)), parameter->name);
 
     wk_gguf_name name = {.module = "", .layer = -1};
     for (size_t i = 0; i < sizeof modules / sizeof *modules; i++)

@@ -1,4 +1,5 @@
-// Phi-1, Phi-1.5 and Phi-2. A layer's attention and feed-forward read the same norm, and RoPE turns only part of a head.
+// Phi-1, Phi-1.5 and Phi-2. A layer's attention and feed-forward read the same norm, and RoPE turns only part of a
+// head.
 #include "models/phi.h"
 
 #include <inttypes.h>

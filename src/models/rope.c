@@ -167,14 +167,18 @@ wk_rope_table wk_read_rope(wk_config config, int64_t head_dim, int64_t context) 
 wk_rope_table wk_read_partial_rope(wk_config config, int64_t head_dim, double usual_share, int64_t context) {
     const double share = wk_config_number(holder_of_share(config), "partial_rotary_factor", usual_share);
     if (wk_config_number(wk_config_section(config, "rope_parameters"), "partial_rotary_factor", share) != share)
-        wk_config_fail(config, WK_CORRUPT, "\"rope_scaling\" hides the \"partial_rotary_factor\" of \"rope_parameters\"; put both in \"rope_parameters\"");
+        wk_config_fail(config, WK_CORRUPT,
+                       "\"rope_scaling\" hides the \"partial_rotary_factor\" of \"rope_parameters\"; put both in "
+                       "\"rope_parameters\"");
 
     const double turned = floor(share * (double)head_dim);
     if (turned >= 2 && turned <= (double)head_dim && fmod(turned, 2) == 0)
         return read_table(config, (int64_t)turned / 2, context);
 
     wk_config_fail(config, WK_UNSUPPORTED,
- "a \"partial_rotary_factor\" of %g turns %g of a head's %" PRId64 " channels; that must be an even number of them", share, turned, head_dim);
+                   "a \"partial_rotary_factor\" of %g turns %g of a head's %" PRId64
+                   " channels; that must be an even number of them",
+                   share, turned, head_dim);
     return read_table(config, 1, context);
 }
 

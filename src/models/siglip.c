@@ -127,7 +127,11 @@ static void declare_text(wk_path path, siglip *network, const wk_model *model) {
 }
 
 static void read_towers(wk_model *model, wk_config config, wk_vision_tower *vision, wk_tower *text) {
-    static const wk_tower base = {.width = 768, .inner_width = 3072, .heads = 12, .depth = 12, .epsilon = 1e-6,
+    static const wk_tower base = {.width = 768,
+                                  .inner_width = 3072,
+                                  .heads = 12,
+                                  .depth = 12,
+                                  .epsilon = 1e-6,
                                   .activation = "gelu_pytorch_tanh"};
 
     const wk_config vision_config = wk_config_section(config, "vision_config");

@@ -122,7 +122,8 @@ static wk_status store(token_sequence *target, const int32_t *tokens, int64_t co
     return WK_OK;
 }
 
-// Readies new tokens, or with NULL the places of embeddings, for a pass. They join the sequence only when its length is raised.
+// Readies new tokens, or with NULL the places of embeddings, for a pass. They join the sequence only when its length is
+// raised.
 static wk_status stage(wk_state *state, token_sequence *target, const int32_t *tokens, size_t count) {
     const wk_model *model = state->model;
     if (count > (size_t)(model->context - target->length))
@@ -169,9 +170,10 @@ static wk_graph *end_capture(wk_scope scope, wk_tensor *result) {
     return graph;
 }
 
-// Runs the tokens that stand at `start` and after, or `embeddings` [1, count, width] in their place, and writes the last
-// positions' logits to `logits` [outputs, vocabulary].
-static wk_status run_chunk(wk_state *state, int64_t index, int64_t start, int64_t count, wk_tensor *embeddings, wk_tensor *logits) {
+// Runs the tokens that stand at `start` and after, or `embeddings` [1, count, width] in their place, and writes the
+// last positions' logits to `logits` [outputs, vocabulary].
+static wk_status run_chunk(wk_state *state, int64_t index, int64_t start, int64_t count, wk_tensor *embeddings,
+                           wk_tensor *logits) {
     const wk_model *model = state->model;
     wk_scope scope = wk_scope_begin();
     wk_tensor *inputs = chunk_inputs(model->device, state->sequences[index].tokens + start, start, count);
@@ -183,7 +185,7 @@ static wk_status run_chunk(wk_state *state, int64_t index, int64_t start, int64_
     const wk_pass pass = {.ids = wk_narrow(inputs, 0, 0, 1),
                           .positions = wk_narrow(inputs, 0, 1, 1),
                           .outputs = wk_size(logits, 0),
-.embeddings = embeddings,
+                          .embeddings = embeddings,
                           .caches = state->caches,
                           .first_sequence = index,
                           .span = start + count,
@@ -198,7 +200,8 @@ static wk_status run_chunk(wk_state *state, int64_t index, int64_t start, int64_
 }
 
 // Either `tokens` or `embeddings` is NULL.
-static wk_tensor *feed(wk_state *state, const int32_t *tokens, wk_tensor *embeddings, size_t token_count, const wk_feed_options *options) {
+static wk_tensor *feed(wk_state *state, const int32_t *tokens, wk_tensor *embeddings, size_t token_count,
+                       const wk_feed_options *options) {
     const wk_model *model = state->model;
     token_sequence *target = &state->sequences[options->sequence];
     if (stage(state, target, tokens, token_count) != WK_OK) return wk_error_tensor();
@@ -216,7 +219,8 @@ static wk_tensor *feed(wk_state *state, const int32_t *tokens, wk_tensor *embedd
         const int64_t size = smaller(chunk, count - done);
         wk_tensor *rows = options->all_logits ? wk_narrow(logits, 0, done, size) : logits;
         wk_tensor *part = embeddings ? wk_narrow(embeddings, 1, done, size) : NULL;
-        if (run_chunk(state, options->sequence, target->length + done, size, part, rows) != WK_OK) return wk_error_tensor();
+        if (run_chunk(state, options->sequence, target->length + done, size, part, rows) != WK_OK)
+            return wk_error_tensor();
     }
 
     target->length += count;
@@ -260,7 +264,8 @@ wk_tensor *wk_state_feed_embeddings(wk_state *state, wk_tensor *embeddings, cons
         return wk_error_tensor();
 
     wk_scope scope = wk_scope_begin();
-    wk_tensor *inputs = wk_unsqueeze(wk_to(wk_cast(wk_detach(embeddings), state->model->dtype), state->model->device), 0);
+    wk_tensor *inputs =
+        wk_unsqueeze(wk_to(wk_cast(wk_detach(embeddings), state->model->dtype), state->model->device), 0);
     if (wk_check(inputs) != WK_OK) return wk_scope_keep(scope, inputs);
     return wk_scope_keep(scope, feed(state, NULL, inputs, (size_t)wk_size(embeddings, 0), &options));
 }

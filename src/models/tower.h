@@ -55,7 +55,8 @@ wk_tensor *wk_run_mlp(const wk_mlp *mlp, wk_activation activate, wk_tensor *x);
 // How many of `count` sequences of `length` positions go in one pass.
 int64_t wk_tower_batch(const wk_model *model, int64_t count, int64_t length);
 
-// Gathers the results of such passes: puts `part` at row `first` of `all`, which is NULL at the start, and returns that.
+// Gathers the results of such passes: puts `part` at row `first` of `all`, which is NULL at the start, and returns
+// that.
 wk_tensor *wk_place_rows(wk_tensor *all, int64_t count, int64_t first, wk_tensor *part);
 
 #endif

@@ -20,8 +20,8 @@ static wk_status encode_label(const wk_model *model, const wk_tokenizer *tokeniz
     if (!label) return wk_fail(WK_INVALID, "it is NULL");
 
     const size_t context = (size_t)model->context;
-    wk_encoding *encoding =
-        wk_encode(tokenizer, label, strlen(label), WK_OPTIONS(wk_encode_options, .max_length = context, .pad_to = context));
+    wk_encoding *encoding = wk_encode(tokenizer, label, strlen(label),
+                                      WK_OPTIONS(wk_encode_options, .max_length = context, .pad_to = context));
     if (!encoding) return wk_last_status();
 
     memcpy(ids, wk_encoding_ids(encoding), context * sizeof *ids);

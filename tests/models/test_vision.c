@@ -116,7 +116,8 @@ static void a_second_question_reuses_the_image(void **unused) {
     wk_generation *second = wk_describe(state, tokenizer, NULL, "x", options);
     assert_int_equal(wk_generation_tokens_fed(first, WK_PHASE_PREFILL), length);
     assert_int_equal(wk_generation_tokens_fed(second, WK_PHASE_PREFILL), 1);
-    assert_memory_equal(wk_generation_tokens(first, 0, NULL), wk_generation_tokens(second, 0, NULL), 3 * sizeof(int32_t));
+    assert_memory_equal(wk_generation_tokens(first, 0, NULL), wk_generation_tokens(second, 0, NULL),
+                        3 * sizeof(int32_t));
 
     assert_null(wk_describe(state, tokenizer, image, "", options));
     assert_error(WK_INVALID, "empty");

@@ -19,9 +19,7 @@ enum { MOST_SCANS = 100 };
     X(jpeg_read_header) X(jpeg_start_decompress) X(jpeg_read_scanlines)
 // clang-format on
 
-static struct {
-    FUNCTIONS(WK_FUNCTION_FIELD)
-} jpeg;
+static struct { FUNCTIONS(WK_FUNCTION_FIELD) } jpeg;
 
 static wk_library library = {.need = "JPEG files need libjpeg-turbo",
 #if JPEG_LIB_VERSION >= 80

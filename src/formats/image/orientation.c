@@ -15,9 +15,7 @@
     X(exif_content_get_entry) X(exif_get_short) X(exif_get_long)
 // clang-format on
 
-static struct {
-    FUNCTIONS(WK_FUNCTION_FIELD)
-} exif;
+static struct { FUNCTIONS(WK_FUNCTION_FIELD) } exif;
 
 static wk_library library = {.need = "images with EXIF data need libexif",
                              .files = {WK_LIBRARY_FILE("libexif", 12)},
@@ -67,7 +65,8 @@ wk_status wk_note_exif(wk_picture *picture, const uint8_t *data, size_t bytes) {
 void wk_note_xmp(wk_picture *picture, const void *text, size_t bytes) {
     static const char *const leads[] = {"tiff:Orientation=\"", "tiff:Orientation>"};
 
-    for (size_t i = 0; picture->xmp_orientation == WK_NO_ORIENTATION && bytes && i < sizeof leads / sizeof *leads; i++) {
+    for (size_t i = 0; picture->xmp_orientation == WK_NO_ORIENTATION && bytes && i < sizeof leads / sizeof *leads;
+         i++) {
         const size_t length = strlen(leads[i]);
         const uint8_t *found = memmem(text, bytes - 1, leads[i], length);
         if (found && isdigit(found[length])) picture->xmp_orientation = found[length] - '0';

@@ -22,9 +22,7 @@ enum { MOST_TEXTS = 128 };
     X(png_get_eXIf_1) X(png_get_text)
 // clang-format on
 
-static struct {
-    FUNCTIONS(WK_FUNCTION_FIELD)
-} png;
+static struct { FUNCTIONS(WK_FUNCTION_FIELD) } png;
 
 static wk_library library = {.need = "PNG files need libpng",
                              .files = {WK_LIBRARY_FILE("libpng16", 16)},
@@ -121,7 +119,8 @@ static wk_status note_orientation(decoder *from) {
     for (int i = 0; status == WK_OK && i < count; i++) {
         const char *text = texts[i].text;
         if (strcmp(texts[i].key, "XML:com.adobe.xmp") == 0) wk_note_xmp(from->picture, text, strlen(text));
-        if (!exif && strcmp(texts[i].key, "Raw profile type exif") == 0) status = note_spelled_exif(from->picture, text);
+        if (!exif && strcmp(texts[i].key, "Raw profile type exif") == 0)
+            status = note_spelled_exif(from->picture, text);
     }
     return status;
 }

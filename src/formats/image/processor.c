@@ -127,8 +127,8 @@ static void read_values(reader *from, wk_image_preparation *how) {
 
 // Passing over one of these would give other pixels than the model was trained on.
 static void refuse_other_steps(reader *from) {
-    static const char *const steps[] = {"crop_pct",       "do_pad",       "do_flip_channel_order",
-                                        "do_thumbnail",   "size_divisor", "do_image_splitting",
+    static const char *const steps[] = {"crop_pct",       "do_pad",         "do_flip_channel_order",
+                                        "do_thumbnail",   "size_divisor",   "do_image_splitting",
                                         "rescale_offset", "max_num_patches"};
     for (size_t i = 0; i < sizeof steps / sizeof *steps; i++)
         if (json_object_get_boolean(json_object_object_get(from->settings, steps[i])))

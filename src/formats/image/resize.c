@@ -154,7 +154,8 @@ static bool resize_columns(const wk_raster *from, const wk_raster *to, const axi
     const int64_t row_bytes = from->width * WK_CHANNELS;
     for (int64_t y = 0; y < to->height; y++)
         for (int64_t at = 0; at < row_bytes; at += (int64_t)QUADS * QUAD_BYTES)
-            filter_quads(plan, y, from->pixels + at, QUAD_BYTES, row_bytes, to->pixels + y * row_bytes + at, QUAD_BYTES);
+            filter_quads(plan, y, from->pixels + at, QUAD_BYTES, row_bytes, to->pixels + y * row_bytes + at,
+                         QUAD_BYTES);
     return true;
 }
 

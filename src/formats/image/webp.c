@@ -10,9 +10,7 @@
     X(WebPDemuxGetChunk) X(WebPDemuxReleaseChunkIterator) X(WebPDecodeRGBInto)
 // clang-format on
 
-static struct {
-    FUNCTIONS(WK_FUNCTION_FIELD)
-} webp;
+static struct { FUNCTIONS(WK_FUNCTION_FIELD) } webp;
 
 // The decoder comes with it.
 static wk_library library = {.need = "WebP files need libwebp and its libwebpdemux",
