@@ -36,6 +36,13 @@ static inline size_t wk_utf8_width(char lead) {
     return byte < 0xC0 ? 1 : byte < 0xE0 ? 2 : byte < 0xF0 ? 3 : 4;
 }
 
+// The number of characters in valid text.
+static inline size_t wk_utf8_count(const char *text, size_t length) {
+    size_t count = 0;
+    for (size_t i = 0; i < length; i++) count += !wk_utf8_is_continuation(text[i]);
+    return count;
+}
+
 // The character at the start of valid text.
 static inline int32_t wk_utf8_code(const char *text) {
     utf8proc_int32_t code;

@@ -90,6 +90,7 @@ int32_t wk_added_next(const wk_added_set *set, wk_span text, bool pass_over_spec
             end += wk_utf8_width(text.data[end]);
 
         *before = wk_span_part(text, consumed, start > consumed ? start : consumed);
+        search->start = start;
         search->consumed = end;
         return token->id;
     }

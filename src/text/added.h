@@ -23,7 +23,8 @@ wk_status wk_added_insert(wk_added_set *set, wk_span spelling, wk_added_token to
 // A search through one text. Starts zeroed.
 typedef struct wk_added_search {
     size_t resume;   // the end of the last spelling that was seen
-    size_t consumed; // the end of the last token, with the spaces that it swallowed
+    size_t start;    // of the last token,
+    size_t consumed; // and its end, with the spaces that it swallowed
 } wk_added_search;
 
 // Returns the id of the next token, leftmost and then longest, and the ordinary text before it. When none is left it

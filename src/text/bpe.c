@@ -2,14 +2,13 @@
 // word of n characters takes n log n steps.
 #include "text/bpe.h"
 
-#include <stdio.h>
-
 #include "formats/utf8.h"
 
 typedef struct symbol {
     int32_t id;
     int32_t previous; // -1 at the ends
     int32_t next;
+    uint32_t start; // in the word, by the tokenizers library's count, which leaves out dropped characters
     int32_t result; // of merging with the next symbol,
     uint32_t rank;  // and that merge's rank, or 0 for none
 } symbol;
@@ -17,6 +16,7 @@ typedef struct symbol {
 typedef struct word_state {
     symbol *symbols;
     int32_t count;
+    uint32_t length; // of all the symbols
     uint64_t *heap; // a rank in the high half, and a symbol's index in the low
     size_t heap_length;
 } word_state;
@@ -30,10 +30,7 @@ wk_status wk_bpe_start(wk_bpe *bpe, const wk_vocabulary *vocabulary, wk_bpe_sett
         const size_t length = (size_t)utf8proc_encode_char(code, (utf8proc_uint8_t *)spelling);
         bpe->character_ids[code] = wk_vocabulary_find(vocabulary, (wk_span){spelling, length});
     }
-    for (unsigned byte = 0; byte < 256; byte++) {
-        snprintf(spelling, sizeof spelling, "<0x%02X>", byte);
-        bpe->byte_ids[byte] = settings.byte_fallback ? wk_vocabulary_find(vocabulary, wk_span_of(spelling)) : -1;
-    }
+    wk_vocabulary_find_bytes(vocabulary, settings.byte_fallback, bpe->byte_ids);
 
     bpe->merge_mask = wk_hash_table_size(merge_count) - 1;
     bpe->merges = calloc(bpe->merge_mask + 1, sizeof *bpe->merges);
@@ -60,8 +57,36 @@ void wk_bpe_put_merge(wk_bpe *bpe, wk_merge merge) {
     bpe->merge_count++;
 }
 
-wk_status wk_bpe_add_merge(wk_bpe *bpe, wk_span joined, size_t split) {
-    const wk_span spellings[] = {wk_span_part(joined, 0, split), wk_span_part(joined, split, joined.length), joined};
+bool wk_split_merge(wk_span text, wk_span pair[2]) {
+    const char *space = memchr(text.data, ' ', text.length);
+    if (!space) return false;
+
+    pair[0] = wk_span_part(text, 0, (size_t)(space - text.data));
+    pair[1] = wk_span_part(text, pair[0].length + 1, text.length);
+    return !memchr(pair[1].data, ' ', pair[1].length);
+}
+
+void wk_list_merges(const wk_vocabulary *vocabulary, int32_t id, uint32_t rank, wk_bytes *merges) {
+    enum { LONGEST_TOKEN = 512 }; // the most that SentencePiece can be set to, in characters of 4 bytes at most
+    const wk_span text = wk_vocabulary_spelling(vocabulary, id);
+    if (text.length > 4 * (size_t)LONGEST_TOKEN) return;
+
+    for (size_t cut = 1; cut < text.length; cut++) {
+        if (wk_utf8_is_continuation(text.data[cut])) continue;
+
+        const int32_t left = wk_vocabulary_find(vocabulary, wk_span_part(text, 0, cut));
+        const int32_t right = left < 0 ? -1 : wk_vocabulary_find(vocabulary, wk_span_part(text, cut, text.length));
+        if (right >= 0) wk_bytes_append(merges, &(wk_merge){left, right, id, rank}, sizeof(wk_merge));
+    }
+}
+
+wk_status wk_bpe_add_merge(wk_bpe *bpe, const wk_span pair[2], wk_bytes *scratch) {
+    scratch->length = 0;
+    wk_bytes_append_span(scratch, pair[0]);
+    wk_bytes_append_span(scratch, pair[1]);
+    if (scratch->failed) return wk_text_no_memory();
+
+    const wk_span spellings[] = {pair[0], pair[1], wk_span_of_bytes(scratch)};
     int32_t ids[3];
     for (int i = 0; i < 3; i++) {
         ids[i] = wk_vocabulary_find(bpe->vocabulary, spellings[i]);
@@ -130,9 +155,11 @@ static void merge_symbols(const wk_bpe *bpe, word_state *word) {
     }
 }
 
-static void add_symbol(word_state *word, int32_t id) {
-    word->symbols[word->count] = (symbol){.id = id, .previous = word->count - 1, .next = word->count + 1};
+static void add_symbol(word_state *word, int32_t id, size_t length) {
+    word->symbols[word->count] =
+        (symbol){.id = id, .previous = word->count - 1, .next = word->count + 1, .start = word->length};
     word->count++;
+    word->length += (uint32_t)length;
 }
 
 static int32_t character_id(const wk_bpe *bpe, wk_span character) {
@@ -147,14 +174,14 @@ static bool add_bytes(const wk_bpe *bpe, word_state *word, wk_span character) {
     for (size_t i = 0; i < character.length; i++)
         if (bpe->byte_ids[(unsigned char)character.data[i]] < 0) return false;
 
-    for (size_t i = 0; i < character.length; i++) add_symbol(word, bpe->byte_ids[(unsigned char)character.data[i]]);
+    for (size_t i = 0; i < character.length; i++) add_symbol(word, bpe->byte_ids[(unsigned char)character.data[i]], 1);
     return true;
 }
 
 // As in the tokenizers library, an unknown token waits for the next known character, so byte tokens can overtake it.
 static wk_status add_characters(const wk_bpe *bpe, word_state *word, wk_span text) {
     const wk_bpe_settings *settings = &bpe->settings;
-    bool unknown_waits = false;
+    size_t unknown_length = 0;
 
     for (size_t at = 0; at < text.length; at += wk_utf8_width(text.data[at])) {
         const wk_span character = {text.data + at, wk_utf8_width(text.data[at])};
@@ -164,27 +191,31 @@ static wk_status add_characters(const wk_bpe *bpe, word_state *word, wk_span tex
             return wk_fail(WK_CORRUPT, "the vocabulary has no token for U+%04X, and lacks its own unk_token",
                            (unsigned)wk_utf8_code(character.data));
 
-        if (unknown_waits && (id >= 0 || !settings->fuse_unknown)) add_symbol(word, settings->unknown_id);
-        if (id >= 0) add_symbol(word, id);
-        unknown_waits = id < 0;
+        if (unknown_length && (id >= 0 || !settings->fuse_unknown)) {
+            add_symbol(word, settings->unknown_id, unknown_length);
+            unknown_length = 0;
+        }
+        if (id >= 0)
+            add_symbol(word, id, character.length);
+        else
+            unknown_length += character.length;
     }
 
-    if (unknown_waits) add_symbol(word, settings->unknown_id);
+    if (unknown_length) add_symbol(word, settings->unknown_id, unknown_length);
     return WK_OK;
 }
 
-wk_status wk_bpe_encode(const wk_bpe *bpe, wk_span text, wk_bytes *scratch, wk_bytes *ids) {
+wk_status wk_bpe_encode(const wk_bpe *bpe, wk_span text, wk_word_tokens *out) {
     const int32_t whole = wk_vocabulary_find(bpe->vocabulary, text);
     if (whole >= 0 &&
         (bpe->settings.ignore_merges || atomic_load_explicit(&bpe->is_whole[whole], memory_order_relaxed))) {
-        wk_bytes_append(ids, &whole, sizeof whole);
-        return wk_bytes_status(ids);
+        wk_add_word_token(out, whole, 0, text.length);
+        return WK_OK;
     }
-    if (text.length > INT32_MAX) return wk_fail(WK_UNSUPPORTED, "a word of %zu bytes is too long", text.length);
 
     // There is at most a symbol a byte, and each merge makes the heap at most one entry longer.
     const size_t heap_bytes = 2 * text.length * sizeof(uint64_t);
-    char *memory = wk_bytes_reserve(scratch, heap_bytes + text.length * sizeof(symbol));
+    char *memory = wk_bytes_reserve(&out->scratch, heap_bytes + text.length * sizeof(symbol));
     if (!memory) return wk_text_no_memory();
     word_state word = {.heap = (uint64_t *)memory, .symbols = (symbol *)(memory + heap_bytes)};
 
@@ -194,6 +225,9 @@ wk_status wk_bpe_encode(const wk_bpe *bpe, wk_span text, wk_bytes *scratch, wk_b
 
     if (word.symbols[0].id == whole && word.symbols[0].next < 0)
         atomic_store_explicit(&bpe->is_whole[whole], true, memory_order_relaxed);
-    for (int32_t i = 0; i >= 0; i = word.symbols[i].next) wk_bytes_append(ids, &word.symbols[i].id, sizeof(int32_t));
-    return wk_bytes_status(ids);
+    for (int32_t i = 0; i >= 0; i = word.symbols[i].next) {
+        const symbol *token = &word.symbols[i];
+        wk_add_word_token(out, token->id, token->start, token->next < 0 ? word.length : word.symbols[token->next].start);
+    }
+    return WK_OK;
 }

@@ -4,6 +4,7 @@
 
 #include <stdatomic.h>
 
+#include "text/piece.h"
 #include "text/vocabulary.h"
 
 typedef struct wk_bpe_settings {
@@ -35,8 +36,11 @@ typedef struct wk_bpe {
 wk_status wk_bpe_start(wk_bpe *bpe, const wk_vocabulary *vocabulary, wk_bpe_settings settings, size_t merge_count);
 void wk_bpe_free(wk_bpe *bpe);
 
-// Adds the next merge in order of priority. `joined` is its two tokens end to end, and the first has `split` bytes.
-wk_status wk_bpe_add_merge(wk_bpe *bpe, wk_span joined, size_t split);
+// Adds the next merge in order of priority. The caller frees `scratch`, which may serve many calls.
+wk_status wk_bpe_add_merge(wk_bpe *bpe, const wk_span pair[2], wk_bytes *scratch);
+
+// Cuts a merge that is written as two tokens with a space between them. Returns false for any other text.
+bool wk_split_merge(wk_span text, wk_span pair[2]);
 
 // Adds a merge of token ids, whose rank is from 1. The lowest rank goes first, and among equals the leftmost pair.
 typedef struct wk_merge {
@@ -47,7 +51,10 @@ typedef struct wk_merge {
 } wk_merge;
 void wk_bpe_put_merge(wk_bpe *bpe, wk_merge merge);
 
-// Appends the int32_t ids of a word of valid UTF-8. `scratch` is the calling thread's own, and stays empty.
-wk_status wk_bpe_encode(const wk_bpe *bpe, wk_span text, wk_bytes *scratch, wk_bytes *ids);
+// SentencePiece joins any two neighbours that spell a token. This appends a wk_merge for each way to cut one in two.
+void wk_list_merges(const wk_vocabulary *vocabulary, int32_t id, uint32_t rank, wk_bytes *merges);
+
+// Appends the tokens of a word of valid UTF-8.
+wk_status wk_bpe_encode(const wk_bpe *bpe, wk_span text, wk_word_tokens *out);
 
 #endif

@@ -82,10 +82,10 @@ static wk_status read_header(const wk_gguf *header, wk_chat_files *files) {
     json_object_object_add(files->config, "tokenizer_class", json_object_new_string("TokenizersBackend"));
     files->template = wk_span_of_json(template);
 
-    for (const wk_gguf_role *role = wk_gguf_roles; role->name; role++) {
+    for (const wk_gguf_role *role = wk_gguf_roles; role->key; role++) {
         const wk_span text = wk_gguf_role_spelling(&reader, header, role);
         if (text.length)
-            json_object_object_add(files->config, role->name, json_object_new_string_len(text.data, (int)text.length));
+            json_object_object_add(files->config, wk_special_token_keys[role->job], json_object_new_string_len(text.data, (int)text.length));
     }
     return reader.status;
 }

@@ -77,6 +77,55 @@ static wk_span strip(const wk_step *step, step_state *state, wk_span token) {
     return token;
 }
 
+static wk_status replace(const wk_step *step, wk_matcher *matcher, step_state *state, wk_span token) {
+    const bool drops = state->seen++ == 0 && step->drop_in_first;
+    for (size_t at = 0, end; at < token.length; at = end) {
+        size_t start;
+        const wk_status status = wk_find(&step->finder, matcher, token, at, &start, &end);
+        if (status != WK_OK) return status;
+
+        wk_bytes_append_span(&state->out, wk_span_part(token, at, start));
+        if (start < end && !drops) wk_bytes_append_span(&state->out, wk_span_of_bytes(&step->text));
+    }
+    return WK_OK;
+}
+
+// No replacement is longer than what it replaces, so each is made in place.
+static void clean_up(wk_bytes *token) {
+    static const char *const changes[][2] = {
+        {" .", "."},   {" ?", "?"},           {" !", "!"},   {" ,", ","},     {" ' ", "'"},    {" n't", "n't"},
+        {" 'm", "'m"}, {" do not", " don't"}, {" 's", "'s"}, {" 've", "'ve"}, {" 're", "'re"},
+    };
+
+    for (size_t i = 0; token->length && i < sizeof changes / sizeof *changes; i++) {
+        const wk_span text = wk_span_of_bytes(token);
+        const wk_span old = wk_span_of(changes[i][0]);
+        const wk_span new = wk_span_of(changes[i][1]);
+        token->length = 0;
+
+        for (size_t at = 0, start; at < text.length; at = start + old.length) {
+            start = wk_find_plain(text, at, old);
+            memmove(token->data + token->length, text.data + at, start - at);
+            token->length += start - at;
+            if (start == text.length) break;
+
+            memcpy(token->data + token->length, new.data, new.length);
+            token->length += new.length;
+        }
+    }
+}
+
+static void join(const wk_step *step, step_state *state, wk_span token) {
+    const bool continues = step->kind == WK_STEP_JOIN_PIECES && wk_span_starts_with(token, wk_span_of_bytes(&step->text));
+    if (state->seen++ > 0) {
+        if (continues)
+            token = wk_span_part(token, step->text.length, token.length);
+        else
+            wk_bytes_append(&state->out, " ", 1);
+    }
+    wk_bytes_append_span(&state->out, token);
+}
+
 static wk_status feed(wk_decoder *decoder, int index, wk_span token) {
     if (index == decoder->tokenizer->decoder.count) {
         wk_bytes_append_span(&decoder->text, token);
@@ -96,14 +145,15 @@ static wk_status feed(wk_decoder *decoder, int index, wk_span token) {
     case WK_STEP_STRIP:
         return feed(decoder, index + 1, strip(step, state, token));
     case WK_STEP_REPLACE: {
-        const bool drops = state->seen++ == 0 && step->drop_in_first;
-        const wk_span replacement = drops ? wk_span_of("") : wk_span_of_bytes(&step->text);
-        const wk_status status = wk_pattern_replace(step->pattern, &decoder->matcher, token, replacement, &state->out);
+        const wk_status status = replace(step, &decoder->matcher, state, token);
         return status == WK_OK ? feed_next(decoder, index) : status;
     }
-    default:
-        if (state->seen++ > 0) wk_bytes_append(&state->out, " ", 1);
+    case WK_STEP_CLEAN_UP:
         wk_bytes_append_span(&state->out, token);
+        clean_up(&state->out);
+        return feed_next(decoder, index);
+    default:
+        join(step, state, token);
         return feed_next(decoder, index);
     }
 }
@@ -162,15 +212,34 @@ static wk_decoder *start(const char *function, const wk_tokenizer *tokenizer, co
     return NULL;
 }
 
-char *wk_decode(const wk_tokenizer *tokenizer, const int32_t *ids, size_t count, const wk_decode_options *options,
-                size_t *length) {
-    wk_decoder *decoder = start("wk_decode", tokenizer, ids, count, options, false);
-    if (!decoder) return NULL;
-
-    char *text = wk_bytes_text(&decoder->text, length);
+// Frees the decoder, and returns its text unless `status` is a failure.
+static char *take_text(wk_decoder *decoder, wk_status status, size_t *length) {
+    char *text = status == WK_OK ? wk_bytes_text(&decoder->text, length) : NULL;
     if (text) decoder->text.data = NULL;
     wk_decoder_free(decoder);
     return text;
+}
+
+char *wk_decode(const wk_tokenizer *tokenizer, const int32_t *ids, size_t count, const wk_decode_options *options,
+                size_t *length) {
+    wk_decoder *decoder = start("wk_decode", tokenizer, ids, count, options, false);
+    return decoder ? take_text(decoder, WK_OK, length) : NULL;
+}
+
+char *wk_decode_tokens(const wk_tokenizer *tokenizer, const char *const *tokens, const size_t *lengths, size_t count,
+                       size_t *length) {
+    wk_decoder *decoder = start("wk_decode_tokens", tokenizer, NULL, 0, NULL, true);
+    if (!decoder) return NULL;
+
+    wk_status status = WK_OK;
+    for (size_t i = 0; i < count && status == WK_OK; i++) {
+        if (!tokens || !tokens[i]) return take_text(decoder, wk_fail(WK_INVALID, "wk_decode_tokens: a token is NULL"), NULL);
+
+        const wk_span token = {tokens[i], lengths ? lengths[i] : strlen(tokens[i])};
+        status = wk_check_utf8("wk_decode_tokens", token.data, token.length);
+        if (status == WK_OK) status = feed(decoder, 0, token);
+    }
+    return take_text(decoder, status == WK_OK ? release_held(decoder, false) : status, length);
 }
 
 wk_decoder *wk_decoder_new(const wk_tokenizer *tokenizer, const int32_t *prompt, size_t count,

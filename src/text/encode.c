@@ -136,7 +136,7 @@ static wk_status split(encoder *state, int step_index, const wk_piece *input) {
     while (status == WK_OK && gathered.end < input->text.length) {
         size_t start;
         size_t end;
-        status = wk_step_find(step, &state->matcher, input->text, gathered.end, &start, &end);
+        status = wk_find(&step->finder, &state->matcher, input->text, gathered.end, &start, &end);
         if (status == WK_OK) status = gather(state, step_index, input, &gathered, start, step->invert);
         if (status == WK_OK) status = gather(state, step_index, input, &gathered, end, !step->invert);
     }

@@ -5,8 +5,6 @@
 #include "formats/gguf.h"
 #include "text/tokenizer.h"
 
-#define WK_WORD_MARKER "▁"
-
 // A GGUF file does not say how a byte-level tokenizer splits text into words. It gives a name.
 typedef struct wk_gguf_split {
     const char *names; // with spaces between them; the first is the one to write
@@ -20,12 +18,12 @@ extern const wk_gguf_split wk_gguf_splits[];
 
 // A special token's job.
 typedef struct wk_gguf_role {
-    const char *name; // in tokenizer_config.json and in chat templates
+    wk_special_token job;
     const char *key;
     int32_t sentencepiece_id; // where a file of that kind names none, or -1
 } wk_gguf_role;
 
-// Ends with a row that has no name.
+// Ends with a row that has no key.
 enum { WK_ROLE_START, WK_ROLE_END, WK_ROLE_UNKNOWN };
 extern const wk_gguf_role wk_gguf_roles[];
 

@@ -18,7 +18,7 @@ const wk_gguf_split wk_gguf_splits[] = {
     {"smollm starcoder refact codeshell command-r exaone minerva-7b", .patterns = {"\\p{N}", WK_GPT2_PATTERN}},
     {"llama-bpe llama3 llama-v3 falcon3 midm-2.0", {PLAIN_WORDS("\\p{N}{1,3}")}, true, true},
     {"smaug-bpe dbrx", .patterns = {PLAIN_WORDS("\\p{N}{1,3}")}},
-    {"qwen2 deepseek-r1-qwen stablelm2 megrez", .patterns = {PLAIN_WORDS("\\p{N}")}},
+    {"qwen2 deepseek-r1-qwen stablelm2 megrez", .patterns = {WK_QWEN_PATTERN}},
     {"tekken pixtral", {CASED_WORDS("", "\\p{N}")}, true, true},
     {"gpt-4o llama4", .patterns = {CASED_WORDS(CONTRACTION "?", "\\p{N}{1,3}")}},
     {"deepseek-coder",
@@ -27,11 +27,11 @@ const wk_gguf_split wk_gguf_splits[] = {
 };
 
 const wk_gguf_role wk_gguf_roles[] = {
-    [WK_ROLE_START] = {"bos_token", "tokenizer.ggml.bos_token_id", 1},
-    [WK_ROLE_END] = {"eos_token", "tokenizer.ggml.eos_token_id", 2},
-    [WK_ROLE_UNKNOWN] = {"unk_token", "tokenizer.ggml.unknown_token_id", 0},
-    {"pad_token", "tokenizer.ggml.padding_token_id", -1},
-    {"sep_token", "tokenizer.ggml.seperator_token_id", -1}, // as the format spells it
-    {"mask_token", "tokenizer.ggml.mask_token_id", -1},
+    [WK_ROLE_START] = {WK_SPECIAL_START, "tokenizer.ggml.bos_token_id", 1},
+    [WK_ROLE_END] = {WK_SPECIAL_END, "tokenizer.ggml.eos_token_id", 2},
+    [WK_ROLE_UNKNOWN] = {WK_SPECIAL_UNKNOWN, "tokenizer.ggml.unknown_token_id", 0},
+    {WK_SPECIAL_PADDING, "tokenizer.ggml.padding_token_id", -1},
+    {WK_SPECIAL_SEPARATOR, "tokenizer.ggml.seperator_token_id", -1}, // as the format spells it
+    {WK_SPECIAL_MASK, "tokenizer.ggml.mask_token_id", -1},
     {0},
 };

@@ -61,7 +61,8 @@ static wk_status translate(wk_span source, wk_bytes *out) {
     return wk_bytes_status(out);
 }
 
-static wk_status compile(wk_span source, wk_span translated, uint32_t flags, pcre2_code **pattern) {
+static wk_status compile(wk_span source, wk_span translated, pcre2_code **pattern) {
+    const uint32_t flags = PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE;
     int error;
     size_t offset;
     *pattern = pcre2_compile((PCRE2_SPTR)translated.data, translated.length, flags, &error, &offset, NULL);
@@ -82,14 +83,12 @@ static wk_status compile(wk_span source, wk_span translated, uint32_t flags, pcr
     return WK_OK;
 }
 
-wk_status wk_pattern_compile(wk_span source, bool is_plain, pcre2_code **pattern) {
-    if (is_plain) return compile(source, source, PCRE2_UTF | PCRE2_LITERAL, pattern);
-
+wk_status wk_pattern_compile(wk_span source, pcre2_code **pattern) {
     wk_bytes translated = {0};
     wk_bytes_append_span(&translated, wk_span_of("(*LF)"));
     wk_status status = translate(source, &translated);
     if (status == WK_OK)
-        status = compile(source, wk_span_of_bytes(&translated), PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE, pattern);
+        status = compile(source, wk_span_of_bytes(&translated), pattern);
     free(translated.data);
     return status;
 }
@@ -136,17 +135,4 @@ wk_status wk_pattern_find(const pcre2_code *pattern, wk_matcher *matcher, wk_spa
     *start = ends[0];
     *end = ends[1];
     return WK_OK;
-}
-
-wk_status wk_pattern_replace(const pcre2_code *pattern, wk_matcher *matcher, wk_span text, wk_span replacement,
-                             wk_bytes *out) {
-    for (size_t at = 0, end; at < text.length; at = end) {
-        size_t start;
-        const wk_status status = wk_pattern_find(pattern, matcher, text, at, &start, &end);
-        if (status != WK_OK) return status;
-
-        wk_bytes_append_span(out, wk_span_part(text, at, start));
-        if (start < end) wk_bytes_append_span(out, replacement);
-    }
-    return wk_bytes_status(out);
 }

@@ -7,9 +7,9 @@
 
 #include "text/bytes.h"
 
-// Compiles a regular expression, or plain text. Syntax that the two engines read differently is refused by name, and so
+// Compiles a regular expression. Syntax that the two engines read differently is refused by name, and so
 // is a pattern that can match nothing. pcre2_code_free() ends it.
-wk_status wk_pattern_compile(wk_span source, bool is_plain, pcre2_code **pattern);
+wk_status wk_pattern_compile(wk_span source, pcre2_code **pattern);
 
 // What one thread needs for searching. Starts zeroed.
 typedef struct wk_matcher {
@@ -22,9 +22,5 @@ void wk_matcher_free(wk_matcher *matcher);
 // Finds the first match at or after `from` in valid UTF-8. If there is none, both ends are the text's length.
 wk_status wk_pattern_find(const pcre2_code *pattern, wk_matcher *matcher, wk_span text, size_t from, size_t *start,
                           size_t *end);
-
-// Appends `text` with every match replaced.
-wk_status wk_pattern_replace(const pcre2_code *pattern, wk_matcher *matcher, wk_span text, wk_span replacement,
-                             wk_bytes *out);
 
 #endif

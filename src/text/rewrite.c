@@ -30,7 +30,7 @@ void wk_align(wk_rewritten *out, const wk_piece *input) {
 static wk_status replace(const wk_step *step, wk_matcher *matcher, wk_piece *input, wk_rewritten *out) {
     for (size_t at = 0, end; at < input->text.length; at = end) {
         size_t start;
-        const wk_status status = wk_step_find(step, matcher, input->text, at, &start, &end);
+        const wk_status status = wk_find(&step->finder, matcher, input->text, at, &start, &end);
         if (status != WK_OK) return status;
 
         keep(out, input, at, start);

@@ -7,8 +7,54 @@
 
 #include "hub/source.h"
 #include "text/gguf.h"
+#include "text/settings.h"
+
+static wk_status read_family(wk_tokenizer_settings *settings, const wk_family *family, const char *path,
+                             wk_tokenizer *tokenizer) {
+    wk_reader reader = {path, WK_OK};
+    settings->family = family;
+    tokenizer->pads_left = family->pads_left;
+    family->read(&reader, settings, tokenizer);
+    return reader.status != WK_OK ? reader.status : settings->reader.status;
+}
+
+// Where the files name no family that Wick knows, the vocabulary's own name may tell.
+static wk_status read_unnamed(wk_tokenizer_settings *settings, wk_tokenizer *tokenizer) {
+    const char *path;
+    for (const wk_family *family = wk_families; family->names; family++) {
+        const wk_status status = wk_source_file(settings->source, family->file, &path);
+        if (status == WK_NOT_FOUND) continue;
+        if (status != WK_OK) return status;
+
+        if (settings->name.length)
+            return wk_fail(WK_UNSUPPORTED, "%s: Wick cannot make the tokenizer of \"%.*s\" from this file; "
+"load it in transformers and call save_pretrained", path,
+                           (int)settings->name.length, settings->name.data);
+        if (family->needs_name)
+            return wk_fail(WK_UNSUPPORTED, "%s: several kinds of tokenizer have such a file; name the tokenizer_class in tokenizer_config.json", path);
+        return read_family(settings, family, path, tokenizer);
+    }
+    return wk_source_file(settings->source, "tokenizer.json", &path);
+}
+
+static wk_status read_files(wk_tokenizer_settings *settings, wk_tokenizer *tokenizer) {
+    const wk_family *family = settings->family;
+    const char *path;
+    wk_status status = family && family->prefers_file ? wk_source_file(settings->source, family->file, &path) : WK_NOT_FOUND;
+
+    if (status == WK_NOT_FOUND) {
+        status = wk_source_file(settings->source, "tokenizer.json", &path);
+        if (status == WK_OK) return wk_read_tokenizer_json(path, tokenizer);
+        if (status == WK_NOT_FOUND && family) status = wk_source_file(settings->source, family->file, &path);
+    }
+
+    if (status == WK_NOT_FOUND) return read_unnamed(settings, tokenizer);
+    return status == WK_OK ? read_family(settings, family, path, tokenizer) : status;
+}
 
 static wk_status read_source(wk_source *source, wk_tokenizer *tokenizer) {
+    for (int job = 0; job < WK_SPECIAL_COUNT; job++) tokenizer->special_ids[job] = -1;
+
     wk_gguf *header;
     wk_status status = wk_gguf_tokenizer_of_source(source, &header);
     if (header) {
@@ -17,10 +63,13 @@ static wk_status read_source(wk_source *source, wk_tokenizer *tokenizer) {
         return status;
     }
 
-    const char *path;
+    wk_tokenizer_settings settings = {0};
     if (status == WK_OK) status = wk_source_check_choice(source);
-    if (status == WK_OK) status = wk_source_file(source, "tokenizer.json", &path);
-    return status == WK_OK ? wk_read_tokenizer_json(path, tokenizer) : status;
+    if (status == WK_OK) status = wk_read_tokenizer_settings(source, &settings);
+    if (status == WK_OK) status = read_files(&settings, tokenizer);
+    if (status == WK_OK) status = wk_apply_tokenizer_settings(&settings, tokenizer);
+    wk_free_tokenizer_settings(&settings);
+    return status;
 }
 
 wk_tokenizer *wk_tokenizer_open(wk_source *source) {
@@ -44,9 +93,11 @@ void wk_tokenizer_close(wk_tokenizer *tokenizer) {
     wk_steps_free(&tokenizer->normalizer);
     free(tokenizer->normalized_added.nodes.data);
     wk_steps_free(&tokenizer->pre_tokenizer);
-    wk_bpe_free(&tokenizer->model);
-    free(tokenizer->opening_ids.data);
-    free(tokenizer->closing_ids.data);
+    wk_bpe_free(&tokenizer->bpe);
+    wk_unigram_free(&tokenizer->unigram);
+    free(tokenizer->wordpiece.trie.edges);
+    free(tokenizer->frame.single.data);
+    free(tokenizer->frame.pair.data);
 
     wk_vocabulary_free(&tokenizer->vocabulary);
     wk_vocabulary_free(&tokenizer->added);
@@ -59,6 +110,14 @@ void wk_tokenizer_close(wk_tokenizer *tokenizer) {
 int32_t wk_tokenizer_size(const wk_tokenizer *tokenizer) {
     if (!tokenizer) return 0;
     return tokenizer->added.size > tokenizer->vocabulary.size ? tokenizer->added.size : tokenizer->vocabulary.size;
+}
+
+size_t wk_tokenizer_max_length(const wk_tokenizer *tokenizer) {
+    return tokenizer ? tokenizer->max_length : 0;
+}
+
+int32_t wk_special_token_id(const wk_tokenizer *tokenizer, wk_special_token job) {
+    return tokenizer && (unsigned)job < WK_SPECIAL_COUNT ? tokenizer->special_ids[job] : -1;
 }
 
 int32_t wk_token_to_id(const wk_tokenizer *tokenizer, const char *token, size_t length) {

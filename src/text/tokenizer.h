@@ -11,8 +11,6 @@
 #include "text/unigram.h"
 #include "text/wordpiece.h"
 
-#define WK_WORD_MARKER "▁"
-
 typedef enum wk_tokenizer_kind { WK_MODEL_BPE, WK_MODEL_UNIGRAM, WK_MODEL_WORDPIECE } wk_tokenizer_kind;
 
 enum { WK_SPECIAL_COUNT = WK_SPECIAL_MASK + 1 };

@@ -108,17 +108,6 @@ static void read_tokens(reading *job) {
         wk_reader_check(reader, add_token(job, (int32_t)id, wk_gguf_next_string(&item)));
 }
 
-// Reads a part that is written as in a tokenizer.json.
-static void read_steps(wk_reader *reader, void (*read)(wk_reader *, json_object *, wk_steps *), wk_steps *steps,
-                       const char *json) {
-    json_object *part = json_tokener_parse(json);
-    if (part)
-        read(reader, part, steps);
-    else
-        wk_reader_fail(reader, WK_NO_MEMORY, "out of memory");
-    json_object_put(part);
-}
-
 // Byte-level BPE
 
 // Files from before the name was recorded lack it. Some can be told by their architecture or their vocabulary.
@@ -143,7 +132,7 @@ static void read_merges(reading *job, bool ignore_merges) {
     if (!merges || reader->status != WK_OK) return;
 
     const wk_bpe_settings settings = {.unknown_id = -1, .ignore_merges = ignore_merges};
-    wk_reader_check(reader, wk_bpe_start(&tokenizer->model, &tokenizer->vocabulary, settings, merges->count));
+    wk_reader_check(reader, wk_bpe_start(&tokenizer->bpe, &tokenizer->vocabulary, settings, merges->count));
 
     wk_bytes joined = {0};
     const char *item = merges->items;
@@ -156,11 +145,8 @@ static void read_merges(reading *job, bool ignore_merges) {
         }
 
         const size_t split = (size_t)(space - merge.data);
-        joined.length = 0;
-        wk_bytes_append_span(&joined, wk_span_part(merge, 0, split));
-        wk_bytes_append_span(&joined, wk_span_part(merge, split + 1, merge.length));
-        wk_reader_check(reader, joined.failed ? wk_text_no_memory()
-                                              : wk_bpe_add_merge(&tokenizer->model, wk_span_of_bytes(&joined), split));
+        const wk_span pair[] = {wk_span_part(merge, 0, split), wk_span_part(merge, split + 1, merge.length)};
+        wk_reader_check(reader, wk_bpe_add_merge(&tokenizer->bpe, pair, &joined));
     }
     free(joined.data);
 }
@@ -179,9 +165,9 @@ static bool read_byte_level(reading *job) {
     for (const char *const *pattern = split->patterns; *pattern; pattern++)
         wk_add_isolating_split(reader, &tokenizer->pre_tokenizer, wk_span_of(*pattern));
 
-    const char *spelling = "{\"type\": \"ByteLevel\", \"add_prefix_space\": false, \"use_regex\": false}";
-    read_steps(reader, wk_read_pre_tokenizer, &tokenizer->pre_tokenizer, spelling);
-    read_steps(reader, wk_read_decoder, &tokenizer->decoder, spelling);
+    wk_read_steps(reader, wk_read_pre_tokenizer, &tokenizer->pre_tokenizer,
+                  "{'type': 'ByteLevel', 'add_prefix_space': false, 'use_regex': false}");
+    wk_read_steps(reader, wk_read_decoder, &tokenizer->decoder, "{'type': 'ByteLevel'}");
     read_merges(job, split->ignore_merges);
     return split->adds_start;
 }
@@ -196,25 +182,12 @@ static uint32_t rank_of(double score) {
     return bits >> 31 ? bits : INT32_MAX - bits;
 }
 
-// SentencePiece joins any two neighbours that spell a token, the one with the highest score first. So every way of
-// cutting a token into two others is a merge.
+// The token with the highest score is made first.
 static void list_merges(const reading *job, const wk_gguf_entry *scores, wk_bytes *merges) {
-    enum { LONGEST_TOKEN = 512 }; // the most that SentencePiece can be set to, in characters of 4 bytes at most
     const wk_vocabulary *vocabulary = &job->tokenizer->vocabulary;
-
-    for (int32_t id = 0; id < vocabulary->size; id++) {
-        const wk_span text = wk_vocabulary_spelling(vocabulary, id);
-        if (!has_type(job, (size_t)id, WK_TOKEN_NORMAL) || text.length > 4 * (size_t)LONGEST_TOKEN) continue;
-
-        const uint32_t rank = rank_of(scores ? wk_gguf_number(scores, (size_t)id) : 0);
-        for (size_t cut = 1; cut < text.length; cut++) {
-            if (wk_utf8_is_continuation(text.data[cut])) continue;
-
-            const int32_t left = wk_vocabulary_find(vocabulary, wk_span_part(text, 0, cut));
-            const int32_t right = left < 0 ? -1 : wk_vocabulary_find(vocabulary, wk_span_part(text, cut, text.length));
-            if (right >= 0) wk_bytes_append(merges, &(wk_merge){left, right, id, rank}, sizeof(wk_merge));
-        }
-    }
+    for (int32_t id = 0; id < vocabulary->size; id++)
+        if (has_type(job, (size_t)id, WK_TOKEN_NORMAL))
+            wk_list_merges(vocabulary, id, rank_of(scores ? wk_gguf_number(scores, (size_t)id) : 0), merges);
 }
 
 static void read_scores(reading *job) {
@@ -233,41 +206,33 @@ static void read_scores(reading *job) {
     list_merges(job, scores, &merges);
     const size_t count = merges.length / sizeof(wk_merge);
     wk_reader_check(reader, wk_bytes_status(&merges));
-    wk_reader_check(reader, wk_bpe_start(&tokenizer->model, &tokenizer->vocabulary, settings, count));
+    wk_reader_check(reader, wk_bpe_start(&tokenizer->bpe, &tokenizer->vocabulary, settings, count));
     for (size_t i = 0; i < count && reader->status == WK_OK; i++)
-        wk_bpe_put_merge(&tokenizer->model, ((const wk_merge *)merges.data)[i]);
+        wk_bpe_put_merge(&tokenizer->bpe, ((const wk_merge *)merges.data)[i]);
     free(merges.data);
 }
 
 static void read_sentencepiece(reading *job) {
     wk_reader *reader = &job->reader;
     wk_steps *normalizer = &job->tokenizer->normalizer;
-    wk_steps *decoder = &job->tokenizer->decoder;
     const bool adds_space = wk_reader_flag(reader, job->header->settings, "tokenizer.ggml.add_space_prefix", true);
 
-    if (adds_space) read_steps(reader, wk_read_normalizer, normalizer, "{\"type\": \"Prepend\", \"prepend\": \" \"}");
-    read_steps(reader, wk_read_normalizer, normalizer,
-               "{\"type\": \"Replace\", \"pattern\": {\"String\": \" \"}, \"content\": \"" WK_WORD_MARKER "\"}");
-
-    read_steps(reader, wk_read_decoder, decoder,
-               "{\"type\": \"Replace\", \"pattern\": {\"String\": \"" WK_WORD_MARKER "\"}, \"content\": \" \"}");
-    read_steps(reader, wk_read_decoder, decoder, "{\"type\": \"ByteFallback\"}");
-    read_steps(reader, wk_read_decoder, decoder, "{\"type\": \"Fuse\"}");
-    if (adds_space)
-        read_steps(reader, wk_read_decoder, decoder,
-                   "{\"type\": \"Strip\", \"content\": \" \", \"start\": 1, \"stop\": 0}");
+    if (adds_space) wk_read_steps(reader, wk_read_normalizer, normalizer, "{'type': 'Prepend', 'prepend': ' '}");
+    wk_read_steps(reader, wk_read_normalizer, normalizer,
+                  "{'type': 'Replace', 'pattern': {'String': ' '}, 'content': '" WK_WORD_MARKER "'}");
+    wk_add_sentencepiece_decoder(reader, &job->tokenizer->decoder, adds_space);
     read_scores(job);
 }
 
-static void read_surrounding_token(reading *job, const char *key, bool otherwise, int role, wk_bytes *ids) {
-    if (!wk_reader_flag(&job->reader, job->header->settings, key, otherwise)) return;
+// The token that encoding adds at one end, or -1.
+static int32_t read_surrounding_token(reading *job, const char *key, bool otherwise, int role) {
+    if (!wk_reader_flag(&job->reader, job->header->settings, key, otherwise)) return -1;
 
-    const int32_t id = role_id(&job->reader, job->header, &wk_gguf_roles[role], job->tokens->count);
+    const int32_t id = job->tokenizer->special_ids[wk_gguf_roles[role].job];
     if (id < 0)
         wk_reader_fail(&job->reader, WK_CORRUPT, "\"%s\" is true, but \"%s\" names no token", key,
                        wk_gguf_roles[role].key);
-    wk_bytes_append(ids, &id, sizeof id);
-    wk_reader_check(&job->reader, wk_bytes_status(ids));
+    return id;
 }
 
 static void refuse_other_kinds(reading *job, wk_span model) {
@@ -302,8 +267,10 @@ wk_status wk_read_gguf_tokenizer(const wk_gguf *header, wk_tokenizer *tokenizer)
     else
         adds_start = read_byte_level(&job);
 
-    read_surrounding_token(&job, "tokenizer.ggml.add_bos_token", adds_start, WK_ROLE_START, &tokenizer->opening_ids);
-    read_surrounding_token(&job, "tokenizer.ggml.add_eos_token", false, WK_ROLE_END, &tokenizer->closing_ids);
-    tokenizer->truncation = SIZE_MAX;
+    for (const wk_gguf_role *role = wk_gguf_roles; role->key; role++)
+        tokenizer->special_ids[role->job] = role_id(&job.reader, header, role, job.tokens->count);
+    const int32_t start = read_surrounding_token(&job, "tokenizer.ggml.add_bos_token", adds_start, WK_ROLE_START);
+    const int32_t end = read_surrounding_token(&job, "tokenizer.ggml.add_eos_token", false, WK_ROLE_END);
+    wk_reader_check(&job.reader, wk_frame_set(&tokenizer->frame, WK_FRAME_EACH, start, end));
     return job.reader.status;
 }

@@ -1,7 +1,7 @@
-// Reading a tokenizer.json: its model, its added tokens and its post-processor. steps.c reads the other parts.
+// Reading a tokenizer.json: its model and its added tokens. The other parts have their own readers.
 #include "text/tokenizer.h"
 
-static void read_vocabulary(wk_reader *reader, json_object *tokens, wk_vocabulary *vocabulary) {
+void wk_read_vocabulary(wk_reader *reader, json_object *tokens, wk_vocabulary *vocabulary) {
     if (reader->status != WK_OK) return;
 
     json_object_iter token;
@@ -26,50 +26,29 @@ static void read_vocabulary(wk_reader *reader, json_object *tokens, wk_vocabular
 }
 
 // A merge is a list of two tokens or, in older files, one string with a space between them.
-static bool split_merge(json_object *merge, wk_span *left, wk_span *right) {
-    if (json_object_is_type(merge, json_type_array)) {
-        *left = wk_span_of_json(json_object_array_get_idx(merge, 0));
-        *right = wk_span_of_json(json_object_array_get_idx(merge, 1));
-        return json_object_array_length(merge) == 2 && left->length && right->length;
-    }
+static bool split_merge(json_object *merge, wk_span pair[2]) {
+    if (!json_object_is_type(merge, json_type_array)) return wk_split_merge(wk_span_of_json(merge), pair);
 
-    const wk_span text = wk_span_of_json(merge);
-    const char *space = memchr(text.data, ' ', text.length);
-    if (!space) return false;
-    *left = wk_span_part(text, 0, (size_t)(space - text.data));
-    *right = wk_span_part(text, left->length + 1, text.length);
-    return !memchr(right->data, ' ', right->length);
+    for (size_t i = 0; i < 2; i++) pair[i] = wk_span_of_json(json_object_array_get_idx(merge, i));
+    return json_object_array_length(merge) == 2 && pair[0].length && pair[1].length;
 }
 
 static void read_merges(wk_reader *reader, const json_object *merges, wk_bpe *model) {
-    wk_bytes joined = {0};
+    wk_bytes scratch = {0};
     for (size_t i = 0; i < wk_reader_count(reader, merges); i++) {
         json_object *merge = json_object_array_get_idx(merges, i);
         if (wk_span_starts_with(wk_span_of_json(merge), wk_span_of("#version"))) continue;
 
-        wk_span left;
-        wk_span right;
-        if (!split_merge(merge, &left, &right)) {
+        wk_span pair[2];
+        if (split_merge(merge, pair))
+            wk_reader_check(reader, wk_bpe_add_merge(model, pair, &scratch));
+        else
             wk_reader_fail(reader, WK_CORRUPT, "merge %zu is not a pair of tokens", i + 1);
-            break;
-        }
-
-        joined.length = 0;
-        wk_bytes_append_span(&joined, left);
-        wk_bytes_append_span(&joined, right);
-        wk_reader_check(reader, joined.failed ? wk_text_no_memory()
-                                              : wk_bpe_add_merge(model, wk_span_of_bytes(&joined), left.length));
     }
-    free(joined.data);
+    free(scratch.data);
 }
 
-static void refuse_other_models(wk_reader *reader, json_object *model) {
-    // The oldest files name no type, and are known by their members.
-    json_object *type = wk_reader_optional(reader, model, "type", json_type_string);
-    if (type ? !wk_span_is(wk_span_of_json(type), "BPE") : !json_object_object_get(model, "merges"))
-        wk_reader_fail(reader, WK_UNSUPPORTED, "the model is %s, and only BPE is supported",
-                       type ? json_object_get_string(type) : "one without merges");
-
+static void refuse_bpe_settings(wk_reader *reader, json_object *model) {
     wk_reader_allow(reader, model,
                     "type vocab merges unk_token fuse_unk byte_fallback ignore_merges dropout "
                     "continuing_subword_prefix end_of_word_suffix");
@@ -82,23 +61,110 @@ static void refuse_other_models(wk_reader *reader, json_object *model) {
             wk_reader_fail(reader, WK_UNSUPPORTED, "the setting \"%s\" is not supported", affixes[i]);
 }
 
-static void read_model(wk_reader *reader, json_object *model, wk_tokenizer *tokenizer) {
-    wk_vocabulary *vocabulary = &tokenizer->vocabulary;
-    read_vocabulary(reader, wk_reader_required(reader, model, "vocab", json_type_object), vocabulary);
+// Reads "vocab", and then looks up "unk_token" in it. Returns whether that names a token, there or not.
+static bool read_tokens(wk_reader *reader, json_object *model, wk_tokenizer *tokenizer) {
+    wk_read_vocabulary(reader, wk_reader_required(reader, model, "vocab", json_type_object), &tokenizer->vocabulary);
+
+    json_object *name = wk_reader_optional(reader, model, "unk_token", json_type_string);
+    if (name) tokenizer->special_ids[WK_SPECIAL_UNKNOWN] = wk_vocabulary_find(&tokenizer->vocabulary, wk_span_of_json(name));
+    return name != NULL;
+}
+
+static void read_bpe(wk_reader *reader, json_object *model, wk_tokenizer *tokenizer) {
+    refuse_bpe_settings(reader, model);
+    const bool has_unknown = read_tokens(reader, model, tokenizer);
 
     const json_object *merges = wk_reader_required(reader, model, "merges", json_type_array);
-    json_object *unknown = wk_reader_optional(reader, model, "unk_token", json_type_string);
     const wk_bpe_settings settings = {
-        .has_unknown = unknown != NULL,
-        .unknown_id = unknown ? wk_vocabulary_find(vocabulary, wk_span_of_json(unknown)) : -1,
+        .has_unknown = has_unknown,
+        .unknown_id = tokenizer->special_ids[WK_SPECIAL_UNKNOWN],
         .fuse_unknown = wk_reader_flag(reader, model, "fuse_unk", false),
         .byte_fallback = wk_reader_flag(reader, model, "byte_fallback", false),
         .ignore_merges = wk_reader_flag(reader, model, "ignore_merges", false),
     };
     if (reader->status != WK_OK) return;
 
-    wk_reader_check(reader, wk_bpe_start(&tokenizer->model, vocabulary, settings, wk_reader_count(reader, merges)));
-    read_merges(reader, merges, &tokenizer->model);
+    wk_reader_check(reader, wk_bpe_start(&tokenizer->bpe, &tokenizer->vocabulary, settings, wk_reader_count(reader, merges)));
+    read_merges(reader, merges, &tokenizer->bpe);
+}
+
+static void read_wordpiece(wk_reader *reader, json_object *model, bool whole_words, wk_tokenizer *tokenizer) {
+    wk_reader_allow(reader, model, "type vocab unk_token continuing_subword_prefix max_input_chars_per_word");
+    read_tokens(reader, model, tokenizer);
+
+    json_object *prefix = wk_reader_optional(reader, model, "continuing_subword_prefix", json_type_string);
+    const json_object *longest = wk_reader_optional(reader, model, "max_input_chars_per_word", json_type_int);
+    const wk_wordpiece_settings settings = {
+        .unknown_id = tokenizer->special_ids[WK_SPECIAL_UNKNOWN],
+        .longest_word = whole_words ? SIZE_MAX : longest ? json_object_get_uint64(longest) : WK_USUAL_LONGEST_WORD,
+        .whole_words = whole_words,
+    };
+    if (reader->status != WK_OK) return;
+
+    tokenizer->kind = WK_MODEL_WORDPIECE;
+    wk_reader_check(reader, wk_wordpiece_start(&tokenizer->wordpiece, &tokenizer->vocabulary, settings,
+                                               prefix ? wk_span_of_json(prefix) : wk_span_of("##")));
+}
+
+// Each entry is a spelling and a score, and its place is its id.
+static void read_scored_tokens(wk_reader *reader, const json_object *list, wk_vocabulary *vocabulary) {
+    const size_t count = wk_reader_count(reader, list);
+    if (count > WK_MAX_TOKENS) wk_reader_fail(reader, WK_UNSUPPORTED, "it has more than %d tokens", WK_MAX_TOKENS);
+    if (reader->status == WK_OK) wk_reader_check(reader, wk_vocabulary_reserve(vocabulary, count, count));
+
+    for (size_t id = 0; id < wk_reader_count(reader, list); id++) {
+        const json_object *entry = json_object_array_get_idx(list, id);
+        const bool is_pair = json_object_is_type(entry, json_type_array) && json_object_array_length(entry) == 2;
+        json_object *text = is_pair ? json_object_array_get_idx(entry, 0) : NULL;
+        const json_type score = json_object_get_type(is_pair ? json_object_array_get_idx(entry, 1) : NULL);
+
+        if (json_object_is_type(text, json_type_string) && (score == json_type_double || score == json_type_int))
+            wk_reader_check(reader, wk_vocabulary_add(vocabulary, wk_span_of_json(text), (int32_t)id));
+        else
+            wk_reader_fail(reader, WK_CORRUPT, "token %zu is not a spelling and a score", id);
+    }
+}
+
+static void read_unigram(wk_reader *reader, json_object *model, wk_tokenizer *tokenizer) {
+    wk_reader_allow(reader, model, "type vocab unk_id byte_fallback");
+    const json_object *list = wk_reader_required(reader, model, "vocab", json_type_array);
+    read_scored_tokens(reader, list, &tokenizer->vocabulary);
+
+    json_object *unknown = wk_reader_optional(reader, model, "unk_id", json_type_int);
+    const wk_unigram_settings settings = {.unknown_id = unknown ? wk_reader_id(reader, unknown) : -1,
+                                          .byte_fallback = wk_reader_flag(reader, model, "byte_fallback", false)};
+    if (settings.unknown_id >= tokenizer->vocabulary.size)
+        wk_reader_fail(reader, WK_CORRUPT, "\"unk_id\" is %d, which is past the last token", settings.unknown_id);
+    if (reader->status != WK_OK) return;
+
+    tokenizer->kind = WK_MODEL_UNIGRAM;
+    tokenizer->special_ids[WK_SPECIAL_UNKNOWN] = settings.unknown_id;
+    wk_reader_check(reader, wk_unigram_start(&tokenizer->unigram, &tokenizer->vocabulary, settings));
+    for (size_t id = 0; id < wk_reader_count(reader, list); id++) {
+        const double score = json_object_get_double(json_object_array_get_idx(json_object_array_get_idx(list, id), 1));
+        wk_reader_check(reader, wk_unigram_set_score(&tokenizer->unigram, (int32_t)id, score));
+    }
+}
+
+// The oldest files name no type, and are known by their members.
+static wk_span model_type(wk_reader *reader, const json_object *model) {
+    json_object *type = wk_reader_optional(reader, model, "type", json_type_string);
+    if (type) return wk_span_of_json(type);
+    if (json_object_object_get(model, "merges")) return wk_span_of("BPE");
+    if (json_object_object_get(model, "max_input_chars_per_word")) return wk_span_of("WordPiece");
+    return wk_span_of(json_object_is_type(json_object_object_get(model, "vocab"), json_type_array) ? "Unigram" : "WordLevel");
+}
+
+static void read_model(wk_reader *reader, json_object *model, wk_tokenizer *tokenizer) {
+    const wk_span type = model_type(reader, model);
+    if (wk_span_is(type, "BPE"))
+        read_bpe(reader, model, tokenizer);
+    else if (wk_span_is(type, "Unigram"))
+        read_unigram(reader, model, tokenizer);
+    else if (wk_span_is_among(type, "WordPiece WordLevel"))
+        read_wordpiece(reader, model, wk_span_is(type, "WordLevel"), tokenizer);
+    else
+        wk_reader_fail(reader, WK_UNSUPPORTED, "the model \"%s\" is not supported", type.data);
 }
 
 static wk_status add_normalized_token(wk_tokenizer *tokenizer, wk_span content, wk_added_token token) {
@@ -139,7 +205,7 @@ static void read_added_token(wk_reader *reader, json_object *entry, wk_tokenizer
                                        : wk_added_insert(&tokenizer->raw_added, content, token));
 }
 
-static void read_added_tokens(wk_reader *reader, const json_object *list, wk_tokenizer *tokenizer) {
+void wk_read_added_tokens(wk_reader *reader, const json_object *list, wk_tokenizer *tokenizer) {
     if (reader->status != WK_OK) return;
 
     const size_t count = wk_reader_count(reader, list);
@@ -153,104 +219,40 @@ static void read_added_tokens(wk_reader *reader, const json_object *list, wk_tok
         read_added_token(reader, json_object_array_get_idx(list, i), tokenizer);
 }
 
-static void append_id(wk_reader *reader, json_object *value, wk_bytes *ids) {
-    const int32_t id = wk_reader_id(reader, value);
-    wk_bytes_append(ids, &id, sizeof id);
-    if (ids->failed) wk_reader_fail(reader, WK_NO_MEMORY, "out of memory");
+static bool goes_left(wk_reader *reader, const json_object *part) {
+    return wk_span_is(wk_span_of_json(wk_reader_optional(reader, part, "direction", json_type_string)), "Left");
 }
 
-// Reads a member such as "cls": ["<s>", 0].
-static void read_named_id(wk_reader *reader, const json_object *part, const char *key, wk_bytes *ids) {
-    const json_object *pair = wk_reader_required(reader, part, key, json_type_array);
-    if (pair) append_id(reader, json_object_array_get_idx(pair, 1), ids);
-}
-
-static void read_template(wk_reader *reader, const json_object *part, wk_tokenizer *tokenizer) {
-    const json_object *pieces = wk_reader_required(reader, part, "single", json_type_array);
-    const json_object *specials = wk_reader_required(reader, part, "special_tokens", json_type_object);
-
-    size_t text_count = 0;
-    for (size_t i = 0; i < wk_reader_count(reader, pieces); i++) {
-        const json_object *piece = json_object_array_get_idx(pieces, i);
-        if (wk_reader_optional(reader, piece, "Sequence", json_type_object)) {
-            text_count++;
-            continue;
-        }
-
-        const json_object *reference = wk_reader_required(reader, piece, "SpecialToken", json_type_object);
-        const char *name = wk_reader_text(reader, reference, "id").data;
-        const json_object *special = wk_reader_required(reader, specials, name, json_type_object);
-        const json_object *ids = wk_reader_required(reader, special, "ids", json_type_array);
-        for (size_t j = 0; j < wk_reader_count(reader, ids); j++)
-            append_id(reader, json_object_array_get_idx(ids, j),
-                      text_count ? &tokenizer->closing_ids : &tokenizer->opening_ids);
-    }
-
-    if (text_count != 1)
-        wk_reader_fail(reader, WK_UNSUPPORTED, "a TemplateProcessing that holds the text %zu times is not supported",
-                       text_count);
-}
-
-// The members that are allowed here and not read bear only on pairs of texts and on offsets.
-static void read_post_processor(wk_reader *reader, json_object *part, wk_tokenizer *tokenizer) {
-    const wk_span type = wk_reader_type(reader, part, "post-processor");
-
-    if (wk_span_is(type, "Sequence")) {
-        wk_reader_allow(reader, part, "type processors");
-        const json_object *list = wk_reader_required(reader, part, "processors", json_type_array);
-        for (size_t i = 0; i < wk_reader_count(reader, list); i++)
-            read_post_processor(reader, json_object_array_get_idx(list, i), tokenizer);
-    } else if (wk_span_is(type, "ByteLevel")) {
-        wk_reader_allow(reader, part, "type add_prefix_space trim_offsets use_regex");
-    } else if (tokenizer->opening_ids.length || tokenizer->closing_ids.length) {
-        wk_reader_fail(reader, WK_UNSUPPORTED, "the post-processor \"%s\" is not supported after one that adds tokens",
-                       type.data);
-    } else if (wk_span_is(type, "TemplateProcessing")) {
-        wk_reader_allow(reader, part, "type single pair special_tokens");
-        read_template(reader, part, tokenizer);
-    } else if (wk_span_is_among(type, "RobertaProcessing BertProcessing")) {
-        wk_reader_allow(reader, part, "type cls sep trim_offsets add_prefix_space");
-        read_named_id(reader, part, "cls", &tokenizer->opening_ids);
-        read_named_id(reader, part, "sep", &tokenizer->closing_ids);
-    } else {
-        wk_reader_fail(reader, WK_UNSUPPORTED, "the post-processor \"%s\" is not supported", type.data);
-    }
-}
-
-// Many fine-tuned models carry these two over from training. They are refused only where they would change a result.
+// Many fine-tuned models carry these two over from training. As in transformers, they cut and pad nothing themselves,
+// and only say how that is done when it is asked for.
 static void read_lengths(wk_reader *reader, const json_object *root, wk_tokenizer *tokenizer) {
-    const json_object *truncation = wk_reader_optional(reader, root, "truncation", json_type_object);
-    tokenizer->truncation =
-        truncation ? json_object_get_uint64(wk_reader_required(reader, truncation, "max_length", json_type_int))
-                   : SIZE_MAX;
-
     const json_object *padding = wk_reader_optional(reader, root, "padding", json_type_object);
-    if (padding && (!wk_span_is(wk_span_of_json(json_object_object_get(padding, "strategy")), "BatchLongest") ||
-                    json_object_object_get(padding, "pad_to_multiple_of")))
-        wk_reader_fail(reader, WK_UNSUPPORTED, "\"padding\" to a set length is not supported; change it to null");
+    tokenizer->truncates_left = goes_left(reader, wk_reader_optional(reader, root, "truncation", json_type_object));
+    tokenizer->pads_left = goes_left(reader, padding);
+
+    json_object *name = wk_reader_optional(reader, padding, "pad_token", json_type_string);
+    const wk_span text = wk_span_of_json(name);
+    if (name) tokenizer->special_ids[WK_SPECIAL_PADDING] = wk_token_to_id(tokenizer, text.data, text.length);
 }
 
 static void read_root(wk_reader *reader, json_object *root, wk_tokenizer *tokenizer) {
     json_object *model = wk_reader_required(reader, root, "model", json_type_object);
-    refuse_other_models(reader, model);
-
     wk_reader_allow(reader, root,
                     "version truncation padding added_tokens normalizer pre_tokenizer model post_processor decoder");
     json_object *version = wk_reader_optional(reader, root, "version", json_type_string);
     if (version && !wk_span_is(wk_span_of_json(version), "1.0"))
         wk_reader_fail(reader, WK_UNSUPPORTED, "version \"%s\" is not supported", json_object_get_string(version));
 
-    read_lengths(reader, root, tokenizer);
     wk_read_normalizer(reader, wk_reader_optional(reader, root, "normalizer", json_type_object),
                        &tokenizer->normalizer);
     wk_read_pre_tokenizer(reader, wk_reader_optional(reader, root, "pre_tokenizer", json_type_object),
                           &tokenizer->pre_tokenizer);
     wk_read_decoder(reader, wk_reader_optional(reader, root, "decoder", json_type_object), &tokenizer->decoder);
-    json_object *post_processor = wk_reader_optional(reader, root, "post_processor", json_type_object);
-    if (post_processor) read_post_processor(reader, post_processor, tokenizer);
+    wk_read_frame(reader, wk_reader_optional(reader, root, "post_processor", json_type_object), &tokenizer->frame);
 
     read_model(reader, model, tokenizer);
-    read_added_tokens(reader, wk_reader_optional(reader, root, "added_tokens", json_type_array), tokenizer);
+    wk_read_added_tokens(reader, wk_reader_optional(reader, root, "added_tokens", json_type_array), tokenizer);
+    read_lengths(reader, root, tokenizer);
 }
 
 wk_status wk_read_tokenizer_json(const char *path, wk_tokenizer *tokenizer) {

@@ -30,7 +30,7 @@ static bool splits_as(const wk_tokenizer *tokenizer, const wk_gguf_split *split)
     for (; split->patterns[count]; count++)
         if (count == steps->count || !is_plain_split(&steps->items[count], split->patterns[count])) return false;
     return steps->count == count + 1 && steps->items[count].kind == WK_STEP_SPELL_BYTES &&
-           tokenizer->model.settings.ignore_merges == split->ignore_merges;
+           tokenizer->bpe.settings.ignore_merges == split->ignore_merges;
 }
 
 // Whether all that happens to text is that spaces become word markers, and perhaps that one is put in front.
@@ -46,15 +46,15 @@ static bool is_sentencepiece(const wk_tokenizer *tokenizer, bool *adds_space) {
         }
 
     *adds_space = prefixes > 0;
-    const wk_bpe_settings settings = tokenizer->model.settings;
+    const wk_bpe_settings settings = tokenizer->bpe.settings;
     return replacements == 1 && prefixes <= 1 && settings.byte_fallback && !settings.ignore_merges;
 }
 
 static int32_t type_of(const wk_tokenizer *tokenizer, int32_t id) {
-    if (tokenizer->model.settings.has_unknown && id == tokenizer->model.settings.unknown_id) return WK_TOKEN_UNKNOWN;
+    if (tokenizer->bpe.settings.has_unknown && id == tokenizer->bpe.settings.unknown_id) return WK_TOKEN_UNKNOWN;
 
-    for (int byte = 0; tokenizer->model.settings.byte_fallback && byte < 256; byte++)
-        if (tokenizer->model.byte_ids[byte] == id) return WK_TOKEN_BYTE;
+    for (int byte = 0; tokenizer->bpe.settings.byte_fallback && byte < 256; byte++)
+        if (tokenizer->bpe.byte_ids[byte] == id) return WK_TOKEN_BYTE;
     if (wk_vocabulary_spelling(&tokenizer->added, id).data)
         return tokenizer->is_special[id] ? WK_TOKEN_CONTROL : WK_TOKEN_USER_DEFINED;
     return WK_TOKEN_NORMAL;
@@ -80,7 +80,7 @@ static void put_tokens(writing *job) {
 
 // The merges by rank. One that a later merge of the same pair has replaced is left as zeros.
 static wk_merge *merges_in_order(writing *job) {
-    const wk_bpe *model = &job->tokenizer->model;
+    const wk_bpe *model = &job->tokenizer->bpe;
     wk_merge *merges = calloc((size_t)model->merge_count + 1, sizeof *merges);
     if (!merges) wk_reader_fail(&job->errors, WK_NO_MEMORY, "out of memory");
 
@@ -96,7 +96,7 @@ static void put_merges(writing *job) {
     wk_bytes pair = {0};
     size_t count = 0;
 
-    for (uint32_t i = 0; merges && i < job->tokenizer->model.merge_count; i++) {
+    for (uint32_t i = 0; merges && i < job->tokenizer->bpe.merge_count; i++) {
         if (!merges[i].rank) continue;
 
         pair.length = 0;
@@ -116,7 +116,7 @@ static void put_merges(writing *job) {
 // The merges of such a tokenizer.json were made from scores, so a token's first merge gives its place among them.
 static void put_scores(writing *job) {
     const size_t count = (size_t)job->model.vocabulary;
-    const uint32_t merge_count = job->tokenizer->model.merge_count;
+    const uint32_t merge_count = job->tokenizer->bpe.merge_count;
     wk_merge *merges = merges_in_order(job);
 
     wk_bytes list = {0};
@@ -159,12 +159,17 @@ static int32_t named_token(const writing *job, const char *name) {
 }
 
 // The token that encoding adds at one end, or -1.
-static int32_t put_surrounding_token(writing *job, const char *key, const wk_bytes *ids) {
-    if (ids->length > sizeof(int32_t))
+static int32_t put_surrounding_token(writing *job, const char *key, bool at_end) {
+    const wk_slot *slots = (const wk_slot *)job->tokenizer->frame.single.data;
+    size_t text = 0;
+    while (slots[text].sequence < 0) text++;
+
+    const size_t count = at_end ? wk_slot_count(&job->tokenizer->frame.single) - text - 1 : text;
+    if (count > 1)
         wk_reader_fail(&job->errors, WK_UNSUPPORTED, "GGUF cannot state that several tokens are added at one end");
 
-    wk_gguf_put_flag(job->builder, key, ids->length > 0);
-    return ids->length ? *(const int32_t *)ids->data : -1;
+    wk_gguf_put_flag(job->builder, key, count > 0);
+    return count ? slots[at_end ? text + 1 : 0].id : -1;
 }
 
 // llama.cpp stops at the end token, and at those that end a turn and a message. The list has room for more.
@@ -184,16 +189,16 @@ static void put_other_ends(writing *job, int32_t end) {
 }
 
 static void put_roles(writing *job) {
-    const wk_bpe_settings settings = job->tokenizer->model.settings;
+    const wk_bpe_settings settings = job->tokenizer->bpe.settings;
     const int32_t certain[] = {
-        [WK_ROLE_START] = put_surrounding_token(job, "tokenizer.ggml.add_bos_token", &job->tokenizer->opening_ids),
-        [WK_ROLE_END] = put_surrounding_token(job, "tokenizer.ggml.add_eos_token", &job->tokenizer->closing_ids),
+        [WK_ROLE_START] = put_surrounding_token(job, "tokenizer.ggml.add_bos_token", false),
+        [WK_ROLE_END] = put_surrounding_token(job, "tokenizer.ggml.add_eos_token", true),
         [WK_ROLE_UNKNOWN] = settings.has_unknown ? settings.unknown_id : -1,
     };
 
-    for (int role = 0; wk_gguf_roles[role].name; role++) {
+    for (int role = 0; wk_gguf_roles[role].key; role++) {
         int32_t id = role <= WK_ROLE_UNKNOWN ? certain[role] : -1;
-        if (id < 0) id = named_token(job, wk_gguf_roles[role].name);
+        if (id < 0) id = named_token(job, wk_special_token_keys[wk_gguf_roles[role].job]);
         if (id < 0 && role == WK_ROLE_START) id = job->model.start;
         if (id < 0 && role == WK_ROLE_END && job->model.end_count) id = job->model.ends[0];
 
@@ -225,6 +230,8 @@ wk_status wk_put_gguf_tokenizer(wk_gguf_builder *builder, wk_source *source, wk_
         .builder = builder, .tokenizer = tokenizer, .model = model, .errors = {.path = wk_source_name(source)}};
     const wk_status found = wk_read_chat_files(source, &job.chat);
     if (found != WK_NOT_FOUND) job.errors.status = found;
+    if (tokenizer->kind != WK_MODEL_BPE)
+        wk_reader_fail(&job.errors, WK_UNSUPPORTED, "Wick writes only BPE tokenizers to GGUF");
     if (wk_tokenizer_size(tokenizer) > model.vocabulary)
         wk_reader_fail(&job.errors, WK_CORRUPT, "the tokenizer has %" PRId32 " tokens, but the model only %" PRId64,
                        wk_tokenizer_size(tokenizer), model.vocabulary);

@@ -1,4 +1,4 @@
-// Classes of characters, normal forms, and GPT-2's printable spelling of bytes.
+// Classes of characters and GPT-2's printable spelling of bytes.
 #include "text/unicode.h"
 
 static bool within(int32_t code, int32_t first, int32_t last) {
@@ -28,78 +28,6 @@ wk_status wk_check_utf8(const char *function, const char *text, size_t length) {
     if (valid == length) return WK_OK;
     return wk_fail(WK_INVALID, "%s: the text is not valid UTF-8: byte 0x%02X at offset %zu", function,
                    (unsigned char)text[valid], valid);
-}
-
-// A decomposed character: its combining class, its place in the run, and its code, in the order that sorts them.
-enum { CODE_BITS = 21, CLASS_SHIFT = 56 };
-
-static int compare_marks(const void *left, const void *right) {
-    return *(const uint64_t *)left < *(const uint64_t *)right ? -1 : 1;
-}
-
-static void decompose(wk_bytes *keys, wk_span text, utf8proc_option_t form) {
-    enum { LONGEST_DECOMPOSITION = 18 };
-
-    for (size_t at = 0; at < text.length; at += wk_utf8_width(text.data[at])) {
-        utf8proc_int32_t codes[LONGEST_DECOMPOSITION];
-        const utf8proc_ssize_t count =
-            utf8proc_decompose_char(wk_utf8_code(text.data + at), codes, LONGEST_DECOMPOSITION, form, NULL);
-
-        for (utf8proc_ssize_t i = 0; i < count; i++) {
-            const uint64_t combining_class = (uint64_t)utf8proc_get_property(codes[i])->combining_class;
-            const uint64_t place = keys->length / sizeof(uint64_t);
-            const uint64_t key = combining_class << CLASS_SHIFT | place << CODE_BITS | (uint64_t)codes[i];
-            wk_bytes_append(keys, &key, sizeof key);
-        }
-    }
-}
-
-// utf8proc_map() would do all this, but it orders a run of marks in quadratic time.
-static void normalize_run(wk_bytes *out, wk_span text, utf8proc_option_t form, wk_bytes scratch[2]) {
-    scratch[0].length = 0;
-    decompose(&scratch[0], text, form);
-
-    uint64_t *keys = (uint64_t *)scratch[0].data;
-    const size_t count = scratch[0].length / sizeof *keys;
-    utf8proc_int32_t *codes = (utf8proc_int32_t *)wk_bytes_reserve(&scratch[1], count * sizeof *codes);
-    if (scratch[0].failed || !codes) {
-        out->failed = true;
-        return;
-    }
-
-    for (size_t start = 0, end = 0; start < count; start = ++end) {
-        while (end < count && keys[end] >> CLASS_SHIFT) end++;
-        if (end - start > 1) qsort(keys + start, end - start, sizeof *keys, compare_marks);
-    }
-
-    for (size_t i = 0; i < count; i++) codes[i] = (utf8proc_int32_t)(keys[i] & ((1U << CODE_BITS) - 1));
-    wk_bytes_append(out, codes, (size_t)utf8proc_reencode(codes, (utf8proc_ssize_t)count, form | UTF8PROC_STABLE));
-}
-
-static bool is_ascii(char byte) {
-    return (unsigned char)byte < 0x80;
-}
-
-void wk_append_normalized(wk_bytes *out, wk_span text, utf8proc_option_t form) {
-    // Old releases of utf8proc lose U+11A7 after a Hangul syllable. It joins nothing, so a run may start there.
-    const wk_span lost_vowel = wk_span_of("\xE1\x86\xA7");
-    wk_bytes scratch[2] = {{0}, {0}};
-
-    // ASCII is normal already, and never joins what precedes it; only its last character may take a mark.
-    for (size_t at = 0; at < text.length;) {
-        size_t start = at;
-        while (start + 1 < text.length && is_ascii(text.data[start]) && is_ascii(text.data[start + 1])) start++;
-        wk_bytes_append_span(out, wk_span_part(text, at, start));
-
-        at = start + 1;
-        while (at < text.length && !is_ascii(text.data[at]) &&
-               !wk_span_starts_with(wk_span_part(text, at, text.length), lost_vowel))
-            at++;
-        normalize_run(out, wk_span_part(text, start, at), form, scratch);
-    }
-
-    free(scratch[0].data);
-    free(scratch[1].data);
 }
 
 // Printable Latin-1 stands for itself. The other 68 bytes, in order, take the characters from U+0100 on.

@@ -1,4 +1,4 @@
-// What tokenizers need of Unicode: classes of characters, normal forms, and GPT-2's printable spelling of bytes.
+// What tokenizers need of Unicode: classes of characters and GPT-2's printable spelling of bytes.
 #ifndef WICK_TEXT_UNICODE_H
 #define WICK_TEXT_UNICODE_H
 
@@ -13,10 +13,6 @@ bool wk_is_word_character(int32_t code);
 
 // Fails with WK_INVALID, and the offset, if `text` is not UTF-8.
 wk_status wk_check_utf8(const char *function, const char *text, size_t length);
-
-// Appends valid text in a normal form: `form` is UTF8PROC_COMPOSE or UTF8PROC_DECOMPOSE, with or without
-// UTF8PROC_COMPAT.
-void wk_append_normalized(wk_bytes *out, wk_span text, utf8proc_option_t form);
 
 // Appends one printable character for each byte, such as "Ġ" for a space.
 void wk_append_spelled_bytes(wk_bytes *out, wk_span text);

@@ -1,6 +1,8 @@
 // A table of tokens, looked up by id or by spelling.
 #include "text/vocabulary.h"
 
+#include <stdio.h>
+
 struct wk_token {
     uint32_t offset;
     uint32_t bytes; // with the NUL, so that zero marks an unused id
@@ -62,4 +64,12 @@ wk_status wk_vocabulary_add(wk_vocabulary *vocabulary, wk_span spelling, int32_t
 
 int32_t wk_vocabulary_find(const wk_vocabulary *vocabulary, wk_span spelling) {
     return spelling.length > vocabulary->longest ? -1 : *find_slot(vocabulary, spelling) - 1;
+}
+
+void wk_vocabulary_find_bytes(const wk_vocabulary *vocabulary, bool are_used, int32_t *ids) {
+    for (unsigned byte = 0; byte < 256; byte++) {
+        char spelling[8];
+        snprintf(spelling, sizeof spelling, "<0x%02X>", byte);
+        ids[byte] = are_used ? wk_vocabulary_find(vocabulary, wk_span_of(spelling)) : -1;
+    }
 }

@@ -24,6 +24,9 @@ wk_status wk_vocabulary_add(wk_vocabulary *vocabulary, wk_span spelling, int32_t
 // Returns -1 if there is no such token.
 int32_t wk_vocabulary_find(const wk_vocabulary *vocabulary, wk_span spelling);
 
+// Looks up the tokens <0x00> to <0xFF>. Without `are_used`, all 256 ids are -1.
+void wk_vocabulary_find_bytes(const wk_vocabulary *vocabulary, bool are_used, int32_t *ids);
+
 // The data is NULL if there is no such id.
 wk_span wk_vocabulary_spelling(const wk_vocabulary *vocabulary, int32_t id);
 

@@ -6,6 +6,8 @@
 #include "text/trie.h"
 #include "text/vocabulary.h"
 
+enum { WK_USUAL_LONGEST_WORD = 100 };
+
 typedef struct wk_wordpiece_settings {
     int32_t unknown_id;  // -1 if the vocabulary lacks the token that was named
     size_t longest_word; // in characters; a longer one is unknown
