@@ -17,7 +17,7 @@ typedef struct word_state {
     symbol *symbols;
     int32_t count;
     uint32_t length; // of all the symbols
-    uint64_t *heap; // a rank in the high half, and a symbol's index in the low
+    uint64_t *heap;  // a rank in the high half, and a symbol's index in the low
     size_t heap_length;
 } word_state;
 
@@ -227,7 +227,8 @@ wk_status wk_bpe_encode(const wk_bpe *bpe, wk_span text, wk_word_tokens *out) {
         atomic_store_explicit(&bpe->is_whole[whole], true, memory_order_relaxed);
     for (int32_t i = 0; i >= 0; i = word.symbols[i].next) {
         const symbol *token = &word.symbols[i];
-        wk_add_word_token(out, token->id, token->start, token->next < 0 ? word.length : word.symbols[token->next].start);
+        wk_add_word_token(out, token->id, token->start,
+                          token->next < 0 ? word.length : word.symbols[token->next].start);
     }
     return WK_OK;
 }

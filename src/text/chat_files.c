@@ -85,7 +85,8 @@ static wk_status read_header(const wk_gguf *header, wk_chat_files *files) {
     for (const wk_gguf_role *role = wk_gguf_roles; role->key; role++) {
         const wk_span text = wk_gguf_role_spelling(&reader, header, role);
         if (text.length)
-            json_object_object_add(files->config, wk_special_token_keys[role->job], json_object_new_string_len(text.data, (int)text.length));
+            json_object_object_add(files->config, wk_special_token_keys[role->job],
+                                   json_object_new_string_len(text.data, (int)text.length));
     }
     return reader.status;
 }

@@ -116,7 +116,8 @@ static void clean_up(wk_bytes *token) {
 }
 
 static void join(const wk_step *step, step_state *state, wk_span token) {
-    const bool continues = step->kind == WK_STEP_JOIN_PIECES && wk_span_starts_with(token, wk_span_of_bytes(&step->text));
+    const bool continues =
+        step->kind == WK_STEP_JOIN_PIECES && wk_span_starts_with(token, wk_span_of_bytes(&step->text));
     if (state->seen++ > 0) {
         if (continues)
             token = wk_span_part(token, step->text.length, token.length);
@@ -233,7 +234,8 @@ char *wk_decode_tokens(const wk_tokenizer *tokenizer, const char *const *tokens,
 
     wk_status status = WK_OK;
     for (size_t i = 0; i < count && status == WK_OK; i++) {
-        if (!tokens || !tokens[i]) return take_text(decoder, wk_fail(WK_INVALID, "wk_decode_tokens: a token is NULL"), NULL);
+        if (!tokens || !tokens[i])
+            return take_text(decoder, wk_fail(WK_INVALID, "wk_decode_tokens: a token is NULL"), NULL);
 
         const wk_span token = {tokens[i], lengths ? lengths[i] : strlen(tokens[i])};
         status = wk_check_utf8("wk_decode_tokens", token.data, token.length);

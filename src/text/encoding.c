@@ -267,7 +267,8 @@ static wk_status check_options(const wk_tokenizer *tokenizer, const wk_encode_op
     if (options->pad_to > MAX_MADE_TOKENS || options->pad_to_multiple > MAX_MADE_TOKENS)
         return wk_fail(WK_INVALID, "wk_encode: the limit for padding is %d tokens", MAX_MADE_TOKENS);
     if ((options->pad_to || options->pad_to_multiple) && tokenizer->special_ids[WK_SPECIAL_PADDING] < 0)
-        return wk_fail(WK_INVALID, "wk_encode: there is no token to pad with; name a pad_token in tokenizer_config.json");
+        return wk_fail(WK_INVALID,
+                       "wk_encode: there is no token to pad with; name a pad_token in tokenizer_config.json");
     if (options->pair && !tokenizer->frame.pair.length)
         return wk_fail(WK_UNSUPPORTED, "wk_encode: tokenizer.json has no template that holds each text of a pair once");
     return check_text("wk_encode's pair", options->pair, options->pair_length, options->details);
@@ -319,10 +320,10 @@ const int32_t *wk_encoding_ids(const wk_encoding *encoding) {
 }
 
 const int32_t *wk_encoding_detail(const wk_encoding *encoding, wk_token_detail detail) {
-    const char *fault = !encoding                           ? "the encoding is NULL"
-                        : !encoding->has_details            ? "the text was encoded without the option `details`"
+    const char *fault = !encoding                          ? "the encoding is NULL"
+                        : !encoding->has_details           ? "the text was encoded without the option `details`"
                         : (unsigned)detail >= DETAIL_COUNT ? "there is no such detail"
-                                                            : NULL;
+                                                           : NULL;
     if (!fault) return details_of((wk_encoding *)encoding, (int)detail);
 
     wk_fail(WK_INVALID, "wk_encoding_detail: %s", fault);

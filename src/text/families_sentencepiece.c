@@ -67,7 +67,8 @@ static void add_tokens(wk_reader *reader, wk_tokenizer_settings *settings, const
 
     for (size_t id = 0; id < wk_piece_count(model) && reader->status == WK_OK; id++) {
         const wk_scored_piece *piece = &pieces_of(model)[id];
-        if (piece->type == WK_PIECE_CONTROL || (piece->type == WK_PIECE_USER_DEFINED && tokenizer->kind == WK_MODEL_BPE))
+        if (piece->type == WK_PIECE_CONTROL ||
+            (piece->type == WK_PIECE_USER_DEFINED && tokenizer->kind == WK_MODEL_BPE))
             append_extra(reader, extras, piece);
     }
     if (reader->status == WK_OK) wk_add_named_tokens(settings, extras, NULL, tokenizer);
@@ -94,7 +95,8 @@ void wk_read_deberta_files(wk_reader *reader, wk_tokenizer_settings *settings, w
         normalize(reader, tokenizer, STRIP_END);
         normalize(reader, tokenizer, SQUEEZE_SPACES);
     } else {
-        normalize(reader, tokenizer, "{'type': 'Replace', 'pattern': {'Regex': '\\\\s{2,}|[\\n\\r\\t]'}, 'content': ' '}");
+        normalize(reader, tokenizer,
+                  "{'type': 'Replace', 'pattern': {'Regex': '\\\\s{2,}|[\\n\\r\\t]'}, 'content': ' '}");
         normalize(reader, tokenizer, "{'type': 'NFC'}");
         normalize(reader, tokenizer, STRIP_END);
     }
@@ -183,7 +185,8 @@ static void read_siglip_steps(wk_reader *reader, wk_tokenizer_settings *settings
         normalize(reader, tokenizer, "{'type': 'Lowercase'}");
     }
     normalize(reader, tokenizer, "{'type': 'Replace', 'pattern': {'Regex': '[!-/:-@\\\\[-`{-~]'}, 'content': ''}");
-    normalize(reader, tokenizer, "{'type': 'Replace', 'pattern': {'Regex': '[\\\\s\\u001c-\\u001f]+'}, 'content': ' '}");
+    normalize(reader, tokenizer,
+              "{'type': 'Replace', 'pattern': {'Regex': '[\\\\s\\u001c-\\u001f]+'}, 'content': ' '}");
     normalize(reader, tokenizer, "{'type': 'Strip', 'strip_left': true, 'strip_right': true}");
 
     wk_add_charsmap(reader, &tokenizer->normalizer, model->charsmap, true);

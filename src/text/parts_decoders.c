@@ -17,7 +17,8 @@ static void read_metaspace_decoder(wk_reader *reader, json_object *part, wk_step
     require_separate_tokens(reader, part, steps);
     const wk_span marker = wk_read_character(reader, part, "replacement");
     const bool drops = !wk_span_is(wk_read_prepend_scheme(reader, part), "never");
-    const wk_step step = {.kind = WK_STEP_REPLACE, .finder = wk_make_finder(reader, marker, true), .drop_in_first = drops};
+    const wk_step step = {
+        .kind = WK_STEP_REPLACE, .finder = wk_make_finder(reader, marker, true), .drop_in_first = drops};
     wk_add_step(reader, steps, step, wk_span_of(" "));
 }
 

@@ -52,7 +52,8 @@ static void read_words(wk_reader *reader, json_object *part, wk_steps *steps) {
 }
 
 static void read_delimiter(wk_reader *reader, json_object *part, wk_steps *steps) {
-    add_split(reader, steps, wk_make_finder(reader, wk_read_character(reader, part, "delimiter"), true), WK_SPLIT_REMOVED);
+    add_split(reader, steps, wk_make_finder(reader, wk_read_character(reader, part, "delimiter"), true),
+              WK_SPLIT_REMOVED);
 }
 
 static void read_digits(wk_reader *reader, json_object *part, wk_steps *steps) {
@@ -74,8 +75,8 @@ static void read_metaspace(wk_reader *reader, json_object *part, wk_steps *steps
     const wk_step prepend = {
         .kind = WK_STEP_PREPEND, .unless_present = true, .only_at_start = wk_span_is(scheme, "first")};
 
-    wk_add_step(reader, steps, (wk_step){.kind = WK_STEP_REPLACE, .finder = wk_make_finder(reader, wk_span_of(" "), true)},
-             marker);
+    wk_add_step(reader, steps,
+                (wk_step){.kind = WK_STEP_REPLACE, .finder = wk_make_finder(reader, wk_span_of(" "), true)}, marker);
     if (!wk_span_is(scheme, "never")) wk_add_step(reader, steps, prepend, marker);
     if (wk_reader_flag(reader, part, "split", true))
         add_split(reader, steps, wk_make_finder(reader, marker, true), WK_SPLIT_MERGED_WITH_NEXT);

@@ -87,8 +87,7 @@ wk_status wk_pattern_compile(wk_span source, pcre2_code **pattern) {
     wk_bytes translated = {0};
     wk_bytes_append_span(&translated, wk_span_of("(*LF)"));
     wk_status status = translate(source, &translated);
-    if (status == WK_OK)
-        status = compile(source, wk_span_of_bytes(&translated), pattern);
+    if (status == WK_OK) status = compile(source, wk_span_of_bytes(&translated), pattern);
     free(translated.data);
     return status;
 }

@@ -60,7 +60,7 @@ wk_span wk_read_character(wk_reader *reader, const json_object *part, const char
 }
 
 void wk_read_part(wk_reader *reader, json_object *part, wk_steps *steps, const char *role, const char *list_key,
-                      const wk_part_type *types) {
+                  const wk_part_type *types) {
     const wk_span name = wk_reader_type(reader, part, role);
     const wk_part_type *type = types;
     while (type->name && !wk_span_is(name, type->name)) type++;

@@ -9,8 +9,8 @@
 #include "text/unicode.h"
 
 #define WK_GPT2_PATTERN "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
-#define WK_QWEN_PATTERN \
-    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|" \
+#define WK_QWEN_PATTERN                                                                                                \
+    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|"                \
     "\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
 #define WK_WORD_MARKER "▁"
 
@@ -51,7 +51,7 @@ typedef struct wk_step {
     int16_t ascii[128]; // what `map` makes of these, or -1 for nothing
     bool left;
     bool right;
-    bool longest_match; // charsmap: see wk_apply_charsmap()
+    bool longest_match;  // charsmap: see wk_apply_charsmap()
     bool invert;         // split: what lies between the matches counts as the matches
     bool unless_present; // prepend: not to a piece that starts with the text already
     bool only_at_start;  // prepend: only to the piece that opens the input

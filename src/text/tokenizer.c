@@ -27,11 +27,15 @@ static wk_status read_unnamed(wk_tokenizer_settings *settings, wk_tokenizer *tok
         if (status != WK_OK) return status;
 
         if (settings->name.length)
-            return wk_fail(WK_UNSUPPORTED, "%s: Wick cannot make the tokenizer of \"%.*s\" from this file; "
-"load it in transformers and call save_pretrained", path,
-                           (int)settings->name.length, settings->name.data);
+            return wk_fail(WK_UNSUPPORTED,
+                           "%s: Wick cannot make the tokenizer of \"%.*s\" from this file; "
+                           "load it in transformers and call save_pretrained",
+                           path, (int)settings->name.length, settings->name.data);
         if (family->needs_name)
-            return wk_fail(WK_UNSUPPORTED, "%s: several kinds of tokenizer have such a file; name the tokenizer_class in tokenizer_config.json", path);
+            return wk_fail(
+                WK_UNSUPPORTED,
+                "%s: several kinds of tokenizer have such a file; name the tokenizer_class in tokenizer_config.json",
+                path);
         return read_family(settings, family, path, tokenizer);
     }
     return wk_source_file(settings->source, "tokenizer.json", &path);
@@ -40,7 +44,8 @@ static wk_status read_unnamed(wk_tokenizer_settings *settings, wk_tokenizer *tok
 static wk_status read_files(wk_tokenizer_settings *settings, wk_tokenizer *tokenizer) {
     const wk_family *family = settings->family;
     const char *path;
-    wk_status status = family && family->prefers_file ? wk_source_file(settings->source, family->file, &path) : WK_NOT_FOUND;
+    wk_status status =
+        family && family->prefers_file ? wk_source_file(settings->source, family->file, &path) : WK_NOT_FOUND;
 
     if (status == WK_NOT_FOUND) {
         status = wk_source_file(settings->source, "tokenizer.json", &path);

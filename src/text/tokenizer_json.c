@@ -66,7 +66,8 @@ static bool read_tokens(wk_reader *reader, json_object *model, wk_tokenizer *tok
     wk_read_vocabulary(reader, wk_reader_required(reader, model, "vocab", json_type_object), &tokenizer->vocabulary);
 
     json_object *name = wk_reader_optional(reader, model, "unk_token", json_type_string);
-    if (name) tokenizer->special_ids[WK_SPECIAL_UNKNOWN] = wk_vocabulary_find(&tokenizer->vocabulary, wk_span_of_json(name));
+    if (name)
+        tokenizer->special_ids[WK_SPECIAL_UNKNOWN] = wk_vocabulary_find(&tokenizer->vocabulary, wk_span_of_json(name));
     return name != NULL;
 }
 
@@ -84,7 +85,8 @@ static void read_bpe(wk_reader *reader, json_object *model, wk_tokenizer *tokeni
     };
     if (reader->status != WK_OK) return;
 
-    wk_reader_check(reader, wk_bpe_start(&tokenizer->bpe, &tokenizer->vocabulary, settings, wk_reader_count(reader, merges)));
+    wk_reader_check(reader,
+                    wk_bpe_start(&tokenizer->bpe, &tokenizer->vocabulary, settings, wk_reader_count(reader, merges)));
     read_merges(reader, merges, &tokenizer->bpe);
 }
 
@@ -96,7 +98,9 @@ static void read_wordpiece(wk_reader *reader, json_object *model, bool whole_wor
     const json_object *longest = wk_reader_optional(reader, model, "max_input_chars_per_word", json_type_int);
     const wk_wordpiece_settings settings = {
         .unknown_id = tokenizer->special_ids[WK_SPECIAL_UNKNOWN],
-        .longest_word = whole_words ? SIZE_MAX : longest ? json_object_get_uint64(longest) : WK_USUAL_LONGEST_WORD,
+        .longest_word = whole_words ? SIZE_MAX
+                        : longest   ? json_object_get_uint64(longest)
+                                    : WK_USUAL_LONGEST_WORD,
         .whole_words = whole_words,
     };
     if (reader->status != WK_OK) return;
@@ -152,7 +156,8 @@ static wk_span model_type(wk_reader *reader, const json_object *model) {
     if (type) return wk_span_of_json(type);
     if (json_object_object_get(model, "merges")) return wk_span_of("BPE");
     if (json_object_object_get(model, "max_input_chars_per_word")) return wk_span_of("WordPiece");
-    return wk_span_of(json_object_is_type(json_object_object_get(model, "vocab"), json_type_array) ? "Unigram" : "WordLevel");
+    return wk_span_of(json_object_is_type(json_object_object_get(model, "vocab"), json_type_array) ? "Unigram"
+                                                                                                   : "WordLevel");
 }
 
 static void read_model(wk_reader *reader, json_object *model, wk_tokenizer *tokenizer) {

@@ -48,7 +48,8 @@ static void a_pair_with_its_details(void **state) {
     (void)state;
     write_text("vocab.txt", WORDS);
     assert_true(reopen());
-    assert_true(encode("CAFÉ Wicks灯", WK_OPTIONS(wk_encode_options, .pair = " !", .pair_length = 2, .pad_to = 9, .details = true)));
+    assert_true(encode("CAFÉ Wicks灯",
+                       WK_OPTIONS(wk_encode_options, .pair = " !", .pair_length = 2, .pad_to = 9, .details = true)));
 
     assert_ids(encoding, VALUES(2, 7, 5, 6, 1, 3, 8, 3, 0));
     assert_detail(WK_DETAIL_TYPE, VALUES(0, 0, 0, 0, 0, 0, 1, 1, 0));
