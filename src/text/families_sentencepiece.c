@@ -146,7 +146,7 @@ void wk_read_xlm_roberta_files(wk_reader *reader, wk_tokenizer_settings *setting
 
 // The tokens that stand for masked spans follow the model's own, counting down.
 void wk_read_t5_files(wk_reader *reader, wk_tokenizer_settings *settings, wk_tokenizer *tokenizer) {
-    enum { USUAL_EXTRAS = 100, MOST_EXTRAS = 1 << 16, ROOM = sizeof "<extra_id_2147483647>" };
+    enum { USUAL_EXTRAS = 100, MOST_EXTRAS = 1 << 16, ROOM = sizeof "<extra_id_-2147483648>" };
     wk_sentencepiece model = {0};
     wk_read_sentencepiece(reader, WK_SENTENCEPIECE_UNIGRAM, &model);
 
