@@ -46,12 +46,13 @@ for processor in aarch64 x86_64; do
     stand_in "$tools" libwebpdemux webpdemux
     stand_in "$tools" libexif exif
 
-    # Unoptimized, since only the compiler's and the linker's verdicts count.
+    # Unoptimized and with nothing inlined, since only the compiler's and the linker's verdicts count.
     PKG_CONFIG_LIBDIR=$tools PKG_CONFIG_PATH='' cmake -S . -B "$build/$processor" -G Ninja --log-level=WARNING \
         "-DWICK_CPU_ISAS=avx512;neon" "-DWICK_TESTS=$([ $processor = aarch64 ] && echo ON || echo OFF)" \
         -DWICK_WERROR=ON -DCMAKE_SYSTEM_NAME=Darwin -DCMAKE_SYSTEM_VERSION=23 -DCMAKE_SYSTEM_PROCESSOR=$processor \
         "-DCMAKE_C_COMPILER=$tools/cc" "-DCMAKE_AR=$tools/ar" -DCMAKE_RANLIB=/bin/true \
-        -DCMAKE_INSTALL_NAME_TOOL=/bin/true "-DCMAKE_C_FLAGS_RELEASE=-O0 -g0 -fno-sanitize=undefined" \
+        -DCMAKE_INSTALL_NAME_TOOL=/bin/true \
+        "-DCMAKE_C_FLAGS_RELEASE=-O0 -g0 -fno-sanitize=undefined -Dalways_inline=unused" \
         "-DCURL_INCLUDE_DIR=$build/include" "-DCURL_LIBRARY=$tools/libcurl.dylib" >/dev/null
     cmake --build "$build/$processor" --parallel "$jobs"
     echo "Linked for $processor macOS"
