@@ -6,6 +6,7 @@ import struct
 import zlib
 
 import numpy
+import PIL
 import pytest
 import torch
 import transformers
@@ -156,21 +157,29 @@ def test_other_formats_are_named(kind):
         decode(saved(picture(), kind))
 
 
-SIZES = [(1, 1, 5, 4), (7, 9, 1, 1), (40, 33, 40, 33), (40, 33, 40, 9), (40, 33, 91, 33), (333, 500, 224, 224)]
+SIZES = [(1, 1, 5, 4), (7, 9, 1, 2), (7, 9, 2, 1), (30, 20, 10, 10), (31, 20, 10, 10), (40, 33, 40, 33), (40, 33, 40, 9), (40, 33, 91, 33), (333, 500, 224, 224)]
 SIZES += [(5, 3000, 3, 7), (700, 3, 20, 8), *numpy.random.default_rng(0).integers(1, 120, (40, 4)).tolist()]
 
 
+PILLOW_13 = pytest.mark.skipif(
+    int(PIL.__version__.split(".")[0]) < 13, reason="Pillow before 13 resizes tall images in another order"
+)
+
+
+@pytest.mark.parametrize("like_pillow", [False, pytest.param(True, marks=PILLOW_13)])
 @pytest.mark.parametrize(("ours", "name"), [(BILINEAR, "bilinear"), (BICUBIC, "bicubic")])
-def test_resize(ours, name):
+def test_resize(ours, name, like_pillow):
     for old_height, old_width, height, width in SIZES:
         # Black and white alone overshoot the most.
         for pixels in noise(old_height, old_width, 3), noise(old_height, old_width, 3, top=2) * 255:
-            planes = torch.from_numpy(pixels).permute(2, 0, 1)[None].contiguous()
-            by_torch = torch.nn.functional.interpolate(planes, (height, width), mode=name, antialias=True)
-            by_pillow = Image.fromarray(pixels).resize((width, height), Image.Resampling[name.upper()])
-            for like_pillow, expected in (False, by_torch[0].permute(1, 2, 0)), (True, by_pillow):
-                how = Preparation(height=height, width=width, filter=ours, like_pillow=like_pillow)
-                assert_array_equal(resize(pixels, how), numpy.asarray(expected), strict=True)
+            if like_pillow:
+                expected = Image.fromarray(pixels).resize((width, height), Image.Resampling[name.upper()])
+            else:
+                planes = torch.from_numpy(pixels).permute(2, 0, 1)[None].contiguous()
+                planes = torch.nn.functional.interpolate(planes, (height, width), mode=name, antialias=True)
+                expected = planes[0].permute(1, 2, 0)
+            how = Preparation(height=height, width=width, filter=ours, like_pillow=like_pillow)
+            assert_array_equal(resize(pixels, how), numpy.asarray(expected), strict=True)
 
 
 PROCESSORS = [
@@ -184,7 +193,7 @@ PROCESSORS = [
 ]
 
 
-@pytest.mark.parametrize("backend", ["", "Pil"])
+@pytest.mark.parametrize("backend", ["", pytest.param("Pil", marks=PILLOW_13)])
 @pytest.mark.parametrize(("family", "settings"), PROCESSORS)
 def test_processors(family, settings, backend, tmp_path):
     processor = getattr(transformers, f"{family}ImageProcessor{backend}")(**settings)

@@ -166,7 +166,7 @@ def test_the_real_shape_with_two_layers_of_its_decoder(tmp_path):
 
 
 def test_the_command_answers_each_question_about_each_image(tmp_path, folder, peer):
-    images = [photo(90, 61), photo(33, 70)]
+    images = [photo(90, 61), photo(80, 90)]
     questions = ["What is this?", f"Is <image> or {START} in %s?"]
     words = ["describe", "-m", folder, "--dtype", "f32", "--temperature", 0, "--max-tokens", 12]
     for index, image in enumerate(images):

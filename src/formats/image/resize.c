@@ -186,9 +186,9 @@ static wk_status resize_side(const wk_raster *from, wk_raster *to, const wk_imag
 }
 
 wk_status wk_resize_raster(const wk_raster *from, wk_raster *to, const wk_image_preparation *how) {
-    // Pillow starts with the columns of an image that is this many times as tall as wide, if they shrink.
-    enum { VERY_TALL = 100 };
-    const bool columns_first = how->like_pillow && from->height > VERY_TALL * from->width && to->height < from->height;
+    // Pillow starts with the columns if they shrink, and by over twice as many pixels as the rows do.
+    const int64_t lost_rows = from->height - to->height;
+    const bool columns_first = how->like_pillow && lost_rows > 0 && lost_rows > 2 * (from->width - to->width);
 
     wk_raster stages[] = {
         {.height = from->height, .width = columns_first ? from->width : to->width},
