@@ -285,19 +285,23 @@ static wk_status fail_on_stray(const command *chosen, const char *word) {
     return wk_fail(WK_INVALID, "'%s' was not expected%s", word, hint);
 }
 
-static void set_defaults(arguments *out) {
+static const char *fallback_of(const command *chosen, const flag *entry) {
+    if (chosen->model && entry->offset == offsetof(arguments, model)) return chosen->model;
+    return chosen->greedy && entry->offset == offsetof(arguments, temperature) ? "0" : entry->fallback;
+}
+
+static void set_defaults(const command *chosen, arguments *out) {
     // Nine digits, so that the seed is easy to type again.
     struct timespec time;
     clock_gettime(CLOCK_REALTIME, &time);
     *out = (arguments){.seed = (uint64_t)(time.tv_sec + time.tv_nsec) % 1000000000};
 
     for (const flag *entry = flags; entry < flags + FLAG_COUNT; entry++)
-        if (entry->fallback) set(entry, entry->fallback, out);
+        if (entry->fallback) set(entry, fallback_of(chosen, entry), out);
 }
 
 wk_status parse_arguments(const command *chosen, int count, char **words, arguments *out) {
-    set_defaults(out);
-    if (chosen->model) out->model = chosen->model;
+    set_defaults(chosen, out);
     const char *default_model = out->model;
 
     bool flags_ended = false;
@@ -342,8 +346,7 @@ void print_command_help(const command *chosen) {
         snprintf(names, sizeof names, "%s%s%s %s", entry->short_name ? entry->short_name : "",
                  entry->short_name ? ", " : "", entry->name, entry->value_name ? entry->value_name : "");
         printf("  %-20s %s", names, entry->help);
-        const bool has_own = chosen->model && entry->offset == offsetof(arguments, model);
-        if (entry->fallback) printf(" (default: %s)", has_own ? chosen->model : entry->fallback);
+        if (entry->fallback) printf(" (default: %s)", fallback_of(chosen, entry));
         putchar('\n');
     }
 }

@@ -122,6 +122,7 @@ typedef struct command {
     const char *summary;
     unsigned groups;
     const char *model;                          // its own default, or NULL
+    bool greedy;                                // its default temperature is 0
     wk_status (*check)(const arguments *given); // fails for a wrong call; may be NULL
     wk_status (*run)(const arguments *given);
 } command;

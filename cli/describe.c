@@ -77,6 +77,7 @@ const command describe_command = {
                "--prompts, or else \"Describe this image.\"",
     .groups = FLAGS_IMAGES | FLAGS_GENERATE | FLAGS_SOURCE | FLAGS_COMPUTE,
     .model = "vikhyatk/moondream1",
+    .greedy = true,
     .check = check,
     .run = run,
 };

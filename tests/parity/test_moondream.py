@@ -22,6 +22,9 @@ REAL_TOWER = {"hidden_size": 1152, "intermediate_size": 4304, "num_hidden_layers
 REAL_TOWER |= {"image_size": 378, "patch_size": 14, "hidden_act": "gelu", "layer_norm_eps": 1e-6}
 REAL_DECODER = {"vocab_size": 51200, "n_embd": 2048, "n_layer": 24, "n_head": 32, "rotary_dim": 32}
 
+# Of model.safetensors in vikhyatk/moondream1, at the commit f6e9da68.
+PUBLISHED_BYTES = 3715037856
+
 TOWER = {"hidden_size": 72, "intermediate_size": 100, "num_hidden_layers": 2, "num_attention_heads": 3, "image_size": 56}
 DECODER = {"vocab_size": 320, "n_embd": 64, "n_layer": 2, "n_head": 2, "rotary_dim": 16}
 
@@ -88,13 +91,15 @@ class Moondream(torch.nn.Module):
         yield "text_model.lm_head.ln", self.phi.model.final_layernorm
         yield "text_model.lm_head.linear", self.phi.lm_head
 
-    def save(self, folder):
-        weights = {
+    def stored_weights(self):
+        return {
             f"{name}.{leaf}": values.detach().half().contiguous()
             for name, module in self.stored_modules()
             for leaf, values in (module if isinstance(module, dict) else module.state_dict()).items()
         }
-        save_file(weights, folder / "model.safetensors")
+
+    def save(self, folder):
+        save_file(self.stored_weights(), folder / "model.safetensors", {"format": "pt"})
         (folder / "config.json").write_text(json.dumps({"model_type": "moondream1"} | self.settings))
         (folder / "tokenizer_config.json").write_text(json.dumps({"bos_token": START, "eos_token": START}))
         TOKENIZER.save(str(folder / "tokenizer.json"))
@@ -120,7 +125,12 @@ def ids_around(question):
 
 def make_moondream(tower=TOWER, decoder=DECODER):
     torch.manual_seed(0)
-    return randomize(Moondream(tower, decoder)).requires_grad_(False)
+    model = randomize(Moondream(tower, decoder)).requires_grad_(False)
+
+    # Sharper attention makes an answer depend on the image and the question, and not just on its own last token.
+    for layer in model.phi.model.layers:
+        layer.self_attn.q_proj.weight.mul_(4)
+    return model
 
 
 @pytest.fixture(scope="module")
@@ -131,6 +141,18 @@ def peer():
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory, peer):
     return peer.save(tmp_path_factory.mktemp("moondream"))
+
+
+def test_the_layout_gives_a_file_of_the_published_size():
+    """The size covers the shapes and, through the header, the lengths of the names."""
+    with torch.device("meta"):
+        weights = Moondream({}, {}).stored_weights()
+
+    header, end = {"__metadata__": {"format": "pt"}}, 0
+    for name, weight in sorted(weights.items()):
+        header[name] = {"dtype": "F16", "shape": weight.shape, "data_offsets": [end, end := end + weight.nbytes]}
+    header_bytes = len(json.dumps(header, separators=(",", ":")))
+    assert 8 + header_bytes + -header_bytes % 8 + end == PUBLISHED_BYTES
 
 
 def assert_matches(folder, peer, device, dtype):
@@ -168,7 +190,7 @@ def test_the_real_shape_with_two_layers_of_its_decoder(tmp_path):
 def test_the_command_answers_each_question_about_each_image(tmp_path, folder, peer):
     images = [photo(90, 61), photo(80, 90)]
     questions = ["What is this?", f"Is <image> or {START} in %s?"]
-    words = ["describe", "-m", folder, "--dtype", "f32", "--temperature", 0, "--max-tokens", 12]
+    words = ["describe", "-m", folder, "--dtype", "f32", "--max-tokens", 12]
     for index, image in enumerate(images):
         image.save(tmp_path / f"{index}.png")
         words += ["--image", tmp_path / f"{index}.png"]

@@ -36,7 +36,7 @@ def make_siglip(folder, config, dtype=torch.float32):
         model_writer=pieces,
         vocab_size=400,
         hard_vocab_limit=False,
-        character_coverage=0.9,
+        character_coverage=0.98,
         minloglevel=2,
         num_threads=1,
         **{"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1},
