@@ -140,10 +140,14 @@ wk_bucket_range wk_relative_buckets(const wk_model *model, int64_t length) {
         if (buckets[i] < least) least = buckets[i];
         if (buckets[i] > most) most = buckets[i];
     }
-    for (int64_t i = 0; i < count; i++) buckets[i] -= least;
+    bool in_order = true;
+    for (int64_t i = 0; i < count; i++) {
+        buckets[i] -= least;
+        in_order = in_order && buckets[i] == i;
+    }
 
     const wk_bucket_range range = {least, most - least + 1,
-                                   wk_from_data(model->device, WK_I32, WK_SHAPE(count), buckets)};
+                                   in_order ? NULL : wk_from_data(model->device, WK_I32, WK_SHAPE(count), buckets)};
     free(buckets);
     return range;
 }

@@ -136,7 +136,7 @@ wk_status wk_project_relative_embeddings(wk_model *model);
 typedef struct wk_bucket_range {
     int64_t first;
     int64_t count;
-    wk_tensor *buckets; // NULL for a model without relative attention
+    wk_tensor *buckets; // NULL where each distance has the next bucket, as in a short text
 } wk_bucket_range;
 
 wk_bucket_range wk_relative_buckets(const wk_model *model, int64_t length);
