@@ -87,7 +87,9 @@ def test_twenty_steps(tmp_path, device, name):
 
 
 @pytest.mark.parametrize("recompute", [False, True], ids=["kept", "recomputed"])
-@pytest.mark.parametrize("name", ["llama-mlp-bias", "mistral-layer-types", "yarn", "qwen3", "gpt2-untied", "phi-head-norms"])
+@pytest.mark.parametrize(
+    "name", ["llama-mlp-bias", "mistral-layer-types", "yarn", "qwen3", "gpt2-untied", "phi-head-norms"]
+)
 def test_gradients(tmp_path, name, recompute):
     (batch,) = batches_of(1, 3, 21)
     expected = gradients_of(make_model(tmp_path, CONFIGS[name]), batch)

@@ -160,7 +160,12 @@ def test_tokenizers(tmp_path, name):
 
 @pytest.mark.parametrize(
     ("name", "words"),
-    [("yarn-tuned", "beta_fast"), ("gpt2-untied", "activation_function"), ("gpt2-layer-scaled", "inverse_layer_idx"), ("phi-head-norms", "hidden_act")],
+    [
+        ("yarn-tuned", "beta_fast"),
+        ("gpt2-untied", "activation_function"),
+        ("gpt2-layer-scaled", "inverse_layer_idx"),
+        ("phi-head-norms", "hidden_act"),
+    ],
 )
 def test_settings_that_gguf_cannot_state(tmp_path, name, words):
     make_folder(tmp_path, CONFIGS[name])

@@ -68,7 +68,9 @@ def test_jpeg(mode):
     for size in (1, 1), (2, 3), (17, 9), (70, 133):
         for subsampling in 0, 1, 2:
             for progressive in False, True:
-                assert_decodes_alike(saved(picture(mode, *size), "JPEG", subsampling=subsampling, progressive=progressive))
+                assert_decodes_alike(
+                    saved(picture(mode, *size), "JPEG", subsampling=subsampling, progressive=progressive)
+                )
 
 
 def test_rarer_jpeg():
@@ -157,7 +159,17 @@ def test_other_formats_are_named(kind):
         decode(saved(picture(), kind))
 
 
-SIZES = [(1, 1, 5, 4), (7, 9, 1, 2), (7, 9, 2, 1), (30, 20, 10, 10), (31, 20, 10, 10), (40, 33, 40, 33), (40, 33, 40, 9), (40, 33, 91, 33), (333, 500, 224, 224)]
+SIZES = [
+    (1, 1, 5, 4),
+    (7, 9, 1, 2),
+    (7, 9, 2, 1),
+    (30, 20, 10, 10),
+    (31, 20, 10, 10),
+    (40, 33, 40, 33),
+    (40, 33, 40, 9),
+    (40, 33, 91, 33),
+    (333, 500, 224, 224),
+]
 SIZES += [(5, 3000, 3, 7), (700, 3, 20, 8), *numpy.random.default_rng(0).integers(1, 120, (40, 4)).tolist()]
 
 

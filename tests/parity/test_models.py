@@ -72,7 +72,8 @@ CONFIGS = FAMILIES | {
     "gpt2-untied": GPT2 | {"tie_word_embeddings": False, "n_inner": 100, "activation_function": "gelu"},
     "gpt2-unscaled": GPT2 | {"scale_attn_weights": False, "activation_function": "relu", "layer_norm_epsilon": 0.1},
     "gpt2-layer-scaled": GPT2 | {"scale_attn_by_inverse_layer_idx": True, "reorder_and_upcast_attn": True},
-    "phi-2": without(PHI, "num_key_value_heads") | {"num_attention_heads": 2, "hidden_size": 160, "partial_rotary_factor": 0.4},
+    "phi-2": without(PHI, "num_key_value_heads")
+    | {"num_attention_heads": 2, "hidden_size": 160, "partial_rotary_factor": 0.4},
     "phi-head-norms": PHI | {"qk_layernorm": True, "hidden_act": "relu", "tie_word_embeddings": True},
     "phi-yarn": PHI | {"rope_scaling": YARN_ROPE, "partial_rotary_factor": 0.75, "layer_norm_eps": 0.1},
 }

@@ -25,7 +25,13 @@ REAL_DECODER = {"vocab_size": 51200, "n_embd": 2048, "n_layer": 24, "n_head": 32
 # Of model.safetensors in vikhyatk/moondream1, at the commit f6e9da68.
 PUBLISHED_BYTES = 3715037856
 
-TOWER = {"hidden_size": 72, "intermediate_size": 100, "num_hidden_layers": 2, "num_attention_heads": 3, "image_size": 56}
+TOWER = {
+    "hidden_size": 72,
+    "intermediate_size": 100,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 3,
+    "image_size": 56,
+}
 DECODER = {"vocab_size": 320, "n_embd": 64, "n_layer": 2, "n_head": 2, "rotary_dim": 16}
 
 
@@ -52,7 +58,9 @@ def joined(attention):
 class Moondream(torch.nn.Module):
     def __init__(self, tower, decoder):
         super().__init__()
-        self.settings = {"phi_config": {"model_type": "phi-msft"} | decoder} | ({"vision_config": tower} if tower else {})
+        self.settings = {"phi_config": {"model_type": "phi-msft"} | decoder} | (
+            {"vision_config": tower} if tower else {}
+        )
         tower, decoder = REAL_TOWER | tower, REAL_DECODER | decoder
         width = decoder["n_embd"]
 

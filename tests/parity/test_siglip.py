@@ -174,7 +174,11 @@ def test_wrong_calls(tmp_path, folder, photos):
 
     make_folder(tmp_path / "llama", LLAMA)
     assert "use 'wick generate'" in failure(*words, "-m", tmp_path / "llama")
-    for other in (["generate", "--prompt", "a"], ["describe", "--image", photos[0]], ["quantize", "-o", tmp_path / "a"]):
+    for other in (
+        ["generate", "--prompt", "a"],
+        ["describe", "--image", photos[0]],
+        ["quantize", "-o", tmp_path / "a"],
+    ):
         assert "use 'wick zero-shot'" in failure(*other, "-m", folder)
 
 

@@ -35,7 +35,9 @@ class Tensor:
         values = values.contiguous()
         shape = Shape(values.dim(), tuple(values.shape))
         cpu = library.wk_device_open(b"cpu")
-        self._as_parameter_ = c_void_p(library.wk_from_data(cpu, DTYPES.get(values.dtype, U8), shape, values.data_ptr()))
+        self._as_parameter_ = c_void_p(
+            library.wk_from_data(cpu, DTYPES.get(values.dtype, U8), shape, values.data_ptr())
+        )
 
     def __del__(self):
         library.wk_release(self)
