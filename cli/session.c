@@ -37,9 +37,9 @@ wk_status blame_model_kind(const session *current) {
     char cause[1024];
     snprintf(cause, sizeof cause, "%s", wk_last_error());
 
-    if (current->device && status != WK_NETWORK && wk_check_task(current->source, task_of(current)) == WK_INVALID)
-        return WK_INVALID;
-    return wk_fail(status, "%s", cause);
+    const wk_status kind =
+        current->device && status != WK_NETWORK ? wk_check_task(current->source, task_of(current)) : WK_OK;
+    return kind == WK_INVALID || kind == WK_UNSUPPORTED ? kind : wk_fail(status, "%s", cause);
 }
 
 wk_status open_tokenizer(session *current) {

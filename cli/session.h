@@ -28,7 +28,8 @@ wk_device *open_device(const arguments *given);
 wk_status open_source(session *current, const char *name, bool computes);
 wk_status open_tokenizer(session *current);
 
-// For a step before the model that has failed: if the model is of the wrong kind, that becomes the error.
+// For a step before the model that has failed: if the model is of the wrong kind, or one that Wick lacks, that becomes
+// the error.
 wk_status blame_model_kind(const session *current);
 
 // Opens the model, having checked that there is memory for `batch` sequences of `length` tokens.

@@ -127,7 +127,13 @@ static wk_status open_all(stream *job) {
         return wk_last_status();
 
     job->most_bytes = strcmp(wk_device_name(current->device), "cpu") == 0 ? BYTES_ON_CPU : BYTES_ON_GPU;
-    return open_model(current, 0, 0);
+    if (open_model(current, 0, 0) != WK_OK) return wk_last_status();
+
+    // A call with no texts finds the faults of the flags, which no line should be blamed for.
+    wk_predictions *none = predict(job, 0, 0);
+    const wk_status status = none ? WK_OK : wk_last_status();
+    wk_predictions_free(none);
+    return status;
 }
 
 static wk_status flush(stream *job) {

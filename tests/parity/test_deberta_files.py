@@ -95,14 +95,15 @@ def test_entities(tmp_path, vocabulary, version, device):
 def test_whole_words_keep_their_spaces(tmp_path, vocabulary):
     """transformers decodes an entity's words one by one and then again together, which loses the spaces."""
     model, tokenizer = save(tmp_path, vocabulary, "v3", "ner")
-    text = TEXTS[-1]
+    text, labels = TEXTS[-1], ["O", "I-SIGN", "I-DRUG", "I-DOSE", "I-DATE"]
+    model.config.id2label = dict(enumerate(labels))
     expected = pipeline("token-classification", model=model, tokenizer=tokenizer, device="cpu")(
         text, aggregation_strategy="first"
     )
     expected = [each | {"word": text[each["start"] : each["end"]].strip()} for each in expected]
     assert any(" " in each["word"] for each in expected)
 
-    (result,) = wick("ner", "-m", tmp_path, "--whole-words", "-s", text)
+    (result,) = wick("ner", "-m", tmp_path, "--whole-words", "--id2label", ",".join(labels), "-s", text)
     assert_same_entities(result["entities"], expected, 1e-5)
 
 

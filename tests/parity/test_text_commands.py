@@ -7,6 +7,8 @@ import re
 import select
 import string
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -144,7 +146,7 @@ def embeddings(folder, texts, *flags):
 def test_many_texts_keep_their_order(models):
     folder, model, tokenizer = models["embed"]
     distinct = [some_text(1 + seed * 7 % 45, seed) for seed in range(50)]
-    order = random.Random(0).choices(range(50), k=900)
+    order = random.Random(0).choices(range(50), k=1100)
     assert sum(len(distinct[index]) for index in order) > 64 << 10
 
     expected = torch.stack([states_of(model, tokenizer, text).mean(0) for text in distinct])
@@ -181,6 +183,12 @@ def test_a_prompt_and_lower_case(tmp_path):
         actual = embeddings(tmp_path, ["THE CAFÉ"], *flags)[0]
         torch.testing.assert_close(actual, states_of(model, tokenizer, text)[0], atol=1e-5, rtol=0)
 
+    assert run_wick("embed", "-m", tmp_path, "--prompt", b"\xff", "-s", "x") == (
+        1,
+        "",
+        "wick: wk_embed: the prompt is not valid UTF-8\n",
+    )
+
 
 def test_a_module_that_wick_lacks_is_named(tmp_path):
     make(tmp_path, "embed")
@@ -213,12 +221,50 @@ def test_a_cut_text_gets_a_warning(models, task):
     assert re.fullmatch(r"wick: warning: standard input, line 3: .* cut by 5 tokens\n", errors)
 
 
-def test_a_result_comes_while_the_input_is_still_open(models):
+def test_results_come_while_the_input_is_still_open(models):
+    """None waits behind a blank line, half of a line's end or a line that is unfinished."""
     command = [BUILD / "wick", "classify", "-m", models["classify"][0], "--device", DEVICE, "--threads", "1"]
+    expected = run_wick(*command[1:], stdin=b"the cat\nx\nsat the\ncat")[1].splitlines(keepends=True)
+    writes = [b"the cat\n" + b" \n" * 20000, b"x\r", b"\nsat the\nc", b"at\n"]
+
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as child:
+        for written, line in zip(writes, expected, strict=True):
+            os.write(child.stdin.fileno(), written)
+            assert select.select([child.stdout], [], [], 120)[0]
+            assert child.stdout.readline().decode() == line
+
+
+@pytest.mark.skipif(sys.platform != "linux" or DEVICE != "cpu", reason="reads the CPU's peak memory from /proc")
+@pytest.mark.parametrize("task", ["ner", "classify", "embed"])
+def test_a_long_input_needs_no_more_memory_than_a_short_one(models, task):
+    """The spaces make 24 MB of text out of few tokens."""
+    lines = "".join(some_text(1 + seed % 6, seed) + " " * 4000 + "\n" for seed in range(12)).encode()
+    command = [BUILD / "wick", task, "-m", models[task][0], "--cpu", "--threads", "1"]
+
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
-        os.write(child.stdin.fileno(), b"the cat\n")
-        assert select.select([child.stdout], [], [], 120)[0]
-        assert child.stdout.readline().startswith(b"LABEL_")
+
+        def peak_after(rounds):
+            for _ in range(rounds):
+                child.stdin.write(lines)
+                child.stdin.flush()
+                assert all(child.stdout.readline() for _ in range(12))
+            return int(re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{child.pid}/status").read_text())[1]) << 10
+
+        early = peak_after(20)
+        assert peak_after(500) - early < 4 << 20
+
+
+def test_a_line_that_is_not_a_pair(models):
+    for bad in (b"x", b"x\tx\tx"):
+        status, output, errors = run_wick("classify", "-m", models["classify"][0], "--pairs", stdin=b"x\tcat\n\n" + bad)
+        assert (status, output.count("\n")) == (1, 1)
+        assert errors == "wick: standard input, line 3: with --pairs, a line is two texts with one tab between them\n"
+
+
+def test_an_architecture_that_wick_lacks_is_named_before_its_missing_tokenizer(tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "vit"}')
+    status, _, errors = run_wick("classify", "-m", tmp_path, "-s", "x")
+    assert status == 1 and '"model_type" is "vit"' in errors
 
 
 def test_id2label(models):
@@ -262,6 +308,8 @@ def test_the_wrong_kind_of_model_names_the_command_that_fits(models, tmp_path, f
     (tmp_path / "config.json").write_text('{"model_type": "gpt2"}')
     folder = models[fitting][0] if fitting in models else tmp_path
     calls = [[task, "-s", "x"] for task in models if task != fitting]
+    image = Path(__file__).parents[1] / "formats/fixtures/progressive.jpg"
+    calls += [["zero-shot", "--image", image, "--label", "x"], ["describe", "--image", image]]
     if fitting != "generate":
         calls += [["generate", "--prompt", "x"], ["chat", "--prompt", "x"], ["perplexity"], ["bench"]]
         calls += [["quantize", "-o", tmp_path / "out.gguf"], ["finetune", "--input", "-", "-o", tmp_path / "tuned"]]

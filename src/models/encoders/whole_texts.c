@@ -128,6 +128,8 @@ wk_predictions *wk_embed(wk_model *model, const wk_tokenizer *tokenizer, const w
     wk_status status = WK_OK;
     if (*prompt && embedder->skips_prompt)
         status = wk_fail(WK_UNSUPPORTED, "Wick does not implement a prompt with the setting \"include_prompt\": false");
+    if (wk_utf8_valid_length(prompt, strlen(prompt)) < strlen(prompt))
+        status = wk_fail(WK_INVALID, "wk_embed: the prompt is not valid UTF-8");
     for (size_t i = 0; i < count && status == WK_OK; i++)
         if (encode_as_embedder(&predictions->texts[i], tokenizer, texts[i], prompt, embedder->lowers_case, &encoding) !=
             WK_OK)
