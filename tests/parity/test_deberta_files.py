@@ -95,7 +95,7 @@ def test_entities(tmp_path, vocabulary, version, device):
 def test_whole_words_keep_their_spaces(tmp_path, vocabulary):
     """transformers decodes an entity's words one by one and then again together, which loses the spaces."""
     model, tokenizer = save(tmp_path, vocabulary, "v3", "ner")
-    text, labels = TEXTS[-1], ["O", "I-SIGN", "I-DRUG", "I-DOSE", "I-DATE"]
+    text, labels = TEXTS[-1], ["I-AGE", "I-SIGN", "I-DRUG", "I-DOSE", "I-DATE"]
     model.config.id2label = dict(enumerate(labels))
     expected = pipeline("token-classification", model=model, tokenizer=tokenizer, device="cpu")(
         text, aggregation_strategy="first"
