@@ -1,8 +1,9 @@
-"""Ids and decoded text equal the tokenizers library's, for real files and for each family's shape."""
+"""Ids, offsets and decoded text equal the tokenizers library's, for real files and for each family's shape."""
 
 import json
 import random
 import unicodedata
+from itertools import accumulate
 from pathlib import Path
 
 import pytest
@@ -154,8 +155,10 @@ def load_both(folder):
     return Tokenizer(folder), tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
 
 
-def real_folder(name):
+def real_folder(name, *other_files):
     try:
+        for file in other_files:
+            hf_hub_download(name, file)
         return Path(hf_hub_download(name, "tokenizer.json")).parent
     except OSError as error:
         pytest.skip(f"{name} cannot be downloaded: {error}")
@@ -177,6 +180,40 @@ def assert_same_ids(pair, texts):
         assert ours.encode(text) == reference.encode(text).ids, ascii(text[:200])
 
 
+def details_of(encoding, *texts):
+    """What Tokenizer.windows() must give for an encoding of the library's."""
+    places = [[0, *accumulate(len(character.encode()) for character in text)] for text in texts]
+    # The library's own sequence_ids take in a lone text's padding, and miss later windows of a pair.
+    sequences = [
+        -1 if special else index
+        for special, index in zip(encoding.special_tokens_mask, encoding.sequence_ids, strict=True)
+    ]
+    spans = list(zip(sequences, encoding.offsets, strict=True))
+    return {
+        "ids": encoding.ids,
+        "types": encoding.type_ids,
+        "attention": encoding.attention_mask,
+        "special": encoding.special_tokens_mask,
+        "sequences": sequences,
+        "words": [-1 if word is None else word for word in encoding.word_ids],
+        "starts": [start for start, _ in encoding.offsets],
+        "ends": [end for _, end in encoding.offsets],
+        "start_bytes": [places[text][start] for text, (start, _) in spans],
+        "end_bytes": [places[text][end] for text, (_, end) in spans],
+    }
+
+
+def assert_same_details(found, expected, *context):
+    assert {name: found[name] for name in expected} == expected, ascii(context)
+
+
+def assert_same_encodings(pair, texts):
+    ours, reference = pair
+    for text in texts:
+        both = text if isinstance(text, tuple) else (text,)
+        assert_same_details(ours.windows(*both)[0], details_of(reference.encode(*both), *both), both)
+
+
 def test_vocabulary(pair):
     ours, reference = pair
     vocabulary = reference.get_vocab()
@@ -194,6 +231,11 @@ def test_multilingual_text(pair):
 
 def test_random_text(pair):
     assert_same_ids(pair, random_texts(1500))
+
+
+def test_offsets_and_pairs(pair):
+    texts = list(random_texts(150))
+    assert_same_encodings(pair, [*texts, *TEXT.splitlines(), *zip(texts[:20], texts[20:40], strict=True)])
 
 
 def test_encode_options(pair):

@@ -176,7 +176,11 @@ def test_files_as_windows_saves_them(name, tmp_path):
         file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b"\r\n") + b"\r\n")
 
     ours = Tokenizer(tmp_path)
-    assert (ours.size(), ours.special_ids(), ours.windows(TEXT)) == (clean.size(), clean.special_ids(), clean.windows(TEXT))
+    assert (ours.size(), ours.special_ids(), ours.windows(TEXT)) == (
+        clean.size(),
+        clean.special_ids(),
+        clean.windows(TEXT),
+    )
 
 
 @pytest.mark.parametrize("lowers", [True, False])

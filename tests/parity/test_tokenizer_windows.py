@@ -48,7 +48,7 @@ def test_cutting_and_padding(padded):
             refusals += 1
             continue
 
-        reference.enable_truncation(length, stride, strategy, cut_side)
+        reference.enable_truncation(length, stride=stride, strategy=strategy, direction=cut_side)
         first = reference.encode(*texts, add_special_tokens=adds_special)
         found = ours.windows(*texts, **fields, pad_to=pad_to, pad_to_multiple=multiple, padding_side=SIDES[pad_side])
         assert len(found) == 1 + len(first.overflowing), (texts, fields)

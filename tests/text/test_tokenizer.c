@@ -222,13 +222,21 @@ static void threads_share_a_tokenizer(void **state) {
     for (int i = 0; i < THREADS; i++) assert_int_equal(failures[i], 0);
 }
 
+static void lengths_left_over_from_training_change_nothing(void **state) {
+    (void)state;
+    use_variant(BYTE_LEVEL, "\"truncation\": null", "\"truncation\": {\"max_length\": 2, \"direction\": \"Left\"}");
+    assert_ids("kick", IDS(3, 1, 15));
+    assert_encoding(wk_encode(tokenizer, "kick", 4, WK_OPTIONS(wk_encode_options, .max_length = 2)), IDS(1, 15));
+
+    use_variant(BYTE_LEVEL, "\"padding\": null",
+                "\"padding\": {\"strategy\": {\"Fixed\": 8}, \"direction\": \"Left\", \"pad_token\": \"<end>\"}");
+    assert_ids("kick", IDS(3, 1, 15));
+    assert_encoding(wk_encode(tokenizer, "kick", 4, WK_OPTIONS(wk_encode_options, .pad_to = 4)), IDS(22, 3, 1, 15));
+}
+
 static void wrong_calls(void **state) {
     (void)state;
-    use_variant(BYTE_LEVEL, "\"truncation\": null", "\"truncation\": {\"max_length\": 2}");
-    assert_ids("wick wick", IDS(16, 17));
-    assert_null(wk_encode(tokenizer, "kick", 4, NULL));
-    assert_error(WK_UNSUPPORTED, "\"truncation\" to 2");
-
+    use(BYTE_LEVEL);
     static const char *const invalid[] = {"ab\xFF", "ab\xC3", "ab\xC0\x80", "ab\xED\xA0\x80", "ab\xF4\x90\x80\x80"};
     for (size_t i = 0; i < sizeof invalid / sizeof *invalid; i++) {
         assert_null(wk_encode(tokenizer, invalid[i], strlen(invalid[i]), NULL));
@@ -253,15 +261,16 @@ static void files_that_are_refused(void **state) {
         wk_status status;
         const char *words;
     } cases[] = {
-        {BYTE_LEVEL, "\"BPE\"", "\"Unigram\"", WK_UNSUPPORTED, "the model is Unigram"},
-        {BYTE_LEVEL, "NFC", "Precompiled", WK_UNSUPPORTED, "normalizer \"Precompiled\""},
-        {BYTE_LEVEL, "Split", "Whitespace", WK_UNSUPPORTED, "pre-tokenizer \"Whitespace\""},
+        {BYTE_LEVEL, "\"BPE\"", "\"Other\"", WK_UNSUPPORTED, "the model \"Other\""},
+        {BYTE_LEVEL, "NFC", "ByteLevel", WK_UNSUPPORTED, "normalizer \"ByteLevel\""},
+        {BYTE_LEVEL, "\"NFC\"", "\"Precompiled\", \"precompiled_charsmap\": \"A!\"", WK_CORRUPT, "not Base64"},
+        {BYTE_LEVEL, "\"NFC\"", "\"Precompiled\", \"precompiled_charsmap\": \"AAAA\"", WK_CORRUPT, "is damaged"},
+        {BYTE_LEVEL, "Split", "UnicodeScripts", WK_UNSUPPORTED, "pre-tokenizer \"UnicodeScripts\""},
         {BYTE_LEVEL, "Isolated", "Apart", WK_UNSUPPORTED, "behavior \"Apart\""},
         {BYTE_LEVEL, "invert", "reverse", WK_UNSUPPORTED, "setting \"reverse\""},
         {BYTE_LEVEL, "1.0", "2.0", WK_UNSUPPORTED, "version \"2.0\""},
         {BYTE_LEVEL, "\"dropout\": null", "\"dropout\": 0.1", WK_UNSUPPORTED, "dropout"},
         {BYTE_LEVEL, "suffix\": \"\"", "suffix\": \"</w>\"", WK_UNSUPPORTED, "end_of_word_suffix"},
-        {BYTE_LEVEL, "\"padding\": null", "\"padding\": {\"strategy\": {\"Fixed\": 8}}", WK_UNSUPPORTED, "padding"},
         {BYTE_LEVEL, "p{L}", "p{Han}", WK_UNSUPPORTED, "\\p{Han}"},
         {BYTE_LEVEL, "p{L}", "w", WK_UNSUPPORTED, "\\w"},
         {BYTE_LEVEL, "{1,3}", "{1,3}+", WK_UNSUPPORTED, "{1,3}+"},
@@ -308,6 +317,7 @@ int main(void) {
         cmocka_unit_test(a_finished_decoder_starts_anew),
         cmocka_unit_test(very_long_runs),
         cmocka_unit_test(threads_share_a_tokenizer),
+        cmocka_unit_test(lengths_left_over_from_training_change_nothing),
         cmocka_unit_test(wrong_calls),
         cmocka_unit_test(files_that_are_refused),
     };
