@@ -21,6 +21,7 @@ import images
 import linear_attention
 import llama_peer
 import tensor_ops
+import tokenizing
 import training
 from binding import Wick, WickError, run_command
 from table import Row, print_table
@@ -41,6 +42,7 @@ CPU_GROUPS: dict[str, Callable[[Wick], Iterator[Row]]] = {
     "siglip": cpu_vision.rows,
     "deberta": cpu_encoders.rows,
     "images": images.rows,
+    "tokenizers": tokenizing.rows,
     "memory": cpu_limits.memory_rows,
     "start": cpu_limits.start_rows,
 }

@@ -168,7 +168,7 @@ void wk_read_t5_files(wk_reader *reader, wk_tokenizer_settings *settings, wk_tok
     wk_free_sentencepiece(&model);
 }
 
-#define CASED "[\\\\p{Lu}\\\\p{Ll}\\\\p{Lt}]"
+#define CASED "[\\\\p{Lu}\\\\p{Ll}\\\\p{Lt}ªºⅠ-ⅿⒶ-ⓩ🄰-🅉🅐-🅩🅰-🆉]"
 #define UNCASED "[\\\\p{Mn}\\\\p{Me}\\\\p{Cf}\\\\p{Lm}\\\\p{Sk}\\u0027.:·‘’]"
 
 // transformers tidies the text in Python, and then runs SentencePiece itself. Only the text's start gets a word marker.

@@ -12,7 +12,7 @@
 
 static size_t escape_length(const char *rest, bool in_class) {
     if (!rest[1]) return 0;
-    if (rest[1] == 'S') return in_class ? 0 : 2;
+    if (strchr("SAz", rest[1])) return in_class ? 0 : 2;
     if (strchr("sdDrntf !\"#$%&'()*+,-./:;<=>?@[\\]^_`{|}~", rest[1])) return 2;
     if (!strchr("pP", rest[1]) || rest[2] != '{') return 0;
 

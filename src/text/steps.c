@@ -100,7 +100,7 @@ wk_span wk_read_prepend_scheme(wk_reader *reader, const json_object *part) {
 
 void wk_read_steps(wk_reader *reader, void (*read)(wk_reader *, json_object *, wk_steps *), wk_steps *steps,
                    const char *format, ...) {
-    char json[512];
+    char json[1024];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(json, sizeof json, format, arguments);

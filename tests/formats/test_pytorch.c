@@ -72,7 +72,8 @@ static void read_or_refuse(const char *path) {
         char values[ROOM];
         wk_tensor *tensor = wk_weights_get(weights, name);
         const int64_t bytes = wk_weights_bytes(weights, name);
-        if (bytes <= ROOM) assert_int_equal(wk_read(tensor, values, (size_t)bytes), WK_OK);
+        // An entry that now claims to be compressed fails only as it is unpacked.
+        if (bytes <= ROOM && wk_read(tensor, values, (size_t)bytes) != WK_OK) assert_error(WK_CORRUPT, "Zlib error");
         wk_release(tensor);
     }
     wk_weights_close(weights);

@@ -104,6 +104,7 @@ PLAIN = {
     "sets": [{1, 2}, frozenset("a"), set()],
     "bytes": [b"", b"\0\xff", bytearray(b"\x80a"), bytes(300)],
     "keys": {1: 2, -3: 4, (1, 2): 5, None: 6, 0.5: 7, "": 8, "a\0b": 9, "k" * 2000: 10},
+    "alike": {1: "a", "1": "b", "c.d": 2, "c": {"d": 3}},
     "torch": [torch.float16, torch.device("cpu"), torch.device("cuda:1")],
     "milestones": collections.Counter([3, 3, 5]),
     "long": [[index] for index in range(1200)],
@@ -167,9 +168,12 @@ def rezip(path, change=lambda name, data: data, method=zipfile.ZIP_STORED):
         entries = {name: change(name.split("/", 1)[1], archive.read(name)) for name in archive.namelist()}
     with zipfile.ZipFile(path, "w", method) as archive:
         archive.comment = b"zipped again"
+        for folder in "saved", "__MACOSX":
+            archive.mkdir(folder)
         for name, data in entries.items():
             if data is not None:
-                archive.writestr(name, data)
+                with archive.open(name, "w", force_zip64=zipfile.ZIP64_LIMIT == 1) as entry:
+                    entry.write(data)
     return path
 
 
@@ -268,11 +272,15 @@ def test_the_commands_read_such_models(tmp_path, build):
     def results(model):
         run("quantize", "-m", model, "--type", "Q8_0", "--threads", "1", "-o", tmp_path / "out.gguf")
         tokens = run("generate", "-m", model, "--prompt", "a", "--temperature=0", "--max-tokens=8", "--threads=1")
-        return tokens["tokens"], {name: each.dequantize().tolist() for name, each in wick.load(tmp_path / "out.gguf").items()}
+        return tokens["tokens"], {
+            name: each.dequantize().tolist() for name, each in wick.load(tmp_path / "out.gguf").items()
+        }
 
     folder = tmp_path / "model"
     torch.manual_seed(0)
-    config = transformers.GPT2Config(vocab_size=320, n_embd=32, n_layer=1, n_head=2, n_positions=16, initializer_range=1)
+    config = transformers.GPT2Config(
+        vocab_size=320, n_embd=32, n_layer=1, n_head=2, n_positions=16, initializer_range=1.0
+    )
     model = transformers.GPT2LMHeadModel(config)
     model.save_pretrained(folder)
     (folder / "tokenizer.json").write_bytes((Path(__file__).parents[1] / "text/fixtures/byte_level.json").read_bytes())

@@ -1,19 +1,38 @@
 """Ids, offsets and decoded text equal the tokenizers library's, for real files and for each family's shape."""
 
+import io
 import json
 import random
+import shutil
 import unicodedata
+from functools import cache
 from itertools import accumulate
 from pathlib import Path
 
 import pytest
 import tokenizers
 from huggingface_hub import hf_hub_download
+from sentencepiece import SentencePieceTrainer
 from text_api import Tokenizer
 from tokenizers import AddedToken, Regex, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
 TEXT = Path(__file__).with_name("multilingual.txt").read_text(encoding="utf-8")
-REAL = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct", "FacebookAI/roberta-base"]
+REAL = [
+    "openai-community/gpt2",
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "FacebookAI/roberta-base",
+    "sentence-transformers/all-MiniLM-L6-v2",
+]
+MORE_REAL = [
+    "FacebookAI/xlm-roberta-base",
+    "distilbert/distilbert-base-uncased",
+    "google-bert/bert-base-cased",
+    "google-bert/bert-base-multilingual-cased",
+    "google-t5/t5-small",
+    "google/siglip-base-patch16-224",
+    "sentence-transformers/all-mpnet-base-v2",
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+]
 
 CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -41,6 +60,7 @@ FRAGMENTS = [
     *["<s>", "</s>", "<unk>", "<0x41>", "<|endoftext|>", "<|im_end|>"],
     *[token.content for token in ADDED],
     "café noir",
+    *["[MASK]", "##", "İ", "Σ", "ﬃ", "㍿", "ｶﾞ", "\ufe0f", "灯", "!", "$"],
 ]
 
 
@@ -68,6 +88,22 @@ def trained(model, pre_tokenizer, alphabet=(), specials=()):
     layout = json.loads(tokenizer.to_str())
     layout["added_tokens"] = layout["added_tokens"][:3]
     return tokenizers.Tokenizer.from_str(json.dumps(layout))
+
+
+@cache
+def trained_pieces(**settings):
+    model = io.BytesIO()
+    SentencePieceTrainer.train(
+        sentence_iterator=iter([*TEXT.splitlines(), *TEXT.lower().splitlines(), "0 00 10 100 200 3000 4000"]),
+        model_writer=model,
+        vocab_size=1400,
+        hard_vocab_limit=False,
+        character_coverage=0.98,
+        num_threads=1,
+        minloglevel=2,
+        **settings,
+    )
+    return model.getvalue()
 
 
 def template(single):
@@ -152,7 +188,10 @@ def save_both(reference, folder):
 
 
 def load_both(folder):
-    return Tokenizer(folder), tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    reference = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    reference.no_truncation()
+    reference.no_padding()
+    return Tokenizer(folder), reference
 
 
 def real_folder(name, *other_files):
@@ -164,10 +203,16 @@ def real_folder(name, *other_files):
         pytest.skip(f"{name} cannot be downloaded: {error}")
 
 
-@pytest.fixture(scope="module", params=[*REAL, *SHAPES])
+def slow(names):
+    return [pytest.param(name, marks=pytest.mark.slow) for name in names]
+
+
+@pytest.fixture(scope="module", params=[*REAL, *slow(MORE_REAL), *SHAPES])
 def pair(request, tmp_path_factory):
-    if request.param in REAL:
-        return load_both(real_folder(request.param))
+    if request.param not in SHAPES:
+        folder = tmp_path_factory.mktemp("tokenizer")
+        shutil.copy(real_folder(request.param) / "tokenizer.json", folder)
+        return load_both(folder)
 
     reference = SHAPES[request.param]()
     reference.add_tokens(ADDED)

@@ -1,16 +1,22 @@
 """A model without a tokenizer.json gives what transformers' AutoTokenizer gives."""
 
-import io
 import json
 import shutil
-from functools import cache
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import sentencepiece
 from huggingface_hub import hf_hub_download
-from test_tokenizer import LLAMA3_PATTERN, TEXT, assert_same_details, byte_level, details_of, random_texts
+from test_tokenizer import (
+    LLAMA3_PATTERN,
+    TEXT,
+    assert_same_details,
+    byte_level,
+    details_of,
+    random_texts,
+    slow,
+    trained_pieces,
+)
 from text_api import JOBS, Tokenizer
 from transformers import AutoTokenizer, TokenClassificationPipeline
 
@@ -20,24 +26,8 @@ T5_IDS = {"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1}
 LLAMA = {"model_type": "bpe", "byte_fallback": True, "normalization_rule_name": "identity"}
 
 
-@cache
-def trained(**settings):
-    model = io.BytesIO()
-    sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter([*TEXT.splitlines(), *TEXT.lower().splitlines(), "0 00 10 100 200 3000 4000"]),
-        model_writer=model,
-        vocab_size=1400,
-        hard_vocab_limit=False,
-        character_coverage=0.98,
-        num_threads=1,
-        minloglevel=2,
-        **settings,
-    )
-    return model.getvalue()
-
-
 def pieces(name, **settings):
-    return lambda folder: (folder / name).write_bytes(trained(**settings))
+    return lambda folder: (folder / name).write_bytes(trained_pieces(**settings))
 
 
 def word_list(folder):
@@ -78,7 +68,12 @@ CASES = {
     ),
     "xlm-roberta": ("xlm-roberta", pieces("sentencepiece.bpe.model"), None, OLD_FILES),
     "t5": ("t5", pieces("spiece.model", **T5_IDS), {"extra_ids": 7, "truncation_side": "left"}, {}),
-    "llama": ("llama", pieces("tokenizer.model", **LLAMA), {"add_bos_token": True, "pad_token": "<pad>"}, {}),
+    "llama": (
+        "llama",
+        pieces("tokenizer.model", **LLAMA),
+        {"tokenizer_class": "LlamaTokenizer", "add_bos_token": True, "pad_token": "<pad>"},
+        {},
+    ),
     "llama-legacy": (
         "llama",
         pieces("tokenizer.model", **LLAMA, user_defined_symbols="<left>"),
@@ -92,6 +87,7 @@ CASES = {
 
 REAL = {
     "dslim/bert-base-NER": ["vocab.txt", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"],
+    "distilbert/distilbert-base-uncased-finetuned-sst-2-english": ["vocab.txt", "tokenizer_config.json"],
     "google-bert/bert-base-multilingual-cased": ["vocab.txt", "tokenizer_config.json"],
     "FacebookAI/roberta-base": ["vocab.json", "merges.txt", "tokenizer_config.json"],
     "FacebookAI/xlm-roberta-base": ["sentencepiece.bpe.model", "tokenizer_config.json"],
@@ -114,7 +110,7 @@ def download(folder, name, files):
         pytest.skip(f"{name} cannot be downloaded: {error}")
 
 
-@pytest.fixture(scope="module", params=[*CASES, *(pytest.param(name, marks=pytest.mark.slow) for name in REAL)])
+@pytest.fixture(scope="module", params=[*CASES, *slow(REAL)])
 def pair(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tokenizer")
     if request.param in CASES:
@@ -183,9 +179,13 @@ def test_files_as_windows_saves_them(name, tmp_path):
     )
 
 
-@pytest.mark.parametrize("lowers", [True, False])
-def test_siglip(lowers, tmp_path):
-    write_case(tmp_path, "siglip", pieces("spiece.model", **T5_IDS), {"do_lower_case": lowers}, {})
+@pytest.mark.filterwarnings("ignore:This sequence already has")
+@pytest.mark.parametrize("kind", ["lower", "cased", *slow(["google/siglip-base-patch16-224"])])
+def test_siglip(kind, tmp_path):
+    if "/" in kind:
+        download(tmp_path, kind, ["spiece.model", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"])
+    else:
+        write_case(tmp_path, "siglip", pieces("spiece.model", **T5_IDS), {"do_lower_case": kind == "lower"}, {})
     ours, reference = Tokenizer(tmp_path), AutoTokenizer.from_pretrained(tmp_path)
     assert_same_settings(ours, reference)
 

@@ -57,5 +57,9 @@ def test_cutting_and_padding(padded):
             assert window["cut"] == sum(counts) - expected.special_tokens_mask.count(0)
             padded_length = -(-max(len(expected), pad_to) // multiple) * multiple
             expected.pad(padded_length, direction=pad_side, pad_id=reference.token_to_id(pad), pad_token=pad)
-            assert_same_details(window, details_of(expected, *texts), texts, fields)
+            details = details_of(expected, *texts)
+            if pad == "<pad>":
+                # RoBERTa has one type. Without special tokens the library clears it in the first window alone.
+                details["types"] = [0] * padded_length
+            assert_same_details(window, details, texts, fields)
     assert 0 < refusals < 100

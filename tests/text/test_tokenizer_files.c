@@ -198,7 +198,7 @@ static void a_sentencepiece_model(void **state) {
 
     write_text("spm.model", "version https://git-lfs.github.com/spec/v1\n");
     assert_refused(WK_CORRUPT, "spm.model", "not a SentencePiece model");
-    write_text("config.json", "{\"model_type\": \"llama\"}");
+    write_text("tokenizer_config.json", "{\"tokenizer_class\": \"LlamaTokenizer\"}");
     write_bytes("tokenizer.model", file.bytes, file.length);
     assert_refused(WK_UNSUPPORTED, "tokenizer.model", "needs a BPE model");
 }

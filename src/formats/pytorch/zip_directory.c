@@ -80,7 +80,7 @@ static wk_status add_listing(wk_records *records, const char *listing, int64_t e
     const char *name = listing + LISTING_BYTES;
     const size_t length = wk_little_endian(listing + 28, 2);
     const char *slash = memchr(name, '/', length);
-    if (!slash) return WK_OK;
+    if (!slash || name[length - 1] == '/') return WK_OK;
 
     enum { BYTES, PACKED_BYTES, HEADER };
     uint64_t fields[] = {[BYTES] = wk_little_endian(listing + 24, 4),
