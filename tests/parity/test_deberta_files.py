@@ -100,7 +100,7 @@ def test_whole_words_keep_their_spaces(tmp_path, vocabulary):
     expected = pipeline("token-classification", model=model, tokenizer=tokenizer, device="cpu")(
         text, aggregation_strategy="first"
     )
-    expected = [each | {"word": text[each["start"] : each["end"]].strip()} for each in expected]
+    expected = [each | {"word": text[each["start"] : each["end"]].removeprefix(" ")} for each in expected]
     assert any(" " in each["word"] for each in expected)
 
     (result,) = wick("ner", "-m", tmp_path, "--whole-words", "--id2label", ",".join(labels), "-s", text)
