@@ -14,14 +14,15 @@
 #include "models/architecture.h"
 
 // A graph holds its temporaries, whose size goes with its input's, so the inputs that are kept are bounded too. The
-// newest pass stays whatever its size.
-enum { MOST_PASSES = 16, MOST_INPUT_VALUES = 1 << 15 };
+// newest pass stays whatever its size. On the CPU only a small pass takes so little time that its capture counts.
+enum { MOST_PASSES = 16, MOST_VALUES_ON_GPU = 1 << 15, MOST_VALUES_ON_HOST = 1 << 11 };
 
 typedef struct captured_pass {
     wk_stateless_pass *pass;
     int variant;
     wk_dtype dtype;
     wk_shape shape;
+    bool on_host;
 
     wk_graph *graph;
     wk_tensor *input;
@@ -59,10 +60,11 @@ static int64_t input_values(const captured_pass *captured) {
 
 // Forgets the oldest passes until `next` fits. The lock is held.
 static void make_room(wk_replays *replays, const captured_pass *next) {
+    const int64_t most = next->on_host ? MOST_VALUES_ON_HOST : MOST_VALUES_ON_GPU;
     int64_t values = input_values(next);
     for (int i = 0; i < replays->count; i++) values += input_values(&replays->passes[i]);
 
-    while (replays->count && (replays->count == MOST_PASSES || values > MOST_INPUT_VALUES)) {
+    while (replays->count && (replays->count == MOST_PASSES || values > most)) {
         values -= input_values(&replays->passes[0]);
         forget(&replays->passes[0]);
         remove_at(replays, 0);
@@ -112,6 +114,7 @@ static wk_status capture(const wk_model *model, captured_pass *captured) {
 
 // Takes the pass off the list, or captures it.
 static wk_status obtain(const wk_model *model, captured_pass *captured) {
+    captured->on_host = wk_is_on_host(model);
     return take(model->replays, captured) ? WK_OK : capture(model, captured);
 }
 
