@@ -232,7 +232,8 @@ static void fused_linears(void) {
 }
 
 static void fused_linears_of_large_sizes(void) {
-    static const int64_t sizes[][3] = {{1, 12, 4096}, {8, 6, 4104}, {2, 6, 14336}, {1, 1500, 32}, {130, 132, 40}};
+    static const int64_t sizes[][3] = {{1, 12, 4096}, {8, 6, 4104},   {2, 6, 14336},
+                                       {1, 1500, 32}, {130, 132, 40}, {35, 54, 520}};
 
     for (int i = 0; i < COUNT(fusable); i++)
         for (int j = 0; j < COUNT(sizes); j++)

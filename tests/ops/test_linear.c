@@ -40,6 +40,14 @@ static void linear_with_long_sums_and_many_outputs(void) {
         for (int i = 0; i < COUNT(sizes); i++) check_sizes(dtype, sizes[i][0], sizes[i][1], sizes[i][2], i % 2);
 }
 
+// The CPU takes the first few of them apart from its tiles.
+static void linear_with_rows_past_a_whole_vector(void) {
+    for (wk_dtype dtype = WK_F16; dtype <= WK_F32; dtype++) {
+        for (int64_t past = 1; past <= 9; past++) check_sizes(dtype, 32 + past, 53, 515, past % 2);
+        check_sizes(dtype, 133, 199, 2071, true);
+    }
+}
+
 static void linear_in_every_layout(void) {
     static const int64_t rows[] = {1, 3, 20};
 
@@ -210,6 +218,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(linear_at_every_row_count),
         TEST(linear_with_long_sums_and_many_outputs),
+        TEST(linear_with_rows_past_a_whole_vector),
         TEST(linear_in_every_layout),
         TEST(linear_of_any_rank),
         TEST(linear_follows_a_changed_weight),

@@ -4,6 +4,9 @@
 //
 // A task multiplies up to 192 rows by 128 columns, in slabs of the depth whose packed columns fit in L2, and keeps its
 // sums in f32 until the last slab. Slabs depend on the shape alone, so results do not depend on the number of threads.
+//
+// A few tokens past the last whole vector would cost a tile as much as a full one. These loose tokens are not packed:
+// their sums are dot products, taken while each group of weights is still in the cache.
 #include "cpu/kernels/linear.h"
 
 enum {
@@ -14,6 +17,8 @@ enum {
     CHUNK_WORDS = 2 << 20,                       // what the threads pack together before they multiply
     MOST_DIRECT_WORDS = 2 << 20,                 // a larger output is stored past the cache
     ITEMS_PER_THREAD = 4,
+    MOST_LOOSE_TOKENS = LANES / 8 * 4, // dot products take four at a time
+    LEAST_LOOSE_STEPS = 16 * LANES,    // with fewer, adding up their lanes costs more than they save
 };
 
 typedef struct gemm_job {
@@ -26,6 +31,7 @@ typedef struct gemm_job {
     int64_t item_rows;
     int64_t row_groups;
     int64_t block_columns;
+    int64_t loose_tokens;
 
     int64_t chunk_start;
     matrix chunk;  // the columns of this round
@@ -36,6 +42,7 @@ typedef struct block {
     stretch rows;
     int64_t first_column; // within the chunk
     int64_t columns;
+    int64_t loose_tokens; // which follow the columns
     int64_t stride;
     float *sums;
     float *up_sums;
@@ -69,29 +76,38 @@ static bool pack_task(const void *context, int64_t begin, int64_t end) {
     return true;
 }
 
+static void multiply_loose(float *sums, int64_t stride, bool add, matrix rows, matrix tokens) {
+    _Alignas(CACHE_LINE) float dots[GROUP_ROWS][LANES] = {0};
+    ISA(dot_lines)((float *)dots, LANES, tokens, rows);
+    for (int64_t row = 0; row < rows.lines; row++, sums += stride)
+        store(sums, add ? load(sums) + load(dots[row]) : load(dots[row]));
+}
+
 // Rows that must be converted first go a group at a time, which keeps the copy small.
-static void multiply_slab(const block *at, float *sums, bool add, matrix rows, const float *panels) {
-    for (int64_t row = 0; row < rows.lines; row += GROUP_ROWS) {
-        const scalars group = ISA(as_scalars)(some_lines(rows, row, GROUP_ROWS), at->row_room);
-        ISA(multiply_panels)(sums + row * at->stride, at->stride, add, group, panels, at->columns);
+static void multiply_slab(const gemm_job *job, const block *at, int64_t slab, float *sums, matrix whole,
+                          const float *panels) {
+    const matrix rows = slab_of(job, some_lines(whole, at->rows.first, at->rows.count), slab);
+    for (int64_t row = 0; row < rows.lines; row += GROUP_ROWS, sums += GROUP_ROWS * at->stride) {
+        const matrix group = some_lines(rows, row, GROUP_ROWS);
+        ISA(multiply_panels)(sums, at->stride, slab > 0, ISA(as_scalars)(group, at->row_room), panels, at->columns);
+        if (!at->loose_tokens) continue;
+
+        const matrix tokens = some_lines(job->work->x, job->work->x.lines - at->loose_tokens, at->loose_tokens);
+        multiply_loose(sums + at->columns, at->stride, slab > 0, group, slab_of(job, tokens, slab));
     }
 }
 
 static void multiply_block(const gemm_job *job, const block *at) {
     const product *work = job->work;
-    const matrix whole = job->weights_are_rows ? work->weights[at->rows.output] : work->x;
-    const matrix rows = some_lines(whole, at->rows.first, at->rows.count);
+    const matrix rows = job->weights_are_rows ? work->weights[at->rows.output] : work->x;
     const matrix columns = some_lines(job->chunk, at->first_column, at->columns);
 
     for (int64_t slab = 0; slab < job->slabs; slab++) {
         const float *panels = job->packed ? packed_at(job, slab, at->first_column) : at->column_room;
         if (!job->packed) ISA(pack)(at->column_room, slab_of(job, columns, slab), PANEL);
 
-        multiply_slab(at, at->sums, slab > 0, slab_of(job, rows, slab), panels);
-        if (!work->gated) continue;
-
-        const matrix up_rows = some_lines(work->weights[1], at->rows.first, at->rows.count);
-        multiply_slab(at, at->up_sums, slab > 0, slab_of(job, up_rows, slab), panels);
+        multiply_slab(job, at, slab, at->sums, rows, panels);
+        if (work->gated) multiply_slab(job, at, slab, at->up_sums, work->weights[1], panels);
     }
 }
 
@@ -108,13 +124,14 @@ static void finish_block(const gemm_job *job, const block *at) {
     _Alignas(CACHE_LINE) float sums[LANES][BLOCK_ROWS];
     _Alignas(CACHE_LINE) float up_sums[LANES][BLOCK_ROWS];
     stretch place = at->rows;
-    for (int64_t column = 0; column < at->columns; column += LANES) {
+    const int64_t tokens = at->columns + at->loose_tokens;
+    for (int64_t column = 0; column < tokens; column += LANES) {
         ISA(transpose_columns)((float *)sums, BLOCK_ROWS, at->sums + column, at->stride, place.count);
         if (job->work->gated)
             ISA(transpose_columns)((float *)up_sums, BLOCK_ROWS, at->up_sums + column, at->stride, place.count);
 
         place.token = first_column + column;
-        place.tokens = least(LANES, at->columns - column);
+        place.tokens = least(LANES, tokens - column);
         ISA(finish)(job->work, &place, (float *)sums, (float *)up_sums, BLOCK_ROWS);
     }
 }
@@ -135,8 +152,8 @@ static bool multiply_into_output(const gemm_job *job, block at) {
 }
 
 static bool make_room(const gemm_job *job, block *at) {
-    // An odd number of vectors spreads a column of the sums over the cache's sets.
-    at->stride = (job->block_columns / LANES | 1) * LANES;
+    // An odd number of vectors spreads a column of the sums over the cache's sets. One is for the loose tokens.
+    at->stride = ((job->block_columns / LANES + 1) | 1) * LANES;
     const int64_t sum_words = BLOCK_ROWS * at->stride;
     const int64_t row_words = GROUP_ROWS * job->slab_steps;
     const int64_t column_words = job->packed ? 0 : job->block_columns * job->slab_steps;
@@ -167,6 +184,8 @@ static bool multiply_task(const void *context, int64_t begin, int64_t end) {
         at.rows = rows_of(job, begin % job->row_groups, least(end - begin, BLOCK_ROWS / job->item_rows));
         at.first_column = begin / job->row_groups * job->block_columns;
         at.columns = least(job->block_columns, job->chunk.lines - at.first_column);
+        const bool is_last = job->chunk_start + at.first_column + at.columns + job->loose_tokens == job->work->x.lines;
+        at.loose_tokens = is_last ? job->loose_tokens : 0;
 
         if (!multiply_into_output(job, at)) {
             multiply_block(job, &at);
@@ -208,9 +227,18 @@ static wk_status multiply_chunk(gemm_job *job) {
     return wk_parallel(multiply_task, job, job->row_groups * divide_up(columns, job->block_columns), cycles);
 }
 
+static int64_t count_loose_tokens(matrix x) {
+    const int64_t left = x.lines % LANES;
+    return x.lines > LANES && left <= MOST_LOOSE_TOKENS && x.depth_stride == 1 && steps_of(x) >= LEAST_LOOSE_STEPS
+               ? left
+               : 0;
+}
+
 wk_status ISA(gemm)(const product *work) {
     gemm_job job = {.work = work, .weights_are_rows = work->weights[0].depth_stride == 1};
-    const matrix columns = job.weights_are_rows ? work->x : work->weights[0];
+    job.loose_tokens = job.weights_are_rows ? count_loose_tokens(work->x) : 0;
+    const matrix columns =
+        job.weights_are_rows ? some_lines(work->x, 0, work->x.lines - job.loose_tokens) : work->weights[0];
     plan_slabs(&job, columns);
 
     // Packed columns are worth sharing only if several blocks of rows will read them.
