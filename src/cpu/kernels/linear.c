@@ -5,7 +5,8 @@
 #include "cpu/simd/functions.h"
 
 // Up to these counts of tokens, streaming the weights past them beats tiles whose lanes or rows they would not fill.
-enum { MOST_DOT_TOKENS = LANES * 3 / 2, MOST_MIXED_TOKENS = 8 };
+// Tiles win sooner in f32, where they need no conversion and the tokens take twice the cache.
+enum { MOST_DOT_TOKENS = LANES * 3 / 2, MOST_F32_DOT_TOKENS = LANES >= 16 ? 10 : 6, MOST_MIXED_TOKENS = 8 };
 
 // A block's rows of the output lie far apart, where the CPU would not fetch them ahead by itself.
 enum { TOKENS_AHEAD = 8 };
@@ -84,7 +85,8 @@ static bool pack_lines(matrix *x, wk_dtype dtype) {
 
 static wk_status multiply(product *work) {
     const bool along_depth = work->weights[0].depth_stride == 1;
-    if (work->x.lines > (along_depth ? MOST_DOT_TOKENS : MOST_MIXED_TOKENS)) return ISA(gemm)(work);
+    const int64_t most_dot_tokens = work->weights[0].dtype == WK_F32 ? MOST_F32_DOT_TOKENS : MOST_DOT_TOKENS;
+    if (work->x.lines > (along_depth ? most_dot_tokens : MOST_MIXED_TOKENS)) return ISA(gemm)(work);
 
     if (!pack_lines(&work->x, along_depth ? work->x.dtype : WK_F32)) return wk_fail_scratch();
     return along_depth ? ISA(gemv)(work) : ISA(gemv_across)(work);
