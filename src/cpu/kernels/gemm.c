@@ -83,12 +83,14 @@ static void multiply_loose(float *sums, int64_t stride, bool add, matrix rows, m
         store(sums, add ? load(sums) + load(dots[row]) : load(dots[row]));
 }
 
-// Rows that must be converted first go a group at a time, which keeps the copy small.
+// Rows that must be converted first go a group at a time, which keeps the copy small. Widening can take a single tile.
 static void multiply_slab(const gemm_job *job, const block *at, int64_t slab, float *sums, matrix whole,
                           const float *panels) {
     const matrix rows = slab_of(job, some_lines(whole, at->rows.first, at->rows.count), slab);
-    for (int64_t row = 0; row < rows.lines; row += GROUP_ROWS, sums += GROUP_ROWS * at->stride) {
-        const matrix group = some_lines(rows, row, GROUP_ROWS);
+    const bool is_widened = rows.depth_stride == 1 && rows.dtype != WK_F32 && !is_paired(rows.dtype);
+    const int64_t count = is_widened && !at->loose_tokens ? TILE_ROWS : GROUP_ROWS;
+    for (int64_t row = 0; row < rows.lines; row += count, sums += count * at->stride) {
+        const matrix group = some_lines(rows, row, count);
         ISA(multiply_panels)(sums, at->stride, slab > 0, ISA(as_scalars)(group, at->row_room), panels, at->columns);
         if (!at->loose_tokens) continue;
 
