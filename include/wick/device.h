@@ -33,15 +33,20 @@ WK_API wk_status wk_synchronize(wk_device *device);
 WK_API wk_status wk_device_busy_time(wk_device *device, double *seconds);
 
 typedef enum wk_memory_kind {
-    WK_MEMORY_TOTAL = 0,     // what the device has; on the CPU, within the process's limits
-    WK_MEMORY_AVAILABLE = 1, // what new tensors could still get, cached buffers included
-    WK_MEMORY_USED = 2,      // held by live tensors and graphs
-    WK_MEMORY_CACHED = 3,    // freed by tensors and kept for reuse
-    WK_MEMORY_PEAK = 4,      // the most that was ever used at once
+    WK_MEMORY_TOTAL = 0,       // what the device has; on the CPU, within the process's limits
+    WK_MEMORY_AVAILABLE = 1,   // what new tensors could still get, cached buffers included
+    WK_MEMORY_USED = 2,        // held by live tensors and graphs
+    WK_MEMORY_CACHED = 3,      // freed by tensors and kept for reuse
+    WK_MEMORY_PEAK = 4,        // the most that was used at once
+    WK_MEMORY_PEAK_HELD = 5,   // the most that was used and cached at once
+    WK_MEMORY_ALLOCATIONS = 6, // not bytes: how many buffers were ever taken from the system, and not from the cache
 } wk_memory_kind;
 
 // One figure about the device's memory, in bytes. Wrapped and shared memory (wk_wrap, wk_share) is not counted as used.
 WK_API size_t wk_device_memory(wk_device *device, wk_memory_kind kind);
+
+// Starts both peaks again from what is used and cached now.
+WK_API void wk_reset_peak_memory(wk_device *device);
 
 // Hands cached buffers back to the system.
 WK_API void wk_empty_cache(wk_device *device);

@@ -16,6 +16,7 @@
 #include <wick/optimizer.h>
 #include <wick/quantize.h>
 #include <wick/tensor.h>
+#include <wick/trace.h>
 #include <wick/views.h>
 
 #include <wick/chat.h>

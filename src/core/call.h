@@ -105,6 +105,7 @@ typedef struct wk_call {
     const wk_view *inputs[WK_MAX_INPUTS];
     const wk_view *outputs[WK_MAX_OUTPUTS];
     wk_attributes attributes;
+    struct wk_span_node *span; // of a graph's call: the innermost span that was begun in its capture, or NULL
 } wk_call;
 
 // A kernel tells of a bad value by its op, to which these may be added.

@@ -1,0 +1,62 @@
+// A call in words.
+#include "core/trace/describe.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+typedef struct line {
+    char *end;
+    size_t room;
+} line;
+
+static WK_PRINTF(2) void append(line *out, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    const size_t wanted = (size_t)vsnprintf(out->end, out->room, format, arguments);
+    va_end(arguments);
+
+    const size_t written = wanted < out->room ? wanted : out->room - 1;
+    out->end += written;
+    out->room -= written;
+}
+
+static void name_linear(line *out, const wk_call *call) {
+    int weights = 1;
+    while (weights < WK_LINEAR_MAX_WEIGHTS && call->inputs[WK_LINEAR_WEIGHT + weights]) weights++;
+
+    append(out, "%slinear", call->inputs[WK_LINEAR_NORM] ? "rms_norm+" : "");
+    if (weights > 1) append(out, "*%d", weights);
+    append(out, "%s%s", call->attributes.linear.gated ? "+swiglu" : "", call->inputs[WK_LINEAR_RESIDUAL] ? "+add" : "");
+}
+
+static void name_call(line *out, const wk_call *call) {
+    if (call->op == WK_OP_LINEAR)
+        name_linear(out, call);
+    else if (call->op == WK_OP_COPY && call->inputs[0]->dtype != call->outputs[0]->dtype)
+        append(out, "cast");
+    else
+        append(out, "%s", wk_op_table[call->op].name);
+}
+
+static void list_views(line *out, const wk_view *const *views, int count) {
+    const char *separator = "";
+    for (int i = 0; i < count; i++) {
+        if (!views[i]) continue;
+
+        append(out, "%s%s[", separator, wk_dtype_name(views[i]->dtype));
+        for (int axis = 0; axis < views[i]->rank; axis++)
+            append(out, "%s%" PRId64, axis ? ", " : "", views[i]->sizes[axis]);
+        append(out, "]");
+        separator = ", ";
+    }
+}
+
+void wk_describe_call(const wk_call *call, wk_call_text *text) {
+    name_call(&(line){text->name, sizeof text->name}, call);
+
+    line operands = {text->operands, sizeof text->operands};
+    list_views(&operands, call->inputs, WK_MAX_INPUTS);
+    append(&operands, "%s-> ", operands.end == text->operands ? "" : " ");
+    list_views(&operands, call->outputs, WK_MAX_OUTPUTS);
+}

@@ -1,0 +1,25 @@
+// Timing calls on the device for a trace. The device's lock is held, and its driver has been entered.
+#ifndef WICK_GPU_TIMER_H
+#define WICK_GPU_TIMER_H
+
+#include "gpu/driver.h"
+
+// Work that is queued between these two counts as the op's. The timer takes `op`, whatever happens.
+void wk_gpu_begin_op(wk_gpu *gpu, wk_traced_op *op);
+wk_status wk_gpu_end_op(wk_gpu *gpu);
+
+// Starts the op's stretch, if an op is being timed and has none open. Whatever queues work calls this just before, so
+// that the host's preparations do not count as the device's time.
+wk_status wk_gpu_start_stretch(wk_gpu *gpu);
+
+static inline wk_status wk_gpu_before_work(wk_gpu *gpu) {
+    return gpu->timer.op ? wk_gpu_start_stretch(gpu) : WK_OK;
+}
+
+// Ends any open stretch, ahead of something slow that the host does in the middle of an op.
+void wk_gpu_pause_timer(wk_gpu *gpu);
+
+// Waits for the stretches that have ended, and hands them to the trace.
+void wk_gpu_read_times(wk_gpu *gpu);
+
+#endif
