@@ -159,6 +159,13 @@ static const flag flags[] = {
      .help = "quantize the weights as they load, to Q8_0, Q4_K_M or the like"},
     {FIELD(FLAGS_DEVICE, INTEGER, threads), .name = "--threads", .value_name = "N",
      .help = "CPU threads; 0 is one for each usable core", .fallback = "0", .most = 1024},
+    {FIELD(FLAGS_TRACE, INPUT, trace), .name = "--trace", .value_name = "FILE",
+     .help = "write a timeline of the ops, in Chrome's trace format"},
+    {FIELD(FLAGS_TRACE, SWITCH, profile), .name = "--profile", .help = "print each op's time and rates at the end"},
+    {FIELD(FLAGS_TRACE, SWITCH, profile_shapes), .name = "--profile-shapes",
+     .help = "the same, with a row for each op and shape"},
+    {FIELD(FLAGS_DEVICE, INPUT, metal_capture), .name = "--metal-capture", .value_name = "FILE",
+     .help = "record a Metal device's work for Xcode, as NAME.gputrace"},
 
     {FIELD(FLAGS_GENERAL, SWITCH, json), .name = "--json", .help = "print one JSON object a line"},
     {FIELD(FLAGS_GENERAL, SWITCH, help), .name = "--help", .short_name = "-h", .help = "print this help"},

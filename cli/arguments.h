@@ -26,6 +26,7 @@ typedef enum flag_group {
     FLAGS_EMBED = 1 << 16,
     FLAGS_IMAGES = 1 << 17,
     FLAGS_ZERO_SHOT = 1 << 18,
+    FLAGS_TRACE = FLAGS_DEVICE | FLAGS_QUANTIZE,
     FLAGS_COMPUTE = FLAGS_DEVICE | FLAGS_DTYPE,
 } flag_group;
 
@@ -75,6 +76,10 @@ typedef struct arguments {
     wk_dtype dtype;
     const char *quantization;
     int64_t threads;
+    const char *trace;
+    bool profile;
+    bool profile_shapes;
+    const char *metal_capture;
 
     const char *prompt;
     const char *prompts;

@@ -4,6 +4,7 @@
 
 #include "arguments.h"
 #include "output.h"
+#include "tracing.h"
 
 enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_WRONG_CALL = 2 };
 
@@ -42,7 +43,7 @@ static int run(const command *chosen, int count, char **words) {
         print_command_help(chosen);
         exit_status = finish(WK_OK);
     } else {
-        exit_status = finish(chosen->run(&given));
+        exit_status = finish(run_traced(chosen, &given));
     }
 
     free_arguments(&given);

@@ -7,6 +7,7 @@ add_subdirectory(kernels)
 add_library(wick-metal-sim SHARED
     blit_encoder.c buffer.c command_buffer.c commands.c compute_encoder.c device.c dispatch.c encoder.c foundation.c
     library.c message.c object.c options.c pipeline.c pool.c queue.c settings.c state.c trampoline.c)
+target_sources(wick-metal-sim PRIVATE capture.c)
 target_include_directories(wick-metal-sim INTERFACE ${PROJECT_SOURCE_DIR})
 target_link_libraries(wick-metal-sim PRIVATE wick-sim-kernels Threads::Threads)
 

@@ -1,4 +1,5 @@
 // A command buffer's life, from its first encoder to its status.
+#include "capture.h"
 #include "encoder.h"
 #include "foundation.h"
 
@@ -20,6 +21,7 @@ static void commit(sim_command_buffer *self, SIM_SELECTOR) {
         if (other->status == MTL_COMMITTED) sim_check_untracked(&other->commands, &self->commands);
     }
 
+    sim_capture_committed(self);
     sim_counters.command_buffers++;
     if (++sim_counters.in_flight > sim_counters.most_in_flight) sim_counters.most_in_flight = sim_counters.in_flight;
     sim_announce_progress();
@@ -84,5 +86,6 @@ sim_command_buffer *sim_new_command_buffer(sim_queue *queue, bool unretained) {
     self->queue = sim_hold(queue);
     self->commands.unretained = unretained;
     queue->unfinished++;
+    sim_capture_made(self);
     return self;
 }

@@ -4,6 +4,7 @@
 #include <search.h>
 #include <string.h>
 
+#include "capture.h"
 #include "foundation.h"
 #include "library.h"
 
@@ -20,6 +21,8 @@ static sim_object classes[] = {
     {.type = &sim_string_metaclass},
     {.type = &sim_url_metaclass},
     {.type = &sim_options_metaclass},
+    {.type = &sim_capture_manager_metaclass},
+    {.type = &sim_capture_descriptor_metaclass},
 };
 
 static int compare_names(const void *left, const void *right) {

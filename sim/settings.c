@@ -65,6 +65,7 @@ static const setting SETTINGS[] = {
     {"WICK_SIM_MEMORY_MIB", "8192", parse_number, &sim_settings.memory_mib, 1, INT32_MAX},
     {"WICK_SIM_BUFFER_LIMIT", "499000", parse_number, &sim_settings.buffer_limit, 0, INT32_MAX},
     {"WICK_SIM_WATCHDOG", "0", parse_number, &sim_settings.watchdog, 0, INT32_MAX},
+    {"MTL_CAPTURE_ENABLED", "0", parse_number, &sim_settings.capture_enabled, 0, 1},
     {"WICK_SIM_FAIL_ALLOCATION", "0", parse_number, &sim_settings.fail_allocation, 0, INT32_MAX},
     {"WICK_SIM_FAIL_COMMAND_BUFFER", "0", parse_number, &sim_settings.fail_command_buffer, 0, INT32_MAX},
 };

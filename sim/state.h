@@ -32,6 +32,7 @@ typedef struct sim_setting_values {
     int64_t memory_mib;
     int64_t buffer_limit;
     int64_t watchdog;
+    int64_t capture_enabled;
     int64_t fail_allocation;
     int64_t fail_command_buffer;
 } sim_setting_values;

@@ -6,6 +6,7 @@
 
 #include "core/call.h"
 #include "core/pool.h"
+#include "core/trace/hooks.h"
 
 // Any thread may call any of these. A failure returns a status from wk_fail. Work takes effect in the order in which
 // it was handed over, which is what lets the pool reuse a buffer as soon as its tensor dies.
@@ -36,6 +37,15 @@ typedef struct wk_backend {
     // Optional: how long the device has worked, as of the last wait. False if it does not count.
     bool (*busy_seconds)(wk_device *device, double *seconds);
 
+    // For a trace, from a back end that queues its work. `run_timed` takes `op` and tells of its time later, at the
+    // latest in `read_times`. `peek` is a download that leaves faults for the next wait to report.
+    wk_status (*run_timed)(wk_device *device, const wk_call *call, wk_traced_op *op);
+    void (*read_times)(wk_device *device);
+    wk_status (*peek)(wk_device *device, wk_buffer buffer, size_t offset, void *data, size_t bytes);
+
+    // Optional: begins Metal's own capture, or with a NULL path ends it.
+    wk_status (*capture_natively)(wk_device *device, const char *path);
+
     // Optional: the stream that work is queued on, or NULL. With one, buffer handles are device addresses; `lead` makes
     // another stream wait for the work queued so far; and `drain` waits for that stream or for all of the device's,
     // leaving faults unreported.
@@ -60,8 +70,16 @@ static inline bool wk_runs_on_host(const wk_call *call) {
     return call->op == WK_OP_COLLECTIVE && !call->attributes.collective.communicator;
 }
 
-static inline wk_status wk_run_call(wk_device *device, const wk_call *call) {
+static inline wk_status wk_run_unwatched_call(wk_device *device, const wk_call *call) {
     return wk_runs_on_host(call) ? call->attributes.collective.run(call, NULL) : device->backend->run(device, call);
+}
+
+static inline wk_status wk_run_call(wk_device *device, const wk_call *call) {
+    return wk_is_watched() ? wk_run_watched_call(device, call) : wk_run_unwatched_call(device, call);
+}
+
+static inline wk_status wk_fail_not_metal(const wk_device *device) {
+    return wk_fail(WK_UNSUPPORTED, "a Metal capture needs a Metal device, and %s is not one", device->name);
 }
 
 // For a NULL device. One nearly always comes straight from a call that failed, whose reason is the one to show.

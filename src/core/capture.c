@@ -6,6 +6,7 @@
 #include "core/array.h"
 #include "core/backend.h"
 #include "core/graph.h"
+#include "core/trace/spans.h"
 
 typedef struct capture {
     wk_graph *graph;
@@ -83,11 +84,12 @@ static wk_status record(wk_graph *graph, const wk_call *call) {
         return wk_fail_host_memory();
     wk_graph_views *kept = malloc(sizeof *kept + count * sizeof(wk_view));
     if (!kept) return wk_fail_host_memory();
-    *kept = (wk_graph_views){.next = graph->views};
+    *kept = (wk_graph_views){.next = graph->views, .span = wk_span_retain(wk_captured_span())};
     graph->views = kept;
 
     wk_call *copy = &graph->calls[graph->call_count++];
     *copy = *call;
+    copy->span = kept->span;
     for (int i = 0; i < WK_MAX_INPUTS; i++) copy->inputs[i] = keep_view(graph, kept, call->inputs[i]);
     for (int i = 0; i < WK_MAX_OUTPUTS; i++) copy->outputs[i] = keep_view(graph, kept, call->outputs[i]);
     return WK_OK;
@@ -129,6 +131,7 @@ wk_status wk_capture_begin(wk_device *device) {
     pthread_mutex_init(&graph->running, NULL);
     opened->graph = graph;
     current = opened;
+    wk_spans_note_capture(true);
     return WK_OK;
 }
 
@@ -142,6 +145,7 @@ wk_graph *wk_capture_end(void) {
     wk_status status = current->status == WK_OK ? WK_OK : wk_fail(current->status, "%s", current->message);
     free(current);
     current = NULL;
+    wk_spans_note_capture(false);
 
     for (size_t i = 0; i < graph->result_count; i++)
         graph->results[i].temporary = atomic_load(&graph->results[i].storage->references) == 1;

@@ -2,6 +2,7 @@
 // neighbours join, so no call ever moves past another.
 #include "core/backend.h"
 #include "core/graph.h"
+#include "core/trace/spans.h"
 
 // A rule looks at the `length` calls from `calls` on and, if they match, describes their fused form.
 typedef struct fusion_rule {
@@ -191,6 +192,7 @@ static bool fuse_top(wk_graph *graph, size_t *count) {
 
         count_uses(graph, &fused, true);
         for (size_t part = 0; part < rules[i].length; part++) count_uses(graph, &calls[part], false);
+        fused.span = wk_joined_span(calls[0].span, calls[rules[i].length - 1].span);
         calls[0] = fused;
         *count -= rules[i].length - 1;
         return true;

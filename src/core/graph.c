@@ -5,6 +5,7 @@
 
 #include "core/backend.h"
 #include "core/capture.h"
+#include "core/trace/spans.h"
 
 // The first run only gives the graph's own results the values that the capture promised.
 static void note_writes(const wk_graph *graph) {
@@ -29,17 +30,21 @@ static bool can_record(const wk_graph *graph) {
 }
 
 // Recording costs more than one plain run, so it waits until a second run shows that the graph is being replayed.
+// A trace times each call, which a recording would hide.
 static wk_status run(wk_graph *graph) {
     wk_device *device = graph->device;
     wk_status status = WK_OK;
 
     note_writes(graph);
-    if (graph->has_run && !graph->recording && can_record(graph))
-        status = device->backend->record(device, graph->calls, graph->call_count, &graph->recording);
-    if (graph->recording) return device->backend->replay(device, graph->recording);
+    if (!wk_is_watched_by(WK_WATCHED_BY_TRACE)) {
+        if (graph->has_run && !graph->recording && can_record(graph))
+            status = device->backend->record(device, graph->calls, graph->call_count, &graph->recording);
+        if (graph->recording) return device->backend->replay(device, graph->recording);
+    }
 
-    for (size_t i = 0; status == WK_OK && i < graph->call_count; i++) status = wk_run_call(device, &graph->calls[i]);
     graph->has_run = true;
+    if (status == WK_OK && wk_is_watched()) return wk_run_watched_calls(device, graph->calls, graph->call_count);
+    for (size_t i = 0; status == WK_OK && i < graph->call_count; i++) status = wk_run_call(device, &graph->calls[i]);
     return status;
 }
 
@@ -48,7 +53,9 @@ wk_status wk_graph_run(wk_graph *graph) {
     if (wk_is_capturing()) return wk_fail(WK_INVALID, "wk_graph_run: a graph cannot run during a capture");
 
     pthread_mutex_lock(&graph->running);
+    const wk_span span = wk_activity_begin("graph", "graph");
     const wk_status status = run(graph);
+    wk_span_end(span);
     pthread_mutex_unlock(&graph->running);
     return status;
 }
@@ -67,6 +74,7 @@ void wk_graph_free(wk_graph *graph) {
         graph->views = kept->next;
         for (int i = 0; i < kept->count; i++)
             if (kept->retained >> i & 1) wk_storage_release(kept->views[i].storage);
+        wk_span_release(kept->span);
         free(kept);
     }
     for (size_t i = 0; i < graph->result_count; i++) wk_storage_release(graph->results[i].storage);

@@ -19,7 +19,8 @@ typedef struct wk_graph_result {
 // The copies of one recorded call's views. Each holds a reference to its storage, unless that is among the results.
 typedef struct wk_graph_views {
     struct wk_graph_views *next;
-    unsigned retained; // a bit for each view
+    struct wk_span_node *span; // the call's, held
+    unsigned retained;         // a bit for each view
     int count;
     wk_view views[];
 } wk_graph_views;

@@ -35,6 +35,12 @@ void wk_pool_init(wk_device *device) {
     device->pool.cache_limit = total / (device->host_memory ? 8 : 2);
 }
 
+// After any change to what is used or cached, with the lock held.
+static void note_change(wk_device *device) {
+    wk_pool *pool = &device->pool;
+    if (wk_is_watched_by(WK_WATCHED_BY_TRACE)) wk_trace_memory(device, pool->used, pool->cached);
+}
+
 // The lock is not held while the back end frees, since a back end may itself be waiting for the pool.
 void wk_empty_cache(wk_device *device) {
     if (!device) return;
@@ -45,6 +51,7 @@ void wk_empty_cache(wk_device *device) {
         const wk_pool_class taken = pool->classes[size_class];
         pool->classes[size_class] = (wk_pool_class){0};
         for (size_t i = 0; i < taken.count; i++) pool->cached -= taken.buffers[i].bytes;
+        if (taken.count) note_change(device);
         pthread_mutex_unlock(&pool->lock);
 
         for (size_t i = 0; i < taken.count; i++) device->backend->free(device, taken.buffers[i]);
@@ -62,6 +69,7 @@ static wk_status fail_out_of_memory(wk_device *device, size_t bytes) {
 static void count_as_used(wk_pool *pool, size_t bytes) {
     pool->used += bytes;
     if (pool->used > pool->peak) pool->peak = pool->used;
+    if (pool->used > pool->most_used) pool->most_used = pool->used;
 }
 
 static wk_status allocate(wk_device *device, wk_buffer *buffer) {
@@ -72,9 +80,13 @@ static wk_status allocate(wk_device *device, wk_buffer *buffer) {
     }
     if (status != WK_OK) return status == WK_NO_MEMORY ? fail_out_of_memory(device, buffer->bytes) : status;
 
-    pthread_mutex_lock(&device->pool.lock);
-    count_as_used(&device->pool, buffer->bytes);
-    pthread_mutex_unlock(&device->pool.lock);
+    wk_pool *pool = &device->pool;
+    pthread_mutex_lock(&pool->lock);
+    count_as_used(pool, buffer->bytes);
+    pool->allocations++;
+    if (pool->used + pool->cached > pool->peak_held) pool->peak_held = pool->used + pool->cached;
+    note_change(device);
+    pthread_mutex_unlock(&pool->lock);
     return WK_OK;
 }
 
@@ -105,7 +117,8 @@ wk_status wk_pool_take(wk_device *device, size_t bytes, wk_buffer *buffer) {
     pthread_mutex_lock(&pool->lock);
     wk_buffer taken = find_buffer(pool, bytes);
     // A cache that has outgrown the program's needs and still misses holds sizes that are no longer asked for.
-    const bool stale = pool->cached > ALWAYS_CACHED_BYTES + 2 * pool->peak;
+    const bool stale = pool->cached > ALWAYS_CACHED_BYTES + 2 * pool->most_used;
+    if (taken.handle) note_change(device);
     pthread_mutex_unlock(&pool->lock);
 
     if (!taken.handle) {
@@ -132,6 +145,7 @@ void wk_pool_give(wk_device *device, wk_buffer buffer) {
         cached->buffers[cached->count++] = buffer;
         pool->cached += buffer.bytes;
     }
+    note_change(device);
     pthread_mutex_unlock(&pool->lock);
 
     if (!kept) device->backend->free(device, buffer);
@@ -152,8 +166,20 @@ size_t wk_device_memory(wk_device *device, wk_memory_kind kind) {
         [WK_MEMORY_USED] = pool->used,
         [WK_MEMORY_CACHED] = pool->cached,
         [WK_MEMORY_PEAK] = pool->peak,
+        [WK_MEMORY_PEAK_HELD] = pool->peak_held,
+        [WK_MEMORY_ALLOCATIONS] = pool->allocations,
     };
     pthread_mutex_unlock(&pool->lock);
 
     return (size_t)kind < sizeof figures / sizeof *figures ? figures[kind] : 0;
+}
+
+void wk_reset_peak_memory(wk_device *device) {
+    if (!device) return;
+
+    wk_pool *pool = &device->pool;
+    pthread_mutex_lock(&pool->lock);
+    pool->peak = pool->used;
+    pool->peak_held = pool->used + pool->cached;
+    pthread_mutex_unlock(&pool->lock);
 }

@@ -18,7 +18,10 @@ typedef struct wk_pool {
     pthread_mutex_t lock;
     size_t used;
     size_t cached;
+    size_t most_used; // ever, while the two peaks can be reset
     size_t peak;
+    size_t peak_held;
+    size_t allocations;
     size_t cache_limit;
     wk_pool_class classes[WK_POOL_CLASSES];
 } wk_pool;

@@ -13,7 +13,7 @@ add_custom_command(
 # or machine code, and needs no device.
 add_library(wick-gpu-text OBJECT disk_cache.c instance.c metal/source.c ${CMAKE_CURRENT_BINARY_DIR}/sources.c)
 add_library(wick-gpu OBJECT
-    ${launchers} backend.c faults.c operands.c pipelines.c
+    ${launchers} backend.c faults.c operands.c pipelines.c timer.c metal/tracing.c ../core/trace/nvtx.c
     metal/driver.c metal/memory.c metal/pipelines.c metal/probe.c metal/queue.c metal/recording.c metal/runtime.c)
 target_sources(wick PRIVATE $<TARGET_OBJECTS:wick-gpu> $<TARGET_OBJECTS:wick-gpu-text>)
 
@@ -60,8 +60,12 @@ endif()
 if(cuda_is_recent)
     set(WICK_HAS_CUDA ON PARENT_SCOPE)
     message(STATUS "CUDA driver: built, with the headers in ${WICK_CUDA_INCLUDE}")
-    target_sources(wick-gpu PRIVATE cuda/attention.c cuda/driver.c cuda/gemm.c)
+    target_sources(wick-gpu PRIVATE cuda/attention.c cuda/driver.c cuda/gemm.c cuda/marks.c)
     target_sources(wick-gpu-text PRIVATE cuda/compile.c cuda/libraries.c)
+    if(EXISTS ${WICK_CUDA_INCLUDE}/nvtx3/nvToolsExt.h)
+        set(WICK_HAS_NVTX ON PARENT_SCOPE)
+        target_compile_definitions(wick-gpu PRIVATE WK_HAS_NVTX)
+    endif()
     list(LENGTH embedded count)
     set_source_files_properties(cuda/compile.c PROPERTIES COMPILE_DEFINITIONS WK_GPU_SOURCE_COUNT=${count})
     target_compile_definitions(wick-kernel-source PRIVATE WK_HAS_CUDA)

@@ -2,6 +2,7 @@
 #include "core/array.h"
 #include "gpu/faults.h"
 #include "gpu/ops.h"
+#include "gpu/timer.h"
 
 #define OP_ROW(id, name, dtypes, result, traits, kernel) [WK_OP_##id] = wk_gpu_##kernel,
 
@@ -28,15 +29,22 @@ static wk_status leave(wk_gpu *gpu, wk_status status) {
 
 static wk_status allocate(wk_device *device, size_t bytes, void **handle) {
     wk_gpu *gpu = device->state;
-    const wk_status status = enter(gpu);
-    return status == WK_OK ? leave(gpu, gpu->driver->allocate(gpu, bytes, handle)) : status;
+    wk_status status = enter(gpu);
+    if (status != WK_OK) return status;
+
+    const wk_span span = wk_gpu_hold_up(gpu, "memory", "allocate", NULL);
+    status = gpu->driver->allocate(gpu, bytes, handle);
+    wk_span_end(span);
+    return leave(gpu, status);
 }
 
 static void free_buffer(wk_device *device, wk_buffer buffer) {
     wk_gpu *gpu = device->state;
     if (enter(gpu) != WK_OK) return;
 
+    const wk_span span = wk_gpu_hold_up(gpu, "memory", "free", NULL);
     gpu->driver->free(gpu, buffer.handle);
+    wk_span_end(span);
     leave(gpu, WK_OK);
 }
 
@@ -65,21 +73,48 @@ static wk_status upload(wk_device *device, wk_buffer buffer, size_t offset, cons
     wk_status status = enter(gpu);
     if (status != WK_OK) return status;
 
+    const wk_span span = wk_activity_begin("transfer", "upload %zu bytes", bytes);
     status = wk_gpu_note_work(gpu, false);
-    return leave(gpu, status == WK_OK ? gpu->driver->upload(gpu, destination, data, bytes) : status);
+    if (status == WK_OK) status = gpu->driver->upload(gpu, destination, data, bytes);
+    wk_span_end(span);
+    return leave(gpu, status);
+}
+
+// Reports on a wait. The device is idle then, so it is the cheapest time to read a trace's marks.
+static wk_status leave_after_wait(wk_gpu *gpu, wk_span span, wk_status waited) {
+    wk_span_end(span);
+    wk_gpu_read_times(gpu);
+    return leave(gpu, wk_gpu_report(gpu, waited));
 }
 
 static wk_status download(wk_device *device, wk_buffer buffer, size_t offset, void *data, size_t bytes) {
     wk_gpu *gpu = device->state;
     const wk_gpu_pointer source = {buffer.handle, offset};
     const wk_status status = enter(gpu);
-    return status == WK_OK ? leave(gpu, wk_gpu_report(gpu, gpu->driver->download(gpu, source, data, bytes))) : status;
+    if (status != WK_OK) return status;
+
+    const wk_span span = wk_activity_begin("wait", "download %zu bytes", bytes);
+    return leave_after_wait(gpu, span, gpu->driver->download(gpu, source, data, bytes));
+}
+
+static wk_status peek(wk_device *device, wk_buffer buffer, size_t offset, void *data, size_t bytes) {
+    wk_gpu *gpu = device->state;
+    wk_status status = enter(gpu);
+    if (status != WK_OK) return status;
+
+    const wk_span span = wk_activity_begin("wait", "read key lengths for the trace");
+    status = gpu->driver->download(gpu, (wk_gpu_pointer){buffer.handle, offset}, data, bytes);
+    wk_span_end(span);
+    return leave(gpu, status == WK_OK ? WK_OK : wk_gpu_report(gpu, status));
 }
 
 static wk_status synchronize(wk_device *device) {
     wk_gpu *gpu = device->state;
     const wk_status status = enter(gpu);
-    return status == WK_OK ? leave(gpu, wk_gpu_report(gpu, gpu->driver->wait(gpu))) : status;
+    if (status != WK_OK) return status;
+
+    const wk_span span = wk_activity_begin("wait", "synchronize");
+    return leave_after_wait(gpu, span, gpu->driver->wait(gpu));
 }
 
 static bool busy_seconds(wk_device *device, double *seconds) {
@@ -136,8 +171,10 @@ static void empty_scratch(wk_device *device, wk_gpu_scratch *scratch) {
 
 static wk_status run_call(wk_gpu *gpu, const wk_call *call) {
     gpu->scratch.in_use = 0;
-    if (call->op == WK_OP_COLLECTIVE) return call->attributes.collective.run(call, gpu->driver->launch_stream(gpu));
-    return ops[call->op](gpu, call);
+    if (call->op != WK_OP_COLLECTIVE) return ops[call->op](gpu, call);
+
+    const wk_status status = wk_gpu_before_work(gpu);
+    return status == WK_OK ? call->attributes.collective.run(call, gpu->driver->launch_stream(gpu)) : status;
 }
 
 static bool checks_indices(const wk_call *call) {
@@ -167,6 +204,34 @@ static wk_status run(wk_device *device, const wk_call *call) {
     if (makes_room(device, status)) status = run_call(gpu, call);
     empty_scratch(device, &gpu->scratch);
     return leave(gpu, status);
+}
+
+static wk_status run_timed(wk_device *device, const wk_call *call, wk_traced_op *op) {
+    wk_gpu *gpu = device->state;
+    wk_status status = enter(gpu);
+    if (status != WK_OK) {
+        wk_trace_op_lost(op);
+        return status;
+    }
+
+    gpu->timer.op = op;
+    status = run(device, call);
+    wk_gpu_end_op(gpu, status == WK_OK);
+    return leave(gpu, status);
+}
+
+static void read_times(wk_device *device) {
+    wk_gpu *gpu = device->state;
+    if (enter(gpu) != WK_OK) return;
+
+    wk_gpu_read_times(gpu);
+    leave(gpu, WK_OK);
+}
+
+static wk_status capture_natively(wk_device *device, const char *path) {
+    wk_gpu *gpu = device->state;
+    const wk_status status = gpu->driver->capture ? enter(gpu) : wk_fail_not_metal(device);
+    return status == WK_OK ? leave(gpu, gpu->driver->capture(gpu, path)) : status;
 }
 
 static bool accepts(wk_device *device, const wk_call *call) {
@@ -239,6 +304,10 @@ static const wk_backend backend = {
     .discard = discard,
     .borrow = borrow,
     .busy_seconds = busy_seconds,
+    .run_timed = run_timed,
+    .read_times = read_times,
+    .peek = peek,
+    .capture_natively = capture_natively,
     .stream = stream_of,
     .lead = lead,
     .drain = drain,

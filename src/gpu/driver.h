@@ -81,6 +81,15 @@ typedef struct wk_gpu_driver {
     wk_status (*replay)(wk_gpu *gpu, void *recording);
     void (*discard)(wk_gpu *gpu, void *recording);
 
+    // For a trace: marks in the queue before and after a stretch of work, in one of WK_GPU_STRETCHES slots. Reading the
+    // first `count` waits for them, and gives false if the device has failed.
+    wk_status (*start_mark)(wk_gpu *gpu, int slot);
+    void (*end_mark)(wk_gpu *gpu, int slot);
+    bool (*read_marks)(wk_gpu *gpu, int count, wk_stretch *stretches);
+
+    // Optional: begins the vendor's own capture, or with a NULL path ends it.
+    wk_status (*capture)(wk_gpu *gpu, const char *path);
+
     // Optional: a handle over host memory that is aligned to 16, or NULL; and how long the GPU has worked, as of the
     // last wait.
     void *(*borrow)(wk_gpu *gpu, void *start, size_t bytes);
@@ -132,6 +141,16 @@ typedef struct wk_gpu_faults {
     size_t capacity;
 } wk_gpu_faults;
 
+enum { WK_GPU_STRETCHES = 1024 };
+
+typedef struct wk_gpu_timer {
+    wk_traced_op *op; // that is being queued, or NULL
+    bool open;        // it has a stretch in the slot `count`
+    int count;        // of the stretches that have ended, and have not been read
+    wk_traced_op *ops[WK_GPU_STRETCHES];
+    bool is_last[WK_GPU_STRETCHES]; // of its op's
+} wk_gpu_timer;
+
 // A driver's own state starts with this.
 struct wk_gpu {
     // Set by the driver.
@@ -154,6 +173,7 @@ struct wk_gpu {
     size_t pipeline_capacity;
     wk_gpu_scratch scratch;
     wk_gpu_faults faults;
+    wk_gpu_timer timer;
 };
 
 // Makes `device` a GPU device over `gpu`, whose first group of fields the driver has set.

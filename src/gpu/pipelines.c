@@ -3,7 +3,7 @@
 
 #include "core/array.h"
 #include "core/hash.h"
-#include "gpu/driver.h"
+#include "gpu/timer.h"
 
 _Static_assert(sizeof(wk_gpu_variant) ==
                    (1 + WK_GPU_MAX_TYPES) * sizeof(void *) + (WK_GPU_MAX_VALUES + 1) * sizeof(int),
@@ -43,11 +43,15 @@ wk_status wk_gpu_dispatch(wk_gpu *gpu, const wk_gpu_launch *launch) {
     wk_gpu_pipeline *entry = find(gpu->pipelines, gpu->pipeline_capacity, &launch->variant);
     if (!entry->pipeline) {
         void *pipeline;
+        const wk_span span = wk_gpu_hold_up(gpu, "compile", "compile", launch->variant.kernel->name);
         status = gpu->driver->compile(gpu, launch, &pipeline);
+        wk_span_end(span);
         if (status != WK_OK) return status;
 
         *entry = (wk_gpu_pipeline){launch->variant, pipeline};
         gpu->pipeline_count++;
     }
-    return gpu->driver->launch(gpu, entry->pipeline, launch);
+
+    status = wk_gpu_before_work(gpu);
+    return status == WK_OK ? gpu->driver->launch(gpu, entry->pipeline, launch) : status;
 }

@@ -2,10 +2,6 @@
 // read when they run out, after a wait, and at the end of the trace.
 #include "gpu/timer.h"
 
-void wk_gpu_begin_op(wk_gpu *gpu, wk_traced_op *op) {
-    gpu->timer.op = op;
-}
-
 void wk_gpu_read_times(wk_gpu *gpu) {
     wk_gpu_timer *timer = &gpu->timer;
     if (timer->count == 0 || timer->open) return;
@@ -31,7 +27,7 @@ wk_status wk_gpu_start_stretch(wk_gpu *gpu) {
     return status;
 }
 
-void wk_gpu_pause_timer(wk_gpu *gpu) {
+static void end_stretch(wk_gpu *gpu) {
     wk_gpu_timer *timer = &gpu->timer;
     if (!timer->open) return;
 
@@ -41,16 +37,24 @@ void wk_gpu_pause_timer(wk_gpu *gpu) {
     timer->is_last[timer->count++] = false;
 }
 
-wk_status wk_gpu_end_op(wk_gpu *gpu) {
-    wk_gpu_timer *timer = &gpu->timer;
-    const bool has_stretch = timer->count > 0 && timer->ops[timer->count - 1] == timer->op;
-    const wk_status status = has_stretch ? WK_OK : wk_gpu_start_stretch(gpu);
-    wk_gpu_pause_timer(gpu);
+wk_span wk_gpu_hold_up(wk_gpu *gpu, const char *category, const char *verb, const char *object) {
+    end_stretch(gpu);
+    return wk_activity_begin(category, "%s%s%s", verb, object ? " " : "", object ? object : "");
+}
 
-    if (status == WK_OK)
+static bool has_latest_stretch(const wk_gpu_timer *timer) {
+    return timer->count > 0 && timer->ops[timer->count - 1] == timer->op;
+}
+
+// An op that queued nothing gets an empty stretch, so that it is still counted.
+void wk_gpu_end_op(wk_gpu *gpu, bool succeeded) {
+    wk_gpu_timer *timer = &gpu->timer;
+    if (succeeded && !has_latest_stretch(timer)) wk_gpu_start_stretch(gpu);
+    end_stretch(gpu);
+
+    if (has_latest_stretch(timer))
         timer->is_last[timer->count - 1] = true;
     else
         wk_trace_op_lost(timer->op);
     timer->op = NULL;
-    return status;
 }

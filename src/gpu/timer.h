@@ -4,9 +4,8 @@
 
 #include "gpu/driver.h"
 
-// Work that is queued between these two counts as the op's. The timer takes `op`, whatever happens.
-void wk_gpu_begin_op(wk_gpu *gpu, wk_traced_op *op);
-wk_status wk_gpu_end_op(wk_gpu *gpu);
+// Work that is queued from the setting of the timer's `op` until this counts as that op's.
+void wk_gpu_end_op(wk_gpu *gpu, bool succeeded);
 
 // Starts the op's stretch, if an op is being timed and has none open. Whatever queues work calls this just before, so
 // that the host's preparations do not count as the device's time.
@@ -16,8 +15,9 @@ static inline wk_status wk_gpu_before_work(wk_gpu *gpu) {
     return gpu->timer.op ? wk_gpu_start_stretch(gpu) : WK_OK;
 }
 
-// Ends any open stretch, ahead of something slow that the host does in the middle of an op.
-void wk_gpu_pause_timer(wk_gpu *gpu);
+// Begins a span for something slow that the host does, perhaps in the middle of an op, whose open stretch it ends.
+// `object` may be NULL.
+wk_span wk_gpu_hold_up(wk_gpu *gpu, const char *category, const char *verb, const char *object);
 
 // Waits for the stretches that have ended, and hands them to the trace.
 void wk_gpu_read_times(wk_gpu *gpu);

@@ -14,7 +14,8 @@ target_include_directories(test_cuda_gemm SYSTEM PRIVATE ${WICK_CUDA_INCLUDE})
 # Linked under the real library's name, it is what the driver's dlopen finds. It has a folder to itself, so that no
 # other program does.
 add_library(fake-cuda SHARED fake_cuda.c)
-target_include_directories(fake-cuda PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_include_directories(fake-cuda PRIVATE ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/src
+                                             ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(fake-cuda SYSTEM PRIVATE ${WICK_CUDA_INCLUDE})
 set_target_properties(fake-cuda PROPERTIES
     OUTPUT_NAME cuda SOVERSION 1 C_VISIBILITY_PRESET default LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

@@ -1,10 +1,11 @@
 // Device memory is host memory here, and one GPU is reported.
 #include "gpu/fake_cuda.h"
 
-#include <cuda.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "gpu/cuda/libraries.h"
 
 enum { HEADER_BYTES = 256, DEFAULT_SCRATCH_LIMIT = 48 << 10, MAX_MODULES = 4096 };
 
@@ -16,6 +17,9 @@ struct CUstream_st {
 };
 struct CUevent_st {
     CUstream recorded_on;
+    bool timed;
+    int launches; // that were queued before it
+    int number;   // among the recorded events
 };
 struct CUfunc_st {
     unsigned scratch_limit;
@@ -26,6 +30,8 @@ fake_cuda_state fake_cuda = {.architecture = 90, .capacity = (size_t)1 << 30};
 static struct CUctx_st context;
 static struct CUstream_st streams[2];
 static int stream_count;
+static int recorded_events;
+static int finished_events;
 static struct CUfunc_st functions[MAX_MODULES];
 
 bool fake_cuda_is_recording(const void *stream) {
@@ -190,11 +196,27 @@ CUresult cuCtxSynchronize(void) {
 CUresult cuEventCreate(CUevent *event, unsigned flags) {
     *event = calloc(1, sizeof **event);
     fake_cuda.live_events++;
-    return flags == CU_EVENT_DISABLE_TIMING ? in_context() : CUDA_ERROR_INVALID_VALUE;
+    if (*event) (*event)->timed = flags == CU_EVENT_DEFAULT;
+    return flags == CU_EVENT_DISABLE_TIMING || flags == CU_EVENT_DEFAULT ? in_context() : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
     event->recorded_on = stream;
+    event->launches = fake_cuda.launches;
+    event->number = ++recorded_events;
+    return stream->capturing ? CUDA_ERROR_CAPTURED_EVENT : in_context();
+}
+
+CUresult cuEventSynchronize(CUevent event) {
+    finished_events = event->number;
+    return in_context();
+}
+
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
+    if (!start->timed || !end->timed || !start->number || !end->number) return CUDA_ERROR_INVALID_HANDLE;
+    if (start->number > finished_events || end->number > finished_events) return CUDA_ERROR_NOT_READY;
+
+    *milliseconds = (float)(end->launches - start->launches) * FAKE_CUDA_LAUNCH_MICROSECONDS / 1000;
     return in_context();
 }
 

@@ -6,6 +6,9 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+// What events make of each queued launch.
+enum { FAKE_CUDA_LAUNCH_MICROSECONDS = 125 };
+
 typedef struct fake_cuda_state {
     int architecture; // read when the device opens
     int bus;          // so is this

@@ -82,7 +82,8 @@ static double unread_keys(const wk_call *call, double keys) {
            (wk_views_equal(k, v) ? 0 : instead_of_all(v, rows * (double)v->sizes[3]));
 }
 
-// The forward pass has two products and one for each relative table; the gradient needs five. A mask hides nothing here.
+// The forward pass has two products and one for each relative table; the gradient needs five. A mask hides nothing
+// here.
 static void add_attention(wk_call_cost *cost, const wk_call *call, const int64_t *lengths) {
     const wk_view *q = call->inputs[WK_ATTENTION_Q];
     sight seen = {0};

@@ -1,6 +1,6 @@
 // Events are gathered in a buffer, which is written with the document's closing brackets after it. The next write
-// starts on top of those, so a process that is killed leaves a file that opens. No number here has a fraction for printf
-// to format, whose decimal point would follow the locale.
+// starts on top of those, so a process that is killed leaves a file that opens. No number here has a fraction for
+// printf to format, whose decimal point would follow the locale.
 #include "core/trace/file.h"
 
 #include <errno.h>
@@ -124,7 +124,8 @@ void wk_write_memory(wk_trace_file *file, const wk_device *device, size_t used, 
     if (!begin_event(file, 'C', 0)) return;
 
     print_microseconds(file, "ts", wk_trace_now() - file->origin);
-    print(file, ",\"name\":\"memory %s\",\"args\":{\"used\":%zu,\"cached\":%zu}}", wk_device_name(device), used, cached);
+    print(file, ",\"name\":\"memory %s\",\"args\":{\"used\":%zu,\"cached\":%zu}}", wk_device_name(device), used,
+          cached);
 }
 
 // The lock keeps a second process from emptying a trace that is being written.

@@ -37,5 +37,6 @@ void wk_nvtx_push(const char *name) {
     (void)name;
 }
 
-void wk_nvtx_pop(void) {}
+void wk_nvtx_pop(void) {
+}
 #endif

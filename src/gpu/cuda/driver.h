@@ -16,6 +16,8 @@ typedef struct wk_cuda {
     int most_scratch;  // the bytes of shared memory that a block can have
     bool portable;     // WICK_CUDA_PORTABLE: only the kernels that Metal would run
     struct wk_cuda_blas *blas;
+    CUevent marks[WK_GPU_STRETCHES][2]; // each made when a trace first needs it
+    CUevent anchor;
 } wk_cuda;
 
 static inline wk_cuda *wk_cuda_of(wk_gpu *gpu) {
@@ -25,6 +27,10 @@ static inline wk_cuda *wk_cuda_of(wk_gpu *gpu) {
 static inline void *wk_cuda_address(wk_gpu_pointer pointer) {
     return pointer.handle ? (char *)pointer.handle + pointer.offset : NULL;
 }
+
+wk_status wk_cuda_start_mark(wk_gpu *gpu, int slot);
+void wk_cuda_end_mark(wk_gpu *gpu, int slot);
+bool wk_cuda_read_marks(wk_gpu *gpu, int count, wk_stretch *stretches);
 
 wk_status wk_cuda_gemm(wk_gpu *gpu, const wk_gpu_gemm *gemm, bool *done);
 wk_status wk_cuda_attention(wk_gpu *gpu, wk_gpu_attention_plan *plan, bool *done);

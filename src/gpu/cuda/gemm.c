@@ -4,6 +4,7 @@
 #include "core/array.h"
 #include "core/hash.h"
 #include "gpu/cuda/driver.h"
+#include "gpu/timer.h"
 
 enum {
     MAX_WORKSPACE = 32 << 20,
@@ -47,6 +48,10 @@ static wk_status check(const wk_gpu *gpu, cublasStatus_t result) {
 }
 
 static wk_status start_blas(wk_cuda *cuda) {
+    // Without the library the shared kernel would run, dozens of times slower, and nobody would know why.
+    const char *missing = wk_load_cublas();
+    if (missing) return wk_fail(WK_DEVICE, "%s; WICK_CUDA_PORTABLE=1 runs without it, slowly", missing);
+
     wk_cuda_blas *blas = calloc(1, sizeof *blas);
     if (!blas) return wk_fail_host_memory();
 
@@ -171,35 +176,56 @@ static void *address_of(const wk_view *view) {
     return wk_cuda_address(wk_gpu_pointer_to(view->storage ? view : NULL));
 }
 
+static wk_status queue_product(wk_gpu *gpu, const plan *chosen, const wk_gpu_gemm *gemm, bool adding, void *workspace) {
+    static const float floats[] = {0, 1};
+    static const double doubles[] = {0, 1};
+    const wk_cuda *cuda = wk_cuda_of(gpu);
+    const void *one = chosen->key.dtype == WK_F64 ? (const void *)&doubles[1] : &floats[1];
+    const void *kept = chosen->key.dtype == WK_F64 ? (const void *)&doubles[adding] : &floats[adding];
+    void *out = address_of(&gemm->out);
+    return check(gpu, wk_cublas.cublasLtMatmul(cuda->blas->handle, &chosen->operation, one, address_of(&gemm->b),
+                                               &chosen->first, address_of(&gemm->a), &chosen->second, kept, out,
+                                               &chosen->out, out, &chosen->out, &chosen->choice.algo, workspace,
+                                               chosen->choice.workspaceSize, cuda->stream));
+}
+
+// cuBLASLt loads a kernel in its first product, which a trace would take for the device's time. So that product goes
+// into a recording that is thrown away.
+static wk_status rehearse(wk_gpu *gpu, const plan *chosen, const wk_gpu_gemm *gemm, bool adding, void *workspace) {
+    const wk_span span = wk_gpu_hold_up(gpu, "compile", "load", "a kernel of cuBLASLt");
+    wk_status status = gpu->driver->begin_recording(gpu);
+    if (status == WK_OK) {
+        status = queue_product(gpu, chosen, gemm, adding, workspace);
+        gpu->driver->end_recording(gpu, false, &(void *){NULL});
+    }
+    wk_span_end(span);
+    return status;
+}
+
 // out = a b + bias, plus what out held if `adding`. The bias is one row.
 static wk_status multiply(wk_gpu *gpu, const wk_gpu_gemm *gemm, bool adding, bool *done) {
     wk_cuda *cuda = wk_cuda_of(gpu);
     const problem key = problem_of(gemm);
     const void *bias = address_of(&gemm->bias);
     plan *chosen = &cuda->blas->plans[wk_hash(0, &key, sizeof key) % CACHED_PLANS];
-    if (memcmp(&chosen->key, &key, sizeof key) != 0) {
+    const bool is_new = memcmp(&chosen->key, &key, sizeof key) != 0;
+    if (is_new) {
+        const wk_span span = wk_gpu_hold_up(gpu, "compile", "choose", "a kernel of cuBLASLt");
         chosen->key = key;
         chosen->usable = describe_product(chosen) &&
                          set_option(chosen, CUBLASLT_MATMUL_DESC_BIAS_POINTER, &bias, sizeof bias) &&
                          choose_algorithm(cuda->blas, chosen);
+        wk_span_end(span);
     }
     *done = chosen->usable && set_option(chosen, CUBLASLT_MATMUL_DESC_BIAS_POINTER, &bias, sizeof bias);
     if (!*done) return WK_OK;
 
     wk_gpu_pointer workspace = {0};
     const size_t workspace_bytes = chosen->choice.workspaceSize;
-    const wk_status status = workspace_bytes ? wk_gpu_temporary(gpu, workspace_bytes, &workspace) : WK_OK;
-    if (status != WK_OK) return status;
-
-    static const float floats[] = {0, 1};
-    static const double doubles[] = {0, 1};
-    const void *one = key.dtype == WK_F64 ? (const void *)&doubles[1] : &floats[1];
-    const void *kept = key.dtype == WK_F64 ? (const void *)&doubles[adding] : &floats[adding];
-    void *out = address_of(&gemm->out);
-    return check(gpu, wk_cublas.cublasLtMatmul(cuda->blas->handle, &chosen->operation, one, address_of(&gemm->b),
-                                               &chosen->first, address_of(&gemm->a), &chosen->second, kept, out,
-                                               &chosen->out, out, &chosen->out, &chosen->choice.algo, workspace.handle,
-                                               workspace_bytes, cuda->stream));
+    wk_status status = workspace_bytes ? wk_gpu_temporary(gpu, workspace_bytes, &workspace) : WK_OK;
+    if (status == WK_OK && is_new && gpu->timer.op) status = rehearse(gpu, chosen, gemm, adding, workspace.handle);
+    if (status == WK_OK) status = wk_gpu_before_work(gpu);
+    return status == WK_OK ? queue_product(gpu, chosen, gemm, adding, workspace.handle) : status;
 }
 
 // Fills the output with the bias, and adds the product to it.
@@ -230,11 +256,12 @@ static wk_status multiply_with_bias(wk_gpu *gpu, const wk_gpu_gemm *gemm, bool *
 
 wk_status wk_cuda_gemm(wk_gpu *gpu, const wk_gpu_gemm *gemm, bool *done) {
     wk_cuda *cuda = wk_cuda_of(gpu);
-
-    // Without the library the shared kernel would run, dozens of times slower, and nobody would know why.
-    const char *missing = wk_load_cublas();
-    if (missing) return wk_fail(WK_DEVICE, "%s; WICK_CUDA_PORTABLE=1 runs without it, slowly", missing);
-    wk_status status = cuda->blas ? WK_OK : start_blas(cuda);
+    wk_status status = WK_OK;
+    if (!cuda->blas) {
+        const wk_span span = wk_gpu_hold_up(gpu, "compile", "load", "cuBLASLt");
+        status = start_blas(cuda);
+        wk_span_end(span);
+    }
     if (!cuda->blas) return status;
 
     const int64_t batch = gemm->out.sizes[0];

@@ -8,6 +8,12 @@
 
 #include <wick/base.h>
 
+// CUDA 13's header names a second version of this, which drivers before 12.8 lack. All have the first.
+#ifdef cuEventElapsedTime
+#undef cuEventElapsedTime
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end);
+#endif
+
 // Architectures, as in sm_80.
 enum { WK_AMPERE = 80, WK_HOPPER = 90 };
 
@@ -21,7 +27,7 @@ enum { WK_AMPERE = 80, WK_HOPPER = 90 };
     X(cuPointerGetAttributes) X(cuStreamBeginCapture) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamEndCapture)       \
     X(cuStreamSynchronize) X(cuTensorMapEncodeTiled) X(cuCtxSynchronize) X(cuEventCreate) X(cuEventDestroy)            \
     X(cuCtxGetCurrent)                                                                                                 \
-    X(cuEventRecord) X(cuStreamWaitEvent)
+    X(cuEventRecord) X(cuStreamWaitEvent) X(cuEventSynchronize) X(cuEventElapsedTime)
 
 #define WK_NVRTC_FUNCTIONS(X)                                                                                          \
     X(nvrtcCompileProgram) X(nvrtcCreateProgram) X(nvrtcDestroyProgram) X(nvrtcGetCUBIN) X(nvrtcGetCUBINSize)          \

@@ -1,6 +1,5 @@
 // Marks in the queue, as CUDA events. CUDA gives only the time between two events, so they are put on the host's clock
 // by one more, which the host waits for.
-#include "core/array.h"
 #include "gpu/cuda/driver.h"
 
 enum { START, END };
@@ -15,7 +14,11 @@ wk_status wk_cuda_start_mark(wk_gpu *gpu, int slot) {
     CUevent *marks = cuda->marks[slot];
     CUresult result = marks[END] ? CUDA_SUCCESS : wk_cu.cuEventCreate(&marks[END], CU_EVENT_DEFAULT);
     if (result == CUDA_SUCCESS) result = record(cuda, &marks[START]);
-    return wk_cuda_check(gpu, result, "timing an op");
+    if (result == CUDA_SUCCESS) return WK_OK;
+
+    const char *reason = NULL;
+    wk_cu.cuGetErrorString(result, &reason);
+    return wk_fail(WK_DEVICE, "%s failed while timing an op: %s", gpu->device->name, reason ? reason : "unknown error");
 }
 
 // With its event made, this fails only on a device that has failed, which read_marks then finds.

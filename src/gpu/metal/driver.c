@@ -44,6 +44,10 @@ static const wk_gpu_driver driver = {
     .end_recording = wk_metal_end_recording,
     .replay = wk_metal_replay,
     .discard = wk_metal_discard,
+    .start_mark = wk_metal_start_mark,
+    .end_mark = wk_metal_end_mark,
+    .read_marks = wk_metal_read_marks,
+    .capture = wk_metal_capture,
     .borrow = wk_metal_borrow,
     .busy_seconds = busy_seconds,
 };

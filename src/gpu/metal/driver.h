@@ -46,7 +46,9 @@ typedef struct wk_metal_batch {
 typedef struct wk_metal_queue {
     wk_id object;
     wk_metal_batch open;
-    wk_id in_flight[WK_METAL_MAX_IN_FLIGHT]; // by number
+    wk_id in_flight[WK_METAL_MAX_IN_FLIGHT];   // by number
+    wk_stretch *timed[WK_METAL_MAX_IN_FLIGHT]; // the stretch that each is a part of, or NULL
+    wk_stretch *stretch;                       // the open batch's
     uint64_t committed;
     uint64_t finished;
     double busy_seconds;
@@ -64,6 +66,8 @@ typedef struct wk_metal {
     bool borrows_memory;
     wk_metal_queue queue;
     struct wk_metal_recording *recording; // while one is open
+    bool captures;
+    wk_stretch marks[WK_GPU_STRETCHES];
 
     void *pool;
     int depth; // of calls between enter and leave
@@ -100,6 +104,12 @@ wk_status wk_metal_begin_recording(wk_gpu *gpu);
 wk_status wk_metal_end_recording(wk_gpu *gpu, bool keep, void **recording);
 wk_status wk_metal_replay(wk_gpu *gpu, void *recording);
 void wk_metal_discard(wk_gpu *gpu, void *recording);
+
+// tracing.c
+wk_status wk_metal_start_mark(wk_gpu *gpu, int slot);
+void wk_metal_end_mark(wk_gpu *gpu, int slot);
+bool wk_metal_read_marks(wk_gpu *gpu, int count, wk_stretch *stretches);
+wk_status wk_metal_capture(wk_gpu *gpu, const char *path);
 
 // probe.c: fails for a GPU that cannot run the kernels, and else sets `has_matrix_unit`. Without one, the
 // description says so.

@@ -155,7 +155,11 @@ wk_status wk_metal_prepare(wk_metal *metal, void *pipeline, const wk_gpu_launch 
 
     pipeline_list *entry = pipeline;
     while (strcmp(entry->bindings, bindings) != 0) {
-        if (!entry->next) entry->next = new_entry(metal, launch);
+        if (!entry->next) {
+            const wk_span span = wk_activity_begin("compile", "compile %s", launch->variant.kernel->name);
+            entry->next = new_entry(metal, launch);
+            wk_span_end(span);
+        }
         if (!entry->next) return wk_last_status();
         entry = entry->next;
     }

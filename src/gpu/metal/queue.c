@@ -15,6 +15,16 @@ static wk_status fail_encoding(const wk_metal *metal) {
     return wk_fail(WK_DEVICE, "%s cannot start a command buffer", metal->gpu.device->name);
 }
 
+// A stretch of several batches leaves out the time between them.
+static void count_time(wk_metal_queue *queue, double start, double end) {
+    queue->busy_seconds += end - start;
+
+    wk_stretch *stretch = queue->timed[queue->finished % WK_METAL_MAX_IN_FLIGHT];
+    if (!stretch) return;
+    if (stretch->end == 0) stretch->start = stretch->end = (int64_t)(start * 1e9);
+    stretch->end += (int64_t)((end - start) * 1e9);
+}
+
 static void finish_oldest(wk_metal *metal) {
     const wk_metal_runtime *runtime = metal->runtime;
     wk_metal_queue *queue = &metal->queue;
@@ -22,7 +32,7 @@ static void finish_oldest(wk_metal *metal) {
 
     WK_SEND(runtime, commands, wait);
     if (WK_SEND(runtime, commands, status) == COMPLETED) {
-        queue->busy_seconds += WK_SEND(runtime, commands, end_time) - WK_SEND(runtime, commands, start_time);
+        count_time(queue, WK_SEND(runtime, commands, start_time), WK_SEND(runtime, commands, end_time));
     } else if (queue->failure == WK_OK) {
         wk_id error = WK_SEND(runtime, commands, error);
         queue->failure = WK_SEND(runtime, error, code) == OUT_OF_MEMORY ? WK_NO_MEMORY : WK_DEVICE;
@@ -46,6 +56,7 @@ void wk_metal_commit(wk_metal *metal) {
     if (queue->committed - queue->finished == WK_METAL_MAX_IN_FLIGHT) finish_oldest(metal);
     WK_SEND(metal->runtime, queue->open.commands, commit);
     queue->in_flight[++queue->committed % WK_METAL_MAX_IN_FLIGHT] = queue->open.commands;
+    queue->timed[queue->committed % WK_METAL_MAX_IN_FLIGHT] = queue->stretch;
     queue->open = (wk_metal_batch){0};
 }
 

@@ -49,6 +49,9 @@ static void bind(wk_metal_runtime *runtime, void *objc, void *metal, void *syste
     WK_SELECTORS(RESOLVE)
     runtime->string_class = get_class("NSString");
     runtime->options_class = get_class("MTLCompileOptions");
+    runtime->url_class = get_class("NSURL");
+    runtime->capture_manager_class = get_class("MTLCaptureManager");
+    runtime->capture_descriptor_class = get_class("MTLCaptureDescriptor");
 
     void *pool = runtime->push_pool();
     add_devices(runtime, default_device(), all_devices());

@@ -70,6 +70,15 @@ typedef struct wk_metal_size {
     X(dispatch, "dispatchThreadgroups:threadsPerThreadgroup:", void, wk_metal_size, wk_metal_size)                     \
     X(copy, "copyFromBuffer:sourceOffset:toBuffer:destinationOffset:size:", void, wk_id, uint64_t, wk_id, uint64_t,    \
       uint64_t)                                                                                                        \
+    X(file_url, "fileURLWithPath:", wk_id, wk_id)                                                                      \
+    X(shared_manager, "sharedCaptureManager", wk_id)                                                                   \
+    X(is_capturing, "isCapturing", wk_objc_bool)                                                                       \
+    X(supports_destination, "supportsDestination:", wk_objc_bool, int64_t)                                             \
+    X(start_capture, "startCaptureWithDescriptor:error:", wk_objc_bool, wk_id, wk_id *)                                \
+    X(stop_capture, "stopCapture", void)                                                                               \
+    X(set_capture_object, "setCaptureObject:", void, wk_id)                                                            \
+    X(set_destination, "setDestination:", void, int64_t)                                                               \
+    X(set_output, "setOutputURL:", void, wk_id)                                                                        \
     X(end_encoding, "endEncoding", void)
 
 // Each message goes through its exact type: on arm64 a variadic call would put the arguments elsewhere.
@@ -93,6 +102,9 @@ typedef struct wk_metal_runtime {
     } selectors;
     wk_id string_class;
     wk_id options_class;
+    wk_id url_class;
+    wk_id capture_manager_class;
+    wk_id capture_descriptor_class;
 
     wk_id devices[WK_METAL_MAX_DEVICES]; // the system's default first
     int device_count;

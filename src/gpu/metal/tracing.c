@@ -1,8 +1,6 @@
 // What Metal offers to a trace: the times of whole command buffers, so that each timed stretch gets buffers of its own;
 // and a capture for Xcode.
-#include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "gpu/metal/driver.h"
 
@@ -46,8 +44,9 @@ static wk_status start_capture(wk_metal *metal, wk_id manager, const char *path)
     WK_SEND(runtime, wishes, set_output, WK_SEND(runtime, runtime->url_class, file_url, text));
     metal->captures = WK_SEND(runtime, manager, start_capture, wishes, &error);
     WK_SEND(runtime, wishes, release);
-    return metal->captures ? WK_OK
-                           : wk_fail(WK_IO, "Metal cannot capture to %s: %s", path, wk_metal_error_text(runtime, error));
+    return metal->captures
+               ? WK_OK
+               : wk_fail(WK_IO, "Metal cannot capture to %s: %s", path, wk_metal_error_text(runtime, error));
 }
 
 // A capture holds the command buffers that were both made and committed inside it, so the open one goes first.
