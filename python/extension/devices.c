@@ -38,6 +38,14 @@ static PyObject *memory(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return PyLong_FromSize_t(bytes);
 }
 
+static PyObject *reset_peak_memory(PyObject *Py_UNUSED(module), PyObject *name) {
+    wk_device *device;
+    if (!take_device(name, &device)) return NULL;
+
+    wk_reset_peak_memory(device);
+    return Py_NewRef(Py_None);
+}
+
 static PyObject *description(PyObject *Py_UNUSED(module), PyObject *name) {
     wk_device *device;
     return take_device(name, &device) ? PyUnicode_FromFormat("%s", wk_device_description(device)) : NULL;
@@ -79,6 +87,7 @@ PyMethodDef device_functions[] = {
     {"_synchronize", synchronize, METH_O, NULL},
     {"_empty_cache", empty_cache, METH_O, NULL},
     {"_memory", memory, METH_VARARGS, NULL},
+    {"_reset_peak_memory", reset_peak_memory, METH_O, NULL},
     {"_description", description, METH_O, NULL},
     {"_resolve", resolve, METH_O, NULL},
     {"_device_count", device_count, METH_NOARGS, NULL},

@@ -86,6 +86,7 @@ extern PyMethodDef distributed_functions[];
 extern PyMethodDef dlpack_functions[];
 extern PyMethodDef file_functions[];
 extern PyMethodDef kv_cache_functions[];
+extern PyMethodDef tracing_functions[];
 extern PyMethodDef training_functions[];
 
 #endif

@@ -36,6 +36,7 @@ from ._reductions import *
 from ._shapes import *
 from ._tensor import *
 from ._tensor import _restore_tensor
+from ._tracing import *
 from ._types import *
 
 __version__ = _C._version

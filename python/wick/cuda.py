@@ -6,7 +6,7 @@ from . import _C, _random
 from ._types import Device, devices_in_use
 from ._types import OutOfMemoryError as OutOfMemoryError
 
-_TOTAL, _AVAILABLE, _USED, _CACHED, _PEAK = range(5)
+_TOTAL, _AVAILABLE, _USED, _CACHED, _PEAK, _PEAK_HELD = range(6)
 
 
 def _or_first(device: Device | None) -> Device:
@@ -55,6 +55,15 @@ def max_memory_allocated(device: Device | None = None) -> int:
 
 def memory_reserved(device: Device | None = None) -> int:
     return memory_allocated(device) + _held(device, _CACHED)
+
+
+def max_memory_reserved(device: Device | None = None) -> int:
+    return _held(device, _PEAK_HELD)
+
+
+def reset_peak_memory_stats(device: Device | None = None) -> None:
+    if is_available():
+        _C._reset_peak_memory(_or_first(device))
 
 
 def mem_get_info(device: Device | None = None) -> tuple[int, int]:

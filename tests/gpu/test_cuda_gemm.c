@@ -2,6 +2,7 @@
 #include <math.h>
 #include <setjmp.h>
 #include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include <cmocka.h>
@@ -10,10 +11,33 @@
 #include "gpu/cuda/driver.h"
 #include "gpu/fake_cublas.h"
 #include "gpu/ops/gemm.h"
+#include "gpu/timer.h"
 
 enum { ARENA_BYTES = 64 << 20, ALIGNMENT = 256, CASES = 3000, UNTOUCHED = 99 };
 
-static const wk_gpu_driver driver = {.gemm = wk_cuda_gemm};
+// What a timed product did: a letter for each step, and after it how many products had been asked for.
+static char steps[32];
+
+static void note_step(char letter) {
+    const size_t used = strlen(steps);
+    snprintf(steps + used, sizeof steps - used, "%c%d ", letter, fake_cublas.products);
+}
+
+static wk_status begin_recording(wk_gpu *gpu) {
+    (void)gpu;
+    note_step('b');
+    return WK_OK;
+}
+
+static wk_status end_recording(wk_gpu *gpu, bool keep, void **recording) {
+    (void)gpu, (void)recording;
+    assert_false(keep);
+    note_step('e');
+    return WK_OK;
+}
+
+static const wk_gpu_driver driver = {
+    .gemm = wk_cuda_gemm, .begin_recording = begin_recording, .end_recording = end_recording};
 static wk_cuda cuda = {.gpu = {.driver = &driver, .has_fast_gemm = true}};
 static _Alignas(ALIGNMENT) char arena[ARENA_BYTES];
 static size_t arena_used;
@@ -41,7 +65,7 @@ static void put(const wk_view *view, int64_t i, double value) {
     set_real(view->dtype, view->storage->buffer.handle, place(view, i), value);
 }
 
-// The next three take the back end's place. New memory is full of NaN.
+// The next five take the back end's place. New memory is full of NaN.
 
 wk_status wk_gpu_temporary(wk_gpu *gpu, size_t bytes, wk_gpu_pointer *pointer) {
     (void)gpu;
@@ -61,6 +85,18 @@ wk_status wk_gpu_dispatch(wk_gpu *gpu, const wk_gpu_launch *launch) {
     (void)gpu, (void)launch;
     shared_launches++;
     return WK_OK;
+}
+
+wk_status wk_gpu_start_stretch(wk_gpu *gpu) {
+    (void)gpu;
+    note_step('s');
+    return WK_OK;
+}
+
+wk_span wk_gpu_hold_up(wk_gpu *gpu, const char *category, const char *verb, const char *object) {
+    (void)gpu, (void)category, (void)object;
+    note_step(*verb);
+    return (wk_span){0};
 }
 
 typedef enum role { FACTOR, RESULT, BIAS_ROW, BIAS_COLUMN } role;
@@ -146,6 +182,19 @@ static void a_long_batch_goes_in_parts(void **state) {
     try_product(WK_F64, WK_SHAPE(300, 300), 1, 2, 1, BIAS_ROW, 1);
 }
 
+static void a_timed_product_loads_its_kernel_before_its_stretch(void **state) {
+    (void)state;
+    fake_cublas = (fake_cublas_state){0};
+    *steps = '\0';
+    cuda.gpu.timer.op = (wk_traced_op *)steps;
+    for (int i = 0; i < 2; i++) {
+        draws = 0;
+        try_product(WK_F32, WK_SHAPE(1), 11, 12, 13, RESULT, 1);
+    }
+    cuda.gpu.timer.op = NULL;
+    assert_string_equal(steps, "c0 l0 b0 e1 s1 s2 ");
+}
+
 static void a_declined_product_goes_to_the_shared_kernel(void **state) {
     (void)state;
     fake_cublas = (fake_cublas_state){.declines = true};
@@ -157,6 +206,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_layout_gives_the_product),
         cmocka_unit_test(a_long_batch_goes_in_parts),
+        cmocka_unit_test(a_timed_product_loads_its_kernel_before_its_stretch),
         cmocka_unit_test(a_declined_product_goes_to_the_shared_kernel),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -16,6 +16,7 @@
 #include <wick/graph.h>
 #include <wick/interop.h>
 #include <wick/ops.h>
+#include <wick/trace.h>
 #include <wick/views.h>
 
 #include "core/op_table.h"
@@ -303,6 +304,32 @@ static void other_streams_are_ordered(void **state) {
     assert_int_equal(fake_cuda.context_waits, 1);
 }
 
+// A recorded graph runs call by call in a trace, and as one launch again after it.
+static void a_trace_times_each_launch(void **state) {
+    (void)state;
+    enum { RUNS = 1500 };
+    wk_tensor *x = halves(WK_SHAPE(64));
+    assert_int_equal(wk_capture_begin(gpu), WK_OK);
+    wk_add(x, x);
+    wk_graph *graph = wk_capture_end();
+    for (int i = 0; i < 2; i++) wk_graph_run(graph);
+
+    const int graph_launches = fake_cuda.graph_launches;
+    wk_trace *trace = wk_trace_begin(NULL);
+    for (int i = 0; i < RUNS; i++) assert_int_equal(wk_graph_run(graph), WK_OK);
+    assert_int_equal(wk_trace_end(trace), WK_OK);
+    wk_graph_run(graph);
+    wk_graph_free(graph);
+    assert_int_equal(fake_cuda.graph_launches, graph_launches + 1);
+
+    const wk_trace_row *row = wk_trace_row_at(trace, 0);
+    assert_int_equal(row->count, RUNS);
+    assert_int_equal((int)(row->seconds * 1e6 + 0.5), RUNS * FAKE_CUDA_LAUNCH_MICROSECONDS);
+    assert_true(fake_cuda.live_events < 2 * RUNS);
+    wk_trace_free(trace);
+    assert_int_equal(wk_metal_capture_begin(gpu, "a.gputrace"), WK_UNSUPPORTED);
+}
+
 static void devices_are_found_by_name(void **state) {
     (void)state;
     assert_ptr_equal(wk_device_open("auto"), gpu);
@@ -336,6 +363,7 @@ int main(int count, char **arguments) {
         TEST(a_failure_of_queued_work_reaches_the_read),
         TEST(borrowed_memory_is_returned_after_queued_work),
         TEST(other_streams_are_ordered),
+        TEST(a_trace_times_each_launch),
         TEST(devices_are_found_by_name),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

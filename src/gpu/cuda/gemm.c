@@ -176,7 +176,7 @@ static void *address_of(const wk_view *view) {
     return wk_cuda_address(wk_gpu_pointer_to(view->storage ? view : NULL));
 }
 
-static wk_status queue_product(wk_gpu *gpu, const plan *chosen, const wk_gpu_gemm *gemm, bool adding, void *workspace) {
+static wk_status queue_product(wk_gpu *gpu, plan *chosen, const wk_gpu_gemm *gemm, bool adding, void *workspace) {
     static const float floats[] = {0, 1};
     static const double doubles[] = {0, 1};
     const wk_cuda *cuda = wk_cuda_of(gpu);
@@ -191,7 +191,7 @@ static wk_status queue_product(wk_gpu *gpu, const plan *chosen, const wk_gpu_gem
 
 // cuBLASLt loads a kernel in its first product, which a trace would take for the device's time. So that product goes
 // into a recording that is thrown away.
-static wk_status rehearse(wk_gpu *gpu, const plan *chosen, const wk_gpu_gemm *gemm, bool adding, void *workspace) {
+static wk_status rehearse(wk_gpu *gpu, plan *chosen, const wk_gpu_gemm *gemm, bool adding, void *workspace) {
     const wk_span span = wk_gpu_hold_up(gpu, "compile", "load", "a kernel of cuBLASLt");
     wk_status status = gpu->driver->begin_recording(gpu);
     if (status == WK_OK) {

@@ -38,10 +38,11 @@ static wk_status start_capture(wk_metal *metal, wk_id manager, const char *path)
     if (!text) return wk_fail(WK_INVALID, "the path of a Metal capture must be UTF-8");
 
     wk_id error = NULL;
+    wk_id url = WK_SEND(runtime, runtime->url_class, file_url, text);
     wk_id wishes = WK_SEND(runtime, runtime->capture_descriptor_class, new_object);
     WK_SEND(runtime, wishes, set_capture_object, metal->device);
     WK_SEND(runtime, wishes, set_destination, GPU_TRACE_DOCUMENT);
-    WK_SEND(runtime, wishes, set_output, WK_SEND(runtime, runtime->url_class, file_url, text));
+    WK_SEND(runtime, wishes, set_output, url);
     metal->captures = WK_SEND(runtime, manager, start_capture, wishes, &error);
     WK_SEND(runtime, wishes, release);
     return metal->captures
