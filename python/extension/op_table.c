@@ -28,6 +28,7 @@ PyObject *describe_ops(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(argument
         FAMILY("Sorting and indexing", WK_INDEX_OPS(ROW) WK_INDEX_COMPOSITES(ROW)),
         FAMILY("Products, convolution and resizing", WK_SPATIAL_OPS(ROW) WK_SPATIAL_COMPOSITES(ROW)),
         FAMILY("Collectives", WK_COLLECTIVE_OPS(ROW)),
+        FAMILY("Custom ops", WK_CUSTOM_OPS(ROW)),
         FAMILY("Attention", WK_ATTENTION_OPS(ROW)),
         FAMILY("Optimizers", WK_UPDATE_OPS(ROW)),
         FAMILY("Quantization", WK_QUANTIZED_OPS(ROW)),

@@ -71,6 +71,7 @@ enum { WK_ROPE_Q, WK_ROPE_K, WK_ROPE_V, WK_ROPE_COSINES, WK_ROPE_SINES, WK_ROPE_
 
 typedef union wk_attributes {
     wk_collective_attributes collective;
+    wk_custom_attributes custom;
     wk_elementwise_attributes elementwise;
     wk_shape_attributes shape;
     wk_reduce_attributes reduce;
@@ -107,6 +108,31 @@ typedef struct wk_call {
     wk_attributes attributes;
     struct wk_span_node *span; // of a graph's call: the innermost span that was begun in its capture, or NULL
 } wk_call;
+
+// The op's name, which for a custom op is the user's. It lasts as long as the process.
+static inline const char *wk_call_name(const wk_call *call) {
+    return call->op == WK_OP_CUSTOM ? call->attributes.custom.name : wk_op_table[call->op].name;
+}
+
+// All of a call's operands, of which any may be NULL: its inputs up to wk_first_output, and then its outputs. A custom
+// op may have up to WK_MAX_OPERANDS, which is more than `inputs` and `outputs` hold.
+enum { WK_MAX_OPERANDS = 40 };
+
+static inline int wk_first_output(const wk_call *call) {
+    return WK_MAX_INPUTS + (call->op == WK_OP_CUSTOM ? call->attributes.custom.more_inputs : 0);
+}
+
+static inline int wk_operand_count(const wk_call *call) {
+    const int more = call->op == WK_OP_CUSTOM ? call->attributes.custom.more_outputs : 0;
+    return wk_first_output(call) + WK_MAX_OUTPUTS + more;
+}
+
+static inline const wk_view *wk_operand(const wk_call *call, int index) {
+    const int output = index - wk_first_output(call);
+    if (index < WK_MAX_INPUTS) return call->inputs[index];
+    if (output >= 0 && output < WK_MAX_OUTPUTS) return call->outputs[output];
+    return call->attributes.custom.more[index - WK_MAX_INPUTS - (output < 0 ? 0 : WK_MAX_OUTPUTS)];
+}
 
 // A kernel tells of a bad value by its op, to which these may be added.
 enum {

@@ -5,6 +5,7 @@
 
 #include "core/array.h"
 #include "core/backend.h"
+#include "core/custom.h"
 #include "core/graph.h"
 #include "core/trace/spans.h"
 
@@ -75,14 +76,21 @@ static const wk_view *keep_view(wk_graph *graph, wk_graph_views *kept, const wk_
     return &kept->views[kept->count++];
 }
 
+static void keep_custom(wk_graph *graph, wk_graph_views *kept, wk_custom_attributes *custom, const wk_view **more) {
+    for (int i = 0; i < custom->more_inputs + custom->more_outputs; i++)
+        more[i] = keep_view(graph, kept, custom->more[i]);
+    custom->more = more;
+    kept->work = wk_custom_work_retain(custom->work);
+}
+
 static wk_status record(wk_graph *graph, const wk_call *call) {
+    const size_t more = (size_t)(wk_operand_count(call) - WK_MAX_INPUTS - WK_MAX_OUTPUTS);
     size_t count = 0;
-    for (int i = 0; i < WK_MAX_INPUTS; i++) count += call->inputs[i] != NULL;
-    for (int i = 0; i < WK_MAX_OUTPUTS; i++) count += call->outputs[i] != NULL;
+    for (int i = 0; i < wk_operand_count(call); i++) count += wk_operand(call, i) != NULL;
 
     if (!wk_make_room(&graph->calls, &graph->call_capacity, graph->call_count, sizeof *graph->calls))
         return wk_fail_host_memory();
-    wk_graph_views *kept = malloc(sizeof *kept + count * sizeof(wk_view));
+    wk_graph_views *kept = malloc(sizeof *kept + count * sizeof(wk_view) + more * sizeof(wk_view *));
     if (!kept) return wk_fail_host_memory();
     *kept = (wk_graph_views){.next = graph->views, .span = wk_span_retain(wk_captured_span())};
     graph->views = kept;
@@ -92,19 +100,22 @@ static wk_status record(wk_graph *graph, const wk_call *call) {
     copy->span = kept->span;
     for (int i = 0; i < WK_MAX_INPUTS; i++) copy->inputs[i] = keep_view(graph, kept, call->inputs[i]);
     for (int i = 0; i < WK_MAX_OUTPUTS; i++) copy->outputs[i] = keep_view(graph, kept, call->outputs[i]);
+    if (call->op == WK_OP_CUSTOM)
+        keep_custom(graph, kept, &copy->attributes.custom, (const wk_view **)&kept->views[count]);
     return WK_OK;
 }
 
 wk_status wk_dispatch(const wk_call *call) {
-    const char *name = wk_op_table[call->op].name;
-    for (int i = 0; i < WK_MAX_INPUTS + WK_MAX_OUTPUTS; i++) {
-        const wk_view *view = i < WK_MAX_INPUTS ? call->inputs[i] : call->outputs[i - WK_MAX_INPUTS];
+    const int count = wk_operand_count(call);
+    for (int i = 0; i < count; i++) {
+        const wk_view *view = wk_operand(call, i);
         const char *reason = view ? why_no_values(view->storage) : NULL;
-        if (reason) return wk_fail(WK_INVALID, "wk_%s: %s", name, reason);
+        if (reason)
+            return wk_fail(WK_INVALID, "%s%s: %s", call->op == WK_OP_CUSTOM ? "" : "wk_", wk_call_name(call), reason);
     }
 
-    for (int i = 0; i < WK_MAX_OUTPUTS; i++)
-        if (call->outputs[i]) wk_storage_note_write(call->outputs[i]->storage);
+    for (int i = wk_first_output(call); i < count; i++)
+        if (wk_operand(call, i)) wk_storage_note_write(wk_operand(call, i)->storage);
 
     wk_device *device = call->outputs[0]->storage->device;
     if (!current) return wk_run_call(device, call);

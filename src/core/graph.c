@@ -5,13 +5,14 @@
 
 #include "core/backend.h"
 #include "core/capture.h"
+#include "core/custom.h"
 #include "core/trace/spans.h"
 
 // The first run only gives the graph's own results the values that the capture promised.
 static void note_writes(const wk_graph *graph) {
     for (const wk_call *call = graph->calls; call < graph->calls + graph->call_count; call++) {
-        for (int i = 0; i < WK_MAX_OUTPUTS; i++) {
-            wk_storage *storage = call->outputs[i] ? call->outputs[i]->storage : NULL;
+        for (int i = wk_first_output(call); i < wk_operand_count(call); i++) {
+            wk_storage *storage = wk_operand(call, i) ? wk_operand(call, i)->storage : NULL;
             if (!storage) continue;
 
             const size_t slot = storage->capture_slot;
@@ -75,6 +76,7 @@ void wk_graph_free(wk_graph *graph) {
         for (int i = 0; i < kept->count; i++)
             if (kept->retained >> i & 1) wk_storage_release(kept->views[i].storage);
         wk_span_release(kept->span);
+        wk_custom_work_release(kept->work);
         free(kept);
     }
     for (size_t i = 0; i < graph->result_count; i++) wk_storage_release(graph->results[i].storage);

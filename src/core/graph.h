@@ -22,6 +22,7 @@ typedef struct wk_graph_views {
     struct wk_span_node *span; // the call's, held
     unsigned retained;         // a bit for each view
     int count;
+    struct wk_custom_work *work; // a custom call's, with a reference; its list of more operands follows the views
     wk_view views[];
 } wk_graph_views;
 

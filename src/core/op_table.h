@@ -7,6 +7,7 @@
 #define WICK_CORE_OP_TABLE_H
 
 #include "core/ops/collective.h"
+#include "core/ops/custom.h"
 #include "core/ops/elementwise.h"
 #include "core/ops/gradient.h"
 #include "core/ops/index.h"
@@ -60,7 +61,7 @@ enum {
 #define WK_COMPOSITE_OPS(X)                                                                                            \
     WK_ELEMENTWISE_COMPOSITES(X)                                                                                       \
     WK_SHAPE_COMPOSITES(X) WK_REDUCE_COMPOSITES(X) WK_INDEX_COMPOSITES(X) WK_SPATIAL_COMPOSITES(X) WK_LOSS_COMPOSITES(X)
-#define WK_OPS(X) WK_KERNEL_OPS(X) WK_COMPOSITE_OPS(X) WK_COLLECTIVE_OPS(X)
+#define WK_OPS(X) WK_KERNEL_OPS(X) WK_COMPOSITE_OPS(X) WK_COLLECTIVE_OPS(X) WK_CUSTOM_OPS(X)
 
 #define WK_OP_ID(id, ...) WK_OP_##id,
 typedef enum wk_op { WK_OPS(WK_OP_ID) WK_OP_COUNT } wk_op;

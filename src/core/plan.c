@@ -52,22 +52,21 @@ static void return_buffer(planner *plan, const wk_storage *storage) {
 static int temporaries_of(const wk_graph *graph, size_t index, wk_graph_result **touched) {
     const wk_call *call = &graph->calls[index];
     int count = 0;
-    for (int i = 0; i < WK_MAX_INPUTS + WK_MAX_OUTPUTS; i++) {
-        const wk_view *view = i < WK_MAX_INPUTS ? call->inputs[i] : call->outputs[i - WK_MAX_INPUTS];
-        wk_graph_result *temporary = wk_graph_temporary(graph, view);
+    for (int i = 0; i < wk_operand_count(call); i++) {
+        wk_graph_result *temporary = wk_graph_temporary(graph, wk_operand(call, i));
         if (temporary) touched[count++] = temporary;
     }
     return count;
 }
 
 static void note_last_calls(const wk_graph *graph) {
-    wk_graph_result *touched[WK_MAX_INPUTS + WK_MAX_OUTPUTS];
+    wk_graph_result *touched[WK_MAX_OPERANDS];
     for (size_t index = 0; index < graph->call_count; index++)
         for (int i = temporaries_of(graph, index, touched); i-- > 0;) touched[i]->last_call = index;
 }
 
 static wk_status plan_call(planner *plan, size_t index) {
-    wk_graph_result *touched[WK_MAX_INPUTS + WK_MAX_OUTPUTS];
+    wk_graph_result *touched[WK_MAX_OPERANDS];
     const int count = temporaries_of(plan->graph, index, touched);
 
     // Outputs get their buffers before inputs give theirs up, so the two never overlap.

@@ -5,13 +5,14 @@
 #include "core/backend.h"
 #include "gpu/kernels/parameters.h"
 
-enum { WK_GPU_MAX_TYPES = 4, WK_GPU_MAX_VALUES = 7, WK_GPU_MAX_BUFFERS = 12 };
+enum { WK_GPU_MAX_TYPES = 4, WK_GPU_MAX_VALUES = 7, WK_GPU_MAX_BUFFERS = 28 };
 
 // Apple's GPUs have less arithmetic for each byte of bandwidth, so the GEMV's reductions must be rarer there.
 enum { WK_GPU_APPLE_GEMV_STEPS = 8 };
 
-// A function template in one of the embedded sources. Its template arguments are types and then integers; its
-// arguments are device pointers, then the parameter struct, then the Thread.
+// A function template in one of the embedded sources, or in text of its own. Its template arguments are types and then
+// integers; its arguments are device pointers, then the parameter struct, then the Thread. A kernel is known by its
+// address, so one that is made at run time is never freed or changed.
 typedef struct wk_gpu_kernel {
     const char *file;
     const char *name;
@@ -21,6 +22,11 @@ typedef struct wk_gpu_kernel {
     int buffers;
     int groups_per_core; // the fewest threadgroups that must fit in a core's registers; 0 leaves it to the compiler
     bool awaits_inputs;  // it calls await_inputs() itself; the entry point does that for every other kernel
+
+    // Generated source, which may include the embedded ones, and which messages call `file`; or NULL.
+    const char *text;
+    // A user's source, or NULL. It follows the entry point, which its macros therefore cannot change.
+    const char *foreign_text;
 } wk_gpu_kernel;
 
 // One instantiation. It has no padding, and is hashed and compared as bytes.

@@ -44,6 +44,8 @@ wk_gpu_instance wk_gpu_instance_of(const wk_gpu_launch *launch) {
         .threads = launch->variant.threads,
         .groups_per_core = kernel->groups_per_core,
         .awaits_inputs = kernel->awaits_inputs,
+        .text = kernel->text,
+        .foreign_text = kernel->foreign_text,
     };
     snprintf(instance.file, sizeof instance.file, "%s", kernel->file);
     snprintf(instance.parameters, sizeof instance.parameters, "%s", kernel->parameters);

@@ -13,6 +13,8 @@ typedef struct wk_gpu_instance {
     int threads;
     int groups_per_core;
     bool awaits_inputs;
+    const char *text; // this and the next are the kernel's; a line has neither
+    const char *foreign_text;
 
     // A letter for each pointer, from 'a' on, the same for pointers into one buffer; or WK_GPU_UNBOUND.
     char bindings[WK_GPU_MAX_BUFFERS + 1];

@@ -8,33 +8,34 @@
 #include "gpu/cuda/libraries.h"
 #include "gpu/disk_cache.h"
 
-enum { MAX_TARGETS = 256, ENTRY_BYTES = 2048 };
+enum { MAX_TARGETS = 256 };
 
-static void write_entry(const wk_gpu_instance *instance, char *text) {
-    char declared[WK_GPU_MAX_BUFFERS * sizeof "void *b00, "] = "";
-    char passed[WK_GPU_MAX_BUFFERS * sizeof "Buffer{b00}, "] = "";
-    for (int i = 0; instance->bindings[i]; i++) {
-        snprintf(declared + strlen(declared), sizeof declared - strlen(declared), "void *b%d, ", i);
-        snprintf(passed + strlen(passed), sizeof passed - strlen(passed), "Buffer{b%d}, ", i);
-    }
+static void write_entry(FILE *out, const wk_gpu_instance *instance) {
+    fputs("#include \"prelude.cu\"\n", out);
+    if (instance->text)
+        fprintf(out, "#line 1 \"%s\"\n%s\n#line 1 \"entry.cu\"\n", instance->file, instance->text);
+    else
+        fprintf(out, "#include \"%s\"\n", instance->file);
 
-    snprintf(
-        text, ENTRY_BYTES,
-        "#include \"prelude.cu\"\n"
-        "#include \"%s\"\n"
-        "extern \"C\" __global__ __launch_bounds__(%d, %d) void wick_%.*s(%sconst __grid_constant__ %s parameters) {\n"
-        "    extern __shared__ __align__(16) uchar scratch[];\n"
-        "    admit_next_kernel();\n"
-        "    %s\n"
-        "    %s(%sparameters, Thread{blockIdx.x, threadIdx.x, %d, threadIdx.x %% 32, threadIdx.x / 32, scratch});\n"
-        "}\n",
-        instance->file, instance->threads, instance->groups_per_core, (int)strcspn(instance->call, "<"), instance->call,
-        declared, instance->parameters, instance->awaits_inputs ? "" : "await_inputs();", instance->call, passed,
-        instance->threads);
+    fprintf(out, "extern \"C\" __global__ __launch_bounds__(%d, %d) void wick_%.*s(", instance->threads,
+            instance->groups_per_core, (int)strcspn(instance->call, "<"), instance->call);
+    for (int i = 0; instance->bindings[i]; i++) fprintf(out, "void *b%d, ", i);
+    fprintf(out,
+            "const __grid_constant__ %s parameters) {\n"
+            "    extern __shared__ __align__(16) uchar scratch[];\n"
+            "    admit_next_kernel();\n"
+            "    %s\n"
+            "    %s(",
+            instance->parameters, instance->awaits_inputs ? "" : "await_inputs();", instance->call);
+    for (int i = 0; instance->bindings[i]; i++) fprintf(out, "Buffer{b%d}, ", i);
+    fprintf(out, "parameters, Thread{blockIdx.x, threadIdx.x, %d, threadIdx.x %% 32, threadIdx.x / 32, scratch});\n}\n",
+            instance->threads);
+    if (instance->foreign_text) fputs(instance->foreign_text, out);
 }
 
-// Everything that the machine code depends on, as text.
-static void write_cache_key(const char *entry, const char *const *options, int option_count, char *key, size_t size) {
+// The source, after a comment with all else that the machine code depends on. That makes it the cache's key too. NULL
+// if there is no memory.
+static char *new_source(const wk_gpu_instance *instance, const char *const *options, int option_count) {
     int major = 0;
     int minor = 0;
     wk_nvrtc.nvrtcVersion(&major, &minor);
@@ -44,7 +45,18 @@ static void write_cache_key(const char *entry, const char *const *options, int o
         hash = wk_hash(hash, source->text, strlen(source->text));
     for (int i = 0; i < option_count; i++) hash = wk_hash(hash, options[i], strlen(options[i]));
 
-    snprintf(key, size, "nvrtc %d.%d, sources and options %016llx\n%s", major, minor, (unsigned long long)hash, entry);
+    char *text = NULL;
+    size_t length = 0;
+    FILE *out = open_memstream(&text, &length);
+    if (!out) return NULL;
+
+    fprintf(out, "// nvrtc %d.%d, sources and options %016llx\n", major, minor, (unsigned long long)hash);
+    write_entry(out, instance);
+    const bool whole = !ferror(out);
+    if (fclose(out) == 0 && whole) return text;
+
+    free(text);
+    return NULL;
 }
 
 static wk_status fail_compilation(nvrtcProgram program, nvrtcResult result, const char *name) {
@@ -103,19 +115,20 @@ wk_status wk_cuda_compile(const wk_gpu_instance *instance, int architecture, voi
     char target[32];
     // The suffix opens Hopper's own instructions, which later GPUs lack.
     snprintf(target, sizeof target, "-arch=sm_%d%s", architecture, architecture == WK_HOPPER ? "a" : "");
-    const char *const options[] = {target, "-std=c++17", "-default-device"};
-    const int option_count = sizeof options / sizeof *options;
+    // The last two are for a user's source: its lines for compute-sanitizer, and no warnings to crowd out an error.
+    const char *const options[] = {target, "-std=c++17", "-default-device", "-lineinfo", "-w"};
+    const int option_count = (int)(sizeof options / sizeof *options) - (instance->foreign_text ? 0 : 2);
 
-    char entry[ENTRY_BYTES];
-    char key[ENTRY_BYTES + 64];
-    write_entry(instance, entry);
-    write_cache_key(entry, options, option_count, key, sizeof key);
+    char *source = new_source(instance, options, option_count);
+    if (!source) return wk_fail_host_memory();
 
-    *cubin = wk_disk_cache_load(key);
-    if (*cubin) return WK_OK;
-
-    size_t bytes = 0;
-    const wk_status status = run_nvrtc(instance->call, entry, options, option_count, cubin, &bytes);
-    if (status == WK_OK) wk_disk_cache_store(key, *cubin, bytes);
+    wk_status status = WK_OK;
+    *cubin = wk_disk_cache_load(source);
+    if (!*cubin) {
+        size_t bytes = 0;
+        status = run_nvrtc(instance->call, source, options, option_count, cubin, &bytes);
+        if (status == WK_OK) wk_disk_cache_store(source, *cubin, bytes);
+    }
+    free(source);
     return status;
 }

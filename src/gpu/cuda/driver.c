@@ -103,7 +103,7 @@ static wk_status compile(wk_gpu *gpu, const wk_gpu_launch *first_launch, void **
     const wk_status status = wk_cuda_compile(&instance, wk_cuda_of(gpu)->architecture, &cubin);
     if (status != WK_OK) return status;
 
-    char name[64];
+    char name[sizeof "wick_" + sizeof instance.call];
     snprintf(name, sizeof name, "wick_%s", first_launch->variant.kernel->name);
 
     CUmodule module = NULL;

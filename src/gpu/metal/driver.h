@@ -8,8 +8,6 @@
 // Command buffers that have been committed and not waited for. Each keeps alive the buffers that it uses.
 enum { WK_METAL_MAX_IN_FLIGHT = 4 };
 
-enum { WK_METAL_MAX_PARAMETER_BYTES = 512 };
-
 // What a wk_gpu_pointer's handle points at.
 typedef struct wk_metal_buffer {
     wk_id object;
@@ -19,7 +17,7 @@ typedef struct wk_metal_buffer {
     size_t lead;         // bytes of `object` before `contents`, which offsets count from
 } wk_metal_buffer;
 
-// A launch with its pipeline, which needs nothing of the caller's.
+// A launch with its pipeline, which needs nothing of the caller's but the parameters.
 typedef struct wk_metal_command {
     wk_id pipeline;
     wk_metal_buffer *buffers[WK_GPU_MAX_BUFFERS]; // the distinct ones
@@ -29,8 +27,8 @@ typedef struct wk_metal_command {
     uint64_t groups;
     uint64_t scratch_bytes;
     double products;
+    const void *parameters; // a recording has its own copy
     size_t parameter_bytes;
-    uint64_t parameters[WK_METAL_MAX_PARAMETER_BYTES / sizeof(uint64_t)];
 } wk_metal_command;
 
 // A command buffer that is being filled.

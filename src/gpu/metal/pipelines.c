@@ -66,7 +66,7 @@ static wk_id new_function(const wk_metal *metal, const wk_gpu_instance *instance
         return NULL;
     }
 
-    wk_id function = WK_SEND(runtime, metal->precompiled, new_function, text);
+    wk_id function = instance->text ? NULL : WK_SEND(runtime, metal->precompiled, new_function, text);
     wk_id library = function ? NULL : new_library(metal, instance);
     if (!library) return function;
 
@@ -92,7 +92,7 @@ static wk_status check_limits(const wk_metal *metal, wk_id pipeline, const wk_gp
 
 static void log_instance(const wk_gpu_instance *instance) {
     const char *path = getenv("WICK_METAL_LOG");
-    FILE *file = path && *path ? fopen(path, "ae") : NULL;
+    FILE *file = path && *path && !instance->text ? fopen(path, "ae") : NULL;
     if (!file) return;
 
     char line[WK_GPU_LINE_BYTES];
@@ -171,9 +171,9 @@ wk_status wk_metal_prepare(wk_metal *metal, void *pipeline, const wk_gpu_launch 
         .groups = (uint64_t)launch->groups,
         .scratch_bytes = scratch_units * SCRATCH_UNIT,
         .products = launch->products,
+        .parameters = launch->parameters,
         .parameter_bytes = launch->parameter_bytes,
     };
-    memcpy(command->parameters, launch->parameters, launch->parameter_bytes);
 
     for (int i = 0; bindings[i]; i++) {
         const wk_metal_buffer *buffer = launch->buffers[i].handle;
@@ -183,5 +183,3 @@ wk_status wk_metal_prepare(wk_metal *metal, void *pipeline, const wk_gpu_launch 
     }
     return WK_OK;
 }
-
-_Static_assert(sizeof(wk_rope_parameters) <= WK_METAL_MAX_PARAMETER_BYTES, "the largest parameter struct must fit");

@@ -18,6 +18,10 @@ wk_status wk_metal_launch(wk_gpu *gpu, void *pipeline, const wk_gpu_launch *laun
     if (!list) return wk_metal_encode(metal, &command);
 
     if (!wk_make_room(&list->commands, &list->capacity, list->count, sizeof command)) return wk_fail_host_memory();
+    void *parameters = malloc(command.parameter_bytes);
+    if (!parameters) return wk_fail_host_memory();
+
+    command.parameters = memcpy(parameters, command.parameters, command.parameter_bytes);
     list->commands[list->count++] = command;
     return WK_OK;
 }
@@ -50,6 +54,7 @@ wk_status wk_metal_replay(wk_gpu *gpu, void *recording) {
 void wk_metal_discard(wk_gpu *gpu, void *recording) {
     (void)gpu;
     wk_metal_recording *list = recording;
+    for (size_t i = 0; i < list->count; i++) free((void *)list->commands[i].parameters);
     free(list->commands);
     free(list);
 }

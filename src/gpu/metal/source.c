@@ -23,13 +23,10 @@ static const wk_gpu_source *find_source(const char *name, size_t length) {
 }
 
 // `written` has a flag for each of wk_gpu_sources, so that none is written twice.
-// NOLINTNEXTLINE(misc-no-recursion): as deep as the embedded sources include one another.
-static bool write_file(FILE *out, const char *name, size_t name_length, bool *written) {
-    const wk_gpu_source *source = find_source(name, name_length);
-    if (!source) return false;
-    if (written[source - wk_gpu_sources]) return true;
-    written[source - wk_gpu_sources] = true;
+static bool write_file(FILE *out, const char *name, size_t name_length, bool *written);
 
+// NOLINTNEXTLINE(misc-no-recursion): as deep as the embedded sources include one another.
+static bool write_text(FILE *out, const wk_gpu_source *source, bool *written) {
     fprintf(out, "#line 1 \"%s\"\n", source->name);
     int number = 1;
     for (const char *line = source->text; *line; number++) {
@@ -46,14 +43,23 @@ static bool write_file(FILE *out, const char *name, size_t name_length, bool *wr
     return true;
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): see write_text.
+static bool write_file(FILE *out, const char *name, size_t name_length, bool *written) {
+    const wk_gpu_source *source = find_source(name, name_length);
+    if (!source) return false;
+    if (written[source - wk_gpu_sources]) return true;
+
+    written[source - wk_gpu_sources] = true;
+    return write_text(out, source, written);
+}
+
 static void write_entry(FILE *out, const wk_gpu_instance *instance) {
     char name[WK_METAL_NAME_BYTES];
     wk_metal_entry_name(instance, name);
     fprintf(out, "[[max_total_threads_per_threadgroup(%d)]] kernel void %s(\n", instance->threads, name);
 
-    for (char letter = 'a'; strchr(instance->bindings, letter); letter++)
-        fprintf(out, "    device uchar *buffer_%c [[buffer(%d)]],\n", letter,
-                WK_METAL_FIRST_BUFFER_SLOT + letter - 'a');
+    for (int i = 0; strchr(instance->bindings, 'a' + i); i++)
+        fprintf(out, "    device uchar *buffer_%d [[buffer(%d)]],\n", i, WK_METAL_FIRST_BUFFER_SLOT + i);
     fprintf(out,
             "    constant %s &parameters [[buffer(%d)]],\n"
             "    constant ulong *table [[buffer(%d)]],\n"
@@ -69,7 +75,7 @@ static void write_entry(FILE *out, const wk_gpu_instance *instance) {
         if (instance->bindings[i] == WK_GPU_UNBOUND)
             fputs("        Buffer{nullptr},\n", out);
         else
-            fprintf(out, "        Buffer{buffer_%c + table[%d]},\n", instance->bindings[i], i + 1);
+            fprintf(out, "        Buffer{buffer_%d + table[%d]},\n", instance->bindings[i] - 'a', i + 1);
     }
     fprintf(out,
             "        parameters,\n"
@@ -93,10 +99,12 @@ char *wk_metal_source(const wk_gpu_instance *instances, size_t count) {
     }
 
     const bool found = write_file(out, "prelude.metal", strlen("prelude.metal"), written) &&
-                       write_file(out, instances->file, strlen(instances->file), written);
+                       (instances->text ? write_text(out, &(wk_gpu_source){instances->file, instances->text}, written)
+                                        : write_file(out, instances->file, strlen(instances->file), written));
     free(written);
     fputs("#line 1 \"entry.metal\"\n", out);
     for (size_t i = 0; i < count; i++) write_entry(out, &instances[i]);
+    if (instances->foreign_text) fputs(instances->foreign_text, out);
 
     const bool whole = !ferror(out);
     if (fclose(out) != 0 || !whole || !text)
