@@ -272,9 +272,7 @@ def test_the_commands_read_such_models(tmp_path, build):
     def results(model):
         run("quantize", "-m", model, "--type", "Q8_0", "--threads", "1", "-o", tmp_path / "out.gguf")
         tokens = run("generate", "-m", model, "--prompt", "a", "--temperature=0", "--max-tokens=8", "--threads=1")
-        return tokens["tokens"], {
-            name: each.dequantize().tolist() for name, each in wick.load(tmp_path / "out.gguf").items()
-        }
+        return tokens["tokens"], (tmp_path / "out.gguf").read_bytes()
 
     folder = tmp_path / "model"
     torch.manual_seed(0)
@@ -283,7 +281,8 @@ def test_the_commands_read_such_models(tmp_path, build):
     )
     model = transformers.GPT2LMHeadModel(config)
     model.save_pretrained(folder)
-    (folder / "tokenizer.json").write_bytes((Path(__file__).parents[1] / "text/fixtures/byte_level.json").read_bytes())
+    (folder / "vocab.json").write_text('{"a": 0, "b": 1, "ab": 2}')
+    (folder / "merges.txt").write_text("a b\n")
     expected = results(folder)
 
     # Models that were converted from TensorFlow have such strides.
