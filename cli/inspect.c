@@ -124,8 +124,9 @@ static wk_status check(const arguments *given) {
 const command inspect_command = {
     .name = "inspect",
     .operand = "FILE",
-    .summary = "Lists the tensors in a checkpoint.\nFILE is a safetensors, PyTorch, GGUF, llama2.c, .npy or .npz file, a "
-               "shard index,\na model's folder or a hub id.",
+    .summary =
+        "Lists the tensors in a checkpoint.\nFILE is a safetensors, PyTorch, GGUF, llama2.c, .npy or .npz file, a "
+        "shard index,\na model's folder or a hub id.",
     .groups = FLAGS_SOURCE,
     .check = check,
     .run = run,

@@ -30,7 +30,8 @@ static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *tensors = PyDict_New();
     for (int64_t i = 0; tensors && i < wk_weights_count(weights); i++)
         if (load_one(tensors, weights, wk_weights_name(weights, i)) < 0) Py_CLEAR(tensors);
-    PyObject *result = tensors ? Py_BuildValue("Nzs", tensors, wk_weights_metadata(weights, key), wk_weights_format(weights)) : NULL;
+    PyObject *result =
+        tensors ? Py_BuildValue("Nzs", tensors, wk_weights_metadata(weights, key), wk_weights_format(weights)) : NULL;
     wk_weights_close(weights);
     return result;
 }

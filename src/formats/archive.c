@@ -14,8 +14,8 @@
 enum { BEST_RATIO = 1032 };
 
 wk_status wk_archive_open_entry(const wk_archive *archive, int64_t index, const char *label, wk_archive_entry *entry) {
-    *entry =
-        (wk_archive_entry){archive->library, archive->library->zip_fopen_index(archive->zip, (zip_uint64_t)index, 0), label};
+    *entry = (wk_archive_entry){archive->library,
+                                archive->library->zip_fopen_index(archive->zip, (zip_uint64_t)index, 0), label};
     return entry->file ? WK_OK
                        : wk_fail(WK_CORRUPT, "cannot open %s: %s", label, archive->library->zip_strerror(archive->zip));
 }

@@ -1,9 +1,9 @@
 // Turning a stretch of a file into a tensor.
 //
-// A tensor of an .npz or of a compressed entry is unpacked into memory of its own. Any other gets a private mapping. So a write copies the
-// page instead of reaching the file or another tensor, and unmapping gives back exactly this tensor's pages, even those
-// that it shares with a neighbour. A model's weights are mapped read-only instead: to give a GPU pages that might be
-// written, a system may copy them all.
+// A tensor of an .npz or of a compressed entry is unpacked into memory of its own. Any other gets a private mapping. So
+// a write copies the page instead of reaching the file or another tensor, and unmapping gives back exactly this
+// tensor's pages, even those that it shares with a neighbour. A model's weights are mapped read-only instead: to give a
+// GPU pages that might be written, a system may copy them all.
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>

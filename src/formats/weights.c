@@ -269,3 +269,17 @@ const char *wk_weights_metadata_key(const wk_weights *weights, int64_t index) {
 const char *wk_weights_metadata(const wk_weights *weights, const char *key) {
     return weights ? value_for(&weights->metadata, key) : NULL;
 }
+
+static bool same_axes(wk_shape first, wk_shape second) {
+    return first.rank == second.rank &&
+           memcmp(first.sizes, second.sizes, (size_t)first.rank * sizeof *first.sizes) == 0;
+}
+
+bool wk_weights_are_one(const wk_weights *weights, const char *first, const char *second) {
+    if (!wk_weights_has(weights, first) || !wk_weights_has(weights, second)) return false;
+
+    const wk_stored_tensor *a = wk_weights_find(weights, first);
+    const wk_stored_tensor *b = wk_weights_find(weights, second);
+    return a->file == b->file && a->entry == b->entry && a->offset == b->offset && a->dtype == b->dtype &&
+           same_axes(a->shape, b->shape) && same_axes(a->strides, b->strides);
+}

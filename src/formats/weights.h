@@ -20,12 +20,12 @@ typedef struct wk_stored_tensor {
     const wk_weights_file *file;
     int64_t entry;       // of an archive
     int64_t entry_bytes; // that entry's size; 0 if the values can be read where they lie
-    int64_t offset; // in the file, or in that entry
+    int64_t offset;      // in the file, or in that entry
     int64_t bytes;
     wk_shape shape;
     wk_dtype dtype;      // WK_NO_DTYPE if Wick lacks it
     char dtype_name[24]; // Wick's name, or else the file's
-    wk_shape strides; // in elements; of rank 0 if the values are packed
+    wk_shape strides;    // in elements; of rank 0 if the values are packed
     bool column_major;
     bool big_endian;
     int64_t group; // unless 0, the values are stored as i8, and then comes an f32 scale for each run of so many
@@ -63,6 +63,9 @@ wk_status wk_weights_finish(wk_weights *weights, const char *format);
 
 // NULL, with the error set, if there is no such tensor.
 const wk_stored_tensor *wk_weights_find(const wk_weights *weights, const char *name);
+
+// Whether both names are there and stand for one tensor, as tied weights do in PyTorch's files.
+bool wk_weights_are_one(const wk_weights *weights, const char *first, const char *second);
 
 // Maps or unpacks a tensor, as wk_weights_get promises if `writable`.
 wk_tensor *wk_load_tensor(const char *name, const wk_stored_tensor *tensor, bool writable);

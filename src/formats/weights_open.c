@@ -54,7 +54,8 @@ static wk_status add_shards(wk_weights *weights, wk_source *source, const char *
     const char *format = "safetensors";
     wk_status status = list_shards(index, map, shards, &count);
     for (size_t i = 0; status == WK_OK && i < count; i++)
-        if (i == 0 || compare_names(&shards[i - 1], &shards[i]) != 0) status = add_shard(weights, source, shards[i], &format);
+        if (i == 0 || compare_names(&shards[i - 1], &shards[i]) != 0)
+            status = add_shard(weights, source, shards[i], &format);
 
     free(shards);
     return status == WK_OK ? wk_weights_finish(weights, format) : status;

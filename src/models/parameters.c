@@ -170,8 +170,11 @@ wk_status wk_parameters_find(wk_parameters *parameters, const char *source) {
 
     for (wk_parameter *parameter = parameters->items; parameter < end; parameter++) {
         const wk_parameter *twin = twin_in(parameters, parameter);
-        parameter->takes_twin = twin && wk_weights_has(parameters->weights, twin->stored_name) &&
-                                !wk_weights_has(parameters->weights, parameter->stored_name);
+        const wk_weights *weights = parameters->weights;
+        const bool repeats =
+            twin && twin < parameter && wk_weights_are_one(weights, twin->stored_name, parameter->stored_name);
+        parameter->takes_twin = repeats || (twin && wk_weights_has(weights, twin->stored_name) &&
+                                            !wk_weights_has(weights, parameter->stored_name));
 
         const wk_status status = parameter->takes_twin ? WK_OK : find(parameters, parameter, source);
         if (status != WK_OK) return status;

@@ -128,10 +128,8 @@ static void wrong_pickles_are_refused(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        SCRATCH_TEST(both_forms_open),
-        SCRATCH_TEST(a_file_of_python_2),
-        SCRATCH_TEST(every_cut_is_refused),
-        SCRATCH_TEST(damage_gives_tensors_or_an_error),
+        SCRATCH_TEST(both_forms_open),           SCRATCH_TEST(a_file_of_python_2),
+        SCRATCH_TEST(every_cut_is_refused),      SCRATCH_TEST(damage_gives_tensors_or_an_error),
         SCRATCH_TEST(wrong_pickles_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -287,6 +287,7 @@ def test_the_commands_read_such_models(tmp_path, build):
 
     # Models that were converted from TensorFlow have such strides.
     state = {name: each.T.contiguous().T if each.ndim == 2 else each for name, each in model.state_dict().items()}
+    state["lm_head.weight"] = state["transformer.wte.weight"]
     single = save(state, folder / "pytorch_model.bin")
     for prefer, name in (False, b"safetensors"), (True, b"pytorch"):
         with open_weights(folder, prefer_pytorch=prefer) as weights:
@@ -298,6 +299,7 @@ def test_the_commands_read_such_models(tmp_path, build):
     assert listing["format"] == "pytorch" and listing["metadata"] == {}
     assert {each["name"]: tuple(each["shape"]) for each in listing["tensors"]} == {n: t.shape for n, t in state.items()}
 
+    del state["lm_head.weight"]
     shards = {name: f"part-{index % 2}.bin" for index, name in enumerate(state)}
     for index in 0, 1:
         save(dict(list(state.items())[index::2]), folder / f"part-{index}.bin", zipped=bool(index))

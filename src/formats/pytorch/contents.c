@@ -113,7 +113,8 @@ static size_t enter(walker *walk, const wk_pickled *key, size_t position) {
     if (key && key->kind == WK_PICKLED_TEXT && is_text(key) && !memchr(key->bytes, '\0', key->count))
         snprintf(end, room, "%s%.*s", dot, (int)key->count, key->bytes);
     else
-        snprintf(end, room, "%s%" PRId64, dot, key && key->kind == WK_PICKLED_INTEGER ? key->integer : (int64_t)position);
+        snprintf(end, room, "%s%" PRId64, dot,
+                 key && key->kind == WK_PICKLED_INTEGER ? key->integer : (int64_t)position);
     return length;
 }
 

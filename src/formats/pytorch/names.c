@@ -3,9 +3,12 @@
 
 #include "formats/pytorch/objects.h"
 
-#define OBJECT(text, what) {.name = text, .role = WK_TORCH_##what}
-#define DTYPE(text, bytes, ours) {.name = "torch." text, .role = WK_TORCH_DTYPE, .element_bytes = bytes, .dtype = ours}
-#define STORAGE(text, bytes, ours, theirs) {"torch." text "Storage", WK_TORCH_STORAGE, bytes, ours, theirs}
+#define OBJECT(text, what)                                                                                             \
+    { .name = text, .role = WK_TORCH_##what }
+#define DTYPE(text, bytes, ours)                                                                                       \
+    { .name = "torch." text, .role = WK_TORCH_DTYPE, .element_bytes = bytes, .dtype = ours }
+#define STORAGE(text, bytes, ours, theirs)                                                                             \
+    { "torch." text "Storage", WK_TORCH_STORAGE, bytes, ours, theirs }
 
 static const wk_torch_name names[] = {
     OBJECT("torch._utils._rebuild_tensor_v2", TENSOR),

@@ -8,9 +8,9 @@
 typedef enum wk_torch_role {
     WK_TORCH_STORAGE, // a class of storages
     WK_TORCH_DTYPE,
-    WK_TORCH_TENSOR,         // (storage, offset, sizes, strides, requires_grad, hooks, flags)
-    WK_TORCH_TYPED_TENSOR,   // the same with a dtype before the flags
-    WK_TORCH_PARAMETER,      // (tensor, ...)
+    WK_TORCH_TENSOR,          // (storage, offset, sizes, strides, requires_grad, hooks, flags)
+    WK_TORCH_TYPED_TENSOR,    // the same with a dtype before the flags
+    WK_TORCH_PARAMETER,       // (tensor, ...)
     WK_TORCH_WITH_ATTRIBUTES, // (function, class, arguments, attributes)
     WK_TORCH_TENSOR_CLASS,
     WK_TORCH_DICT,   // (), (dict) or (list of pairs)

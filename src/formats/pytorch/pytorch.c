@@ -122,7 +122,8 @@ static wk_status place_storages(const wk_records *records, const wk_pickled *key
 
         const uint64_t elements = wk_little_endian(count, sizeof count);
         if (room < 0 || elements > (uint64_t)(room / record->element_bytes))
-            return wk_fail(WK_CORRUPT, "%s is cut off: it ends within storage %zu of %u", file->path, i + 1, keys->count);
+            return wk_fail(WK_CORRUPT, "%s is cut off: it ends within storage %zu of %u", file->path, i + 1,
+                           keys->count);
 
         record->offset = offset + COUNT_BYTES;
         record->bytes = (int64_t)elements * record->element_bytes;
@@ -177,7 +178,8 @@ wk_status wk_pytorch_add(wk_weights *weights, wk_weights_file *file, bool is_sha
     const wk_pickled *root = NULL;
 
     const wk_scope scope = wk_scope_begin();
-    wk_status status = kind == ZIP ? read_archive(&contents, &pickles, &root) : read_pickles(&contents, &pickles, &root);
+    wk_status status =
+        kind == ZIP ? read_archive(&contents, &pickles, &root) : read_pickles(&contents, &pickles, &root);
     if (status == WK_OK) status = wk_torch_add_contents(weights, &contents, root, !is_shard);
     wk_scope_end(scope);
 

@@ -21,7 +21,8 @@ static bool is_inside(const wk_weights_file *file, uint64_t offset, uint64_t byt
     return offset <= (uint64_t)file->bytes && bytes <= (uint64_t)file->bytes - offset;
 }
 
-static wk_status read_structure(const wk_weights_file *file, uint64_t offset, const char *mark, char *out, size_t bytes) {
+static wk_status read_structure(const wk_weights_file *file, uint64_t offset, const char *mark, char *out,
+                                size_t bytes) {
     const bool fits = is_inside(file, offset, bytes);
     const wk_status status = fits ? wk_weights_file_read(file, out, bytes, (int64_t)offset) : WK_OK;
     if (status != WK_OK || (fits && memcmp(out, mark, strlen(mark)) == 0)) return status;
