@@ -80,6 +80,8 @@ def test_rarer_jpeg():
     tables = plain.index(b"\xff\xdb")
 
     assert_decodes_alike(inks[:transform] + b"\2" + inks[transform + 1 :])  # YCCK
+    assert_decodes_alike(inks.replace(b"Adobe", b"Other"))
+    assert_decodes_alike(plain[: plain.index(b"\xff\xc4")] + plain[plain.index(b"\xff\xda") :])  # a webcam's frame
     assert_decodes_alike(saved(picture(), "JPEG", keep_rgb=True))
     assert_decodes_alike(saved(picture(), "JPEG", restart_marker_rows=1, optimize=True, icc_profile=bytes(99999)))
     assert_decodes_alike(saved(picture(), "MPO", save_all=True, append_images=[picture("L")]))
@@ -144,7 +146,9 @@ def test_other_places_of_exif_in_a_png():
     wide = b"II*\0" + struct.pack("<IHHHIII", 8, 1, ORIENTATION, 4, 1, 6, 0)
     for extra in (
         chunk(b"eXIf", exif[6:]),
+        chunk(b"eXIf", exif),
         chunk(b"eXIf", wide),
+        chunk(b"tEXt", b"a\0b") * 300 + chunk(b"prVt", bytes(9_000_000)) + chunk(b"eXIf", exif[6:]),
         chunk(b"zTXt", b"Raw profile type exif\0\0" + zlib.compress(spelled)),
     ):
         for place in "before", "after":

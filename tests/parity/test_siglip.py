@@ -155,6 +155,12 @@ def test_the_command_at_another_image_size(folder, photos):
     assert [each["score"] for each in result["scores"]] == pytest.approx(expected, abs=1e-5)
 
 
+def test_quantized_weights_give_about_the_same_scores(folder, photos):
+    exact, near = (results_of(*words_for(folder, photos, LABELS), *flags)[0] for flags in ([], ["--quantize", "Q8_0"]))
+    exact, near = ([each["score"] for result in results for each in result["scores"]] for results in (exact, near))
+    assert near != exact and near == pytest.approx(exact, abs=0.05)
+
+
 def test_images_before_a_damaged_one_get_their_scores(tmp_path, folder, photos):
     damaged = tmp_path / "cut.png"
     damaged.write_bytes(photos[1].read_bytes()[:200])
@@ -170,6 +176,7 @@ def test_wrong_calls(tmp_path, folder, photos):
     assert "to 4096" in failure(*words, "--image-size", 5000, status=2)
     assert "from 8 to 4096 pixels a side" in failure(*words, "--image-size", 7)
     assert "none.jpg: No such file" in failure(*words, "--image", tmp_path / "none.jpg")
+    assert "image 2 is not UTF-8" in failure(*words, "--image", "caf\udce9.jpg", "--json", status=2)
     assert "label 2 of 2" in failure(*words, "--label", "caf\udce9")
 
     make_folder(tmp_path / "llama", LLAMA)

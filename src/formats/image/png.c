@@ -19,7 +19,7 @@ enum { MOST_TEXTS = 128 };
     X(png_set_read_fn) X(png_set_user_limits) X(png_set_chunk_cache_max) X(png_set_keep_unknown_chunks)                \
     X(png_read_info) X(png_get_IHDR) X(png_set_expand) X(png_set_strip_16) X(png_set_strip_alpha)                      \
     X(png_set_gray_to_rgb) X(png_set_interlace_handling) X(png_read_update_info) X(png_read_row) X(png_read_end)       \
-    X(png_get_eXIf_1) X(png_get_text)
+    X(png_set_read_user_chunk_fn) X(png_get_text)
 // clang-format on
 
 static struct { FUNCTIONS(WK_FUNCTION_FIELD) } png;
@@ -58,10 +58,21 @@ static void on_read(png_structp state, png_bytep out, size_t bytes) {
     from->offset += bytes;
 }
 
+// libpng's own reader drops an eXIf that starts with JPEG's mark, as some programs write it.
+static int on_other_chunk(png_structp state, png_unknown_chunkp chunk) {
+    enum { DONE = 1, REFUSED = -1, OPTIONAL_BIT = 0x20 };
+
+    decoder *from = png.png_get_error_ptr(state);
+    const bool is_exif = chunk->size && memcmp(chunk->name, "eXIf", 4) == 0;
+    if (is_exif && wk_note_exif(from->picture, chunk->data, chunk->size) != WK_OK) longjmp(from->escape, 1);
+    return chunk->name[0] & OPTIONAL_BIT ? DONE : REFUSED;
+}
+
 static void choose_chunks(decoder *from) {
-    static const png_byte wanted[] = "eXIf\0tEXt\0zTXt\0iTXt";
+    static const png_byte wanted[] = "tEXt\0zTXt\0iTXt";
     png.png_set_keep_unknown_chunks(from->state, PNG_HANDLE_CHUNK_NEVER, NULL, -1);
-    png.png_set_keep_unknown_chunks(from->state, PNG_HANDLE_CHUNK_AS_DEFAULT, wanted, sizeof wanted / sizeof "eXIf");
+    png.png_set_keep_unknown_chunks(from->state, PNG_HANDLE_CHUNK_AS_DEFAULT, wanted, sizeof wanted / sizeof "tEXt");
+    png.png_set_read_user_chunk_fn(from->state, NULL, on_other_chunk);
     png.png_set_chunk_cache_max(from->state, MOST_TEXTS);
 }
 
@@ -108,19 +119,14 @@ static wk_status note_spelled_exif(wk_picture *picture, const char *text) {
     return status;
 }
 
-static wk_status note_orientation(decoder *from) {
-    png_uint_32 bytes = 0;
-    png_bytep exif = NULL;
-    png.png_get_eXIf_1(from->state, from->info, &bytes, &exif);
-    wk_status status = exif ? wk_note_exif(from->picture, exif, bytes) : WK_OK;
-
+static wk_status read_texts(decoder *from) {
+    wk_status status = WK_OK;
     png_textp texts = NULL;
     const int count = png.png_get_text(from->state, from->info, &texts, NULL);
     for (int i = 0; status == WK_OK && i < count; i++) {
         const char *text = texts[i].text;
         if (strcmp(texts[i].key, "XML:com.adobe.xmp") == 0) wk_note_xmp(from->picture, text, strlen(text));
-        if (!exif && strcmp(texts[i].key, "Raw profile type exif") == 0)
-            status = note_spelled_exif(from->picture, text);
+        if (strcmp(texts[i].key, "Raw profile type exif") == 0) status = note_spelled_exif(from->picture, text);
     }
     return status;
 }
@@ -146,7 +152,7 @@ static wk_status decode(decoder *from) {
     // The metadata may follow the pixels.
     read_rows(from, depth == 16 && kind == PNG_COLOR_TYPE_GRAY);
     png.png_read_end(from->state, from->info);
-    return note_orientation(from);
+    return read_texts(from);
 }
 
 static wk_status guarded(decoder *from) {
