@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-from huggingface_hub import hf_hub_download
 from model_api import State
 from PIL import Image, ImageDraw
 from test_models import assert_as_accurate, feed_then_step, logits_of
+from test_real_encoders import require_download
 from test_real_models import continuation, load, wick
 from test_siglip import words_for
 from transformers import AutoModel, AutoProcessor, pipeline
@@ -25,13 +25,6 @@ LABELS = [
     "un café, 東京",
     "a " * 70,
 ]
-
-
-def require_download(name):
-    try:
-        hf_hub_download(name, "config.json")
-    except OSError as error:
-        pytest.skip(f"{name} cannot be downloaded: {error}")
 
 
 @pytest.fixture(scope="module")
