@@ -70,6 +70,7 @@ enum { WK_ATTENTION_RELATIVE_KEYS = WK_ATTENTION_GRAD + 1, WK_ATTENTION_RELATIVE
 enum { WK_ROPE_Q, WK_ROPE_K, WK_ROPE_V, WK_ROPE_COSINES, WK_ROPE_SINES, WK_ROPE_STARTS };
 
 typedef union wk_attributes {
+    wk_chain_attributes chain;
     wk_collective_attributes collective;
     wk_custom_attributes custom;
     wk_elementwise_attributes elementwise;
@@ -115,19 +116,24 @@ static inline const char *wk_call_name(const wk_call *call) {
 }
 
 // All of a call's operands, of which any may be NULL: its inputs up to wk_first_output, and then its outputs. A custom
-// op may have up to WK_MAX_OPERANDS, which is more than `inputs` and `outputs` hold.
+// op or a chain may have more than `inputs` and `outputs` hold, up to WK_MAX_OPERANDS.
 enum { WK_MAX_OPERANDS = 40 };
 
 static inline int wk_first_output(const wk_call *call) {
+    if (call->op == WK_OP_CHAIN) return WK_CHAIN_INPUTS;
     return WK_MAX_INPUTS + (call->op == WK_OP_CUSTOM ? call->attributes.custom.more_inputs : 0);
 }
 
 static inline int wk_operand_count(const wk_call *call) {
+    if (call->op == WK_OP_CHAIN) return WK_CHAIN_INPUTS + WK_CHAIN_OUTPUTS;
+
     const int more = call->op == WK_OP_CUSTOM ? call->attributes.custom.more_outputs : 0;
     return wk_first_output(call) + WK_MAX_OUTPUTS + more;
 }
 
 static inline const wk_view *wk_operand(const wk_call *call, int index) {
+    if (call->op == WK_OP_CHAIN) return call->attributes.chain.operands[index];
+
     const int output = index - wk_first_output(call);
     if (index < WK_MAX_INPUTS) return call->inputs[index];
     if (output >= 0 && output < WK_MAX_OUTPUTS) return call->outputs[output];

@@ -16,6 +16,7 @@ typedef struct capture {
 } capture;
 
 static _Thread_local capture *current;
+static _Thread_local capture *paused;
 
 // What a failed capture leaves in the storages that it never gave memory to.
 static const char abandoned;
@@ -33,6 +34,7 @@ void wk_capture_note_failure(void) {
 
 static const char *why_no_values(const wk_storage *storage) {
     if (!storage->capture || (current && storage->capture == current->graph)) return NULL;
+    if (paused && storage->capture == paused->graph) return "values cannot be read during a capture";
     return storage->capture == &abandoned ? "the tensor was made in a capture that failed, and has no values"
                                           : "the tensor belongs to a capture that another thread has not ended";
 }
@@ -146,29 +148,43 @@ wk_status wk_capture_begin(wk_device *device) {
     return WK_OK;
 }
 
-wk_graph *wk_capture_end(void) {
-    if (!current) {
-        wk_fail(WK_INVALID, "wk_capture_end: this thread is not capturing");
-        return NULL;
-    }
+void wk_capture_set_aside(void) {
+    capture *held = current;
+    current = paused;
+    paused = held;
+}
 
+wk_graph *wk_capture_graph(void) {
+    if (current && current->status == WK_OK) return current->graph;
+
+    if (current)
+        wk_fail(current->status, "%s", current->message);
+    else
+        wk_fail(WK_INVALID, "wk_capture_end: this thread is not capturing");
+    return NULL;
+}
+
+wk_graph *wk_capture_close(void) {
     wk_graph *graph = current->graph;
-    wk_status status = current->status == WK_OK ? WK_OK : wk_fail(current->status, "%s", current->message);
     free(current);
     current = NULL;
     wk_spans_note_capture(false);
 
-    for (size_t i = 0; i < graph->result_count; i++)
+    for (size_t i = 0; i < graph->result_count; i++) {
         graph->results[i].temporary = atomic_load(&graph->results[i].storage->references) == 1;
-
-    if (status == WK_OK) {
-        wk_graph_fuse(graph);
-        status = wk_graph_plan(graph);
+        graph->results[i].storage->capture = &abandoned;
     }
-    for (size_t i = 0; i < graph->result_count; i++)
-        graph->results[i].storage->capture = status == WK_OK ? NULL : &abandoned;
+    return graph;
+}
 
-    if (status == WK_OK) return graph;
-    wk_graph_free(graph);
-    return NULL;
+wk_graph *wk_capture_end(void) {
+    const bool is_sound = wk_capture_graph() != NULL;
+    wk_graph *graph = current ? wk_capture_close() : NULL;
+    if (!is_sound || !graph || wk_graph_fuse(graph) != WK_OK || wk_graph_plan(graph) != WK_OK) {
+        wk_graph_free(graph);
+        return NULL;
+    }
+
+    for (size_t i = 0; i < graph->result_count; i++) graph->results[i].storage->capture = NULL;
+    return graph;
 }

@@ -8,6 +8,9 @@ wk_status wk_dispatch(const wk_call *call);
 
 bool wk_is_capturing(void);
 
+// Sets this thread's capture aside, so that ops run at once; or takes it up again. Exported for the Python package.
+WK_API void wk_capture_set_aside(void);
+
 // Makes the open capture responsible for a new storage's memory.
 wk_status wk_capture_adopt(wk_storage *storage);
 

@@ -1,5 +1,7 @@
 // Fusion. Calls go onto a stack one by one, and after each push the rules try to join the calls at its top. Only
-// neighbours join, so no call ever moves past another.
+// neighbours join. What elementwise calls are left then go to fuse_chains.c.
+#include <stdlib.h>
+
 #include "core/backend.h"
 #include "core/graph.h"
 #include "core/trace/spans.h"
@@ -181,10 +183,10 @@ static void count_uses(const wk_graph *graph, const wk_call *call, bool adding) 
     }
 }
 
-// Applies one rule to the stack of the first `*count` calls, if any fits.
-static bool fuse_top(wk_graph *graph, size_t *count) {
+// Applies one rule to the stack of the calls from `bottom` up to `*count`, if any fits.
+static bool fuse_top(wk_graph *graph, size_t bottom, size_t *count) {
     for (size_t i = 0; i < sizeof rules / sizeof *rules; i++) {
-        if (*count < rules[i].length) continue;
+        if (*count - bottom < rules[i].length) continue;
 
         wk_call *calls = &graph->calls[*count - rules[i].length];
         wk_call fused;
@@ -200,11 +202,19 @@ static bool fuse_top(wk_graph *graph, size_t *count) {
     return false;
 }
 
-void wk_graph_fuse(wk_graph *graph) {
+wk_status wk_graph_fuse(wk_graph *graph) {
+    wk_graph_note_lives(graph);
+    size_t *live = wk_graph_live_bytes(graph, &graph->budget);
+    if (!live) return WK_NO_MEMORY;
+    free(live);
+
+    const size_t split = graph->split;
     size_t count = 0;
     for (size_t i = 0; i < graph->call_count; i++) {
         graph->calls[count++] = graph->calls[i];
-        while (fuse_top(graph, &count)) continue;
+        while (fuse_top(graph, i < split ? 0 : graph->split, &count)) continue;
+        if (i < split) graph->split = count;
     }
     graph->call_count = count;
+    return wk_graph_fuse_chains(graph);
 }

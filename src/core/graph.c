@@ -13,10 +13,7 @@ static void note_writes(const wk_graph *graph) {
     for (const wk_call *call = graph->calls; call < graph->calls + graph->call_count; call++) {
         for (int i = wk_first_output(call); i < wk_operand_count(call); i++) {
             wk_storage *storage = wk_operand(call, i) ? wk_operand(call, i)->storage : NULL;
-            if (!storage) continue;
-
-            const size_t slot = storage->capture_slot;
-            if (graph->has_run || slot >= graph->result_count || graph->results[slot].storage != storage)
+            if (storage && (graph->has_run || !wk_graph_result_of(graph, wk_operand(call, i))))
                 wk_storage_note_write(storage);
         }
     }
@@ -80,10 +77,10 @@ void wk_graph_free(wk_graph *graph) {
         free(kept);
     }
     for (size_t i = 0; i < graph->result_count; i++) wk_storage_release(graph->results[i].storage);
-    for (size_t i = 0; i < graph->buffer_count; i++) wk_pool_give(graph->device, graph->buffers[i]);
+    for (size_t i = 0; i < graph->call_count; i++)
+        if (graph->calls[i].op == WK_OP_CHAIN) free(graph->calls[i].attributes.chain.steps);
 
     pthread_mutex_destroy(&graph->running);
-    free(graph->buffers);
     free(graph->results);
     free(graph->calls);
     free(graph);

@@ -1,98 +1,197 @@
-// Memory for a graph's results. Temporaries share buffers: each holds one from its first use to its last.
+// Memory for a graph's results. Each needs it from its first use to its last, or to the end if it is held, and those
+// whose lives do not meet share it. The plan is the first of these that keeps to the budget, or else the smallest:
+//
+//   WHOLE_BUFFERS  A result has a buffer to itself while it lives. Metal compiles a kernel again for each way in which
+//                  its operands share buffers, so this plan needs the fewest kernels.
+//   ONE_BUFFER     The temporaries lie side by side in one buffer.
+//   ALL_IN_ONE     So do the results that are held, which then keep all of it alive. A tiny one, such as a loss, does
+//                  not.
 #include "core/array.h"
+#include "core/backend.h"
 #include "core/graph.h"
-#include "core/pool.h"
+#include "core/hash.h"
 
-// A temporary that outlives this many calls takes only a buffer of about its own size. In a larger one, as a weight's
-// gradient would find among the activations, it would make the next large temporary allocate another.
-enum { SHORT_LIFE = 16, SMALL_BYTES = 4096 };
+typedef enum plan_kind { WHOLE_BUFFERS, ONE_BUFFER, ALL_IN_ONE } plan_kind;
 
-// The graph's buffers are kept with the idle ones first.
-typedef struct planner {
-    wk_graph *graph;
-    size_t idle_count;
-} planner;
+enum { ALIGNMENT = 256, TINY_BYTES = 1024 };
 
-static void swap_buffers(wk_graph *graph, size_t a, size_t b) {
-    const wk_buffer held = graph->buffers[a];
-    graph->buffers[a] = graph->buffers[b];
-    graph->buffers[b] = held;
+// A plan that misses the budget is tried in other orders, as many as take about so many comparisons.
+enum { MOST_ORDERS = 200, COMPARISONS = 1 << 23 };
+
+// What `owner` is for a result in the one buffer.
+#define SHARED SIZE_MAX
+
+typedef struct item {
+    wk_graph_result *result;
+    size_t first;
+    size_t last;
+    size_t bytes;
+    double priority;
+    size_t owner; // the item whose buffer it uses, which may be itself
+    size_t offset;
+} item;
+
+typedef struct plan {
+    item *items;
+    size_t count;
+    size_t shared_bytes;
+    size_t total;
+} plan;
+
+static int by_priority(const void *left, const void *right) {
+    const item *a = left;
+    const item *b = right;
+    if (a->priority != b->priority) return a->priority > b->priority ? -1 : 1;
+    return (a->result > b->result) - (a->result < b->result);
 }
 
-static wk_status lend_buffer(planner *plan, wk_storage *storage, size_t life) {
-    wk_graph *graph = plan->graph;
-    const size_t most = life > SHORT_LIFE ? 2 * storage->bytes + SMALL_BYTES : SIZE_MAX;
+// Large ones first, and long-lived ones before others of their size. Later attempts shake that order more and more.
+static void sort_items(plan *made, plan_kind kind, int attempt) {
+    for (item *each = made->items; each < made->items + made->count; each++) {
+        const double life = (double)(each->last - each->first + 1);
+        const uint64_t noise = wk_hash_step(wk_hash_step(0, (uint64_t)attempt), each->result->storage->capture_slot);
+        const double shake = attempt < 3 ? 1 : 1 + (double)(noise % 1024) / 1024 * (double)(attempt % 8 + 1);
+        const double by_size = (double)each->bytes * shake;
 
-    size_t best = plan->idle_count;
-    for (size_t i = 0; i < plan->idle_count; i++) {
-        const size_t bytes = graph->buffers[i].bytes;
-        if (bytes < storage->bytes || bytes > most) continue;
-        if (best == plan->idle_count || bytes < graph->buffers[best].bytes) best = i;
+        each->priority = attempt % 3 == 0 ? by_size + 1 - 1 / life : attempt % 3 == 1 ? by_size * life : life * shake;
+        if (kind == WHOLE_BUFFERS && !each->result->temporary) each->priority = (double)SIZE_MAX;
     }
-    if (best < plan->idle_count) {
-        storage->buffer = graph->buffers[best];
-        swap_buffers(graph, best, --plan->idle_count);
-        return WK_OK;
+    qsort(made->items, made->count, sizeof *made->items, by_priority);
+}
+
+static bool lives_meet(const item *a, const item *b) {
+    return a->first <= b->last && b->first <= a->last;
+}
+
+// `taken` says for each item which later one found its buffer in use.
+static void choose_buffer(plan *made, size_t index, size_t *taken) {
+    item *items = made->items;
+    item *placed = &items[index];
+    taken[index] = index;
+    for (size_t i = 0; i < index; i++)
+        if (lives_meet(&items[i], placed)) taken[items[i].owner] = index;
+
+    for (size_t i = 0; i < index; i++) {
+        if (items[i].owner != i || taken[i] == index || items[i].bytes < placed->bytes) continue;
+        if (placed->owner == index || items[i].bytes < items[placed->owner].bytes) placed->owner = i;
+    }
+}
+
+static size_t end_of(const item *placed) {
+    return (placed->offset + placed->bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+}
+
+// Takes the lowest gap that is wide enough. `by_offset` lists the `count` items that are in the buffer already.
+static void choose_offset(plan *made, size_t index, size_t *by_offset, size_t count) {
+    item *placed = &made->items[index];
+    size_t at = 0;
+    for (; at < count && made->items[by_offset[at]].offset < placed->offset + placed->bytes; at++) {
+        const item *other = &made->items[by_offset[at]];
+        if (lives_meet(other, placed) && end_of(other) > placed->offset) placed->offset = end_of(other);
     }
 
-    if (!wk_make_room(&graph->buffers, &graph->buffer_capacity, graph->buffer_count, sizeof *graph->buffers))
-        return wk_fail_host_memory();
-    const wk_status status = wk_pool_take(graph->device, storage->bytes, &storage->buffer);
-    if (status == WK_OK) graph->buffers[graph->buffer_count++] = storage->buffer;
+    while (at > 0 && made->items[by_offset[at - 1]].offset > placed->offset) at--;
+    memmove(by_offset + at + 1, by_offset + at, (count - at) * sizeof *by_offset);
+    by_offset[at] = index;
+    placed->owner = SHARED;
+    if (end_of(placed) > made->shared_bytes) made->shared_bytes = end_of(placed);
+}
+
+static void lay_out(plan *made, plan_kind kind, int attempt, size_t *indices) {
+    sort_items(made, kind, attempt);
+    made->shared_bytes = made->total = 0;
+
+    size_t shared_count = 0;
+    for (size_t index = 0; index < made->count; index++) {
+        item *placed = &made->items[index];
+        placed->owner = index;
+        placed->offset = 0;
+        if (kind == WHOLE_BUFFERS)
+            choose_buffer(made, index, indices);
+        else if (placed->result->temporary || (kind == ALL_IN_ONE && placed->bytes > TINY_BYTES))
+            choose_offset(made, index, indices, shared_count++);
+        if (placed->owner == index) made->total += wk_pool_size(placed->result->storage->bytes);
+    }
+    made->total += made->shared_bytes;
+}
+
+static void keep_if_smaller(plan *best, const plan *tried) {
+    if (tried->total >= best->total) return;
+
+    memcpy(best->items, tried->items, tried->count * sizeof *tried->items);
+    *best = (plan){best->items, tried->count, tried->shared_bytes, tried->total};
+}
+
+static void search(plan *best, plan *tried, size_t budget, size_t *indices) {
+    for (plan_kind kind = WHOLE_BUFFERS; kind <= ALL_IN_ONE && best->total > budget; kind++) {
+        lay_out(tried, kind, 0, indices);
+        keep_if_smaller(best, tried);
+    }
+
+    const size_t affordable = COMPARISONS / (tried->count * tried->count + 1);
+    for (int attempt = 1; best->total > budget && attempt < MOST_ORDERS && (size_t)attempt <= affordable; attempt++) {
+        lay_out(tried, ALL_IN_ONE, attempt, indices);
+        keep_if_smaller(best, tried);
+    }
+}
+
+static wk_status take_memory(wk_device *device, const plan *chosen, wk_storage *shared) {
+    wk_status status = WK_OK;
+
+    // An owner comes before the items that use its buffer.
+    for (size_t index = 0; status == WK_OK && index < chosen->count; index++) {
+        const item *placed = &chosen->items[index];
+        wk_storage *storage = placed->result->storage;
+        if (placed->owner == index) {
+            storage->pooled = true;
+            status = wk_pool_take(device, storage->bytes, &storage->buffer);
+        } else {
+            storage->whole =
+                wk_storage_retain(placed->owner == SHARED ? shared : chosen->items[placed->owner].result->storage);
+            wk_storage_point_into(storage, storage->whole, placed->offset);
+        }
+    }
     return status;
 }
 
-static void return_buffer(planner *plan, const wk_storage *storage) {
-    size_t i = plan->graph->buffer_count - 1;
-    while (plan->graph->buffers[i].handle != storage->buffer.handle) i--;
-    swap_buffers(plan->graph, i, plan->idle_count++);
-}
+static wk_status carry_out(wk_device *device, plan *chosen, size_t *indices) {
+    wk_storage *shared;
+    wk_status status = wk_storage_create(device, 0, false, &shared);
+    if (status != WK_OK) return status;
 
-// Fills `touched`, and returns how many there are.
-static int temporaries_of(const wk_graph *graph, size_t index, wk_graph_result **touched) {
-    const wk_call *call = &graph->calls[index];
-    int count = 0;
-    for (int i = 0; i < wk_operand_count(call); i++) {
-        wk_graph_result *temporary = wk_graph_temporary(graph, wk_operand(call, i));
-        if (temporary) touched[count++] = temporary;
-    }
-    return count;
-}
+    shared->pooled = true;
+    if (chosen->shared_bytes > 0) status = wk_pool_take_exactly(device, chosen->shared_bytes, &shared->buffer);
 
-static void note_last_calls(const wk_graph *graph) {
-    wk_graph_result *touched[WK_MAX_OPERANDS];
-    for (size_t index = 0; index < graph->call_count; index++)
-        for (int i = temporaries_of(graph, index, touched); i-- > 0;) touched[i]->last_call = index;
-}
-
-static wk_status plan_call(planner *plan, size_t index) {
-    wk_graph_result *touched[WK_MAX_OPERANDS];
-    const int count = temporaries_of(plan->graph, index, touched);
-
-    // Outputs get their buffers before inputs give theirs up, so the two never overlap.
-    for (int i = 0; i < count; i++) {
-        wk_storage *storage = touched[i]->storage;
-        const wk_status status =
-            storage->buffer.handle ? WK_OK : lend_buffer(plan, storage, touched[i]->last_call - index);
-        if (status != WK_OK) return status;
-    }
-    for (int i = 0; i < count; i++)
-        if (--touched[i]->uses == 0) return_buffer(plan, touched[i]->storage);
-    return WK_OK;
+    // Metal limits the size of a buffer.
+    if (status == WK_UNSUPPORTED) lay_out(chosen, WHOLE_BUFFERS, 0, indices);
+    if (status == WK_OK || status == WK_UNSUPPORTED) status = take_memory(device, chosen, shared);
+    wk_storage_release(shared);
+    return status;
 }
 
 wk_status wk_graph_plan(wk_graph *graph) {
-    wk_status status = WK_OK;
-
-    for (size_t i = 0; status == WK_OK && i < graph->result_count; i++) {
-        wk_storage *storage = graph->results[i].storage;
-        if (graph->results[i].temporary) continue;
-        storage->pooled = true;
-        status = wk_pool_take(graph->device, storage->bytes, &storage->buffer);
+    const size_t room = graph->result_count + 1;
+    item *items = malloc(2 * room * sizeof *items);
+    size_t *indices = malloc(room * sizeof *indices);
+    if (!items || !indices) {
+        free(items);
+        free(indices);
+        return wk_fail_host_memory();
     }
 
-    note_last_calls(graph);
-    planner plan = {.graph = graph};
-    for (size_t i = 0; status == WK_OK && i < graph->call_count; i++) status = plan_call(&plan, i);
+    wk_graph_note_lives(graph);
+    plan tried = {.items = items};
+    for (wk_graph_result *result = graph->results; result < graph->results + graph->result_count; result++)
+        if (result->first_call <= result->last_call)
+            items[tried.count++] = (item){.result = result,
+                                          .first = result->first_call,
+                                          .last = result->last_call,
+                                          .bytes = result->storage->bytes};
+
+    plan best = {.items = items + room, .total = SIZE_MAX};
+    search(&best, &tried, graph->budget, indices);
+    const wk_status status = carry_out(graph->device, &best, indices);
+    free(items);
+    free(indices);
     return status;
 }

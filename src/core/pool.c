@@ -26,6 +26,12 @@ static int class_of(size_t bytes) {
     return (top_bit - SMALLEST_BITS) * STEPS + step;
 }
 
+size_t wk_pool_size(size_t bytes) {
+    const size_t tight = (bytes + LARGE_PAGE_BYTES - 1) / LARGE_PAGE_BYTES * LARGE_PAGE_BYTES;
+    if (bytes > class_bytes(WK_POOL_CLASSES - 1)) return bytes;
+    return bytes > 0 && tight < class_bytes(class_of(bytes)) ? tight : class_bytes(class_of(bytes));
+}
+
 void wk_pool_init(wk_device *device) {
     size_t total;
     size_t available;
@@ -91,7 +97,7 @@ static wk_status allocate(wk_device *device, wk_buffer *buffer) {
 }
 
 // The cached buffer that was given back last, of those that are large enough. Else no handle, and the size to allocate.
-static wk_buffer find_buffer(wk_pool *pool, size_t bytes) {
+static wk_buffer find_buffer(wk_pool *pool, size_t bytes, bool exact) {
     const int size_class = class_of(bytes);
     wk_pool_class *cached = &pool->classes[size_class];
     for (size_t i = cached->count; i-- > 0;) {
@@ -104,18 +110,16 @@ static wk_buffer find_buffer(wk_pool *pool, size_t bytes) {
         return found;
     }
 
-    const size_t roomy = class_bytes(size_class);
-    const size_t tight = (bytes + LARGE_PAGE_BYTES - 1) / LARGE_PAGE_BYTES * LARGE_PAGE_BYTES;
-    return (wk_buffer){.bytes = cached->count == 0 && bytes > 0 && tight < roomy ? tight : roomy};
+    return (wk_buffer){.bytes = cached->count > 0 ? class_bytes(size_class) : exact ? bytes : wk_pool_size(bytes)};
 }
 
-wk_status wk_pool_take(wk_device *device, size_t bytes, wk_buffer *buffer) {
+static wk_status take(wk_device *device, size_t bytes, bool exact, wk_buffer *buffer) {
     *buffer = (wk_buffer){0};
     if (bytes > class_bytes(WK_POOL_CLASSES - 1)) return fail_out_of_memory(device, bytes);
 
     wk_pool *pool = &device->pool;
     pthread_mutex_lock(&pool->lock);
-    wk_buffer taken = find_buffer(pool, bytes);
+    wk_buffer taken = find_buffer(pool, bytes, exact);
     // A cache that has outgrown the program's needs and still misses holds sizes that are no longer asked for.
     const bool stale = pool->cached > ALWAYS_CACHED_BYTES + 2 * pool->most_used;
     if (taken.handle) note_change(device);
@@ -129,6 +133,14 @@ wk_status wk_pool_take(wk_device *device, size_t bytes, wk_buffer *buffer) {
 
     *buffer = taken;
     return WK_OK;
+}
+
+wk_status wk_pool_take(wk_device *device, size_t bytes, wk_buffer *buffer) {
+    return take(device, bytes, false, buffer);
+}
+
+wk_status wk_pool_take_exactly(wk_device *device, size_t bytes, wk_buffer *buffer) {
+    return take(device, bytes, true, buffer);
 }
 
 void wk_pool_give(wk_device *device, wk_buffer buffer) {

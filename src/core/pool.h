@@ -31,6 +31,12 @@ void wk_pool_init(wk_device *device);
 // A buffer of at least `bytes`. When memory runs out, the pool empties its cache and tries again before it fails.
 wk_status wk_pool_take(wk_device *device, size_t bytes, wk_buffer *buffer);
 
+// The same, but a new buffer is not rounded up, unless its class is asked for in several sizes.
+wk_status wk_pool_take_exactly(wk_device *device, size_t bytes, wk_buffer *buffer);
+
+// The least that wk_pool_take gives for `bytes`.
+size_t wk_pool_size(size_t bytes);
+
 // Takes a buffer back. One without a handle is ignored.
 void wk_pool_give(wk_device *device, wk_buffer buffer);
 

@@ -1,7 +1,7 @@
 // Reference-counted memory, which views share.
 #include "core/array.h"
+#include "core/backend.h"
 #include "core/capture.h"
-#include "core/pool.h"
 #include "core/references.h"
 
 wk_status wk_storage_create(wk_device *device, size_t bytes, bool deferrable, wk_storage **storage) {
@@ -30,9 +30,19 @@ wk_storage *wk_storage_retain(wk_storage *storage) {
 }
 
 void wk_storage_release(wk_storage *storage) {
-    if (!wk_drops_last(&storage->references)) return;
+    while (storage && wk_drops_last(&storage->references)) {
+        wk_storage *whole = storage->whole;
+        if (storage->pooled) wk_pool_give(storage->device, storage->buffer);
+        if (storage->release) storage->release(storage->release_context);
+        free(storage);
+        storage = whole;
+    }
+}
 
-    if (storage->pooled) wk_pool_give(storage->device, storage->buffer);
-    if (storage->release) storage->release(storage->release_context);
-    free(storage);
+void wk_storage_point_into(wk_storage *storage, const wk_storage *whole, size_t offset) {
+    storage->buffer = whole->buffer;
+    if (storage->device->host_memory)
+        storage->buffer.handle = (char *)whole->buffer.handle + offset;
+    else
+        storage->start = whole->start + offset;
 }

@@ -17,6 +17,8 @@ typedef struct wk_storage {
     wk_device *device;
     size_t bytes;
     wk_buffer buffer; // no handle while empty, or while the capture that made it is open
+    size_t start;     // where it begins in the buffer; always 0 in host memory, where the handle says so instead
+    struct wk_storage *whole; // the storage whose buffer it uses, with a reference; or NULL
     bool pooled;      // the buffer goes back to the device's pool with the last reference
     bool borrowed;    // from wk_wrap or wk_borrow: the handle is an address, which may lie in any other storage
     bool read_only;
@@ -41,6 +43,9 @@ static inline void wk_storage_note_write(wk_storage *storage) {
 wk_status wk_storage_create(wk_device *device, size_t bytes, bool deferrable, wk_storage **storage);
 wk_storage *wk_storage_retain(wk_storage *storage);
 void wk_storage_release(wk_storage *storage);
+
+// Makes `storage` show the memory of `whole` from `offset` bytes on. It takes no reference.
+void wk_storage_point_into(wk_storage *storage, const wk_storage *whole, size_t offset);
 
 // Strides and the offset count elements, and are never negative.
 typedef struct wk_view {
@@ -73,7 +78,7 @@ bool wk_views_overlap(const wk_view *a, const wk_view *b);
 
 // The first element's distance from the start of the buffer.
 static inline size_t wk_view_byte_offset(const wk_view *view) {
-    return wk_dtype_bytes(view->dtype, view->offset);
+    return view->storage->start + wk_dtype_bytes(view->dtype, view->offset);
 }
 
 enum { WK_MAX_WALKED = 4 };

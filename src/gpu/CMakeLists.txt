@@ -13,7 +13,7 @@ add_custom_command(
 # or machine code, and needs no device.
 add_library(wick-gpu-text OBJECT disk_cache.c instance.c metal/source.c ${CMAKE_CURRENT_BINARY_DIR}/sources.c)
 add_library(wick-gpu OBJECT
-    ${launchers} backend.c faults.c operands.c pipelines.c timer.c metal/tracing.c ../core/trace/nvtx.c
+    ${launchers} backend.c chain_source.c faults.c operands.c pipelines.c timer.c metal/tracing.c ../core/trace/nvtx.c
     metal/driver.c metal/memory.c metal/pipelines.c metal/probe.c metal/queue.c metal/recording.c metal/runtime.c)
 target_sources(wick PRIVATE $<TARGET_OBJECTS:wick-gpu> $<TARGET_OBJECTS:wick-gpu-text>)
 

@@ -37,7 +37,7 @@ static wk_tensor *as_bytes(wk_tensor *x) {
     wk_view bytes = x->view;
     const int last = bytes.rank - 1;
     bytes.dtype = WK_U8;
-    bytes.offset = (int64_t)wk_view_byte_offset(&x->view);
+    bytes.offset = (int64_t)wk_dtype_bytes(x->view.dtype, x->view.offset);
     bytes.sizes[last] = (int64_t)wk_dtype_bytes(x->view.dtype, bytes.sizes[last]);
     for (int axis = 0; axis < last; axis++)
         bytes.strides[axis] = (int64_t)wk_dtype_bytes(x->view.dtype, bytes.strides[axis]);

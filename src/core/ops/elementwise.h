@@ -6,6 +6,7 @@
 //                   condition, is bool. Kernels take bool for u8, so no op gets it that could then go beyond 1.
 //   COPY            x -> out, of one shape. Both have any strides and any dtype.
 //   FILL            -> out, with any strides, every element the low bytes of `bits`.
+//   CHAIN           Several of these as one call, which fusion makes. See core/chain.h.
 #ifndef WICK_CORE_OPS_ELEMENTWISE_H
 #define WICK_CORE_OPS_ELEMENTWISE_H
 
@@ -119,7 +120,8 @@
     WK_UNARY_OPS(X)                                                                                                    \
     WK_BINARY_OPS(X) WK_PREDICATE_OPS(X) WK_COMPARISON_OPS(X) WK_OTHER_ELEMENTWISE_OPS(X) WK_SLOPE_OPS(X)
 
-#define WK_ELEMENTWISE_OPS(X) WK_FORMULA_OPS(X) WK_COPY_OPS(X)
+#define WK_ELEMENTWISE_OPS(X)                                                                                          \
+    WK_FORMULA_OPS(X) WK_COPY_OPS(X) X(CHAIN, chain, WK_ANY_DTYPE, WK_KEEPS, WK_INTERNAL, chain)
 
 #define WK_ELEMENTWISE_COMPOSITES(X) X(MASKED_FILL, masked_fill, WK_ANY_DTYPE, WK_KEEPS, WK_GRADIENT, )
 
@@ -131,5 +133,14 @@ typedef struct wk_elementwise_attributes {
     uint8_t arity;
     bool in_place; // for the name in a fault's message
 } wk_elementwise_attributes;
+
+enum { WK_CHAIN_INPUTS = 16, WK_CHAIN_OUTPUTS = 8 };
+
+struct wk_view;
+
+typedef struct wk_chain_attributes {
+    struct wk_chain *steps;                // the graph's
+    const struct wk_view *const *operands; // all the inputs and outputs, of which the call itself has only the first
+} wk_chain_attributes;
 
 #endif

@@ -1,19 +1,10 @@
 // The elementwise ops, in the output's memory order. Operands reach an op's loop packed: where they lie if they can,
 // and else in batches that stay in the nearest cache. Short rows share a batch. formulas.h says what each op computes.
+#include "cpu/kernels/formula_loops.h"
 #include "cpu/kernels/formulas.h"
 #include "cpu/kernels/runs.h"
 
 enum { BATCH = 512, SHORT_ROW = 128, ITEM = 256, ITEM_CYCLES = 64 };
-enum { OUT, A, B, C, OPERANDS };
-
-// All operands have the `computed` dtype, except that f16 and bf16 may stand for f32. Those past the op's arity repeat
-// the first input.
-typedef struct batch {
-    wk_dtype computed;
-    wk_dtype dtypes[OPERANDS];
-    char *data[OPERANDS];
-    int64_t count;
-} batch;
 
 INLINE void float_loop(wk_op op, batch work) {
     int64_t i = 0;
@@ -85,13 +76,10 @@ INLINE void loop_for(wk_op op, unsigned dtypes, wk_result_rule rule, const batch
 WK_FORMULA_OPS(DEFINE_LOOP)
 
 #define LOOP_ROW(id, name, ...) [WK_OP_##id] = name##_loop,
-static void (*const loops[])(const batch *) = {WK_FORMULA_OPS(LOOP_ROW)};
+static formula_loop *const loops[] = {WK_FORMULA_OPS(LOOP_ROW)};
 
-static wk_dtype computed_dtype(wk_dtype dtype) {
-    if (is_float(dtype)) return WK_F32;
-    if (dtype == WK_BOOL) return WK_U8;
-    if (dtype == WK_I8 || dtype == WK_I16) return WK_I32;
-    return dtype == WK_U32 ? WK_I64 : dtype;
+formula_loop *ISA(loop_of)(wk_op op) {
+    return loops[op];
 }
 
 typedef struct elementwise_job {
@@ -134,8 +122,7 @@ static void apply(const elementwise_job *job, batch *work) {
 // The dtype in which an operand reaches the loops.
 static wk_dtype loop_dtype(const elementwise_job *job, int operand) {
     const wk_view *view = job->views[operand];
-    const bool usable = view && (is_float(view->dtype) || (view->dtype == WK_BOOL && job->computed == WK_U8));
-    return usable ? view->dtype : job->computed;
+    return view ? dtype_in_loop(view->dtype, job->computed) : job->computed;
 }
 
 static grid grid_at(const elementwise_job *job, const cursor *at, int operand) {

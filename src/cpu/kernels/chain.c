@@ -1,0 +1,218 @@
+// CHAIN. Each tile of elements goes through the single ops' own loops in turn, so the results are theirs. A value has a
+// room of one tile, and those stay in the nearest caches. An operand that is packed is used where it lies.
+#include "core/chain.h"
+#include "cpu/kernels/formula_loops.h"
+#include "cpu/kernels/runs.h"
+
+enum { TILE = 512, STEP_CYCLES = TILE / 8, WIDEST_BYTES = TILE * sizeof(int64_t) };
+
+// A tile is a piece of one row, or several whole rows that follow one another along the axis before the last.
+typedef struct chain_job {
+    const wk_chain *chain;
+    int rank; // at least 2, since a single row counts as a matrix
+    int64_t tile_rows;
+    int64_t tile_columns;
+    int64_t tiles[WK_MAX_RANK]; // along each axis
+    wk_view inputs[WK_CHAIN_INPUTS];
+    wk_view outputs[WK_CHAIN_OUTPUTS];
+    int written_in_place[WK_CHAIN_VALUES]; // the output whose memory is the value's room, or -1
+} chain_job;
+
+typedef struct tile {
+    int64_t starts[WK_MAX_RANK];
+    int64_t rows;
+    int64_t columns;
+} tile;
+
+typedef struct workspace {
+    char *values[WK_CHAIN_VALUES];
+    wk_dtype dtypes[WK_CHAIN_VALUES];
+    batch batches[WK_CHAIN_STEPS]; // with the rooms of the operands that go by value
+    char *converted[OPERANDS];
+
+    // What each input's room holds, so that a broadcast one is not gathered again.
+    const char *held[WK_CHAIN_INPUTS];
+    int64_t held_count[WK_CHAIN_INPUTS];
+} workspace;
+
+static bool is_packed(const chain_job *job, const wk_view *view) {
+    const int last = job->rank - 1;
+    return view->strides[last] == 1 && (job->tile_rows == 1 || view->strides[last - 1] == job->tile_columns);
+}
+
+static grid grid_of(const chain_job *job, const wk_view *view, const tile *at) {
+    int64_t offset = 0;
+    for (int axis = 0; axis < job->rank; axis++) offset += at->starts[axis] * view->strides[axis];
+    return (grid){{element_at(view, offset), view->dtype, view->strides[job->rank - 1]}, view->strides[job->rank - 2]};
+}
+
+static tile tile_at(const chain_job *job, int64_t index) {
+    tile at = {{0}, 0, 0};
+    const int last = job->rank - 1;
+    for (int axis = last; axis >= 0 && index > 0; axis--) {
+        at.starts[axis] = index % job->tiles[axis];
+        index /= job->tiles[axis];
+    }
+
+    at.starts[last - 1] *= job->tile_rows;
+    at.starts[last] *= job->tile_columns;
+    at.rows = least(job->tile_rows, job->outputs->sizes[last - 1] - at.starts[last - 1]);
+    at.columns = least(job->tile_columns, job->outputs->sizes[last] - at.starts[last]);
+    return at;
+}
+
+static char *take_room(char **next, wk_dtype dtype) {
+    char *room = *next;
+    *next += TILE * element_bytes(dtype);
+    return room;
+}
+
+// A value's low bytes are the same value in a narrower integer.
+static char *room_of_copies(const chain_job *job, char **next, wk_dtype dtype, const uint64_t *value) {
+    char *room = take_room(next, dtype);
+    ISA(copy_run)((run){room, dtype, 1}, (run){(char *)value, dtype, 0}, job->tile_rows * job->tile_columns);
+    return room;
+}
+
+static void prepare_step(const chain_job *job, workspace *space, int index, char **next) {
+    const wk_chain_step *step = &job->chain->steps[index];
+    const uint64_t *constants = job->chain->values[index];
+    const int value = WK_CHAIN_INPUTS + index;
+    space->dtypes[value] = (wk_dtype)step->result;
+    space->values[value] = step->op == WK_OP_FILL ? room_of_copies(job, next, space->dtypes[value], constants)
+                                                  : take_room(next, space->dtypes[value]);
+    if (step->op == WK_OP_FILL || step->op == WK_OP_COPY) return;
+
+    batch *work = &space->batches[index];
+    work->computed = computed_dtype((wk_dtype)step->dtype);
+    work->dtypes[OUT] = dtype_in_loop(space->dtypes[value], work->computed);
+    for (int i = 0; i < WK_MAX_ARITY; i++) {
+        if (i >= step->arity) {
+            work->dtypes[A + i] = work->dtypes[A];
+        } else if (step->operands[i] == WK_CHAIN_BY_VALUE) {
+            work->dtypes[A + i] = work->computed;
+            work->data[A + i] = room_of_copies(job, next, work->computed, &constants[i]);
+        } else {
+            work->dtypes[A + i] = dtype_in_loop(space->dtypes[step->operands[i]], work->computed);
+        }
+    }
+}
+
+static bool prepare(const chain_job *job, workspace *space) {
+    const wk_chain *chain = job->chain;
+    const int most_rooms = chain->input_count + OPERANDS * (chain->step_count + 1);
+    char *next = wk_scratch(WK_SCRATCH_TASK, (size_t)most_rooms * WIDEST_BYTES);
+    if (!next) return false;
+
+    for (int i = 0; i < chain->input_count; i++) {
+        space->dtypes[i] = job->inputs[i].dtype;
+        space->values[i] = is_packed(job, &job->inputs[i]) ? NULL : take_room(&next, space->dtypes[i]);
+        space->held[i] = NULL;
+    }
+    for (int i = 0; i < chain->step_count; i++) prepare_step(job, space, i, &next);
+    for (int i = 0; i < OPERANDS; i++) space->converted[i] = take_room(&next, WK_I64);
+    return true;
+}
+
+static void run_step(const wk_chain_step *step, workspace *space, int index, int64_t count) {
+    char *result = space->values[WK_CHAIN_INPUTS + index];
+    const wk_dtype dtype = (wk_dtype)step->result;
+    if (step->op == WK_OP_FILL) return;
+    if (step->op == WK_OP_COPY) {
+        copy_packed(result, dtype, space->values[step->operands[0]], (wk_dtype)step->dtype, count);
+        return;
+    }
+
+    batch *work = &space->batches[index];
+    for (int i = 0; i < WK_MAX_ARITY; i++) {
+        const int value = step->operands[i];
+        if (i >= step->arity)
+            work->data[A + i] = work->data[A];
+        else if (value != WK_CHAIN_BY_VALUE)
+            work->data[A + i] = (char *)packed_as(
+                work->dtypes[A + i], (run){space->values[value], space->dtypes[value], 1}, count, space->converted[A + i]);
+    }
+
+    work->count = count;
+    work->data[OUT] = work->dtypes[OUT] == dtype ? result : space->converted[OUT];
+    ISA(loop_of)((wk_op)step->op)(work);
+    if (work->data[OUT] != result) copy_packed(result, dtype, work->data[OUT], work->dtypes[OUT], count);
+}
+
+static void run_tile(const chain_job *job, workspace *space, const tile *at) {
+    const wk_chain *chain = job->chain;
+    const int64_t count = at->rows * at->columns;
+    for (int i = 0; i < chain->input_count; i++) {
+        const grid source = grid_of(job, &job->inputs[i], at);
+        if (is_packed(job, &job->inputs[i])) {
+            space->values[i] = source.first.data;
+        } else if (space->held[i] != source.first.data || space->held_count[i] < count) {
+            ISA(copy_grid)((grid){{space->values[i], space->dtypes[i], 1}, at->columns}, source, at->rows, at->columns);
+            space->held[i] = source.first.data;
+            space->held_count[i] = count;
+        }
+    }
+
+    for (int i = 0; i < chain->output_count; i++)
+        if (job->written_in_place[chain->stored[i]] == i)
+            space->values[chain->stored[i]] = grid_of(job, &job->outputs[i], at).first.data;
+    for (int i = 0; i < chain->step_count; i++) run_step(&chain->steps[i], space, i, count);
+
+    for (int i = 0; i < chain->output_count; i++) {
+        const int value = chain->stored[i];
+        if (job->written_in_place[value] == i) continue;
+
+        const grid room = {{space->values[value], space->dtypes[value], 1}, at->columns};
+        ISA(copy_grid)(grid_of(job, &job->outputs[i], at), room, at->rows, at->columns);
+    }
+}
+
+static bool chain_task(const void *context, int64_t begin, int64_t end) {
+    const chain_job *job = context;
+    workspace space;
+    if (!prepare(job, &space)) return false;
+
+    for (int64_t index = begin; index < end; index++) {
+        const tile at = tile_at(job, index);
+        run_tile(job, &space, &at);
+    }
+    return true;
+}
+
+static wk_view as_matrices(const wk_view *view) {
+    if (view->rank > 1) return *view;
+    return (wk_view){view->storage, view->dtype, 2, view->offset, {1, view->sizes[0]}, {0, view->strides[0]}};
+}
+
+// An output that is an input too may be written only once every step has read it.
+static bool can_be_room(const chain_job *job, int output) {
+    const wk_chain *chain = job->chain;
+    return !wk_chain_reads(chain, &chain->outputs[output]) && is_packed(job, &job->outputs[output]) &&
+           chain->steps[chain->stored[output] - WK_CHAIN_INPUTS].op != WK_OP_FILL;
+}
+
+wk_status ISA(chain)(const wk_call *call) {
+    const wk_chain *chain = call->attributes.chain.steps;
+    chain_job job;
+    job.chain = chain;
+    job.outputs[0] = as_matrices(chain->outputs);
+    for (int i = 1; i < chain->output_count; i++) job.outputs[i] = as_matrices(&chain->outputs[i]);
+    for (int i = 0; i < chain->input_count; i++) job.inputs[i] = as_matrices(&chain->inputs[i]);
+
+    const int64_t *sizes = job.outputs->sizes;
+    const int last = job.outputs->rank - 1;
+    job.rank = last + 1;
+    job.tile_columns = least(sizes[last], TILE);
+    job.tile_rows = least(sizes[last - 1], TILE / job.tile_columns);
+
+    int64_t count = 1;
+    for (int axis = 0; axis <= last; axis++) {
+        job.tiles[axis] = divide_up(sizes[axis], axis == last ? job.tile_columns : axis == last - 1 ? job.tile_rows : 1);
+        count *= job.tiles[axis];
+    }
+
+    for (int value = 0; value < WK_CHAIN_VALUES; value++) job.written_in_place[value] = -1;
+    for (int i = 0; i < chain->output_count; i++)
+        if (can_be_room(&job, i)) job.written_in_place[chain->stored[i]] = i;
+    return wk_parallel(chain_task, &job, count, (int64_t)STEP_CYCLES * (chain->step_count + chain->input_count));
+}
