@@ -34,8 +34,7 @@ static int as_tensor_or_none(PyObject *object, wk_tensor **tensor) {
     return object == Py_None || as_tensor(object, tensor);
 }
 
-// The tensors of a tuple, which keeps them alive, with NULL for anything else. Free the list.
-static wk_tensor **tensors_in(PyObject *tuple, int *count) {
+wk_tensor **tensors_in(PyObject *tuple, int *count) {
     const Py_ssize_t size = PyTuple_Size(tuple);
     wk_tensor **tensors = size < INT_MAX / 2 ? (wk_tensor **)calloc((size_t)size + 1, sizeof(wk_tensor *)) : NULL;
     if (!tensors) return (wk_tensor **)PyErr_NoMemory();
@@ -47,7 +46,7 @@ static wk_tensor **tensors_in(PyObject *tuple, int *count) {
     return tensors;
 }
 
-static PyObject *tuple_of_tensors(int count, wk_tensor *const *tensors) {
+PyObject *tuple_of_tensors(int count, wk_tensor *const *tensors) {
     PyObject *tuple = PyTuple_New(count);
     for (int i = 0; tuple && i < count; i++) {
         PyObject *item = tensors[i] ? to_python(tensors[i]) : Py_NewRef(Py_None);

@@ -65,6 +65,12 @@ bool read_integer(PyObject *object, int64_t *integer);
 bool read_dtype(PyObject *object, wk_dtype *dtype);
 bool read_device(PyObject *object, wk_device **device);
 
+// The tensors of a tuple, which keeps them alive, with NULL for anything else. Free the list.
+wk_tensor **tensors_in(PyObject *tuple, int *count);
+
+// None stands for NULL.
+PyObject *tuple_of_tensors(int count, wk_tensor *const *tensors);
+
 // The class TensorBase, with the ops' methods.
 PyTypeObject *create_tensor_base(void);
 
@@ -87,6 +93,7 @@ extern PyMethodDef dlpack_functions[];
 extern PyMethodDef file_functions[];
 extern PyMethodDef kv_cache_functions[];
 extern PyMethodDef tracing_functions[];
+extern PyMethodDef routine_functions[];
 extern PyMethodDef training_functions[];
 
 #endif

@@ -47,6 +47,7 @@ static bool fill_module(PyObject *module) {
            PyModule_AddFunctions(module, dlpack_functions) == 0 && PyModule_AddFunctions(module, file_functions) == 0 &&
            PyModule_AddFunctions(module, kv_cache_functions) == 0 &&
            PyModule_AddFunctions(module, tracing_functions) == 0 &&
+           PyModule_AddFunctions(module, routine_functions) == 0 &&
            PyModule_AddFunctions(module, training_functions) == 0 &&
            PyModule_AddStringConstant(module, "_version", wk_version()) == 0;
 }

@@ -24,6 +24,7 @@ from . import optim as optim
 from . import utils as utils
 from ._C import *
 from ._checkpoints import *
+from ._compile import *
 from ._creation import *
 from ._devices import *
 from ._dlpack import *

@@ -1,11 +1,12 @@
 """Capturing ops once, and running them again without Python."""
 
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from . import _C, _random
+from . import _C, _random, _types
 from ._devices import best_device
 from ._types import Device
 
@@ -42,8 +43,21 @@ class Graph:
 class _Thread(threading.local):
     graph: Graph | None = None
 
+    # While wick.compile captures: the device, and what is told of each module that is called.
+    device: _types.device | None = None
+    note_module: Callable[[Any], None] | None = None
+
+    def begin(self, graph: Graph, device: _types.device, note_module: Callable[[Any], None]) -> None:
+        self.graph, self.device, self.note_module = graph, device, note_module
+
+    def end(self) -> None:
+        self.graph = self.device = self.note_module = None
+
 
 this_thread = _Thread()
+
+# The tensors that optimizers hold, by their ids.
+trained: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 @contextmanager

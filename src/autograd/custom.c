@@ -1,6 +1,7 @@
 // Custom gradients. What one saves follows its inputs in the node, as inputs that lead nowhere.
 #include "autograd/node.h"
 
+#include "autograd/watch.h"
 #include "core/array.h"
 #include "core/options.h"
 #include "ops/operands.h"
@@ -12,6 +13,12 @@ typedef struct custom {
     int input_count;
     char name[];
 } custom;
+
+static _Thread_local bool is_spending;
+
+bool wk_is_spending_saved(void) {
+    return is_spending;
+}
 
 static bool is_float(wk_dtype dtype) {
     return WK_REALS >> dtype & 1;
@@ -30,6 +37,7 @@ static wk_status call_backward(const wk_step *step, wk_tensor **output_grads) {
         if (wk_check(output_grads[i]) != WK_OK) return wk_last_status();
     }
 
+    is_spending = step->node->spent;
     const wk_status status = function->backward(&(wk_gradient_call){
         function->context, step->inputs + function->input_count, output_grads, step->needed, step->grads});
     wk_set_grad_enabled(false);

@@ -3,6 +3,7 @@
 #include "autograd/keeper.h"
 
 #include "autograd/hooks.h"
+#include "autograd/watch.h"
 #include "core/array.h"
 
 typedef struct kept {
@@ -102,6 +103,7 @@ static wk_tensor *gradient_of(const wk_tensor *tensor) {
     wk_node *keeper = tensor ? tensor->keeper : NULL;
     if (!keeper) return NULL;
 
+    wk_tell_watcher(WK_GRADIENT_READ, tensor);
     pthread_mutex_lock(&keeper->lock);
     wk_tensor *gradient = wk_retain(((kept *)keeper->settings)->gradient);
     pthread_mutex_unlock(&keeper->lock);
@@ -141,6 +143,7 @@ wk_status wk_set_grad(wk_tensor *tensor, wk_tensor *gradient) {
                        wk_device_name(wk_device_of(gradient)), wk_dtype_name(wk_dtype_of(tensor)),
                        WK_SIZES_TEXT(tensor), wk_device_name(form.device));
 
+    wk_tell_watcher(WK_GRADIENT_SET, tensor);
     wk_node *keeper = wk_keeper_of(tensor);
     wk_tensor *alias = keeper && gradient ? wk_alias(gradient) : NULL;
     if (!keeper || (gradient && !alias)) return WK_NO_MEMORY;

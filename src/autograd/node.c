@@ -3,6 +3,7 @@
 
 #include "autograd/hooks.h"
 #include "autograd/keeper.h"
+#include "autograd/watch.h"
 #include "core/array.h"
 #include "core/references.h"
 
@@ -11,6 +12,10 @@ static atomic_uint_least64_t last_serial;
 // Nodes are freed from a list, since a chain of them can be far deeper than the stack.
 static _Thread_local wk_node *to_free;
 static _Thread_local bool freeing;
+
+uint64_t wk_last_serial(void) {
+    return atomic_load_explicit(&last_serial, memory_order_relaxed);
+}
 
 wk_node *wk_node_new(int input_count, int output_count, size_t settings_bytes) {
     const size_t bytes =
@@ -148,6 +153,7 @@ wk_status wk_edge_of(wk_tensor *tensor, wk_edge *edge) {
 wk_status wk_link_input(wk_node *node, int input, wk_tensor *tensor) {
     if (!tensor) return WK_OK;
 
+    wk_tell_watcher(WK_TRACKED_INPUT, tensor);
     wk_input *linked = &node->inputs[input];
     const wk_status status = wk_edge_of(tensor, &linked->edge);
     wk_node_retain(linked->edge.node);

@@ -62,6 +62,9 @@ wk_node *wk_node_new(int input_count, int output_count, size_t settings_bytes);
 wk_node *wk_node_retain(wk_node *node);
 void wk_node_release(wk_node *node);
 
+// No node that has been made has a larger one.
+uint64_t wk_last_serial(void);
+
 wk_form wk_form_of(const wk_tensor *tensor);
 
 // Where a tensor's gradient goes, with no new reference. That may take a new node, for a view whose base has changed.

@@ -5,6 +5,7 @@
 #include "autograd/epilogue.h"
 #include "autograd/hooks.h"
 #include "autograd/keeper.h"
+#include "autograd/watch.h"
 #include "core/array.h"
 #include "core/capture.h"
 #include "core/options.h"
@@ -161,6 +162,7 @@ static wk_status differentiate(walker *walk, wk_node *node, wk_slot *slots) {
 // For a gradient of which all has arrived.
 static wk_status complete(wk_node *node, int output, wk_running_sum *sum) {
     const wk_status status = wk_sum_settle(sum);
+    if (node->is_keeper && wk_watcher_spares_leaves()) return status;
     return status == WK_OK && sum->total ? wk_hooks_call(node, &node->outputs[output].filters, &sum->total) : status;
 }
 
@@ -345,6 +347,7 @@ static wk_status choose_inputs(walker *walk) {
 
 wk_status wk_backward(wk_tensor *output, const wk_backward_options *options) {
     walker walk = {.function = "wk_backward", .fills_keepers = true};
+    wk_tell_watcher(WK_GRADIENTS_FILLED, NULL);
     wk_status status = begin(&walk, output, options);
     if (status == WK_OK && walk.options.input_count != 0) status = choose_inputs(&walk);
     return end(&walk, status == WK_OK ? run_in_name(&walk, output) : status);

@@ -90,6 +90,20 @@ wk_routine *wk_routine_begin(wk_device *device) {
     return routine;
 }
 
+wk_tensor *wk_routine_stand_in(const wk_tensor *like) {
+    wk_view view = like->view;
+    view.offset %= WK_ROUTINE_ALIGNMENT / (int64_t)wk_dtype_bytes(view.dtype, 1);
+
+    int64_t end = view.offset + 1;
+    for (int axis = 0; axis < view.rank; axis++) end += (view.sizes[axis] - 1) * view.strides[axis];
+    const size_t bytes = wk_view_numel(&view) > 0 ? wk_dtype_bytes(view.dtype, end) : 0;
+    if (wk_storage_create(view.storage->device, bytes, true, &view.storage) != WK_OK) return wk_error_tensor();
+
+    wk_tensor *made = wk_tensor_from_view(&view);
+    wk_storage_release(view.storage);
+    return made;
+}
+
 wk_status wk_routine_add_part(wk_routine *routine, int input_count, wk_tensor *const *inputs, int output_count,
                               wk_tensor *const *outputs) {
     wk_graph *graph = wk_capture_graph();
@@ -181,10 +195,6 @@ wk_status wk_routine_end(wk_routine *routine, bool *reusable) {
     wk_graph_note_lives(graph);
     for (int part = 0; status == WK_OK && part < routine->part_count; part++) status = list_outside(routine, part);
     return status == WK_OK && routine->part_count > WK_BACKWARD ? list_saved(routine) : status;
-}
-
-int wk_routine_input_count(const wk_routine *routine, int part) {
-    return (int)routine->parts[part].inputs.count;
 }
 
 int wk_routine_output_count(const wk_routine *routine, int part) {

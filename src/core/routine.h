@@ -12,8 +12,14 @@ typedef struct wk_routine wk_routine;
 
 enum { WK_FORWARD, WK_BACKWARD, WK_ROUTINE_PARTS };
 
+// What kernels may ask of an address, in bytes.
+enum { WK_ROUTINE_ALIGNMENT = 16 };
+
 // Begins a capture. NULL if that fails.
 WK_API wk_routine *wk_routine_begin(wk_device *device);
+
+// A new tensor of the capture, with the dtype, the sizes and the strides of `like`, and aligned as that is.
+WK_API wk_tensor *wk_routine_stand_in(const wk_tensor *like);
 
 // Makes the ops since the last part the next part. Its `inputs` are stand-ins, each over a storage of its own that was
 // made in the capture. The caller may then let go of all these tensors.
@@ -25,11 +31,10 @@ WK_API wk_status wk_routine_add_part(wk_routine *routine, int input_count, wk_te
 WK_API wk_status wk_routine_end(wk_routine *routine, bool *reusable);
 
 // The forward part gives its outputs and then what it saves. The backward part takes its inputs and then those.
-WK_API int wk_routine_input_count(const wk_routine *routine, int part);
 WK_API int wk_routine_output_count(const wk_routine *routine, int part);
 WK_API size_t wk_routine_steps(const wk_routine *routine, int part);
 
-// Each input has the dtype and the layout of its stand-in, and an offset that is as large or larger by whole 16 bytes.
+// Each input is one that its stand-in could have been made for.
 // If `spends`, nothing will read the saved tensors again, and those that only the routine knows lose their memory.
 WK_API wk_status wk_routine_call(wk_routine *routine, int part, wk_tensor *const *inputs, bool spends,
                                  wk_tensor **outputs);

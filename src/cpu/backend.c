@@ -23,8 +23,10 @@ static wk_status download(wk_device *device, wk_buffer buffer, size_t offset, vo
     return WK_OK;
 }
 
+// A routine's results stand for memory from the pool.
 static void prepare_output(const wk_view *out) {
-    if (out->storage->bytes < WK_HUGE_PAGE || !out->storage->pooled || !wk_view_is_contiguous(out)) return;
+    const bool is_pooled = out->storage->pooled || out->storage->capture;
+    if (out->storage->bytes < WK_HUGE_PAGE || !is_pooled || !wk_view_is_contiguous(out)) return;
 
     char *start = (char *)out->storage->buffer.handle + wk_view_byte_offset(out);
     wk_cpu_will_fill(start, wk_dtype_bytes(out->dtype, wk_view_numel(out)));

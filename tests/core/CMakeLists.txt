@@ -8,6 +8,8 @@ foreach(name fused_linears fused_rope)
     wick_kernel_test(${name} scenario.c)
     wick_sampled_test(${name} 40)
 endforeach()
+wick_kernel_test(fused_chains program.c)
+wick_device_test(graph_memory program.c)
 
 # It watches the process's size, in which ASan would keep all that the simulator frees.
 if(WICK_SANITIZE AND TEST devices.metal-sim)

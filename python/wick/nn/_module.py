@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 
 from .. import _C, _types
 from .._grad_mode import no_grad
+from .._graphs import this_thread
 from .._tensor import Tensor
 from .parameter import Parameter
 
@@ -60,6 +61,8 @@ class Module:
         vars(self).update(tables, training=True, _unsaved_buffers=set())
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
+        if note := this_thread.note_module:
+            note(self)
         if not self._forward_hooks and not self._forward_pre_hooks:
             return self.forward(*arguments, **options)
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from .. import _graphs
 from .._tensor import Tensor
 
 Group = dict[str, Any]
@@ -52,6 +53,7 @@ class Optimizer:
         self._check_group(group)
         param_group.update(group)
         self.param_groups.append(param_group)
+        _graphs.trained.update({id(each): each for each in group["params"]})
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         for group in self.param_groups:
