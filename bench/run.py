@@ -17,6 +17,7 @@ import cpu_limits
 import cpu_models
 import cpu_ops
 import cpu_vision
+import gpu_fusion
 import images
 import linear_attention
 import llama_peer
@@ -29,6 +30,7 @@ from table import Row, print_table
 CPU_GROUPS: dict[str, Callable[[Wick], Iterator[Row]]] = {
     "gemm": lambda _: cpu_ops.gemm_rows(),
     "small-ops": lambda _: tensor_ops.rows("cpu"),
+    "fusion": lambda _: gpu_fusion.cpu_rows(),
     "attention": lambda _: cpu_ops.attention_rows(),
     "linear-attention": lambda _: linear_attention.cpu_rows(),
     "backward": lambda _: backward.cpu_rows(),
@@ -48,6 +50,7 @@ CPU_GROUPS: dict[str, Callable[[Wick], Iterator[Row]]] = {
 }
 GPU_GROUPS = {
     "gpu-ops": "tensor_ops.py",
+    "gpu-fusion": "gpu_fusion.py",
     "gpu-attention": "gpu_attention.py",
     "gpu-linear-attention": "linear_attention.py",
     "gpu-training": "training.py",

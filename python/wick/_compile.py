@@ -8,6 +8,7 @@ from types import MethodType
 from typing import Any, TypeVar, overload
 
 from . import _C, _graphs, _nests, _types
+from ._capturing import this_thread
 from ._devices import best_device
 from ._guards import Guards
 from ._routines import Routine
@@ -92,7 +93,7 @@ class _Compiled:
         return self if instance is None else MethodType(self, instance)
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
-        if _graphs.this_thread.graph is not None:
+        if this_thread.graph is not None:
             return self._function(*arguments, **options)
 
         given = _Arguments((arguments, options))

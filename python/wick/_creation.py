@@ -9,7 +9,8 @@ import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from . import _C, _graphs
+from . import _C
+from ._capturing import outside_capture, this_thread
 from ._dlpack import from_dlpack
 from ._grad_mode import no_grad
 from ._types import Device, DType, Operand, Shape, bool_, float32, float64, int64
@@ -135,22 +136,16 @@ def from_numpy(ndarray: Any) -> Tensor:
 
 def _constant(data: Any, dtype: DType | None, device: Device | None) -> Tensor:
     """In a compiled function. Each call gets a copy, which it may change."""
-    thread = _graphs.this_thread
-    captured, thread.device = thread.device, None
-    _C._set_capture_aside()
-    try:
+    with outside_capture():
         made = _convert(data, dtype, device, copy=True)
-    finally:
-        _C._set_capture_aside()
-        thread.device = captured
-    return made.clone() if made.device == captured else made
+    return made.clone() if made.device == this_thread.device else made
 
 
 def _convert(data: Any, dtype: DType | None, device: Device | None, copy: bool) -> Tensor:
     source: Any = data
     if isinstance(data, _C.TensorBase):
         pass
-    elif _graphs.this_thread.device is not None:
+    elif this_thread.device is not None:
         return _constant(data, dtype, device)
     elif hasattr(data, "__dlpack__") and not hasattr(data, "__array_interface__"):
         source = from_dlpack(data)

@@ -1,12 +1,12 @@
 """Capturing ops once, and running them again without Python."""
 
-import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from . import _C, _random, _types
+from . import _C
+from ._capturing import this_thread
 from ._devices import best_device
 from ._types import Device
 
@@ -40,22 +40,6 @@ class Graph:
         return _C._graph_steps(self._captured())
 
 
-class _Thread(threading.local):
-    graph: Graph | None = None
-
-    # While wick.compile captures: the device, and what is told of each module that is called.
-    device: _types.device | None = None
-    note_module: Callable[[Any], None] | None = None
-
-    def begin(self, graph: Graph, device: _types.device, note_module: Callable[[Any], None]) -> None:
-        self.graph, self.device, self.note_module = graph, device, note_module
-
-    def end(self) -> None:
-        self.graph = self.device = self.note_module = None
-
-
-this_thread = _Thread()
-
 # The tensors that optimizers hold, by their ids.
 trained: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
@@ -64,7 +48,6 @@ trained: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 def capture(device: Device | None = None) -> Iterator[Graph]:
     """Records this thread's ops on `device`, by default the best, and runs none: results have values after a replay."""
     device = best_device() if device is None else device
-    _random._default_for(device)  # one that was seeded during the capture would start again at each replay
     _C._begin_capture(device)
     graph = this_thread.graph = Graph()
     try:

@@ -9,6 +9,7 @@ import weakref
 from typing import TYPE_CHECKING, Any
 
 from . import _C
+from ._capturing import outside_capture
 from ._creation import given_sizes, like
 from ._grad_mode import no_grad
 from ._types import Device, DType, Operand, Shape, iinfo, int64
@@ -109,9 +110,11 @@ _seeds = dict.fromkeys(("cpu", "cuda", "metal", "metal-sim"), default_generator.
 
 def _default_for(device: Device | None) -> Generator:
     if device is not None and device not in _defaults:
-        made = Generator(device)
-        if made.device not in _defaults:
-            made._state.copy_(_seeded(made.device, _seeds[made.device.type]))
+        # One that was seeded in a capture would start again at each run.
+        with outside_capture():
+            made = Generator(device)
+            if made.device not in _defaults:
+                made._state.copy_(_seeded(made.device, _seeds[made.device.type]))
         _defaults[device] = _defaults.setdefault(made.device, made)
     return _defaults[device]
 

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from . import _C, _graphs, _nests, _random, _types
+from . import _C, _graphs, _nests, _types
+from ._capturing import this_thread
 from ._grad_mode import enable_grad, no_grad
 from ._guards import Guards
 from ._tensor import Tensor
@@ -126,13 +127,12 @@ class Routine:
         self._seed_layouts: list[bytes] = []
         self._failure: str | None = None  # of the backward part
 
-        _random._default_for(device)
         self._handle = _C._begin_routine(device)
-        _graphs.this_thread.begin(self._graph, device, guards.note)
+        this_thread.begin(self._graph, device, guards.note)
         try:
             self._capture(run, arguments)
         finally:
-            _graphs.this_thread.end()
+            this_thread.end()
             self.is_reusable = _C._end_routine(self._handle)
         guards.settle()
 

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
 from .. import _C, _types
+from .._capturing import this_thread
 from .._grad_mode import no_grad
-from .._graphs import this_thread
 from .._tensor import Tensor
 from .parameter import Parameter
 

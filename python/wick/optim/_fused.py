@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from .. import _C, _graphs
+from .. import _C
+from .._capturing import this_thread
 from .._grad_mode import enable_grad
 from .._tensor import Tensor
 from ._optimizer import Group, Optimizer, States
@@ -85,7 +86,7 @@ class FusedOptimizer(Optimizer):
         self._build({})
 
     def _build(self, states: States) -> None:
-        if _graphs.this_thread.graph is not None:
+        if this_thread.graph is not None:
             raise RuntimeError("make an optimizer before the capture, once its parameters are placed and thawed")
 
         engine = _Engine(self.param_groups, self._algorithm, self._max_grad_norm)
@@ -139,7 +140,7 @@ class FusedOptimizer(Optimizer):
             self._send_settings()
 
     def _update(self) -> None:
-        graph = _graphs.this_thread.graph
+        graph = this_thread.graph
         with self._lock:
             if graph is None:
                 self._restart_removed()

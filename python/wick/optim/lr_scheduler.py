@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from .. import _graphs
+from .._capturing import this_thread
 from ._optimizer import Optimizer
 
 __all__ = [
@@ -50,7 +50,7 @@ class LRScheduler:
         return [group["lr"] for group in self.optimizer.param_groups]
 
     def _set(self, rates: Iterable[float]) -> None:
-        if _graphs.this_thread.graph is not None:
+        if this_thread.graph is not None:
             raise RuntimeError("a scheduler runs on the host; step it between replays, outside the capture")
         for group, rate in zip(self.optimizer.param_groups, rates, strict=False):
             group["lr"] = rate
