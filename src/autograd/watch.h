@@ -1,5 +1,5 @@
-// What wick.compile must know of autograd, and is exported for alone: which tensors a function reaches, and what it does
-// with their gradients.
+// What wick.compile must know of autograd, and is exported for alone: which tensors a function reaches, and what it
+// does with their gradients.
 #ifndef WICK_AUTOGRAD_WATCH_H
 #define WICK_AUTOGRAD_WATCH_H
 

@@ -5,6 +5,7 @@
 #include "core/chain.h"
 #include "core/graph.h"
 #include "core/pool.h"
+#include "core/trace/spans.h"
 
 // How many calls, and how many places, a call looks back over.
 enum { NEARBY_CALLS = 32, NEARBY_PLACES = 256 };
@@ -53,7 +54,8 @@ static bool meets(const wk_call *a, int start, const wk_call *b) {
 
 static bool can_pass(const wk_graph *graph, const wk_call *moved, size_t early, size_t late) {
     for (const wk_call *call = graph->calls + early + 1; call < graph->calls + late; call++)
-        if (!is_empty(call) && (meets(moved, wk_first_output(moved), call) || meets(call, wk_first_output(call), moved)))
+        if (!is_empty(call) &&
+            (meets(moved, wk_first_output(moved), call) || meets(call, wk_first_output(call), moved)))
             return false;
     return true;
 }
@@ -149,6 +151,7 @@ static bool join_at(gatherer *gather, size_t early, size_t late, size_t place) {
     }
     *chain = gather->joined;
     joined = wk_chain_call(chain);
+    joined.span = wk_joined_span(graph->calls[early].span, graph->calls[late].span);
 
     for (int side = 0; side < 2; side++) {
         wk_call *call = &graph->calls[side ? late : early];

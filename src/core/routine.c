@@ -6,6 +6,7 @@
 #include "core/capture.h"
 #include "core/graph.h"
 #include "core/tensor.h"
+#include "core/trace/spans.h"
 
 // Each holds its storage unless that is among the graph's results.
 typedef struct view_list {
@@ -281,6 +282,24 @@ static wk_status run_call(const wk_routine *routine, size_t index, bool spends) 
     return status;
 }
 
+static wk_status run_calls(const wk_routine *routine, int part, bool spends) {
+    const wk_graph *graph = routine->graph;
+    const wk_span span = wk_activity_begin("graph", "compiled %s", part == WK_FORWARD ? "forward" : "backward");
+    const bool is_watched = wk_is_watched();
+    const int depth = wk_span_depth(wk_current_span());
+    wk_span_node *mirrored = NULL;
+
+    wk_status status = WK_OK;
+    for (size_t index = first_call_of(graph, part); status == WK_OK && index < end_of(graph, part); index++) {
+        if (is_watched) wk_mirror_spans(mirrored, graph->calls[index].span, depth);
+        mirrored = graph->calls[index].span;
+        status = run_call(routine, index, spends);
+    }
+    if (is_watched) wk_mirror_spans(mirrored, NULL, depth);
+    wk_span_end(span);
+    return status;
+}
+
 static wk_tensor *new_output(const wk_routine *routine, const wk_view *listed) {
     if (provide(routine, listed) != WK_OK) return wk_error_tensor();
 
@@ -306,10 +325,7 @@ static wk_status run_part(const wk_routine *routine, int which, wk_tensor *const
     for (const wk_view *view = part->written.views; view < part->written.views + part->written.count; view++)
         wk_storage_note_write(binding_of(routine, view) ? binding_of(routine, view)->storage : view->storage);
 
-    wk_status status = WK_OK;
-    const size_t end = end_of(routine->graph, which);
-    for (size_t index = first_call_of(routine->graph, which); status == WK_OK && index < end; index++)
-        status = run_call(routine, index, spends);
+    wk_status status = run_calls(routine, which, spends);
     for (size_t i = 0; status == WK_OK && i < part->outputs.count; i++) {
         outputs[i] = new_output(routine, &part->outputs.views[i]);
         status = wk_check(outputs[i]);

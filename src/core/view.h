@@ -19,8 +19,8 @@ typedef struct wk_storage {
     wk_buffer buffer; // no handle while empty, or while the capture that made it is open
     size_t start;     // where it begins in the buffer; always 0 in host memory, where the handle says so instead
     struct wk_storage *whole; // the storage whose buffer it uses, with a reference; or NULL
-    bool pooled;      // the buffer goes back to the device's pool with the last reference
-    bool borrowed;    // from wk_wrap or wk_borrow: the handle is an address, which may lie in any other storage
+    bool pooled;              // the buffer goes back to the device's pool with the last reference
+    bool borrowed;            // from wk_wrap or wk_borrow: the handle is an address, which may lie in any other storage
     bool read_only;
     int64_t repacked_width;  // of the quantized rows that it holds in the CPU's own layout; else 0
     void (*release)(void *); // for wrapped memory

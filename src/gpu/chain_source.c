@@ -138,7 +138,8 @@ static void write_step(writer *text, const wk_chain_step *step) {
 // Whether a step may end in a product that no conversion rounds, and has others after it.
 static bool may_contract(const wk_chain_recipe *recipe, int index) {
     const wk_chain_step *step = &recipe->steps[index];
-    if (step->op == WK_OP_ADD || step->op == WK_OP_SUB || step->op == WK_OP_COPY || step->op == WK_OP_FILL) return false;
+    if (step->op == WK_OP_ADD || step->op == WK_OP_SUB || step->op == WK_OP_COPY || step->op == WK_OP_FILL)
+        return false;
     return (step->result == WK_F32 || step->result == WK_F64) && index < recipe->step_count - 1;
 }
 
@@ -148,10 +149,12 @@ static void write_steps(writer *text) {
           "    for (uint chunk = 0; chunk < CHUNKS; chunk++) {\n"
           "        if (first + chunk * t.count >= count) return;\n\n",
           text->out);
-    for (int i = 0; i < recipe->input_count; i++) fprintf(text->out, "        const auto v%d = loaded%d[chunk];\n", i, i);
+    for (int i = 0; i < recipe->input_count; i++)
+        fprintf(text->out, "        const auto v%d = loaded%d[chunk];\n", i, i);
 
     for (int i = 0; i < recipe->step_count; i++) {
-        fprintf(text->out, "        const auto v%d = %s", WK_CHAIN_INPUTS + i, may_contract(recipe, i) ? "sealed(" : "");
+        fprintf(text->out, "        const auto v%d = %s", WK_CHAIN_INPUTS + i,
+                may_contract(recipe, i) ? "sealed(" : "");
         write_step(text, &recipe->steps[i]);
         if (may_contract(recipe, i)) fprintf(text->out, ", p.at[%d])", WK_CHAIN_ZERO);
         fputs(";\n", text->out);

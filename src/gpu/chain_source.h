@@ -13,8 +13,8 @@ typedef struct wk_chain_operand {
     uint8_t axes; // a bit for each axis whose stride is a parameter
 } wk_chain_operand;
 
-// All that the source depends on, which no size, stride or plain value is. It has no padding, and unused parts are zero,
-// so it is hashed and compared as bytes.
+// All that the source depends on, which no size, stride or plain value is. It has no padding, and unused parts are
+// zero, so it is hashed and compared as bytes.
 typedef struct wk_chain_recipe {
     wk_chain_step steps[WK_CHAIN_STEPS];
     wk_chain_operand operands[WK_CHAIN_INPUTS + WK_CHAIN_OUTPUTS]; // the outputs follow the last input

@@ -15,9 +15,20 @@ static wk_tensor *(*const unary[])(wk_tensor *) = {WK_UNARY_OPS(ENTRY_POINT) WK_
 static wk_tensor *(*const unary_in_place[])(wk_tensor *) = {WK_UNARY_OPS(IN_PLACE)};
 
 // Products and sums come more often, since a compiler would like to contract them.
-static wk_tensor *(*const binary[])(wk_tensor *, wk_tensor *) = {
-    wk_mul, wk_add, wk_mul, wk_sub, wk_mul, wk_add, wk_mul, wk_add, wk_sub, wk_mul, wk_add, wk_mul,
-    WK_BINARY_OPS(ENTRY_POINT) WK_COMPARISON_OPS(ENTRY_POINT)};
+static wk_tensor *(*const binary[])(wk_tensor *, wk_tensor *) = {wk_mul,
+                                                                 wk_add,
+                                                                 wk_mul,
+                                                                 wk_sub,
+                                                                 wk_mul,
+                                                                 wk_add,
+                                                                 wk_mul,
+                                                                 wk_add,
+                                                                 wk_sub,
+                                                                 wk_mul,
+                                                                 wk_add,
+                                                                 wk_mul,
+                                                                 WK_BINARY_OPS(ENTRY_POINT)
+                                                                     WK_COMPARISON_OPS(ENTRY_POINT)};
 
 static bool is_real(const wk_tensor *x) {
     return WK_REALS >> wk_dtype_of(x) & 1;
@@ -105,7 +116,8 @@ static wk_tensor *evaluate(const node *at, wk_tensor *const *values) {
     case OTHER_FORMULA:
         return other_formula(at, a, b, values[at->operands[2]]);
     case CAST: // to a float half of the time
-        return wk_clone(wk_cast(a, (wk_dtype)(at->choice % 2 ? WK_F16 + at->choice / 2 % 3 : WK_BOOL + at->choice / 2 % 11)));
+        return wk_clone(
+            wk_cast(a, (wk_dtype)(at->choice % 2 ? WK_F16 + at->choice / 2 % 3 : WK_BOOL + at->choice / 2 % 11)));
     case VIEW:
         return view(at, a);
     case WRITE:
@@ -117,8 +129,8 @@ static wk_tensor *evaluate(const node *at, wk_tensor *const *values) {
 
 static node random_node(const program *made) {
     static const unsigned needs[KINDS] = {[VIEW] = WITH_VIEWS, [WRITE] = WITH_WRITES, [OTHER_OP] = WITH_OTHER_OPS};
-    static const int kinds[] = {UNARY, UNARY, BINARY, BINARY, BINARY,  WITH_NUMBER, OTHER_FORMULA,
-                                CAST,  VIEW,  VIEW,   WRITE,  WRITE, OTHER_OP};
+    static const int kinds[] = {UNARY, UNARY, BINARY, BINARY, BINARY, WITH_NUMBER, OTHER_FORMULA,
+                                CAST,  VIEW,  VIEW,   WRITE,  WRITE,  OTHER_OP};
     node at = {.choice = (int)random_below(1 << 20), .number = 2 * random_real()};
     do at.kind = kinds[random_below(COUNT(kinds))];
     while (needs[at.kind] & ~made->features);
@@ -177,7 +189,8 @@ program *random_program(wk_dtype dtype, wk_shape shape, int ops, unsigned featur
     for (int i = 0; i < made->node_count; i++) {
         node *at = &made->nodes[i];
         const bool is_unused = at->last_use == i && at->kind != WRITE;
-        if (i < PROGRAM_INPUTS || i == made->node_count - 1 || is_unused || (features & WITH_RESULTS && !random_below(8)))
+        if (i < PROGRAM_INPUTS || i == made->node_count - 1 || is_unused ||
+            (features & WITH_RESULTS && !random_below(8)))
             at->last_use = MOST_NODES;
     }
     return made;

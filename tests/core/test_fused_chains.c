@@ -69,14 +69,14 @@ static size_t check_program(const program *made) {
 }
 
 static wk_shape random_shape(void) {
-    const wk_shape shapes[] = {WK_SHAPE(3, 4, 32), WK_SHAPE(5, 3, 7), WK_SHAPE(2, 1104), WK_SHAPE(6, 6, 6),
+    const wk_shape shapes[] = {WK_SHAPE(3, 4, 32), WK_SHAPE(5, 3, 7), WK_SHAPE(2, 1104),    WK_SHAPE(6, 6, 6),
                                WK_SHAPE(1031),     WK_SHAPE(48, 48),  WK_SHAPE(2, 3, 2, 16)};
     return shapes[random_below(COUNT(shapes))];
 }
 
 // Returns how many steps the graphs have, as a share of the programs' ops.
 static double check_programs(int count, int ops, unsigned features, size_t most_steps) {
-    static const wk_dtype dtypes[] = {WK_BF16, WK_F32, WK_F16, WK_I32, WK_F64, WK_U8, WK_BF16,
+    static const wk_dtype dtypes[] = {WK_BF16, WK_F32, WK_F16, WK_I32, WK_F64, WK_U8,  WK_BF16,
                                       WK_I64,  WK_F32, WK_I8,  WK_U32, WK_I16, WK_BOOL};
     size_t steps = 0;
     int checked = 0;
@@ -102,7 +102,8 @@ static void an_expression_with_several_results_is_few_steps(void) {
 }
 
 static void views_and_writes_keep_their_meaning(void) {
-    assert_true(check_programs(cases(400), 14, WITH_VIEWS | WITH_WRITES | WITH_OTHER_OPS | WITH_RESULTS, SIZE_MAX) < 0.6);
+    assert_true(check_programs(cases(400), 14, WITH_VIEWS | WITH_WRITES | WITH_OTHER_OPS | WITH_RESULTS, SIZE_MAX) <
+                0.6);
 }
 
 static void a_long_expression_is_cut_where_a_chain_is_full(void) {
@@ -163,7 +164,8 @@ static void a_zero_divisor_is_still_reported(void) {
     wk_graph *graph = end_capture();
 
     const wk_status status = wk_graph_run(graph);
-    expect_status(status == WK_OK ? wk_synchronize(device) : status, WK_INVALID, "wk_remainder: integer division by zero");
+    expect_status(status == WK_OK ? wk_synchronize(device) : status, WK_INVALID,
+                  "wk_remainder: integer division by zero");
     wk_graph_free(graph);
 }
 

@@ -5,6 +5,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "core/chain.h"
+
 typedef struct line {
     char *end;
     size_t room;
@@ -30,9 +32,18 @@ static void name_linear(line *out, const wk_call *call) {
     append(out, "%s%s", call->attributes.linear.gated ? "+swiglu" : "", call->inputs[WK_LINEAR_RESIDUAL] ? "+add" : "");
 }
 
+static void name_chain(line *out, const wk_chain *chain) {
+    for (const wk_chain_step *step = chain->steps; step < chain->steps + chain->step_count; step++) {
+        const bool casts = step->op == WK_OP_COPY && step->dtype != step->result;
+        append(out, "%s%s", step == chain->steps ? "" : "+", casts ? "cast" : wk_op_table[step->op].name);
+    }
+}
+
 static void name_call(line *out, const wk_call *call) {
     if (call->op == WK_OP_LINEAR)
         name_linear(out, call);
+    else if (call->op == WK_OP_CHAIN)
+        name_chain(out, call->attributes.chain.steps);
     else if (call->op == WK_OP_COPY && call->inputs[0]->dtype != call->outputs[0]->dtype)
         append(out, "cast");
     else

@@ -129,8 +129,9 @@ static void run_step(const wk_chain_step *step, workspace *space, int index, int
         if (i >= step->arity)
             work->data[A + i] = work->data[A];
         else if (value != WK_CHAIN_BY_VALUE)
-            work->data[A + i] = (char *)packed_as(
-                work->dtypes[A + i], (run){space->values[value], space->dtypes[value], 1}, count, space->converted[A + i]);
+            work->data[A + i] =
+                (char *)packed_as(work->dtypes[A + i], (run){space->values[value], space->dtypes[value], 1}, count,
+                                  space->converted[A + i]);
     }
 
     work->count = count;
@@ -207,7 +208,9 @@ wk_status ISA(chain)(const wk_call *call) {
 
     int64_t count = 1;
     for (int axis = 0; axis <= last; axis++) {
-        job.tiles[axis] = divide_up(sizes[axis], axis == last ? job.tile_columns : axis == last - 1 ? job.tile_rows : 1);
+        job.tiles[axis] = divide_up(sizes[axis], axis == last       ? job.tile_columns
+                                                 : axis == last - 1 ? job.tile_rows
+                                                                    : 1);
         count *= job.tiles[axis];
     }
 

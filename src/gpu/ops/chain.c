@@ -71,8 +71,7 @@ static int chunk_width(wk_chain *chain) {
 }
 
 // Fills in the recipe's operands and the launch's buffers, and returns the words that follow the strides.
-static uint64_t *describe_operands(wk_chain *chain, wk_chain_recipe *recipe, wk_gpu_launch *launch,
-                                   uint64_t *words) {
+static uint64_t *describe_operands(wk_chain *chain, wk_chain_recipe *recipe, wk_gpu_launch *launch, uint64_t *words) {
     for (int i = 0; i < wk_chain_view_count(chain); i++) {
         const wk_view *view = wk_chain_view(chain, i);
         wk_chain_operand *operand = &recipe->operands[i];
@@ -99,7 +98,9 @@ static wk_status launch_columns(wk_gpu *gpu, wk_chain *chain, int width, int64_t
         .step_count = (uint8_t)chain->step_count,
         .rank = (uint8_t)out->rank,
         .width = (uint8_t)width,
-        .chunks = width == 1 ? SINGLES : is_short ? CHUNKS : 1,
+        .chunks = width == 1 ? SINGLES
+                  : is_short ? CHUNKS
+                             : 1,
         .has_pairs = gpu->has_tensor_cores && width > 1,
     };
     memcpy(recipe.steps, chain->steps, (size_t)chain->step_count * sizeof *chain->steps);
