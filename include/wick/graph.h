@@ -10,7 +10,8 @@
 //
 // A graph reads and writes the memory of the tensors that it was captured with, and keeps that memory alive. Results
 // that nobody holds when the capture ends are the graph's own: it may fuse them away or share their memory, so end the
-// scopes of temporaries first.
+// scopes of temporaries first. Each run makes the held ones anew, and may use their memory until it writes them.
+// docs/capture.md says what fuses.
 #ifndef WICK_GRAPH_H
 #define WICK_GRAPH_H
 

@@ -42,6 +42,7 @@ def test_every_instantiation_keeps_to_the_dialect(tmp_path):
 
     sources = [path.read_text() for path in tmp_path.iterdir()]
     assert sum(source.count(" kernel void ") for source in sources) == len(lines)
+    sources.append(subprocess.check_output([BUILD / "tests" / "print_chain"], text=True))
     assert set(KERNEL_FILES) <= set(re.findall(r'#line 1 "(.*)"', "".join(sources)))
 
     faults = sorted({fault for source in sources for fault in find_faults(source)})

@@ -1,5 +1,12 @@
 wick_test(disk_cache "" test_disk_cache.c ${PROJECT_SOURCE_DIR}/src/gpu/disk_cache.c)
 
+set(chain_sources core/op_table.c gpu/chain_source.c gpu/operands.c)
+list(TRANSFORM chain_sources PREPEND ${PROJECT_SOURCE_DIR}/src/)
+add_executable(print_chain print_chain.c ${chain_sources})
+target_include_directories(print_chain PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(print_chain PRIVATE wick wick-gpu-text ${CMAKE_DL_LIBS})
+set_target_properties(print_chain PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
 if(NOT WICK_HAS_CUDA)
     add_test(NAME cuda_host COMMAND ${CMAKE_COMMAND} -E echo "Skipped: this build has no CUDA driver")
     set_tests_properties(cuda_host PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped")

@@ -84,6 +84,28 @@ static void elementwise_kernels_compile(void **state) {
     expect_launches(wk_cast(wide, WK_BOOL), 1);
 }
 
+// The second of each dtype differs only in its sizes and its numbers.
+static void a_chain_is_one_kernel_for_any_sizes_and_numbers(void **state) {
+    (void)state;
+    for (wk_dtype dtype = WK_F16; dtype <= WK_F64; dtype++) {
+        for (int turn = 1; turn <= 2; turn++) {
+            wk_tensor *x = wk_empty(gpu, dtype, WK_SHAPE(3 * turn, 64 * turn));
+            assert_int_equal(wk_capture_begin(gpu), WK_OK);
+            const wk_scope inner = wk_scope_begin();
+            wk_tensor *sum = wk_add(wk_mul(x, wk_select(x, 0, 0)), wk_number(turn));
+            wk_tensor *mixed = wk_sub(wk_neg(wk_square(sum)), wk_tanh(wk_mul(x, wk_number(0.1 * turn))));
+            wk_tensor *y = wk_scope_keep(inner, wk_where(wk_cast(sum, WK_BOOL), mixed, wk_cast(sum, WK_I16)));
+            wk_graph *graph = wk_capture_end();
+
+            const int modules = fake_cuda.modules;
+            assert_int_equal(wk_graph_run(graph), WK_OK);
+            wk_graph_free(graph);
+            expect_launches(y, 1);
+            assert_int_equal(fake_cuda.modules - modules, turn == 1);
+        }
+    }
+}
+
 static void a_small_matrix_takes_one_launch_either_way(void **state) {
     (void)state;
     for (wk_dtype dtype = WK_BF16; dtype <= WK_F32; dtype++) {
@@ -351,6 +373,7 @@ int main(int count, char **arguments) {
     const struct CMUnitTest tests[] = {
         TEST(elementwise_kernels_compile),
         TEST(row_kernels_compile),
+        TEST(a_chain_is_one_kernel_for_any_sizes_and_numbers),
         TEST(a_small_matrix_takes_one_launch_either_way),
         TEST(attention_kernels_compile),
         TEST(gradient_and_quantized_kernels_compile),

@@ -305,11 +305,11 @@ def test_it_captures_once_for_each_kind_of_arguments():
 
 def test_the_cache_is_bounded_and_holds_no_memory():
     x = Side(wick).random(4096)
-    before = wick.memory_allocated(DEVICE)
+    before = wick.memory_stats(DEVICE)["used"]
     f, captures = counted(lambda x, n: (x * n).cumsum(0) + 1)
     for n in (*range(100), 99, 40, 0):
         f(x, n)
-    assert (captures(), len(f._routines), wick.memory_allocated(DEVICE)) == (101, 64, before)
+    assert (captures(), len(f._routines), wick.memory_stats(DEVICE)["used"]) == (101, 64, before)
 
 
 def test_nested_arguments_and_results():
@@ -423,6 +423,6 @@ def test_training_needs_no_more_memory_than_eagerly():
         model.zero_grad()
         wick.reset_peak_memory_stats(DEVICE)
         function(x).square().mean().backward()
-        return wick.max_memory_allocated(DEVICE)
+        return wick.memory_stats(DEVICE)["peak"]
 
     assert peak(wick.compile(model)) <= peak(model)
