@@ -1,6 +1,8 @@
 // Making random programs, by trying ops until one takes its operands, and running them.
 #include "program.h"
 
+#include <string.h>
+
 #include <wick/autograd.h>
 
 #include "core/op_table.h"
@@ -151,6 +153,10 @@ static array *random_input(wk_dtype dtype, wk_shape shape, bool is_last) {
     return random_array(dtype, shape, kind);
 }
 
+static bool has_gradient(const wk_tensor *x) {
+    return wk_grad_fn(x) && strcmp(wk_grad_fn(x), "floor_divide") != 0;
+}
+
 static void begin_run(const program *made, wk_tensor **values) {
     for (int i = 0; i < PROGRAM_INPUTS; i++) {
         const wk_scope scope = wk_scope_begin();
@@ -175,7 +181,7 @@ program *random_program(wk_dtype dtype, wk_shape shape, int ops, unsigned featur
         node at = random_node(made);
         values[index] = evaluate(&at, values);
         if (wk_check(values[index]) != WK_OK || wk_numel(values[index]) > 4 * count_of(shape)) continue;
-        if (features & WITH_GRADIENTS && !wk_requires_grad(values[index])) continue;
+        if (features & WITH_GRADIENTS && !has_gradient(values[index])) continue;
 
         at.last_use = index;
         made->nodes[made->node_count++] = at;

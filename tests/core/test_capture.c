@@ -100,7 +100,7 @@ static void small_lasting_temporaries_leave_large_buffers_free(void) {
     wk_graph_free(graph);
 }
 
-// Random sums of earlier results, which therefore die in no particular order.
+// Random sums of earlier results, which therefore die in no particular order. The flips keep them from fusing.
 static void temporaries_share_memory_without_harm(void) {
     enum { NODES = 300, LENGTH = 4096 };
     const array *nodes[NODES] = {random_array(WK_I32, WK_SHAPE(LENGTH), PACKED)};
@@ -110,11 +110,11 @@ static void temporaries_share_memory_without_harm(void) {
     for (int i = 1; i < NODES; i++) {
         const array *other = nodes[i - 1 - random_below(i < 12 ? i : 12)];
         array *sum = reference_binary(WK_OP_ADD, nodes[i - 1], other);
-        sum->tensor = wk_add(nodes[i - 1]->tensor, other->tensor);
+        sum->tensor = wk_add(wk_flip(wk_flip(nodes[i - 1]->tensor, WK_SHAPE(0)), WK_SHAPE(0)), other->tensor);
         nodes[i] = sum;
     }
     wk_graph *graph = end_capture(scope, nodes[NODES - 1]->tensor);
-    assert_int_equal(wk_graph_steps(graph), NODES - 1);
+    assert_int_equal(wk_graph_steps(graph), 3 * (NODES - 1));
     assert_in_range(wk_device_memory(device, WK_MEMORY_USED) - before, 1, 16 * wk_dtype_bytes(WK_I32, LENGTH));
 
     for (int run = 0; run < RUNS; run++) {
