@@ -11,6 +11,7 @@ from . import _C, _graphs, _nests, _types
 from ._capturing import this_thread
 from ._devices import best_device
 from ._guards import Guards
+from ._random import checkpoints
 from ._routines import Routine
 from ._tensor import Tensor
 from ._types import Device
@@ -93,7 +94,8 @@ class _Compiled:
         return self if instance is None else MethodType(self, instance)
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
-        if this_thread.graph is not None:
+        # A checkpoint must see what the ops save and draw.
+        if this_thread.graph is not None or checkpoints.notes or checkpoints.stand_ins is not None:
             return self._function(*arguments, **options)
 
         given = _Arguments((arguments, options))

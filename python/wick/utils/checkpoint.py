@@ -41,7 +41,7 @@ def checkpoint(
         notes, stand_ins = within.notes, within.stand_ins
         try:
             if first_call:
-                within.notes += (states,) if preserve_rng_state else ()
+                within.notes += (states if preserve_rng_state else {},)
                 results.append(function(*first_call.pop(), **kwargs))
                 return
 
