@@ -89,7 +89,9 @@ def bandwidth_row(bench: Bench, name: str) -> Row:
 
     ours = (inputs[0].nbytes + sum(each.nbytes for each in inputs)) / seconds[OURS] / 1e12
     copy = 2 * inputs[0].nbytes / seconds["copy"] / 1e12
-    return Row(f"8 ops, {name}, 65536x4096, bf16", figure(ours, "TB/s"), f"copy {figure(copy, 'TB/s')}", ours / copy, 0.9)
+    return Row(
+        f"8 ops, {name}, 65536x4096, bf16", figure(ours, "TB/s"), f"copy {figure(copy, 'TB/s')}", ours / copy, 0.9
+    )
 
 
 def time_first_call(side: str, name: str) -> float:

@@ -174,6 +174,33 @@ static void try_strided(trial *run, const void *settings) {
     add_result(run, wk_mul(permuted, unaligned_operand(run, WK_F32, WK_SHAPE(5, 1, 11))));
 }
 
+// Each product and sum is rounded on its own, so even f32 must be exact.
+static void try_chain(trial *run, const void *settings) {
+    (void)settings;
+    wk_tensor *x = random_operand(run, WK_F32, WK_SHAPE(37, 72));
+    wk_tensor *row = unaligned_operand(run, WK_F32, WK_SHAPE(72));
+    wk_tensor *column = random_operand(run, WK_F32, WK_SHAPE(37, 1));
+
+    const replay captured = begin_replay(run, &x);
+    wk_tensor *sum = add_result(run, wk_add(wk_mul(x, row), wk_mul(column, wk_number(0.3))));
+    add_result(run, wk_cast(wk_where(wk_gt(sum, x), wk_sub(wk_square(sum), x), row), WK_F16));
+    end_replay(run, captured);
+}
+
+// Only the last op of each result rounds, since the reference is in f32.
+static void try_chain_of_halves(trial *run, const void *settings) {
+    (void)settings;
+    wk_tensor *x = random_operand(run, WK_BF16, WK_SHAPE(37, 72));
+    wk_tensor *y = random_operand(run, WK_BF16, WK_SHAPE(37, 72));
+
+    const replay captured = begin_replay(run, &x);
+    wk_tensor *larger = wk_maximum(wk_neg(x), y);
+    add_result(run, wk_mul(larger, x));
+    add_result(run, wk_sub(wk_abs(larger), y));
+    add_result(run, wk_add(larger, wk_number(0.75)));
+    end_replay(run, captured);
+}
+
 void check_elementwise(suite *all) {
     for (const op_case *row = rows; row < rows + COUNT_OF(rows); row++) {
         bool is_stated = false;
@@ -193,4 +220,6 @@ void check_elementwise(suite *all) {
     check(all, try_nan_on_the_right, NULL, "maximum f32, NaN on the right");
     check(all, try_broadcast, NULL, "add bf16, broadcast");
     check(all, try_strided, NULL, "mul f32, permuted and unaligned");
+    check(all, try_chain, NULL, "a fused chain in f32, broadcast and cast");
+    check(all, try_chain_of_halves, NULL, "a fused chain in bf16");
 }

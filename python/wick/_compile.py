@@ -128,7 +128,9 @@ class _Compiled:
     def _device_for(self, given: _Arguments, guards: Guards) -> _types.device:
         devices = {tensor.device for tensor in given.tensors}
         if len(devices) > 1:
-            raise RuntimeError(f"compile: the arguments are on {' and '.join(sorted(map(str, devices)))}, not on one device")
+            raise RuntimeError(
+                f"compile: the arguments are on {' and '.join(sorted(map(str, devices)))}, not on one device"
+            )
         if self._device is not None:
             return _C.empty(0, device=self._device).device
         return devices.pop() if devices else guards.device() or _C.empty(0, device=best_device()).device

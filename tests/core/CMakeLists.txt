@@ -11,6 +11,14 @@ endforeach()
 wick_kernel_test(fused_chains program.c)
 wick_device_test(graph_memory program.c)
 
+# A program takes a dozen kernels, so by default the simulator gets one. The self-test has more chains.
+if(WICK_TEST_EVERY_CASE)
+    wick_sampled_test(fused_chains 1)
+elseif(NOT WICK_SANITIZE)
+    wick_simulated_test(fused_chains.metal-sim
+        COMMAND $<TARGET_FILE:test_fused_chains> an_expression_is_one_step SETTINGS WICK_TEST_SAMPLE=1000)
+endif()
+
 # It watches the process's size, in which ASan would keep all that the simulator frees.
 if(WICK_SANITIZE AND TEST devices.metal-sim)
     set_property(TEST devices.metal-sim APPEND PROPERTY ENVIRONMENT ASAN_OPTIONS=quarantine_size_mb=2)

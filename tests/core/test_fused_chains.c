@@ -169,7 +169,10 @@ static void a_zero_divisor_is_still_reported(void) {
     wk_graph_free(graph);
 }
 
-int main(void) {
+// An argument is a pattern for the tests to run.
+int main(int count, char **arguments) {
+    if (count > 1) cmocka_set_test_filter(arguments[1]);
+
     const struct CMUnitTest tests[] = {
         TEST(an_expression_is_one_step),
         TEST(an_expression_with_several_results_is_few_steps),

@@ -91,7 +91,7 @@ static void numbers_and_writes_are_captured(void) {
     wk_tensor *shifted = wk_add(wk_linear(x, swap, NULL), wk_integer(1));
     wk_tensor *y = wk_scope_keep(scope, wk_neg(wk_mul_(shifted, wk_number(0.5))));
     wk_graph *graph = wk_capture_end();
-    assert_int_equal(wk_graph_steps(graph), 6);
+    assert_int_equal(wk_graph_steps(graph), 4);
 
     for (int run = 0; run < 3; run++) expect_ok(wk_graph_run(graph));
     wk_graph_free(graph);
