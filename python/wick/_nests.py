@@ -1,4 +1,4 @@
-"""The arguments and results of a compiled function: tensors and other values in tuples, lists, dicts and dataclasses."""
+"""A compiled function's arguments and results: tensors and other values in tuples, lists, dicts and dataclasses."""
 
 import copy
 import dataclasses
