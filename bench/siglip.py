@@ -19,7 +19,8 @@ SIGNATURES = MODEL_SIGNATURES | {
 
 def random_model() -> torch.nn.Module:
     """Its text tower, which is not timed, is small."""
-    model: torch.nn.Module = SiglipModel(SiglipConfig(text_config={"num_hidden_layers": 1}))
+    text = {"num_hidden_layers": 1, "bos_token_id": None, "eos_token_id": None}
+    model: torch.nn.Module = SiglipModel(SiglipConfig(text_config=text))
     return model.eval().requires_grad_(False)
 
 

@@ -22,8 +22,15 @@ REAL_TOWER = {"hidden_size": 1152, "intermediate_size": 4304, "num_hidden_layers
 REAL_TOWER |= {"image_size": 378, "patch_size": 14, "hidden_act": "gelu", "layer_norm_eps": 1e-6}
 REAL_DECODER = {"vocab_size": 51200, "n_embd": 2048, "n_layer": 24, "n_head": 32, "rotary_dim": 32}
 
-# Of model.safetensors in vikhyatk/moondream1, at the commit f6e9da68.
+# The size of model.safetensors in vikhyatk/moondream1, and its config.json, at the commit f6e9da68.
 PUBLISHED_BYTES = 3715037856
+PUBLISHED_CONFIG = {
+    "architectures": ["Moondream"],
+    "auto_map": {"AutoConfig": "configuration_moondream.MoondreamConfig", "AutoModelForCausalLM": "moondream.Moondream"},
+    "model_type": "moondream1",
+    "phi_config": {"model_type": "phi-msft"},
+    "torch_dtype": "float16",
+}
 
 TOWER = {
     "hidden_size": 72,
@@ -108,7 +115,8 @@ class Moondream(torch.nn.Module):
 
     def save(self, folder):
         save_file(self.stored_weights(), folder / "model.safetensors", {"format": "pt"})
-        (folder / "config.json").write_text(json.dumps({"model_type": "moondream1"} | self.settings))
+        (folder / "config.json").write_text(json.dumps(PUBLISHED_CONFIG | self.settings))
+        (folder / "generation_config.json").write_text(json.dumps({"_from_model_config": True}))
         (folder / "tokenizer_config.json").write_text(json.dumps({"bos_token": START, "eos_token": START}))
         TOKENIZER.save(str(folder / "tokenizer.json"))
         return folder
