@@ -20,7 +20,7 @@ MODELS = {
     "Unigram": "FacebookAI/xlm-roberta-base",
 }
 MANY_LANGUAGES = Path(__file__).parents[1] / "tests/parity/multilingual.txt"
-ROUNDS = 3
+ROUNDS = 5
 
 SIGNATURES: Signatures = {
     "wk_source_open": (c_void_p, c_char_p, c_void_p),
@@ -35,7 +35,12 @@ SIGNATURES: Signatures = {
 
 
 class EncodeOptions(Structure):
-    _fields_ = (("size", c_size_t), ("no_special_tokens", c_bool), ("split_special_tokens", c_bool), ("details", c_bool))
+    _fields_ = (
+        ("size", c_size_t),
+        ("no_special_tokens", c_bool),
+        ("split_special_tokens", c_bool),
+        ("details", c_bool),
+    )
 
 
 def encoding_row(work: str, library: CDLL, ours: int, peer: Tokenizer, text: str, offsets: bool) -> Row:
@@ -51,7 +56,7 @@ def encoding_row(work: str, library: CDLL, ours: int, peer: Tokenizer, text: str
     # encode_batch_fast is the library's quickest call, since it keeps no offsets.
     theirs = partial(peer.encode, text) if offsets else partial(peer.encode_batch_fast, [text])
     seconds = race({OURS: lambda: library.wk_encoding_free(encode()), "tokenizers": theirs}, ROUNDS)
-    return timed_row(work, seconds, 1.0, "ms")
+    return timed_row(work, seconds, 1.0, "ms" if len(data) > 10_000 else "us")
 
 
 def model_rows(library: CDLL, kind: str, path: str) -> Iterator[Row]:

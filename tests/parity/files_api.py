@@ -100,7 +100,10 @@ def fetch(model, name, **options):
 
 @contextmanager
 def open_weights(model, **options):
-    with open_source(model, **options) as source, owned(wick.wk_weights_from_source(source), wick.wk_weights_close) as weights:
+    with (
+        open_source(model, **options) as source,
+        owned(wick.wk_weights_from_source(source), wick.wk_weights_close) as weights,
+    ):
         yield weights
 
 

@@ -142,6 +142,8 @@ def test_every_character(name):
     """BERT's steps in the library go by the classes of Unicode 8, so there the newer characters are left out."""
     table, reclassed = (unicodedata, "") if "xlm" in name else (unicodedata.ucd_3_2_0, "\u166d\u1734\u1885\u1886")
     everything = map(chr, range(0x110000))
-    characters = [each for each in everything if table.category(each) not in ("Cs", "Cn", "Co") and each not in reclassed]
+    characters = [
+        each for each in everything if table.category(each) not in ("Cs", "Cn", "Co") and each not in reclassed
+    ]
     texts = ["".join(f"a{each}b {each} " for each in characters[at : at + 50]) for at in range(0, len(characters), 50)]
     assert_same_encodings(load_both(real_folder(name)), texts)

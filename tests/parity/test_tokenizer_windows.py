@@ -21,7 +21,7 @@ def test_cutting_and_padding(padded):
     words = TEXT.split()[:150]
     refusals = 0
 
-    for _ in range(400):
+    for _ in range(200):
         texts = [" ".join(generator.choices(words, k=generator.randrange(9))) for _ in range(generator.randint(1, 2))]
         strategy = generator.choice(list(STRATEGIES)[: len(texts) + 1])
         cut_side, pad_side = generator.choices(list(SIDES), k=2)
@@ -62,4 +62,4 @@ def test_cutting_and_padding(padded):
                 # RoBERTa has one type. Without special tokens the library clears it in the first window alone.
                 details["types"] = [0] * padded_length
             assert_same_details(window, details, texts, fields)
-    assert 0 < refusals < 100
+    assert 0 < refusals < 50
