@@ -1,7 +1,7 @@
 """Loading tokenizers and encoding text, on one thread, beside the tokenizers library."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from ctypes import CDLL, POINTER, Structure, byref, c_bool, c_char_p, c_int32, c_size_t, c_void_p, sizeof
 from functools import partial
 from pathlib import Path
@@ -62,11 +62,11 @@ def encoding_row(work: str, library: CDLL, ours: int, peer: Tokenizer, text: str
 def model_rows(library: CDLL, kind: str, path: str) -> Iterator[Row]:
     source = library.wk_source_open(os.fsencode(path), None)
     ours, peer = library.wk_tokenizer_open(source), Tokenizer.from_file(path)
-    loaders = {
+    loaders: dict[str, Callable[[], object]] = {
         OURS: lambda: library.wk_tokenizer_close(library.wk_tokenizer_open(source)),
         "tokenizers": partial(Tokenizer.from_file, path),
     }
-    yield timed_row(f"{kind}, load and free", race(loaders, ROUNDS), 1.0, "ms")
+    yield timed_row(f"{kind}, load and free", race(loaders, ROUNDS), None, "ms")
 
     english = "".join(topics.values())[:200_000]
     yield encoding_row(f"{kind}, English", library, ours, peer, english, False)

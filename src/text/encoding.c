@@ -169,7 +169,7 @@ static bool is_subword(const wk_tokenizer *tokenizer, const sequence *text, int3
 
 static void put_text(const request *job, wk_encoding *encoding, size_t at, const wk_slot *slot, window part) {
     const sequence *text = &job->sequences[slot->sequence];
-    if (!part.count) return;
+    if (!text->tokens.ids.data) return;
     memcpy(encoding->values + at, (const int32_t *)text->tokens.ids.data + part.first, part.count * sizeof(int32_t));
 
     for (size_t i = 0; encoding->has_details && i < part.count; i++) {

@@ -38,7 +38,7 @@ wk_status wk_find(const wk_finder *finder, wk_matcher *matcher, wk_span text, si
                                : wk_find_plain(text, from, wk_span_of_bytes(&finder->plain));
     if (*start == text.length)
         *end = *start;
-    else if (finder->takes_runs)
+    else if (finder->is_member && finder->takes_runs)
         *end = skip(finder, text, *start, true);
     else
         *end = *start + (finder->is_member ? wk_utf8_width(text.data[*start]) : finder->plain.length);

@@ -18,8 +18,8 @@ extern const wk_gguf_split wk_gguf_splits[];
 
 // A special token's job.
 typedef struct wk_gguf_role {
-    wk_special_token job;
     const char *key;
+    wk_special_token job;
     int32_t sentencepiece_id; // where a file of that kind names none, or -1
 } wk_gguf_role;
 

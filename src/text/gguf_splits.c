@@ -27,11 +27,11 @@ const wk_gguf_split wk_gguf_splits[] = {
 };
 
 const wk_gguf_role wk_gguf_roles[] = {
-    [WK_ROLE_START] = {WK_SPECIAL_START, "tokenizer.ggml.bos_token_id", 1},
-    [WK_ROLE_END] = {WK_SPECIAL_END, "tokenizer.ggml.eos_token_id", 2},
-    [WK_ROLE_UNKNOWN] = {WK_SPECIAL_UNKNOWN, "tokenizer.ggml.unknown_token_id", 0},
-    {WK_SPECIAL_PADDING, "tokenizer.ggml.padding_token_id", -1},
-    {WK_SPECIAL_SEPARATOR, "tokenizer.ggml.seperator_token_id", -1}, // as the format spells it
-    {WK_SPECIAL_MASK, "tokenizer.ggml.mask_token_id", -1},
+    [WK_ROLE_START] = {"tokenizer.ggml.bos_token_id", WK_SPECIAL_START, 1},
+    [WK_ROLE_END] = {"tokenizer.ggml.eos_token_id", WK_SPECIAL_END, 2},
+    [WK_ROLE_UNKNOWN] = {"tokenizer.ggml.unknown_token_id", WK_SPECIAL_UNKNOWN, 0},
+    {"tokenizer.ggml.padding_token_id", WK_SPECIAL_PADDING, -1},
+    {"tokenizer.ggml.seperator_token_id", WK_SPECIAL_SEPARATOR, -1}, // as the format spells it
+    {"tokenizer.ggml.mask_token_id", WK_SPECIAL_MASK, -1},
     {0},
 };

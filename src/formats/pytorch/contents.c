@@ -160,7 +160,8 @@ static void visit_dict(walker *walk, const wk_pickled *start, sequence rest) {
     else if (start && !is_list(start))
         refuse_object(walk);
 
-    for (size_t i = 0; is_list(start) && walk->status == WK_OK && i < start->count; i++) {
+    const size_t listed = start && is_list(start) ? start->count : 0;
+    for (size_t i = 0; walk->status == WK_OK && i < listed; i++) {
         const wk_pickled *pair = start->items[i];
         if (is_list(pair) && pair->count == 2)
             visit_pairs(walk, (sequence){pair->items, pair->count}, &done);
