@@ -86,6 +86,16 @@ def test_twenty_steps(tmp_path, device, name):
         torch.testing.assert_close(logits, logits_of(theirs, tokens), atol=1e-3, rtol=0)
 
 
+def test_a_tuned_phi_loads_in_transformers(tmp_path):
+    theirs = make_model(tmp_path, CONFIGS["phi"])
+    batches = batches_of(5)
+    ours = Trainable(tmp_path, DEVICE)
+    assert ours.train(batches, **SETTINGS) == pytest.approx(train(theirs, batches, **SETTINGS), rel=1e-4)
+
+    tokens, logits = assert_saved_whole(ours, tmp_path / "tuned")
+    torch.testing.assert_close(logits, logits_of(theirs, tokens), atol=1e-3, rtol=0)
+
+
 @pytest.mark.parametrize("recompute", [False, True], ids=["kept", "recomputed"])
 @pytest.mark.parametrize(
     "name", ["llama-mlp-bias", "mistral-layer-types", "yarn", "qwen3", "gpt2-untied", "phi-head-norms"]

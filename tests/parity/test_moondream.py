@@ -26,7 +26,10 @@ REAL_DECODER = {"vocab_size": 51200, "n_embd": 2048, "n_layer": 24, "n_head": 32
 PUBLISHED_BYTES = 3715037856
 PUBLISHED_CONFIG = {
     "architectures": ["Moondream"],
-    "auto_map": {"AutoConfig": "configuration_moondream.MoondreamConfig", "AutoModelForCausalLM": "moondream.Moondream"},
+    "auto_map": {
+        "AutoConfig": "configuration_moondream.MoondreamConfig",
+        "AutoModelForCausalLM": "moondream.Moondream",
+    },
     "model_type": "moondream1",
     "phi_config": {"model_type": "phi-msft"},
     "torch_dtype": "float16",

@@ -2,13 +2,14 @@
 
 import io
 import json
+import subprocess
 
 import pytest
 import sentencepiece
 import torch
 import transformers
 from gguf_files import TEXT, failure, make_folder, run
-from model_api import DEVICE, WickError
+from model_api import BUILD, DEVICE, WickError
 from PIL import Image
 from test_models import LLAMA, assert_as_accurate
 from transformers import SiglipConfig, SiglipImageProcessor, SiglipModel, SiglipTokenizer
@@ -145,6 +146,13 @@ def test_the_command_gives_the_pipeline_s_scores(folder, photos):
     lines = run(*words_for(folder, photos[:1], LABELS[:1]), "--device", DEVICE).stdout.decode().splitlines()
     assert lines[0] == str(photos[0]) and lines[1].endswith(f"  {LABELS[0]}")
     assert float(lines[1].split()[0]) == pytest.approx(results[0]["scores"][0]["score"], abs=1e-5)
+
+
+def test_the_example(folder, photos):
+    printed = subprocess.check_output([BUILD / "examples/example_zero_shot", folder, photos[1], *LABELS], text=True)
+    pixels = SiglipImageProcessor.from_pretrained(folder)(Image.open(photos[1]), return_tensors="pt").pixel_values
+    expected = outputs_of(folder, pixels)[2][0].sigmoid().tolist()
+    assert [float(word) for word in printed.strip("[]\n").split()] == pytest.approx(expected, abs=1e-5)
 
 
 def test_the_command_at_another_image_size(folder, photos):
