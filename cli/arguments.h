@@ -66,8 +66,8 @@ typedef struct arguments {
     const char *operand;
 
     const char *model;
-    bool model_given; // rather than left at its default
     const char *revision;
+    bool model_given; // rather than left at its default
     bool refresh;
 
     const char *device;

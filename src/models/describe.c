@@ -43,6 +43,7 @@ static wk_status join(image_prompt *prompt, int32_t start, const wk_encoding *be
     return WK_OK;
 }
 
+// A failure leaves the prompt without tokens.
 static wk_status build_prompt(image_prompt *prompt, const wk_tokenizer *tokenizer, const char *question) {
     const int32_t start = wk_token_to_id(tokenizer, START_TOKEN, strlen(START_TOKEN));
     if (start < 0) return wk_fail(WK_INVALID, "the tokenizer is not Moondream's: it has no " START_TOKEN);
@@ -121,7 +122,8 @@ wk_generation *wk_describe(wk_state *state, const wk_tokenizer *tokenizer, wk_te
     if (wk_require_task(model, WK_TASK_DESCRIBE, "wk_describe") != WK_OK) return NULL;
 
     image_prompt prompt = {.patches = (size_t)wk_trained_patches(model->vision)};
-    const bool is_sound = build_prompt(&prompt, tokenizer, question) == WK_OK && check_room(model, &prompt) == WK_OK;
+    build_prompt(&prompt, tokenizer, question);
+    const bool is_sound = prompt.tokens && check_room(model, &prompt) == WK_OK;
     wk_generation *generation = is_sound ? answer(state, tokenizer, image, &prompt, given) : NULL;
     free(prompt.tokens);
     return generation;

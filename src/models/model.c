@@ -64,7 +64,7 @@ const wk_weights *wk_peek_weights(wk_model *model, wk_config config) {
 }
 
 wk_tensor *wk_hold(wk_model *model, wk_tensor *tensor) {
-    wk_tensor **held = (wk_tensor **)realloc((void *)model->held, (model->held_count + 1) * sizeof *held);
+    wk_tensor **held = (wk_tensor **)realloc((void *)model->held, (model->held_count + 1) * sizeof(wk_tensor *));
     if (!held) {
         wk_out_of_memory();
         return wk_error_tensor();
