@@ -1,10 +1,12 @@
 """DeBERTa on the CPU, beside PyTorch and ONNX Runtime, with the same weights."""
 
+import copy
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
 
 import torch
+from torch.utils.mkldnn import to_mkldnn
 
 import deberta
 import onnx_peer
@@ -20,13 +22,17 @@ TOLERANCE = 1e-4
 
 def rows(wick: Wick) -> Iterator[Row]:
     peer = deberta.Peer()
+    on_torch = {"PyTorch": peer}
+    if torch.backends.mkldnn.is_available():
+        on_torch["PyTorch with oneDNN"] = to_mkldnn(copy.deepcopy(peer))
+
     with closing(deberta.Encoder(wick, peer)) as ours:
         for batch, length in SHAPES:
             work = f"{deberta.NAME}, f32, {batch}x{length}"
             ids = deberta.random_ids(batch, length)
             contenders: dict[str, Callable[[], torch.Tensor]] = {
                 OURS: partial(ours, ids),
-                "PyTorch": partial(torch.inference_mode()(peer), ids),
+                **{name: partial(torch.no_grad()(module), ids) for name, module in on_torch.items()},
                 "ONNX Runtime": onnx_peer.exported(peer, ids),
             }
 

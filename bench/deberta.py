@@ -5,6 +5,7 @@ import tempfile
 from ctypes import c_size_t, c_void_p
 
 import torch
+import transformers
 from transformers import DebertaV2Config, DebertaV2ForTokenClassification
 
 from binding import MODEL_SIGNATURES, ModelOptions, Wick, load_library
@@ -49,6 +50,7 @@ class Encoder:
     def __init__(self, wick: Wick, peer: Peer) -> None:
         self.wick = wick
         self.c = load_library("wick-models", SIGNATURES)
+        transformers.logging.disable_progress_bar()
         with tempfile.TemporaryDirectory() as folder:
             peer.model.save_pretrained(folder)
             source = wick.require(self.c.wk_source_open(folder.encode(), None))
