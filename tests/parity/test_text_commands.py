@@ -190,11 +190,34 @@ def test_a_prompt_and_lower_case(tmp_path):
     )
 
 
-def test_a_module_that_wick_lacks_is_named(tmp_path):
+@pytest.mark.parametrize(
+    ("module", "words"),
+    [
+        (("LSTM", None), "sentence_transformers.models.LSTM"),
+        (("Dense", {"module_input_name": "token_embeddings"}), '"module_input_name": "token_embeddings"'),
+        (("Normalize", {"module_output_name": "other"}), '"module_output_name": "other"'),
+    ],
+)
+def test_a_module_that_wick_lacks_is_named(tmp_path, module, words):
     make(tmp_path, "embed")
-    write_modules(tmp_path, ("Pooling", {"pooling_mode": "mean"}), ("LSTM", None))
+    write_modules(tmp_path, ("Pooling", {"pooling_mode": "mean"}), module)
     status, _, errors = run_wick("embed", "-m", tmp_path, "-s", "x")
-    assert status == 1 and "sentence_transformers.models.LSTM" in errors
+    assert status == 1 and words in errors
+
+
+def test_the_example(models):
+    folder, model, tokenizer = models["ner"]
+    find = pipeline(
+        "token-classification", model=model, tokenizer=tokenizer, aggregation_strategy="first", device="cpu"
+    )
+    output = subprocess.check_output([BUILD / "examples/example_entities", folder, *TEXTS[:2]], encoding="utf-8")
+
+    found = re.findall(r"text (\d): (\S+) \S+ (.*)\n", output)
+    assert found and found == [
+        (str(number), each["entity_group"], text[each["start"] : each["end"]])
+        for number, text in enumerate(TEXTS[:2], 1)
+        for each in find(text)
+    ]
 
 
 @pytest.mark.parametrize("task", ["ner", "classify", "embed"])

@@ -97,10 +97,19 @@ static wk_tensor *load(wk_model *model, wk_config config, const wk_weights *weig
     return values;
 }
 
+// A module may be set to work on each token's values, as ColBERT's are.
+static void require_pooled_input(wk_config config) {
+    static const char *const keys[] = {"module_input_name", "module_output_name"};
+    for (size_t i = 0; i < sizeof keys / sizeof *keys; i++)
+        if (strcmp(wk_config_text(config, keys[i], "sentence_embedding"), "sentence_embedding") != 0)
+            wk_config_refuse(config, keys[i]);
+}
+
 static void read_dense(wk_model *model, wk_config module, struct wk_embedding_step *step) {
     const char *folder = wk_config_text(module, "path", "");
     const wk_config config = open_module(model, module);
     const int64_t out = wk_config_size(config, "out_features", model->embedding_size);
+    require_pooled_input(config);
     step->activate = read_dense_activation(config);
     if (wk_config_flag(config, "use_residual", false)) wk_config_refuse(config, "use_residual");
 
@@ -136,6 +145,9 @@ static void read_module(wk_model *model, wk_config module, size_t index) {
     } else if (has_room && strcmp(type, "Dense") == 0) {
         read_dense(model, module, &embedder->steps[embedder->step_count++]);
     } else if (has_room && strcmp(type, "Normalize") == 0) {
+        const wk_config config = open_settings(model, wk_config_text(module, "path", ""), "config.json", module.status);
+        require_pooled_input(config);
+        wk_config_close(config);
         embedder->step_count++;
     } else if (strcmp(type, "Dropout") != 0 || index < 2) {
         wk_config_refuse(module, "type");
