@@ -304,6 +304,15 @@ def test_id2label(models):
         assert run(wrong)[0] == 2
 
 
+def test_id2label_where_the_config_has_none(tmp_path):
+    model, tokenizer = make(tmp_path, "classify", num_labels=3)
+    (tmp_path / "config.json").write_text(json.dumps(BERT | {"architectures": ["BertForSequenceClassification"]}))
+    score, label = model(**tokenizer("x", return_tensors="pt")).logits[0].softmax(0).max(0)
+
+    expected = {"label": "abc"[label], "score": pytest.approx(score.item(), abs=1e-5)}
+    assert wick("classify", "-m", tmp_path, "-s", "x", "--id2label", "a,b,c") == [expected]
+
+
 def test_use_pth(tmp_path):
     make(tmp_path, "classify")
     weights = load_file(tmp_path / "model.safetensors")
