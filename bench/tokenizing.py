@@ -1,7 +1,7 @@
 """Loading tokenizers and encoding text, on one thread, beside the tokenizers library."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from ctypes import CDLL, POINTER, Structure, byref, c_bool, c_char_p, c_int32, c_size_t, c_void_p, sizeof
 from functools import partial
 from pathlib import Path
@@ -20,7 +20,7 @@ MODELS = {
     "Unigram": "FacebookAI/xlm-roberta-base",
 }
 MANY_LANGUAGES = Path(__file__).parents[1] / "tests/parity/multilingual.txt"
-ROUNDS = 3
+ROUNDS = 5
 
 SIGNATURES: Signatures = {
     "wk_source_open": (c_void_p, c_char_p, c_void_p),
@@ -35,7 +35,12 @@ SIGNATURES: Signatures = {
 
 
 class EncodeOptions(Structure):
-    _fields_ = (("size", c_size_t), ("no_special_tokens", c_bool), ("split_special_tokens", c_bool), ("details", c_bool))
+    _fields_ = (
+        ("size", c_size_t),
+        ("no_special_tokens", c_bool),
+        ("split_special_tokens", c_bool),
+        ("details", c_bool),
+    )
 
 
 def encoding_row(work: str, library: CDLL, ours: int, peer: Tokenizer, text: str, offsets: bool) -> Row:
@@ -51,17 +56,17 @@ def encoding_row(work: str, library: CDLL, ours: int, peer: Tokenizer, text: str
     # encode_batch_fast is the library's quickest call, since it keeps no offsets.
     theirs = partial(peer.encode, text) if offsets else partial(peer.encode_batch_fast, [text])
     seconds = race({OURS: lambda: library.wk_encoding_free(encode()), "tokenizers": theirs}, ROUNDS)
-    return timed_row(work, seconds, 1.0, "ms")
+    return timed_row(work, seconds, 1.0, "ms" if len(data) > 10_000 else "us")
 
 
 def model_rows(library: CDLL, kind: str, path: str) -> Iterator[Row]:
     source = library.wk_source_open(os.fsencode(path), None)
     ours, peer = library.wk_tokenizer_open(source), Tokenizer.from_file(path)
-    loaders = {
+    loaders: dict[str, Callable[[], object]] = {
         OURS: lambda: library.wk_tokenizer_close(library.wk_tokenizer_open(source)),
         "tokenizers": partial(Tokenizer.from_file, path),
     }
-    yield timed_row(f"{kind}, load and free", race(loaders, ROUNDS), 1.0, "ms")
+    yield timed_row(f"{kind}, load and free", race(loaders, ROUNDS), None, "ms")
 
     english = "".join(topics.values())[:200_000]
     yield encoding_row(f"{kind}, English", library, ours, peer, english, False)
