@@ -2,6 +2,8 @@
 // inputs' gradients are added up. A leaf gets its gradient as soon as the last of its uses has run.
 #include "autograd/walk.h"
 
+#include <wick/trace.h>
+
 #include "autograd/epilogue.h"
 #include "autograd/hooks.h"
 #include "autograd/keeper.h"
@@ -306,7 +308,9 @@ static wk_status end(walker *walk, wk_status status) {
 }
 
 static wk_status run_in_name(walker *walk, const wk_tensor *output) {
+    const wk_span span = wk_span_begin("backward");
     const wk_status status = run(walk, output);
+    wk_span_end(span);
     return status == WK_OK ? WK_OK : wk_fail(status, "%s: %s", walk->function, wk_last_error());
 }
 

@@ -7,6 +7,7 @@
 #include <wick/functional.h>
 #include <wick/model.h>
 #include <wick/module.h>
+#include <wick/trace.h>
 
 #include "models/config.h"
 #include "models/parameters.h"

@@ -91,12 +91,14 @@ wk_tensor *wk_run_layers(const wk_model *model, const wk_pass *pass, wk_model_la
                          wk_tensor *x) {
     wk_retain(x);
     for (int64_t index = 0; index < model->layers; index++) {
+        const wk_span span = wk_span_begin("layer %d", (int)index);
         const wk_scope scope = wk_scope_begin();
         wk_tensor *input = x;
         x = wk_retain(pass->recomputes ? checkpointed((layer_call){(wk_model *)model, layer, index}, rotation, input)
                                        : layer(model, pass, index, rotation, input));
         wk_scope_end(scope);
         wk_release(input);
+        wk_span_end(span);
     }
 
     wk_tensor *result = wk_scope_keep(wk_scope_begin(), x);

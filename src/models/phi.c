@@ -47,6 +47,7 @@ static wk_tensor *block(const wk_model *model, const wk_pass *pass, int64_t inde
     const wk_phi_layer *layer = &network->layers[index];
 
     wk_tensor *normed = normalize(network, x, layer->norm);
+    wk_span span = wk_span_begin("attention");
     wk_tensor *attended = attention(model, pass, index, rotation, normed);
     if (index == model->layers - 1) {
         x = wk_output_positions(pass, x);
@@ -55,7 +56,12 @@ static wk_tensor *block(const wk_model *model, const wk_pass *pass, int64_t inde
     }
 
     x = wk_add(x, wk_project(attended, layer->output));
-    return wk_add(x, wk_project(network->activate(wk_project(normed, layer->up)), layer->down));
+    wk_span_end(span);
+
+    span = wk_span_begin("feed-forward");
+    x = wk_add(x, wk_project(network->activate(wk_project(normed, layer->up)), layer->down));
+    wk_span_end(span);
+    return x;
 }
 
 wk_tensor *wk_phi_forward(const wk_model *model, const wk_pass *pass) {

@@ -20,6 +20,7 @@ static wk_tensor *last_positions(wk_tensor *x, int64_t count) {
 
 static wk_tensor *block(const wk_tower *tower, const wk_tower_layer *layer, wk_tensor *x, int64_t outputs) {
     const wk_scope scope = wk_scope_begin();
+    wk_span span = wk_span_begin("attention");
 
     wk_tensor *heads[WK_PROJECTIONS];
     wk_project_heads(wk_tower_norm(tower, x, layer->attention_norm), &layer->projections, tower->width / tower->heads,
@@ -27,14 +28,21 @@ static wk_tensor *block(const wk_tower *tower, const wk_tower_layer *layer, wk_t
     wk_tensor *queries = wk_narrow(heads[WK_QUERY], 2, -outputs, outputs);
     wk_tensor *attended = wk_merge_heads(wk_attention(queries, heads[WK_KEY], heads[WK_VALUE], NULL));
     x = wk_add(last_positions(x, outputs), wk_project(attended, layer->output));
+    wk_span_end(span);
 
+    span = wk_span_begin("feed-forward");
     wk_tensor *normed = wk_tower_norm(tower, x, layer->feed_forward_norm);
-    return wk_scope_keep(scope, wk_add(x, wk_run_mlp(&layer->feed_forward, tower->activate, normed)));
+    x = wk_add(x, wk_run_mlp(&layer->feed_forward, tower->activate, normed));
+    wk_span_end(span);
+    return wk_scope_keep(scope, x);
 }
 
 wk_tensor *wk_run_tower(const wk_tower *tower, wk_tensor *x, int64_t outputs) {
-    for (int64_t index = 0; index < tower->depth; index++)
+    for (int64_t index = 0; index < tower->depth; index++) {
+        const wk_span span = wk_span_begin("layer %d", (int)index);
         x = block(tower, &tower->layers[index], x, index == tower->depth - 1 ? outputs : wk_size(x, 1));
+        wk_span_end(span);
+    }
     return wk_tower_norm(tower, x, tower->norm);
 }
 

@@ -5,6 +5,7 @@
 
 #include <wick/functional.h>
 #include <wick/ops.h>
+#include <wick/trace.h>
 
 #include "core/array.h"
 
@@ -16,13 +17,16 @@ bool wk_begin_layer(wk_builder *builder, wk_status checked, wk_layer_function *f
     }
     if (checked == WK_OK && !builder->name) checked = wk_fail(WK_INVALID, "%s: the name is NULL", builder->function);
 
-    wk_layer *layer = checked == WK_OK ? calloc(1, sizeof *layer + (size_t)count * sizeof(wk_tensor *)) : NULL;
+    const size_t bytes = sizeof(wk_layer) + (size_t)count * sizeof(wk_tensor *);
+    const size_t name_bytes = builder->name ? strlen(builder->name) + 1 : 0;
+    wk_layer *layer = checked == WK_OK && builder->name ? calloc(1, bytes + name_bytes) : NULL;
     if (!layer) {
         if (checked == WK_OK) wk_fail_host_memory();
         wk_module_note_failure(module);
         return false;
     }
 
+    layer->name = memcpy((char *)layer + bytes, builder->name, name_bytes);
     layer->module = module;
     layer->forward = forward;
     layer->previous = module->last_layer;
@@ -75,7 +79,10 @@ wk_tensor *wk_forward(const wk_layer *layer, wk_tensor *x) {
     if (!layer || wk_check_operand("wk_forward", x) != WK_OK) return wk_error_tensor();
 
     const wk_scope scope = wk_scope_begin();
-    return wk_scope_keep(scope, layer->forward(layer, x));
+    const wk_span span = wk_span_begin("%s", layer->name);
+    wk_tensor *result = layer->forward(layer, x);
+    wk_span_end(span);
+    return wk_scope_keep(scope, result);
 }
 
 void wk_layers_free(wk_layer *last) {

@@ -13,6 +13,7 @@ struct wk_layer {
     wk_module *module;
     wk_layer *previous; // in the module
     wk_layer_function *forward;
+    const char *name; // for its span; it lies after the tensors
     union {
         wk_embedding_layer_options embedding;
         wk_conv_options convolution;

@@ -1,6 +1,8 @@
 // LSTM and GRU with weights of their own.
 #include <stdio.h>
 
+#include <wick/trace.h>
+
 #include "nn/layer.h"
 #include "nn/recurrent.h"
 
@@ -15,7 +17,12 @@ static wk_tensor *recur(const wk_layer *layer, wk_tensor *x) {
 }
 
 wk_tensor *wk_forward_from(const wk_layer *layer, wk_tensor *x, wk_recurrent_state *state) {
-    if (layer && layer->forward == recur) return recur_from(layer, x, state);
+    if (layer && layer->forward == recur) {
+        const wk_span span = wk_span_begin("%s", layer->name);
+        wk_tensor *result = recur_from(layer, x, state);
+        wk_span_end(span);
+        return result;
+    }
 
     if (layer)
         wk_fail(WK_INVALID, "wk_forward_from: the layer is not recurrent");

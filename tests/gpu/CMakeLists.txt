@@ -27,6 +27,19 @@ target_include_directories(fake-cuda SYSTEM PRIVATE ${WICK_CUDA_INCLUDE})
 set_target_properties(fake-cuda PROPERTIES
     OUTPUT_NAME cuda SOVERSION 1 C_VISIBILITY_PRESET default LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
+if(WICK_HAS_NVTX)
+    add_library(fake-nsight SHARED fake_nsight.c)
+    target_include_directories(fake-nsight SYSTEM PRIVATE ${WICK_CUDA_INCLUDE})
+    set_target_properties(fake-nsight PROPERTIES
+        C_VISIBILITY_PRESET default LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+    wick_test(nvtx "wick-test-support;fake-nsight" test_nvtx.c)
+    set_tests_properties(nvtx PROPERTIES
+        SKIP_RETURN_CODE 77 ENVIRONMENT NVTX_INJECTION64_PATH=${CMAKE_CURRENT_BINARY_DIR}/libfake-nsight.so)
+else()
+    add_test(NAME nvtx COMMAND ${CMAKE_COMMAND} -E echo "Skipped: CUDA's headers lack nvtx3/nvToolsExt.h")
+    set_tests_properties(nvtx PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped")
+endif()
+
 wick_test_program(cuda_host "wick;fake-cuda" test_cuda_host.c)
 set(cache WICK_CACHE=${CMAKE_CURRENT_BINARY_DIR}/cache)
 add_test(NAME cuda_host.sm_90 COMMAND test_cuda_host 90)

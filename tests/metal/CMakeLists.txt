@@ -7,6 +7,7 @@ endif()
 
 include_directories(${PROJECT_SOURCE_DIR}/sim)
 wick_test(metal_driver "wick-test-support;wick-metal-sim" test_driver.c)
+wick_test(metal_tracing "wick-test-support;wick-metal-sim" test_tracing.c)
 if(WICK_MODELS)
     wick_test(metal_decoding "wick-models;wick-metal-sim" test_decoding.c ../hub/scratch.c)
 endif()

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import textwrap
+import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
 from .. import _C, _types
 from .._capturing import this_thread
+from .._C import _spans_are_seen
 from .._grad_mode import no_grad
 from .._tensor import Tensor
+from .._tracing import begin_span
 from .parameter import Parameter
 
 __all__ = ["Module"]
@@ -42,6 +45,13 @@ def _joined(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
 
 
+class _Thread(threading.local):
+    paths: dict[int, str] | None = None  # by id, of the modules in the outermost one that is being called in a span
+
+
+_this_thread = _Thread()
+
+
 class Module:
     """A subclass calls `super().__init__()`, assigns its parameters and modules, and defines `forward`."""
 
@@ -63,9 +73,26 @@ class Module:
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         if note := this_thread.note_module:
             note(self)
+        if _spans_are_seen():
+            return self._call_in_span(arguments, options)
         if not self._forward_hooks and not self._forward_pre_hooks:
             return self.forward(*arguments, **options)
+        return self._call_with_hooks(arguments, options)
 
+    def _call_in_span(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        outer = _this_thread.paths
+        paths = {id(each): path for path, each in self.named_modules()} if outer is None else outer
+        path, kind = paths.get(id(self)), type(self).__name__
+
+        serial = begin_span(f"{path} ({kind})" if path else kind)
+        _this_thread.paths = paths
+        try:
+            return self._call_with_hooks(arguments, options)
+        finally:
+            _this_thread.paths = outer
+            _C._end_span(serial)
+
+    def _call_with_hooks(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
         for hook in list(self._forward_pre_hooks.values()):
             if (changed := hook(self, arguments)) is not None:
                 arguments = changed if isinstance(changed, tuple) else (changed,)

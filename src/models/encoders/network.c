@@ -92,9 +92,15 @@ static wk_tensor *run_layers(const wk_model *model, const encoder_pass *pass, wk
         const bool convolves = index == 0 && network->convolution.filter.weight;
         wk_tensor *input = x;
 
+        const wk_span whole = wk_span_begin("layer %d", (int)index);
+        const wk_span first_half = wk_span_begin("attention");
         x = attention(pass, layer, x, first_alone && index == model->layers - 1 && !convolves);
+        wk_span_end(first_half);
+
+        wk_span_begin("feed-forward");
         x = feed_forward(network, layer, x);
         if (convolves) x = convolve(pass, input, x);
+        wk_span_end(whole);
     }
     return x;
 }
