@@ -1,7 +1,7 @@
 // Tracing: what ran, where and for how long, as a timeline in a file and as a table by op.
 //
 //     wk_trace *trace = wk_trace_begin(WK_OPTIONS(wk_trace_options, .path = "step.json"));
-//     wk_span span = wk_span_begin("step %d", step);
+//     wk_span_id span = wk_span_begin("step %d", step);
 //     ...
 //     wk_span_end(span);
 //     wk_trace_end(trace);
@@ -32,17 +32,17 @@ WK_API void wk_trace_free(wk_trace *trace);
 // Whether a span that this thread began now would be seen: by a trace, by Nsight, or as part of a captured graph.
 WK_API bool wk_spans_are_seen(void);
 
-typedef struct wk_span {
+typedef struct wk_span_id {
     uint64_t serial;
-} wk_span;
+} wk_span_id;
 
 // Names this thread's work from here on. Spans nest, 128 deep at most, and a name is cut at 255 bytes. One that is
 // begun in a capture shows whenever the graph runs in a trace. An unseen span costs a test, and its name is not
 // formatted.
-WK_API wk_span wk_span_begin(const char *format, ...) WK_PRINTF(1);
+WK_API wk_span_id wk_span_begin(const char *format, ...) WK_PRINTF(1);
 
 // Ends a span and any that are still open inside it. Does nothing for one that has ended, or is another thread's.
-WK_API void wk_span_end(wk_span span);
+WK_API void wk_span_end(wk_span_id span);
 
 // The sums over one op's calls on one device.
 typedef struct wk_trace_row {

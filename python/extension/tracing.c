@@ -68,7 +68,7 @@ static PyObject *begin_span(PyObject *Py_UNUSED(module), PyObject *name) {
 }
 
 static PyObject *end_span(PyObject *Py_UNUSED(module), PyObject *number) {
-    const wk_span span = {PyLong_AsUnsignedLongLong(number)};
+    const wk_span_id span = {PyLong_AsUnsignedLongLong(number)};
     if (PyErr_Occurred()) return NULL;
 
     wk_span_end(span);

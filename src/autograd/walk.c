@@ -308,7 +308,7 @@ static wk_status end(walker *walk, wk_status status) {
 }
 
 static wk_status run_in_name(walker *walk, const wk_tensor *output) {
-    const wk_span span = wk_span_begin("backward");
+    const wk_span_id span = wk_span_begin("backward");
     const wk_status status = run(walk, output);
     wk_span_end(span);
     return status == WK_OK ? WK_OK : wk_fail(status, "%s: %s", walk->function, wk_last_error());

@@ -51,7 +51,7 @@ wk_status wk_graph_run(wk_graph *graph) {
     if (wk_is_capturing()) return wk_fail(WK_INVALID, "wk_graph_run: a graph cannot run during a capture");
 
     pthread_mutex_lock(&graph->running);
-    const wk_span span = wk_activity_begin("graph", "graph");
+    const wk_span_id span = wk_activity_begin("graph", "graph");
     const wk_status status = run(graph);
     wk_span_end(span);
     pthread_mutex_unlock(&graph->running);

@@ -32,7 +32,7 @@ static wk_status allocate(wk_device *device, size_t bytes, void **handle) {
     wk_status status = enter(gpu);
     if (status != WK_OK) return status;
 
-    const wk_span span = wk_gpu_hold_up(gpu, "memory", "allocate", NULL);
+    const wk_span_id span = wk_gpu_hold_up(gpu, "memory", "allocate", NULL);
     status = gpu->driver->allocate(gpu, bytes, handle);
     wk_span_end(span);
     return leave(gpu, status);
@@ -42,7 +42,7 @@ static void free_buffer(wk_device *device, wk_buffer buffer) {
     wk_gpu *gpu = device->state;
     if (enter(gpu) != WK_OK) return;
 
-    const wk_span span = wk_gpu_hold_up(gpu, "memory", "free", NULL);
+    const wk_span_id span = wk_gpu_hold_up(gpu, "memory", "free", NULL);
     gpu->driver->free(gpu, buffer.handle);
     wk_span_end(span);
     leave(gpu, WK_OK);
@@ -73,7 +73,7 @@ static wk_status upload(wk_device *device, wk_buffer buffer, size_t offset, cons
     wk_status status = enter(gpu);
     if (status != WK_OK) return status;
 
-    const wk_span span = wk_activity_begin("transfer", "upload %zu bytes", bytes);
+    const wk_span_id span = wk_activity_begin("transfer", "upload %zu bytes", bytes);
     status = wk_gpu_note_work(gpu, false);
     if (status == WK_OK) status = gpu->driver->upload(gpu, destination, data, bytes);
     wk_span_end(span);
@@ -81,7 +81,7 @@ static wk_status upload(wk_device *device, wk_buffer buffer, size_t offset, cons
 }
 
 // Reports on a wait. The device is idle then, so it is the cheapest time to read a trace's marks.
-static wk_status leave_after_wait(wk_gpu *gpu, wk_span span, wk_status waited) {
+static wk_status leave_after_wait(wk_gpu *gpu, wk_span_id span, wk_status waited) {
     wk_span_end(span);
     wk_gpu_read_times(gpu);
     return leave(gpu, wk_gpu_report(gpu, waited));
@@ -93,7 +93,7 @@ static wk_status download(wk_device *device, wk_buffer buffer, size_t offset, vo
     const wk_status status = enter(gpu);
     if (status != WK_OK) return status;
 
-    const wk_span span = wk_activity_begin("wait", "download %zu bytes", bytes);
+    const wk_span_id span = wk_activity_begin("wait", "download %zu bytes", bytes);
     return leave_after_wait(gpu, span, gpu->driver->download(gpu, source, data, bytes));
 }
 
@@ -102,7 +102,7 @@ static wk_status peek(wk_device *device, wk_buffer buffer, size_t offset, void *
     wk_status status = enter(gpu);
     if (status != WK_OK) return status;
 
-    const wk_span span = wk_activity_begin("wait", "read key lengths for the trace");
+    const wk_span_id span = wk_activity_begin("wait", "read key lengths for the trace");
     status = gpu->driver->download(gpu, (wk_gpu_pointer){buffer.handle, offset}, data, bytes);
     wk_span_end(span);
     return leave(gpu, status == WK_OK ? WK_OK : wk_gpu_report(gpu, status));
@@ -113,7 +113,7 @@ static wk_status synchronize(wk_device *device) {
     const wk_status status = enter(gpu);
     if (status != WK_OK) return status;
 
-    const wk_span span = wk_activity_begin("wait", "synchronize");
+    const wk_span_id span = wk_activity_begin("wait", "synchronize");
     return leave_after_wait(gpu, span, gpu->driver->wait(gpu));
 }
 

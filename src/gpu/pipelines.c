@@ -43,7 +43,7 @@ wk_status wk_gpu_dispatch(wk_gpu *gpu, const wk_gpu_launch *launch) {
     wk_gpu_pipeline *entry = find(gpu->pipelines, gpu->pipeline_capacity, &launch->variant);
     if (!entry->pipeline) {
         void *pipeline;
-        const wk_span span = wk_gpu_hold_up(gpu, "compile", "compile", launch->variant.kernel->name);
+        const wk_span_id span = wk_gpu_hold_up(gpu, "compile", "compile", launch->variant.kernel->name);
         status = gpu->driver->compile(gpu, launch, &pipeline);
         wk_span_end(span);
         if (status != WK_OK) return status;

@@ -37,7 +37,7 @@ static void end_stretch(wk_gpu *gpu) {
     timer->is_last[timer->count++] = false;
 }
 
-wk_span wk_gpu_hold_up(wk_gpu *gpu, const char *category, const char *verb, const char *object) {
+wk_span_id wk_gpu_hold_up(wk_gpu *gpu, const char *category, const char *verb, const char *object) {
     end_stretch(gpu);
     return wk_activity_begin(category, "%s%s%s", verb, object ? " " : "", object ? object : "");
 }

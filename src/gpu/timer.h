@@ -17,7 +17,7 @@ static inline wk_status wk_gpu_before_work(wk_gpu *gpu) {
 
 // Begins a span for something slow that the host does, perhaps in the middle of an op, whose open stretch it ends.
 // `object` may be NULL.
-wk_span wk_gpu_hold_up(wk_gpu *gpu, const char *category, const char *verb, const char *object);
+wk_span_id wk_gpu_hold_up(wk_gpu *gpu, const char *category, const char *verb, const char *object);
 
 // Waits for the stretches that have ended, and hands them to the trace.
 void wk_gpu_read_times(wk_gpu *gpu);

@@ -67,7 +67,7 @@ static wk_tensor *feed_forward(const llama *network, int64_t index, wk_tensor *x
 }
 
 static wk_tensor *block(const wk_model *model, const wk_pass *pass, int64_t index, wk_rotation rotation, wk_tensor *x) {
-    wk_span span = wk_span_begin("attention");
+    wk_span_id span = wk_span_begin("attention");
     x = attention(model->network, index, pass, rotation, x);
     if (index == model->layers - 1) x = wk_output_positions(pass, x);
     wk_span_end(span);

@@ -91,7 +91,7 @@ wk_tensor *wk_run_layers(const wk_model *model, const wk_pass *pass, wk_model_la
                          wk_tensor *x) {
     wk_retain(x);
     for (int64_t index = 0; index < model->layers; index++) {
-        const wk_span span = wk_span_begin("layer %d", (int)index);
+        const wk_span_id span = wk_span_begin("layer %d", (int)index);
         const wk_scope scope = wk_scope_begin();
         wk_tensor *input = x;
         x = wk_retain(pass->recomputes ? checkpointed((layer_call){(wk_model *)model, layer, index}, rotation, input)

@@ -47,7 +47,7 @@ static wk_tensor *block(const wk_model *model, const wk_pass *pass, int64_t inde
     const wk_phi_layer *layer = &network->layers[index];
 
     wk_tensor *normed = normalize(network, x, layer->norm);
-    wk_span span = wk_span_begin("attention");
+    wk_span_id span = wk_span_begin("attention");
     wk_tensor *attended = attention(model, pass, index, rotation, normed);
     if (index == model->layers - 1) {
         x = wk_output_positions(pass, x);

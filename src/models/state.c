@@ -194,7 +194,7 @@ static wk_status run_chunk(wk_state *state, int64_t index, int64_t start, int64_
     wk_graph *graph = end_capture(scope, wk_copy_(logits, results));
     if (!graph) return wk_last_status();
 
-    const wk_span span = wk_span_begin("prefill");
+    const wk_span_id span = wk_span_begin("prefill");
     const wk_status status = wk_graph_run(graph);
     wk_span_end(span);
     wk_graph_free(graph);
@@ -322,7 +322,7 @@ wk_status wk_state_advance(wk_state *state, const int32_t *tokens, int64_t short
     if (status == WK_OK && (!step->graph || step->shortlist_size != shortlist_size))
         status = capture_step(state, shortlist_size);
     if (status == WK_OK) status = wk_write(step->inputs, inputs, INPUT_ROWS * (size_t)batch * sizeof *inputs);
-    const wk_span span = wk_span_begin("decode");
+    const wk_span_id span = wk_span_begin("decode");
     if (status == WK_OK) status = wk_graph_run(step->graph);
     wk_span_end(span);
     if (status != WK_OK) return status;

@@ -20,7 +20,7 @@ static wk_tensor *last_positions(wk_tensor *x, int64_t count) {
 
 static wk_tensor *block(const wk_tower *tower, const wk_tower_layer *layer, wk_tensor *x, int64_t outputs) {
     const wk_scope scope = wk_scope_begin();
-    wk_span span = wk_span_begin("attention");
+    wk_span_id span = wk_span_begin("attention");
 
     wk_tensor *heads[WK_PROJECTIONS];
     wk_project_heads(wk_tower_norm(tower, x, layer->attention_norm), &layer->projections, tower->width / tower->heads,
@@ -39,7 +39,7 @@ static wk_tensor *block(const wk_tower *tower, const wk_tower_layer *layer, wk_t
 
 wk_tensor *wk_run_tower(const wk_tower *tower, wk_tensor *x, int64_t outputs) {
     for (int64_t index = 0; index < tower->depth; index++) {
-        const wk_span span = wk_span_begin("layer %d", (int)index);
+        const wk_span_id span = wk_span_begin("layer %d", (int)index);
         x = block(tower, &tower->layers[index], x, index == tower->depth - 1 ? outputs : wk_size(x, 1));
         wk_span_end(span);
     }

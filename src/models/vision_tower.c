@@ -31,7 +31,7 @@ static wk_tensor *positions_for(const wk_vision_tower *vision, int64_t rows, int
 wk_tensor *wk_see(const wk_vision_tower *vision, wk_tensor *pixels) {
     const int64_t rows = wk_size(pixels, 2) / vision->patch_size;
     const int64_t columns = wk_size(pixels, 3) / vision->patch_size;
-    const wk_span span = wk_span_begin("vision tower");
+    const wk_span_id span = wk_span_begin("vision tower");
     wk_tensor *positions = positions_for(vision, rows, columns);
     wk_tensor *x = wk_run_tower(&vision->tower, wk_add(embed_patches(vision, pixels), positions), rows * columns);
     wk_span_end(span);

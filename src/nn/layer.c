@@ -79,7 +79,7 @@ wk_tensor *wk_forward(const wk_layer *layer, wk_tensor *x) {
     if (!layer || wk_check_operand("wk_forward", x) != WK_OK) return wk_error_tensor();
 
     const wk_scope scope = wk_scope_begin();
-    const wk_span span = wk_span_begin("%s", layer->name);
+    const wk_span_id span = wk_span_begin("%s", layer->name);
     wk_tensor *result = layer->forward(layer, x);
     wk_span_end(span);
     return wk_scope_keep(scope, result);

@@ -166,7 +166,7 @@ wk_status wk_optimizer_step(wk_optimizer *optimizer, const wk_step_options *give
     if (operands) {
         const wk_scope scope = wk_scope_begin();
         const bool recording = wk_set_grad_enabled(false);
-        const wk_span span = wk_span_begin("optimizer");
+        const wk_span_id span = wk_span_begin("optimizer");
         status = step(optimizer, &options, operands, operands + optimizer->count);
         wk_span_end(span);
         wk_set_grad_enabled(recording);

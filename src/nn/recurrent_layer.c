@@ -18,7 +18,7 @@ static wk_tensor *recur(const wk_layer *layer, wk_tensor *x) {
 
 wk_tensor *wk_forward_from(const wk_layer *layer, wk_tensor *x, wk_recurrent_state *state) {
     if (layer && layer->forward == recur) {
-        const wk_span span = wk_span_begin("%s", layer->name);
+        const wk_span_id span = wk_span_begin("%s", layer->name);
         wk_tensor *result = recur_from(layer, x, state);
         wk_span_end(span);
         return result;

@@ -64,16 +64,16 @@ static void spans_enclose_their_ops(void) {
     wk_tensor *x = sixteen();
     wk_add(x, x);
     assert_false(wk_spans_are_seen());
-    const wk_span unseen = wk_span_begin("unseen");
+    const wk_span_id unseen = wk_span_begin("unseen");
 
     wk_trace *trace = begin_file();
-    const wk_span outer = wk_span_begin("layer %d", 7);
+    const wk_span_id outer = wk_span_begin("layer %d", 7);
     wk_add(x, x);
-    const wk_span inner = wk_span_begin("inner");
+    const wk_span_id inner = wk_span_begin("inner");
     wk_span_end(unseen);
     wk_add(x, x);
     wk_span_end(outer);
-    const wk_span left_open = wk_span_begin("left open");
+    const wk_span_id left_open = wk_span_begin("left open");
     wk_span_end(inner);
     wk_add(x, x);
     end_file(trace);
@@ -94,13 +94,13 @@ static void spans_enclose_their_ops(void) {
 static void a_graph_replays_its_spans(void) {
     wk_tensor *x = sixteen();
     wk_trace *earlier = wk_trace_begin(NULL);
-    const wk_span around = wk_span_begin("around");
+    const wk_span_id around = wk_span_begin("around");
     wk_trace_free(earlier);
 
     assert_int_equal(wk_capture_begin(device), WK_OK);
     wk_tensor *sum = x;
     for (int layer = 0; layer < 2; layer++) {
-        const wk_span span = wk_span_begin("layer");
+        const wk_span_id span = wk_span_begin("layer");
         sum = wk_add(sum, x);
         wk_span_begin("rest");
         sum = wk_cumsum(sum, 0);
@@ -151,7 +151,7 @@ enum { THREADS = 3, ADDS = 400 };
 static void *add_in_spans(void *x) {
     wk_span_begin("ended by the thread's exit");
     for (int i = 0; i < ADDS; i++) {
-        const wk_span span = wk_span_begin("step");
+        const wk_span_id span = wk_span_begin("step");
         wk_release(wk_add(x, x));
         wk_span_end(span);
     }
@@ -191,7 +191,7 @@ static void traces_come_and_go_under_working_threads(void) {
 static void depth_and_rows_are_bounded(void) {
     wk_tensor *x = wk_zeros(cpu, WK_F32, WK_SHAPE(1100));
     wk_trace *trace = wk_trace_begin(WK_OPTIONS(wk_trace_options, .path = trace_path(), .by_shape = true));
-    const wk_span first = wk_span_begin("deep");
+    const wk_span_id first = wk_span_begin("deep");
     for (int i = 0; i < 200; i++) wk_span_begin("deep");
     for (int size = 1; size <= 1100; size++) wk_neg_(wk_narrow(x, 0, 0, size));
     wk_span_end(first);

@@ -93,10 +93,10 @@ wk_status wk_gpu_start_stretch(wk_gpu *gpu) {
     return WK_OK;
 }
 
-wk_span wk_gpu_hold_up(wk_gpu *gpu, const char *category, const char *verb, const char *object) {
+wk_span_id wk_gpu_hold_up(wk_gpu *gpu, const char *category, const char *verb, const char *object) {
     (void)gpu, (void)category, (void)object;
     note_step(*verb);
-    return (wk_span){0};
+    return (wk_span_id){0};
 }
 
 typedef enum role { FACTOR, RESULT, BIAS_ROW, BIAS_COLUMN } role;

@@ -9,14 +9,14 @@ static void ops_spans_and_graphs_are_ranges(void) {
     wk_tensor *x = wk_from_data(cpu, WK_F32, WK_SHAPE(2), (float[]){1, 2});
     assert_true(wk_spans_are_seen());
 
-    const wk_span step = wk_span_begin("step %d", 1);
+    const wk_span_id step = wk_span_begin("step %d", 1);
     wk_span_begin("inner");
     wk_neg(x);
     wk_span_end(step);
     assert_string_equal(fake_nsight_ranges, "step 1(inner(neg()))");
 
     assert_int_equal(wk_capture_begin(cpu), WK_OK);
-    const wk_span layer = wk_span_begin("layer");
+    const wk_span_id layer = wk_span_begin("layer");
     wk_cumsum(x, 0);
     wk_span_end(layer);
     wk_exp(x);

@@ -58,7 +58,7 @@ static void a_capture_holds_the_work_inside_it(void) {
     expect_status(wk_metal_capture_end(device), WK_INVALID, "is not capturing");
 
     // The first op's command buffer is open when the capture begins, and the others' when it ends.
-    wk_tensor *x = wk_affine(three(), 1, 1);
+    wk_tensor *x = wk_affine_(three(), 1, 1);
     const int64_t mark = wk_sim_read_counters().objects_made;
     expect_ok(wk_metal_capture_begin(device, document));
     expect_status(wk_metal_capture_begin(device, document), WK_INVALID, "already capturing");

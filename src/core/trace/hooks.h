@@ -22,7 +22,7 @@ static inline bool wk_is_watched(void) {
 int64_t wk_trace_now(void);
 
 // A span of the library's own, which a capture does not keep. The category is a string constant.
-wk_span wk_activity_begin(const char *category, const char *format, ...) WK_PRINTF(2);
+wk_span_id wk_activity_begin(const char *category, const char *format, ...) WK_PRINTF(2);
 
 // wk_run_call, for when somebody watches.
 wk_status wk_run_watched_call(wk_device *device, const wk_call *call);

@@ -85,11 +85,11 @@ static void create_exit_key(void) {
 }
 
 // A span that cannot be kept is left out, and the work in it counts as its parent's.
-static wk_span begin(const char *category, const char *name, uint64_t capture) {
+static wk_span_id begin(const char *category, const char *name, uint64_t capture) {
     const size_t bytes = strlen(name) + 1;
     const int depth = wk_span_depth(innermost) + 1;
     wk_span_node *node = depth <= WK_MAX_SPAN_DEPTH ? malloc(sizeof *node + bytes) : NULL;
-    if (!node) return (wk_span){0};
+    if (!node) return (wk_span_id){0};
 
     *node = (wk_span_node){.references = 1,
                            .parent = innermost,
@@ -105,10 +105,10 @@ static wk_span begin(const char *category, const char *name, uint64_t capture) {
     if (has_exit_key && depth == 1) pthread_setspecific(exit_key, &exit_key);
     if (node->is_range) wk_nvtx_push(name);
     if (wk_is_watched_by(WK_WATCHED_BY_TRACE)) wk_trace_thread_moved(node);
-    return (wk_span){node->serial};
+    return (wk_span_id){node->serial};
 }
 
-static wk_span begin_formatted(const char *category, uint64_t capture, const char *format, va_list arguments) {
+static wk_span_id begin_formatted(const char *category, uint64_t capture, const char *format, va_list arguments) {
     char name[WK_SPAN_NAME_BYTES + 1] = "";
     if (format) vsnprintf(name, sizeof name, format, arguments);
 
@@ -124,27 +124,27 @@ bool wk_spans_are_seen(void) {
     return wk_is_watched() || open_capture;
 }
 
-wk_span wk_span_begin(const char *format, ...) {
-    if (!wk_is_watched() && !open_capture) return (wk_span){0};
+wk_span_id wk_span_begin(const char *format, ...) {
+    if (!wk_is_watched() && !open_capture) return (wk_span_id){0};
 
     va_list arguments;
     va_start(arguments, format);
-    const wk_span span = begin_formatted("span", open_capture, format, arguments);
+    const wk_span_id span = begin_formatted("span", open_capture, format, arguments);
     va_end(arguments);
     return span;
 }
 
-wk_span wk_activity_begin(const char *category, const char *format, ...) {
-    if (!wk_is_watched()) return (wk_span){0};
+wk_span_id wk_activity_begin(const char *category, const char *format, ...) {
+    if (!wk_is_watched()) return (wk_span_id){0};
 
     va_list arguments;
     va_start(arguments, format);
-    const wk_span span = begin_formatted(category, 0, format, arguments);
+    const wk_span_id span = begin_formatted(category, 0, format, arguments);
     va_end(arguments);
     return span;
 }
 
-void wk_span_end(wk_span span) {
+void wk_span_end(wk_span_id span) {
     if (!span.serial) return;
 
     const wk_span_node *node = innermost;

@@ -192,7 +192,7 @@ static wk_status queue_product(wk_gpu *gpu, plan *chosen, const wk_gpu_gemm *gem
 // cuBLASLt loads a kernel in its first product, which a trace would take for the device's time. So that product goes
 // into a recording that is thrown away.
 static wk_status rehearse(wk_gpu *gpu, plan *chosen, const wk_gpu_gemm *gemm, bool adding, void *workspace) {
-    const wk_span span = wk_gpu_hold_up(gpu, "compile", "load", "a kernel of cuBLASLt");
+    const wk_span_id span = wk_gpu_hold_up(gpu, "compile", "load", "a kernel of cuBLASLt");
     wk_status status = gpu->driver->begin_recording(gpu);
     if (status == WK_OK) {
         status = queue_product(gpu, chosen, gemm, adding, workspace);
@@ -210,7 +210,7 @@ static wk_status multiply(wk_gpu *gpu, const wk_gpu_gemm *gemm, bool adding, boo
     plan *chosen = &cuda->blas->plans[wk_hash(0, &key, sizeof key) % CACHED_PLANS];
     const bool is_new = memcmp(&chosen->key, &key, sizeof key) != 0;
     if (is_new) {
-        const wk_span span = wk_gpu_hold_up(gpu, "compile", "choose", "a kernel of cuBLASLt");
+        const wk_span_id span = wk_gpu_hold_up(gpu, "compile", "choose", "a kernel of cuBLASLt");
         chosen->key = key;
         chosen->usable = describe_product(chosen) &&
                          set_option(chosen, CUBLASLT_MATMUL_DESC_BIAS_POINTER, &bias, sizeof bias) &&
@@ -258,7 +258,7 @@ wk_status wk_cuda_gemm(wk_gpu *gpu, const wk_gpu_gemm *gemm, bool *done) {
     wk_cuda *cuda = wk_cuda_of(gpu);
     wk_status status = WK_OK;
     if (!cuda->blas) {
-        const wk_span span = wk_gpu_hold_up(gpu, "compile", "load", "cuBLASLt");
+        const wk_span_id span = wk_gpu_hold_up(gpu, "compile", "load", "cuBLASLt");
         status = start_blas(cuda);
         wk_span_end(span);
     }

@@ -156,7 +156,7 @@ wk_status wk_metal_prepare(wk_metal *metal, void *pipeline, const wk_gpu_launch 
     pipeline_list *entry = pipeline;
     while (strcmp(entry->bindings, bindings) != 0) {
         if (!entry->next) {
-            const wk_span span = wk_activity_begin("compile", "compile %s", launch->variant.kernel->name);
+            const wk_span_id span = wk_activity_begin("compile", "compile %s", launch->variant.kernel->name);
             entry->next = new_entry(metal, launch);
             wk_span_end(span);
         }

@@ -92,8 +92,8 @@ static wk_tensor *run_layers(const wk_model *model, const encoder_pass *pass, wk
         const bool convolves = index == 0 && network->convolution.filter.weight;
         wk_tensor *input = x;
 
-        const wk_span whole = wk_span_begin("layer %d", (int)index);
-        const wk_span first_half = wk_span_begin("attention");
+        const wk_span_id whole = wk_span_begin("layer %d", (int)index);
+        const wk_span_id first_half = wk_span_begin("attention");
         x = attention(pass, layer, x, first_alone && index == model->layers - 1 && !convolves);
         wk_span_end(first_half);
 
