@@ -402,6 +402,46 @@ static void every_check_of_selftest_notices_a_wrong_result(void **unused) {
     assert_contains(result.out, "\"result\":\"failed\",\"reason\":\"the fault reported is '', not '");
 }
 
+static int count_in_trace(const char *words) {
+    static char text[1 << 20];
+    read_text("trace.json", text, sizeof text);
+    assert_true(strlen(text) > 3 && strcmp(text + strlen(text) - 3, "]}\n") == 0);
+
+    int count = 0;
+    for (const char *next = text; (next = strstr(next, words)); next++) count++;
+    return count;
+}
+
+static void a_trace_and_a_profile_leave_the_output_alone(void **unused) {
+    (void)unused;
+    write_model(counting_weights(), "\"eos_token_id\": 29,");
+    WICK("generate", ON_TINY, "--prompt", "vwx", "--trace", "trace.json", "--profile");
+    assert_output("yzé!\n");
+    assert_contains(result.err, "GFLOP/s\n");
+    assert_contains(result.err, "\nattention ");
+
+    // On a GPU each span shows on its track too. A layer's also shows once for each of the two captures.
+    const int tracks = strcmp(test_device_name(), "cpu") == 0 ? 1 : 2;
+    assert_int_equal(count_in_trace("\"prefill\""), tracks);
+    assert_int_equal(count_in_trace("\"decode\""), 5 * tracks);
+    assert_int_equal(count_in_trace("\"layer 0\""), 6 * tracks + 2);
+
+    WICK("generate", ON_TINY, "--prompt", "vwx", "--max-tokens", "1", "--profile-shapes");
+    assert_contains(result.err, "] -> f32[");
+}
+
+static void a_trace_that_fails_or_a_command_that_does_gives_one_line(void **unused) {
+    (void)unused;
+    WICK("generate", "--cpu", "-m", "./absent", "--prompt", "a", "--trace", "trace.json", "--profile");
+    assert_one_line(1, "absent");
+    assert_int_equal(count_in_trace("process_name"), 1);
+
+    WICK("selftest", "--cpu", "--trace", "no/trace.json");
+    assert_one_line(1, "cannot write the trace no/trace.json: No such file or directory");
+    WICK("selftest", "--cpu", "--metal-capture", "a.gputrace");
+    assert_one_line(1, "needs a Metal device");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         MOCK_TEST(generate_prints_text_or_json),
@@ -414,6 +454,8 @@ int main(void) {
         MOCK_TEST(tokenize_reads_lines_as_people_save_them),
         MOCK_TEST(bench_inspect_and_devices),
         MOCK_TEST(help_and_wrong_calls),
+        MOCK_TEST(a_trace_and_a_profile_leave_the_output_alone),
+        MOCK_TEST(a_trace_that_fails_or_a_command_that_does_gives_one_line),
         MOCK_TEST(network_failures_give_one_line),
         MOCK_TEST(only_a_terminal_gets_a_progress_bar),
         MOCK_TEST(broken_models_give_one_line),

@@ -22,12 +22,14 @@ static double bytes_of(const wk_view *view) {
 }
 
 // An input that is given twice counts once too.
-static double bytes_of_all(const wk_view *const *views, int count) {
+static double bytes_of_operands(const wk_call *call) {
     double bytes = 0;
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i < wk_operand_count(call); i++) {
+        const wk_view *view = wk_operand(call, i);
         bool repeated = false;
-        for (int j = 0; views[i] && j < i; j++) repeated |= views[j] && wk_views_equal(views[i], views[j]);
-        if (!repeated) bytes += bytes_of(views[i]);
+        for (int j = 0; view && i < wk_first_output(call) && j < i; j++)
+            repeated |= wk_operand(call, j) && wk_views_equal(view, wk_operand(call, j));
+        if (!repeated) bytes += bytes_of(view);
     }
     return bytes;
 }
@@ -125,7 +127,7 @@ static double update_correction(const wk_call *call) {
 wk_call_cost wk_cost_of(const wk_call *call, const int64_t *lengths) {
     const wk_view *const *in = call->inputs;
     const wk_view *const *out = call->outputs;
-    wk_call_cost cost = {.bytes = bytes_of_all(in, WK_MAX_INPUTS) + bytes_of_all(out, WK_MAX_OUTPUTS)};
+    wk_call_cost cost = {.bytes = bytes_of_operands(call)};
 
     switch (call->op) {
     case WK_OP_CHAIN:

@@ -47,17 +47,17 @@ static void name_call(line *out, const wk_call *call) {
     else if (call->op == WK_OP_COPY && call->inputs[0]->dtype != call->outputs[0]->dtype)
         append(out, "cast");
     else
-        append(out, "%s", wk_op_table[call->op].name);
+        append(out, "%s", wk_call_name(call));
 }
 
-static void list_views(line *out, const wk_view *const *views, int count) {
+static void list_views(line *out, const wk_call *call, int first, int end) {
     const char *separator = "";
-    for (int i = 0; i < count; i++) {
-        if (!views[i]) continue;
+    for (int i = first; i < end; i++) {
+        const wk_view *view = wk_operand(call, i);
+        if (!view) continue;
 
-        append(out, "%s%s[", separator, wk_dtype_name(views[i]->dtype));
-        for (int axis = 0; axis < views[i]->rank; axis++)
-            append(out, "%s%" PRId64, axis ? ", " : "", views[i]->sizes[axis]);
+        append(out, "%s%s[", separator, wk_dtype_name(view->dtype));
+        for (int axis = 0; axis < view->rank; axis++) append(out, "%s%" PRId64, axis ? ", " : "", view->sizes[axis]);
         append(out, "]");
         separator = ", ";
     }
@@ -67,7 +67,7 @@ void wk_describe_call(const wk_call *call, wk_call_text *text) {
     name_call(&(line){text->name, sizeof text->name}, call);
 
     line operands = {text->operands, sizeof text->operands};
-    list_views(&operands, call->inputs, WK_MAX_INPUTS);
+    list_views(&operands, call, 0, wk_first_output(call));
     append(&operands, "%s-> ", operands.end == text->operands ? "" : " ");
-    list_views(&operands, call->outputs, WK_MAX_OUTPUTS);
+    list_views(&operands, call, wk_first_output(call), wk_operand_count(call));
 }
