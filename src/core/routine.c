@@ -284,7 +284,7 @@ static wk_status run_call(const wk_routine *routine, size_t index, bool spends) 
 
 static wk_status run_calls(const wk_routine *routine, int part, bool spends) {
     const wk_graph *graph = routine->graph;
-    const wk_span span = wk_activity_begin("graph", "compiled %s", part == WK_FORWARD ? "forward" : "backward");
+    const wk_span_id span = wk_activity_begin("graph", "compiled %s", part == WK_FORWARD ? "forward" : "backward");
     const bool is_watched = wk_is_watched();
     const int depth = wk_span_depth(wk_current_span());
     wk_span_node *mirrored = NULL;

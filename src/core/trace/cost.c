@@ -130,10 +130,6 @@ wk_call_cost wk_cost_of(const wk_call *call, const int64_t *lengths) {
     wk_call_cost cost = {.bytes = bytes_of_operands(call)};
 
     switch (call->op) {
-    case WK_OP_CHAIN:
-        in = call->attributes.chain.operands;
-        cost.bytes = bytes_of_all(in, WK_CHAIN_INPUTS) + bytes_of_all(in + WK_CHAIN_INPUTS, WK_CHAIN_OUTPUTS);
-        break;
     case WK_OP_MATMUL:
         cost.flops = 2 * count_of(out[0]) * (double)in[0]->sizes[in[0]->rank - 1];
         break;
