@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
 from .. import _C, _types
-from .._capturing import this_thread
 from .._C import _spans_are_seen
+from .._capturing import this_thread
 from .._grad_mode import no_grad
 from .._tensor import Tensor
 from .._tracing import begin_span
@@ -45,11 +45,11 @@ def _joined(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
 
 
-class _Thread(threading.local):
+class _Naming(threading.local):
     paths: dict[int, str] | None = None  # by id, of the modules in the outermost one that is being called in a span
 
 
-_this_thread = _Thread()
+_naming = _Naming()
 
 
 class Module:
@@ -71,8 +71,6 @@ class Module:
         vars(self).update(tables, training=True, _unsaved_buffers=set())
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
-        if note := this_thread.note_module:
-            note(self)
         if _spans_are_seen():
             return self._call_in_span(arguments, options)
         if not self._forward_hooks and not self._forward_pre_hooks:
@@ -80,16 +78,20 @@ class Module:
         return self._call_with_hooks(arguments, options)
 
     def _call_in_span(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
-        outer = _this_thread.paths
+        """For a call in a trace or in a capture."""
+        if note := this_thread.note_module:
+            note(self)
+
+        outer = _naming.paths
         paths = {id(each): path for path, each in self.named_modules()} if outer is None else outer
         path, kind = paths.get(id(self)), type(self).__name__
 
         serial = begin_span(f"{path} ({kind})" if path else kind)
-        _this_thread.paths = paths
+        _naming.paths = paths
         try:
             return self._call_with_hooks(arguments, options)
         finally:
-            _this_thread.paths = outer
+            _naming.paths = outer
             _C._end_span(serial)
 
     def _call_with_hooks(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
