@@ -13,7 +13,7 @@
 
 typedef enum plan_kind { WHOLE_BUFFERS, ONE_BUFFER, ALL_IN_ONE } plan_kind;
 
-enum { ALIGNMENT = 256, TINY_BYTES = 1024 };
+enum { ALIGNMENT = 256, TINY_BYTES = 1024, METAL_SHARE = 16, METAL_BYTES = 64 << 10 };
 
 // A plan that misses the budget is tried in other orders, as many as take about so many comparisons.
 enum { MOST_ORDERS = 200, COMPARISONS = 1 << 23 };
@@ -122,8 +122,18 @@ static void keep_if_smaller(plan *best, const plan *tried) {
     *best = (plan){best->items, tried->count, tried->shared_bytes, tried->total};
 }
 
-static void search(plan *best, plan *tried, size_t budget, size_t *indices) {
-    for (plan_kind kind = WHOLE_BUFFERS; kind <= ALL_IN_ONE && best->total > budget; kind++) {
+// How far over the budget whole buffers may go, to spare Metal the kernels.
+static size_t slack_for(const wk_device *device, size_t budget) {
+    return device->host_memory || device->bus_place ? 0 : budget / METAL_SHARE + METAL_BYTES;
+}
+
+static void search(const wk_graph *graph, plan *best, plan *tried, size_t *indices) {
+    const size_t budget = graph->budget;
+    lay_out(tried, WHOLE_BUFFERS, 0, indices);
+    keep_if_smaller(best, tried);
+    if (best->total <= budget + slack_for(graph->device, budget)) return;
+
+    for (plan_kind kind = ONE_BUFFER; kind <= ALL_IN_ONE && best->total > budget; kind++) {
         lay_out(tried, kind, 0, indices);
         keep_if_smaller(best, tried);
     }
@@ -189,7 +199,7 @@ wk_status wk_graph_plan(wk_graph *graph) {
                                           .bytes = result->storage->bytes};
 
     plan best = {.items = items + room, .total = SIZE_MAX};
-    search(&best, &tried, graph->budget, indices);
+    search(graph, &best, &tried, indices);
     const wk_status status = carry_out(graph->device, &best, indices);
     free(items);
     free(indices);

@@ -4,7 +4,8 @@
 #include "program.h"
 #include "support/expect.h"
 
-// A result of up to 1 KiB has memory of its own, and any result starts at a multiple of 256 bytes.
+// A result of up to 1 KiB has memory of its own, and any result starts at a multiple of 256 bytes. Metal may
+// take a little more, to compile fewer kernels.
 enum { TINY_BYTES = 1024, ALIGNMENT = 256, LAYERS = 6 };
 
 typedef int work(const void *context, wk_tensor **results);
@@ -28,7 +29,7 @@ static void check_memory(work *run, const void *context) {
     wk_graph *graph = wk_capture_end();
     assert_non_null(graph);
 
-    size_t allowance = ALIGNMENT;
+    size_t allowance = on_metal() ? eager / 16 + (64 << 10) : ALIGNMENT;
     for (int i = 0; i < count; i++)
         if (wk_dtype_bytes(wk_dtype_of(results[i]), wk_numel(results[i])) <= TINY_BYTES) allowance += TINY_BYTES;
     const size_t planned = wk_device_memory(device, WK_MEMORY_USED) - before;

@@ -1,10 +1,11 @@
 // CHAIN. Each tile of elements goes through the single ops' own loops in turn, so the results are theirs. A value has a
-// room of one tile, and those stay in the nearest caches. An operand that is packed is used where it lies.
+// room of one tile, and those stay in the nearest caches. An operand that is packed is used where it lies. Halves
+// are held as f32, rounded, which spares the steps converting them.
 #include "core/chain.h"
 #include "cpu/kernels/formula_loops.h"
 #include "cpu/kernels/runs.h"
 
-enum { TILE = 512, STEP_CYCLES = TILE / 8, WIDEST_BYTES = TILE * sizeof(int64_t) };
+enum { TILES_AHEAD = 2, TILE = 512, STEP_CYCLES = TILE / 8, WIDEST_BYTES = TILE * sizeof(int64_t) };
 
 // A tile is a piece of one row, or several whole rows that follow one another along the axis before the last.
 typedef struct chain_job {
@@ -24,6 +25,13 @@ typedef struct tile {
     int64_t columns;
 } tile;
 
+// The packed operands' memory for a later tile.
+typedef struct streams {
+    int count;
+    uintptr_t starts[WK_CHAIN_INPUTS + WK_CHAIN_OUTPUTS];
+    int lines[WK_CHAIN_INPUTS + WK_CHAIN_OUTPUTS];
+} streams;
+
 typedef struct workspace {
     char *values[WK_CHAIN_VALUES];
     wk_dtype dtypes[WK_CHAIN_VALUES];
@@ -35,9 +43,17 @@ typedef struct workspace {
     int64_t held_count[WK_CHAIN_INPUTS];
 } workspace;
 
+static wk_dtype held_dtype(wk_dtype dtype) {
+    return is_float(dtype) ? WK_F32 : dtype;
+}
+
 static bool is_packed(const chain_job *job, const wk_view *view) {
     const int last = job->rank - 1;
     return view->strides[last] == 1 && (job->tile_rows == 1 || view->strides[last - 1] == job->tile_columns);
+}
+
+static bool is_direct(const chain_job *job, const wk_view *view) {
+    return held_dtype(view->dtype) == view->dtype && is_packed(job, view);
 }
 
 static grid grid_of(const chain_job *job, const wk_view *view, const tile *at) {
@@ -69,8 +85,9 @@ static char *take_room(char **next, wk_dtype dtype) {
 
 // A value's low bytes are the same value in a narrower integer.
 static char *room_of_copies(const chain_job *job, char **next, wk_dtype dtype, const uint64_t *value) {
-    char *room = take_room(next, dtype);
-    ISA(copy_run)((run){room, dtype, 1}, (run){(char *)value, dtype, 0}, job->tile_rows * job->tile_columns);
+    char *room = take_room(next, held_dtype(dtype));
+    ISA(copy_run)
+    ((run){room, held_dtype(dtype), 1}, (run){(char *)value, dtype, 0}, job->tile_rows * job->tile_columns);
     return room;
 }
 
@@ -78,13 +95,14 @@ static void prepare_step(const chain_job *job, workspace *space, int index, char
     const wk_chain_step *step = &job->chain->steps[index];
     const uint64_t *constants = job->chain->values[index];
     const int value = WK_CHAIN_INPUTS + index;
-    space->dtypes[value] = (wk_dtype)step->result;
-    space->values[value] = step->op == WK_OP_FILL ? room_of_copies(job, next, space->dtypes[value], constants)
+    space->dtypes[value] = held_dtype((wk_dtype)step->result);
+    space->values[value] = step->op == WK_OP_FILL ? room_of_copies(job, next, (wk_dtype)step->result, constants)
                                                   : take_room(next, space->dtypes[value]);
     if (step->op == WK_OP_FILL || step->op == WK_OP_COPY) return;
 
     batch *work = &space->batches[index];
     work->computed = computed_dtype((wk_dtype)step->dtype);
+    work->rounding = space->dtypes[value] == step->result ? WK_NO_DTYPE : (wk_dtype)step->result;
     work->dtypes[OUT] = dtype_in_loop(space->dtypes[value], work->computed);
     for (int i = 0; i < WK_MAX_ARITY; i++) {
         if (i >= step->arity) {
@@ -105,8 +123,8 @@ static bool prepare(const chain_job *job, workspace *space) {
     if (!next) return false;
 
     for (int i = 0; i < chain->input_count; i++) {
-        space->dtypes[i] = job->inputs[i].dtype;
-        space->values[i] = is_packed(job, &job->inputs[i]) ? NULL : take_room(&next, space->dtypes[i]);
+        space->dtypes[i] = held_dtype(job->inputs[i].dtype);
+        space->values[i] = is_direct(job, &job->inputs[i]) ? NULL : take_room(&next, space->dtypes[i]);
         space->held[i] = NULL;
     }
     for (int i = 0; i < chain->step_count; i++) prepare_step(job, space, i, &next);
@@ -116,10 +134,12 @@ static bool prepare(const chain_job *job, workspace *space) {
 
 static void run_step(const wk_chain_step *step, workspace *space, int index, int64_t count) {
     char *result = space->values[WK_CHAIN_INPUTS + index];
-    const wk_dtype dtype = (wk_dtype)step->result;
+    const wk_dtype dtype = space->dtypes[WK_CHAIN_INPUTS + index];
     if (step->op == WK_OP_FILL) return;
     if (step->op == WK_OP_COPY) {
-        copy_packed(result, dtype, space->values[step->operands[0]], (wk_dtype)step->dtype, count);
+        const run source = {space->values[step->operands[0]], space->dtypes[step->operands[0]], 1};
+        const wk_dtype cast = (wk_dtype)step->result;
+        copy_packed(result, dtype, packed_as(cast, source, count, space->converted[OUT]), cast, count);
         return;
     }
 
@@ -140,31 +160,66 @@ static void run_step(const wk_chain_step *step, workspace *space, int index, int
     if (work->data[OUT] != result) copy_packed(result, dtype, work->data[OUT], work->dtypes[OUT], count);
 }
 
+static void copy_tile(grid to, grid from, const tile *at) {
+    const bool are_runs =
+        to.row_stride == at->columns * to.first.stride && from.row_stride == at->columns * from.first.stride;
+    if (are_runs || at->rows == 1)
+        ISA(copy_run)(to.first, from.first, at->rows * at->columns);
+    else
+        ISA(copy_grid)(to, from, at->rows, at->columns);
+}
+
+static void note_ahead(const chain_job *job, const wk_view *view, const char *data, int64_t count, streams *ahead) {
+    if (!is_packed(job, view)) return;
+
+    const int64_t bytes = count * element_bytes(view->dtype);
+    ahead->starts[ahead->count] = (uintptr_t)data + (uintptr_t)(TILES_AHEAD * bytes);
+    ahead->lines[ahead->count++] = (int)(bytes / CACHE_LINE);
+}
+
+// Memory would stand idle while the steps work in the cache, so each asks for its share of a later tile.
+static void prefetch_share(const streams *ahead, int step, int steps) {
+    for (int i = 0; i < ahead->count; i++) {
+        const int end = ahead->lines[i] * (step + 1) / steps;
+        for (int line = ahead->lines[i] * step / steps; line < end; line++)
+            // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie past the tensor.
+            __builtin_prefetch((const void *)(ahead->starts[i] + (uintptr_t)line * CACHE_LINE), 0, 2);
+    }
+}
+
 static void run_tile(const chain_job *job, workspace *space, const tile *at) {
     const wk_chain *chain = job->chain;
     const int64_t count = at->rows * at->columns;
+    streams ahead;
+    ahead.count = 0;
     for (int i = 0; i < chain->input_count; i++) {
         const grid source = grid_of(job, &job->inputs[i], at);
-        if (is_packed(job, &job->inputs[i])) {
+        note_ahead(job, &job->inputs[i], source.first.data, count, &ahead);
+        if (is_direct(job, &job->inputs[i])) {
             space->values[i] = source.first.data;
         } else if (space->held[i] != source.first.data || space->held_count[i] < count) {
-            ISA(copy_grid)((grid){{space->values[i], space->dtypes[i], 1}, at->columns}, source, at->rows, at->columns);
+            copy_tile((grid){{space->values[i], space->dtypes[i], 1}, at->columns}, source, at);
             space->held[i] = source.first.data;
             space->held_count[i] = count;
         }
     }
 
-    for (int i = 0; i < chain->output_count; i++)
-        if (job->written_in_place[chain->stored[i]] == i)
-            space->values[chain->stored[i]] = grid_of(job, &job->outputs[i], at).first.data;
-    for (int i = 0; i < chain->step_count; i++) run_step(&chain->steps[i], space, i, count);
+    for (int i = 0; i < chain->output_count; i++) {
+        char *data = grid_of(job, &job->outputs[i], at).first.data;
+        note_ahead(job, &job->outputs[i], data, count, &ahead);
+        if (job->written_in_place[chain->stored[i]] == i) space->values[chain->stored[i]] = data;
+    }
+    for (int i = 0; i < chain->step_count; i++) {
+        prefetch_share(&ahead, i, chain->step_count);
+        run_step(&chain->steps[i], space, i, count);
+    }
 
     for (int i = 0; i < chain->output_count; i++) {
         const int value = chain->stored[i];
         if (job->written_in_place[value] == i) continue;
 
         const grid room = {{space->values[value], space->dtypes[value], 1}, at->columns};
-        ISA(copy_grid)(grid_of(job, &job->outputs[i], at), room, at->rows, at->columns);
+        copy_tile(grid_of(job, &job->outputs[i], at), room, at);
     }
 }
 
@@ -188,7 +243,7 @@ static wk_view as_matrices(const wk_view *view) {
 // An output that is an input too may be written only once every step has read it.
 static bool can_be_room(const chain_job *job, int output) {
     const wk_chain *chain = job->chain;
-    return !wk_chain_reads(chain, &chain->outputs[output]) && is_packed(job, &job->outputs[output]) &&
+    return !wk_chain_reads(chain, &chain->outputs[output]) && is_direct(job, &job->outputs[output]) &&
            chain->steps[chain->stored[output] - WK_CHAIN_INPUTS].op != WK_OP_FILL;
 }
 

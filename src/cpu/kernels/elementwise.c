@@ -14,7 +14,8 @@ INLINE void float_loop(wk_op op, batch work) {
             const floats a = load_as(WK_F32, work.data[A], i);
             const floats b = load_as(WK_F32, work.data[B], i);
             const floats c = load_as(WK_F32, work.data[C], i);
-            store_as(WK_F32, work.data[OUT], i, float_formula(op, a, b, c));
+            const floats result = float_formula(op, a, b, c);
+            store_as(WK_F32, work.data[OUT], i, work.rounding ? round_as(work.rounding, result) : result);
         }
     }
 
@@ -22,7 +23,9 @@ INLINE void float_loop(wk_op op, batch work) {
         const floats a = load_until(work.dtypes[A], work.data[A], i, work.count);
         const floats b = load_until(work.dtypes[B], work.data[B], i, work.count);
         const floats c = load_until(work.dtypes[C], work.data[C], i, work.count);
-        store_until(work.dtypes[OUT], work.data[OUT], i, work.count, float_formula(op, a, b, c));
+        const floats result = float_formula(op, a, b, c);
+        store_until(work.dtypes[OUT], work.data[OUT], i, work.count,
+                    work.rounding ? round_as(work.rounding, result) : result);
     }
 }
 

@@ -13,6 +13,7 @@ typedef struct batch {
     wk_dtype dtypes[OPERANDS];
     char *data[OPERANDS];
     int64_t count;
+    wk_dtype rounding; // f16 or bf16 to round to, where all operands are f32; else none
 } batch;
 
 typedef void formula_loop(const batch *work);
