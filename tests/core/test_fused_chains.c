@@ -122,7 +122,7 @@ static wk_tensor *gated(wk_tensor *x, wk_tensor *row, double scale) {
 
 // Rows end in part of a chunk, the work is shared among threads, and the costly op is not repeated for each row.
 static void large_chains_in_place_are_right(void) {
-    const wk_shape shapes[] = {WK_SHAPE(70003), WK_SHAPE(67, 1032)};
+    const wk_shape shapes[] = {WK_SHAPE(270003), WK_SHAPE(67, 1032)};
     for (int i = 0; i < COUNT(shapes); i++) {
         begin_case("large");
         array *x = random_array(WK_BF16, shapes[i], PACKED);

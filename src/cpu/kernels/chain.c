@@ -5,7 +5,10 @@
 #include "cpu/kernels/formula_loops.h"
 #include "cpu/kernels/runs.h"
 
-enum { TILES_AHEAD = 2, TILE = 512, STEP_CYCLES = TILE / 8, WIDEST_BYTES = TILE * sizeof(int64_t) };
+enum { TILE = 512, STEP_CYCLES = TILE / 8, WIDEST_BYTES = TILE * sizeof(int64_t) };
+
+// Operands of more than CACHED_ELEMENTS are fetched ahead.
+enum { CACHED_ELEMENTS = 1 << 18, TILES_AHEAD = 2, WHOLE_SHARE = 256 };
 
 // A tile is a piece of one row, or several whole rows that follow one another along the axis before the last.
 typedef struct chain_job {
@@ -17,6 +20,8 @@ typedef struct chain_job {
     wk_view inputs[WK_CHAIN_INPUTS];
     wk_view outputs[WK_CHAIN_OUTPUTS];
     int written_in_place[WK_CHAIN_VALUES]; // the output whose memory is the value's room, or -1
+    bool fetches_ahead;
+    int shares[WK_CHAIN_STEPS + 1]; // of a later tile, fetched before each step
 } chain_job;
 
 typedef struct tile {
@@ -170,7 +175,7 @@ static void copy_tile(grid to, grid from, const tile *at) {
 }
 
 static void note_ahead(const chain_job *job, const wk_view *view, const char *data, int64_t count, streams *ahead) {
-    if (!is_packed(job, view)) return;
+    if (!job->fetches_ahead || !is_packed(job, view)) return;
 
     const int64_t bytes = count * element_bytes(view->dtype);
     ahead->starts[ahead->count] = (uintptr_t)data + (uintptr_t)(TILES_AHEAD * bytes);
@@ -178,10 +183,10 @@ static void note_ahead(const chain_job *job, const wk_view *view, const char *da
 }
 
 // Memory would stand idle while the steps work in the cache, so each asks for its share of a later tile.
-static void prefetch_share(const streams *ahead, int step, int steps) {
+static void prefetch_share(const chain_job *job, const streams *ahead, int step) {
     for (int i = 0; i < ahead->count; i++) {
-        const int end = ahead->lines[i] * (step + 1) / steps;
-        for (int line = ahead->lines[i] * step / steps; line < end; line++)
+        const int end = ahead->lines[i] * job->shares[step + 1] / WHOLE_SHARE;
+        for (int line = ahead->lines[i] * job->shares[step] / WHOLE_SHARE; line < end; line++)
             // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie past the tensor.
             __builtin_prefetch((const void *)(ahead->starts[i] + (uintptr_t)line * CACHE_LINE), 0, 2);
     }
@@ -210,7 +215,7 @@ static void run_tile(const chain_job *job, workspace *space, const tile *at) {
         if (job->written_in_place[chain->stored[i]] == i) space->values[chain->stored[i]] = data;
     }
     for (int i = 0; i < chain->step_count; i++) {
-        prefetch_share(&ahead, i, chain->step_count);
+        prefetch_share(job, &ahead, i);
         run_step(&chain->steps[i], space, i, count);
     }
 
@@ -268,6 +273,9 @@ wk_status ISA(chain)(const wk_call *call) {
                                                                     : 1);
         count *= job.tiles[axis];
     }
+
+    job.fetches_ahead = wk_view_numel(job.outputs) > CACHED_ELEMENTS;
+    for (int i = 0; i <= chain->step_count; i++) job.shares[i] = i * WHOLE_SHARE / chain->step_count;
 
     for (int value = 0; value < WK_CHAIN_VALUES; value++) job.written_in_place[value] = -1;
     for (int i = 0; i < chain->output_count; i++)
