@@ -53,12 +53,13 @@ wk_status wk_archive_check_packing(const wk_weights_file *file, const zip_stat_t
                    (uint64_t)facts->size);
 }
 
-wk_status wk_archive_open(wk_weights_file *file) {
+wk_status wk_archive_open(wk_weights_file *file, const char *noun) {
     const wk_libzip *library = wk_load_libzip();
     wk_archive *archive = library ? wk_new(sizeof *archive) : NULL;
     if (!archive) return wk_last_status();
 
     archive->library = library;
+    archive->noun = noun;
     pthread_mutex_init(&archive->lock, NULL);
     file->archive = archive;
 
@@ -100,7 +101,7 @@ static wk_status read_values(const wk_archive_entry *entry, const wk_stored_tens
 
 wk_status wk_archive_unpack(const char *name, const wk_stored_tensor *tensor, void *values) {
     wk_archive *archive = tensor->file->archive;
-    char *label = wk_format_text("tensor '%s' of %s", name, tensor->file->path);
+    char *label = wk_format_text("%s '%s' of %s", archive->noun, name, tensor->file->path);
     if (!label) return WK_NO_MEMORY;
 
     pthread_mutex_lock(&archive->lock);

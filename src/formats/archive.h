@@ -10,6 +10,7 @@
 struct wk_archive {
     const wk_libzip *library;
     zip_t *zip;
+    const char *noun;     // what errors call a tensor of this file
     pthread_mutex_t lock; // an archive has one place in its file
 };
 
@@ -20,7 +21,7 @@ typedef struct wk_archive_entry {
 } wk_archive_entry;
 
 // Sets the file's `archive`, which is closed with it.
-wk_status wk_archive_open(wk_weights_file *file);
+wk_status wk_archive_open(wk_weights_file *file, const char *noun);
 
 // NULL is allowed.
 void wk_archive_close(wk_archive *archive);

@@ -29,7 +29,7 @@ static wk_status add_array(wk_weights *weights, const wk_weights_file *file, con
 }
 
 wk_status wk_npz_add(wk_weights *weights, wk_weights_file *file) {
-    wk_status status = wk_archive_open(file);
+    wk_status status = wk_archive_open(file, "array");
     if (status != WK_OK) return status;
 
     const wk_archive *archive = file->archive;

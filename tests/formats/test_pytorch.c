@@ -1,4 +1,5 @@
 // PyTorch files that are old, cut off or damaged. tests/parity compares sound ones with torch.load.
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -50,13 +51,19 @@ static void a_file_of_python_2(void **state) {
     assert_values("a.pth", "w", (float[]){2, 3}, 2);
 }
 
+// Some file systems wait for the disk whenever a file is overwritten.
+static void write_anew(const void *data, size_t bytes) {
+    remove("a.pth");
+    write_bytes("a.pth", data, bytes);
+}
+
 static void every_cut_is_refused(void **state) {
     (void)state;
     for (int i = 0; i < FILES; i++) {
         char data[ROOM];
         const size_t bytes = read_bytes(files[i], data, sizeof data);
         for (size_t kept = 4; kept < bytes; kept++) {
-            write_bytes("a.pth", data, kept);
+            write_anew(data, kept);
             assert_null(wk_weights_open("a.pth"));
             assert_error(WK_CORRUPT, "a.pth is cut off");
         }
@@ -86,7 +93,7 @@ static void damage_gives_tensors_or_an_error(void **state) {
         const size_t bytes = read_bytes(files[i], data, sizeof data);
         for (size_t bit = 0; bit < 8 * bytes; bit += 5) {
             data[bit / 8] ^= 1 << bit % 8;
-            write_bytes("a.pth", data, bytes);
+            write_anew(data, bytes);
             read_or_refuse("a.pth");
             data[bit / 8] ^= 1 << bit % 8;
         }

@@ -129,7 +129,7 @@ def test_a_model_without_a_tokenizer(tmp_path):
     assert_runs_as(path, model)
 
     (tmp_path / "tokenizer.model").touch()
-    assert "has no tokenizer.json" in failure("quantize", "-m", tmp_path, "-o", path)
+    assert "tokenizer.model: Wick cannot make" in failure("quantize", "-m", tmp_path, "-o", path)
 
 
 def test_a_tied_model_that_stores_only_its_output_layer(tmp_path):

@@ -134,7 +134,7 @@ wk_status wk_records_of_archive(wk_records *records) {
 
 // torch.save compresses nothing, but its files get unzipped and zipped again.
 static wk_status locate_packed(wk_weights_file *file, const wk_record *record, wk_stored_tensor *place) {
-    const wk_status status = file->archive ? WK_OK : wk_archive_open(file);
+    const wk_status status = file->archive ? WK_OK : wk_archive_open(file, "tensor");
     if (status != WK_OK) return status;
 
     zip_stat_t facts;
