@@ -13,7 +13,11 @@ int main(int argc, char **argv) {
 
     const size_t count = (size_t)argc - 2;
     wk_text *texts = calloc(count, sizeof *texts);
-    for (size_t i = 0; texts && i < count; i++) texts[i] = (wk_text){argv[i + 2], strlen(argv[i + 2])};
+    if (!texts) {
+        perror("example_entities");
+        return 1;
+    }
+    for (size_t i = 0; i < count; i++) texts[i] = (wk_text){argv[i + 2], strlen(argv[i + 2])};
 
     wk_source *source = wk_source_open(argv[1], NULL);
     wk_tokenizer *tokenizer = source ? wk_tokenizer_open(source) : NULL;
