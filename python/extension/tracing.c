@@ -58,7 +58,9 @@ static PyObject *trace_table(PyObject *Py_UNUSED(module), PyObject *capsule) {
     return text;
 }
 
-static PyObject *spans_are_seen(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
+// Every call of a module asks, and the interpreter has a short cut for this kind of function.
+static PyObject *spans_are_seen(PyObject *Py_UNUSED(module), PyObject *const *Py_UNUSED(arguments),
+                                Py_ssize_t Py_UNUSED(count)) {
     return Py_NewRef(wk_spans_are_seen() ? Py_True : Py_False);
 }
 
@@ -100,7 +102,7 @@ PyMethodDef tracing_functions[] = {
     {"_end_trace", end_trace, METH_O, NULL},
     {"_trace_row", trace_row, METH_VARARGS, NULL},
     {"_trace_table", trace_table, METH_O, NULL},
-    {"_spans_are_seen", spans_are_seen, METH_NOARGS, NULL},
+    {"_spans_are_seen", (PyCFunction)(void (*)(void))spans_are_seen, METH_FASTCALL, NULL},
     {"_begin_span", begin_span, METH_O, NULL},
     {"_end_span", end_span, METH_O, NULL},
     {"_metal_capture", metal_capture, METH_VARARGS, NULL},
