@@ -230,7 +230,9 @@ static void read_times(wk_device *device) {
 
 static wk_status capture_natively(wk_device *device, const char *path) {
     wk_gpu *gpu = device->state;
-    const wk_status status = gpu->driver->capture ? enter(gpu) : wk_fail_not_metal(device);
+    if (!gpu->driver->capture) return wk_fail_not_metal(device);
+
+    const wk_status status = enter(gpu);
     return status == WK_OK ? leave(gpu, gpu->driver->capture(gpu, path)) : status;
 }
 
