@@ -50,6 +50,14 @@ static uint64_t buffer_length(sim_buffer *self, SIM_SELECTOR) {
     return self->length;
 }
 
+static void *device_of(sim_buffer *self, SIM_SELECTOR) {
+    return self->device;
+}
+
+static uint64_t resource_options(sim_buffer *self, SIM_SELECTOR) {
+    return self->options;
+}
+
 static void destroy_buffer(void *object) {
     sim_buffer *self = object;
     uint64_t inode;
@@ -66,7 +74,13 @@ static void destroy_buffer(void *object) {
     sim_drop(self->device);
 }
 
-static const sim_method METHODS[] = {SIM_METHOD("contents", contents), SIM_METHOD("length", buffer_length), {0}};
+static const sim_method METHODS[] = {
+    SIM_METHOD("contents", contents),
+    SIM_METHOD("length", buffer_length),
+    SIM_METHOD("device", device_of),
+    SIM_METHOD_SINCE(10, 15, "resourceOptions", resource_options),
+    {0},
+};
 const sim_class sim_buffer_class = {"MTLBuffer", METHODS, destroy_buffer};
 
 static bool is_valid_request(uint64_t length, uint64_t options) {

@@ -47,7 +47,8 @@ static void *error(sim_command_buffer *self, SIM_SELECTOR) {
         [MTL_ACCESS_REVOKED] = "Ignored because of earlier GPU errors",
     };
     if (self->status != MTL_FAILED) return NULL;
-    return sim_error("MTLCommandBufferErrorDomain", self->fault, DESCRIPTIONS[self->fault]);
+    return sim_error("MTLCommandBufferErrorDomain", self->fault,
+                     *self->mistake ? self->mistake : DESCRIPTIONS[self->fault]);
 }
 
 static double start_time(sim_command_buffer *self, SIM_SELECTOR) {

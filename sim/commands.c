@@ -62,12 +62,14 @@ static char *address(const sim_use *use) {
     return use->buffer->memory + use->offset;
 }
 
-static bool run(const sim_command *command) {
+static bool run(const sim_command *command, char *mistake) {
     for (int i = 0; i < command->use_count; i++) {
         if (!sim_buffer_is_mapped(command->uses[i].buffer)) return false;
     }
 
     if (command->kind == SIM_DISPATCH) {
+        if (command->kernel->checked) return sim_run(command->kernel, &command->dispatch, mistake);
+
         char problem[SIM_PROBLEM_BYTES];
         return SIM_RULE(sim_run(command->kernel, &command->dispatch, problem), "%s: %s", command->kernel->name,
                         problem);
@@ -81,13 +83,13 @@ static bool run(const sim_command *command) {
 }
 
 // Commands that nothing orders run last to first, which spoils the result of any that depend on each other.
-bool sim_run_commands(const sim_commands *commands, size_t count) {
+bool sim_run_commands(const sim_commands *commands, size_t count, char mistake[SIM_PROBLEM_BYTES]) {
     size_t first = 0;
     while (first < count) {
         size_t end = first + 1;
         while (end < count && commands->list[end].alongside_previous) end++;
         for (size_t i = end; i > first; i--) {
-            if (!run(&commands->list[i - 1])) return false;
+            if (!run(&commands->list[i - 1], mistake)) return false;
         }
         first = end;
     }

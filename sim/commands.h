@@ -48,8 +48,9 @@ void *sim_keep_copy(sim_commands *commands, const void *bytes, size_t length);
 // Objects if `later` and another encoder of `earlier`, which may be the same list, race for an untracked buffer.
 void sim_check_untracked(const sim_commands *earlier, const sim_commands *later);
 
-// Runs the first `count`. False, after objecting, if one broke a rule.
-bool sim_run_commands(const sim_commands *commands, size_t count);
+// Runs the first `count`. False, after objecting, if one broke a rule. A checked kernel's fault goes in `mistake`
+// instead.
+bool sim_run_commands(const sim_commands *commands, size_t count, char mistake[SIM_PROBLEM_BYTES]);
 
 void sim_clear_commands(sim_commands *commands);
 

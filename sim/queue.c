@@ -39,7 +39,7 @@ bool sim_run_next(sim_queue *queue) {
     if (!buffer || buffer->status != MTL_COMMITTED) return false;
 
     buffer->start_time = host_seconds();
-    if (!sim_run_commands(&buffer->commands, plan_run(queue, buffer))) buffer->fault = MTL_PAGE_FAULT;
+    if (!sim_run_commands(&buffer->commands, plan_run(queue, buffer), buffer->mistake)) buffer->fault = MTL_PAGE_FAULT;
     buffer->end_time = host_seconds();
     buffer->status = buffer->fault ? MTL_FAILED : MTL_COMPLETED;
 

@@ -28,8 +28,9 @@ struct sim_command_buffer {
     uint64_t status;
     bool has_open_encoder;
     int polls;
-    int64_t fault;   // the error that it will end with, or has
-    int64_t capture; // the number of the one that it was made in, or 0
+    int64_t fault;                   // the error that it will end with, or has
+    int64_t capture;                 // the number of the one that it was made in, or 0
+    char mistake[SIM_PROBLEM_BYTES]; // a checked kernel's, which describes the error
     double start_time;
     double end_time;
 };

@@ -14,7 +14,7 @@
 #include "files.h"
 #include "translate.h"
 
-enum { OLDEST_CLANG = 17, NEWEST_CLANG = 30, MAX_ARGUMENTS = 96, FLAG_BYTES = 1024 };
+enum { OLDEST_CLANG = 17, NEWEST_CLANG = 30, MAX_ARGUMENTS = 96, FLAG_BYTES = 1536 };
 
 static char compiler[PATH_MAX];
 
@@ -66,6 +66,14 @@ static void list_flags(const sim_build *build, char flags[FLAG_BYTES]) {
     const char *checks = "-fsanitize=address,alignment -fsanitize-address-use-after-return=never -mllvm "
                          "-asan-globals=0 -gline-tables-only -gdwarf-4";
 
+    // This form of it needs no runtime, and only calls a function before each access.
+    const char *own_checks =
+        "-D__SIM_CHECKED -O0 -fno-omit-frame-pointer -fsanitize=kernel-address,alignment,array-bounds "
+        "-fsanitize-recover=kernel-address -mllvm -asan-instrumentation-with-call-threshold=0 -mllvm "
+        "-asan-kernel-mem-intrinsic-prefix -mllvm -asan-stack=0 -mllvm -asan-globals=0 -gline-tables-only -gdwarf-4 "
+        "-fdebug-compilation-dir=.";
+    if (build->checked) checks = own_checks;
+
     snprintf(flags, FLAG_BYTES,
              "-std=c++%d -O2 -fPIC -fvisibility=hidden -nostdinc -fno-exceptions -fno-rtti -fno-threadsafe-statics "
              "-fno-stack-protector -fdeclspec -fsigned-char -fno-strict-aliasing -fno-math-errno -ffp-contract=on "
@@ -76,8 +84,9 @@ static void list_flags(const sim_build *build, char flags[FLAG_BYTES]) {
              "-D__SIM_FAST_FUNCTIONS=%d -D__SIM_SIMD_SHUFFLES=%d -D__SIM_SIMD_REDUCTIONS=%d -D__SIM_MATRICES=%d "
              "-D__SIM_BFLOAT=%d",
              major >= 4 ? 17 : 14, processor_flags(), options->fast_math ? "-ffast-math" : "",
-             build->sanitized ? checks : "", major * 100 + minor * 10, options->fast_math, options->fast_functions,
-             options->simd_shuffles, options->simd_reductions, options->matrices, options->bfloat);
+             build->sanitized || build->checked ? checks : "", major * 100 + minor * 10, options->fast_math,
+             options->fast_functions, options->simd_shuffles, options->simd_reductions, options->matrices,
+             options->bfloat);
 }
 
 char *sim_build_key(const sim_build *build) {
@@ -104,20 +113,39 @@ static char **environment_for_compiler(void) {
     return kept;
 }
 
-// Gives an errno.
-static int spawn(pid_t *child, char *const *arguments, const char *output) {
+// Sends what the program writes on `stream` to the file `output`. Gives an errno.
+static int spawn(pid_t *child, char *const *arguments, int stream, const char *output) {
     posix_spawn_file_actions_t actions;
     int error = posix_spawn_file_actions_init(&actions);
     if (error) return error;
 
     char **environment = environment_for_compiler();
-    error = environment ? posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, output,
-                                                           O_WRONLY | O_CREAT | O_TRUNC, S_IRUSR | S_IWUSR)
+    error = environment ? posix_spawn_file_actions_addopen(&actions, stream, output, O_WRONLY | O_CREAT | O_TRUNC,
+                                                           S_IRUSR | S_IWUSR)
                         : ENOMEM;
-    if (!error) error = posix_spawn(child, compiler, &actions, NULL, arguments, environment);
+    if (!error) error = posix_spawnp(child, arguments[0], &actions, NULL, arguments, environment);
     free((void *)environment);
     posix_spawn_file_actions_destroy(&actions);
     return error;
+}
+
+static bool succeeds(pid_t child) {
+    int status = -1;
+    while (waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
+    return status == 0;
+}
+
+char *sim_output_of(const char *const *arguments) {
+    char path[PATH_MAX];
+    const int file = mkostemp(sim_temporary_path(path), O_CLOEXEC);
+    if (file < 0) return NULL;
+    close(file);
+
+    pid_t child;
+    const bool ran = spawn(&child, (char *const *)arguments, STDOUT_FILENO, path) == 0 && succeeds(child);
+    char *output = ran ? sim_read_file(path, NULL) : NULL;
+    unlink(path);
+    return output;
 }
 
 static bool run_compiler(const sim_build *build, const char *const *extra, const char *folder, FILE *log) {
@@ -132,15 +160,13 @@ static bool run_compiler(const sim_build *build, const char *const *extra, const
 
     char output[PATH_MAX];
     pid_t child;
-    const int error = spawn(&child, arguments, sim_join_path(output, folder, "messages"));
+    const int error = spawn(&child, arguments, STDERR_FILENO, sim_join_path(output, folder, "messages"));
     if (error) {
         fprintf(log, "error: cannot run %s: %s\n", compiler, strerror(error));
         return false;
     }
 
-    int status = -1;
-    while (waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
-    if (status == 0) return true;
+    if (succeeds(child)) return true;
 
     char *messages = sim_read_file(output, NULL);
     if (messages && *messages)

@@ -37,3 +37,7 @@ const char *sim_setting(const char *name) {
     const char *value = getenv(name);
     return value && *value ? value : NULL;
 }
+
+char *sim_temporary_path(char path[PATH_MAX]) {
+    return sim_join_path(path, sim_setting("TMPDIR") ? sim_setting("TMPDIR") : "/tmp", SIM_FOLDER_PREFIX "XXXXXX");
+}

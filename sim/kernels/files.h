@@ -14,6 +14,10 @@ bool sim_write_file(const char *path, const void *data, size_t bytes);
 // Gives `path`, which is empty if the two do not fit.
 char *sim_join_path(char path[PATH_MAX], const char *folder, const char *name);
 
+// A pattern for mkdtemp or mkstemp. Gives `path`.
+#define SIM_FOLDER_PREFIX "wick-sim-"
+char *sim_temporary_path(char path[PATH_MAX]);
+
 // An environment variable, or NULL if it is missing or empty.
 const char *sim_setting(const char *name);
 

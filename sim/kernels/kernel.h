@@ -38,6 +38,7 @@ typedef struct sim_kernel {
     int argument_count;
     int max_threads; // from [[max_total_threads_per_threadgroup]], or 0
     size_t static_threadgroup_bytes;
+    bool checked;     // its source has "#pragma wick_sim checked", and its faults are its author's, not the driver's
     const void *code; // for sim_run
 } sim_kernel;
 

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "cache.h"
+#include "checks.h"
 #include "compiler.h"
 #include "files.h"
 #include "library/abi.h"
@@ -38,9 +39,10 @@ static const sim_module *find_loaded(const char *key) {
     return module;
 }
 
-static bool describe(described_kernel *described, const sim_entry *entry, FILE *log) {
+static bool describe(described_kernel *described, const sim_entry *entry, bool checked, FILE *log) {
     sim_kernel *kernel = &described->kernel;
-    *kernel = (sim_kernel){entry->name, described->arguments, entry->parameter_count, entry->max_threads, 0, entry};
+    *kernel =
+        (sim_kernel){entry->name, described->arguments, entry->parameter_count, entry->max_threads, 0, checked, entry};
 
     bool taken[2][SIM_SLOTS] = {0};
     for (int i = 0; i < entry->parameter_count; i++) {
@@ -70,6 +72,9 @@ static sim_module *load(const char *path, FILE *log) {
         return NULL;
     }
 
+    sim_check **check = (sim_check **)dlsym(library, "wick_sim_check");
+    if (check) *check = sim_check_access;
+
     size_t count = 0;
     for (const sim_entry *entry = *first; entry; entry = entry->next) count++;
     sim_module *module = calloc(1, sizeof *module + count * sizeof *module->kernels);
@@ -77,7 +82,7 @@ static sim_module *load(const char *path, FILE *log) {
     for (const sim_entry *entry = *first; module && entry; entry = entry->next) {
         const bool repeated = sim_find_kernel(module, entry->name);
         if (repeated) fprintf(log, "error: two kernels are named '%s'\n", entry->name);
-        if (repeated || !describe(&module->kernels[module->count++], entry, log)) {
+        if (repeated || !describe(&module->kernels[module->count++], entry, check != NULL, log)) {
             free(module);
             return NULL;
         }
@@ -96,10 +101,9 @@ static void remove_folder(const char *path) {
 }
 
 static sim_module *build_and_load(const sim_build *build, const char *key, FILE *log) {
-    const char *temporary = sim_setting("TMPDIR") ? sim_setting("TMPDIR") : "/tmp";
     char folder[PATH_MAX];
-    if (!mkdtemp(sim_join_path(folder, temporary, "wick-sim-XXXXXX"))) {
-        fprintf(log, "error: cannot make a folder in %s: %s\n", temporary, strerror(errno));
+    if (!mkdtemp(sim_temporary_path(folder))) {
+        fprintf(log, "error: cannot make the folder %s: %s\n", folder, strerror(errno));
         return NULL;
     }
 
@@ -150,7 +154,8 @@ static const sim_module *obtain(const sim_build *build, FILE *log) {
 
 const sim_module *sim_compile(const char *source, const sim_compile_options *options, char **log) {
     const char *sanitize = sim_setting("WICK_SIM_ASAN");
-    const sim_build build = {source, *options, sanitize && strcmp(sanitize, "0") != 0};
+    const bool checked = strstr(source, "\n#pragma wick_sim checked\n") != NULL;
+    const sim_build build = {source, *options, !checked && sanitize && strcmp(sanitize, "0") != 0, checked};
 
     char *text = NULL;
     size_t length = 0;

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "checks.h"
 #include "scheduler.h"
 
 // A worker is started for a dispatch only if it would have enough threads to run to pay for that.
@@ -43,13 +44,22 @@ static uint64_t swap_float_mode(uint64_t mode) {
 }
 #endif
 
-static void report(job *j, const sim_group *group) {
+static void report(job *j, const sim_workspace *workspace) {
     if (atomic_exchange(&j->failed, true)) return;
 
+    const sim_group *group = &workspace->group;
     char place[SIM_PROBLEM_BYTES / 2] = "";
-    if (group->faulty) snprintf(place, sizeof place, "%s:%u: ", group->faulty->file, group->faulty->line);
-    snprintf(j->problem, SIM_PROBLEM_BYTES, "%s%s (kernel %s, threadgroup %u, %u, %u)", place, group->fault,
-             j->entry->name, group->position[0], group->position[1], group->position[2]);
+    if (group->fault == workspace->bad_access)
+        sim_locate_access(workspace, place, sizeof place);
+    else if (group->faulty)
+        snprintf(place, sizeof place, "%s:%u: ", group->faulty->file, group->faulty->line);
+
+    if (group->subject && group->faulty)
+        snprintf(j->problem, SIM_PROBLEM_BYTES, "%s%s (%s, threadgroup %u, thread %u)", place, group->fault,
+                 group->subject, group->position[0], group->faulty->index);
+    else
+        snprintf(j->problem, SIM_PROBLEM_BYTES, "%s%s (kernel %s, threadgroup %u, %u, %u)", place, group->fault,
+                 j->entry->name, group->position[0], group->position[1], group->position[2]);
 }
 
 static bool run_turn(const job *j, sim_workspace *workspace, uint64_t turn) {
@@ -78,6 +88,7 @@ static void *work(void *argument) {
     memcpy(group->groups, j->groups, sizeof group->groups);
 
     const uint64_t mode = swap_float_mode(FLUSH_DENORMALS);
+    sim_check_in(workspace);
     bool sound = true;
     while (sound && !atomic_load(&j->failed)) {
         const uint64_t first = atomic_fetch_add(&j->claimed, j->batch);
@@ -85,9 +96,10 @@ static void *work(void *argument) {
         for (uint64_t turn = first; sound && turn < first + j->batch && turn < j->count; turn++)
             sound = run_turn(j, workspace, turn);
     }
+    sim_check_in(NULL);
     swap_float_mode(mode);
 
-    if (!sound) report(j, group);
+    if (!sound) report(j, workspace);
     sim_return_workspace(workspace, !sound);
     return NULL;
 }

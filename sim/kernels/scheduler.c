@@ -14,6 +14,9 @@ typedef struct simdgroup {
 
 static const char partial_barrier[] = "only some threads of the threadgroup reach this barrier";
 
+// Metal allows it, but a checked kernel is meant for NVIDIA's GPUs too, whose lanes may run apart.
+static const char partial_operation[] = "some lanes skip this SIMD-group function without having returned";
+
 static bool object(sim_group *group, const sim_lane *lane, const char *fault) {
     group->fault = fault;
     group->faulty = lane;
@@ -32,6 +35,7 @@ UNCHECKED static void reset(sim_lane *lane, const sim_entry *entry) {
     lane->context.frame = NULL;
     lane->context.resume = (const void *)entry->start;
     lane->frame = &outermost;
+    lane->checked = false;
 }
 
 UNCHECKED static const sim_context *chain(const simdgroup *s, unsigned active) {
@@ -101,6 +105,9 @@ static bool run_simdgroup(const simdgroup *s) {
         if (leader->wait != SIM_AT_OPERATION) return together || object(s->group, leader, partial_barrier);
 
         const unsigned active = together ? present : lanes_at(s, leader->place);
+        if (s->group->subject && (active | lanes_at(s, 0)) != present)
+            return object(s->group, leader, partial_operation);
+
         const char *fault = leader->operation(s->lanes, active, present);
         if (fault) return object(s->group, leader, fault);
 
@@ -116,6 +123,7 @@ bool sim_run_group(sim_workspace *workspace, const sim_entry *entry, unsigned se
     const unsigned simdgroups = (threads + SIM_WIDTH - 1) / SIM_WIDTH;
 
     group->fault = NULL;
+    group->subject = NULL;
     sim_spoil_memory(workspace, seed % 2 == 0);
     for (unsigned i = 0; i < threads; i++) reset(lanes[i], entry);
 

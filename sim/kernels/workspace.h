@@ -5,7 +5,7 @@
 #include "kernel.h"
 #include "library/abi.h"
 
-enum { SIM_MAX_THREADS = 1024 };
+enum { SIM_MAX_THREADS = 1024, SIM_MAX_CALLERS = 12 };
 
 typedef struct sim_workspace {
     struct sim_workspace *next;
@@ -19,6 +19,12 @@ typedef struct sim_workspace {
     size_t capacity;
     size_t region_bytes[SIM_MAX_REGIONS];
     int region_count;
+
+    // For a checked kernel: the loaded segment that it last read from, and what it did wrong and where.
+    sim_range constants;
+    char bad_access[160];
+    const void *callers[SIM_MAX_CALLERS];
+    int caller_count;
 } sim_workspace;
 
 // Gives one with enough lanes for the dispatch and with `group.regions` set, or NULL if memory runs out.

@@ -3,7 +3,7 @@
 #ifndef WICK_SIM_KERNELS_ABI_H
 #define WICK_SIM_KERNELS_ABI_H
 
-enum { SIM_WIDTH = 32, SIM_MAX_REGIONS = 128, SIM_STACK_BYTES = 1 << 19 };
+enum { SIM_WIDTH = 32, SIM_MAX_REGIONS = 128, SIM_MAX_RANGES = 32, SIM_STACK_BYTES = 1 << 19 };
 
 typedef struct sim_context {
     void *stack;
@@ -26,6 +26,17 @@ typedef struct sim_lane sim_lane;
 // broke, if any.
 typedef const char *(*sim_operation)(sim_lane *const *lanes, unsigned active, unsigned present);
 
+// Memory that a checked kernel may touch.
+typedef struct sim_range {
+    const char *name;
+    unsigned long start;
+    unsigned long bytes;
+    int writable;
+} sim_range;
+
+// A checked module exports `wick_sim_check`, which is to point at one of these.
+typedef void sim_check(unsigned long address, unsigned long bytes, int writes);
+
 typedef struct sim_group {
     void *const *buffers;
     void *regions[SIM_MAX_REGIONS]; // threadgroup memory: one for each argument, then one for each variable
@@ -38,6 +49,12 @@ typedef struct sim_group {
     sim_context scheduler;
     const char *fault; // set by a thread that cannot go on
     const sim_lane *faulty;
+
+    // Set by a checked kernel (see checks.h). The subject is NULL for any other.
+    const char *subject;
+    const char *prelude;
+    sim_range ranges[SIM_MAX_RANGES];
+    int range_count;
 } sim_group;
 
 // One thread. It lies at the top of its own stack.
@@ -52,6 +69,7 @@ struct sim_lane {
     unsigned column;
     sim_wait wait;
     unsigned index; // in the threadgroup
+    int checked;
     sim_group *group;
     __attribute__((aligned(16))) unsigned long value[4]; // an operation's operands, and then its result
 };

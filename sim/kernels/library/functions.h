@@ -22,6 +22,11 @@ inline float fast_pow(float x, float y) {
     return __builtin_exp2f(y * __builtin_log2f(x));
 }
 
+inline float eased(float x) {
+    const float t = __builtin_fminf(__builtin_fmaxf(x, 0.0f), 1.0f);
+    return t * t * (3.0f - 2.0f * t);
+}
+
 // Fast maths assumes that there are no NaNs or infinities, and so finds none.
 inline uint magnitude(float x) {
     return __SIM_FAST_MATH ? 0 : as_type<uint>(x) & 0x7fffffff;
@@ -100,6 +105,7 @@ inline uint magnitude(float x) {
     __SIM_SAME(X, clamp, 3, __builtin_fminf(__builtin_fmaxf(x, y), z))                                                 \
     __SIM_SAME(X, fma, 3, __builtin_fmaf(x, y, z))                                                                     \
     __SIM_SAME(X, mix, 3, x + (y - x) * z)                                                                             \
+    __SIM_SAME(X, smoothstep, 3, __sim::eased((z - x) / (y - x)))                                                      \
     X(cos, 1, __builtin_cosf(x), __sim::coarse(__builtin_cosf(__sim::reduced(x))))                                     \
     X(exp, 1, __builtin_expf(x), __sim::fast_exp(x))                                                                   \
     X(rsqrt, 1, 1 / __builtin_sqrt(x), 1.0f / __builtin_sqrtf(x))                                                      \
@@ -211,8 +217,26 @@ template <typename T, int N, __sim::when<__sim::is_real<T>> = 0> T dot(vec<T, N>
     return sum;
 }
 
+template <typename T, int N> T length_squared(vec<T, N> x) {
+    return dot(x, x);
+}
+
 template <typename T, int N> T length(vec<T, N> x) {
-    return sqrt(dot(x, x));
+    return sqrt(length_squared(x));
+}
+
+template <typename T, int N> T distance(vec<T, N> from, vec<T, N> to) {
+    return length(to - from);
+}
+
+template <typename T, int N> vec<T, N> normalize(vec<T, N> x) {
+    return x / length(x);
+}
+
+template <typename T> vec<T, 3> cross(vec<T, 3> x, vec<T, 3> y) {
+    vec<T, 3> result;
+    for (int i = 0; i < 3; i++) result[i] = x[(i + 1) % 3] * y[(i + 2) % 3] - x[(i + 2) % 3] * y[(i + 1) % 3];
+    return result;
 }
 
 } // namespace metal

@@ -11,3 +11,7 @@
 #include "threads.h"
 
 #include "entries.h"
+
+#ifdef __SIM_CHECKED
+#include "checks.h"
+#endif

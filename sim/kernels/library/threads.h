@@ -108,7 +108,7 @@ extern "C" __attribute__((used)) inline void __ubsan_handle_divrem_overflow_abor
     __sim::fail("an integer is divided by zero, which gives an unspecified value", *where);
 }
 
-#if __has_feature(address_sanitizer)
+#if __has_feature(address_sanitizer) || defined __SIM_CHECKED
 // The runtime's own would warn that it does not know this stack, which the simulator cleans itself.
 extern "C" __attribute__((used)) inline void __asan_handle_no_return() {
 }
