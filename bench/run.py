@@ -50,6 +50,7 @@ CPU_GROUPS: dict[str, Callable[[Wick], Iterator[Row]]] = {
 }
 GPU_GROUPS = {
     "gpu-ops": "tensor_ops.py",
+    "gpu-custom": "gpu_custom.py",
     "gpu-fusion": "gpu_fusion.py",
     "gpu-attention": "gpu_attention.py",
     "gpu-linear-attention": "linear_attention.py",

@@ -1,4 +1,4 @@
-foreach(name tensors train_mlp train_convnet train_parallel)
+foreach(name custom_op tensors train_mlp train_convnet train_parallel)
     add_executable(example_${name} ${name}.c)
     target_link_libraries(example_${name} PRIVATE wick m)
 endforeach()

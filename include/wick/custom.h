@@ -53,7 +53,7 @@ typedef struct wk_custom_op_options {
     // Defines a function with the op's name. It is copied, and compiled at the first run with each set of dtypes,
     // template arguments and threads. Without it the op runs only on the CPU.
     const char *source;
-    const char *file; // what messages call the source; by default the op's name and ".metal"
+    const char *file; // what messages call the source, in plain ASCII; by default NAME.metal
     int first_line;   // the number of its first line in that file; by default 1
 
     // Tensors come in their own layout, and the kernel takes each as a Tensor<T>. Otherwise it takes pointers to

@@ -4,6 +4,7 @@
 
 #include <wick/autograd.h>
 #include <wick/base.h>
+#include <wick/custom.h>
 #include <wick/device.h>
 #include <wick/distributed.h>
 #include <wick/functional.h>

@@ -3,16 +3,11 @@
 
 #include "extension.h"
 
-// A callback that raises leaves the exception set, and the walk that called it fails with that.
-static PyObject *raise_walk_error(void) {
-    return PyErr_Occurred() ? NULL : raise_last_error();
-}
-
-static wk_status fail_in_python(void) {
+wk_status fail_in_python(void) {
     return wk_fail(WK_CANCELLED, "an exception was raised");
 }
 
-static void release_object(void *object) {
+void release_object(void *object) {
     if (!Py_IsInitialized()) return;
 
     const PyGILState_STATE state = PyGILState_Ensure();
@@ -169,7 +164,7 @@ static PyObject *backward(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const wk_status status = wk_backward(output, &options);
     PyEval_RestoreThread(thread);
     free((void *)options.inputs);
-    return status == WK_OK ? Py_NewRef(Py_None) : raise_walk_error();
+    return status == WK_OK ? Py_NewRef(Py_None) : raise_last_error();
 }
 
 static PyObject *gradients(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -193,7 +188,7 @@ static PyObject *gradients(PyObject *Py_UNUSED(module), PyObject *arguments) {
         PyThreadState *thread = PyEval_SaveThread();
         const wk_status status = wk_gradients(output, count, inputs, results, &options);
         PyEval_RestoreThread(thread);
-        tuple = status == WK_OK ? tuple_of_tensors(count, results) : raise_walk_error();
+        tuple = status == WK_OK ? tuple_of_tensors(count, results) : raise_last_error();
         wk_scope_end(scope);
     }
     free((void *)inputs);
@@ -202,6 +197,18 @@ static PyObject *gradients(PyObject *Py_UNUSED(module), PyObject *arguments) {
 }
 
 // Callbacks
+
+bool take_gradients(PyObject *result, int count, wk_tensor **gradients) {
+    bool valid = result != NULL;
+    for (int i = 0; valid && i < count; i++) {
+        PyObject *item = PyTuple_GetItem(result, i);
+        wk_tensor *gradient = NULL;
+        valid = item && as_tensor_or_none(item, &gradient);
+        if (gradient) gradients[i] = wk_detach(gradient);
+    }
+    Py_XDECREF(result);
+    return valid;
+}
 
 // The context is (function, the counts of inputs, outputs and saved tensors). The function takes the saved tensors, the
 // outputs' gradients and which inputs need one, and gives a tuple with a tensor or None for each input.
@@ -215,15 +222,7 @@ static bool call_custom(const wk_gradient_call *call) {
     PyObject *result = PyObject_CallFunction(function, "NNy#", tuple_of_tensors(saved, call->saved),
                                              tuple_of_tensors(outputs, call->output_grads), call->needs_input_grad,
                                              (Py_ssize_t)inputs);
-    bool valid = result != NULL;
-    for (int i = 0; valid && i < inputs; i++) {
-        PyObject *item = PyTuple_GetItem(result, i);
-        wk_tensor *gradient = NULL;
-        valid = item && as_tensor_or_none(item, &gradient);
-        if (gradient) call->input_grads[i] = wk_detach(gradient);
-    }
-    Py_XDECREF(result);
-    return valid;
+    return take_gradients(result, inputs, call->input_grads);
 }
 
 static wk_status custom_backward(const wk_gradient_call *call) {
@@ -293,7 +292,7 @@ static PyObject *checkpoint(PyObject *Py_UNUSED(module), PyObject *arguments) {
         wk_scope_end(scope);
     }
     free((void *)inputs);
-    return status == WK_OK ? Py_NewRef(Py_None) : raise_walk_error();
+    return status == WK_OK ? Py_NewRef(Py_None) : raise_last_error();
 }
 
 static wk_status run_hook(void *context, wk_tensor *Py_UNUSED(gradient)) {

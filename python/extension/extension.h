@@ -86,7 +86,19 @@ PyObject *describe_ops(PyObject *module, PyObject *arguments);
 // Adds requires_grad, grad and their like to TensorBase.
 int add_gradient_properties(void);
 
+// For callbacks: the status of one that has raised, and the release of a context that is a Python object.
+wk_status fail_in_python(void);
+void release_object(void *object);
+
+// The tensors of a tuple, which keeps them alive, with NULL for anything else. Free the list.
+wk_tensor **tensors_in(PyObject *tuple, int *count);
+PyObject *tuple_of_tensors(int count, wk_tensor *const *tensors);
+
+// Fills `gradients` from a callback's tuple of tensors and None, which it releases. False if that is NULL or wrong.
+bool take_gradients(PyObject *result, int count, wk_tensor **gradients);
+
 extern PyMethodDef autograd_functions[];
+extern PyMethodDef custom_functions[];
 extern PyMethodDef device_functions[];
 extern PyMethodDef distributed_functions[];
 extern PyMethodDef dlpack_functions[];

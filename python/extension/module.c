@@ -42,6 +42,7 @@ static bool fill_module(PyObject *module) {
     classes.tensor = classes.tensor_base = create_tensor_base();
     return classes.tensor_base && PyModule_AddType(module, classes.tensor_base) == 0 && add_bindings(module) == 0 &&
            add_gradient_properties() == 0 && PyModule_AddFunctions(module, autograd_functions) == 0 &&
+           PyModule_AddFunctions(module, custom_functions) == 0 &&
            PyModule_AddFunctions(module, device_functions) == 0 &&
            PyModule_AddFunctions(module, distributed_functions) == 0 &&
            PyModule_AddFunctions(module, dlpack_functions) == 0 && PyModule_AddFunctions(module, file_functions) == 0 &&

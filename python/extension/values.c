@@ -4,6 +4,9 @@
 #include "extension.h"
 
 PyObject *raise_last_error(void) {
+    // A callback that raises leaves the exception set, and the call that ran it fails with that.
+    if (PyErr_Occurred()) return NULL;
+
     const char *message = wk_last_error();
     PyObject *class = PyExc_RuntimeError;
     switch (wk_last_status()) {

@@ -26,6 +26,7 @@ from ._C import *
 from ._checkpoints import *
 from ._compile import *
 from ._creation import *
+from ._custom import *
 from ._devices import *
 from ._dlpack import *
 from ._files import *

@@ -76,6 +76,11 @@ wk_status wk_link_input(wk_node *node, int input, wk_tensor *tensor);
 // Makes an output of the node the tensor's history, in place of any other. The node then counts as made.
 void wk_set_history(wk_tensor *tensor, wk_node *node, int output);
 
+// For an op that writes several tensors in place. The first fails for one that cannot be changed, and the second gives
+// each that is not NULL its output of a node that has been made.
+wk_status wk_check_in_place(const char *function, wk_tensor *destination, bool recorded);
+wk_status wk_change_histories(int count, wk_tensor *const *tensors, wk_node *node);
+
 // Parts a view from its base.
 void wk_drop_base(wk_tensor *tensor);
 

@@ -95,6 +95,11 @@ static wk_status copy_originals(wk_record *record) {
     return status;
 }
 
+wk_status wk_check_in_place(const char *function, wk_tensor *destination, bool recorded) {
+    if (!disabled && cut_off_from(destination) == WK_CUT_FROM_TRACKED) return fail_cut_off(function);
+    return recorded ? check_changeable(function, destination) : WK_OK;
+}
+
 wk_status wk_begin_record_in_place(const char *function, wk_record *record) {
     if (record->destination && !disabled && cut_off_from(record->destination) == WK_CUT_FROM_TRACKED)
         return fail_cut_off(function);
@@ -137,18 +142,29 @@ static wk_status fill_node(wk_node *node, const wk_record *record, wk_tensor *co
 }
 
 // The base's history becomes its former one with the view's part replaced. Its views follow when they are next used.
-static wk_status overwrite_part(wk_tensor *view, wk_node *change) {
+static wk_status overwrite_part(wk_tensor *view, wk_node *change, int output) {
     wk_node *node = new_node(WK_OP_COPY, &wk_overwrite_rule, 2, NULL, 0);
     if (!node) return WK_NO_MEMORY;
 
     const wk_status status = wk_link_input(node, 0, view->base);
     if (status == WK_OK) {
-        wk_set_history(view, change, 0);
-        node->inputs[1].edge.node = wk_node_retain(change);
+        if (!change->serial) wk_set_history(view, change, output);
+        node->inputs[1].edge = (wk_edge){wk_node_retain(change), output};
         node->inputs[1].form = wk_form_of(view);
         wk_set_history(view->base, node, 0);
     }
     wk_node_release(node);
+    return status;
+}
+
+// Views come last, since each history that is set makes the node the newest, and their bases' must be newer still.
+wk_status wk_change_histories(int count, wk_tensor *const *tensors, wk_node *node) {
+    for (int i = 0; i < count; i++)
+        if (tensors[i] && wk_root_of(tensors[i]) == tensors[i]) wk_set_history(tensors[i], node, i);
+
+    wk_status status = WK_OK;
+    for (int i = 0; status == WK_OK && i < count; i++)
+        if (tensors[i] && wk_root_of(tensors[i]) != tensors[i]) status = overwrite_part(tensors[i], node, i);
     return status;
 }
 
@@ -160,7 +176,7 @@ static wk_status attach(const wk_record *record, wk_tensor *result) {
 
     wk_status status = fill_node(node, record, inputs, result);
     if (status == WK_OK && wk_root_of(result) != result)
-        status = overwrite_part(result, node);
+        status = overwrite_part(result, node, 0);
     else if (status == WK_OK)
         wk_set_history(result, node, 0);
     wk_node_release(node);

@@ -46,18 +46,24 @@ typedef struct wk_backend {
     // Optional: begins Metal's own capture, or with a NULL path ends it.
     wk_status (*capture_natively)(wk_device *device, const char *path);
 
-    // Optional: the stream that work is queued on, or NULL. With one, buffer handles are device addresses; `lead` makes
-    // another stream wait for the work queued so far; and `drain` waits for that stream or for all of the device's,
-    // leaving faults unreported.
+    // Optional: the stream that work is queued on, or NULL. With one, `lead` makes another stream wait for the work
+    // queued so far; and `drain` waits for that stream or for all of the device's, leaving faults unreported.
     void *(*stream)(wk_device *device);
     wk_status (*lead)(wk_device *device, void *stream);
     wk_status (*drain)(wk_device *device, bool all_streams);
+
+    // For a device that has buffer objects: a handle's object, and a handle over `bytes` of an object, which `free`
+    // gives up once no work uses it. One object has one handle. Each turns `offset` from the one's into the other's.
+    void *(*object_of)(wk_device *device, void *handle, size_t *offset);
+    wk_status (*handle_of)(wk_device *device, void *object, size_t *offset, size_t bytes, void **handle);
 } wk_backend;
 
 struct wk_device {
     const wk_backend *backend;
-    void *state;      // the back end's own
-    bool host_memory; // buffer handles are host pointers
+    void *state;             // the back end's own
+    bool host_memory;        // buffer handles are host pointers
+    bool has_buffer_objects; // as Metal has; any other device's handles are addresses
+    void *native;            // the MTLDevice or the CUcontext
     bool lacks_f64;
     uint64_t bus_place; // tells a machine's NVIDIA GPUs apart, however they are numbered; 0 for other devices
     char name[32];

@@ -1,6 +1,8 @@
 // Arithmetic on sizes and strides.
 #include "core/view.h"
 
+#include "core/backend.h"
+
 int64_t wk_view_numel(const wk_view *view) {
     int64_t count = 1;
     for (int axis = 0; axis < view->rank; axis++) count *= view->sizes[axis];
@@ -58,7 +60,8 @@ static size_t span_bytes(const wk_view *view) {
 // Two storages share memory only if one is over an address that the caller gave, which may even be Wick's own.
 static bool may_share(const wk_storage *a, const wk_storage *b) {
     if (a == b) return true;
-    return (a->borrowed || b->borrowed) && a->device == b->device && a->buffer.handle && b->buffer.handle;
+    if (!(a->borrowed || b->borrowed) || a->device != b->device || !a->buffer.handle || !b->buffer.handle) return false;
+    return !a->device->has_buffer_objects || a->buffer.handle == b->buffer.handle;
 }
 
 bool wk_views_overlap(const wk_view *a, const wk_view *b) {

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "core/custom.h"
 #include "cpu/isa.h"
 #include "cpu/memory.h"
 #include "cpu/scratch.h"
@@ -34,7 +35,7 @@ static void prepare_output(const wk_view *out) {
 
 static wk_status run(wk_device *device, const wk_call *call) {
     const wk_kernels *kernels = device->state;
-    wk_kernel *kernel = kernels->by_op[call->op];
+    wk_kernel *kernel = call->op == WK_OP_CUSTOM ? call->attributes.custom.work->run_on_cpu : kernels->by_op[call->op];
     if (!kernel) return wk_fail(WK_UNSUPPORTED, "the CPU has no kernel for %s", wk_op_table[call->op].name);
 
     if (call->op != WK_OP_CACHE_WRITE) prepare_output(call->outputs[0]);

@@ -1,5 +1,6 @@
-file(GLOB embedded CONFIGURE_DEPENDS kernels/*.metal kernels/*.h metal/prelude.metal cuda/*.cu cuda/metal_stdlib)
-file(GLOB launchers CONFIGURE_DEPENDS ops/*.c)
+file(GLOB embedded CONFIGURE_DEPENDS
+    kernels/*.metal kernels/*.h metal/prelude.metal cuda/*.cu cuda/metal_stdlib custom/*.metal custom/*.cu)
+file(GLOB launchers CONFIGURE_DEPENDS ops/*.c custom/*.c)
 
 set(embed_script ${PROJECT_SOURCE_DIR}/cmake/embed_sources.cmake)
 add_custom_command(
@@ -14,7 +15,8 @@ add_custom_command(
 add_library(wick-gpu-text OBJECT disk_cache.c instance.c metal/source.c ${CMAKE_CURRENT_BINARY_DIR}/sources.c)
 add_library(wick-gpu OBJECT
     ${launchers} backend.c chain_source.c faults.c operands.c pipelines.c timer.c metal/tracing.c ../core/trace/nvtx.c
-    metal/driver.c metal/memory.c metal/pipelines.c metal/probe.c metal/queue.c metal/recording.c metal/runtime.c)
+    metal/driver.c metal/interop.c metal/memory.c metal/pipelines.c metal/probe.c metal/queue.c metal/recording.c
+    metal/runtime.c)
 target_sources(wick PRIVATE $<TARGET_OBJECTS:wick-gpu> $<TARGET_OBJECTS:wick-gpu-text>)
 
 # It cannot link libwick, which may hold what it makes.

@@ -6,7 +6,7 @@
 
 #define OP_ROW(id, name, dtypes, result, traits, kernel) [WK_OP_##id] = wk_gpu_##kernel,
 
-static wk_gpu_op *const ops[WK_OP_COUNT] = {WK_KERNEL_OPS(OP_ROW)};
+static wk_gpu_op *const ops[WK_OP_COUNT] = {[WK_OP_CUSTOM] = wk_gpu_custom, WK_KERNEL_OPS(OP_ROW)};
 
 // A driver's recording, with the temporaries that its launches point at.
 typedef struct recording {
@@ -143,6 +143,20 @@ static wk_status drain(wk_device *device, bool all_streams) {
     const wk_status status = enter(gpu);
     if (status != WK_OK) return status;
     return leave(gpu, all_streams ? gpu->driver->wait_for_all(gpu) : gpu->driver->wait(gpu));
+}
+
+static void *object_of(wk_device *device, void *handle, size_t *offset) {
+    wk_gpu *gpu = device->state;
+    pthread_mutex_lock(&gpu->lock);
+    void *object = gpu->driver->object_of(gpu, handle, offset);
+    pthread_mutex_unlock(&gpu->lock);
+    return object;
+}
+
+static wk_status handle_of(wk_device *device, void *object, size_t *offset, size_t bytes, void **handle) {
+    wk_gpu *gpu = device->state;
+    const wk_status status = enter(gpu);
+    return status == WK_OK ? leave(gpu, gpu->driver->handle_of(gpu, object, offset, bytes, handle)) : status;
 }
 
 wk_status wk_gpu_temporary(wk_gpu *gpu, size_t bytes, wk_gpu_pointer *pointer) {
@@ -313,6 +327,8 @@ static const wk_backend backend = {
     .stream = stream_of,
     .lead = lead,
     .drain = drain,
+    .object_of = object_of,
+    .handle_of = handle_of,
 };
 
 void wk_gpu_attach(wk_device *device, wk_gpu *gpu) {

@@ -34,7 +34,7 @@ typedef struct wk_gpu_variant {
     const wk_gpu_kernel *kernel;
     const char *types[WK_GPU_MAX_TYPES]; // string constants
     int values[WK_GPU_MAX_VALUES];
-    int threads; // in a threadgroup: a multiple of 32
+    int threads; // in a threadgroup: a multiple of 32, but for a user's kernel
 } wk_gpu_variant;
 
 // A place in device memory. A kernel never touches one that has no handle.
@@ -106,6 +106,10 @@ typedef struct wk_gpu_driver {
     wk_status (*lead)(wk_gpu *gpu, void *stream);
     wk_status (*wait_for_all)(wk_gpu *gpu);
 
+    // For a driver that sets the device's `has_buffer_objects`; see wk_backend.
+    void *(*object_of)(wk_gpu *gpu, void *handle, size_t *offset);
+    wk_status (*handle_of)(wk_gpu *gpu, void *object, size_t *offset, size_t bytes, void **handle);
+
     // For a driver that sets the device's `bus_place`: the stream that launches go to now, which may be recording.
     void *(*launch_stream)(wk_gpu *gpu);
 
@@ -136,7 +140,7 @@ typedef struct wk_gpu_client {
     uint64_t thread;
     wk_fault fault;
     wk_status failure; // of the device, while it had this thread's work
-    char reason[256];
+    char reason[640];
     bool has_work;
 } wk_gpu_client;
 
@@ -168,7 +172,7 @@ struct wk_gpu {
     bool has_matrix_unit; // simdgroup_matrix, with the layout of matrix.metal
     bool has_f64;
     bool has_tensor_cores; // NVIDIA's, with TF32, and the kernels in cuda/ may be used
-    void *stream;          // what other libraries know the queue by, if they can share the device's memory
+    void *stream;          // what other libraries know the queue by
     wk_gpu_pointer fault;
     volatile wk_fault *fault_on_host; // the same memory, zeroed
 

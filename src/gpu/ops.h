@@ -12,6 +12,8 @@ typedef wk_status wk_gpu_op(wk_gpu *gpu, const wk_call *call);
 WK_KERNEL_OPS(DECLARE_OP)
 #undef DECLARE_OP
 
+wk_gpu_op wk_gpu_custom;
+
 bool wk_gpu_accepts_linear(const wk_gpu *gpu, const wk_call *call);
 
 // LINEAR with quantized weights.

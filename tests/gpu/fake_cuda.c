@@ -257,7 +257,7 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute which, int
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **arguments, void **extra) {
-    if (config->gridDimX == 0 || config->blockDimX == 0 || config->blockDimX > 1024 || config->blockDimX % 32 != 0 ||
+    if (config->gridDimX == 0 || config->blockDimX == 0 || config->blockDimX > 1024 ||
         config->sharedMemBytes > function->scratch_limit || (config->numAttrs > 0 && fake_cuda.architecture < 90) ||
         !arguments || extra)
         return CUDA_ERROR_INVALID_VALUE;

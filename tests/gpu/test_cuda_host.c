@@ -313,7 +313,10 @@ static void other_streams_are_ordered(void **state) {
     (void)state;
     char foreign;
     void *own = NULL;
+    void *context = NULL;
     const int waits = fake_cuda.stream_waits;
+    assert_int_equal(wk_device_handle(gpu, &context), WK_OK);
+    assert_non_null(context);
     assert_int_equal(wk_device_stream(gpu, &own), WK_OK);
     assert_int_equal(wk_stream_follow(gpu, &foreign), WK_OK);
     assert_int_equal(wk_stream_follow(gpu, own), WK_OK);

@@ -242,6 +242,7 @@ static CUresult create_resources(wk_cuda *cuda) {
 
     cuda->stream = cuda->queue;
     cuda->gpu.stream = cuda->queue;
+    cuda->gpu.device->native = cuda->context;
     cuda->gpu.fault_on_host = memset(fault, 0, sizeof(wk_fault));
     cuda->gpu.fault.handle = fault; // mapped memory has one address on both sides
     return CUDA_SUCCESS;

@@ -50,6 +50,10 @@ static const wk_gpu_driver driver = {
     .capture = wk_metal_capture,
     .borrow = wk_metal_borrow,
     .busy_seconds = busy_seconds,
+    .lead = wk_metal_lead,
+    .wait_for_all = wk_metal_wait_for_all,
+    .object_of = wk_metal_object_of,
+    .handle_of = wk_metal_handle_of,
 };
 
 // The N of AppleN, or 0.
@@ -97,6 +101,10 @@ static wk_status start(wk_metal *metal) {
     metal->queue.object = WK_SEND(metal->runtime, metal->device, new_queue);
     if (!metal->queue.object)
         return wk_fail(WK_DEVICE, "cannot open %s: Metal gave no command queue", gpu->device->name);
+
+    gpu->stream = metal->queue.object;
+    gpu->device->native = metal->device;
+    gpu->device->has_buffer_objects = true;
 
     wk_metal_load_precompiled(metal);
     const wk_status status = wk_metal_probe(metal, apple_family(metal) >= FIRST_M_SERIES);

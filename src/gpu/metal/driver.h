@@ -11,10 +11,14 @@ enum { WK_METAL_MAX_IN_FLIGHT = 4 };
 // What a wk_gpu_pointer's handle points at.
 typedef struct wk_metal_buffer {
     wk_id object;
-    char *contents;
+    char *contents;      // NULL in private storage
     uint64_t last_batch; // that uses it
     bool borrowed;       // the memory is someone else's
     size_t lead;         // bytes of `object` before `contents`, which offsets count from
+
+    // Once the program knows the object, the buffer is on the device's list of such, and counts its holders.
+    int holders;
+    struct wk_metal_buffer *next_known;
 } wk_metal_buffer;
 
 // A launch with its pipeline, which needs nothing of the caller's but the parameters.
@@ -53,7 +57,7 @@ typedef struct wk_metal_queue {
 
     // The first failure of a batch that has not been reported.
     wk_status failure;
-    char reason[256];
+    char reason[512];
 } wk_metal_queue;
 
 typedef struct wk_metal {
@@ -62,6 +66,7 @@ typedef struct wk_metal {
     wk_id device;
     wk_id precompiled; // a library, or NULL
     bool borrows_memory;
+    wk_metal_buffer *known_buffers;
     wk_metal_queue queue;
     struct wk_metal_recording *recording; // while one is open
     bool captures;
@@ -83,10 +88,18 @@ wk_status wk_metal_prepare(wk_metal *metal, void *pipeline, const wk_gpu_launch 
 
 // queue.c
 wk_status wk_metal_encode(wk_metal *metal, const wk_metal_command *command);
-wk_status wk_metal_encode_copy(wk_metal *metal, wk_gpu_pointer destination, wk_id source, size_t bytes);
+wk_status wk_metal_encode_copy(wk_metal *metal, wk_gpu_pointer destination, wk_gpu_pointer source, size_t bytes);
 void wk_metal_commit(wk_metal *metal);
 void wk_metal_finish(wk_metal *metal, uint64_t batch); // a failure is kept for the next wk_metal_wait
 wk_status wk_metal_wait(wk_gpu *gpu);
+uint64_t wk_metal_fence(wk_metal *metal); // a batch that comes after all that anyone has committed to the queue
+
+// interop.c
+wk_status wk_metal_lead(wk_gpu *gpu, void *queue);
+wk_status wk_metal_wait_for_all(wk_gpu *gpu);
+void *wk_metal_object_of(wk_gpu *gpu, void *handle, size_t *offset);
+wk_status wk_metal_handle_of(wk_gpu *gpu, void *object, size_t *offset, size_t bytes, void **handle);
+bool wk_metal_drops_known(wk_metal *metal, wk_metal_buffer *buffer); // whether that was its last holder
 
 // memory.c
 wk_status wk_metal_allocate(wk_gpu *gpu, size_t bytes, void **handle);

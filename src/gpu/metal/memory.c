@@ -71,33 +71,66 @@ void *wk_metal_borrow(wk_gpu *gpu, void *start, size_t bytes) {
 void wk_metal_free(wk_gpu *gpu, void *handle) {
     wk_metal *metal = wk_metal_of(gpu);
     wk_metal_buffer *buffer = handle;
-    if (buffer->borrowed) wk_metal_finish(metal, buffer->last_batch);
+    if (buffer->borrowed || buffer->holders > 0) wk_metal_finish(metal, buffer->last_batch);
+    if (buffer->holders > 0 && !wk_metal_drops_known(metal, buffer)) return;
+
     WK_SEND(metal->runtime, buffer->object, release);
     free(buffer);
+}
+
+// The program may have committed work of its own on a buffer that it knows. One in private storage needs a blit.
+static wk_status prepare_transfer(wk_metal *metal, wk_gpu_pointer place, size_t bytes) {
+    wk_metal_buffer *buffer = place.handle;
+    if (buffer->holders > 0) buffer->last_batch = wk_metal_fence(metal);
+    if (buffer->contents || (place.offset | bytes) % BLIT_ALIGNMENT == 0) return WK_OK;
+    return wk_fail(WK_UNSUPPORTED, "the host reaches a private MTLBuffer only in multiples of 4 bytes; go through a "
+                                   "copy on the device, with wk_clone or wk_copy_");
 }
 
 // Where queued work uses the buffer, the data waits in one of its own and is copied in its turn.
 wk_status wk_metal_upload(wk_gpu *gpu, wk_gpu_pointer destination, const void *data, size_t bytes) {
     wk_metal *metal = wk_metal_of(gpu);
     wk_metal_buffer *buffer = destination.handle;
-    const bool stages = buffer->last_batch > metal->queue.finished && bytes <= LARGEST_STAGED_BYTES &&
-                        (destination.offset | bytes) % BLIT_ALIGNMENT == 0;
+    wk_status status = prepare_transfer(metal, destination, bytes);
+    if (status != WK_OK) return status;
+
+    const bool stages =
+        !buffer->contents || (buffer->last_batch > metal->queue.finished && bytes <= LARGEST_STAGED_BYTES &&
+                              (destination.offset | bytes) % BLIT_ALIGNMENT == 0);
 
     wk_id staged = stages ? WK_SEND(metal->runtime, metal->device, new_buffer_with, data, bytes, SHARED_STORAGE) : NULL;
     if (staged) {
-        const wk_status status = wk_metal_encode_copy(metal, destination, staged, bytes);
+        status =
+            wk_metal_encode_copy(metal, destination, (wk_gpu_pointer){&(wk_metal_buffer){.object = staged}, 0}, bytes);
         WK_SEND(metal->runtime, staged, release);
         return status;
     }
+    if (!buffer->contents) return wk_fail(WK_NO_MEMORY, "%s is out of memory", gpu->device->name);
 
     wk_metal_finish(metal, buffer->last_batch);
     memcpy(buffer->contents + destination.offset, data, bytes);
     return WK_OK;
 }
 
-wk_status wk_metal_download(wk_gpu *gpu, wk_gpu_pointer source, void *data, size_t bytes) {
+static wk_status wait_and_read(wk_gpu *gpu, wk_gpu_pointer source, void *data, size_t bytes) {
     const wk_metal_buffer *buffer = source.handle;
     const wk_status status = wk_metal_wait(gpu);
     if (status == WK_OK) memcpy(data, buffer->contents + source.offset, bytes);
+    return status;
+}
+
+wk_status wk_metal_download(wk_gpu *gpu, wk_gpu_pointer source, void *data, size_t bytes) {
+    const wk_metal_buffer *buffer = source.handle;
+    wk_status status = prepare_transfer(wk_metal_of(gpu), source, bytes);
+    if (status != WK_OK) return status;
+    if (buffer->contents) return wait_and_read(gpu, source, data, bytes);
+
+    wk_gpu_pointer staged = {0};
+    if (wk_metal_allocate(gpu, bytes, &staged.handle) != WK_OK)
+        return wk_fail(WK_NO_MEMORY, "%s is out of memory", gpu->device->name);
+
+    status = wk_metal_encode_copy(wk_metal_of(gpu), staged, source, bytes);
+    if (status == WK_OK) status = wait_and_read(gpu, staged, data, bytes);
+    wk_metal_free(gpu, staged.handle);
     return status;
 }

@@ -85,6 +85,11 @@ static wk_id open_commands(wk_metal *metal) {
     return open->commands;
 }
 
+uint64_t wk_metal_fence(wk_metal *metal) {
+    open_commands(metal);
+    return metal->queue.committed + 1;
+}
+
 static void commit_if_full(wk_metal *metal) {
     const wk_metal_batch *open = &metal->queue.open;
     if (open->dispatches >= FULL_DISPATCHES || open->products >= FULL_PRODUCTS ||
@@ -138,14 +143,16 @@ wk_status wk_metal_encode(wk_metal *metal, const wk_metal_command *command) {
 }
 
 // Buffers are tracked, so Metal orders the copy between the encoders round it.
-wk_status wk_metal_encode_copy(wk_metal *metal, wk_gpu_pointer destination, wk_id source, size_t bytes) {
+wk_status wk_metal_encode_copy(wk_metal *metal, wk_gpu_pointer destination, wk_gpu_pointer source, size_t bytes) {
     const wk_metal_runtime *runtime = metal->runtime;
+    const wk_metal_buffer *from = source.handle;
     wk_metal_buffer *buffer = destination.handle;
     end_encoder(metal);
     wk_id encoder = WK_SEND(runtime, open_commands(metal), blit_encoder);
     if (!encoder) return fail_encoding(metal);
 
-    WK_SEND(runtime, encoder, copy, source, 0, buffer->object, buffer->lead + destination.offset, bytes);
+    WK_SEND(runtime, encoder, copy, from->object, from->lead + source.offset, buffer->object,
+            buffer->lead + destination.offset, bytes);
     WK_SEND(runtime, encoder, end_encoding);
     buffer->last_batch = metal->queue.committed + 1;
 

@@ -44,6 +44,9 @@ typedef struct wk_metal_size {
     X(new_buffer_over, "newBufferWithBytesNoCopy:length:options:deallocator:", wk_id, void *, uint64_t, uint64_t,      \
       void *)                                                                                                          \
     X(contents, "contents", void *)                                                                                    \
+    X(length, "length", uint64_t)                                                                                      \
+    X(device_of, "device", wk_id)                                                                                      \
+    X(resource_options, "resourceOptions", uint64_t)                                                                   \
     X(set_language, "setLanguageVersion:", void, uint64_t)                                                             \
     X(set_fast_math, "setFastMathEnabled:", void, wk_objc_bool)                                                        \
     X(set_math_mode, "setMathMode:", void, int64_t)                                                                    \
