@@ -56,17 +56,18 @@ def inputs_of(bench: Bench, name: str, shape: tuple[int, int], dtype: torch.dtyp
     return [bench.random(*sizes, dtype=dtype) for sizes in [shape] * wholes + [shape[1:]] * rows]
 
 
-def checked_call(name: str, inputs: list[torch.Tensor]) -> Callable[[], Any]:
+def compiled_call(name: str, inputs: list[torch.Tensor]) -> Callable[[], Any]:
+    return partial(wick.compile(CHAINS[name][0]), *map(wick.from_dlpack, inputs))
+
+
+def check(name: str, inputs: list[torch.Tensor]) -> None:
     """The compiled chain gives the bits of Wick's eager ops, and about PyTorch's values."""
     chain = CHAINS[name][0]
-    ours = [wick.from_dlpack(each) for each in inputs]
-    call = partial(wick.compile(chain), *ours)
-
-    result = torch.from_dlpack(call())
-    if not torch.equal(result, torch.from_dlpack(chain(*ours))):
-        raise SystemExit(f"{name}: the fused and the eager results differ")
+    result = torch.from_dlpack(compiled_call(name, inputs)())
+    eager = torch.from_dlpack(chain(*map(wick.from_dlpack, inputs)))
+    if differing := int((result != eager).sum()):
+        raise SystemExit(f"{name}: {differing} fused results differ from the eager ones")
     require_close(name, result, chain(*inputs), TOLERANCES[result.dtype])
-    return call
 
 
 def cpu_rows() -> Iterator[Row]:
@@ -74,8 +75,9 @@ def cpu_rows() -> Iterator[Row]:
     for dtype in TOLERANCES:
         for name, (chain, _, _) in CHAINS.items():
             inputs = inputs_of(bench, name, CPU_SHAPE, dtype)
+            check(name, inputs)
             turns = {
-                OURS: bench.turn(wick, checked_call(name, inputs)),
+                OURS: bench.turn(wick, compiled_call(name, inputs)),
                 "PyTorch": bench.turn(torch, partial(chain, *inputs)),
             }
             yield timed_row(f"8 ops, {name}, 2048x2048, {DTYPE_NAMES[dtype]}", medians(turns, ROUNDS), 1.0, "ms")
@@ -84,7 +86,7 @@ def cpu_rows() -> Iterator[Row]:
 def bandwidth_row(bench: Bench, name: str) -> Row:
     """The ratio here is to the bandwidth of PyTorch's copy."""
     inputs = inputs_of(bench, name, GPU_SHAPE, torch.bfloat16)
-    turns = {OURS: bench.turn(wick, checked_call(name, inputs)), "copy": bench.turn(torch, inputs[0].clone)}
+    turns = {OURS: bench.turn(wick, compiled_call(name, inputs)), "copy": bench.turn(torch, inputs[0].clone)}
     seconds = medians(turns, ROUNDS)
 
     ours = (inputs[0].nbytes + sum(each.nbytes for each in inputs)) / seconds[OURS] / 1e12
@@ -122,6 +124,9 @@ def gpu_rows() -> Iterator[Row]:
     name = "GELU by tanh"
     seconds = {side: cold_seconds(side, name) for side in (OURS, "torch.compile")}
     yield timed_row(f"first call, {name}, empty caches", seconds, 5.0, "ms")
+
+    for name in CHAINS:
+        check(name, inputs_of(Bench("cuda"), name, GPU_SHAPE, torch.bfloat16))
 
 
 if __name__ == "__main__":

@@ -107,7 +107,7 @@ class _Compiled:
         key = given.key, _C._is_grad_enabled()
         known = self._routines.get(key, [])
         for routine in known:
-            if routine.fits_gradients(given.tensors) and routine.is_current():
+            if routine.fits_gradients(given.tensors) and routine.try_to_prepare():
                 self._routines.move_to_end(key)
                 return routine
 
@@ -117,6 +117,7 @@ class _Compiled:
             guards.note_argument(value)
         run = functools.partial(given.call_with, self._function)
         routine = Routine(run, given.tensors, self._device_for(given, guards), guards)
+        routine.prepare()
 
         if routine.is_reusable:
             self._routines[key] = [routine, *known][:MOST_STATES]

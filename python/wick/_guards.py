@@ -92,6 +92,9 @@ class Guards:
             self.note(value, home)
 
     def _note_callable(self, value: Any, home: Mapping[str, Any] | None) -> None:
+        if callable(value):
+            self.note(getattr(value, "__dict__", {}).get("__wrapped__"), home)
+
         if isinstance(value, MethodType):
             self.note(value.__func__, home)
             self.note_argument(value.__self__)
@@ -99,7 +102,6 @@ class Guards:
             for part in (value.func, value.args, value.keywords):
                 self.note(part, home)
         elif isinstance(value, FunctionType) and (home is None or value.__globals__ is home):
-            self.note(getattr(value, "__wrapped__", None), home)
             names = [(each.opname, each.argval) for each in _instructions(value.__code__)]
             self._attributes.update(name for kind, name in names if kind in ("LOAD_ATTR", "LOAD_METHOD"))
 

@@ -199,8 +199,20 @@ class Routine:
         """Forward and backward, after fusion."""
         return _C._routine_steps(self._handle)
 
-    def is_current(self) -> bool:
-        return self._guards.hold()
+    def prepare(self) -> None:
+        """Has its optimizers send their settings. Call it before each call."""
+        for prepare in self._graph._preparations:
+            prepare()
+
+    def try_to_prepare(self) -> bool:
+        """False if what it reaches has changed, such as a module's mode or an optimizer's parameters."""
+        if not self._guards.hold():
+            return False
+        try:
+            self.prepare()
+        except RuntimeError:
+            return False
+        return True
 
     def fits_gradients(self, arguments: Sequence[Tensor]) -> bool:
         return all(
@@ -218,8 +230,6 @@ class Routine:
         return [each.owner_in(arguments).grad for each in self._gradients if each.layout is not None]
 
     def __call__(self, arguments: Sequence[Tensor]) -> Any:
-        for prepare in self._graph._preparations:
-            prepare()
         read = self._take_gradients(arguments) if self._gradients else ()
         made = _C._call_routine(self._handle, False, (*arguments, *read))
 

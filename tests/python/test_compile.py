@@ -163,6 +163,24 @@ def a_whole_step_is_one_capture(side):
 
 
 @scenario
+def an_optimizer_gains_parameters(side):
+    first, second = side.random(8, tracked=True), side.random(8, tracked=True)
+    optimizer = side.T.optim.Adam([first], lr=0.1)
+
+    def step(x):
+        optimizer.zero_grad()
+        (first * x + second).square().sum().backward()
+        optimizer.step()
+
+    compiled = side.compile(step)
+    compiled(side.random(8))
+    optimizer.add_param_group({"params": [second]})
+    for function in (step, compiled, compiled):
+        function(side.random(8))
+    return first, second
+
+
+@scenario
 def a_backward_pass_inside_reaches_the_arguments(side):
     def step(x, weight):
         (x * weight).sin().sum().backward()
@@ -218,8 +236,9 @@ def variables_that_are_bound_again(side):
 
         @side.compile
         def apply(self, x):
-            return x * self.factor + shift
+            return shifted(x * self.factor)
 
+    shifted = side.compile(lambda x: x + shift)
     scaler, results = Scaler(), []
     for scaler.factor, shift in ((2, 1.0), (2, 3.0), (4, 3.0), (4, side.random(8))):
         results.append(scaler.apply(side.random(8)) - shift / 2)

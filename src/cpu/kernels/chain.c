@@ -96,6 +96,12 @@ static char *room_of_copies(const chain_job *job, char **next, wk_dtype dtype, c
     return room;
 }
 
+// These give one of their operands, its negative or 0.
+static bool is_exact(wk_op op) {
+    return op == WK_OP_NEG || op == WK_OP_ABS || op == WK_OP_RELU || op == WK_OP_RELU_GRADIENT || op == WK_OP_WHERE ||
+           op == WK_OP_MAXIMUM || op == WK_OP_MINIMUM || op == WK_OP_CLAMP;
+}
+
 static void prepare_step(const chain_job *job, workspace *space, int index, char **next) {
     const wk_chain_step *step = &job->chain->steps[index];
     const uint64_t *constants = job->chain->values[index];
@@ -107,7 +113,8 @@ static void prepare_step(const chain_job *job, workspace *space, int index, char
 
     batch *work = &space->batches[index];
     work->computed = computed_dtype((wk_dtype)step->dtype);
-    work->rounding = space->dtypes[value] == step->result ? WK_NO_DTYPE : (wk_dtype)step->result;
+    const bool rounds = space->dtypes[value] != step->result && !is_exact((wk_op)step->op);
+    work->rounding = rounds ? (wk_dtype)step->result : WK_NO_DTYPE;
     work->dtypes[OUT] = dtype_in_loop(space->dtypes[value], work->computed);
     for (int i = 0; i < WK_MAX_ARITY; i++) {
         if (i >= step->arity) {
