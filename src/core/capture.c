@@ -155,12 +155,9 @@ void wk_capture_set_aside(void) {
 }
 
 wk_graph *wk_capture_graph(void) {
-    if (current && current->status == WK_OK) return current->graph;
+    if (current->status == WK_OK) return current->graph;
 
-    if (current)
-        wk_fail(current->status, "%s", current->message);
-    else
-        wk_fail(WK_INVALID, "wk_capture_end: this thread is not capturing");
+    wk_fail(current->status, "%s", current->message);
     return NULL;
 }
 
@@ -178,9 +175,14 @@ wk_graph *wk_capture_close(void) {
 }
 
 wk_graph *wk_capture_end(void) {
+    if (!current) {
+        wk_fail(WK_INVALID, "wk_capture_end: this thread is not capturing");
+        return NULL;
+    }
+
     const bool is_sound = wk_capture_graph() != NULL;
-    wk_graph *graph = current ? wk_capture_close() : NULL;
-    if (!is_sound || !graph || wk_graph_fuse(graph) != WK_OK || wk_graph_plan(graph) != WK_OK) {
+    wk_graph *graph = wk_capture_close();
+    if (!is_sound || wk_graph_fuse(graph) != WK_OK || wk_graph_plan(graph) != WK_OK) {
         wk_graph_free(graph);
         return NULL;
     }

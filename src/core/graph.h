@@ -74,7 +74,7 @@ wk_status wk_graph_fuse_chains(wk_graph *graph);
 // Gives memory to every result that needs it.
 wk_status wk_graph_plan(wk_graph *graph);
 
-// The graph of this thread's capture. NULL, with the cause set, if there is none or an op in it has failed.
+// The graph of this thread's open capture. NULL, with the cause set, if an op in it has failed.
 wk_graph *wk_capture_graph(void);
 
 // Ends this thread's capture, whatever has failed in it, and returns its graph. The results that nothing else holds are

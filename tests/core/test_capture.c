@@ -100,6 +100,33 @@ static void small_lasting_temporaries_leave_large_buffers_free(void) {
     wk_graph_free(graph);
 }
 
+// The temporary is larger than either result, so no lending of whole buffers would do.
+static void held_results_lie_where_a_temporary_did(void) {
+    enum { LENGTH = 1 << 15, WHOLE = 3 * LENGTH, PART = 2 * LENGTH };
+    const array *x = random_array(WK_I32, WK_SHAPE(WHOLE), PACKED);
+    wk_tensor *part = wk_narrow(x->tensor, 0, 0, PART);
+    wk_empty_cache(device);
+    const size_t before = wk_device_memory(device, WK_MEMORY_USED);
+
+    const wk_scope scope = begin_capture();
+    wk_tensor *last = wk_flip(wk_narrow(wk_flip(x->tensor, WK_SHAPE(0)), 0, 0, 2), WK_SHAPE(0));
+    wk_tensor *held[] = {wk_retain(last), wk_retain(wk_flip(part, WK_SHAPE(0))), NULL};
+    held[2] = wk_retain(wk_flip(held[1], WK_SHAPE(0)));
+    wk_graph *graph = end_capture(scope, NULL);
+    assert_in_range(wk_device_memory(device, WK_MEMORY_USED) - before, 1, 2 * wk_dtype_bytes(WK_I32, PART + 64));
+
+    for (int run = 0; run < RUNS; run++) expect_ok(wk_graph_run(graph));
+    wk_graph_free(graph);
+    const wk_scope checks = wk_scope_begin();
+    EXPECT_VALUES(held[0], WK_I32, WK_SHAPE(2), x->values[WHOLE - 2], x->values[WHOLE - 1]);
+    EXPECT_VALUES(wk_select(held[1], 0, 0), WK_I32, WK_SHAPE(), x->values[PART - 1]);
+    expect_values(held[2], WK_I32, WK_SHAPE(PART), x->values);
+    wk_scope_end(checks);
+
+    for (int i = 0; i < COUNT(held); i++) wk_release(held[i]);
+    assert_int_equal(wk_device_memory(device, WK_MEMORY_USED), before);
+}
+
 // Random sums of earlier results, which therefore die in no particular order. The flips keep them from fusing.
 static void temporaries_share_memory_without_harm(void) {
     enum { NODES = 300, LENGTH = 4096 };
@@ -327,6 +354,7 @@ int main(void) {
         TEST(ops_in_place_take_effect_at_each_run_and_not_before),
         TEST(a_temporary_can_be_filled_piece_by_piece),
         TEST(small_lasting_temporaries_leave_large_buffers_free),
+        TEST(held_results_lie_where_a_temporary_did),
         TEST(temporaries_share_memory_without_harm),
         TEST(decoding_steps_replay_at_new_positions),
         TEST(an_empty_graph_runs),

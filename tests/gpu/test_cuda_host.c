@@ -88,12 +88,12 @@ static void elementwise_kernels_compile(void **state) {
 static void a_chain_is_one_kernel_for_any_sizes_and_numbers(void **state) {
     (void)state;
     for (wk_dtype dtype = WK_F16; dtype <= WK_F64; dtype++) {
-        for (int turn = 1; turn <= 2; turn++) {
+        for (int64_t turn = 1; turn <= 2; turn++) {
             wk_tensor *x = wk_empty(gpu, dtype, WK_SHAPE(3 * turn, 64 * turn));
             assert_int_equal(wk_capture_begin(gpu), WK_OK);
             const wk_scope inner = wk_scope_begin();
-            wk_tensor *sum = wk_add(wk_mul(x, wk_select(x, 0, 0)), wk_number(turn));
-            wk_tensor *mixed = wk_sub(wk_neg(wk_square(sum)), wk_tanh(wk_mul(x, wk_number(0.1 * turn))));
+            wk_tensor *sum = wk_add(wk_mul(x, wk_select(x, 0, 0)), wk_integer(turn));
+            wk_tensor *mixed = wk_sub(wk_neg(wk_square(sum)), wk_tanh(wk_mul(x, wk_number(0.1 * (double)turn))));
             wk_tensor *y = wk_scope_keep(inner, wk_where(wk_cast(sum, WK_BOOL), mixed, wk_cast(sum, WK_I16)));
             wk_graph *graph = wk_capture_end();
 

@@ -137,7 +137,6 @@ static bool prepare(const chain_job *job, workspace *space) {
     for (int i = 0; i < chain->input_count; i++) {
         space->dtypes[i] = held_dtype(job->inputs[i].dtype);
         space->values[i] = is_direct(job, &job->inputs[i]) ? NULL : take_room(&next, space->dtypes[i]);
-        space->held[i] = NULL;
     }
     for (int i = 0; i < chain->step_count; i++) prepare_step(job, space, i, &next);
     for (int i = 0; i < OPERANDS; i++) space->converted[i] = take_room(&next, WK_I64);
@@ -237,7 +236,7 @@ static void run_tile(const chain_job *job, workspace *space, const tile *at) {
 
 static bool chain_task(const void *context, int64_t begin, int64_t end) {
     const chain_job *job = context;
-    workspace space;
+    workspace space = {0};
     if (!prepare(job, &space)) return false;
 
     for (int64_t index = begin; index < end; index++) {
