@@ -108,6 +108,7 @@ static wk_status record(wk_graph *graph, const wk_call *call) {
 }
 
 wk_status wk_dispatch(const wk_call *call) {
+    wk_device *device = call->outputs[0]->storage->device;
     const int count = wk_operand_count(call);
     for (int i = 0; i < count; i++) {
         const wk_view *view = wk_operand(call, i);
@@ -119,7 +120,6 @@ wk_status wk_dispatch(const wk_call *call) {
     for (int i = wk_first_output(call); i < count; i++)
         if (wk_operand(call, i)) wk_storage_note_write(wk_operand(call, i)->storage);
 
-    wk_device *device = call->outputs[0]->storage->device;
     if (!current) return wk_run_call(device, call);
 
     if (device != current->graph->device)
@@ -154,11 +154,12 @@ void wk_capture_set_aside(void) {
     paused = held;
 }
 
-wk_graph *wk_capture_graph(void) {
-    if (current->status == WK_OK) return current->graph;
+static wk_status check_sound(void) {
+    return current->status == WK_OK ? WK_OK : wk_fail(current->status, "%s", current->message);
+}
 
-    wk_fail(current->status, "%s", current->message);
-    return NULL;
+wk_graph *wk_capture_graph(void) {
+    return check_sound() == WK_OK ? current->graph : NULL;
 }
 
 wk_graph *wk_capture_close(void) {
@@ -180,9 +181,9 @@ wk_graph *wk_capture_end(void) {
         return NULL;
     }
 
-    const bool is_sound = wk_capture_graph() != NULL;
+    const wk_status status = check_sound();
     wk_graph *graph = wk_capture_close();
-    if (!is_sound || wk_graph_fuse(graph) != WK_OK || wk_graph_plan(graph) != WK_OK) {
+    if (status != WK_OK || wk_graph_fuse(graph) != WK_OK || wk_graph_plan(graph) != WK_OK) {
         wk_graph_free(graph);
         return NULL;
     }

@@ -124,7 +124,7 @@ static void keep_if_smaller(plan *best, const plan *tried) {
 
 // How far over the budget whole buffers may go, to spare Metal the kernels.
 static size_t slack_for(const wk_device *device, size_t budget) {
-    return device->host_memory || device->bus_place ? 0 : budget / METAL_SHARE + METAL_BYTES;
+    return device->has_buffer_objects ? budget / METAL_SHARE + METAL_BYTES : 0;
 }
 
 static void search(const wk_graph *graph, plan *best, plan *tried, size_t *indices) {

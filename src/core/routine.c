@@ -122,12 +122,12 @@ wk_status wk_routine_add_part(wk_routine *routine, int input_count, wk_tensor *c
 }
 
 static void keep_listed(wk_routine *routine, const view_list *list, bool are_inputs) {
-    for (const wk_view *view = list->views; view < list->views + list->count; view++) {
-        wk_graph_result *result = wk_graph_result_of(routine->graph, view);
+    for (size_t i = 0; i < list->count; i++) {
+        wk_graph_result *result = wk_graph_result_of(routine->graph, &list->views[i]);
         if (!result) continue;
 
         result->temporary = false;
-        binding_of(routine, view)->is_input |= are_inputs;
+        routine->bindings[result - routine->graph->results].is_input |= are_inputs;
     }
 }
 
@@ -187,14 +187,14 @@ wk_status wk_routine_end(wk_routine *routine, bool *reusable) {
         routine->bindings[i].is_held = !graph->results[i].temporary;
         *reusable &= graph->results[i].temporary;
     }
-    for (int part = 0; part < routine->part_count; part++) {
+    for (int part = 0; part < WK_ROUTINE_PARTS; part++) {
         keep_listed(routine, &routine->parts[part].inputs, true);
         keep_listed(routine, &routine->parts[part].outputs, false);
     }
 
     wk_status status = wk_graph_fuse(graph);
     wk_graph_note_lives(graph);
-    for (int part = 0; status == WK_OK && part < routine->part_count; part++) status = list_outside(routine, part);
+    for (int part = 0; status == WK_OK && part < WK_ROUTINE_PARTS; part++) status = list_outside(routine, part);
     return status == WK_OK && routine->part_count > WK_BACKWARD ? list_saved(routine) : status;
 }
 
