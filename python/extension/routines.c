@@ -113,8 +113,7 @@ static PyObject *stand_in(PyObject *Py_UNUSED(module), PyObject *like) {
 static PyObject *layout_of(PyObject *Py_UNUSED(module), PyObject *tensor) {
     const wk_view *view = &tensor_of(tensor)->view;
     int64_t words[4 + 2 * WK_MAX_RANK] = {(intptr_t)view->storage->device, view->dtype,
-                                          wk_requires_grad(tensor_of(tensor)),
-                                          (int64_t)wk_dtype_bytes(view->dtype, view->offset) % WK_ROUTINE_ALIGNMENT};
+                                          wk_requires_grad(tensor_of(tensor)), wk_routine_skew(tensor_of(tensor))};
     int count = 4;
     for (int axis = 0; axis < view->rank; axis++) {
         words[count++] = view->sizes[axis];

@@ -8,6 +8,8 @@
 #include "core/tensor.h"
 #include "core/trace/spans.h"
 
+enum { ALIGNMENT = 16 };
+
 // Each holds its storage unless that is among the graph's results.
 typedef struct view_list {
     wk_view *views;
@@ -24,7 +26,7 @@ typedef struct routine_part {
 // The memory that a result stands for in a call.
 typedef struct binding {
     wk_storage *storage; // with a reference; or NULL
-    size_t shift;        // in bytes
+    int64_t shift;       // in bytes
     bool is_input;
     bool is_held; // by a tensor that outlived the capture
 } binding;
@@ -91,9 +93,20 @@ wk_routine *wk_routine_begin(wk_device *device) {
     return routine;
 }
 
+int wk_routine_skew(const wk_tensor *tensor) {
+    const wk_storage *storage = tensor->view.storage;
+    const uintptr_t start = storage->device->host_memory ? (uintptr_t)storage->buffer.handle : 0;
+    return (int)((start + wk_view_byte_offset(&tensor->view)) % ALIGNMENT);
+}
+
+// A quantized view is never of an input, and so is never shifted.
+static int64_t element_bytes(wk_dtype dtype) {
+    return wk_is_quantized(dtype) ? 1 : (int64_t)wk_dtype_bytes(dtype, 1);
+}
+
 wk_tensor *wk_routine_stand_in(const wk_tensor *like) {
     wk_view view = like->view;
-    view.offset %= WK_ROUTINE_ALIGNMENT / (int64_t)wk_dtype_bytes(view.dtype, 1);
+    view.offset = wk_routine_skew(like) / element_bytes(view.dtype);
 
     int64_t end = view.offset + 1;
     for (int axis = 0; axis < view.rank; axis++) end += (view.sizes[axis] - 1) * view.strides[axis];
@@ -233,10 +246,13 @@ static wk_status check_inputs(const wk_routine *routine, wk_tensor *const *input
     return WK_OK;
 }
 
-static void bind(wk_storage *stand_in, binding *bound, wk_storage *storage, size_t shift) {
+static void bind(wk_storage *stand_in, binding *bound, wk_storage *storage, int64_t shift) {
     bound->storage = storage;
     bound->shift = shift;
-    wk_storage_point_into(stand_in, storage, shift);
+    wk_storage_point_into(stand_in, storage, shift > 0 ? (size_t)shift : 0);
+
+    // Borrowed host memory may start out of alignment, and its stand-in then starts before it.
+    if (shift < 0) stand_in->buffer.handle = (char *)stand_in->buffer.handle + shift;
     if (bound->is_held && !stand_in->whole) {
         stand_in->whole = wk_storage_retain(storage);
         stand_in->capture = NULL;
@@ -307,7 +323,7 @@ static wk_tensor *new_output(const wk_routine *routine, const wk_view *listed) {
     const binding *bound = binding_of(routine, listed);
     if (bound) {
         view.storage = bound->storage;
-        view.offset += (int64_t)(bound->shift / wk_dtype_bytes(view.dtype, wk_dtype_block_size(view.dtype)));
+        view.offset += bound->shift / element_bytes(view.dtype);
     }
     return wk_tensor_from_view(&view);
 }
@@ -319,7 +335,7 @@ static wk_status run_part(const wk_routine *routine, int which, wk_tensor *const
         const wk_view *stand_in = &part->inputs.views[i];
         const wk_view *given = &inputs[i]->view;
         binding *bound = binding_of(routine, stand_in);
-        const size_t shift = wk_dtype_bytes(given->dtype, given->offset - stand_in->offset);
+        const int64_t shift = (given->offset - stand_in->offset) * element_bytes(given->dtype);
         if (bound) bind(stand_in->storage, bound, wk_storage_retain(given->storage), shift);
     }
     for (const wk_view *view = part->written.views; view < part->written.views + part->written.count; view++)

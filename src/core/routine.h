@@ -12,13 +12,13 @@ typedef struct wk_routine wk_routine;
 
 enum { WK_FORWARD, WK_BACKWARD, WK_ROUTINE_PARTS };
 
-// What kernels may ask of an address, in bytes.
-enum { WK_ROUTINE_ALIGNMENT = 16 };
+// How many bytes a tensor starts past the alignment that kernels may ask of an address.
+WK_API int wk_routine_skew(const wk_tensor *tensor);
 
 // Begins a capture. NULL if that fails.
 WK_API wk_routine *wk_routine_begin(wk_device *device);
 
-// A new tensor of the capture, with the dtype, the sizes and the strides of `like`, and aligned as that is.
+// A new tensor of the capture, with the dtype, the sizes, the strides and the skew of `like`.
 WK_API wk_tensor *wk_routine_stand_in(const wk_tensor *like);
 
 // Makes the ops since the last part the next part. Its `inputs` are stand-ins, each over a storage of its own that was

@@ -350,6 +350,16 @@ def test_nested_arguments_and_results():
         assert result["more"][0].a is result["total"].held and result["more"][1] == "yes"
 
 
+def test_borrowed_memory_may_start_anywhere():
+    values = numpy.arange(12, dtype="float32")
+    f = wick.compile(lambda x: (x[1:], (x * x).sum()))
+    for start in range(6):
+        x = wick.from_numpy(values[start : start + 3]).requires_grad_()
+        rest, total = f(x)
+        total.backward()
+        assert (rest.tolist(), x.grad.tolist()) == ([start + 1, start + 2], [2 * start, 2 * start + 2, 2 * start + 4])
+
+
 def test_each_call_draws_new_numbers():
     def draws(function):
         wick.manual_seed(1)
