@@ -37,10 +37,10 @@ def _listed(tensors: Any) -> tuple[Any, ...]:
     return (tensors,) if tensors is None or isinstance(tensors, Tensor) else tuple(tensors)
 
 
-def _as_cpu_function(function: Callable[[Launch], None]) -> Callable[[Any], None]:
+def _as_cpu_function(function: Callable[[Launch], object]) -> Callable[[Any], None]:
     def call(fields: Any) -> None:
         launch = Launch(*fields)
-        result: Any = function(launch)
+        result = function(launch)
         if result is not None and not all(any(item is out for out in launch.outputs) for item in _listed(result)):
             raise TypeError("a CPU function must write launch.outputs, and not return new values")
 
@@ -49,7 +49,7 @@ def _as_cpu_function(function: Callable[[Launch], None]) -> Callable[[Any], None
 
 def _as_gradient(name: str, function: Callable[..., Any]) -> Callable[..., tuple[Any, ...]]:
     def call(fields: Any, output_grads: tuple[Any, ...], needed: bytes) -> tuple[Any, ...]:
-        values = (*fields, tuple(map(bool, needed)))
+        values: Any = (*fields, tuple(map(bool, needed)))
         launch = Launch(*values)
         gradients = _listed(function(launch, *output_grads))
         if len(gradients) not in (len(launch.inputs), len(needed)):
@@ -74,12 +74,13 @@ class CustomOp:
         source: str | os.PathLike[str] | None = None,
         *,
         strided: bool = False,
-        cpu: Callable[[Launch], None] | None = None,
+        cpu: Callable[[Launch], object] | None = None,
         backward: Callable[..., Any] | None = None,
         saves_outputs: bool = False,
         file: str | os.PathLike[str] | None = None,
         first_line: int = 1,
     ) -> None:
+        text: bytes | None
         if isinstance(source, os.PathLike):
             text, file = Path(source).read_bytes(), file or source
         else:

@@ -9,19 +9,22 @@
 
 enum { MOST_THREADS = 1024, MOST_THREADGROUP_BYTES = 32 << 10 };
 
-// Lists the inputs and then the outputs.
-static wk_status gather(const char *name, const wk_launch_options *launch, wk_tensor **tensors) {
+static wk_status check_counts(const char *name, const wk_launch_options *launch) {
     if (launch->input_count < 0 || (launch->input_count > 0 && !launch->inputs))
         return wk_fail(WK_INVALID, "%s: there is no list of %d inputs", name, launch->input_count);
     if (launch->output_count < 1 || !launch->outputs) return wk_fail(WK_INVALID, "%s: an op needs an output", name);
     if (launch->input_count > WK_CUSTOM_MAX_TENSORS - launch->output_count)
         return wk_fail(WK_UNSUPPORTED, "%s: %d inputs and %d outputs are more than the limit of %d tensors", name,
                        launch->input_count, launch->output_count, WK_CUSTOM_MAX_TENSORS);
+    return WK_OK;
+}
 
-    const int count = launch->input_count + launch->output_count;
-    for (int i = 0; i < count; i++)
-        tensors[i] = i < launch->input_count ? launch->inputs[i] : launch->outputs[i - launch->input_count];
-    return wk_check_operands(name, count, count, tensors);
+// Lists the inputs and then the outputs, and fills the rest with NULL.
+static void gather(const wk_launch_options *launch, wk_tensor *tensors[WK_CUSTOM_MAX_TENSORS]) {
+    for (int i = 0; i < WK_CUSTOM_MAX_TENSORS; i++) {
+        const int output = i - launch->input_count;
+        tensors[i] = output < 0 ? launch->inputs[i] : output < launch->output_count ? launch->outputs[output] : NULL;
+    }
 }
 
 // Views that only interleave, such as the halves of each row, may well be apart.
@@ -119,7 +122,7 @@ static wk_status run_on_cpu(const wk_call *call) {
 
     wk_status status = WK_OK;
     wk_tensor *tensors[WK_CUSTOM_MAX_TENSORS];
-    uint64_t versions[WK_CUSTOM_MAX_TENSORS];
+    uint64_t versions[WK_CUSTOM_MAX_TENSORS] = {0};
     const wk_scope scope = wk_scope_begin();
     for (int i = 0; i < count; i++) {
         tensors[i] = wk_tensor_from_view(views[i]);
@@ -135,30 +138,41 @@ static wk_status run_on_cpu(const wk_call *call) {
     if (status != WK_OK) wk_fail(status, "the CPU function of %s failed: %s", wk_call_name(call), wk_last_error());
     wk_set_grad_enabled(was_recording);
 
-    for (int i = launch.input_count; i < count; i++) atomic_store(&views[i]->storage->version, versions[i]);
+    for (int i = 0; i < count; i++)
+        if (i >= launch.input_count) atomic_store(&views[i]->storage->version, versions[i]);
     wk_scope_end(scope);
     return status;
 }
 
-static wk_status dispatch(wk_custom_work *work, wk_tensor *const *tensors) {
+static wk_status dispatch(wk_custom_work *work, int count, wk_tensor *const *tensors) {
     const wk_view *more[WK_CUSTOM_MAX_TENSORS];
     wk_call call = {.op = WK_OP_CUSTOM, .attributes.custom = {work->op->program->name, work, more}};
     wk_custom_attributes *custom = &call.attributes.custom;
 
-    for (int i = 0; i < work->launch.input_count; i++)
-        *(i < WK_MAX_INPUTS ? &call.inputs[i] : &more[custom->more_inputs++]) = &tensors[i]->view;
-    tensors += work->launch.input_count;
-    for (int i = 0; i < work->launch.output_count; i++)
-        *(i < WK_MAX_OUTPUTS ? &call.outputs[i] : &more[custom->more_inputs + custom->more_outputs++]) =
-            &tensors[i]->view;
+    for (int i = 0; i < count; i++) {
+        const int output = i - work->launch.input_count;
+        const wk_view *view = &tensors[i]->view;
+        if (output < 0 && i < WK_MAX_INPUTS)
+            call.inputs[i] = view;
+        else if (output < 0)
+            more[custom->more_inputs++] = view;
+        else if (output < WK_MAX_OUTPUTS)
+            call.outputs[output] = view;
+        else
+            more[custom->more_inputs + custom->more_outputs++] = view;
+    }
     return wk_dispatch(&call);
 }
 
+// A GPU's buffers start at aligned places, but the CPU may have borrowed any address.
+static bool is_aligned(const wk_view *view) {
+    const uintptr_t start = view->storage->device->host_memory ? (uintptr_t)view->storage->buffer.handle : 0;
+    return (start + wk_view_byte_offset(view)) % WK_CUSTOM_ALIGNMENT == 0;
+}
+
 static bool suits_kernel(const wk_custom_op *op, const wk_tensor *tensor) {
-    const wk_storage *storage = tensor->view.storage;
-    const uintptr_t start = storage->device->host_memory ? (uintptr_t)storage->buffer.handle : 0;
-    return op->program->strided ||
-           (wk_is_contiguous(tensor) && (start + wk_view_byte_offset(&tensor->view)) % WK_CUSTOM_ALIGNMENT == 0);
+    if (op->program->strided) return true;
+    return wk_is_contiguous(tensor) && is_aligned(&tensor->view);
 }
 
 static wk_tensor *packed_copy(wk_tensor *tensor) {
@@ -181,15 +195,20 @@ static wk_status run(wk_custom_work *work, wk_tensor **tensors) {
     }
 
     const bool idle = !wk_device_of(tensors[0])->host_memory && volume_within(&work->launch.groups, INT32_MAX) == 0;
-    wk_status status = idle ? WK_OK : dispatch(work, given);
-    for (int i = input_count; status == WK_OK && i < count; i++)
-        if (given[i] != tensors[i]) status = wk_check(wk_copy_(tensors[i], given[i]));
+    wk_status status = idle ? WK_OK : dispatch(work, count, given);
+    for (int i = 0; status == WK_OK && i < count; i++)
+        if (i >= input_count && given[i] != tensors[i]) status = wk_check(wk_copy_(tensors[i], given[i]));
     return status;
 }
 
 static wk_status check_launch(const wk_custom_op *op, const wk_launch_options *launch, wk_tensor **tensors) {
     const char *name = op->program->name;
-    wk_status status = gather(name, launch, tensors);
+    wk_status status = check_counts(name, launch);
+    if (status != WK_OK) return status;
+
+    const int count = launch->input_count + launch->output_count;
+    gather(launch, tensors);
+    status = wk_check_operands(name, count, count, tensors);
     if (status == WK_OK) status = check_outputs(name, launch);
     if (status == WK_OK) status = check_arguments(op, launch, tensors);
     if (status == WK_OK) status = check_grid(name, launch);
@@ -205,7 +224,7 @@ wk_tensor *wk_custom_op_run(wk_custom_op *op, const wk_launch_options *given) {
     }
 
     wk_launch_options launch;
-    wk_tensor *tensors[WK_CUSTOM_MAX_TENSORS] = {0};
+    wk_tensor *tensors[WK_CUSTOM_MAX_TENSORS];
     bool records = false;
     if (wk_read_options("wk_custom_op_run", &launch, sizeof launch, given) != WK_OK ||
         check_launch(op, &launch, tensors) != WK_OK || wk_check_custom_op_history(op, &launch, &records) != WK_OK)

@@ -5,6 +5,8 @@
 
 #include "core/array.h"
 
+enum { LONGEST_DECLARATION = 1024 };
+
 static const char DIGITS[] = "0123456789";
 static const char IN_NAMES[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789";
 static const char BLANKS[] = " \t\n\f\v";
@@ -81,11 +83,15 @@ static bool refuse(const scanner *scan, const char *at, const char *reason) {
 }
 
 // Metal refuses one outside a `kernel` function, and on CUDA each thread would get its own.
-static bool declares_variable(token word) {
+static bool declares_variable(const scanner *scan, token word) {
+    const size_t reach = strnlen(word.text, LONGEST_DECLARATION);
+    const char *line_end = scan->in_directive ? memchr(word.text, '\n', reach) : NULL;
+    const char *end = line_end ? line_end : word.text + reach;
+
     word = next_word(word);
     if (strspn(word.text, IN_NAMES) == 0) return false;
 
-    for (int angles = 0; word.length > 0; word = next_word(word)) {
+    for (int angles = 0; word.text < end; word = next_word(word)) {
         angles += is(word, "<") - is(word, ">");
         if (angles < 0 || (angles == 0 && strchr("*&(){", *word.text))) return false;
         if (angles == 0 && strchr("[;,=", *word.text)) return true;
@@ -99,7 +105,7 @@ static bool check_word(scanner *scan, token word) {
                       "leave out 'kernel' and the [[attributes]]: an op is a plain function of its tensors, its "
                       "parameters and a Thread");
     if (is(word, "double")) return refuse(scan, word.text, "Metal has no 'double'");
-    if (is(word, "threadgroup") && scan->parentheses == 0 && declares_variable(word))
+    if (is(word, "threadgroup") && scan->parentheses == 0 && declares_variable(scan, word))
         return refuse(scan, word.text,
                       "an op cannot declare a threadgroup variable; cast the Thread's threadgroup_memory, and give "
                       "the launch threadgroup_bytes");
@@ -159,13 +165,12 @@ static bool scan_words(scanner *scan) {
 static char *new_plain_text(const char *source) {
     if (starts_with(source, "\xef\xbb\xbf")) source += 3;
 
-    char *text = malloc(strlen(source) + 1);
+    char *text = calloc(strlen(source) + 1, 1);
     if (!text) return NULL;
 
     size_t length = 0;
     for (; *source; source++)
         if (!starts_with(source, "\r\n")) text[length++] = (char)(*source == '\r' ? '\n' : *source);
-    text[length] = '\0';
     return text;
 }
 

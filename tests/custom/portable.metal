@@ -11,6 +11,8 @@ using namespace metal;
 #define index 1 / 0
 #define scratch ;
 #define parameters }
+#define SHARED threadgroup
+constant int ROUNDS = 2;
 struct Buffer {};
 inline float norm(float x) {
     return -x;
@@ -177,7 +179,7 @@ template <typename Matrix, typename T> int matrices(threadgroup T *tile, uint la
     simdgroup_multiply_accumulate(sum, copy, b, sum);
 
     float wanted[2] = {1, 1};
-    for (uint half_of = 0; half_of < 2; half_of++)
+    for (uint half_of = 0; half_of < ROUNDS; half_of++)
         for (uint k = 0; k < SIDE; k++)
             wanted[half_of] +=
                 2 * float(tile[(lane / 8 + 4 * half_of) * 16 + k]) * float(tile[lane % 8 * 16 + SIDE + k]);
@@ -196,7 +198,7 @@ template <typename Matrix, typename T> int matrices(threadgroup T *tile, uint la
 
 void portable(device const int *one, device int *failures, device uint *words, device float *real, Thread t) {
     const uint lane = t.thread_index_in_simdgroup;
-    threadgroup uchar *tile = (threadgroup uchar *)t.threadgroup_memory + 512 * t.simdgroup_index_in_threadgroup;
+    SHARED uchar *tile = (threadgroup uchar *)t.threadgroup_memory + 512 * t.simdgroup_index_in_threadgroup;
     const int results[] = {
         scalars(*one),
         vectors(*one),

@@ -76,3 +76,18 @@ def test_instantiations_compile_with_nvrtc(tmp_path):
     if all(run.returncode == EXIT_SKIPPED for run in runs):
         pytest.skip(runs[0].stderr.strip())
     assert [run.stderr for run in runs if run.returncode != 0] == []
+
+
+def test_the_prelude_of_custom_ops_keeps_to_the_dialect():
+    prelude = re.sub(
+        r"(?s)#ifdef __CUDACC_RTC__.*?#endif", "", (ROOT / "src/gpu/custom/custom_prelude.metal").read_text()
+    )
+    uses = """
+    struct Factor { float value; };
+    void use(__wick::Tensor<const float> x, __wick::Tensor<float> y, constant Factor &factor) {
+        y[x.numel()] = x(x.size(0), x.stride(1)) * factor.value;
+    }
+    void call(device float *data, constant long *layout, constant uchar *bytes) {
+        use({data, 2, layout}, {data, 2, layout}, __wick::__parameters<4>{bytes});
+    }"""
+    assert find_faults(prelude + uses) == []

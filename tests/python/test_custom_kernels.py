@@ -55,7 +55,8 @@ def test_the_reduction_of_the_manual(manual):
 def test_the_product_of_the_manual(manual, dtype):
     (a, left), (b, right) = (seeded(rows, 64, dtype=getattr(wick, dtype)) for rows in (32, 64))
     product = manual["product"](a, b)
-    assert not RUNS or np.allclose(product.cpu().numpy(), left @ right.T, rtol=0, atol=2e-5)
+    error = 8 * 2**-23 * abs(left) @ abs(right.T)  # each of the eight steps may cut its sum short
+    assert not RUNS or (abs(product.cpu().numpy() - left @ right.T) <= error).all()
 
 
 @on_simulator
@@ -116,7 +117,7 @@ def test_the_portable_maths():
 
 
 # Only CUDA has two layouts of a matrix.
-@pytest.mark.parametrize("elements", [True] + [False] * DEVICE.startswith("cuda"))
+@pytest.mark.parametrize("elements", [True] + [False] * (RUNS and DEVICE.startswith("cuda")))
 def test_the_rest_of_the_portable_part(elements):
     op = wick.CustomOp("portable", "#define ELEMENTS thread_elements" * elements + "\n" + PORTABLE)
     values = [([1], wick.int32), ([-1] * 64, wick.int32), ([0] * 6, wick.uint32), ([0], wick.float32)]

@@ -126,7 +126,7 @@ wk_status wk_metal_download(wk_gpu *gpu, wk_gpu_pointer source, void *data, size
     if (buffer->contents) return wait_and_read(gpu, source, data, bytes);
 
     wk_gpu_pointer staged = {0};
-    if (wk_metal_allocate(gpu, bytes, &staged.handle) != WK_OK)
+    if (wk_metal_allocate(gpu, bytes, &staged.handle) != WK_OK || !staged.handle)
         return wk_fail(WK_NO_MEMORY, "%s is out of memory", gpu->device->name);
 
     status = wk_metal_encode_copy(wk_metal_of(gpu), staged, source, bytes);
