@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import gc
 import os
 import pickle
 import random
@@ -324,6 +325,7 @@ def test_it_captures_once_for_each_kind_of_arguments():
 
 def test_the_cache_is_bounded_and_holds_no_memory():
     x = Side(wick).random(4096)
+    gc.collect()
     before = wick.memory_stats(DEVICE)["used"]
     f, captures = counted(lambda x, n: (x * n).cumsum(0) + 1)
     for n in (*range(100), 99, 40, 0):
@@ -449,6 +451,7 @@ def test_a_backward_pass_frees_what_was_saved_as_it_goes():
     model, x = model.to(DEVICE), side.random(128, 64)
 
     def peak(function):
+        gc.collect()
         model.zero_grad()
         wick.reset_peak_memory_stats(DEVICE)
         function(x).square().mean().backward()
