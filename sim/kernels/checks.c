@@ -16,12 +16,6 @@
 // How far from a range an access may be, and still be taken as meant for it.
 enum { NEAR_BYTES = 1 << 20 };
 
-static _Thread_local sim_workspace *current;
-
-void sim_check_in(sim_workspace *workspace) {
-    current = workspace;
-}
-
 UNCHECKED static bool lies_in(uintptr_t address, size_t bytes, uintptr_t start, size_t length) {
     return address - start <= length && bytes <= length - (address - start);
 }
@@ -98,8 +92,8 @@ UNCHECKED void sim_check_access(unsigned long address, unsigned long bytes, int 
     const uintptr_t stack = (uintptr_t)frame / SIM_STACK_BYTES * SIM_STACK_BYTES;
     if (lies_in(address, bytes, stack, SIM_STACK_BYTES)) return;
 
-    sim_workspace *workspace = current;
-    if (!workspace || stack - (uintptr_t)workspace->stacks >= (size_t)SIM_MAX_THREADS * SIM_STACK_BYTES) return;
+    sim_workspace *workspace = sim_workspace_of(frame);
+    if (!workspace) return;
 
     sim_lane *lane = sim_lane_of(frame);
     if (!lane->checked || is_allowed(workspace, address, bytes, writes)) return;

@@ -4,9 +4,6 @@
 
 #include "workspace.h"
 
-// Names the workspace whose threads this one is about to run, or NULL for none.
-void sim_check_in(sim_workspace *workspace);
-
 // What a checked module calls. After a bad access it does not return, and the group has a fault.
 sim_check sim_check_access;
 

@@ -88,7 +88,6 @@ static void *work(void *argument) {
     memcpy(group->groups, j->groups, sizeof group->groups);
 
     const uint64_t mode = swap_float_mode(FLUSH_DENORMALS);
-    sim_check_in(workspace);
     bool sound = true;
     while (sound && !atomic_load(&j->failed)) {
         const uint64_t first = atomic_fetch_add(&j->claimed, j->batch);
@@ -96,7 +95,6 @@ static void *work(void *argument) {
         for (uint64_t turn = first; sound && turn < first + j->batch && turn < j->count; turn++)
             sound = run_turn(j, workspace, turn);
     }
-    sim_check_in(NULL);
     swap_float_mode(mode);
 
     if (!sound) report(j, workspace);

@@ -16,6 +16,7 @@ __attribute__((weak, visibility("default"))) void unpoison(const void *,
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static sim_workspace *idle;
+static sim_workspace *_Atomic newest;
 
 static sim_workspace *new_workspace(void) {
     sim_workspace *workspace = calloc(1, sizeof *workspace);
@@ -28,6 +29,19 @@ static sim_workspace *new_workspace(void) {
         return NULL;
     }
     workspace->stacks = reserved + (0 - (uintptr_t)reserved) % SIM_STACK_BYTES;
+
+    pthread_mutex_lock(&lock);
+    workspace->earlier = newest;
+    newest = workspace;
+    pthread_mutex_unlock(&lock);
+    return workspace;
+}
+
+// Not a thread-local variable: with over 32 bytes of those in this library, gcc 12's LeakSanitizer crashes at exit.
+sim_workspace *sim_workspace_of(const void *address) {
+    sim_workspace *workspace = newest;
+    while (workspace && (uintptr_t)address - (uintptr_t)workspace->stacks >= (size_t)SIM_MAX_THREADS * SIM_STACK_BYTES)
+        workspace = workspace->earlier;
     return workspace;
 }
 

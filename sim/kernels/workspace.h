@@ -8,7 +8,8 @@
 enum { SIM_MAX_THREADS = 1024, SIM_MAX_CALLERS = 12 };
 
 typedef struct sim_workspace {
-    struct sim_workspace *next;
+    struct sim_workspace *next;    // among the idle
+    struct sim_workspace *earlier; // among all
     sim_group group;
 
     char *stacks;
@@ -29,6 +30,9 @@ typedef struct sim_workspace {
 
 // Gives one with enough lanes for the dispatch and with `group.regions` set, or NULL if memory runs out.
 sim_workspace *sim_take_workspace(const sim_entry *entry, const sim_dispatch *dispatch);
+
+// The workspace that has this address in one of its stacks, or NULL.
+sim_workspace *sim_workspace_of(const void *address);
 
 // Keeps it for a later dispatch. `abandoned` says that its threads were stopped midway.
 void sim_return_workspace(sim_workspace *workspace, bool abandoned);
