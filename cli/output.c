@@ -7,15 +7,36 @@
 #include <string.h>
 #include <unistd.h>
 
+#include <utf8proc.h>
+
 wk_status flush_output(void) {
     if (fflush(stdout) == 0 && !ferror(stdout)) return WK_OK;
     return wk_fail(WK_IO, "cannot write the output: %s", strerror(errno));
 }
 
+// json-c copies a string's bytes as they are, but a file's name or its metadata need not be UTF-8. A stray byte gets
+// the escape that Python gives it in a file name, so the line is valid and the name can be had back.
+static void put_json_line(const char *text) {
+    const char *end = text + strlen(text);
+    for (const char *at = text; at < end;) {
+        utf8proc_int32_t code;
+        const utf8proc_ssize_t width = utf8proc_iterate((const utf8proc_uint8_t *)at, end - at, &code);
+        if (width > 0) {
+            at += width;
+            continue;
+        }
+
+        fwrite(text, 1, (size_t)(at - text), stdout);
+        printf("\\udc%02x", (unsigned char)*at);
+        text = ++at;
+    }
+    puts(text);
+}
+
 wk_status print_json(json_object *object) {
     const int style = JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE;
     const char *text = object ? json_object_to_json_string_ext(object, style) : NULL;
-    if (text) puts(text);
+    if (text) put_json_line(text);
 
     const wk_status status = text ? flush_output() : wk_fail(WK_NO_MEMORY, "out of memory");
     json_object_put(object);

@@ -3,8 +3,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include <utf8proc.h>
-
 #include "image_files.h"
 #include "output.h"
 #include "session.h"
@@ -118,9 +116,6 @@ static wk_status run(const arguments *given) {
 
 static wk_status check(const arguments *given) {
     if (!given->images.count) return wk_fail(WK_INVALID, "give an image, with --image FILE");
-    for (size_t i = 0; given->json && i < given->images.count; i++)
-        if (utf8proc_decompose((const utf8proc_uint8_t *)given->images.items[i], 0, NULL, 0, UTF8PROC_NULLTERM) < 0)
-            return wk_fail(WK_INVALID, "the name of image %zu is not UTF-8, so --json cannot print it", i + 1);
     return given->labels.count ? WK_OK : wk_fail(WK_INVALID, "give one or more labels, each with --label TEXT");
 }
 

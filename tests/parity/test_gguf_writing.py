@@ -2,9 +2,11 @@
 
 import ctypes
 import json
+import os
 import resource
 import signal
 import subprocess
+import sys
 
 import gguf
 import gguf_files as files
@@ -288,3 +290,10 @@ def test_perplexity_of_texts_as_people_save_them(tmp_path, folder):
         path.write_bytes(data)
         assert cause in failure(*words)
     assert "more than the model's context" in failure("perplexity", "-m", folder, "--context", 20000, stdin=b"a b c d")
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="its file systems take only UTF-8 names")
+def test_json_holds_names_that_are_not_utf8(tmp_path, folder):
+    path = tmp_path / os.fsdecode(b'caf\xe9 \xc3\xa9\\\xed\xa0\x80"\xf0\x9f')
+    printed = files.run("quantize", "-m", folder, "-o", path, "--type", "Q8_0", "--json").stdout
+    assert json.loads(printed.decode())["file"] == str(path)

@@ -184,7 +184,6 @@ def test_wrong_calls(tmp_path, folder, photos):
     assert "to 4096" in failure(*words, "--image-size", 5000, status=2)
     assert "from 8 to 4096 pixels a side" in failure(*words, "--image-size", 7)
     assert "none.jpg: No such file" in failure(*words, "--image", tmp_path / "none.jpg")
-    assert "image 2 is not UTF-8" in failure(*words, "--image", "caf\udce9.jpg", "--json", status=2)
     assert "label 2 of 2" in failure(*words, "--label", "caf\udce9")
 
     make_folder(tmp_path / "llama", LLAMA)
