@@ -5,6 +5,9 @@
 #include <malloc.h>
 #endif
 
+#include <wick/weights.h>
+
+#include "hub/paths.h"
 #include "hub/source.h"
 #include "text/gguf.h"
 #include "text/settings.h"
@@ -38,7 +41,11 @@ static wk_status read_unnamed(wk_tokenizer_settings *settings, wk_tokenizer *tok
                 path);
         return read_family(settings, family, path, tokenizer);
     }
-    return wk_source_file(settings->source, "tokenizer.json", &path);
+
+    const wk_status status = wk_source_file(settings->source, "tokenizer.json", &path);
+    if (status != WK_NOT_FOUND) return status;
+    const char *others = settings->family ? settings->family->file : "vocab.txt, vocab.json or SentencePiece model";
+    return wk_fail(status, "there is no %s, and %s", others, wk_last_error());
 }
 
 static wk_status read_files(wk_tokenizer_settings *settings, wk_tokenizer *tokenizer) {
@@ -57,6 +64,29 @@ static wk_status read_files(wk_tokenizer_settings *settings, wk_tokenizer *token
     return status == WK_OK ? read_family(settings, family, path, tokenizer) : status;
 }
 
+// A vocabulary is found by its usual name, so one of another name would be silently replaced by its neighbour.
+static wk_status check_choice(const wk_source *source) {
+    const char *chosen = wk_source_chosen_file(source);
+    if (!chosen) return WK_OK;
+
+    const char *slash = strrchr(chosen, '/');
+    const char *name = slash ? slash + 1 : chosen;
+    for (const wk_family *family = wk_families; family->names; family++)
+        if (strcmp(name, family->file) == 0) return WK_OK;
+    if (!wk_ends_with(name, ".txt") && !wk_ends_with(name, ".model")) return wk_source_check_choice(source);
+
+    // People give checkpoints such names too.
+    wk_weights *weights = wk_weights_open(chosen);
+    const bool is_checkpoint = weights;
+    wk_weights_close(weights);
+    if (is_checkpoint) return WK_OK;
+    return wk_fail(
+        WK_INVALID,
+        "%s would not be read: name a list of words vocab.txt, and a SentencePiece model as its family does, "
+        "such as spm.model",
+        chosen);
+}
+
 static wk_status read_source(wk_source *source, wk_tokenizer *tokenizer) {
     for (int job = 0; job < WK_SPECIAL_COUNT; job++) tokenizer->special_ids[job] = -1;
 
@@ -69,7 +99,7 @@ static wk_status read_source(wk_source *source, wk_tokenizer *tokenizer) {
     }
 
     wk_tokenizer_settings settings = {0};
-    if (status == WK_OK) status = wk_source_check_choice(source);
+    if (status == WK_OK) status = check_choice(source);
     if (status == WK_OK) status = wk_read_tokenizer_settings(source, &settings);
     if (status == WK_OK) status = read_files(&settings, tokenizer);
     if (status == WK_OK) status = wk_apply_tokenizer_settings(&settings, tokenizer);

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include <wick/tokenizer.h>
+#include <wick/wick.h>
 
 #include "hub/scratch.h"
 
@@ -14,12 +14,16 @@
 static wk_tokenizer *tokenizer;
 static wk_encoding *encoding;
 
-static bool reopen(void) {
+static bool reopen_by(const char *name) {
     wk_tokenizer_close(tokenizer);
-    wk_source *source = wk_source_open(".", NULL);
+    wk_source *source = wk_source_open(name, NULL);
     tokenizer = wk_tokenizer_open(source);
     wk_source_close(source);
     return tokenizer != NULL;
+}
+
+static bool reopen(void) {
+    return reopen_by(".");
 }
 
 static void assert_refused(wk_status status, const char *file, const char *words) {
@@ -120,9 +124,26 @@ static void requests_that_are_refused(void **state) {
     assert_error(WK_INVALID, "pad_token");
 }
 
+static void a_named_vocabulary_is_not_replaced_by_its_neighbour(void **state) {
+    (void)state;
+    write_text("vocab.txt", WORDS);
+    assert_true(reopen_by("vocab.txt"));
+
+    for (const char *const *name = (const char *[]){"mine.txt", "mine.model", NULL}; *name; name++) {
+        write_text(*name, "[UNK]\nother\n");
+        assert_false(reopen_by(*name));
+        assert_error(WK_INVALID, "would not be read");
+    }
+
+    wk_tensor *weight = wk_zeros(wk_device_open("cpu"), WK_F32, WK_SHAPE(2));
+    assert_int_equal(wk_save("best.model", 1, (const char *[]){"weight"}, &weight, NULL), WK_OK);
+    wk_release(weight);
+    assert_true(reopen_by("best.model"));
+}
+
 static void text_files_that_are_refused(void **state) {
     (void)state;
-    assert_refused(WK_NOT_FOUND, ".", "has no tokenizer.json");
+    assert_refused(WK_NOT_FOUND, "no vocab.txt", "has no tokenizer.json");
     write_text("vocab.json", "{\"a\": 0, \"b\": 1, \"ab\": 2}");
     assert_refused(WK_UNSUPPORTED, "vocab.json", "tokenizer_class");
     write_text("config.json", "{\"model_type\": \"clip\"}");
@@ -234,9 +255,13 @@ static int finish(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        SCRATCH_TEST(a_pair_with_its_details),   SCRATCH_TEST(windows_overlap),
-        SCRATCH_TEST(requests_that_are_refused), SCRATCH_TEST(text_files_that_are_refused),
-        SCRATCH_TEST(a_sentencepiece_model),     SCRATCH_TEST(damaged_sentencepiece_models),
+        SCRATCH_TEST(a_pair_with_its_details),
+        SCRATCH_TEST(windows_overlap),
+        SCRATCH_TEST(requests_that_are_refused),
+        SCRATCH_TEST(text_files_that_are_refused),
+        SCRATCH_TEST(a_named_vocabulary_is_not_replaced_by_its_neighbour),
+        SCRATCH_TEST(a_sentencepiece_model),
+        SCRATCH_TEST(damaged_sentencepiece_models),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
