@@ -12,6 +12,7 @@ typedef struct row_case {
     int width;
     bool weighted;
     bool biased;
+    bool summed;
 } row_case;
 
 static wk_tensor *with_value(wk_tensor *values, int64_t row, int64_t column, double value) {
@@ -44,9 +45,12 @@ static void try_layer_norm(trial *run, const void *settings) {
     wk_tensor *x = random_operand(run, size->dtype, WK_SHAPE(size->rows, size->width));
     wk_tensor *weight = size->weighted ? random_operand(run, size->dtype, WK_SHAPE(size->width)) : NULL;
     wk_tensor *bias = size->biased ? random_operand(run, size->dtype, WK_SHAPE(size->width)) : NULL;
-    add_result(run, wk_layer_norm(x, weight, bias, 0.01));
+    wk_tensor *residual = size->summed ? random_operand(run, size->dtype, wk_shape_of(x)) : NULL;
+    add_result(run,
+               residual ? wk_add_layer_norm(x, residual, weight, bias, 0.01) : wk_layer_norm(x, weight, bias, 0.01));
     if (!run->is_reference) return;
 
+    if (residual) x = wk_add(x, residual);
     wk_tensor *magnitude = wk_affine(wk_abs(wk_layer_norm(x, NULL, NULL, 0.01)), 1, 1);
     allow_error(run, share_of(magnitude, sum_error(size->width) + FUNCTION_ERROR));
 }
@@ -72,6 +76,7 @@ static const row_case row_cases[] = {
     {"layer_norm with bias", try_layer_norm, WK_F16, .rows = 3, .width = 2056, .biased = true},
     {"layer_norm with weight and bias", try_layer_norm, WK_F32, .rows = 5, .width = 768, .weighted = true,
      .biased = true},
+    {"layer_norm of a sum", try_layer_norm, WK_F16, .rows = 5, .width = 768, .weighted = true, .summed = true},
     {"argmax", try_argmax, WK_F16, .rows = 5, .width = 37},
     {"argmax", try_argmax, WK_BF16, .rows = 5, .width = 2056},
     {"argmax in parts", try_argmax, WK_F32, .rows = 3, .width = 12292},

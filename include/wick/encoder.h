@@ -21,7 +21,7 @@ typedef struct wk_encoder_options {
 // Runs `ids` [batch, length] through the encoder and its head. By the model's task, gives f32 logits
 // [batch, length, labels], logits [batch, labels], or embeddings [batch, WK_MODEL_EMBEDDING]. What stands at padding
 // means nothing. Fails for an id or a type that the model lacks, or a length past its context.
-WK_API wk_tensor *wk_run_encoder(wk_model *model, const int32_t *ids, size_t batch, size_t length,
+WK_API wk_tensor *wk_run_encoder(const wk_model *model, const int32_t *ids, size_t batch, size_t length,
                                  const wk_encoder_options *options);
 
 // UTF-8, with its length in bytes.
@@ -49,7 +49,7 @@ typedef struct wk_entity_options {
 } wk_entity_options;
 
 // Labels each token. A text that is too long for the model runs in overlapping windows, and loses nothing.
-WK_API wk_predictions *wk_find_entities(wk_model *model, const wk_tokenizer *tokenizer, const wk_text *texts,
+WK_API wk_predictions *wk_find_entities(const wk_model *model, const wk_tokenizer *tokenizer, const wk_text *texts,
                                         size_t count, const wk_entity_options *options);
 
 typedef struct wk_classify_options {
@@ -59,8 +59,8 @@ typedef struct wk_classify_options {
 
 // Scores each label: by softmax; by sigmoid, if there is one label or the config's problem_type is multi-label; or not
 // at all, if that is regression. A text that is too long is cut.
-WK_API wk_predictions *wk_classify(wk_model *model, const wk_tokenizer *tokenizer, const wk_text *texts, size_t count,
-                                   const wk_classify_options *options);
+WK_API wk_predictions *wk_classify(const wk_model *model, const wk_tokenizer *tokenizer, const wk_text *texts,
+                                   size_t count, const wk_classify_options *options);
 
 typedef struct wk_embed_options {
     size_t size;
@@ -68,8 +68,8 @@ typedef struct wk_embed_options {
 } wk_embed_options;
 
 // Pools each text as the model's modules.json says, or else takes its tokens' mean. A text that is too long is cut.
-WK_API wk_predictions *wk_embed(wk_model *model, const wk_tokenizer *tokenizer, const wk_text *texts, size_t count,
-                                const wk_embed_options *options);
+WK_API wk_predictions *wk_embed(const wk_model *model, const wk_tokenizer *tokenizer, const wk_text *texts,
+                                size_t count, const wk_embed_options *options);
 
 // Later versions may add fields at the end.
 typedef struct wk_entity {

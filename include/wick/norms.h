@@ -11,8 +11,12 @@ WK_API wk_tensor *wk_rms_norm(wk_tensor *x, wk_tensor *weight, double epsilon);
 // (x - mean) / sqrt(variance + epsilon) * weight + bias, over the last axis. `weight` and `bias` are [width].
 WK_API wk_tensor *wk_layer_norm(wk_tensor *x, wk_tensor *weight, wk_tensor *bias, double epsilon);
 
-// The same for x [batch, channels, ...], over each of `groups` runs of channels and all the later axes. `weight` and
-// `bias` are [channels].
+// wk_layer_norm of x + residual, which have one shape and dtype. The sum is not rounded to a half type.
+WK_API wk_tensor *wk_add_layer_norm(wk_tensor *x, wk_tensor *residual, wk_tensor *weight, wk_tensor *bias,
+                                    double epsilon);
+
+// wk_layer_norm for x [batch, channels, ...], over each of `groups` runs of channels and all the later axes. `weight`
+// and `bias` are [channels].
 WK_API wk_tensor *wk_group_norm(wk_tensor *x, int64_t groups, wk_tensor *weight, wk_tensor *bias, double epsilon);
 
 // The same for each channel of x [batch, channels, ...]; the other tensors are [channels]. With `training` it uses the

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "core/shape.h"
 #include "formats/archive.h"
 
 typedef struct row {
@@ -271,8 +272,7 @@ const char *wk_weights_metadata(const wk_weights *weights, const char *key) {
 }
 
 static bool same_axes(wk_shape first, wk_shape second) {
-    return first.rank == second.rank &&
-           memcmp(first.sizes, second.sizes, (size_t)first.rank * sizeof *first.sizes) == 0;
+    return wk_shapes_equal(first, second);
 }
 
 bool wk_weights_are_one(const wk_weights *weights, const char *first, const char *second) {

@@ -170,6 +170,7 @@ static wk_status run(wk_device *device, const wk_call *call) {
 }
 
 static bool accepts(wk_device *device, const wk_call *call) {
+    if (call->op == WK_OP_LAYER_NORM) return wk_gpu_accepts_residual(device->state, call->inputs[WK_NORM_X]);
     return call->op != WK_OP_LINEAR || wk_gpu_accepts_linear(device->state, call);
 }
 

@@ -13,6 +13,7 @@ WK_KERNEL_OPS(DECLARE_OP)
 #undef DECLARE_OP
 
 bool wk_gpu_accepts_linear(const wk_gpu *gpu, const wk_call *call);
+bool wk_gpu_accepts_residual(const wk_gpu *gpu, const wk_view *x); // in a layer norm
 
 // LINEAR with quantized weights.
 wk_gpu_op wk_gpu_quantized_linear;

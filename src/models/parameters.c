@@ -12,6 +12,7 @@
 #include <wick/quantize.h>
 #include <wick/views.h>
 
+#include "core/shape.h"
 #include "formats/weights.h"
 #include "hub/paths.h"
 #include "models/gguf.h"
@@ -153,7 +154,7 @@ static wk_status find(const wk_parameters *parameters, wk_parameter *parameter, 
     wk_shape wanted = parameter->shape;
     if (is_stored_transposed(parameters, parameter)) wanted = WK_SHAPE(wanted.sizes[1], wanted.sizes[0]);
     const wk_shape shape = stored->shape;
-    if (shape.rank != wanted.rank || memcmp(shape.sizes, wanted.sizes, (size_t)shape.rank * sizeof *shape.sizes) != 0)
+    if (!wk_shapes_equal(shape, wanted))
         return wk_fail(WK_CORRUPT, "%s: the weight %s has the shape [%s], but %s calls for [%s]", source, name,
                        describe(shape).text, parameters->has_gguf_form ? "the header" : "config.json",
                        describe(wanted).text);

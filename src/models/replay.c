@@ -10,11 +10,13 @@
 #include <wick/ops.h>
 #include <wick/views.h>
 
+#include "core/shape.h"
 #include "hub/paths.h"
 #include "models/architecture.h"
 
-// A graph holds its temporaries, whose size goes with its input's, so the inputs that are kept are bounded too. The
-// newest pass stays whatever its size. On the CPU only a small pass takes so little time that its capture counts.
+// A graph holds its temporaries, whose size goes with its input's, so the inputs that are kept are bounded too, for
+// each function, whose newest pass stays whatever its size. On the CPU only a small pass takes so little time that its
+// capture counts.
 enum { MOST_PASSES = 16, MOST_VALUES_ON_GPU = 1 << 15, MOST_VALUES_ON_HOST = 1 << 11 };
 
 typedef struct captured_pass {
@@ -48,8 +50,8 @@ static void remove_at(wk_replays *replays, int index) {
 }
 
 static bool is_same(const captured_pass *a, const captured_pass *b) {
-    return a->pass == b->pass && a->variant == b->variant && a->dtype == b->dtype && a->shape.rank == b->shape.rank &&
-           memcmp(a->shape.sizes, b->shape.sizes, (size_t)a->shape.rank * sizeof *a->shape.sizes) == 0;
+    return a->pass == b->pass && a->variant == b->variant && a->dtype == b->dtype &&
+           wk_shapes_equal(a->shape, b->shape);
 }
 
 static int64_t input_values(const captured_pass *captured) {
@@ -62,12 +64,18 @@ static int64_t input_values(const captured_pass *captured) {
 static void make_room(wk_replays *replays, const captured_pass *next) {
     const int64_t most = next->on_host ? MOST_VALUES_ON_HOST : MOST_VALUES_ON_GPU;
     int64_t values = input_values(next);
-    for (int i = 0; i < replays->count; i++) values += input_values(&replays->passes[i]);
+    int kept = 1;
 
-    while (replays->count && (replays->count == MOST_PASSES || values > most)) {
-        values -= input_values(&replays->passes[0]);
-        forget(&replays->passes[0]);
-        remove_at(replays, 0);
+    for (int index = replays->count - 1; index >= 0; index--) {
+        captured_pass *earlier = &replays->passes[index];
+        const bool competes = earlier->pass == next->pass;
+        if (competes) values += input_values(earlier);
+        if (kept < MOST_PASSES && !(competes && values > most)) {
+            kept++;
+        } else {
+            forget(earlier);
+            remove_at(replays, index);
+        }
     }
 }
 

@@ -7,6 +7,7 @@
 
 #include "core/array.h"
 #include "core/options.h"
+#include "core/shape.h"
 #include "nn/layer.h"
 
 enum { MOST_LAYERS = 1024, MOST_GATES = 4 };
@@ -155,8 +156,7 @@ static wk_tensor *run(const wk_recurrence *network, wk_tensor *x, wk_tensor *con
 static wk_status check_fit(const char *what, wk_tensor *x, wk_tensor *tensor, wk_shape shape) {
     const wk_status status = wk_check_alike(FUNCTION, WK_OP_LINEAR, 2, 2, (wk_tensor *[]){x, tensor});
     if (status != WK_OK) return status;
-    if (wk_rank(tensor) == shape.rank && memcmp(tensor->view.sizes, shape.sizes, shape.rank * sizeof(int64_t)) == 0)
-        return WK_OK;
+    if (wk_shapes_equal(wk_shape_of(tensor), shape)) return WK_OK;
     return wk_fail(WK_INVALID, "%s: for an input of %s, %s must be %s, not %s", FUNCTION, WK_SIZES_TEXT(x), what,
                    WK_SHAPE_TEXT(shape), WK_SIZES_TEXT(tensor));
 }

@@ -3,6 +3,7 @@
 #include <wick/indexing.h>
 
 #include "autograd/record.h"
+#include "core/shape.h"
 #include "ops/numbers.h"
 #include "ops/places.h"
 
@@ -75,7 +76,7 @@ static wk_status add_entries(const char *function, bool in_place, wk_tensor **x,
 
     wk_shape wanted = wk_shape_of(*x);
     wanted.sizes[axis] = wk_numel(indices);
-    if (wk_rank(source) != wanted.rank || memcmp(source->view.sizes, wanted.sizes, wanted.rank * sizeof(int64_t)) != 0)
+    if (!wk_shapes_equal(wk_shape_of(source), wanted))
         return wk_fail(WK_INVALID, "%s: %" PRId64 " indices on axis %d of %s need a source of %s, not %s", function,
                        wk_numel(indices), axis, WK_SIZES_TEXT(*x), WK_SHAPE_TEXT(wanted), WK_SIZES_TEXT(source));
 

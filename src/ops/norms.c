@@ -6,6 +6,8 @@
 #include <wick/norms.h>
 
 #include "autograd/record.h"
+#include "core/backend.h"
+#include "core/shape.h"
 #include "ops/operands.h"
 
 // x, and the vectors that go with one of its axes.
@@ -79,6 +81,48 @@ wk_tensor *wk_rms_norm(wk_tensor *x, wk_tensor *weight, double epsilon) {
 
 wk_tensor *wk_layer_norm(wk_tensor *x, wk_tensor *weight, wk_tensor *bias, double epsilon) {
     return row_norm("wk_layer_norm", WK_OP_LAYER_NORM, x, weight, bias, epsilon);
+}
+
+static wk_tensor *widened(wk_tensor *x) {
+    return x ? wk_cast(x, real_dtype(x)) : NULL;
+}
+
+// NULL if the back end has no kernel for it.
+static wk_tensor *norm_of_sum(wk_tensor *x, wk_tensor *residual, wk_tensor *weight, wk_tensor *bias, double epsilon) {
+    wk_device *device = wk_device_of(x);
+    const wk_call question = {.op = WK_OP_LAYER_NORM, .inputs = {&x->view, [WK_NORM_RESIDUAL] = &residual->view}};
+    if (!device->backend->accepts(device, &question)) return NULL;
+
+    wk_tensor *rows = wk_as_rows(wk_contiguous(x));
+    wk_tensor *out = wk_apply(&(wk_application){
+        .op = WK_OP_LAYER_NORM,
+        .inputs = {rows, wk_contiguous_or_null(weight), wk_contiguous_or_null(bias),
+                   wk_as_rows(wk_contiguous(residual))},
+        .outputs = {wk_empty_as(rows, wk_shape_of(rows))},
+        .attributes.reduce.epsilon = epsilon,
+    });
+    return wk_reshape(out, wk_shape_of(x));
+}
+
+wk_tensor *wk_add_layer_norm(wk_tensor *x, wk_tensor *residual, wk_tensor *weight, wk_tensor *bias, double epsilon) {
+    const char *function = "wk_add_layer_norm";
+    if (wk_check_alike(function, WK_OP_LAYER_NORM, 2, 2, (wk_tensor *[]){x, residual}) != WK_OK ||
+        check_norm(function, WK_OP_LAYER_NORM, (wk_tensor *[OPERANDS]){x, weight, bias}, -1, epsilon) != WK_OK)
+        return wk_error_tensor();
+    if (!wk_shapes_equal(wk_shape_of(x), wk_shape_of(residual))) {
+        wk_fail(WK_INVALID, "%s: residual %s does not fit input %s", function, WK_SIZES_TEXT(residual),
+                WK_SIZES_TEXT(x));
+        return wk_error_tensor();
+    }
+
+    const bool is_tracked = wk_is_tracked(x) || wk_is_tracked(residual) || wk_is_tracked(weight) || wk_is_tracked(bias);
+    const wk_scope scope = wk_scope_begin();
+    wk_tensor *out = is_tracked && wk_is_grad_enabled() ? NULL : norm_of_sum(x, residual, weight, bias, epsilon);
+    if (!out) {
+        wk_tensor *sum = wk_add(widened(x), widened(residual));
+        out = wk_cast(wk_layer_norm(sum, widened(weight), widened(bias), epsilon), wk_dtype_of(x));
+    }
+    return wk_scope_keep(scope, out);
 }
 
 typedef struct statistics {

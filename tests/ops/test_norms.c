@@ -1,5 +1,7 @@
-// wk_softmax, wk_rms_norm and wk_layer_norm.
+// wk_softmax, wk_rms_norm, wk_layer_norm and wk_add_layer_norm.
 #include <math.h>
+
+#include <wick/autograd.h>
 
 #include "support/expect.h"
 #include "support/reference.h"
@@ -132,6 +134,53 @@ static void norms_of_special_values(void) {
     }
 }
 
+// Around 30, a half type would round off much of the residual.
+static void check_norm_of_sum(wk_dtype dtype, wk_shape shape, layout x_layout, layout residual_layout) {
+    begin_case("a sum");
+    array *x = new_array(dtype, shape);
+    randomize(x, 1);
+    for (int64_t i = 0; i < x->count; i++) x->values[i] += 30;
+    upload(x, x_layout);
+    const array *residual = random_array(dtype, shape, residual_layout);
+    const array *weight = random_array(dtype, WK_SHAPE(shape.sizes[shape.rank - 1]), PACKED);
+
+    array *sum = new_array(dtype, shape);
+    for (int64_t i = 0; i < x->count; i++) sum->values[i] = (float)(x->values[i] + residual->values[i]);
+    expect_array(wk_add_layer_norm(x->tensor, residual->tensor, weight->tensor, weight->tensor, EPSILON),
+                 reference_layer_norm(sum, weight, weight, EPSILON));
+}
+
+static void norms_of_sums(void) {
+    static const int64_t widths[] = {0, 1, 37, 768, 4095, 16383, 16384, 40000};
+    for (wk_dtype dtype = WK_F16; dtype <= WK_F32; dtype++) {
+        for (int i = 0; i < COUNT(widths); i++) check_norm_of_sum(dtype, WK_SHAPE(3, widths[i]), PACKED, PACKED);
+        for (layout kind = PACKED; kind < LAYOUT_COUNT; kind++) {
+            check_norm_of_sum(dtype, WK_SHAPE(2, 3, 64), kind, PACKED);
+            check_norm_of_sum(dtype, WK_SHAPE(2, 3, 64), PACKED, kind);
+        }
+    }
+
+    begin_case("mistakes");
+    wk_tensor *x = random_array(WK_F32, WK_SHAPE(2, 4), PACKED)->tensor;
+    expect_error(wk_add_layer_norm(x, wk_select(x, 0, 0), NULL, NULL, 0), WK_INVALID, "[4] does not fit input [2, 4]");
+    expect_error(wk_add_layer_norm(x, wk_cast(x, WK_F16), NULL, NULL, 0), WK_INVALID, "f32 and f16");
+}
+
+// The normalized row is (-1, 1) / sqrt(2). Its first element has the slopes (1, -1) / (4 sqrt(2)).
+static void both_terms_of_a_sum_get_its_gradient(void) {
+    begin_case("gradients");
+    wk_tensor *terms[] = {VECTOR(WK_F32, 1, 0)->tensor, VECTOR(WK_F32, -2, 1)->tensor};
+    for (int i = 0; i < 2; i++) wk_requires_grad_(terms[i], true);
+    assert_int_equal(wk_backward(wk_select(wk_add_layer_norm(terms[0], terms[1], NULL, NULL, 1), 0, 0), NULL), WK_OK);
+
+    for (int i = 0; i < 2; i++) {
+        float slopes[2];
+        assert_int_equal(wk_read(wk_grad(terms[i]), slopes, sizeof slopes), WK_OK);
+        assert_float_equal(slopes[0], 1 / sqrt(32), 1e-6);
+        assert_float_equal(slopes[1], -1 / sqrt(32), 1e-6);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(every_width),
@@ -141,6 +190,8 @@ int main(void) {
         TEST(softmax_of_special_values),
         TEST(sums_are_kept_in_f32),
         TEST(norms_of_special_values),
+        TEST(norms_of_sums),
+        TEST(both_terms_of_a_sum_get_its_gradient),
     };
     const int status = open_devices();
     return status ? status : cmocka_run_group_tests(tests, NULL, NULL);

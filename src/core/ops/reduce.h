@@ -6,7 +6,8 @@
 //   CUMSUM, SOFTMAX, LOG_SOFTMAX
 //                   x, any layout, with one axis at most -> out, shaped like x.
 //   RMS_NORM        x as rows; (weight [width], contiguous) -> out, rounded once.
-//   LAYER_NORM      x as rows; (weight); (bias) -> out, rounded once.
+//   LAYER_NORM      x as rows; (weight); (bias) -> out, rounded once. For a back end that accepts it, (residual) is
+//                   first added in f32; then it and x are contiguous and alike.
 //   CHANNEL_NORM    x [batch, channels, width]; (weight [channels]); (bias); variances, means, (drifts) real [count]
 //                   -> out. All are contiguous. Row r of x takes statistic r / `group` % count.
 //
@@ -44,6 +45,7 @@
 
 // The norms' inputs.
 enum { WK_NORM_X, WK_NORM_WEIGHT, WK_NORM_BIAS, WK_NORM_VARIANCES, WK_NORM_MEANS, WK_NORM_DRIFTS };
+enum { WK_NORM_RESIDUAL = WK_NORM_BIAS + 1 };
 
 typedef struct wk_reduce_attributes {
     union {

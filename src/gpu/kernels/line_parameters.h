@@ -35,6 +35,7 @@ enum {
     WK_LINE_WEIGHT = 8,
     WK_LINE_BIAS = 16,
     WK_LINE_DRIFTS = 32,
+    WK_LINE_RESIDUAL = 64,
 };
 
 // A number in both precisions, since Metal has no name for the wider.

@@ -102,10 +102,18 @@ void centre(thread Held<V, WIDTH, COUNT> &held, Place<WIDTH, false> at, uint tur
 
 // gemv.metal's fused RMS norm must round as this does: the element times the scale, and then times the weight.
 template <typename T, typename V, typename W, bool CENTRED, int WIDTH, int COUNT, int FLAGS>
-void row_norm(device const T *x, device T *out, device const W *weight, device const W *bias, Lines p, Thread t) {
+void row_norm(device const T *x, device T *out, device const W *weight, device const W *bias, device const T *residual,
+              Lines p, Thread t) {
     const Place<WIDTH, false> at = place_of<WIDTH, false, true>(p, t);
     Held<V, WIDTH, COUNT> held;
     held.read(x, at, 0.0f, p);
+    if constexpr ((FLAGS & WK_LINE_RESIDUAL) != 0) {
+        Held<V, WIDTH, COUNT> added;
+        added.read(residual, at, 0.0f, p);
+#pragma unroll
+        for (int i = 0; i < COUNT; i++)
+            for (int j = 0; j < WIDTH; j++) held.chunks[i].at[j] += added.chunks[i].at[j];
+    }
 
     // Unless the elements are coarser, the mean's rounding may be as large as the spread. A second round removes it.
     if (CENTRED) centre(held, at, 1, p, t);

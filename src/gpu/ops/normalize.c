@@ -8,7 +8,7 @@ enum { MOST_REGISTERS = 32 };
 enum { CHUNKS_WHEN_IDLE = 2 };
 
 static const wk_gpu_kernel softmax[] = WK_LINE_KERNEL("normalize.metal", "softmax", 2, 4, 2);
-static const wk_gpu_kernel row_norm[] = WK_LINE_KERNEL("normalize.metal", "row_norm", 3, 4, 4);
+static const wk_gpu_kernel row_norm[] = WK_LINE_KERNEL("normalize.metal", "row_norm", 3, 4, 5);
 static const wk_gpu_kernel normalize_long[] = WK_LINE_KERNEL("normalize.metal", "normalize_long", 3, 4, 5);
 static const wk_gpu_kernel normalize_channels[] = WK_LINE_KERNEL("normalize.metal", "normalize_channels", 3, 1, 7);
 
@@ -103,10 +103,16 @@ static wk_gpu_lines rows_of(const wk_call *call) {
     return lines;
 }
 
+// Only a row that is held can take a residual, however it is aligned.
+bool wk_gpu_accepts_residual(const wk_gpu *gpu, const wk_view *x) {
+    return x->dtype != WK_F64 && x->sizes[x->rank - 1] <= (int64_t)MOST_REGISTERS / 2 * gpu->max_threads;
+}
+
 wk_status wk_gpu_row_norm(wk_gpu *gpu, const wk_call *call) {
     const bool centred = call->op == WK_OP_LAYER_NORM;
     wk_gpu_lines lines = rows_of(call);
-    for (int i = WK_NORM_WEIGHT; i <= WK_NORM_BIAS; i++)
+    if (call->inputs[WK_NORM_RESIDUAL]) lines.parameters.flags |= WK_LINE_RESIDUAL;
+    for (int i = WK_NORM_WEIGHT; i <= WK_NORM_RESIDUAL; i++)
         if (!wk_gpu_rows_aligned(call->inputs[i], lines.width)) lines.width = 1;
 
     const int count = hold_lines(gpu, &lines);

@@ -42,7 +42,7 @@ static size_t batch_size(batch_rule rule, const wk_piece *pieces, size_t count, 
     return size;
 }
 
-static wk_tensor *run(wk_model *model, const wk_piece *pieces, size_t size, size_t length, bool has_types) {
+static wk_tensor *run(const wk_model *model, const wk_piece *pieces, size_t size, size_t length, bool has_types) {
     int32_t *ids = wk_new((2 * length + 1) * size * sizeof *ids);
     if (!ids) return wk_error_tensor();
 
@@ -88,7 +88,8 @@ static wk_status hand_out(const wk_model *model, wk_tensor *output, const wk_pie
     return status;
 }
 
-wk_status wk_run_pieces(wk_model *model, wk_piece *pieces, size_t count, bool has_types, wk_piece_receiver *receive) {
+wk_status wk_run_pieces(const wk_model *model, wk_piece *pieces, size_t count, bool has_types,
+                        wk_piece_receiver *receive) {
     const batch_rule rule = wk_is_on_host(model) ? on_host : on_gpu;
     if (count) qsort(pieces, count, sizeof *pieces, longest_first);
 

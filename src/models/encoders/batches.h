@@ -13,6 +13,7 @@ typedef struct wk_piece {
 typedef void wk_piece_receiver(const wk_model *model, wk_piece piece, const float *values);
 
 // Reorders `pieces`. Fails if an output is not finite.
-wk_status wk_run_pieces(wk_model *model, wk_piece *pieces, size_t count, bool has_types, wk_piece_receiver *receive);
+wk_status wk_run_pieces(const wk_model *model, wk_piece *pieces, size_t count, bool has_types,
+                        wk_piece_receiver *receive);
 
 #endif

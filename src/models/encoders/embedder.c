@@ -7,6 +7,7 @@
 #include <wick/ops.h>
 #include <wick/views.h>
 
+#include "core/shape.h"
 #include "hub/paths.h"
 #include "models/encoders/network.h"
 
@@ -90,8 +91,7 @@ static wk_tensor *load(wk_model *model, wk_config config, const wk_weights *weig
     const wk_shape stored = wk_shape_of(values);
     if (wk_check(values) != WK_OK)
         *config.status = wk_last_status();
-    else if (stored.rank != shape.rank ||
-             memcmp(stored.sizes, shape.sizes, (size_t)shape.rank * sizeof *shape.sizes) != 0)
+    else if (!wk_shapes_equal(stored, shape))
         wk_config_fail(config, WK_CORRUPT, "%s does not take %" PRId64 " values to \"out_features\"", name,
                        model->embedding_size);
     return values;

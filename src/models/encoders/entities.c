@@ -22,7 +22,7 @@ typedef struct token {
 } token;
 
 typedef struct tagging {
-    wk_model *model;
+    const wk_model *model;
     const wk_tokenizer *tokenizer;
     wk_grouping grouping;
     size_t overlap;
@@ -222,8 +222,8 @@ static wk_status find(tagging *job, const wk_text *texts, wk_predictions *predic
     return status;
 }
 
-wk_predictions *wk_find_entities(wk_model *model, const wk_tokenizer *tokenizer, const wk_text *texts, size_t count,
-                                 const wk_entity_options *given) {
+wk_predictions *wk_find_entities(const wk_model *model, const wk_tokenizer *tokenizer, const wk_text *texts,
+                                 size_t count, const wk_entity_options *given) {
     wk_entity_options options;
     if (wk_read_options("wk_find_entities", &options, sizeof options, given) != WK_OK) return NULL;
     if ((unsigned)options.grouping > WK_GROUP_WORDS) {

@@ -10,8 +10,9 @@ typedef struct encoder_pass {
     wk_bucket_range range;
 } encoder_pass;
 
-static wk_tensor *normalize(const wk_encoder *network, wk_tensor *x, wk_weight_and_bias norm) {
-    return wk_layer_norm(x, norm.weight, norm.bias, network->epsilon);
+static wk_tensor *add_and_normalize(const wk_encoder *network, wk_tensor *x, wk_tensor *change,
+                                    wk_weight_and_bias norm) {
+    return wk_add_layer_norm(change, x, norm.weight, norm.bias, network->epsilon);
 }
 
 static wk_tensor *embed(const wk_model *model, wk_tensor *input) {
@@ -24,7 +25,8 @@ static wk_tensor *embed(const wk_model *model, wk_tensor *input) {
     if (network->position_embeddings)
         x = wk_add(x, wk_embedding(wk_select(input, 0, WK_PLANE_POSITIONS), network->position_embeddings));
     if (network->embedding_projection.weight) x = wk_project(x, network->embedding_projection);
-    return wk_scope_keep(scope, normalize(network, x, network->embedding_norm));
+    const wk_weight_and_bias norm = network->embedding_norm;
+    return wk_scope_keep(scope, wk_layer_norm(x, norm.weight, norm.bias, network->epsilon));
 }
 
 static wk_tensor *within_reach(const encoder_pass *pass, wk_tensor *table) {
@@ -54,14 +56,14 @@ static wk_tensor *attention(const encoder_pass *pass, const wk_encoder_layer *la
         attended = first_token(attended);
     }
     return wk_scope_keep(scope,
-                         normalize(network, wk_add(x, wk_project(attended, layer->output)), layer->attention_norm));
+                         add_and_normalize(network, x, wk_project(attended, layer->output), layer->attention_norm));
 }
 
 static wk_tensor *feed_forward(const wk_encoder *network, const wk_encoder_layer *layer, wk_tensor *x) {
     wk_scope scope = wk_scope_begin();
     wk_tensor *hidden = network->activate(wk_project(x, layer->up));
     return wk_scope_keep(scope,
-                         normalize(network, wk_add(x, wk_project(hidden, layer->down)), layer->feed_forward_norm));
+                         add_and_normalize(network, x, wk_project(hidden, layer->down), layer->feed_forward_norm));
 }
 
 wk_tensor *wk_token_mask(wk_tensor *lengths, int64_t length) {
@@ -80,8 +82,8 @@ static wk_tensor *convolve(const encoder_pass *pass, wk_tensor *embedded, wk_ten
                                      .groups = convolution->groups};
     wk_tensor *mixed =
         wk_conv1d(wk_transpose(embedded, 1, 2), convolution->filter.weight, convolution->filter.bias, &options);
-    x = wk_add(x, convolution->activate(wk_transpose(mixed, 1, 2)));
-    return wk_scope_keep(scope, normalize(pass->network, x, convolution->norm));
+    mixed = convolution->activate(wk_transpose(mixed, 1, 2));
+    return wk_scope_keep(scope, add_and_normalize(pass->network, x, mixed, convolution->norm));
 }
 
 // With `first_alone`, gives just the first token: after the last layer's attention, the others have no effect on it.

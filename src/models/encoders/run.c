@@ -52,7 +52,7 @@ static wk_status fill_row(const wk_model *model, const int32_t *ids, const int32
     return WK_OK;
 }
 
-wk_tensor *wk_run_encoder(wk_model *model, const int32_t *ids, size_t batch, size_t length,
+wk_tensor *wk_run_encoder(const wk_model *model, const int32_t *ids, size_t batch, size_t length,
                           const wk_encoder_options *given) {
     wk_encoder_options options;
     if (wk_read_options(FUNCTION, &options, sizeof options, given) != WK_OK ||

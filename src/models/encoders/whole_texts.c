@@ -19,7 +19,7 @@ static wk_status encode(wk_prediction *prediction, const wk_tokenizer *tokenizer
     return wk_encoding_length(prediction->encoding) ? WK_OK : wk_fail(WK_INVALID, "the text has no tokens");
 }
 
-static wk_status run(wk_model *model, wk_predictions *predictions, bool has_types, wk_piece_receiver *receive) {
+static wk_status run(const wk_model *model, wk_predictions *predictions, bool has_types, wk_piece_receiver *receive) {
     wk_piece *pieces = wk_new((predictions->count + 1) * sizeof *pieces);
     if (!pieces) return WK_NO_MEMORY;
 
@@ -49,7 +49,7 @@ static void receive_scores(const wk_model *model, wk_piece piece, const float *l
                                                   : logits[i];
 }
 
-wk_predictions *wk_classify(wk_model *model, const wk_tokenizer *tokenizer, const wk_text *texts, size_t count,
+wk_predictions *wk_classify(const wk_model *model, const wk_tokenizer *tokenizer, const wk_text *texts, size_t count,
                             const wk_classify_options *given) {
     wk_classify_options options;
     if (wk_read_options("wk_classify", &options, sizeof options, given) != WK_OK) return NULL;
@@ -114,7 +114,7 @@ static wk_status encode_as_embedder(wk_prediction *prediction, const wk_tokenize
     return status;
 }
 
-wk_predictions *wk_embed(wk_model *model, const wk_tokenizer *tokenizer, const wk_text *texts, size_t count,
+wk_predictions *wk_embed(const wk_model *model, const wk_tokenizer *tokenizer, const wk_text *texts, size_t count,
                          const wk_embed_options *given) {
     wk_embed_options options;
     if (wk_read_options("wk_embed", &options, sizeof options, given) != WK_OK) return NULL;
