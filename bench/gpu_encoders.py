@@ -57,7 +57,9 @@ def rows_for(wick: Wick, dtype: torch.dtype, batch: int, length: int, must: floa
         else:
             require_as_exact(work, ours(ids), compiled(ids), exact)
 
-        yield timed_row(work, race({OURS: lambda: ours(ids), "compiled, in a graph": lambda: compiled(ids)}), must, "ms")
+        yield timed_row(
+            work, race({OURS: lambda: ours(ids), "compiled, in a graph": lambda: compiled(ids)}), must, "ms"
+        )
         yield memory_row(work, wick)
 
 

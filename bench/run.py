@@ -55,6 +55,7 @@ GPU_GROUPS = {
     "gpu-backward": "backward.py",
     "gpu-quantized": "gpu_quantized.py",
     "gpu-models": "gpu.py",
+    "gpu-deberta": "gpu_encoders.py",
     "gpu-siglip": "gpu_vision.py",
 }
 BESIDE_LLAMA_CPP = {"gemv", "llama-135m", "llama-1b", "llama-135m-quantized", "llama-1b-quantized", "quantizers"}

@@ -9,9 +9,9 @@
 typedef struct wk_weights wk_weights;
 
 // Opens a safetensors, GGUF, .npy or .npz file, a file of torch.save's, a llama2.c checkpoint, or a shard index (a name
-// that ends in ".json") with the shards beside it. Any part of a split GGUF model stands for all of them. An .npy file's
-// one tensor is called "arr_0". Those in PyTorch's nested containers are named by their paths, joined with dots, and no
-// code in such a file is run. Every header is checked now; no tensor data is read. NULL on failure.
+// that ends in ".json") with the shards beside it. Any part of a split GGUF model stands for all of them. An .npy
+// file's one tensor is called "arr_0". Those in PyTorch's nested containers are named by their paths, joined with dots,
+// and no code in such a file is run. Every header is checked now; no tensor data is read. NULL on failure.
 WK_API wk_weights *wk_weights_open(const char *path);
 
 // Opens the source's chosen file if that is a checkpoint or an index, else the first that it has of model.safetensors,

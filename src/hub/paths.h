@@ -8,7 +8,8 @@
 #define WK_WEIGHTS_FILE "model.safetensors"
 #define WK_INDEX_FILE "model.safetensors.index.json"
 #define WK_PYTORCH_FILE "pytorch_model.bin"
-#define WK_CHECKPOINT_FILES {WK_WEIGHTS_FILE, WK_INDEX_FILE, WK_PYTORCH_FILE, WK_PYTORCH_FILE ".index.json"}
+#define WK_CHECKPOINT_FILES                                                                                            \
+    { WK_WEIGHTS_FILE, WK_INDEX_FILE, WK_PYTORCH_FILE, WK_PYTORCH_FILE ".index.json" }
 
 wk_status wk_out_of_memory(void);
 

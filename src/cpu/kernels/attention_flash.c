@@ -188,10 +188,10 @@ static void attend_block(const attention *job, query_tile *tile, key_range keys,
     k.data += skipped * k.row_bytes;
     k.rows = count;
     ISA(multiply_panels)(tile->scores, tile->width, false, k, tile->queries, tile->count);
-    if (tile->relative_room)
-        ISA(add_relative_terms)
-        (job, &(score_block){tile->scores, tile->queries, tile->head, tile->first, tile->count, keys},
-         tile->relative_room);
+    if (tile->relative_room) {
+        const score_block block = {tile->scores, tile->queries, tile->head, tile->first, tile->count, keys};
+        ISA(add_relative_terms)(job, &block, tile->relative_room);
+    }
 
     const float scale = adjust_scores(job, tile, count);
     for (int64_t vector = 0; vector < tile->width / LANES; vector++) soften_scores(job, tile, vector, keys, scale);
