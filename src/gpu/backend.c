@@ -251,6 +251,7 @@ static wk_status capture_natively(wk_device *device, const char *path) {
 }
 
 static bool accepts(wk_device *device, const wk_call *call) {
+    if (call->op == WK_OP_LAYER_NORM) return wk_gpu_accepts_residual(device->state, call->inputs[WK_NORM_X]);
     return call->op != WK_OP_LINEAR || wk_gpu_accepts_linear(device->state, call);
 }
 
