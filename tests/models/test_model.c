@@ -136,7 +136,8 @@ static const struct {
     const char *words;
 } refusals[] = {
     {"\"model_type\": \"mamba\",", WK_UNSUPPORTED,
-     "\"mamba\"; Wick runs llama, mistral, ministral, qwen2, qwen3, gpt2"},
+     "\"mamba\"; Wick runs bert, roberta, xlm-roberta, camembert, distilbert, deberta-v2, llama, mistral, ministral, "
+     "qwen2, qwen3, gpt2, phi, siglip, moondream1"},
     {"\"model_type\": null,", WK_CORRUPT, "\"model_type\" is missing"},
     {"\"hidden_act\": \"gelu\",", WK_UNSUPPORTED, "\"hidden_act\": \"gelu\""},
     {"\"quantization_config\": {\"bits\": 4},", WK_UNSUPPORTED, "quantization_config"},
