@@ -70,6 +70,7 @@ static const flag flags[] = {
     {FIELD(FLAGS_CLASSIFY, SWITCH, pairs), .name = "--pairs",
      .help = "take two sentences at a time, or lines with a tab between two texts"},
     {FIELD(FLAGS_CLASSIFY, SWITCH, all_scores), .name = "--all-scores", .help = "print the score of every label"},
+    {FIELD(FLAGS_CLASSIFY, SWITCH, group), .name = "--group", .help = "has no effect; a call of ner may be reused"},
     {FIELD(FLAGS_EMBED, INPUT, prompt), .name = "--prompt", .value_name = "TEXT",
      .help = "goes before each text (default: the model's own, if any)"},
     {FIELD(FLAGS_LABELS, TEXT, id2label), .name = "--id2label", .value_name = "NAMES",

@@ -14,7 +14,7 @@ WK_API const char *wk_model_label(const wk_model *model, int64_t index);
 typedef struct wk_encoder_options {
     size_t size;
     const int32_t *lengths; // [batch]: each row's tokens, from 1; the rest is padding, of any value. All by default
-    const int32_t *types;   // [batch, length]: the token types; zeros by default
+    const int32_t *types;   // [batch, length]: the token types, for a model that has any; zeros by default
     bool hidden_states;     // give the last layer's output, [batch, length, width] in the model's dtype
 } wk_encoder_options;
 

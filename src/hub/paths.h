@@ -11,6 +11,9 @@
 #define WK_CHECKPOINT_FILES                                                                                            \
     { WK_WEIGHTS_FILE, WK_INDEX_FILE, WK_PYTORCH_FILE, WK_PYTORCH_FILE ".index.json" }
 
+// Where an embedding model says how it pools its tokens.
+#define WK_MODULES_FILE "modules.json"
+
 wk_status wk_out_of_memory(void);
 
 // Zeroed memory.

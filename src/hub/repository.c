@@ -226,12 +226,16 @@ static bool is_in_snapshot(const wk_repository *repository, const char *name) {
 }
 
 // Other clients do not always record which files a model lacks. So that a model which they cached starts without a
-// network, a snapshot that has its weights is taken as whole when the hub cannot be asked.
-static bool may_pass_for_whole(const wk_repository *repository) {
+// network, a snapshot that has its weights is taken as whole when the hub cannot be asked. One with just a tokenizer is
+// taken to have all its settings. But transformers never fetches the list of modules, which changes every embedding.
+static bool may_pass_for_absent(const wk_repository *repository, const char *name) {
+    if (repository->confirmed || wk_ends_with(name, WK_MODULES_FILE)) return false;
+
     static const char *const files[] = WK_CHECKPOINT_FILES;
-    for (size_t i = 0; !repository->confirmed && i < sizeof files / sizeof *files; i++)
+    for (size_t i = 0; i < sizeof files / sizeof *files; i++)
         if (is_in_snapshot(repository, files[i])) return true;
-    return false;
+    return wk_ends_with(name, ".json") && !wk_ends_with(name, ".index.json") &&
+           is_in_snapshot(repository, "tokenizer.json");
 }
 
 static wk_status not_cached(const wk_repository *repository, const char *name, wk_status status, const char *cause) {
@@ -249,7 +253,7 @@ wk_status wk_repository_file(wk_repository *repository, const char *name, char *
     if (presence == WK_ABSENT) return no_such_file(repository, name);
 
     // One wait for a silent network is enough.
-    const bool may_be_absent = presence == WK_PRESENCE_UNKNOWN && may_pass_for_whole(repository);
+    const bool may_be_absent = presence == WK_PRESENCE_UNKNOWN && may_pass_for_absent(repository, name);
     if (may_be_absent && repository->unreachable)
         return not_cached(repository, name, WK_NOT_FOUND, repository->unreachable);
 

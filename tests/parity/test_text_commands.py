@@ -313,6 +313,39 @@ def test_id2label_where_the_config_has_none(tmp_path):
     assert wick("classify", "-m", tmp_path, "-s", "x", "--id2label", "a,b,c") == [expected]
 
 
+def test_classify_takes_the_flags_of_ner(models):
+    words = ["classify", "-m", models["classify"][0], "-s", "x"]
+    assert run_wick(*words, "--group") == (0, run_wick(*words)[1], "")
+
+
+def test_a_partly_cached_model_without_a_network(models, tmp_path, monkeypatch):
+    folder, model, tokenizer = models["embed"]
+    cached, commit = tmp_path / "models--owner--model", "a" * 40
+    snapshot = cached / "snapshots" / commit
+    for made in (snapshot, cached / "refs", cached / ".no_exist" / commit):
+        made.mkdir(parents=True)
+    (cached / "refs/main").write_text(commit)
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+
+    tokenizer.backend_tokenizer.save(str(snapshot / "tokenizer.json"))
+    ids = subprocess.check_output([BUILD / "wick", "tokenize", "-m", "owner/model", "--json", "-s", TEXTS[0]])
+    assert json.loads(ids) == {"ids": tokenizer(TEXTS[0]).input_ids}
+
+    # This much is what transformers leaves, whether or not the model has a pooling of its own.
+    for name in ("config.json", "model.safetensors"):
+        (snapshot / name).symlink_to(folder / name)
+    status, output, errors = run_wick("embed", "-m", "owner/model", "-s", "x")
+    assert (status, output) == (1, "")
+    assert re.fullmatch(r"wick: modules.json of owner/model is not in the cache, .* name its folder .*\n", errors)
+
+    (cached / ".no_exist" / commit / "modules.json").touch()
+    for name in (snapshot, "owner/model"):
+        torch.testing.assert_close(
+            embeddings(name, ["x"])[0], states_of(model, tokenizer, "x").mean(0), atol=1e-5, rtol=0
+        )
+
+
 def test_use_pth(tmp_path):
     make(tmp_path, "classify")
     weights = load_file(tmp_path / "model.safetensors")

@@ -174,7 +174,10 @@ void wk_define_embedder(wk_model *model, wk_config config) {
     model->embedding_size = network->width;
 
     const char *path = NULL;
-    if (model->source) find_file(model, "", "modules.json", &path, config.status);
+    if (model->source) find_file(model, "", WK_MODULES_FILE, &path, config.status);
+    if (*config.status == WK_NETWORK)
+        wk_fail(WK_NETWORK, "%s; it says how to pool, so if the model has none, name its folder in the cache instead",
+                wk_last_error());
     if (path) {
         const wk_config file = wk_config_open_list(path, "modules", config.status);
         for (size_t index = 0; index < wk_config_count(file, "modules"); index++)
