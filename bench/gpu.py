@@ -4,7 +4,7 @@ import argparse
 import ctypes
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
@@ -127,22 +127,23 @@ def rows(wick: Wick, groups: list[str]) -> Iterator[Row]:
         torch.compiler.reset()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", action="append", choices=GROUPS, help="may be repeated; all by default")
-    chosen = parser.parse_args().only or GROUPS
+def main(measure: Callable[[Wick, list[str]], Iterator[Row]], groups: Collection[str], about: str | None) -> None:
+    """The command line of each benchmark of whole models on a GPU."""
+    parser = argparse.ArgumentParser(description=about)
+    parser.add_argument("--only", action="append", choices=groups, help="may be repeated; all by default")
+    chosen = parser.parse_args().only or groups
     if not torch.cuda.is_available():
         sys.exit("The GPU rows need a PyTorch that was built for CUDA.")
 
-    wick = Wick("cuda")
-    print(f"{wick.description}\nPyTorch {version('torch')}, transformers {version('transformers')}\n")
-    with torch.no_grad():
-        print_table(rows(wick, [group for group in GROUPS if group in chosen]))
+    try:
+        wick = Wick("cuda")
+        print(f"{wick.description}\nPyTorch {version('torch')}, transformers {version('transformers')}\n")
+        with torch.no_grad():
+            print_table(measure(wick, [group for group in groups if group in chosen]))
+    except WickError as error:
+        sys.exit(str(error))
     print("", *notes, sep="\n")
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except WickError as error:
-        sys.exit(str(error))
+    main(rows, GROUPS, __doc__)

@@ -1,20 +1,17 @@
 """DeBERTa on an NVIDIA GPU, beside transformers on PyTorch, with the same weights. Both sides take ids from the host
 and bring f32 logits back to it."""
 
-import argparse
 import copy
-import sys
 from collections.abc import Iterator
 from contextlib import closing
-from importlib.metadata import version
 
 import torch
 
 import deberta
-from binding import Wick, WickError
-from gpu import memory_row, notes, require_as_exact
+from binding import Wick
+from gpu import main, memory_row, require_as_exact
 from gpu_peer import WARM_UP_STEPS
-from table import OURS, Row, print_table, timed_row
+from table import OURS, Row, timed_row
 from timing import DTYPE_NAMES, race, require_close
 
 # The dtype, the batch, the length and the ratio to meet. Wick's peak memory is the process's, so they go up in size.
@@ -70,22 +67,5 @@ def rows(wick: Wick, groups: list[str]) -> Iterator[Row]:
         torch.compiler.reset()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", action="append", choices=GROUPS, help="may be repeated; all by default")
-    chosen = parser.parse_args().only or GROUPS
-    if not torch.cuda.is_available():
-        sys.exit("The GPU rows need a PyTorch that was built for CUDA.")
-
-    wick = Wick("cuda")
-    print(f"{wick.description}\nPyTorch {version('torch')}, transformers {version('transformers')}\n")
-    with torch.no_grad():
-        print_table(rows(wick, [group for group in GROUPS if group in chosen]))
-    print("", *notes, sep="\n")
-
-
 if __name__ == "__main__":
-    try:
-        main()
-    except WickError as error:
-        sys.exit(str(error))
+    main(rows, GROUPS, __doc__)

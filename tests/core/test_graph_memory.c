@@ -1,4 +1,6 @@
 // A graph, with its results, takes no more memory than its ops do at their peak when they run eagerly.
+#include <string.h>
+
 #include <wick/autograd.h>
 
 #include "program.h"
@@ -45,7 +47,9 @@ static int run_random(const void *context, wk_tensor **results) {
 }
 
 static void random_graphs_keep_to_the_eager_peak(void) {
-    for (int i = 0; i < 200; i++) {
+    // A GPU must compile each program's kernels.
+    const int programs = strncmp(wk_device_name(device), "cpu", 3) == 0 ? 200 : 12;
+    for (int i = 0; i < programs; i++) {
         begin_case("program %d", i);
         const unsigned features = WITH_VIEWS | WITH_OTHER_OPS | (i % 2 ? WITH_GRADIENTS : WITH_WRITES | WITH_RESULTS);
         check_memory(run_random, random_program(i % 3 ? WK_F32 : WK_BF16, WK_SHAPE(4, 16, 64), 10 + i % 40, features));

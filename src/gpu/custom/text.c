@@ -70,7 +70,8 @@ static void write_templates(FILE *out, const wk_custom_signature *signature) {
 
 // Pointers have their tensors' types, so the compiler deduces template arguments from them and refuses a wrong dtype.
 void wk_write_custom_foreign_text(FILE *out, const wk_custom_program *program, const wk_custom_signature *signature) {
-    fprintf(out, "namespace __wick { namespace __user {\n%s\n\n#line 1 \"launch.metal\"\n}\n", program->text);
+    // ptxas leaves a user's line out of its table if the call that leads there has the same number.
+    fprintf(out, "namespace __wick { namespace __user {\n%s\n\n#line 1000000 \"launch.metal\"\n}\n", program->text);
     write_run_heading(out, signature);
     fprintf(out, " {\n    __user::%s", program->name);
     write_templates(out, signature);
