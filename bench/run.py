@@ -18,6 +18,7 @@ import cpu_models
 import cpu_ops
 import cpu_vision
 import gpu_fusion
+import gpu_tracing
 import images
 import linear_attention
 import llama_peer
@@ -31,6 +32,7 @@ CPU_GROUPS: dict[str, Callable[[Wick], Iterator[Row]]] = {
     "gemm": lambda _: cpu_ops.gemm_rows(),
     "small-ops": lambda _: tensor_ops.rows("cpu"),
     "fusion": lambda _: gpu_fusion.cpu_rows(),
+    "tracing": lambda _: gpu_tracing.rows("cpu"),
     "attention": lambda _: cpu_ops.attention_rows(),
     "linear-attention": lambda _: linear_attention.cpu_rows(),
     "backward": lambda _: backward.cpu_rows(),
@@ -52,6 +54,7 @@ GPU_GROUPS = {
     "gpu-ops": "tensor_ops.py",
     "gpu-custom": "gpu_custom.py",
     "gpu-fusion": "gpu_fusion.py",
+    "gpu-tracing": "gpu_tracing.py",
     "gpu-attention": "gpu_attention.py",
     "gpu-linear-attention": "linear_attention.py",
     "gpu-training": "training.py",

@@ -80,6 +80,10 @@ class CustomOp:
         file: str | os.PathLike[str] | None = None,
         first_line: int = 1,
     ) -> None:
+        for role, function in (("cpu", cpu), ("backward", backward)):
+            if function is not None and not callable(function):
+                raise TypeError(f"{role} must be a function, not {type(function).__name__}")
+
         text: bytes | None
         if isinstance(source, os.PathLike):
             text, file = Path(source).read_bytes(), file or source
@@ -93,8 +97,8 @@ class CustomOp:
             os.fsencode(file or ""),
             first_line,
             strided,
-            cpu and _as_cpu_function(cpu),
-            backward and _as_gradient(name, backward),
+            None if cpu is None else _as_cpu_function(cpu),
+            None if backward is None else _as_gradient(name, backward),
             saves_outputs,
         )
 

@@ -87,7 +87,7 @@ UNCHECKED static void note_callers(sim_workspace *workspace, void *const *frame,
 }
 
 // The scheduler runs parts of the library on its own stack, and those are left alone.
-UNCHECKED void sim_check_access(unsigned long address, unsigned long bytes, int writes) {
+UNCHECKED void sim_check_access(unsigned long address, unsigned long bytes, int kind) {
     void *frame = __builtin_frame_address(0);
     const uintptr_t stack = (uintptr_t)frame / SIM_STACK_BYTES * SIM_STACK_BYTES;
     if (lies_in(address, bytes, stack, SIM_STACK_BYTES)) return;
@@ -96,9 +96,12 @@ UNCHECKED void sim_check_access(unsigned long address, unsigned long bytes, int 
     if (!workspace) return;
 
     sim_lane *lane = sim_lane_of(frame);
-    if (!lane->checked || is_allowed(workspace, address, bytes, writes)) return;
+    if (!lane->checked || (kind != SIM_REFUSED && is_allowed(workspace, address, bytes, kind == SIM_WRITE))) return;
 
-    describe(workspace, address, bytes, writes);
+    if (kind == SIM_REFUSED) // NOLINTNEXTLINE(performance-no-int-to-ptr): the hook takes addresses as numbers.
+        snprintf(workspace->bad_access, sizeof workspace->bad_access, "%s", (const char *)address);
+    else
+        describe(workspace, address, bytes, kind == SIM_WRITE);
     note_callers(workspace, (void *const *)frame, stack);
     workspace->group.fault = workspace->bad_access;
     workspace->group.faulty = lane;

@@ -39,7 +39,7 @@ static wk_status backward(const wk_gradient_call *given) {
     call.context = work->op->options.context;
     wk_status status = work->op->options.backward(&launch, &call);
     for (int i = 0; status == WK_OK && i < launch.input_count + launch.output_count; i++) {
-        if (!call.needs_input_grad[i] || call.input_grads[i]) continue;
+        if (!call.needs_input_grad[i] || call.input_grads[i] || work->also_inputs >> i & 1) continue;
 
         const bool is_input = i < launch.input_count;
         status = wk_fail(WK_INVALID, "it gave none for %s %d, which needs one; give zeros if that is meant",
@@ -69,7 +69,8 @@ wk_status wk_record_custom_op(wk_custom_work *work, const wk_launch_options *lau
     }
     for (int i = 0; i < launch->output_count; i++) {
         results[i] = launch->outputs[i];
-        sources[launch->input_count + i] = is_input(launch, results[i]) ? NULL : results[i];
+        sources[launch->input_count + i] = results[i];
+        if (is_input(launch, results[i])) work->also_inputs |= 1U << (launch->input_count + i);
         saved[launch->input_count + i] = work->op->options.saves_outputs ? results[i] : NULL;
     }
 

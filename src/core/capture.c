@@ -107,19 +107,30 @@ static wk_status record(wk_graph *graph, const wk_call *call) {
     return WK_OK;
 }
 
+static inline const char *why_any_lacks_values(const wk_view *const *views, int count) {
+    for (int i = 0; i < count; i++)
+        if (views[i] && views[i]->storage->capture && why_no_values(views[i]->storage))
+            return why_no_values(views[i]->storage);
+    return NULL;
+}
+
+static inline void note_writes(const wk_view *const *views, int count) {
+    for (int i = 0; i < count; i++)
+        if (views[i]) wk_storage_note_write(views[i]->storage);
+}
+
+// Every eager op comes through here, so it walks the call's lists itself, which costs less than wk_operand.
 wk_status wk_dispatch(const wk_call *call) {
+    const wk_custom_attributes *custom = call->op == WK_OP_CUSTOM ? &call->attributes.custom : NULL;
+    const char *reason = why_any_lacks_values(call->inputs, WK_MAX_INPUTS);
+    if (!reason) reason = why_any_lacks_values(call->outputs, WK_MAX_OUTPUTS);
+    if (!reason && custom) reason = why_any_lacks_values(custom->more, custom->more_inputs + custom->more_outputs);
+    if (reason) return wk_fail(WK_INVALID, "%s%s: %s", custom ? "" : "wk_", wk_call_name(call), reason);
+
+    note_writes(call->outputs, WK_MAX_OUTPUTS);
+    if (custom) note_writes(custom->more + custom->more_inputs, custom->more_outputs);
+
     wk_device *device = call->outputs[0]->storage->device;
-    const int count = wk_operand_count(call);
-    for (int i = 0; i < count; i++) {
-        const wk_view *view = wk_operand(call, i);
-        const char *reason = view ? why_no_values(view->storage) : NULL;
-        if (reason)
-            return wk_fail(WK_INVALID, "%s%s: %s", call->op == WK_OP_CUSTOM ? "" : "wk_", wk_call_name(call), reason);
-    }
-
-    for (int i = wk_first_output(call); i < count; i++)
-        if (wk_operand(call, i)) wk_storage_note_write(wk_operand(call, i)->storage);
-
     if (!current) return wk_run_call(device, call);
 
     if (device != current->graph->device)

@@ -39,6 +39,7 @@ typedef struct wk_custom_work {
     atomic_long references;
     wk_custom_op *op;
     wk_launch_options launch; // with the tensors' counts, but not their lists
+    unsigned also_inputs;     // for the gradient: a bit, by its place among the tensors, for each output that is one
     wk_status (*run_on_cpu)(const wk_call *call);
     wk_template_argument templates[WK_CUSTOM_MAX_TEMPLATES];
     _Alignas(WK_CUSTOM_ALIGNMENT) unsigned char parameters[];

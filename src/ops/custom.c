@@ -5,6 +5,7 @@
 #include "core/backend.h"
 #include "core/capture.h"
 #include "core/options.h"
+#include "ops/custom_cpu.h"
 #include "ops/operands.h"
 
 enum { MOST_THREADS = 1024, MOST_THREADGROUP_BYTES = 32 << 10 };
@@ -114,36 +115,6 @@ static wk_status check_body(const wk_custom_op *op, const wk_launch_options *lau
     return has_f64 ? wk_fail(WK_UNSUPPORTED, "%s: a kernel cannot take f64, which Metal lacks", name) : WK_OK;
 }
 
-// The function's own ops must not count as further writes, or what a capture saved would seem to have changed.
-static wk_status run_on_cpu(const wk_call *call) {
-    const wk_custom_work *work = call->attributes.custom.work;
-    const wk_view *views[WK_CUSTOM_MAX_TENSORS];
-    const int count = wk_custom_views(call, views);
-
-    wk_status status = WK_OK;
-    wk_tensor *tensors[WK_CUSTOM_MAX_TENSORS];
-    uint64_t versions[WK_CUSTOM_MAX_TENSORS] = {0};
-    const wk_scope scope = wk_scope_begin();
-    for (int i = 0; i < count; i++) {
-        tensors[i] = wk_tensor_from_view(views[i]);
-        versions[i] = wk_storage_version(views[i]->storage);
-        if (status == WK_OK) status = wk_check(tensors[i]);
-    }
-
-    wk_launch_options launch = work->launch;
-    launch.inputs = tensors;
-    launch.outputs = tensors + launch.input_count;
-    const bool was_recording = wk_set_grad_enabled(false);
-    if (status == WK_OK) status = work->op->options.cpu(work->op->options.context, &launch);
-    if (status != WK_OK) wk_fail(status, "the CPU function of %s failed: %s", wk_call_name(call), wk_last_error());
-    wk_set_grad_enabled(was_recording);
-
-    for (int i = 0; i < count; i++)
-        if (i >= launch.input_count) atomic_store(&views[i]->storage->version, versions[i]);
-    wk_scope_end(scope);
-    return status;
-}
-
 static wk_status dispatch(wk_custom_work *work, int count, wk_tensor *const *tensors) {
     const wk_view *more[WK_CUSTOM_MAX_TENSORS];
     wk_call call = {.op = WK_OP_CUSTOM, .attributes.custom = {work->op->program->name, work, more}};
@@ -232,7 +203,7 @@ wk_tensor *wk_custom_op_run(wk_custom_op *op, const wk_launch_options *given) {
 
     wk_custom_work *work = wk_custom_work_new(op, &launch);
     if (!work) return wk_error_tensor();
-    work->run_on_cpu = run_on_cpu;
+    work->run_on_cpu = wk_run_custom_on_cpu;
 
     const wk_scope scope = wk_scope_begin();
     const bool was_recording = wk_set_grad_enabled(false);

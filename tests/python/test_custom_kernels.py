@@ -200,6 +200,8 @@ MISTAKES = [
     ("((threadgroup float *)t.threadgroup_memory)[i % 3] = 0;", "at byte 8 of threadgroup memory, which has 8"),
     ("{ float own[32]; own[i] = 0; }", "an index is outside its array"),
     ("y[i] = ((device const float2 *)(x.data + 1))[0].x;", "not aligned"),
+    ("y(0, 1) = 0;", "too many indices"),
+    ("y[i] = x.size(-2);", "no such axis"),
     ("y[i] = 1 / i;", "divided by zero"),
     ("if (i % 2) y[i] = simd_sum(1.0f); y[i] = simd_max(1.0f);", "some lanes skip"),
     ("if (i < 32) threadgroup_barrier(mem_flags::mem_none);", "only some threads"),
@@ -292,6 +294,63 @@ def test_gradients_of_several_outputs_that_are_views_or_inputs():
     op([doubled, b], [wick.empty(2), doubled, mask])
     assert doubled.tolist() == [20, 6]
     assert [g.tolist() for g in wick.autograd.grad(doubled.sum(), [a, b])] == [[10, 2], [4, 6]]
+
+
+# y += 2 x
+AXPY = wick.CustomOp(
+    "axpy",
+    cpu=lambda launch: launch.outputs[0].add_(2 * launch.inputs[0]),
+    backward=lambda _, gradient: (2 * gradient, gradient),
+)
+
+
+def test_an_output_that_is_an_input_too_gets_the_gradients_of_both():
+    x = wick.ones(2, requires_grad=True)
+    y = x.clone()
+    AXPY(y, y).sum().backward()
+    assert y.tolist() == x.grad.tolist() == [3, 3]
+
+
+def test_a_cpu_function_runs_in_a_compiled_function():
+    compiled = wick.compile(lambda x: AXPY(x * x, 3 * x) + 1)
+    for value in (1.0, 2.0, 3.0):
+        x = wick.tensor([value], requires_grad=True)
+        y = compiled(x)
+        y.backward()
+        assert (y.item(), x.grad.item()) == (2 * value**2 + 3 * value + 1, 4 * value + 3)
+
+
+def test_a_compiled_function_leaves_a_cpu_function_the_tensors_that_it_kept():
+    kept = []
+    op = wick.CustomOp("keep", cpu=lambda launch: kept.append(launch.outputs[0].copy_(launch.inputs[0])))
+    compiled = wick.compile(lambda x: op(x + 1, wick.empty_like(x)) * 2)
+    assert [compiled(wick.tensor([value])).item() for value in (1.0, 2.0, 3.0)] == [4, 6, 8]
+    del compiled
+    assert [tensor.item() for tensor in kept] == [2, 3, 4]
+
+
+def test_a_cpu_function_may_use_numpy_and_cannot_write_an_input():
+    def on_cpu(launch):
+        np.negative(launch.inputs[0].numpy(), out=launch.outputs[0].numpy())
+
+    x = wick.ones(2)
+    assert wick.CustomOp("negate", cpu=on_cpu)(x, wick.empty(2)).tolist() == [-1, -1]
+    with pytest.raises(RuntimeError, match="read-only"):
+        wick.CustomOp("spoil", cpu=lambda launch: launch.inputs[0].zero_())(x, wick.empty(2))
+    assert x.tolist() == [1, 1] and x.add_(1).tolist() == [2, 2]
+
+
+def test_the_ops_of_a_cpu_function_are_not_counted_again():
+    x, y = wick.ones(2), wick.ones(2)
+    with wick.trace() as trace:
+        AXPY(x, y).neg()
+    assert sorted((row.op, row.calls) for row in trace.rows()) == [("axpy", 1), ("neg", 1)]
+
+
+@pytest.mark.parametrize("role", ["cpu", "backward"])
+def test_a_function_that_is_not_one_is_refused_at_once(role):
+    with pytest.raises(TypeError, match=f"{role} must be a function, not int"):
+        wick.CustomOp("f", "void f() {}", **{role: 0})
 
 
 @pytest.mark.parametrize(

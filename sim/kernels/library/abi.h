@@ -34,8 +34,10 @@ typedef struct sim_range {
     int writable;
 } sim_range;
 
-// A checked module exports `wick_sim_check`, which is to point at one of these.
-typedef void sim_check(unsigned long address, unsigned long bytes, int writes);
+// A checked module exports `wick_sim_check`, which is to point at one of these. A kernel that has found a mistake
+// itself passes SIM_REFUSED, and the address of a text.
+enum { SIM_READ, SIM_WRITE, SIM_REFUSED };
+typedef void sim_check(unsigned long address, unsigned long bytes, int kind);
 
 typedef struct sim_group {
     void *const *buffers;

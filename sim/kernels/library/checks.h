@@ -19,6 +19,11 @@ __SIM_INLINE void start_checking(const char *subject, const char *prelude, int r
     self()->checked = true;
 }
 
+// Reports `reason` as a bad access is reported, at the caller's line.
+inline void refuse(const char *reason) {
+    wick_sim_check(ulong(reason), 0, SIM_REFUSED);
+}
+
 } // namespace __sim
 
 // The compiler takes these for AddressSanitizer's, and calls one before each access.

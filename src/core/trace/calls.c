@@ -4,6 +4,9 @@
 #include "core/trace/nvtx.h"
 #include "core/trace/trace.h"
 
+// The ops of a custom op's CPU function are part of that op's time, and would count twice.
+static _Thread_local bool is_inside_op;
+
 // Key lengths are known only to the device, so reading them waits for it.
 static wk_status find_cost(wk_device *device, const wk_call *call, wk_call_cost *cost) {
     const wk_view *view = wk_lengths_of(call);
@@ -20,21 +23,30 @@ static wk_status find_cost(wk_device *device, const wk_call *call, wk_call_cost 
     return status;
 }
 
+static wk_status run_here(wk_device *device, const wk_call *call) {
+    is_inside_op = true;
+    const wk_status status = wk_run_unwatched_call(device, call);
+    is_inside_op = false;
+    return status;
+}
+
 static wk_status run_traced(wk_device *device, const wk_call *call, const wk_call_text *text) {
+    const bool queued = device->backend->run_timed && !wk_runs_on_host(call);
+    if (is_inside_op && !queued) return wk_run_unwatched_call(device, call);
+
     wk_call_cost cost;
     wk_status status = find_cost(device, call, &cost);
     if (status != WK_OK) return status;
 
     wk_traced_op *op = malloc(sizeof *op);
     if (!op) return wk_fail_host_memory();
-    const bool queued = device->backend->run_timed && !wk_runs_on_host(call);
     *op = (wk_traced_op){
         .device = device, .queued = queued, .span = wk_span_retain(wk_current_span()), .cost = cost, .text = *text};
     wk_trace_admit(op);
 
     const uint64_t id = op->id;
     const int64_t start = wk_trace_now();
-    status = queued ? device->backend->run_timed(device, call, op) : wk_run_unwatched_call(device, call);
+    status = queued ? device->backend->run_timed(device, call, op) : run_here(device, call);
     const wk_stretch stretch = {start, wk_trace_now()};
     if (queued)
         wk_trace_launch(device, text->name, id, stretch);

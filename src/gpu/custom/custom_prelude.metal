@@ -45,12 +45,19 @@ template <typename T> struct Tensor {
     int rank;                // known when the kernel is compiled, so the loops below unroll
     constant long *__layout; // the sizes, and then the strides
 
+    int __axis(int axis) const {
+#ifdef __SIM_CHECKED
+        if (axis < -rank || axis >= rank) __sim::refuse("a Tensor has no such axis, or was given too many indices");
+#endif
+        return axis < 0 ? axis + rank : axis;
+    }
+
     long size(int axis) const {
-        return __layout[axis < 0 ? axis + rank : axis];
+        return __layout[__axis(axis)];
     }
 
     long stride(int axis) const {
-        return __layout[rank + (axis < 0 ? axis + rank : axis)];
+        return __layout[rank + __axis(axis)];
     }
 
     long numel() const {
