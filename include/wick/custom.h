@@ -60,14 +60,14 @@ typedef struct wk_custom_op_options {
     // contiguous values that are aligned to 16 bytes, and a tensor that is not so goes through a copy.
     bool strided;
 
-    // The op on the CPU: writes the launch's outputs, through wk_address or with ops. It is called inside a scope with
-    // recording off, and for a captured op at each run of the graph. A failure sets the last error.
+    // The op on the CPU: writes the launch's outputs, through wk_address or with ops; the inputs are read-only. It is
+    // called inside a scope with recording off, and for a captured op at each run. A failure sets the last error.
     wk_status (*cpu)(void *context, const wk_launch_options *launch);
 
     // The gradient, called as a custom gradient is. The launch has the inputs, and the outputs only with
     // `saves_outputs`. In the call's lists for inputs, the values that the outputs had before follow the inputs; one is
-    // needed where an output already required a gradient and is not an input too. Leaving a needed one NULL is an
-    // error. Without this, so is a run whose floating outputs would need a gradient.
+    // needed where an output already required a gradient. Leaving a needed one NULL is an error, but for an output
+    // that is an input too. Without this, so is a run whose floating outputs would need a gradient.
     wk_status (*backward)(const wk_launch_options *launch, const wk_gradient_call *call);
     bool saves_outputs;
 

@@ -438,6 +438,10 @@ static void a_trace_that_fails_or_a_command_that_does_gives_one_line(void **unus
 
     WICK("selftest", "--cpu", "--trace", "no/trace.json");
     assert_one_line(1, "cannot write the trace no/trace.json: No such file or directory");
+    write_text("notes", "{\"mine\": 1}");
+    WICK("selftest", "--cpu", "--trace", "notes");
+    assert_one_line(1, "cannot write the trace notes: it exists, and is not one of Wick's traces");
+    assert_file_holds("notes", "{\"mine\": 1}", strlen("{\"mine\": 1}"));
     WICK("selftest", "--cpu", "--metal-capture", "a.gputrace");
     assert_one_line(1, "needs a Metal device");
 }

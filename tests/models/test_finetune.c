@@ -282,18 +282,22 @@ static void a_stopped_run_with_lora_resumes_to_the_same_weights(void **unused) {
 #define PLAINLY "exec \"$0\" \"$@\""
 #define SHORT_RUN "--json", "--steps", "6", "--accumulate", "2", "--learning-rate", "0.01"
 
+static void skip_without_mpi(void) {
+    enum { NO_MPI = 77 };
+    if (result.status != NO_MPI) return;
+
+    print_message("Skipped: %s", result.out);
+    skip();
+}
+
 static void two_ranks_equal_one_on_the_joined_batch_and_resume(void **unused) {
     (void)unused;
-    enum { NO_MPI = 77 };
     write_inputs();
     TUNE("-o", "one", SHORT_RUN, "--batch", "4");
     const double expected = loss_at(6);
 
     IN_TWO_RANKS(PLAINLY, "-o", "two", SHORT_RUN);
-    if (result.status == NO_MPI) {
-        print_message("Skipped: %s", result.out);
-        skip();
-    }
+    skip_without_mpi();
     assert_true(fabs(loss_at(6) - expected) < 1e-4);
 
     // An output that cannot be written stops a run after its first step.
@@ -309,6 +313,28 @@ static void two_ranks_equal_one_on_the_joined_batch_and_resume(void **unused) {
     assert_contains(result.err, "rank 1 has another text, model or setting than rank 0");
 }
 
+static void each_rank_writes_its_own_trace_and_one_prints_a_table(void **unused) {
+    (void)unused;
+    write_inputs();
+    IN_TWO_RANKS(PLAINLY, "-o", "tuned", "--steps", "1", "--trace", "trace.json", "--profile");
+    skip_without_mpi();
+    assert_printed("tuned");
+    assert_contains(result.err, "GFLOP/s\n");
+    assert_null(strstr(strstr(result.err, "GFLOP/s\n") + 1, "GFLOP/s\n"));
+
+    static const char *const paths[] = {"trace.json", "trace.json.1"};
+    long processes[2];
+    for (int rank = 0; rank < 2; rank++) {
+        static char text[1 << 20];
+        read_text(paths[rank], text, sizeof text);
+        assert_contains(text, "\"name\":\"optimizer\"");
+        assert_contains(text, "\"name\":\"collective\"");
+        assert_string_equal(text + strlen(text) - strlen("]}\n"), "]}\n");
+        processes[rank] = strtol(strstr(text, "\"pid\":") + strlen("\"pid\":"), NULL, 10);
+    }
+    assert_int_not_equal(processes[0], processes[1]);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         SCRATCH_TEST(it_learns_the_text_in_every_dtype_and_with_lora),
@@ -322,6 +348,7 @@ int main(void) {
         SCRATCH_TEST(a_stopped_run_in_f16_resumes_to_the_same_weights),
         SCRATCH_TEST(a_stopped_run_with_lora_resumes_to_the_same_weights),
         SCRATCH_TEST(two_ranks_equal_one_on_the_joined_batch_and_resume),
+        SCRATCH_TEST(each_rank_writes_its_own_trace_and_one_prints_a_table),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -9,6 +9,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "core/array.h"
@@ -17,6 +18,7 @@
 enum { FULL_BYTES = 64 << 10, EVENT_BYTES = 8 << 10 };
 _Static_assert(6 * sizeof(wk_call_text) + 1024 <= EVENT_BYTES, "the longest event must fit");
 
+static const char opening[] = "{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n";
 static const char closing[] = "\n]}\n";
 
 struct wk_trace_file {
@@ -128,14 +130,25 @@ void wk_write_memory(wk_trace_file *file, const wk_device *device, size_t used, 
           cached);
 }
 
+// A flag that was taken for a switch may have swallowed the name of a model.
+static bool holds_other_data(int descriptor) {
+    struct stat status;
+    if (fstat(descriptor, &status) != 0 || !S_ISREG(status.st_mode)) return false;
+
+    char start[sizeof opening - 1];
+    const ssize_t bytes = pread(descriptor, start, sizeof start, 0);
+    return bytes < 0 || memcmp(start, opening, (size_t)bytes) != 0;
+}
+
 // The lock keeps a second process from emptying a trace that is being written.
 static int start(wk_trace_file *file) {
-    file->descriptor = open(file->path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666);
+    file->descriptor = open(file->path, O_RDWR | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666);
     if (file->descriptor < 0) return errno;
     if (flock(file->descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return errno;
+    if (holds_other_data(file->descriptor)) return EEXIST;
     if (ftruncate(file->descriptor, 0) != 0 && errno != EINVAL) return errno;
 
-    print(file, "{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n");
+    print(file, "%s", opening);
     print(file, "{\"ph\":\"M\",\"pid\":%d,\"tid\":0,\"name\":\"process_name\",\"args\":{\"name\":\"wick %s\"}}",
           (int)file->process, wk_version());
     save(file);
@@ -167,6 +180,7 @@ wk_status wk_trace_file_close(wk_trace_file *file) {
     if (file->descriptor >= 0 && close(file->descriptor) != 0 && !file->error) file->error = errno;
 
     const char *reason = file->error == EWOULDBLOCK ? "another process is writing it"
+                         : file->error == EEXIST    ? "it exists, and is not one of Wick's traces"
                          : file->error == ESPIPE    ? "it is a pipe or a terminal, and a file is needed"
                                                     : strerror(file->error);
     const wk_status status = file->error ? wk_fail(WK_IO, "cannot write the trace %s: %s%s", file->path, reason,
