@@ -15,7 +15,7 @@ typedef struct wk_trace wk_trace;
 
 typedef struct wk_trace_options {
     size_t size;
-    const char *path; // of a file to write in Chrome's trace format; NULL for the table alone
+    const char *path; // of a file in Chrome's trace format, which replaces only a trace; NULL for the table alone
     bool by_shape;    // the table has a row for each op and set of operands, and not one for each op
 } wk_trace_options;
 
