@@ -49,7 +49,7 @@ def cost_rows(device: str, path: Path) -> Iterator[Row]:
     wait = torch.cuda.synchronize if device == "cuda" else lambda: None
     watchers: dict[str, tuple[Watcher, Watcher]] = {
         "untraced": (nullcontext, nullcontext),
-        "traced to a file": (partial(wick.trace, path), partial(their_profiler, path)),
+        "traced to a file": (partial(wick.trace, path), partial(their_profiler, path.with_stem("theirs"))),
     }
     for name, (our_watcher, their_watcher) in watchers.items():
         turns = {
