@@ -112,9 +112,8 @@ class _Compiled:
                 return routine
 
         guards = Guards()
-        guards.note(self._function)
-        for value in given.fixed:
-            guards.note_argument(value)
+        for value in (self._function, *given.fixed):
+            guards.note(value)
         run = functools.partial(given.call_with, self._function)
         routine = Routine(run, given.tensors, self._device_for(given, guards), guards)
         routine.prepare()

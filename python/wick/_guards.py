@@ -1,9 +1,11 @@
 """What a compiled function's capture took for granted about the Python objects that it reaches."""
 
 import dis
-import functools
-from collections.abc import Iterable, Iterator, Mapping
-from types import CellType, CodeType, FunctionType, MethodType
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 from . import _types
@@ -12,31 +14,23 @@ from .nn import Module
 from .optim import Optimizer
 from .optim._fused import FusedOptimizer
 
+# In a longer container, such as a vocabulary, only the tensors and the modules are checked.
+MOST_ITEMS = 1024
+
 _ABSENT = object()
 _PLAIN = (bool, int, float, str)
 _TABLES = "_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks"
 
 
-class _Cell:
-    """A variable of a closure, read as a dict's entry is."""
-
-    def __init__(self, cell: CellType) -> None:
-        self._cell = cell
-
-    def get(self, key: object, default: Any) -> Any:
-        try:
-            return self._cell.cell_contents
-        except ValueError:
-            return default
+def _contents(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return _ABSENT
 
 
-Entry = tuple[Mapping[Any, Any] | _Cell, Any, Any]
-
-
-def _holds(entry: Entry) -> bool:
-    holder, key, value = entry
-    found = holder.get(key, _ABSENT)
-    return found is value or (type(found) is type(value) and isinstance(value, _PLAIN) and found == value)
+def _equal(found: Any, value: Any) -> bool:
+    return type(found) is type(value) and isinstance(value, _PLAIN) and repr(found) == repr(value)
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
@@ -46,91 +40,134 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
             yield from _instructions(inner)
 
 
+def _is_programs(definition: type | FunctionType) -> bool:
+    """Whether it is neither Wick's nor the standard library's."""
+    package = str(definition.__module__).partition(".")[0]
+    return package != __package__ and package not in sys.stdlib_module_names
+
+
 class Guards:
-    """Each object is noted before the function runs, or when a module is first called."""
+    """Each object is noted before the function runs, or when a module is first called.
+
+    Of most objects, only the attributes that some noted code names can matter, and only those are followed.
+    """
 
     def __init__(self) -> None:
         self._seen: dict[int, Any] = {}
-        self._attributes: set[str] = set()  # that the functions' code names
-        self._entries: list[Entry] = []
-        self._states: list[Entry] = []
-        self._lengths: list[tuple[Mapping[Any, Any], int]] = []
+        self._waiting: deque[Any] = deque()
+        self._objects: list[Any] = []
+        self._names = {"forward", "__call__", "__getitem__", "__wrapped__"}
+        self._reads: list[tuple[Callable[[], Any], Any]] = []  # each with what it gave; a length before its items
         self._tensors: list[tuple[Tensor, Tensor, bool]] = []
 
-    def note(self, value: Any, home: Mapping[str, Any] | None = None) -> None:
-        """Functions are followed only within the module whose globals are `home`, if there is one."""
-        if isinstance(value, _PLAIN) or id(value) in self._seen:
-            return
-        self._seen[id(value)] = value
+    def note(self, value: Any) -> None:
+        self._follow(value)
+        while self._waiting:
+            self._visit(self._waiting.popleft())
 
+    def _follow(self, value: Any) -> None:
+        if not isinstance(value, _PLAIN) and id(value) not in self._seen:
+            self._seen[id(value)] = value
+            self._waiting.append(value)
+
+    def _guard(self, read: Callable[..., Any], *arguments: Any) -> Any:
+        value = read(*arguments)
+        self._reads.append((partial(read, *arguments), value))
+        return value
+
+    def _visit(self, value: Any) -> None:
         if isinstance(value, Tensor):
             self._tensors.append((value, value.detach(), value.requires_grad))
-        elif isinstance(value, Module):
-            self._note_entries(vars(value), [name for name in vars(value) if name not in _TABLES], {})
-            for table in (vars(value)[name] for name in _TABLES):
-                self._lengths.append((table, len(table)))
-                self._note_entries(table, table, {})
+            return
+
+        parts: Iterable[Any] = ()
+        if isinstance(value, Module):
+            parts = self._visit_module(value)
+        elif isinstance(value, FusedOptimizer):
+            parts = value._parameters()  # its settings and counts are on the device, where a capture finds them
         elif isinstance(value, Optimizer):
-            self._note_optimizer(value)
-        elif isinstance(value, list | tuple | dict):
-            for item in value.values() if isinstance(value, dict) else value:
-                if isinstance(item, Tensor | Module):
-                    self.note(item)
-        else:
-            self._note_callable(value, home)
+            parts = value.param_groups, value.state, *value.state.values()
+        elif isinstance(value, list | tuple | deque | dict):
+            parts = self._visit_container(value)
+        elif isinstance(value, set):
+            self._guard(value.__eq__, frozenset(value))
+        elif isinstance(value, FunctionType) and _is_programs(value):
+            parts = self._visit_function(value)
+        elif isinstance(value, MethodType):
+            parts = value.__func__, value.__self__
+        elif isinstance(value, partial):
+            parts = value.func, value.args, value.keywords
+        elif isinstance(value, property):
+            parts = (value.fget,)
+        elif isinstance(value, staticmethod | classmethod):
+            parts = (value.__func__,)
+        for part in parts:
+            self._follow(part)
 
-    def note_argument(self, value: Any) -> None:
-        """Of any other object, the attributes that the function names."""
-        self.note(value)
-        if hasattr(value, "__dict__") and not isinstance(value, Tensor | Module | Optimizer | type):
-            self._note_entries(vars(value), self._attributes.intersection(vars(value)), {})
+        if hasattr(value, "__dict__") and not isinstance(value, ModuleType | type | FunctionType | MethodType):
+            self._guard(len, vars(value))
+        self._objects.append(value)
+        self._visit_attributes(value, self._names)
 
-    def _note_entries(self, holder: Mapping[Any, Any] | _Cell, keys: Iterable[Any], home: Mapping[str, Any]) -> None:
-        for key in keys:
-            value = holder.get(key, _ABSENT)
-            self._entries.append((holder, key, value))
-            self.note(value, home)
+    def _visit_module(self, module: Module) -> Iterator[Any]:
+        attributes = vars(module)
+        for name in list(attributes):
+            if name in _TABLES:
+                yield attributes[name]
+            elif isinstance(value := self._guard(attributes.get, name, _ABSENT), Tensor | Module):
+                yield value
 
-    def _note_callable(self, value: Any, home: Mapping[str, Any] | None) -> None:
-        if callable(value):
-            self.note(getattr(value, "__dict__", {}).get("__wrapped__"), home)
+    def _visit_container(self, container: Any) -> Iterator[Any]:
+        is_dict = isinstance(container, dict)
+        items = list(dict.items(container) if is_dict else enumerate(container))
+        can_change = not isinstance(container, tuple)
+        if can_change:
+            self._guard(len, container)
+        for key, item in items:
+            if len(items) > MOST_ITEMS and not isinstance(item, Tensor | Module):
+                continue
+            if is_dict:
+                self._guard(dict.get, container, key, _ABSENT)
+            elif can_change:
+                self._guard(container.__getitem__, key)
+            yield item
 
-        if isinstance(value, MethodType):
-            self.note(value.__func__, home)
-            self.note_argument(value.__self__)
-        elif isinstance(value, functools.partial):
-            for part in (value.func, value.args, value.keywords):
-                self.note(part, home)
-        elif isinstance(value, FunctionType) and (home is None or value.__globals__ is home):
-            names = [(each.opname, each.argval) for each in _instructions(value.__code__)]
-            self._attributes.update(name for kind, name in names if kind in ("LOAD_ATTR", "LOAD_METHOD"))
+    def _visit_function(self, function: FunctionType) -> Iterator[Any]:
+        instructions = list(_instructions(function.__code__))
+        names = {each.argval for each in instructions if each.opname.endswith(("_ATTR", "_METHOD"))} - self._names
+        self._names |= names
+        for value in self._objects if names else ():
+            self._visit_attributes(value, names)
 
-            home = value.__globals__
-            self._note_entries(home, {name for kind, name in names if kind == "LOAD_GLOBAL"}, home)
-            for cell in value.__closure__ or ():
-                self._note_entries(_Cell(cell), [None], home)
+        for name in {each.argval for each in instructions if each.opname.endswith("_GLOBAL")}:
+            yield self._guard(function.__globals__.get, name, _ABSENT)
+        for cell in function.__closure__ or ():
+            yield self._guard(_contents, cell)
+        yield from (function.__defaults__, function.__kwdefaults__)
 
-    # Wick's own keep their settings and counts on the device, where a capture finds them.
-    def _note_optimizer(self, optimizer: Optimizer) -> None:
-        if not isinstance(optimizer, FusedOptimizer):
-            for holder in (*optimizer.param_groups, *optimizer.state.values()):
-                self._states += [(holder, key, value) for key, value in holder.items()]
-        self.note(optimizer._parameters())
+    def _visit_attributes(self, value: Any, names: set[str]) -> None:
+        own: Mapping[str, Any] = getattr(value, "__dict__", {})
+        for name in own.keys() & names:
+            found = self._guard(own.get, name, _ABSENT)
+            # A function such as `numpy.prod` would lead on through its whole library.
+            if not (isinstance(value, ModuleType) and callable(found) and not isinstance(found, Module)):
+                self._follow(found)
+
+        for kind in filter(_is_programs, value.__mro__[1:] if isinstance(value, type) else type(value).__mro__):
+            self._follow(kind)
+            for name in vars(kind).keys() & names:
+                if isinstance(vars(kind)[name], MemberDescriptorType):
+                    self._follow(self._guard(getattr, value, name, _ABSENT))
 
     def device(self) -> _types.device | None:
         """That of the tensors noted so far; a GPU if any is on one."""
         return min((tensor.device for tensor, _, _ in self._tensors), key=lambda each: each.type == "cpu", default=None)
 
-    def settle(self) -> None:
-        """What the function has changed itself, such as a count of its calls, is no longer checked."""
-        self._entries = [entry for entry in self._entries if _holds(entry)] + self._states
-        self._lengths = [(table, length) for table, length in self._lengths if len(table) == length]
-        self._tensors = [(tensor, alias, tensor.requires_grad) for tensor, alias, _ in self._tensors]
+    def close(self) -> None:
         self._seen.clear()
+        self._objects.clear()
 
     def hold(self) -> bool:
-        return (
-            all(map(_holds, self._entries))
-            and all(len(table) == length for table, length in self._lengths)
-            and all(now.is_set_to(then) and now.requires_grad == tracked for now, then, tracked in self._tensors)
+        return all((found := read()) is value or _equal(found, value) for read, value in self._reads) and all(
+            now.is_set_to(then) and now.requires_grad == tracked for now, then, tracked in self._tensors
         )

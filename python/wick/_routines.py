@@ -133,8 +133,11 @@ class Routine:
             self._capture(run, arguments)
         finally:
             this_thread.end()
-            self.is_reusable = _C._end_routine(self._handle)
-        guards.settle()
+            stores_nothing = _C._end_routine(self._handle)
+
+        # A later call would not repeat a change that the function made, such as to a position that it counts.
+        guards.close()
+        self.is_reusable = stores_nothing and guards.hold()
 
     # The capture's tensors must die with this call, or they count as stored by the function.
     def _capture(self, run: Callable[[list[Tensor]], Any], arguments: Sequence[Tensor]) -> None:

@@ -6,6 +6,9 @@
 //   ONE_BUFFER     The temporaries lie side by side in one buffer.
 //   ALL_IN_ONE     So do the results that are held, which then keep all of it alive. A tiny one, such as a loss, does
 //                  not.
+//
+// That search takes quadratic time, so it places only the largest results. The rest share buffers with others of their
+// own size, as they would through the pool.
 #include "core/array.h"
 #include "core/backend.h"
 #include "core/graph.h"
@@ -17,6 +20,8 @@ enum { ALIGNMENT = 256, TINY_BYTES = 1024, METAL_SHARE = 16, METAL_BYTES = 64 <<
 
 // A plan that misses the budget is tried in other orders, as many as take about so many comparisons.
 enum { MOST_ORDERS = 200, COMPARISONS = 1 << 23 };
+
+enum { MOST_SEARCHED = 8192 };
 
 // What `owner` is for a result in the one buffer.
 #define SHARED SIZE_MAX
@@ -115,6 +120,38 @@ static void lay_out(plan *made, plan_kind kind, int attempt, size_t *indices) {
     made->total += made->shared_bytes;
 }
 
+// Large ones first, and then the later of two calls.
+static int by_size_and_call(const item *a, size_t a_call, const item *b, size_t b_call) {
+    if (a->bytes != b->bytes) return a->bytes > b->bytes ? -1 : 1;
+    if (a_call != b_call) return a_call > b_call ? -1 : 1;
+    return (a->result > b->result) - (a->result < b->result);
+}
+
+static int by_size_and_last(const void *a, const void *b) {
+    return by_size_and_call(a, ((const item *)a)->last, b, ((const item *)b)->last);
+}
+
+static int by_size_and_first(const void *a, const void *b) {
+    return by_size_and_call(a, ((const item *)a)->first, b, ((const item *)b)->first);
+}
+
+// For items in the order of by_size_and_last. It goes back in time, so that a held result owns its buffer. `freed` is
+// room for copies of the items, whose owners are their own indices.
+static void share_by_size(plan *made, item *freed) {
+    item *items = made->items;
+    for (size_t index = 0; index < made->count; index++) items[index].owner = index;
+    memcpy(freed, items, made->count * sizeof *items);
+    qsort(freed, made->count, sizeof *freed, by_size_and_first);
+
+    for (item *placed = items; placed < items + made->count; placed++) {
+        while (freed->bytes != placed->bytes) freed++;
+        if (freed->first > placed->last)
+            placed->owner = items[freed++->owner].owner;
+        else
+            made->total += wk_pool_size(placed->bytes);
+    }
+}
+
 static void keep_if_smaller(plan *best, const plan *tried) {
     if (tried->total >= best->total) return;
 
@@ -127,11 +164,10 @@ static size_t slack_for(const wk_device *device, size_t budget) {
     return device->has_buffer_objects ? budget / METAL_SHARE + METAL_BYTES : 0;
 }
 
-static void search(const wk_graph *graph, plan *best, plan *tried, size_t *indices) {
-    const size_t budget = graph->budget;
+static void search(const wk_device *device, size_t budget, plan *best, plan *tried, size_t *indices) {
     lay_out(tried, WHOLE_BUFFERS, 0, indices);
     keep_if_smaller(best, tried);
-    if (best->total <= budget + slack_for(graph->device, budget)) return;
+    if (best->total <= budget + slack_for(device, budget)) return;
 
     for (plan_kind kind = ONE_BUFFER; kind <= ALL_IN_ONE && best->total > budget; kind++) {
         lay_out(tried, kind, 0, indices);
@@ -198,9 +234,18 @@ wk_status wk_graph_plan(wk_graph *graph) {
                                           .last = result->last_call,
                                           .bytes = result->storage->bytes};
 
+    plan rest = {0};
+    if (tried.count > MOST_SEARCHED) {
+        qsort(items, tried.count, sizeof *items, by_size_and_last);
+        rest = (plan){.items = items + MOST_SEARCHED, .count = tried.count - MOST_SEARCHED};
+        tried.count = MOST_SEARCHED;
+        share_by_size(&rest, items + room);
+    }
+
     plan best = {.items = items + room, .total = SIZE_MAX};
-    search(graph, &best, &tried, indices);
-    const wk_status status = carry_out(graph->device, &best, indices);
+    search(graph->device, graph->budget > rest.total ? graph->budget - rest.total : 0, &best, &tried, indices);
+    wk_status status = carry_out(graph->device, &best, indices);
+    if (status == WK_OK) status = carry_out(graph->device, &rest, indices);
     free(items);
     free(indices);
     return status;

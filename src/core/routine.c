@@ -28,6 +28,7 @@ typedef struct binding {
     wk_storage *storage; // with a reference; or NULL
     int64_t shift;       // in bytes
     bool is_input;
+    bool reaches_backward; // as a seed, or saved
     bool is_held; // by a tensor that outlived the capture
 } binding;
 
@@ -44,8 +45,8 @@ static wk_view all_of(wk_storage *storage) {
     return wk_packed_view(storage, WK_U8, 1, &(int64_t){(int64_t)storage->bytes});
 }
 
-static bool lists(const view_list *list, size_t from, const wk_storage *storage) {
-    for (size_t i = list->count; i-- > from;)
+static bool lists(const view_list *list, const wk_storage *storage) {
+    for (size_t i = 0; i < list->count; i++)
         if (list->views[i].storage == storage) return true;
     return false;
 }
@@ -58,8 +59,8 @@ static wk_status append(const wk_graph *graph, view_list *list, wk_view view) {
     return WK_OK;
 }
 
-static wk_status append_once(const wk_graph *graph, view_list *list, size_t from, wk_storage *storage) {
-    return lists(list, from, storage) ? WK_OK : append(graph, list, all_of(storage));
+static wk_status append_once(const wk_graph *graph, view_list *list, wk_storage *storage) {
+    return lists(list, storage) ? WK_OK : append(graph, list, all_of(storage));
 }
 
 static void free_list(const wk_graph *graph, view_list *list) {
@@ -152,40 +153,48 @@ static wk_status list_outside(wk_routine *routine, int part) {
         for (int i = 0; status == WK_OK && i < wk_operand_count(call); i++) {
             const wk_view *view = wk_operand(call, i);
             const binding *bound = binding_of(routine, view);
-            if (view && !bound && part == WK_FORWARD) status = append_once(graph, &routine->outside, 0, view->storage);
+            if (view && !bound && part == WK_FORWARD) status = append_once(graph, &routine->outside, view->storage);
             if (status == WK_OK && view && (!bound || bound->is_input) && i >= wk_first_output(call))
-                status = append_once(graph, &routine->parts[part].written, 0, view->storage);
+                status = append_once(graph, &routine->parts[part].written, view->storage);
         }
     }
     return status;
 }
 
 // What the backward part uses and does not make is saved, other memory too, so that a change to it is noticed.
-static wk_status save_if_earlier(wk_routine *routine, const wk_view *view, size_t first_saved) {
+static wk_status save_if_earlier(wk_routine *routine, const wk_view *view) {
     const wk_graph *graph = routine->graph;
     routine_part *backward = &routine->parts[WK_BACKWARD];
-    if (!view || lists(&backward->inputs, 0, view->storage)) return WK_OK;
+    if (!view) return WK_OK;
 
-    const wk_graph_result *result = wk_graph_result_of(graph, view);
-    const bool is_earlier = result ? result->first_call < graph->split || binding_of(routine, view)->is_input
-                                   : !lists(&backward->written, 0, view->storage);
-    if (!is_earlier) return WK_OK;
+    binding *bound = binding_of(routine, view);
+    if (bound) {
+        const bool is_earlier = bound->is_input || wk_graph_result_of(graph, view)->first_call < graph->split;
+        if (!is_earlier || bound->reaches_backward) return WK_OK;
+        bound->reaches_backward = true;
+    } else if (lists(&backward->inputs, view->storage) || lists(&backward->written, view->storage)) {
+        return WK_OK;
+    }
 
-    const wk_status status = append_once(graph, &routine->parts[WK_FORWARD].outputs, first_saved, view->storage);
+    const wk_status status = append(graph, &routine->parts[WK_FORWARD].outputs, all_of(view->storage));
     return status == WK_OK ? append(graph, &backward->inputs, all_of(view->storage)) : status;
 }
 
 static wk_status list_saved(wk_routine *routine) {
     const wk_graph *graph = routine->graph;
     const view_list *gradients = &routine->parts[WK_BACKWARD].outputs;
-    const size_t first_saved = routine->parts[WK_FORWARD].outputs.count;
+    const view_list *seeds = &routine->parts[WK_BACKWARD].inputs;
+    for (size_t i = 0; i < seeds->count; i++) {
+        binding *bound = binding_of(routine, &seeds->views[i]);
+        if (bound) bound->reaches_backward = true;
+    }
 
     wk_status status = WK_OK;
     for (const wk_call *call = graph->calls + graph->split; call < graph->calls + graph->call_count; call++)
         for (int i = 0; status == WK_OK && i < wk_operand_count(call); i++)
-            status = save_if_earlier(routine, wk_operand(call, i), first_saved);
+            status = save_if_earlier(routine, wk_operand(call, i));
     for (size_t i = 0; status == WK_OK && i < gradients->count; i++)
-        status = save_if_earlier(routine, &gradients->views[i], first_saved);
+        status = save_if_earlier(routine, &gradients->views[i]);
     return status;
 }
 
@@ -232,7 +241,7 @@ static wk_status check_inputs(const wk_routine *routine, wk_tensor *const *input
         const wk_view *view = &inputs[i]->view;
         if (wk_check_has_values("compile", view->storage) != WK_OK) return WK_INVALID;
 
-        const bool is_written = lists(&part->written, 0, part->inputs.views[i].storage);
+        const bool is_written = lists(&part->written, part->inputs.views[i].storage);
         if (is_written && view->storage->read_only)
             return wk_fail(WK_INVALID, "compile: the function writes to an argument whose memory is read-only");
 

@@ -3,10 +3,12 @@
 import copy
 import dataclasses
 import gc
+import io
 import os
 import pickle
 import random
 import threading
+import types
 from collections import namedtuple
 
 import numpy
@@ -17,6 +19,7 @@ import wick
 
 DEVICE = os.environ.get("WICK_TEST_DEVICE", "cpu")
 SCENARIOS = []
+TEMPERATURE = 1.0
 
 
 class Side:
@@ -58,12 +61,11 @@ def steps(compiled):
 
 def counted(function):
     def call(*arguments, **options):
-        nonlocal captures
-        captures += 1
+        marks.write(".")
         return function(*arguments, **options)
 
-    captures = 0
-    return wick.compile(call), lambda: captures
+    marks = io.StringIO()
+    return wick.compile(call), marks.tell
 
 
 @scenario
@@ -247,6 +249,96 @@ def variables_that_are_bound_again(side):
 
 
 @scenario
+def state_that_the_function_counts_or_swaps(side):
+    class Decoder(side.T.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.position = 0
+            self.register_buffer("table", side.random(8, 4))
+
+        def forward(self, x):
+            self.position += 1
+            self.calls = getattr(self, "calls", 0) + 1
+            return x + self.table[self.position]
+
+    @side.compile
+    def relax(x):
+        nonlocal old, new
+        new.copy_(old * 0.5 + x)
+        old, new = new, old
+
+    old, new, model, results = side.random(4), side.random(4), side.compile(Decoder()), []
+    for turn in range(6):
+        if turn == 3:
+            model.position = 0
+        results.append(model(side.random(4)))
+        relax(side.random(4))
+    return results, model.position, model.calls, old, new
+
+
+@scenario
+def a_step_sets_the_learning_rate(side):
+    weight = side.random(8, tracked=True)
+    optimizer = side.T.optim.SGD([weight], lr=0.1)
+
+    @side.compile
+    def step(x, rate):
+        optimizer.param_groups[0]["lr"] = rate
+        optimizer.zero_grad()
+        (weight * x).square().sum().backward()
+        optimizer.step()
+
+    for rate in (0.1, 0.1, 0.01, 0.01, 0.1, 0.01):
+        step(side.random(8), rate)
+    return weight
+
+
+@scenario
+def settings_change_wherever_they_are_kept(side):
+    class Slotted:
+        __slots__ = ("value",)
+
+    class Model(side.T.nn.Module):
+        power = 1
+
+        @property
+        def shift(self):
+            return self.config.inner.shift
+
+        def scaled(self, x):
+            return x * self.scales[0] / TEMPERATURE
+
+        def forward(self, x):
+            x = self.scaled(x) ** self.power + self.shift + tensors[0] * table["gain"] + slotted.value + settings.bias
+            return -x if "negate" in flags else x
+
+    plain, slotted, settings = Model(), Slotted(), types.ModuleType("settings")
+    plain.config, plain.scales = types.SimpleNamespace(inner=types.SimpleNamespace(shift=0)), [1]
+    slotted.value = settings.bias = 0
+    tensors, table, flags, hooked = [side.random(4)], {"gain": 1}, set(), [1]
+    plain.register_forward_hook(lambda module, inputs, output: output * hooked[0])
+    changes = [
+        lambda: globals().update(TEMPERATURE=1.0),
+        lambda: globals().update(TEMPERATURE=2.0),
+        lambda: setattr(Model, "power", 2),
+        lambda: setattr(plain, "power", 3),
+        lambda: setattr(plain.config.inner, "shift", 1),
+        lambda: setattr(slotted, "value", 2),
+        lambda: setattr(settings, "bias", 3),
+        lambda: plain.scales.insert(0, 2),
+        lambda: tensors.__setitem__(0, side.random(4)),
+        lambda: table.update(gain=2),
+        lambda: flags.add("negate"),
+        lambda: hooked.__setitem__(0, 2),
+    ]
+    model, x, results = side.compile(plain), side.random(4), []
+    for change in changes:
+        change()
+        results += model(x), model(x)
+    return results
+
+
+@scenario
 def checkpoints_inside_and_outside(side):
     import torch.utils.checkpoint  # noqa: F401
 
@@ -321,6 +413,17 @@ def test_it_captures_once_for_each_kind_of_arguments():
         for kind in kinds:
             kind()
     assert captures() == len(kinds)
+
+
+def test_what_the_function_does_not_name_causes_no_capture():
+    side = Side(wick)
+    model, config = side.network(), types.SimpleNamespace(scale=2.0, epoch=0)
+    model.history = []
+    f, captures = counted(lambda x: model(x) * config.scale * numpy.prod([1, 2]).item())
+    for config.epoch in range(3):
+        config.scale = float("2")
+        model.history.append(f(side.random(5, 8)))
+    assert captures() == 1
 
 
 def test_the_cache_is_bounded_and_holds_no_memory():
@@ -443,6 +546,22 @@ def test_a_backward_pass_checks_what_was_saved():
     weight.add_(1)
     with pytest.raises(RuntimeError, match="changed in place"):
         loss.backward()
+
+
+def test_a_graph_with_more_results_than_the_plan_searches():
+    def work(start):
+        x, kept = start, []
+        for turn in range(1500):
+            x = (x.cumsum(0) * 0.01).sin() + x.flip(0) if turn % 3 else wick.cat([x[:5].sin(), x[5:]])
+            kept += [x.sum(), x * 2] if turn % 100 == 0 else []
+        x.sum().backward()
+        return kept, x, start.grad
+
+    first, second = (wick.linspace(-1, 1, 12).requires_grad_() for _ in range(2))
+    with wick.capture("cpu") as graph:
+        captured = work(first)
+    graph.replay()
+    assert graph.steps > 8192 and numbers(captured) == numbers(work(second))
 
 
 def test_a_backward_pass_frees_what_was_saved_as_it_goes():
