@@ -52,8 +52,9 @@ class _Arguments:
 
     def _describe(self, value: Any) -> Hashable:
         if isinstance(value, Tensor):
-            # An optimizer must find the gradients on the very tensors that it holds.
-            if isinstance(value, Parameter) or id(value) in _graphs.trained or value.is_quantized:
+            # Optimizers and hooks need the gradients to reach the very tensors that they were given.
+            is_trained = isinstance(value, Parameter) or id(value) in _graphs.trained
+            if is_trained or vars(value).get("_hooks") or value.is_quantized:
                 self.fixed.append(value)
                 return _Same(value)
 

@@ -29,6 +29,10 @@ def _contents(cell: CellType) -> Any:
         return _ABSENT
 
 
+def _tracking(tensor: Tensor) -> Any:
+    return tensor.requires_grad and frozenset(vars(tensor).get("_hooks", ()))
+
+
 def _equal(found: Any, value: Any) -> bool:
     return type(found) is type(value) and isinstance(value, _PLAIN) and repr(found) == repr(value)
 
@@ -38,6 +42,10 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
             yield from _instructions(inner)
+
+
+def _loads_method(instruction: dis.Instruction) -> bool:
+    return instruction.opname == "LOAD_METHOD" or "NULL|self" in instruction.argrepr
 
 
 def _is_programs(definition: type | FunctionType) -> bool:
@@ -57,8 +65,9 @@ class Guards:
         self._waiting: deque[Any] = deque()
         self._objects: list[Any] = []
         self._names = {"forward", "__call__", "__getitem__", "__wrapped__"}
+        self._uncalled: set[str] = set()  # of those, since `optimizer.step()` says nothing of a count named `step`
         self._reads: list[tuple[Callable[[], Any], Any]] = []  # each with what it gave; a length before its items
-        self._tensors: list[tuple[Tensor, Tensor, bool]] = []
+        self._tensors: list[tuple[Tensor, Tensor, Any]] = []
 
     def note(self, value: Any) -> None:
         self._follow(value)
@@ -77,7 +86,7 @@ class Guards:
 
     def _visit(self, value: Any) -> None:
         if isinstance(value, Tensor):
-            self._tensors.append((value, value.detach(), value.requires_grad))
+            self._tensors.append((value, value.detach(), _tracking(value)))
             return
 
         parts: Iterable[Any] = ()
@@ -134,7 +143,10 @@ class Guards:
 
     def _visit_function(self, function: FunctionType) -> Iterator[Any]:
         instructions = list(_instructions(function.__code__))
-        names = {each.argval for each in instructions if each.opname.endswith(("_ATTR", "_METHOD"))} - self._names
+        named = [each for each in instructions if each.opname.endswith(("_ATTR", "_METHOD"))]
+        uncalled = {each.argval for each in named if not _loads_method(each)} - self._uncalled
+        names = ({each.argval for each in named} - self._names) | uncalled
+        self._uncalled |= uncalled
         self._names |= names
         for value in self._objects if names else ():
             self._visit_attributes(value, names)
@@ -148,6 +160,8 @@ class Guards:
     def _visit_attributes(self, value: Any, names: set[str]) -> None:
         own: Mapping[str, Any] = getattr(value, "__dict__", {})
         for name in own.keys() & names:
+            if name not in self._uncalled and not callable(own[name]) and not isinstance(own[name], classmethod):
+                continue
             found = self._guard(own.get, name, _ABSENT)
             # A function such as `numpy.prod` would lead on through its whole library.
             if not (isinstance(value, ModuleType) and callable(found) and not isinstance(found, Module)):
@@ -163,11 +177,16 @@ class Guards:
         """That of the tensors noted so far; a GPU if any is on one."""
         return min((tensor.device for tensor, _, _ in self._tensors), key=lambda each: each.type == "cpu", default=None)
 
+    def restore_tensors(self) -> None:
+        """After a capture that failed, since what it assigned to a tensor's `data` has no values."""
+        for now, then, _ in self._tensors:
+            now.data = then
+
     def close(self) -> None:
         self._seen.clear()
         self._objects.clear()
 
     def hold(self) -> bool:
         return all((found := read()) is value or _equal(found, value) for read, value in self._reads) and all(
-            now.is_set_to(then) and now.requires_grad == tracked for now, then, tracked in self._tensors
+            now.is_set_to(then) and _tracking(now) == tracking for now, then, tracking in self._tensors
         )

@@ -53,6 +53,7 @@ class _Watch:
             return (None,)
 
         self.stand_ins = [_C._stand_in(argument) for argument in arguments]
+        self.aliases = [stand_in.detach() for stand_in in self.stand_ins]
         self.places: dict[int, int] = {}
         for place, argument in enumerate(arguments):
             if argument.requires_grad:
@@ -100,7 +101,9 @@ class _Watch:
     def check(self) -> None:
         if not all(tensor.is_leaf for tensor in self.reached.values()):
             raise RuntimeError("compile: the function reaches a tensor with a history; pass that as an argument")
-        for argument, stand_in in zip(self.arguments, self.stand_ins, strict=True):
+        for argument, stand_in, alias in zip(self.arguments, self.stand_ins, self.aliases, strict=True):
+            if not stand_in.is_set_to(alias):
+                raise RuntimeError("compile: the function cannot assign to an argument's data; use copy_")
             if stand_in._grad_fn != (_ARGUMENT if argument.requires_grad else None):
                 raise RuntimeError("compile: an op that is recorded for a gradient cannot change an argument in place")
 
@@ -131,6 +134,9 @@ class Routine:
         this_thread.begin(self._graph, device, guards.note)
         try:
             self._capture(run, arguments)
+        except BaseException:
+            guards.restore_tensors()
+            raise
         finally:
             this_thread.end()
             stores_nothing = _C._end_routine(self._handle)
@@ -167,8 +173,11 @@ class Routine:
             return slots[id(value)]
 
         self._result = _nests.mapped(result, slot_for)
-        if _C._is_grad_enabled():
-            self._tracked = [place for place, output in enumerate(outputs) if output.requires_grad]
+        self._tracked = [
+            place
+            for place, output in enumerate(outputs)
+            if output.requires_grad and (_C._is_grad_enabled() or not output.is_leaf)  # it may enable recording itself
+        ]
 
         for gradient, tensor in watch.gradients.values():
             self._gradients.append(gradient)
@@ -186,7 +195,8 @@ class Routine:
         try:
             seeds = tuple(output.new_empty(output.shape) for output in outputs)
             nothing = outputs[0].new_empty(0)
-            (joined,) = _C._custom_gradient("the outputs", lambda *_: seeds, outputs, (nothing,), ())
+            with enable_grad():
+                (joined,) = _C._custom_gradient("the outputs", lambda *_: seeds, outputs, (nothing,), ())
             watch.check()
 
             found = _C._gradients(joined, nothing, tuple(source for _, source in watch.sources()), True, True)
@@ -242,7 +252,8 @@ class Routine:
         if self._tracked:
             sources = tuple(arguments[each] if isinstance(each, int) else each for each in self._sources)
             tracked = tuple(outputs[place] for place in self._tracked)
-            recorded = _C._custom_gradient("compile", self._backward, sources, tracked, made[self._output_count :])
+            with enable_grad():
+                recorded = _C._custom_gradient("compile", self._backward, sources, tracked, made[self._output_count :])
             for place, output in zip(self._tracked, recorded, strict=True):
                 outputs[place] = output
 

@@ -29,7 +29,7 @@ typedef struct binding {
     int64_t shift;       // in bytes
     bool is_input;
     bool reaches_backward; // as a seed, or saved
-    bool is_held; // by a tensor that outlived the capture
+    bool is_held;          // by a tensor that outlived the capture
 } binding;
 
 struct wk_routine {

@@ -339,6 +339,43 @@ def settings_change_wherever_they_are_kept(side):
 
 
 @scenario
+def hooks_come_and_go(side):
+    x, weight = side.random(8, tracked=True), side.random(8, tracked=True)
+    step = side.compile(lambda x: (x * weight).sin().sum().backward())
+    step(x), step(x)
+    for tensor in (weight, x):
+        with tensor.register_hook(lambda gradient: gradient * 3):
+            step(x)
+        step(x)
+    return x.grad, weight.grad
+
+
+@scenario
+def the_function_enables_recording(side):
+    x, weight = side.random(8, tracked=True), side.random(8, tracked=True)
+    f, plain = side.compile(side.T.enable_grad()(lambda x: x * weight)), side.compile(lambda x: x * weight)
+    with side.T.no_grad():
+        results = f(x), f(x), plain(x)
+    sum(results).square().sum().backward()
+    return results, x.grad, weight.grad
+
+
+@scenario
+def data_is_assigned(side):
+    weight = side.random(8, tracked=True)
+
+    @side.compile
+    def step(x):
+        (weight * x).square().sum().backward()
+        weight.grad.data = weight.grad.data.clamp(-1, 1)
+        weight.data = weight.data - weight.grad * 0.1
+
+    for _ in range(3):
+        step(side.random(8))
+    return weight, weight.grad
+
+
+@scenario
 def checkpoints_inside_and_outside(side):
     import torch.utils.checkpoint  # noqa: F401
 
@@ -417,10 +454,10 @@ def test_it_captures_once_for_each_kind_of_arguments():
 
 def test_what_the_function_does_not_name_causes_no_capture():
     side = Side(wick)
-    model, config = side.network(), types.SimpleNamespace(scale=2.0, epoch=0)
+    model, config = side.network(), types.SimpleNamespace(scale=2.0, sum=0)
     model.history = []
-    f, captures = counted(lambda x: model(x) * config.scale * numpy.prod([1, 2]).item())
-    for config.epoch in range(3):
+    f, captures = counted(lambda x: model(x).sum() * config.scale * numpy.prod([1, 2]).item())
+    for config.sum in range(3):
         config.scale = float("2")
         model.history.append(f(side.random(5, 8)))
     assert captures() == 1
@@ -522,6 +559,8 @@ def test_what_cannot_be_captured_is_refused():
         "change an argument in place": lambda: wick.compile(lambda a: a.mul_(2))(derived),
         "an argument's history": lambda: wick.compile(lambda a: a.sum().backward())(derived),
         "changes a list": lambda: wick.compile(lambda a: a.append(a[0] + 1))([x]),
+        "an argument's data": lambda: wick.compile(lambda a: setattr(a, "data", a * 2))(x),
+        "during a capture": lambda: wick.compile(lambda: (setattr(x, "data", x * 2), x.sum().item()))(),
     }
     values = x.tolist()
     for words, attempt in refusals.items():
