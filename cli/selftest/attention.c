@@ -16,11 +16,11 @@ typedef struct attention_case {
     bool causal;
     bool is_causal;
     bool unaligned;
+    bool relative;
     wk_dtype mask; // none by default
     double softcap;
     int window;
     int first_keys; // if set, the first sequence's count of keys
-    bool relative;
 } attention_case;
 
 #define SIZES(heads, queries, key_count, width) .group = heads, .length = queries, .keys = key_count, .head_dim = width

@@ -117,7 +117,8 @@ static wk_status check_body(const wk_custom_op *op, const wk_launch_options *lau
 
 static wk_status dispatch(wk_custom_work *work, int count, wk_tensor *const *tensors) {
     const wk_view *more[WK_CUSTOM_MAX_TENSORS];
-    wk_call call = {.op = WK_OP_CUSTOM, .attributes.custom = {work->op->program->name, work, more}};
+    wk_call call = {.op = WK_OP_CUSTOM,
+                    .attributes.custom = {.name = work->op->program->name, .work = work, .more = more}};
     wk_custom_attributes *custom = &call.attributes.custom;
 
     for (int i = 0; i < count; i++) {

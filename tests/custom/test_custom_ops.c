@@ -103,10 +103,10 @@ static void count_release(void *counter) {
 static wk_custom_op *new_pairs(int *releases) {
     char source[2048] = "void pairs(";
     for (int i = 0; i < INPUTS + OUTPUTS; i++)
-        snprintf(source + strlen(source), 32, "device %sfloat *t%d, ", i < INPUTS ? "const " : "", i);
-    snprintf(source + strlen(source), 32, "Thread) {\n");
+        snprintf(source + strlen(source), 80, "device %sfloat *t%d, ", i < INPUTS ? "const " : "", i);
+    snprintf(source + strlen(source), 80, "Thread) {\n");
     for (int i = 0; i < OUTPUTS; i++)
-        snprintf(source + strlen(source), 48, "*t%d = *t%d - *t%d * *t%d;\n%s", INPUTS + i, i + INPUTS - OUTPUTS, i, i,
+        snprintf(source + strlen(source), 80, "*t%d = *t%d - *t%d * *t%d;\n%s", INPUTS + i, i + INPUTS - OUTPUTS, i, i,
                  i == OUTPUTS - 1 ? "}" : "");
     return wk_custom_op_new("pairs", WK_OPTIONS(wk_custom_op_options, .source = source, .cpu = pairs_on_cpu,
                                                 .release = count_release, .context = releases));

@@ -14,7 +14,7 @@ export TMPDIR=$work CCACHE_BASEDIR=$work CCACHE_NOHASHDIR=1 CMAKE_C_COMPILER_LAU
 export PIP_DISABLE_PIP_VERSION_CHECK=1
 
 # The quickest build, since the kernels have tests of their own.
-export SKBUILD_CMAKE_DEFINE='WICK_CPU_ISAS=plain;CMAKE_C_FLAGS_RELEASE=-O0'
+export SKBUILD_CMAKE_DEFINE='WICK_CPU_ISAS=plain;CMAKE_C_FLAGS_RELEASE=-O0 -Dalways_inline=unused'
 unset PYTHONPATH
 
 fail() {

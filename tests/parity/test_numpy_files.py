@@ -156,6 +156,7 @@ def test_numpy_reads_what_wick_writes(tmp_path, arrays):
             assert [(name, described(array)) for name, array in archive.items()] == list(contents.items())
 
 
+@pytest.mark.slow
 def test_an_archive_past_4_gib(tmp_path):
     if shutil.disk_usage(tmp_path).free < 6 << 30:
         pytest.skip("needs 6 GiB of disk")

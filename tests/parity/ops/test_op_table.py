@@ -22,6 +22,7 @@ HEADERS = "create elementwise functional indexing loss norms ops random reduce s
 # The first three are in ../test_ops.py. Sharing is a copy whose only difference is the memory that it takes.
 TESTED_ELSEWHERE = {"rope", "attention", "linear_attention", "cache_write", "cache_write_", "share"}
 TESTED_ELSEWHERE |= {"quantize", "dequantize", "repack", "embedding_as"}  # in ../test_quantized.py
+TESTED_ELSEWHERE |= {"add_layer_norm"}  # Python lacks it, so in tests/ops/test_norms.c
 
 plan.load()
 
