@@ -3,6 +3,12 @@ target_sources(wick-test-support PRIVATE attention_problem.c blocks.c reference_
 target_include_directories(wick-test-support PRIVATE ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(wick-test-support PUBLIC wick PkgConfig::CMOCKA m)
 
+# The float64 loops take longer than the kernels that they check, and touch none of Wick's memory.
+if(WICK_SANITIZE)
+    set_source_files_properties(numbers.c reference_attention.c reference_elementwise.c reference_layers.c
+                                PROPERTIES COMPILE_OPTIONS "-fno-sanitize=all;-O2")
+endif()
+
 # wick_device_test(NAME [SOURCE...]) builds test_NAME.c into a program that tests the device in $WICK_TEST_DEVICE.
 function(wick_device_test name)
     wick_test(${name} wick-test-support test_${name}.c ${ARGN})
