@@ -46,9 +46,16 @@ static bool uses(const wk_call *call, const wk_storage *storage) {
 
 // Whether `b` uses memory that `a` has among its operands from `start` on.
 static bool meets(const wk_call *a, int start, const wk_call *b) {
-    for (int i = start; i < wk_operand_count(a); i++)
-        for (int j = 0; wk_operand(a, i) && j < wk_operand_count(b); j++)
-            if (wk_operand(b, j) && wk_views_overlap(wk_operand(a, i), wk_operand(b, j))) return true;
+    const wk_view *views[WK_MAX_OPERANDS];
+    int count = 0;
+    for (int i = start, end = wk_operand_count(a); i < end; i++)
+        if (wk_operand(a, i)) views[count++] = wk_operand(a, i);
+
+    for (int j = 0, end = wk_operand_count(b); j < end; j++) {
+        const wk_view *other = wk_operand(b, j);
+        for (int i = 0; other && i < count; i++)
+            if (wk_views_overlap(views[i], other)) return true;
+    }
     return false;
 }
 

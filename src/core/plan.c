@@ -65,7 +65,8 @@ static void sort_items(plan *made, plan_kind kind, int attempt) {
 }
 
 static bool lives_meet(const item *a, const item *b) {
-    return a->first <= b->last && b->first <= a->last;
+    // Without a branch, since either comparison alone is a toss-up.
+    return (a->first <= b->last) & (b->first <= a->last);
 }
 
 // `taken` says for each item which later one found its buffer in use.
@@ -79,6 +80,7 @@ static void choose_buffer(plan *made, size_t index, size_t *taken) {
     for (size_t i = 0; i < index; i++) {
         if (items[i].owner != i || taken[i] == index || items[i].bytes < placed->bytes) continue;
         if (placed->owner == index || items[i].bytes < items[placed->owner].bytes) placed->owner = i;
+        if (items[i].bytes == placed->bytes) return;
     }
 }
 
