@@ -6,8 +6,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
+#include "clock.h"
 #include "labels.h"
 #include "lines.h"
 
@@ -83,12 +83,6 @@ static wk_status run_texts(const stream *job, size_t first, size_t count) {
         wk_predictions_free(predictions);
     }
     return status;
-}
-
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
 }
 
 // One more run goes untimed, since a GPU records its graph in the second.

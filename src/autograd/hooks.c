@@ -3,6 +3,7 @@
 
 #include "core/array.h"
 #include "core/references.h"
+#include "core/shape.h"
 #include "ops/operands.h"
 
 static atomic_uint_least64_t last_serial;
@@ -69,9 +70,7 @@ static wk_hook *hook_after(wk_node *node, wk_hook **list, uint64_t serial) {
 static wk_status check_filtered(const wk_tensor *result, const wk_tensor *gradient) {
     if (!result) return wk_fail(WK_INVALID, "a gradient's filter gave NULL");
     if (wk_check(result) != WK_OK) return wk_last_status();
-    if (wk_rank(result) == wk_rank(gradient) &&
-        memcmp(result->view.sizes, gradient->view.sizes, (size_t)wk_rank(result) * sizeof(int64_t)) == 0)
-        return WK_OK;
+    if (wk_shapes_equal(wk_shape_of(result), wk_shape_of(gradient))) return WK_OK;
     return wk_fail(WK_INVALID, "a gradient of shape %s cannot be replaced by one of shape %s", WK_SIZES_TEXT(gradient),
                    WK_SIZES_TEXT(result));
 }

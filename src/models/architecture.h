@@ -72,6 +72,7 @@ struct wk_model {
     struct wk_replays *replays;
     wk_tensor **held; // by wk_hold
     size_t held_count;
+    size_t held_capacity;
 
     // For `define` alone: where other files come from, or NULL for random weights and for GGUF; and what the caller
     // asked.

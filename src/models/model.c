@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/array.h"
 #include "core/options.h"
 #include "hub/paths.h"
 #include "models/architecture.h"
@@ -64,14 +65,11 @@ const wk_weights *wk_peek_weights(wk_model *model, wk_config config) {
 }
 
 wk_tensor *wk_hold(wk_model *model, wk_tensor *tensor) {
-    wk_tensor **held = (wk_tensor **)realloc((void *)model->held, (model->held_count + 1) * sizeof(wk_tensor *));
-    if (!held) {
+    if (!wk_make_room((void *)&model->held, &model->held_capacity, model->held_count, sizeof(wk_tensor *))) {
         wk_out_of_memory();
         return wk_error_tensor();
     }
-
-    model->held = held;
-    return held[model->held_count++] = wk_retain(tensor);
+    return model->held[model->held_count++] = wk_retain(tensor);
 }
 
 static const wk_architecture *read_architecture(wk_config config) {
