@@ -38,7 +38,7 @@ static const flag flags[] = {
     {FIELD(FLAGS_ZERO_SHOT, TEXTS, labels), .name = "--label", .value_name = "TEXT",
      .help = "a text to score; may be repeated"},
     {FIELD(FLAGS_ZERO_SHOT, INTEGER, image_size), .name = "--image-size", .value_name = "N",
-     .help = "resize images to N by N pixels (default: the model's own size)", .least = 1, .most = WK_VISION_MAX_SIDE},
+     .help = "resize images to N by N pixels (default: the model's own size)", .least = 1, .most = WK_MAX_VISION_SIDE},
 
     {FIELD(FLAGS_GENERATE, INPUT, prompt), .name = "--prompt", .value_name = "TEXT", .help = "one prompt"},
     {FIELD(FLAGS_GENERATE, INPUT, prompts), .name = "--prompts", .value_name = "FILE",

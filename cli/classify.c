@@ -18,8 +18,8 @@ static json_object *scored_label(const wk_model *model, const float *scores, int
 
 static wk_status print(const session *current, const wk_predictions *predictions, size_t text) {
     const wk_model *model = current->model;
-    const float *scores = wk_predicted_values(predictions, text, NULL);
-    const int64_t best = wk_predicted_label(predictions, text);
+    const float *scores = wk_predictions_values(predictions, text, NULL);
+    const int64_t best = wk_predictions_label(predictions, text);
     const int64_t listed = current->given->all_scores ? wk_model_size(model, WK_MODEL_LABELS) : 0;
 
     if (!current->given->json) {

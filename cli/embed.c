@@ -14,7 +14,7 @@ static wk_predictions *predict(const session *current, const wk_text *texts, con
 static wk_status print(const session *current, const wk_predictions *predictions, size_t text) {
     const bool as_json = current->given->json;
     size_t count;
-    const float *values = wk_predicted_values(predictions, text, &count);
+    const float *values = wk_predictions_values(predictions, text, &count);
 
     if (as_json) fputs("{\"embedding\":[", stdout);
     for (size_t i = 0; i < count; i++) printf("%s%.9g", !i ? "" : as_json ? "," : " ", values[i]);

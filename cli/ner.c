@@ -17,7 +17,7 @@ static wk_predictions *predict(const session *current, const wk_text *texts, con
 static wk_status print_as_json(const wk_predictions *predictions, size_t text) {
     json_object *entities = json_object_new_array();
     const wk_entity *entity;
-    for (size_t i = 0; (entity = wk_predicted_entity(predictions, text, i)); i++) {
+    for (size_t i = 0; (entity = wk_predictions_entity(predictions, text, i)); i++) {
         json_object *object = json_object_new_object();
         add_json_text(object, "entity", entity->label);
         json_object_object_add(object, "word", json_object_new_string_len(entity->word, (int)entity->word_length));
@@ -37,13 +37,13 @@ static wk_status print(const session *current, const wk_predictions *predictions
     if (current->given->json) return print_as_json(predictions, text);
 
     const wk_entity *entity;
-    for (size_t i = 0; (entity = wk_predicted_entity(predictions, text, i)); i++) {
+    for (size_t i = 0; (entity = wk_predictions_entity(predictions, text, i)); i++) {
         fputs(i ? "; " : "", stdout);
         for (size_t at = 0; at < entity->word_length; at++)
             putchar((unsigned char)entity->word[at] < ' ' ? ' ' : entity->word[at]);
         printf(" (%s %.4f, %zu-%zu)", entity->label, entity->score, entity->start, entity->end);
     }
-    puts(wk_predicted_entity(predictions, text, 0) ? "" : "no entities");
+    puts(wk_predictions_entity(predictions, text, 0) ? "" : "no entities");
     return flush_output();
 }
 

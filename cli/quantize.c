@@ -57,9 +57,9 @@ static wk_status run(const arguments *given) {
     int64_t written = 0;
     wk_source *source = wk_source_open(given->model, WK_OPTIONS(wk_source_options, .revision = given->revision,
                                                                 .refresh = given->refresh, .progress = on_download));
-    const wk_gguf_options options = {
+    const wk_save_gguf_options options = {
         .size = sizeof options, .type = given->type, .progress = on_written, .progress_context = &written};
-    const wk_status status = source ? wk_write_gguf(source, given->output, &options) : wk_last_status();
+    const wk_status status = source ? wk_save_gguf(given->output, source, &options) : wk_last_status();
     wk_source_close(source);
 
     if (stopping_signal) {

@@ -57,7 +57,7 @@ static wk_status score(job *work, const char *const *paths, wk_tensor *const *pi
     const wk_model *model = work->current.model;
     const size_t labels = given->labels.count;
 
-    wk_tensor *images = wk_embed_pixels(model, wk_stack((int)count, pixels, 0));
+    wk_tensor *images = wk_embed_pixels(model, wk_stack(pixels, (int)count, 0));
     wk_status status = wk_read(wk_sigmoid(wk_match_logits(model, images, work->labels)), work->scores,
                                count * labels * sizeof *work->scores);
     for (size_t i = 0; i < count && status == WK_OK; i++)

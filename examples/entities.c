@@ -31,7 +31,7 @@ int main(int argc, char **argv) {
 
     for (size_t text = 0; done && text < count; text++) {
         const wk_entity *entity;
-        for (size_t i = 0; (entity = wk_predicted_entity(found, text, i)); i++)
+        for (size_t i = 0; (entity = wk_predictions_entity(found, text, i)); i++)
             printf("text %zu: %s %.4f %.*s\n", text + 1, entity->label, entity->score,
                    (int)(entity->end_byte - entity->start_byte), texts[text].text + entity->start_byte);
     }

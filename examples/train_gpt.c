@@ -62,7 +62,7 @@ static wk_tensor *predict(const gpt *model, wk_tensor *ids) {
     const wk_attention_options *causal = WK_OPTIONS(wk_attention_options, .causal = true, .heads = HEADS);
     for (const block *each = model->blocks; each < model->blocks + BLOCKS; each++) {
         wk_tensor *qkv[3];
-        wk_split(wk_forward(each->qkv, wk_forward(each->norms[0], x)), -1, 3, (int64_t[]){WIDTH, WIDTH, WIDTH}, qkv);
+        wk_split(wk_forward(each->qkv, wk_forward(each->norms[0], x)), -1, (int64_t[]){WIDTH, WIDTH, WIDTH}, 3, qkv);
         x = wk_add(x, wk_forward(each->projection, wk_attention(qkv[0], qkv[1], qkv[2], causal)));
         x = wk_add(x, wk_forward(each->down, wk_gelu(wk_forward(each->up, wk_forward(each->norms[1], x)))));
     }
@@ -127,7 +127,7 @@ static wk_status print_sample(const gpt *model, wk_tensor *text) {
     for (int length = CONTEXT / 2; length < SAMPLE_BYTES; length++) {
         const wk_scope scope = wk_scope_begin();
         wk_tensor *logits = wk_select(predict(model, wk_slice(ids, 1, -CONTEXT, length, 1)), 1, -1);
-        ids = wk_scope_keep(scope, wk_cat(2, (wk_tensor *[]){ids, wk_argmax(logits, -1, true)}, 1));
+        ids = wk_scope_keep(scope, wk_cat((wk_tensor *[]){ids, wk_argmax(logits, -1, true)}, 2, 1));
     }
 
     char sample[SAMPLE_BYTES];
@@ -148,8 +148,8 @@ int main(int argc, char **argv) {
                          WK_OPTIONS(wk_optimizer_options, .learning_rate = 0.005, .weight_decay = 0.1,
                                     .max_grad_norm = 1, .warmup_steps = 10, .decay_steps = steps, .decay_to = 0.1));
     wk_status status = wk_check(text);
-    if (status == WK_OK) status = wk_optimizer_set(optimizer, "*.bias", WK_WEIGHT_DECAY, 0);
-    if (status == WK_OK) status = wk_optimizer_set(optimizer, "*norm.weight", WK_WEIGHT_DECAY, 0);
+    if (status == WK_OK) status = wk_optimizer_set(optimizer, "*.bias", WK_SETTING_WEIGHT_DECAY, 0);
+    if (status == WK_OK) status = wk_optimizer_set(optimizer, "*norm.weight", WK_SETTING_WEIGHT_DECAY, 0);
     if (status == WK_OK) status = train(&model, optimizer, text, steps, argc > 4 ? argv[4] : NULL);
 
     wk_set_grad_enabled(false);

@@ -97,8 +97,8 @@ wk_status prepare_folder(tuning_job *job) {
     const bool known_to_resume = job->resumes;
     wk_status status = known_to_resume ? resume(job) : WK_OK;
     if (status == WK_OK)
-        status = wk_model_save(job->current.model, job->current.source, job->settings.output,
-                               WK_OPTIONS(wk_model_save_options, .check_only = true));
+        status = wk_save_model(job->settings.output, job->current.model, job->current.source,
+                               WK_OPTIONS(wk_save_model_options, .check_only = true));
     if (status == WK_OK) status = claim_folder(job);
     if (status == WK_OK && job->resumes && !known_to_resume) status = resume(job);
     return status == WK_OK ? check_room(job) : status;
@@ -108,11 +108,11 @@ wk_status save_checkpoint(tuning_job *job) {
     const char *notes = json_object_to_json_string_ext(job->identity, JSON_C_TO_STRING_PLAIN);
     if (!notes) return wk_fail(WK_NO_MEMORY, "out of memory");
     return wk_save_checkpoint(job->checkpoint, job->module, job->optimizer,
-                              WK_OPTIONS(wk_resume_options, .notes = notes));
+                              WK_OPTIONS(wk_checkpoint_options, .notes = notes));
 }
 
 wk_status save_model(tuning_job *job) {
-    return wk_model_save(job->current.model, job->current.source, job->settings.output, NULL);
+    return wk_save_model(job->settings.output, job->current.model, job->current.source, NULL);
 }
 
 wk_status remove_checkpoint(tuning_job *job) {

@@ -53,7 +53,7 @@ static wk_status list_parameters(tuning_job *job) {
 
         job->parameters[job->parameter_count++] = parameter;
         job->trained_values += wk_numel(parameter);
-        if (wk_rank(parameter) == 1) status = wk_optimizer_set(job->optimizer, name, WK_WEIGHT_DECAY, 0);
+        if (wk_rank(parameter) == 1) status = wk_optimizer_set(job->optimizer, name, WK_SETTING_WEIGHT_DECAY, 0);
     }
     wk_scope_end(scope);
     return status;

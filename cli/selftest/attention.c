@@ -141,7 +141,7 @@ static void try_gradient(trial *run, const void *settings) {
     wk_tensor *y = wk_attention(inputs[0], inputs[1], inputs[2], &options);
     wk_backward_options backward = {sizeof backward, .gradient = random_queries(run, size, 1), .retain_graph = true};
     wk_tensor *gradients[3];
-    wk_gradients(y, 3, inputs, gradients, &backward);
+    wk_gradients(y, inputs, 3, &backward, gradients);
 
     // Each gradient is a weighted sum of keys, queries or the result's gradients. A scaled product of such a gradient
     // and a value stays near 1, and brings an error as large as a weight's.
@@ -152,7 +152,7 @@ static void try_gradient(trial *run, const void *settings) {
         for (int i = 1; i < 3; i++) {
             wk_backward_options summing = backward;
             summing.gradient = wk_abs(i == 1 ? wk_detach(inputs[0]) : backward.gradient);
-            wk_gradients(y, 1, &inputs[2], &magnitudes[i], &summing);
+            wk_gradients(y, &inputs[2], 1, &summing, &magnitudes[i]);
         }
     }
     for (int i = 0; i < 3; i++) {

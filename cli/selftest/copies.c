@@ -89,7 +89,7 @@ static void try_sharing(trial *run, const void *settings) {
 
     wk_tensor *mapped = pages == MAP_FAILED
                             ? wk_error_tensor()
-                            : wk_wrap(wk_device_open("cpu"), WK_F32, WK_SHAPE(SHARED_VALUES), pages, unmap, pages);
+                            : wk_wrap(wk_device_open("cpu"), WK_F32, WK_SHAPE(SHARED_VALUES), pages, pages, unmap);
     add_result(run, wk_abs(wk_share(wk_narrow(mapped, 0, 4100, 20001), run->device)));
 }
 

@@ -104,7 +104,7 @@ static void try_gradient(trial *run, const void *settings) {
     wk_tensor *gradients[INPUTS] = {0};
     wk_tensor *y = size->op(inputs);
     wk_tensor *g = random_operand(run, size->dtype, wk_shape_of(y));
-    wk_gradients(y, count, inputs, gradients, WK_OPTIONS(wk_backward_options, .gradient = g));
+    wk_gradients(y, inputs, count, WK_OPTIONS(wk_backward_options, .gradient = g), gradients);
 
     for (int i = 0; i < count; i++) {
         add_result(run, gradients[i]);

@@ -53,7 +53,7 @@ static void try_index(trial *run, const void *settings) {
     wk_tensor *x = random_operand(run, size->dtype, WK_SHAPE(size->rows, size->width));
     wk_tensor *rows = row_indices(run, size);
     wk_tensor *columns = operand(run, wk_cast(wk_neg(whole_numbers(run, WK_SHAPE(3, 1), size->width)), WK_I32));
-    add_result(run, wk_index(x, 2, (wk_tensor *[]){rows, columns}));
+    add_result(run, wk_index(x, (wk_tensor *[]){rows, columns}, 2));
 }
 
 static void try_bad_index(trial *run, const void *settings) {

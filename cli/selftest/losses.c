@@ -21,7 +21,7 @@ static void add_loss(trial *run, const loss_case *size, wk_tensor *loss, wk_tens
 
     wk_tensor *gradient = NULL;
     wk_tensor *g = wk_cast(random_operand(run, size->dtype, wk_shape_of(loss)), wk_dtype_of(loss));
-    wk_gradients(loss, 1, &x, &gradient, WK_OPTIONS(wk_backward_options, .gradient = g));
+    wk_gradients(loss, &x, 1, WK_OPTIONS(wk_backward_options, .gradient = g), &gradient);
     add_result(run, gradient);
     if (run->is_reference) allow_error(run, wk_affine(wk_abs(gradient), share, share * slope));
 }
@@ -112,7 +112,7 @@ static void try_dropout(trial *run, const void *settings) {
     wk_tensor *y = wk_dropout(x, 0.5, generator);
 
     wk_tensor *gradient = NULL;
-    wk_gradients(y, 1, &x, &gradient, WK_OPTIONS(wk_backward_options, .gradient = wk_detach(x)));
+    wk_gradients(y, &x, 1, WK_OPTIONS(wk_backward_options, .gradient = wk_detach(x)), &gradient);
     add_result(run, wk_detach(y));
     add_result(run, gradient);
     add_result(run, generator);

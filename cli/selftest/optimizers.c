@@ -35,7 +35,7 @@ static wk_tensor *random_tensor(trial *run, const optimizer_case *how, int index
 static wk_tensor *joined(wk_tensor *const *tensors) {
     wk_tensor *flat[TENSORS];
     for (int i = 0; i < TENSORS; i++) flat[i] = wk_flatten(wk_detach(tensors[i]), 0, -1);
-    return wk_cat(TENSORS, flat, 0);
+    return wk_cat(flat, TENSORS, 0);
 }
 
 static wk_status take_steps(trial *run, const optimizer_case *how, wk_optimizer *optimizer, wk_tensor **parameters) {

@@ -61,10 +61,10 @@ static void try_pooling(trial *run, const void *settings) {
 }
 
 static void try_resizing(trial *run, const void *settings) {
-    const wk_resize_options *options = settings;
+    const wk_interpolate_options *options = settings;
     wk_tensor *x = random_operand(run, WK_F32, WK_SHAPE(2, 3, 14, 17));
     wk_tensor *result = add_result(run, wk_interpolate(x, WK_SHAPE(6, 40), options));
-    if (options->mode >= WK_RESIZE_LINEAR) allow_blend_error(run, result, 40);
+    if (options->mode >= WK_INTERPOLATE_LINEAR) allow_blend_error(run, result, 40);
 }
 
 static void try_integer_product(trial *run, const void *settings) {
@@ -91,12 +91,13 @@ void check_spatial(suite *all) {
     static const wk_dtype integers[] = {WK_I8, WK_I64};
     static const struct {
         const char *name;
-        wk_resize_options options;
+        wk_interpolate_options options;
     } resizings[] = {
-        {"nearest-exact", {.size = sizeof(wk_resize_options), .mode = WK_RESIZE_NEAREST_EXACT}},
-        {"bilinear", {.size = sizeof(wk_resize_options), .mode = WK_RESIZE_LINEAR, .align_corners = true}},
-        {"bicubic", {.size = sizeof(wk_resize_options), .mode = WK_RESIZE_CUBIC}},
-        {"antialiased bicubic", {.size = sizeof(wk_resize_options), .mode = WK_RESIZE_CUBIC, .antialias = true}},
+        {"nearest-exact", {.size = sizeof(wk_interpolate_options), .mode = WK_INTERPOLATE_NEAREST_EXACT}},
+        {"bilinear", {.size = sizeof(wk_interpolate_options), .mode = WK_INTERPOLATE_LINEAR, .align_corners = true}},
+        {"bicubic", {.size = sizeof(wk_interpolate_options), .mode = WK_INTERPOLATE_CUBIC}},
+        {"antialiased bicubic",
+         {.size = sizeof(wk_interpolate_options), .mode = WK_INTERPOLATE_CUBIC, .antialias = true}},
     };
 
     for (size_t i = 0; i < COUNT_OF(integers); i++)

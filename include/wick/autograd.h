@@ -49,23 +49,23 @@ WK_API wk_status wk_retain_grad(wk_tensor *tensor);
 
 // Called in wk_backward as soon as a leaf's gradient is complete, while earlier ops have yet to be differentiated. It
 // runs inside a scope with recording off, and may change `gradient`, the leaf's own, in place. A failure ends the walk.
-typedef wk_status wk_grad_hook(void *context, wk_tensor *gradient);
+typedef wk_status (*wk_grad_hook)(void *context, wk_tensor *gradient);
 
 // Adds a hook, after any others, to a leaf that requires a gradient. `release(context)`, unless NULL, is called exactly
 // once, on any thread: when the hook is removed, when the leaf dies, or at once if this fails.
-WK_API wk_status wk_add_grad_hook(wk_tensor *tensor, wk_grad_hook *hook, void *context, void (*release)(void *context));
-WK_API wk_status wk_remove_grad_hook(wk_tensor *tensor, wk_grad_hook *hook, void *context);
+WK_API wk_status wk_add_grad_hook(wk_tensor *tensor, wk_grad_hook hook, void *context, void (*release)(void *context));
+WK_API wk_status wk_remove_grad_hook(wk_tensor *tensor, wk_grad_hook hook, void *context);
 
 // Called with the whole of a tensor's gradient in one walk, before that goes any further. It runs inside a scope with
 // recording off, and returns the gradient to use, in the same shape; or an error tensor, which ends the walk. That may
 // be `gradient` itself, which it may change in place.
-typedef wk_tensor *wk_grad_filter(void *context, wk_tensor *gradient);
+typedef wk_tensor *(*wk_grad_filter)(void *context, wk_tensor *gradient);
 
 // Adds a filter, after any others, to a tensor that requires a gradient. A leaf's lasts as a hook does. Any other is
 // for the tensor's present value, even if it is then changed in place or dies, and is freed as what an op saves is.
-WK_API wk_status wk_add_grad_filter(wk_tensor *tensor, wk_grad_filter *filter, void *context,
+WK_API wk_status wk_add_grad_filter(wk_tensor *tensor, wk_grad_filter filter, void *context,
                                     void (*release)(void *context));
-WK_API wk_status wk_remove_grad_filter(wk_tensor *tensor, wk_grad_filter *filter, void *context);
+WK_API wk_status wk_remove_grad_filter(wk_tensor *tensor, wk_grad_filter filter, void *context);
 
 typedef struct wk_backward_options {
     size_t size;
@@ -79,14 +79,14 @@ typedef struct wk_backward_options {
 } wk_backward_options;
 
 // Adds the gradient of `output` to that of every leaf that it depends on, and frees what the ops saved as it goes. It
-// fails if that was freed before, or has been changed in place: before it changes anything, unless only a checkpoint's
+// fails if that was freed before, or has been changed in place: before it changes anything, unless only wk_recompute's
 // second run can tell. Gradients are not themselves differentiable.
 WK_API wk_status wk_backward(wk_tensor *output, const wk_backward_options *options);
 
 // Fills `gradients` with those of `output` for `count` inputs, which need not be leaves, and changes no tensor's own.
 // Only the ops between the inputs and the output are differentiated. On failure the gradients are error tensors.
-WK_API wk_status wk_gradients(wk_tensor *output, int count, wk_tensor *const *inputs, wk_tensor **gradients,
-                              const wk_backward_options *options);
+WK_API wk_status wk_gradients(wk_tensor *output, wk_tensor *const *inputs, int count,
+                              const wk_backward_options *options, wk_tensor **gradients);
 
 // Custom gradients
 
@@ -99,7 +99,7 @@ typedef struct wk_gradient_call {
     wk_tensor **input_grads; // to fill where needed, each in its input's shape; one left NULL counts as no gradient
 } wk_gradient_call;
 
-typedef struct wk_custom_options {
+typedef struct wk_custom_gradient_options {
     size_t size;
     const char *name; // for messages; copied
 
@@ -114,18 +114,18 @@ typedef struct wk_custom_options {
     // nothing is recorded.
     void *context;
     void (*release)(void *context);
-} wk_custom_options;
+} wk_custom_gradient_options;
 
 // Records that `outputs`, which the caller has computed with recording off, came from `inputs`, of which any may be
 // NULL. Each entry of `outputs` is replaced by a new result with the same values, or on failure by an error tensor.
-WK_API wk_status wk_custom_gradient(int input_count, wk_tensor *const *inputs, int output_count, wk_tensor **outputs,
-                                    const wk_custom_options *options);
+WK_API wk_status wk_custom_gradient(wk_tensor *const *inputs, int input_count, wk_tensor **outputs, int output_count,
+                                    const wk_custom_gradient_options *options);
 
-// Checkpointing
+// Recomputing, which PyTorch calls activation checkpointing
 
-typedef wk_tensor *wk_checkpointed(void *context, wk_tensor *const *inputs);
+typedef wk_tensor *(*wk_recompute_function)(void *context, wk_tensor *const *inputs);
 
-typedef struct wk_checkpoint_options {
+typedef struct wk_recompute_options {
     size_t size;
 
     // The generators that the function draws from, so that it draws the same numbers again.
@@ -134,12 +134,12 @@ typedef struct wk_checkpoint_options {
 
     // Unless NULL, called with the context exactly once, on any thread, when the function will not run again.
     void (*release)(void *context);
-} wk_checkpoint_options;
+} wk_recompute_options;
 
 // Returns function(context, inputs), but keeps only the inputs where its ops would save more. wk_backward runs it again
 // to get the rest, so it must then do the same ops, and `context` must last until then. Tensors that it reaches through
 // `context`, such as weights, get their gradients too. It is called inside a scope. An input may be NULL.
-WK_API wk_tensor *wk_checkpoint(wk_checkpointed *function, void *context, int count, wk_tensor *const *inputs,
-                                const wk_checkpoint_options *options);
+WK_API wk_tensor *wk_recompute(wk_recompute_function function, void *context, wk_tensor *const *inputs, int count,
+                               const wk_recompute_options *options);
 
 #endif

@@ -1,4 +1,8 @@
 // What every other header builds on: statuses, the last error and options structs.
+//
+// Arguments come in one order: the handle or the file that the function is named for, the other inputs, the options,
+// and last the places for results. A list comes before its count, and a callback before its context, which comes before
+// the function that releases it. What _new makes goes to _free, and what _open makes to _close.
 #ifndef WICK_BASE_H
 #define WICK_BASE_H
 

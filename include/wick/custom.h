@@ -60,8 +60,8 @@ typedef struct wk_custom_op_options {
     // contiguous values that are aligned to 16 bytes, and a tensor that is not so goes through a copy.
     bool strided;
 
-    // The op on the CPU: writes the launch's outputs, through wk_address or with ops; the inputs are read-only. It is
-    // called inside a scope with recording off, and for a captured op at each run. A failure sets the last error.
+    // The op on the CPU: writes the launch's outputs, through wk_address_of or with ops; the inputs are read-only. It
+    // is called inside a scope with recording off, and for a captured op at each run. A failure sets the last error.
     wk_status (*cpu)(void *context, const wk_launch_options *launch);
 
     // The gradient, called as a custom gradient is. The launch has the inputs, and the outputs only with

@@ -85,13 +85,13 @@ typedef struct wk_entity {
 } wk_entity;
 
 // A text's entities in order, without those labelled "O". NULL after the last.
-WK_API const wk_entity *wk_predicted_entity(const wk_predictions *predictions, size_t text, size_t index);
+WK_API const wk_entity *wk_predictions_entity(const wk_predictions *predictions, size_t text, size_t index);
 
 // A text's scores, one for each label, or its embedding. NULL if it has neither. `count` may be NULL.
-WK_API const float *wk_predicted_values(const wk_predictions *predictions, size_t text, size_t *count);
+WK_API const float *wk_predictions_values(const wk_predictions *predictions, size_t text, size_t *count);
 
 // The index of a classified text's best label, or else -1.
-WK_API int64_t wk_predicted_label(const wk_predictions *predictions, size_t text);
+WK_API int64_t wk_predictions_label(const wk_predictions *predictions, size_t text);
 
 // How many of a text's tokens the model did not see.
 WK_API size_t wk_predictions_cut(const wk_predictions *predictions, size_t text);

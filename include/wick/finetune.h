@@ -6,7 +6,7 @@
 //     wk_optimizer_backward(optimizer, wk_model_loss(model, ids, targets, NULL));
 //     wk_optimizer_step(optimizer, NULL);
 //     ...
-//     wk_model_save(model, source, "tuned", NULL);
+//     wk_save_model("tuned", model, source, NULL);
 #ifndef WICK_FINETUNE_H
 #define WICK_FINETUNE_H
 
@@ -55,10 +55,10 @@ WK_API wk_tensor *wk_model_logits(const wk_model *model, wk_tensor *ids, const w
 WK_API wk_tensor *wk_model_loss(const wk_model *model, wk_tensor *ids, wk_tensor *targets,
                                 const wk_model_pass_options *options);
 
-typedef struct wk_model_save_options {
+typedef struct wk_save_model_options {
     size_t size;
     bool check_only; // makes the folder, fetches the source's files and fails as saving would, but saves nothing
-} wk_model_save_options;
+} wk_save_model_options;
 
 // Writes a folder that wk_model_open and transformers load: the weights in the model's dtype, with any adapters merged
 // in, and the config, generation config, tokenizer and chat template of `source`, which the model was opened from.
@@ -66,7 +66,7 @@ typedef struct wk_model_save_options {
 // Each file appears whole or not at all, and config.json comes last. An earlier save is replaced. A folder that holds
 // the source's own files, or a model with another config, is refused (WK_INVALID). So is a model from a GGUF file or
 // a llama2.c checkpoint (WK_UNSUPPORTED).
-WK_API wk_status wk_model_save(const wk_model *model, wk_source *source, const char *folder,
-                               const wk_model_save_options *options);
+WK_API wk_status wk_save_model(const char *folder, const wk_model *model, wk_source *source,
+                               const wk_save_model_options *options);
 
 #endif

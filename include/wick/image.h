@@ -8,11 +8,11 @@
 #include <wick/tensor.h>
 
 // The count past which Pillow refuses an image too.
-enum { WK_IMAGE_MAX_PIXELS = 178956970 };
+enum { WK_MAX_IMAGE_PIXELS = 178956970 };
 
 typedef struct wk_image_options {
     size_t size;
-    int64_t max_pixels; // a larger image is WK_UNSUPPORTED, before memory is taken; WK_IMAGE_MAX_PIXELS by default
+    int64_t max_pixels; // a larger image is WK_UNSUPPORTED, before memory is taken; WK_MAX_IMAGE_PIXELS by default
 } wk_image_options;
 
 // The pixels that transformers' load_image gives: turned upright as the EXIF orientation says, with alpha dropped and

@@ -30,11 +30,11 @@ WK_API wk_tensor *wk_scatter_add_(wk_tensor *x, int axis, wk_tensor *indices, wk
 
 // Python's x[a, :, b]: one entry of `indices` for each of the first `count` axes, with NULL for a colon. They broadcast
 // together, and a negative index counts from the end. The new axes stand where NumPy puts them.
-WK_API wk_tensor *wk_index(wk_tensor *x, int count, wk_tensor *const *indices);
+WK_API wk_tensor *wk_index(wk_tensor *x, wk_tensor *const *indices, int count);
 
 // Python's x[a, :, b] = values, or with `accumulate` a sum into those places. `values` broadcasts, or is a number.
-WK_API wk_tensor *wk_index_put(wk_tensor *x, int count, wk_tensor *const *indices, wk_tensor *values, bool accumulate);
-WK_API wk_tensor *wk_index_put_(wk_tensor *x, int count, wk_tensor *const *indices, wk_tensor *values, bool accumulate);
+WK_API wk_tensor *wk_index_put(wk_tensor *x, wk_tensor *const *indices, int count, wk_tensor *values, bool accumulate);
+WK_API wk_tensor *wk_index_put_(wk_tensor *x, wk_tensor *const *indices, int count, wk_tensor *values, bool accumulate);
 
 // The shapes of the next two depend on values, so they wait for the device and cannot be captured.
 

@@ -33,7 +33,7 @@ WK_API bool wk_is_read_only(const wk_tensor *tensor);
 
 // Where the first element is, or NULL for an empty tensor. The address holds while a reference to the tensor does; the
 // memory is then reused at once, so on CUDA call wk_wait_for_all_streams before dropping that reference.
-WK_API wk_status wk_address(wk_tensor *tensor, void **address);
+WK_API wk_status wk_address_of(wk_tensor *tensor, void **address);
 
 // The same on Metal: the id<MTLBuffer>, and the first element's place in it in bytes. Work on Wick's own queue needs
 // no wait before the reference is dropped, once it is committed.

@@ -26,7 +26,7 @@ WK_API wk_layer *wk_linear_layer(wk_module *module, const char *name, int64_t in
 
 typedef struct wk_embedding_layer_options {
     size_t size;
-    bool padded; // row `padding_index` starts at zero and gets no gradient
+    bool has_padding_index; // row `padding_index` starts at zero and gets no gradient
     int64_t padding_index;
 } wk_embedding_layer_options;
 
@@ -96,6 +96,6 @@ WK_API wk_layer *wk_lora_layer(wk_module *module, const char *name, wk_tensor *w
                                const wk_lora_layer_options *options);
 
 // wk_lora_merge of such a layer's tensors.
-WK_API wk_tensor *wk_merged_weight(const wk_layer *layer);
+WK_API wk_tensor *wk_lora_merged_weight(const wk_layer *layer);
 
 #endif

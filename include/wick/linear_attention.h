@@ -11,9 +11,9 @@
 #include <wick/attention.h>
 
 typedef enum wk_feature_map {
-    WK_FEATURES_ELU,      // elu(x) + 1
-    WK_FEATURES_RELU,     // max(x, 0)
-    WK_FEATURES_IDENTITY, // x, for features that the caller has made
+    WK_FEATURES_ELU = 0,      // elu(x) + 1
+    WK_FEATURES_RELU = 1,     // max(x, 0)
+    WK_FEATURES_IDENTITY = 2, // x, for features that the caller has made
 } wk_feature_map;
 
 typedef struct wk_linear_attention_options {

@@ -31,7 +31,7 @@ typedef struct wk_model_options {
     int64_t planned_batch;  // 1 by default
     int64_t planned_length; // in tokens; taken as the model's context if it is more
 
-    // A quantized type or mix, such as "Q8_0" or "Q4_K_M", that the weights get as they load, just as wk_write_gguf
+    // A quantized type or mix, such as "Q8_0" or "Q4_K_M", that the weights get as they load, just as wk_save_gguf
     // would store them. Quantized weights stay so, and `dtype` is then for the rest and for the activations. Its
     // default is f32 on the CPU and bf16 on a GPU.
     const char *quantization;

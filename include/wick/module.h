@@ -43,7 +43,7 @@ WK_API bool wk_module_has(const wk_module *module, const char *name);
 WK_API bool wk_module_is_parameter(const wk_module *module, const char *name);
 
 // Freezes the parameters that the pattern picks, or thaws them.
-WK_API wk_status wk_module_requires_grad(wk_module *module, const char *pattern, bool requires_grad);
+WK_API wk_status wk_module_set_requires_grad(wk_module *module, const char *pattern, bool requires_grad);
 
 // Out of training mode, dropout does nothing and batch norms use their running statistics.
 WK_API void wk_module_set_training(wk_module *module, bool training);

@@ -1,7 +1,7 @@
 // SGD, Adam and AdamW by PyTorch's formulas, with schedules, clipping and loss scaling. docs/training.md is the manual.
 //
 //     wk_optimizer *optimizer = wk_optimizer_new(module, WK_ADAMW, NULL);
-//     wk_optimizer_set(optimizer, "*.weight", WK_WEIGHT_DECAY, 0.1);
+//     wk_optimizer_set(optimizer, "*.weight", WK_SETTING_WEIGHT_DECAY, 0.1);
 //     ...
 //     wk_optimizer_backward(optimizer, loss);
 //     wk_optimizer_step(optimizer, NULL);
@@ -71,20 +71,20 @@ WK_API void wk_optimizer_free(wk_optimizer *optimizer);
 
 // What each parameter has its own value of. Most start as the option of their name.
 typedef enum wk_setting {
-    WK_LEARNING_RATE = 0,
-    WK_WEIGHT_DECAY = 1,
-    WK_MOMENTUM = 2,
-    WK_DAMPENING = 3, // of the momentum; starts at 0
-    WK_NESTEROV = 4,  // 0 or 1
-    WK_BETA1 = 5,
-    WK_BETA2 = 6,
-    WK_EPSILON = 7,
-    WK_MAXIMIZE = 8, // 1 to climb the gradient; starts at 0
-    WK_MAX_GRAD_VALUE = 9,
-    WK_WARMUP_STEPS = 10,
-    WK_DECAY_STEPS = 11,
-    WK_DECAY_TO = 12,
-    WK_DECAY = 13,
+    WK_SETTING_LEARNING_RATE = 0,
+    WK_SETTING_WEIGHT_DECAY = 1,
+    WK_SETTING_MOMENTUM = 2,
+    WK_SETTING_DAMPENING = 3, // of the momentum; starts at 0
+    WK_SETTING_NESTEROV = 4,  // 0 or 1
+    WK_SETTING_BETA1 = 5,
+    WK_SETTING_BETA2 = 6,
+    WK_SETTING_EPSILON = 7,
+    WK_SETTING_MAXIMIZE = 8, // 1 to climb the gradient; starts at 0
+    WK_SETTING_MAX_GRAD_VALUE = 9,
+    WK_SETTING_WARMUP_STEPS = 10,
+    WK_SETTING_DECAY_STEPS = 11,
+    WK_SETTING_DECAY_TO = 12,
+    WK_SETTING_DECAY = 13,
 } wk_setting;
 
 // Changes a setting for the group of parameters that a pattern (module.h) picks. Here zero means zero.
@@ -123,10 +123,10 @@ WK_API const wk_module *wk_optimizer_state(const wk_optimizer *optimizer);
 // The parts, for use on their own
 
 // The 2-norm, f32 [], of all the gradients that `count` tensors on one device have. They are f32, f16 or bf16.
-WK_API wk_tensor *wk_grad_norm(int count, wk_tensor *const *parameters);
+WK_API wk_tensor *wk_grad_norm(wk_tensor *const *parameters, int count);
 
 // Scales those gradients in place so that their norm is at most `max_norm`, and returns what it was.
-WK_API wk_tensor *wk_clip_grad_norm_(int count, wk_tensor *const *parameters, double max_norm);
+WK_API wk_tensor *wk_clip_grad_norm_(wk_tensor *const *parameters, int count, double max_norm);
 
 // A loss scale is f32 [2]: the scale, and how many steps have been finite since it last changed.
 WK_API wk_tensor *wk_loss_scale(wk_device *device, double initial);

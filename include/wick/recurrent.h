@@ -30,7 +30,7 @@ typedef struct wk_recurrent_options {
 // [gates * hidden, hidden] and, unless `no_bias`, bias_ih and bias_hh [gates * hidden].
 //
 // `state`, unless NULL, holds the first state, and gets new results for the last; on failure, error tensors.
-WK_API wk_tensor *wk_recur(wk_cell cell, wk_tensor *x, int count, wk_tensor *const *weights, wk_recurrent_state *state,
+WK_API wk_tensor *wk_recur(wk_cell cell, wk_tensor *x, wk_tensor *const *weights, int count, wk_recurrent_state *state,
                            const wk_recurrent_options *options);
 
 #endif

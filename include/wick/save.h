@@ -15,7 +15,7 @@ typedef struct wk_save_options {
 // tensor, and `names` may be NULL) or else safetensors. The file appears whole or not at all, so an old one survives a
 // failure, and tensors that are mapped from it stay valid. Names are distinct and UTF-8. NumPy's formats refuse bf16,
 // and the endings ".json" and ".gguf" are refused.
-WK_API wk_status wk_save(const char *path, int64_t count, const char *const *names, wk_tensor *const *tensors,
+WK_API wk_status wk_save(const char *path, const char *const *names, wk_tensor *const *tensors, int64_t count,
                          const wk_save_options *options);
 
 #endif

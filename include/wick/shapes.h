@@ -14,13 +14,13 @@ WK_API wk_tensor *wk_unfold(wk_tensor *x, int axis, int64_t size, int64_t step);
 WK_API wk_tensor *wk_as_strided(wk_tensor *x, wk_shape shape, wk_shape strides, int64_t offset);
 
 // Fills `parts` with `count` views whose `sizes` along the axis add up to x's. On failure they are error tensors.
-WK_API wk_status wk_split(wk_tensor *x, int axis, int count, const int64_t *sizes, wk_tensor **parts);
+WK_API wk_status wk_split(wk_tensor *x, int axis, const int64_t *sizes, int count, wk_tensor **parts);
 
 // The rest make new tensors.
 
 // Joins along an existing axis, or along a new one, with type promotion.
-WK_API wk_tensor *wk_cat(int count, wk_tensor *const *tensors, int axis);
-WK_API wk_tensor *wk_stack(int count, wk_tensor *const *tensors, int axis);
+WK_API wk_tensor *wk_cat(wk_tensor *const *tensors, int count, int axis);
+WK_API wk_tensor *wk_stack(wk_tensor *const *tensors, int count, int axis);
 
 // Tiles x so many times along each axis. Extra counts make leading axes.
 WK_API wk_tensor *wk_repeat(wk_tensor *x, wk_shape counts);

@@ -44,22 +44,22 @@ WK_API wk_tensor *wk_avg_pool2d(wk_tensor *x, wk_shape kernel, const wk_pool_opt
 WK_API wk_tensor *wk_adaptive_avg_pool1d(wk_tensor *x, wk_shape sizes);
 WK_API wk_tensor *wk_adaptive_avg_pool2d(wk_tensor *x, wk_shape sizes);
 
-typedef enum wk_resize_mode {
-    WK_RESIZE_NEAREST = 0,
-    WK_RESIZE_NEAREST_EXACT = 1,
-    WK_RESIZE_LINEAR = 2, // bilinear, with two spatial axes
-    WK_RESIZE_CUBIC = 3,  // bicubic; needs two spatial axes
-} wk_resize_mode;
+typedef enum wk_interpolate_mode {
+    WK_INTERPOLATE_NEAREST = 0,
+    WK_INTERPOLATE_NEAREST_EXACT = 1,
+    WK_INTERPOLATE_LINEAR = 2, // bilinear, with two spatial axes
+    WK_INTERPOLATE_CUBIC = 3,  // bicubic; needs two spatial axes
+} wk_interpolate_mode;
 
-typedef struct wk_resize_options {
+typedef struct wk_interpolate_options {
     size_t size;
     double scales[3]; // for each spatial axis, the factor that maps positions; the ratio of the sizes by default
-    wk_resize_mode mode;
+    wk_interpolate_mode mode;
     bool align_corners; // linear and cubic only
     bool antialias;     // widen the filter when shrinking, as Pillow does; linear and cubic, with two spatial axes
-} wk_resize_options;
+} wk_interpolate_options;
 
 // PyTorch's interpolate, to these spatial sizes. The nearest modes also take u8.
-WK_API wk_tensor *wk_interpolate(wk_tensor *x, wk_shape sizes, const wk_resize_options *options);
+WK_API wk_tensor *wk_interpolate(wk_tensor *x, wk_shape sizes, const wk_interpolate_options *options);
 
 #endif

@@ -62,7 +62,7 @@ typedef struct wk_shape {
 } wk_shape;
 
 // A shape from an array. A rank past WK_MAX_RANK is kept, so that the call that receives the shape refuses it.
-WK_API wk_shape wk_make_shape(int rank, const int64_t *sizes);
+WK_API wk_shape wk_make_shape(const int64_t *sizes, int rank);
 
 #ifdef __cplusplus
 extern "C++" template <typename... Sizes> inline wk_shape wk_shape_of_sizes(Sizes... sizes) {
@@ -71,7 +71,7 @@ extern "C++" template <typename... Sizes> inline wk_shape wk_shape_of_sizes(Size
 #define WK_SHAPE(...) wk_shape_of_sizes(__VA_ARGS__)
 #else
 #define WK_SHAPE(...)                                                                                                  \
-    wk_make_shape((int)(sizeof((int64_t[]){0, __VA_ARGS__}) / sizeof(int64_t)) - 1, (int64_t[]){0, __VA_ARGS__} + 1)
+    wk_make_shape((int64_t[]){0, __VA_ARGS__} + 1, (int)(sizeof((int64_t[]){0, __VA_ARGS__}) / sizeof(int64_t)) - 1)
 #endif
 
 #define WK_AXES(...) WK_SHAPE(__VA_ARGS__)
@@ -116,8 +116,8 @@ WK_API wk_tensor *wk_from_data(wk_device *device, wk_dtype dtype, wk_shape shape
 // A tensor over the caller's own packed, row-major memory, aligned to the dtype (blocks to 2 bytes), on the CPU device.
 // `release(context)`, unless NULL, is called exactly once, on any thread: when no view, graph or queued work uses
 // the memory any more, or at once if this call fails.
-WK_API wk_tensor *wk_wrap(wk_device *device, wk_dtype dtype, wk_shape shape, void *data, void (*release)(void *),
-                          void *context);
+WK_API wk_tensor *wk_wrap(wk_device *device, wk_dtype dtype, wk_shape shape, void *data, void *context,
+                          void (*release)(void *context));
 
 // A tensor whose values are undefined until they are written.
 WK_API wk_tensor *wk_empty(wk_device *device, wk_dtype dtype, wk_shape shape);

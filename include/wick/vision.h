@@ -12,7 +12,7 @@
 #include <wick/image.h>
 
 // The longest side of the pixels that a model is given.
-enum { WK_VISION_MAX_SIDE = 4096 };
+enum { WK_MAX_VISION_SIDE = 4096 };
 
 typedef struct wk_vision_options {
     size_t size;

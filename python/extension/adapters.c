@@ -161,7 +161,7 @@ static int spell_out(wk_tensor *x, int count, wk_tensor *const *indices, wk_tens
 wk_tensor *take(wk_tensor *x, int count, wk_tensor *const *indices) {
     wk_tensor *spelled[WK_MAX_RANK];
     count = wk_check(x) == WK_OK ? spell_out(x, count, indices, spelled) : -1;
-    return count < 0 ? wk_error_tensor() : wk_index(x, count, spelled);
+    return count < 0 ? wk_error_tensor() : wk_index(x, spelled, count);
 }
 
 // The one index, if it is a mask that fits, with an axis of 1 for each later one of x. Else NULL.
@@ -190,5 +190,5 @@ wk_tensor *put(wk_tensor *x, int count, wk_tensor *const *indices, wk_tensor *va
     if (count < 0) return wk_error_tensor();
 
     if (!values->is_number && wk_device_of(values) == cpu) values = wk_to(values, wk_device_of(x));
-    return wk_index_put_(x, count, spelled, values, accumulate);
+    return wk_index_put_(x, spelled, count, values, accumulate);
 }

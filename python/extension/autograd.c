@@ -186,7 +186,7 @@ static PyObject *gradients(PyObject *Py_UNUSED(module), PyObject *arguments) {
     if (results) {
         const wk_scope scope = wk_scope_begin();
         PyThreadState *thread = PyEval_SaveThread();
-        const wk_status status = wk_gradients(output, count, inputs, results, &options);
+        const wk_status status = wk_gradients(output, inputs, count, &options, results);
         PyEval_RestoreThread(thread);
         tuple = status == WK_OK ? tuple_of_tensors(count, results) : raise_last_error();
         wk_scope_end(scope);
@@ -234,7 +234,8 @@ static wk_status custom_backward(const wk_gradient_call *call) {
 
 static PyObject *custom_gradient(PyObject *Py_UNUSED(module), PyObject *arguments) {
     enum { INPUTS, OUTPUTS, SAVED, LISTS };
-    wk_custom_options options = {.size = sizeof options, .backward = custom_backward, .release = release_object};
+    wk_custom_gradient_options options = {
+        .size = sizeof options, .backward = custom_backward, .release = release_object};
     PyObject *function;
     PyObject *tuples[LISTS];
     if (!PyArg_ParseTuple(arguments, "sOO!O!O!", &options.name, &function, &PyTuple_Type, &tuples[INPUTS],
@@ -251,7 +252,7 @@ static PyObject *custom_gradient(PyObject *Py_UNUSED(module), PyObject *argument
     PyObject *outputs = NULL;
     if (options.context) {
         const wk_scope scope = wk_scope_begin();
-        outputs = wk_custom_gradient(counts[INPUTS], lists[INPUTS], counts[OUTPUTS], lists[OUTPUTS], &options) == WK_OK
+        outputs = wk_custom_gradient(lists[INPUTS], counts[INPUTS], lists[OUTPUTS], counts[OUTPUTS], &options) == WK_OK
                       ? tuple_of_tensors(counts[OUTPUTS], lists[OUTPUTS])
                       : raise_last_error();
         wk_scope_end(scope);
@@ -287,8 +288,8 @@ static PyObject *checkpoint(PyObject *Py_UNUSED(module), PyObject *arguments) {
     wk_status status = WK_NO_MEMORY;
     if (context) {
         const wk_scope scope = wk_scope_begin();
-        status = wk_check(wk_checkpoint(run_checkpointed, context, count, inputs,
-                                        WK_OPTIONS(wk_checkpoint_options, .release = release_object)));
+        status = wk_check(wk_recompute(run_checkpointed, context, inputs, count,
+                                       WK_OPTIONS(wk_recompute_options, .release = release_object)));
         wk_scope_end(scope);
     }
     free((void *)inputs);

@@ -131,7 +131,7 @@ static PyObject *to_capsule(PyObject *Py_UNUSED(module), PyObject *arguments) {
 
     void *address;
     PyThreadState *thread = PyEval_SaveThread();
-    wk_status status = wk_address(tensor, &address);
+    wk_status status = wk_address_of(tensor, &address);
     if (status == WK_OK && stream_number != Py_None) status = wk_stream_follow(wk_device_of(tensor), stream);
     PyEval_RestoreThread(thread);
     if (status != WK_OK) return raise_last_error();
@@ -217,7 +217,7 @@ static PyObject *from_capsule(PyObject *Py_UNUSED(module), PyObject *arguments) 
     PyCapsule_SetName(capsule, versioned ? "used_dltensor_versioned" : "used_dltensor");
     const wk_borrow_options options = {
         .size = sizeof options,
-        .strides = foreign->strides ? wk_make_shape(foreign->rank, foreign->strides) : WK_SHAPE(),
+        .strides = foreign->strides ? wk_make_shape(foreign->strides, foreign->rank) : WK_SHAPE(),
         .read_only = header && header->flags & DL_READ_ONLY,
         .release = versioned ? release_versioned : release_legacy,
         .context = managed,
@@ -231,7 +231,7 @@ static PyObject *from_capsule(PyObject *Py_UNUSED(module), PyObject *arguments) 
     const wk_scope scope = wk_scope_begin();
     void *data = foreign->data ? (char *)foreign->data + foreign->byte_offset : NULL;
     PyObject *result =
-        to_python(wk_borrow(device, dtype, wk_make_shape(foreign->rank, foreign->sizes), data, &options));
+        to_python(wk_borrow(device, dtype, wk_make_shape(foreign->sizes, foreign->rank), data, &options));
     wk_scope_end(scope);
     return result;
 }

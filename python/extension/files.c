@@ -69,7 +69,7 @@ static PyObject *save(PyObject *Py_UNUSED(module), PyObject *arguments) {
     } else if (read_tensors(values, tensors) && read_texts(strings, texts)) {
         PyThreadState *thread = PyEval_SaveThread();
         const wk_status status =
-            wk_save(path, count, texts, tensors,
+            wk_save(path, texts, tensors, count,
                     WK_OPTIONS(wk_save_options, .metadata_count = entries, .metadata_keys = texts + count,
                                .metadata_values = texts + count + entries));
         PyEval_RestoreThread(thread);

@@ -97,8 +97,8 @@ enum {
     X(expand, METHOD | VIEW, "input: Tensor, *size: Shape", wk_expand(a[0].tensor, a[1].shape)) \
     X(unfold, METHOD | VIEW, "input: Tensor, dimension: Dim, size: int, step: int", wk_unfold(a[0].tensor, a[1].dim, a[2].integer, a[3].integer)) \
     X(_as_strided, FUNCTION | VIEW, "input: Tensor, size: Shape, stride: Shape, offset: int", wk_as_strided(a[0].tensor, a[1].shape, a[2].shape, a[3].integer)) \
-    X(cat, FUNCTION, "tensors: Tensors, dim: Dim = 0", wk_cat(a[0].list.count, a[0].list.items, a[1].dim)) \
-    X(stack, FUNCTION, "tensors: Tensors, dim: Dim = 0", wk_stack(a[0].list.count, a[0].list.items, a[1].dim)) \
+    X(cat, FUNCTION, "tensors: Tensors, dim: Dim = 0", wk_cat(a[0].list.items, a[0].list.count, a[1].dim)) \
+    X(stack, FUNCTION, "tensors: Tensors, dim: Dim = 0", wk_stack(a[0].list.items, a[0].list.count, a[1].dim)) \
     X(repeat, METHOD, "input: Tensor, *repeats: Shape", wk_repeat(a[0].tensor, a[1].shape)) \
     X(flip, BOTH, "input: Tensor, *dims: Shape", wk_flip(a[0].tensor, a[1].shape)) \
     X(roll, BOTH, "input: Tensor, shifts: Shape, dims: Shape | None = None", wk_roll(a[0].tensor, a[1].shape, a[2].shape)) \
@@ -162,10 +162,10 @@ enum {
     X(_avg_pool2d, FUNCTION, POOLED, pool(wk_avg_pool2d, a)) \
     X(_adaptive_avg_pool1d, FUNCTION, "input: Tensor, output_size: Shape", wk_adaptive_avg_pool1d(a[0].tensor, a[1].shape)) \
     X(_adaptive_avg_pool2d, FUNCTION, "input: Tensor, output_size: Shape", wk_adaptive_avg_pool2d(a[0].tensor, a[1].shape)) \
-    X(_interpolate, FUNCTION, "input: Tensor, size: Shape, mode: int, align_corners: bool, antialias: bool, first_scale: float = 0, second_scale: float = 0", wk_interpolate(a[0].tensor, a[1].shape, WK_OPTIONS(wk_resize_options, .mode = (wk_resize_mode)a[2].integer, .align_corners = a[3].flag, .antialias = a[4].flag, .scales = {a[5].real, a[6].real}))) \
+    X(_interpolate, FUNCTION, "input: Tensor, size: Shape, mode: int, align_corners: bool, antialias: bool, first_scale: float = 0, second_scale: float = 0", wk_interpolate(a[0].tensor, a[1].shape, WK_OPTIONS(wk_interpolate_options, .mode = (wk_interpolate_mode)a[2].integer, .align_corners = a[3].flag, .antialias = a[4].flag, .scales = {a[5].real, a[6].real}))) \
     X(_lora, FUNCTION, "input: Tensor, a: Tensor, b: Tensor, scale: float", wk_lora(a[0].tensor, a[1].tensor, a[2].tensor, a[3].real)) \
     X(_lora_merge, FUNCTION, "weight: Tensor, a: Tensor, b: Tensor, scale: float", wk_lora_merge(a[0].tensor, a[1].tensor, a[2].tensor, a[3].real)) \
-    X(_grad_norm, FUNCTION, "parameters: Tensors", wk_grad_norm(a[0].list.count, a[0].list.items)) \
+    X(_grad_norm, FUNCTION, "parameters: Tensors", wk_grad_norm(a[0].list.items, a[0].list.count)) \
     X(_loss_scale, FUNCTION, "device: Device, initial: float", wk_loss_scale(a[0].device, a[1].real)) \
     X(_update_loss_scale, FUNCTION, "scale: Tensor, norm: Tensor, growth: float, backoff: float, interval: int", wk_update_loss_scale_(a[0].tensor, a[1].tensor, WK_OPTIONS(wk_scaling_options, .growth = a[2].real, .backoff = a[3].real, .interval = a[4].integer))) \
     X(rope, FUNCTION, "input: Tensor, cos: Tensor, sin: Tensor, *, interleaved: bool = False", wk_rope(a[0].tensor, a[1].tensor, a[2].tensor, a[3].flag ? WK_ROPE_ADJACENT : WK_ROPE_HALVES)) \

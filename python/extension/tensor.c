@@ -72,7 +72,7 @@ static PyObject *storage_offset(PyObject *self, PyObject *Py_UNUSED(arguments)) 
 
 static PyObject *data_ptr(PyObject *self, PyObject *Py_UNUSED(arguments)) {
     void *address;
-    return wk_address(tensor_of(self), &address) == WK_OK ? PyLong_FromVoidPtr(address) : raise_last_error();
+    return wk_address_of(tensor_of(self), &address) == WK_OK ? PyLong_FromVoidPtr(address) : raise_last_error();
 }
 
 static PyObject *read_bytes(PyObject *self, PyObject *Py_UNUSED(arguments)) {

@@ -150,7 +150,7 @@ static PyObject *graph_steps(PyObject *Py_UNUSED(module), PyObject *capsule) {
 static PyObject *run_recurrence(const argument *a) {
     wk_recurrent_state state = {a[3].tensor, a[4].tensor};
     PyThreadState *thread = PyEval_SaveThread();
-    wk_tensor *y = wk_recur((wk_cell)a[0].integer, a[1].tensor, a[2].list.count, a[2].list.items, &state,
+    wk_tensor *y = wk_recur((wk_cell)a[0].integer, a[1].tensor, a[2].list.items, a[2].list.count, &state,
                             WK_OPTIONS(wk_recurrent_options, .layers = a[5].integer, .bidirectional = a[6].flag,
                                        .batch_first = a[7].flag, .no_bias = !a[8].flag, .dropout = a[9].real,
                                        .generator = a[10].tensor));

@@ -10,7 +10,7 @@ from ._random import Generator
 
 __all__ = ["load_checkpoint", "save_checkpoint"]
 
-# With this, C's wk_module_load finds the model's part.
+# With this, C's wk_load_module finds the model's part.
 KEY, VERSION = "wick_checkpoint", "1"
 
 

@@ -33,7 +33,7 @@ static wk_status call_backward(const wk_step *step, wk_tensor **output_grads) {
         // The callee gets handles of its own, so that it can give them a history.
         output_grads[i] = step->output_grads[i] ? wk_detach(step->output_grads[i])
                                                 : wk_zeros(form->device, form->layout.dtype,
-                                                           wk_make_shape(form->layout.rank, form->layout.sizes));
+                                                           wk_make_shape(form->layout.sizes, form->layout.rank));
         if (wk_check(output_grads[i]) != WK_OK) return wk_last_status();
     }
 
@@ -70,7 +70,7 @@ static wk_status check_list(const char *what, int count, wk_tensor *const *tenso
     return WK_OK;
 }
 
-static wk_node *new_custom(int input_count, int output_count, const wk_custom_options *options) {
+static wk_node *new_custom(int input_count, int output_count, const wk_custom_gradient_options *options) {
     const char *name = options->name ? options->name : "a custom op";
     const size_t name_bytes = strlen(name) + 1;
     wk_node *node = wk_node_new(input_count + options->saved_count, output_count, sizeof(custom) + name_bytes);
@@ -84,7 +84,8 @@ static wk_node *new_custom(int input_count, int output_count, const wk_custom_op
     return node;
 }
 
-static wk_status link_inputs(wk_node *node, int count, wk_tensor *const *inputs, const wk_custom_options *options) {
+static wk_status link_inputs(wk_node *node, int count, wk_tensor *const *inputs,
+                             const wk_custom_gradient_options *options) {
     wk_status status = WK_OK;
     for (int i = 0; status == WK_OK && i < count; i++) status = wk_link_input(node, i, inputs[i]);
     for (int i = 0; status == WK_OK && i < options->saved_count; i++)
@@ -109,9 +110,9 @@ static void mark_shared_outputs(int count, wk_tensor *const *outputs) {
             outputs[i]->shares_input = other != i && outputs[other]->view.storage == outputs[i]->view.storage;
 }
 
-wk_status wk_custom_gradient(int input_count, wk_tensor *const *inputs, int output_count, wk_tensor **outputs,
-                             const wk_custom_options *given) {
-    wk_custom_options options;
+wk_status wk_custom_gradient(wk_tensor *const *inputs, int input_count, wk_tensor **outputs, int output_count,
+                             const wk_custom_gradient_options *given) {
+    wk_custom_gradient_options options;
     wk_status status = wk_read_options("wk_custom_gradient", &options, sizeof options, given);
     if (status == WK_OK) status = check_list("inputs", input_count, inputs, true);
     if (status == WK_OK) status = check_list("outputs", output_count, outputs, false);

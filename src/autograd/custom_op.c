@@ -74,8 +74,8 @@ wk_status wk_record_custom_op(wk_custom_work *work, const wk_launch_options *lau
         saved[launch->input_count + i] = work->op->options.saves_outputs ? results[i] : NULL;
     }
 
-    const wk_status status = wk_custom_gradient(count, sources, launch->output_count, results,
-                                                WK_OPTIONS(wk_custom_options, .name = work->op->program->name,
+    const wk_status status = wk_custom_gradient(sources, count, results, launch->output_count,
+                                                WK_OPTIONS(wk_custom_gradient_options, .name = work->op->program->name,
                                                            .backward = backward, .saved_count = count, .saved = saved,
                                                            .context = wk_custom_work_retain(work), .release = release));
     if (status != WK_OK) return status;

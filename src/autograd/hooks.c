@@ -115,13 +115,13 @@ static wk_status add_filter(wk_tensor *tensor, wk_hook added) {
     return wk_hooks_add(edge.node, &edge.node->outputs[edge.output].filters, added);
 }
 
-wk_status wk_add_grad_filter(wk_tensor *tensor, wk_grad_filter *filter, void *context, void (*release)(void *context)) {
+wk_status wk_add_grad_filter(wk_tensor *tensor, wk_grad_filter filter, void *context, void (*release)(void *context)) {
     const wk_status status = add_filter(tensor, (wk_hook){.filter = filter, .context = context, .release = release});
     if (status != WK_OK && release) release(context);
     return status;
 }
 
-wk_status wk_remove_grad_filter(wk_tensor *tensor, wk_grad_filter *filter, void *context) {
+wk_status wk_remove_grad_filter(wk_tensor *tensor, wk_grad_filter filter, void *context) {
     if (wk_check_operand("wk_remove_grad_filter", tensor) != WK_OK) return wk_last_status();
 
     wk_node *node = tensor->node ? tensor->node : tensor->keeper;

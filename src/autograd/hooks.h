@@ -5,8 +5,8 @@
 #include "autograd/sum.h"
 
 struct wk_hook {
-    wk_grad_hook *hook; // one of these two is NULL
-    wk_grad_filter *filter;
+    wk_grad_hook hook; // one of these two is NULL
+    wk_grad_filter filter;
     void *context;
     void (*release)(void *context);
 

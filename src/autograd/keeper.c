@@ -167,13 +167,13 @@ static wk_status add_hook(wk_tensor *tensor, wk_hook added) {
     return wk_hooks_add(tensor->keeper, &((kept *)tensor->keeper->settings)->hooks, added);
 }
 
-wk_status wk_add_grad_hook(wk_tensor *tensor, wk_grad_hook *function, void *context, void (*release)(void *context)) {
+wk_status wk_add_grad_hook(wk_tensor *tensor, wk_grad_hook function, void *context, void (*release)(void *context)) {
     const wk_status status = add_hook(tensor, (wk_hook){.hook = function, .context = context, .release = release});
     if (status != WK_OK && release) release(context);
     return status;
 }
 
-wk_status wk_remove_grad_hook(wk_tensor *tensor, wk_grad_hook *function, void *context) {
+wk_status wk_remove_grad_hook(wk_tensor *tensor, wk_grad_hook function, void *context) {
     if (wk_check_operand("wk_remove_grad_hook", tensor) != WK_OK) return wk_last_status();
 
     wk_node *keeper = tensor->keeper;

@@ -9,7 +9,7 @@ const wk_view *wk_input_layout(const wk_step *step, int input) {
 
 wk_shape wk_input_shape(const wk_step *step, int input) {
     const wk_view *layout = wk_input_layout(step, input);
-    return wk_make_shape(layout->rank, layout->sizes);
+    return wk_make_shape(layout->sizes, layout->rank);
 }
 
 wk_tensor *wk_zeros_for(const wk_step *step, int input) {

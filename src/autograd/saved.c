@@ -30,7 +30,7 @@ struct wk_region {
     pthread_mutex_t lock; // held through a second pass
     atomic_bool complete;
 
-    wk_checkpointed *function;
+    wk_recompute_function function;
     void *context;
     void (*release)(void *context);
 
@@ -108,7 +108,7 @@ static wk_status fail_changed(const wk_tensor *tensor, const char *op) {
 }
 
 static wk_status fail_differing(void) {
-    return wk_fail(WK_INVALID, "wk_checkpoint: the function did other ops when it was run again");
+    return wk_fail(WK_INVALID, "wk_recompute: the function did other ops when it was run again");
 }
 
 static wk_status keep_promise(wk_pass *pass, const wk_tensor *tensor) {
@@ -203,7 +203,7 @@ static wk_status fill_promises(wk_region *region) {
 
 static wk_status redeem(wk_region *region, size_t place, wk_saved *value) {
     if (!region->complete)
-        return wk_fail(WK_UNSUPPORTED, "wk_checkpoint: the function cannot take gradients of its own ops");
+        return wk_fail(WK_UNSUPPORTED, "wk_recompute: the function cannot take gradients of its own ops");
 
     pthread_mutex_lock(&region->lock);
     wk_saved *held = &region->promises[place].value;
@@ -225,21 +225,21 @@ wk_tensor *wk_saved_fetch(const wk_saved *saved, const char *op) {
     return tensor;
 }
 
-static wk_status check_checkpoint(wk_checkpointed *function, int count, wk_tensor *const *inputs,
-                                  const wk_checkpoint_options *options) {
-    if (!function) return wk_fail(WK_INVALID, "wk_checkpoint: the function is NULL");
-    if (count < 0 || (count > 0 && !inputs)) return wk_fail(WK_INVALID, "wk_checkpoint: there are no %d inputs", count);
+static wk_status check_checkpoint(wk_recompute_function function, int count, wk_tensor *const *inputs,
+                                  const wk_recompute_options *options) {
+    if (!function) return wk_fail(WK_INVALID, "wk_recompute: the function is NULL");
+    if (count < 0 || (count > 0 && !inputs)) return wk_fail(WK_INVALID, "wk_recompute: there are no %d inputs", count);
     if (options->generator_count < 0 || (options->generator_count > 0 && !options->generators))
-        return wk_fail(WK_INVALID, "wk_checkpoint: there are no %d generators", options->generator_count);
+        return wk_fail(WK_INVALID, "wk_recompute: there are no %d generators", options->generator_count);
 
     wk_status status = WK_OK;
     for (int i = 0; status == WK_OK && i < count; i++) status = inputs[i] ? wk_check(inputs[i]) : WK_OK;
     for (int i = 0; status == WK_OK && i < options->generator_count; i++)
-        status = wk_check_operand("wk_checkpoint", options->generators[i]);
+        status = wk_check_operand("wk_recompute", options->generators[i]);
     return status;
 }
 
-static wk_status keep_arguments(wk_region *region, wk_tensor *const *inputs, const wk_checkpoint_options *options) {
+static wk_status keep_arguments(wk_region *region, wk_tensor *const *inputs, const wk_recompute_options *options) {
     for (int i = 0; i < region->argument_count; i++) {
         region->arguments[i].tracked = wk_is_tracked(inputs[i]);
         if (inputs[i] && wk_save_for_gradient(&region->arguments[i].saved, inputs[i]) != WK_OK) return wk_last_status();
@@ -264,10 +264,10 @@ static wk_tensor *run_first_pass(wk_region *region, wk_tensor *const *inputs) {
     return result;
 }
 
-wk_tensor *wk_checkpoint(wk_checkpointed *function, void *context, int count, wk_tensor *const *inputs,
-                         const wk_checkpoint_options *given) {
-    wk_checkpoint_options options;
-    wk_status status = wk_read_options("wk_checkpoint", &options, sizeof options, given);
+wk_tensor *wk_recompute(wk_recompute_function function, void *context, wk_tensor *const *inputs, int count,
+                        const wk_recompute_options *given) {
+    wk_recompute_options options;
+    wk_status status = wk_read_options("wk_recompute", &options, sizeof options, given);
     if (status == WK_OK) status = check_checkpoint(function, count, inputs, &options);
 
     const wk_scope scope = wk_scope_begin();

@@ -81,7 +81,7 @@ static wk_status write_beside(wk_running_sum *sum, const wk_part *part, wk_tenso
 static wk_status add_part(wk_running_sum *sum, const wk_form *whole, const wk_part *part, wk_tensor *gradient) {
     if (!sum->total) {
         const wk_view *layout = &whole->layout;
-        wk_tensor *total = wk_empty(whole->device, layout->dtype, wk_make_shape(layout->rank, layout->sizes));
+        wk_tensor *total = wk_empty(whole->device, layout->dtype, wk_make_shape(layout->sizes, layout->rank));
         if (wk_check(total) != WK_OK) return wk_last_status();
         if (wk_is_dense(layout)) memcpy(total->view.strides, layout->strides, sizeof layout->strides);
         const int64_t start = part->length > 0 ? part->start : 0;
@@ -111,7 +111,7 @@ wk_status wk_sum_add_part(wk_running_sum *sum, const wk_form *whole, const wk_pa
 wk_tensor *wk_conform(wk_tensor *gradient, const wk_form *form, const char *op) {
     if (gradient->status != WK_OK) return gradient;
 
-    const wk_shape shape = wk_make_shape(form->layout.rank, form->layout.sizes);
+    const wk_shape shape = wk_make_shape(form->layout.sizes, form->layout.rank);
     if (!wk_broadcasts_to(shape, wk_shape_of(gradient))) {
         wk_fail(WK_INVALID, "%s gave a gradient of shape %s for an input of shape %s", op, WK_SIZES_TEXT(gradient),
                 WK_SHAPE_TEXT(shape));

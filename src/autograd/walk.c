@@ -357,8 +357,8 @@ wk_status wk_backward(wk_tensor *output, const wk_backward_options *options) {
     return end(&walk, status == WK_OK ? run_in_name(&walk, output) : status);
 }
 
-wk_status wk_gradients(wk_tensor *output, int count, wk_tensor *const *inputs, wk_tensor **gradients,
-                       const wk_backward_options *options) {
+wk_status wk_gradients(wk_tensor *output, wk_tensor *const *inputs, int count, const wk_backward_options *options,
+                       wk_tensor **gradients) {
     if (count < 0 || (count > 0 && (!inputs || !gradients)))
         return wk_fail(WK_INVALID, "wk_gradients: there are no lists of %d inputs and gradients", count);
 

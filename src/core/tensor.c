@@ -80,7 +80,7 @@ wk_status wk_check(const wk_tensor *tensor) {
     return tensor->status == WK_OK ? WK_OK : wk_fail(tensor->status, "%s", tensor->message);
 }
 
-wk_shape wk_make_shape(int rank, const int64_t *sizes) {
+wk_shape wk_make_shape(const int64_t *sizes, int rank) {
     wk_shape shape = {.rank = sizes || rank == 0 ? rank : -1};
     for (int axis = 0; axis < shape.rank && axis < WK_MAX_RANK; axis++) shape.sizes[axis] = sizes[axis];
     return shape;
@@ -99,7 +99,7 @@ wk_dtype wk_dtype_of(const wk_tensor *tensor) {
 }
 
 wk_shape wk_shape_of(const wk_tensor *tensor) {
-    return tensor ? wk_make_shape(tensor->view.rank, tensor->view.sizes) : (wk_shape){0};
+    return tensor ? wk_make_shape(tensor->view.sizes, tensor->view.rank) : (wk_shape){0};
 }
 
 int wk_rank(const wk_tensor *tensor) {

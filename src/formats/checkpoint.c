@@ -83,7 +83,7 @@ static wk_status save(const char *path, contents *all, const wk_save_options *op
     const wk_scope scope = wk_scope_begin();
     const bool recording = wk_set_grad_enabled(false);
     wk_status status = list_tensors(all);
-    if (status == WK_OK) status = wk_save(path, all->count, (const char *const *)all->names, all->tensors, options);
+    if (status == WK_OK) status = wk_save(path, (const char *const *)all->names, all->tensors, all->count, options);
     wk_set_grad_enabled(recording);
     wk_scope_end(scope);
     free_list(all);
@@ -188,16 +188,16 @@ static wk_status load(const char *path, contents *all) {
     return status;
 }
 
-wk_status wk_module_save(const char *path, const wk_module *module) {
+wk_status wk_save_module(const char *path, const wk_module *module) {
     return save(path, &(contents){.part_count = 1, .parts = {{"", module, false}}}, NULL);
 }
 
-wk_status wk_module_load(const char *path, wk_module *module) {
+wk_status wk_load_module(const char *path, wk_module *module) {
     return load(path, &(contents){.part_count = 1, .parts = {{"", module, false}}});
 }
 
 static contents checkpoint_of(const wk_module *module, const wk_optimizer *optimizer,
-                              const wk_resume_options *options) {
+                              const wk_checkpoint_options *options) {
     contents all = {.part_count = 1, .parts = {{MODEL, module, options->skip_frozen}}, .is_checkpoint = true};
     if (optimizer) all.parts[all.part_count++] = (part){OPTIMIZER, wk_optimizer_state(optimizer), false};
     if (options->extra) all.parts[all.part_count++] = (part){EXTRA, options->extra, false};
@@ -205,8 +205,8 @@ static contents checkpoint_of(const wk_module *module, const wk_optimizer *optim
 }
 
 wk_status wk_save_checkpoint(const char *path, const wk_module *module, const wk_optimizer *optimizer,
-                             const wk_resume_options *given) {
-    wk_resume_options options;
+                             const wk_checkpoint_options *given) {
+    wk_checkpoint_options options;
     if (wk_read_options("wk_save_checkpoint", &options, sizeof options, given) != WK_OK) return wk_last_status();
 
     contents all = checkpoint_of(module, optimizer, &options);
@@ -218,8 +218,8 @@ wk_status wk_save_checkpoint(const char *path, const wk_module *module, const wk
 }
 
 wk_status wk_load_checkpoint(const char *path, wk_module *module, wk_optimizer *optimizer,
-                             const wk_resume_options *given) {
-    wk_resume_options options;
+                             const wk_checkpoint_options *given) {
+    wk_checkpoint_options options;
     if (wk_read_options("wk_load_checkpoint", &options, sizeof options, given) != WK_OK) return wk_last_status();
 
     contents all = checkpoint_of(module, optimizer, &options);

@@ -82,7 +82,7 @@ static wk_tensor *mapped(wk_device *cpu, const char *name, const wk_stored_tenso
     char *data = pages->start + lead;
     settle_values(tensor, data);
     if (lead % (wk_dtype_is_quantized(tensor->dtype) ? sizeof(uint16_t) : wk_dtype_bytes(tensor->dtype, 1)) == 0)
-        return wk_wrap(cpu, tensor->dtype, tensor->shape, data, unmap, pages);
+        return wk_wrap(cpu, tensor->dtype, tensor->shape, data, pages, unmap);
 
     // Early writers did not pad the header, and kernels need whole elements aligned.
     wk_tensor *copy = wk_from_data(cpu, tensor->dtype, tensor->shape, data);
@@ -104,7 +104,7 @@ static wk_tensor *unpacked(wk_device *cpu, const char *name, const wk_stored_ten
     }
 
     settle_values(tensor, data);
-    return wk_wrap(cpu, tensor->dtype, tensor->shape, data, free, data);
+    return wk_wrap(cpu, tensor->dtype, tensor->shape, data, data, free);
 }
 
 static wk_tensor *scaled_groups(wk_device *cpu, const char *name, const wk_stored_tensor *tensor) {
@@ -138,7 +138,7 @@ static wk_tensor *strided(wk_device *cpu, const char *name, const wk_stored_tens
     const wk_scope scope = wk_scope_begin();
     wk_tensor *values = tensor->entry_bytes ? unpacked(cpu, name, &stretch) : mapped(cpu, name, &stretch, writable);
     void *first;
-    if (wk_address(values, &first) != WK_OK) return wk_scope_keep(scope, wk_error_tensor());
+    if (wk_address_of(values, &first) != WK_OK) return wk_scope_keep(scope, wk_error_tensor());
     return wk_scope_keep(scope, wk_borrow(cpu, tensor->dtype, tensor->shape, first,
                                           WK_OPTIONS(wk_borrow_options, .strides = tensor->strides,
                                                      .release = release_tensor, .context = wk_retain(values))));

@@ -128,7 +128,7 @@ static bool is_large(const wk_saving *saving) {
     return lacking <= 0;
 }
 
-wk_status wk_save(const char *path, int64_t count, const char *const *names, wk_tensor *const *tensors,
+wk_status wk_save(const char *path, const char *const *names, wk_tensor *const *tensors, int64_t count,
                   const wk_save_options *options) {
     wk_saving saving = {.count = count, .names = names, .tensors = tensors};
     file_format format = SAFETENSORS;

@@ -15,11 +15,11 @@ static wk_status check_model(const char *function, const wk_model *model) {
 
 static wk_status check_size(const wk_model *model, int64_t height, int64_t width) {
     const int64_t least = model->vision->patch_size;
-    if (height >= least && width >= least && height <= WK_VISION_MAX_SIDE && width <= WK_VISION_MAX_SIDE) return WK_OK;
+    if (height >= least && width >= least && height <= WK_MAX_VISION_SIDE && width <= WK_MAX_VISION_SIDE) return WK_OK;
     return wk_fail(WK_INVALID,
                    "this model takes from %" PRId64 " to %d pixels a side, not a height of %" PRId64
                    " and a width of %" PRId64,
-                   least, WK_VISION_MAX_SIDE, height, width);
+                   least, WK_MAX_VISION_SIDE, height, width);
 }
 
 static wk_status read_preparation(const char *function, const wk_model *model, const wk_vision_options *given,
@@ -87,7 +87,7 @@ static wk_tensor *embed_some(const wk_model *model, wk_tensor *const *images, si
     const wk_scope scope = wk_scope_begin();
     wk_tensor *pixels[PREPARED_AT_ONCE];
     for (size_t i = 0; i < count; i++) pixels[i] = wk_image_prepare(images[i], model->device, preparation);
-    return wk_scope_keep(scope, wk_embed_pixels(model, wk_stack((int)count, pixels, 0)));
+    return wk_scope_keep(scope, wk_embed_pixels(model, wk_stack(pixels, (int)count, 0)));
 }
 
 wk_tensor *wk_embed_images(const wk_model *model, wk_tensor *const *images, size_t count,

@@ -1,4 +1,4 @@
-// wk_write_gguf: a model's header, and then its weights, converted a few rows at a time.
+// wk_save_gguf: a model's header, and then its weights, converted a few rows at a time.
 #include <wick/gguf.h>
 #include <wick/ops.h>
 #include <wick/views.h>
@@ -18,7 +18,7 @@ enum { PIECE_VALUES = 1 << 21, QUANTIZATION_VERSION = 2, LARGEST_F16 = 65504 };
 typedef struct writing {
     wk_source *source;
     const wk_mix *mix;
-    wk_gguf_options options;
+    wk_save_gguf_options options;
     wk_model *model;
 
     wk_gguf_builder header;
@@ -212,11 +212,11 @@ static wk_status convert(writing *job) {
     return write_file(job);
 }
 
-wk_status wk_write_gguf(wk_source *source, const char *path, const wk_gguf_options *given) {
+wk_status wk_save_gguf(const char *path, wk_source *source, const wk_save_gguf_options *given) {
     writing job = {.source = source};
-    if (wk_read_options("wk_write_gguf", &job.options, sizeof job.options, given) != WK_OK) return wk_last_status();
-    if (!source) return wk_fail(WK_INVALID, "wk_write_gguf: the source is NULL");
-    if (!path || !*path) return wk_fail(WK_INVALID, "wk_write_gguf: there is no path");
+    if (wk_read_options("wk_save_gguf", &job.options, sizeof job.options, given) != WK_OK) return wk_last_status();
+    if (!source) return wk_fail(WK_INVALID, "wk_save_gguf: the source is NULL");
+    if (!path || !*path) return wk_fail(WK_INVALID, "wk_save_gguf: there is no path");
 
     job.mix = wk_find_mix(job.options.type ? job.options.type : "Q4_K_M");
     if (!job.mix) return wk_last_status();

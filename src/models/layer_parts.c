@@ -26,7 +26,7 @@ wk_activation wk_read_activation(wk_config config, const char *key, const char *
 
 // Joins the tensors in `slots` along their first axis, and leaves views of the result in their place.
 static wk_tensor *join(wk_model *model, wk_tensor **slots[WK_PROJECTIONS]) {
-    wk_tensor *joined = wk_hold(model, wk_cat(WK_PROJECTIONS, (wk_tensor *[]){*slots[0], *slots[1], *slots[2]}, 0));
+    wk_tensor *joined = wk_hold(model, wk_cat((wk_tensor *[]){*slots[0], *slots[1], *slots[2]}, WK_PROJECTIONS, 0));
     const int64_t rows = wk_size(*slots[0], 0);
     for (int part = 0; part < WK_PROJECTIONS; part++) {
         wk_release(*slots[part]);

@@ -154,7 +154,7 @@ static wk_status write_weights(const saving *job) {
         tensors[count] = stored_form(job->model, &parameters->items[i]);
         status = wk_check(tensors[count++]);
     }
-    if (status == WK_OK) status = wk_save(job->paths[WEIGHTS], count, names, tensors, NULL);
+    if (status == WK_OK) status = wk_save(job->paths[WEIGHTS], names, tensors, count, NULL);
 
     wk_set_grad_enabled(recording);
     wk_scope_end(scope);
@@ -185,13 +185,13 @@ static wk_status write_files(const saving *job) {
     return status == WK_OK ? write_file(job->paths[CONFIG], job->config, strlen(job->config)) : status;
 }
 
-wk_status wk_model_save(const wk_model *model, wk_source *source, const char *folder,
-                        const wk_model_save_options *given) {
-    wk_model_save_options options;
-    if (wk_read_options("wk_model_save", &options, sizeof options, given) != WK_OK) return wk_last_status();
-    if (!model || !source) return wk_fail(WK_INVALID, "wk_model_save: the %s is NULL", model ? "source" : "model");
-    if (wk_require_task(model, WK_TASK_GENERATE, "wk_model_save") != WK_OK) return WK_INVALID;
-    if (!folder || !*folder) return wk_fail(WK_INVALID, "wk_model_save: the folder has no name");
+wk_status wk_save_model(const char *folder, const wk_model *model, wk_source *source,
+                        const wk_save_model_options *given) {
+    wk_save_model_options options;
+    if (wk_read_options("wk_save_model", &options, sizeof options, given) != WK_OK) return wk_last_status();
+    if (!model || !source) return wk_fail(WK_INVALID, "wk_save_model: the %s is NULL", model ? "source" : "model");
+    if (wk_require_task(model, WK_TASK_GENERATE, "wk_save_model") != WK_OK) return WK_INVALID;
+    if (!folder || !*folder) return wk_fail(WK_INVALID, "wk_save_model: the folder has no name");
     if (model->parameters.has_gguf_form)
         return wk_fail(WK_UNSUPPORTED, "cannot save to %s: %s has no config.json to save the model with", folder,
                        wk_source_name(source));

@@ -26,7 +26,7 @@ wk_tensor *wk_logits(const wk_pass *pass, wk_tensor *x, wk_tensor *head, wk_tens
     wk_device *device = wk_device_of(head);
     wk_tensor *rows = wk_zeros(device, wk_dtype_of(head), WK_SHAPE(pass->padded_logits, wk_size(head, 1)));
     if (!bias) bias = wk_zeros(device, wk_dtype_of(head), WK_SHAPE(wk_size(head, 0)));
-    return wk_linear(x, wk_cat(2, (wk_tensor *[]){head, rows}, 0),
+    return wk_linear(x, wk_cat((wk_tensor *[]){head, rows}, 2, 0),
                      wk_pad(bias, WK_SHAPE(0), WK_SHAPE(pass->padded_logits), WK_PAD_CONSTANT, -INFINITY));
 }
 
@@ -83,8 +83,8 @@ static wk_tensor *checkpointed(layer_call call, wk_rotation rotation, wk_tensor 
 
     *kept = call;
     atomic_fetch_add(&call.model->references, 1);
-    return wk_checkpoint(call_layer, kept, INPUTS, (wk_tensor *[]){x, rotation.cosines, rotation.sines},
-                         WK_OPTIONS(wk_checkpoint_options, .release = free_call));
+    return wk_recompute(call_layer, kept, (wk_tensor *[]){x, rotation.cosines, rotation.sines}, INPUTS,
+                        WK_OPTIONS(wk_recompute_options, .release = free_call));
 }
 
 wk_tensor *wk_run_layers(const wk_model *model, const wk_pass *pass, wk_model_layer *layer, wk_rotation rotation,

@@ -24,7 +24,8 @@ static wk_tensor *positions_for(const wk_vision_tower *vision, int64_t rows, int
     if (rows == side && columns == side) return table;
 
     wk_tensor *planes = wk_reshape(wk_transpose(table, 0, 1), WK_SHAPE(1, width, side, side));
-    planes = wk_interpolate(planes, WK_SHAPE(rows, columns), WK_OPTIONS(wk_resize_options, .mode = WK_RESIZE_CUBIC));
+    planes = wk_interpolate(planes, WK_SHAPE(rows, columns),
+                            WK_OPTIONS(wk_interpolate_options, .mode = WK_INTERPOLATE_CUBIC));
     return wk_contiguous(wk_transpose(wk_reshape(planes, WK_SHAPE(width, -1)), 0, 1));
 }
 
@@ -45,8 +46,8 @@ int64_t wk_trained_patches(const wk_vision_tower *vision) {
 
 void wk_read_vision_tower(wk_vision_tower *vision, wk_config config) {
     wk_read_tower(&vision->tower, config);
-    vision->patch_size = wk_config_integer(config, "patch_size", vision->patch_size, 1, WK_VISION_MAX_SIDE);
-    vision->image_size = wk_config_integer(config, "image_size", vision->image_size, 1, WK_VISION_MAX_SIDE);
+    vision->patch_size = wk_config_integer(config, "patch_size", vision->patch_size, 1, WK_MAX_VISION_SIDE);
+    vision->image_size = wk_config_integer(config, "image_size", vision->image_size, 1, WK_MAX_VISION_SIDE);
     if (vision->patch_size > vision->image_size)
         wk_config_fail(config, WK_CORRUPT, "\"patch_size\" (%" PRId64 ") is larger than \"image_size\" (%" PRId64 ")",
                        vision->patch_size, vision->image_size);

@@ -82,11 +82,11 @@ static wk_tensor *norm_of(const char *function, int count, wk_tensor *const *par
     return wk_scope_keep(scope, norm);
 }
 
-wk_tensor *wk_grad_norm(int count, wk_tensor *const *parameters) {
+wk_tensor *wk_grad_norm(wk_tensor *const *parameters, int count) {
     return norm_of("wk_grad_norm", count, parameters, NULL);
 }
 
-wk_tensor *wk_clip_grad_norm_(int count, wk_tensor *const *parameters, double max_norm) {
+wk_tensor *wk_clip_grad_norm_(wk_tensor *const *parameters, int count, double max_norm) {
     if (max_norm >= 0) return norm_of("wk_clip_grad_norm_", count, parameters, &max_norm);
 
     wk_fail(WK_INVALID, "wk_clip_grad_norm_: max_norm cannot be %g", max_norm);

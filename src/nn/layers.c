@@ -29,8 +29,8 @@ wk_layer *wk_linear_layer(wk_module *module, const char *name, int64_t in, int64
 
 static wk_tensor *embed(const wk_layer *layer, wk_tensor *ids) {
     wk_tensor *table = layer->tensors[WEIGHT];
-    return layer->embedding.padded ? wk_padded_embedding(ids, table, layer->embedding.padding_index)
-                                   : wk_embedding(ids, table);
+    return layer->embedding.has_padding_index ? wk_padded_embedding(ids, table, layer->embedding.padding_index)
+                                              : wk_embedding(ids, table);
 }
 
 wk_layer *wk_embedding_layer(wk_module *module, const char *name, int64_t entries, int64_t width,
@@ -39,13 +39,15 @@ wk_layer *wk_embedding_layer(wk_module *module, const char *name, int64_t entrie
     wk_embedding_layer_options options;
     wk_status status = wk_read_options(builder.function, &options, sizeof options, given);
     if (status == WK_OK) status = wk_check_layer_sizes(&builder, WK_SHAPE(entries, width));
-    if (status == WK_OK && options.padded && (options.padding_index < -entries || options.padding_index >= entries))
+    if (status == WK_OK && options.has_padding_index &&
+        (options.padding_index < -entries || options.padding_index >= entries))
         status = wk_fail(WK_INVALID, "%s: the padding index %" PRId64 " is not among %" PRId64 " entries",
                          builder.function, options.padding_index, entries);
     if (!wk_begin_layer(&builder, status, embed, 1)) return NULL;
 
     wk_tensor *table = wk_normal(module->generator, module->dtype, WK_SHAPE(entries, width), 0, 1);
-    if (options.padded && wk_check(wk_copy_(wk_select(table, 0, options.padding_index), wk_number(0))) != WK_OK)
+    if (options.has_padding_index &&
+        wk_check(wk_copy_(wk_select(table, 0, options.padding_index), wk_number(0))) != WK_OK)
         table = wk_error_tensor();
 
     builder.layer->embedding = options;

@@ -87,13 +87,13 @@ wk_layer *wk_lora_layer(wk_module *module, const char *name, wk_tensor *weight, 
     return wk_end_layer(&builder);
 }
 
-wk_tensor *wk_merged_weight(const wk_layer *layer) {
+wk_tensor *wk_lora_merged_weight(const wk_layer *layer) {
     if (layer && layer->forward == adapt)
         return wk_lora_merge(layer->tensors[WEIGHT], layer->tensors[DOWN], layer->tensors[UP], layer->lora.scale);
 
     if (layer)
-        wk_fail(WK_INVALID, "wk_merged_weight: the layer is not from wk_lora_layer");
+        wk_fail(WK_INVALID, "wk_lora_merged_weight: the layer is not from wk_lora_layer");
     else
-        wk_fail_null("wk_merged_weight", "layer");
+        wk_fail_null("wk_lora_merged_weight", "layer");
     return wk_error_tensor();
 }

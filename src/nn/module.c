@@ -170,7 +170,7 @@ bool wk_module_is_parameter(const wk_module *module, const char *name) {
     return entry && entry->is_parameter;
 }
 
-wk_status wk_module_requires_grad(wk_module *module, const char *pattern, bool requires_grad) {
+wk_status wk_module_set_requires_grad(wk_module *module, const char *pattern, bool requires_grad) {
     wk_status status = wk_module_check(module);
     bool picked = false;
 
@@ -183,7 +183,7 @@ wk_status wk_module_requires_grad(wk_module *module, const char *pattern, bool r
         status = wk_check(wk_requires_grad_(entry->tensor, requires_grad));
     }
     wk_scope_end(scope);
-    return status != WK_OK || picked ? status : wk_fail_no_match("wk_module_requires_grad", pattern);
+    return status != WK_OK || picked ? status : wk_fail_no_match("wk_module_set_requires_grad", pattern);
 }
 
 void wk_module_set_training(wk_module *module, bool training) {

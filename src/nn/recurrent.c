@@ -51,7 +51,7 @@ typedef struct cut {
 
 static wk_status join_gradients(const wk_gradient_call *call) {
     const cut *made = call->context;
-    call->input_grads[0] = wk_cat(made->count, call->output_grads, made->axis);
+    call->input_grads[0] = wk_cat(call->output_grads, made->count, made->axis);
     return wk_check(call->input_grads[0]);
 }
 
@@ -69,9 +69,9 @@ static void cut_up(wk_tensor *x, int axis, int count, wk_tensor **parts) {
     if (!made) return;
 
     *made = (cut){count, axis};
-    wk_custom_gradient(1, &x, count, parts,
-                       WK_OPTIONS(wk_custom_options, .name = "wk_recur", .backward = join_gradients, .context = made,
-                                  .release = free));
+    wk_custom_gradient(&x, 1, parts, count,
+                       WK_OPTIONS(wk_custom_gradient_options, .name = "wk_recur", .backward = join_gradients,
+                                  .context = made, .release = free));
 }
 
 static wk_recurrent_state lstm_step(wk_tensor *from_input, wk_tensor *from_state, wk_recurrent_state state) {
@@ -114,7 +114,7 @@ static wk_tensor *sweep(const wk_recurrence *network, wk_tensor *x, wk_tensor *c
         steps[time] = state->hidden = wk_scope_keep(scope, state->hidden);
         if (state->cell) state->cell = wk_scope_adopt(state->cell);
     }
-    return wk_cat(length, steps, 0);
+    return wk_cat(steps, length, 0);
 }
 
 static wk_tensor *first_state(const wk_recurrence *network, wk_tensor *x, wk_tensor *given, int index) {
@@ -144,12 +144,12 @@ static wk_tensor *run(const wk_recurrence *network, wk_tensor *x, wk_tensor *con
             hiddens[index] = own.hidden;
             cells[index] = own.cell;
         }
-        x = options->bidirectional ? wk_cat(2, halves, -1) : halves[0];
+        x = options->bidirectional ? wk_cat(halves, 2, -1) : halves[0];
         if (wk_check(x) != WK_OK) return x;
     }
 
     *state =
-        (wk_recurrent_state){wk_cat(sweeps, hiddens, 0), network->cell == WK_LSTM ? wk_cat(sweeps, cells, 0) : NULL};
+        (wk_recurrent_state){wk_cat(hiddens, sweeps, 0), network->cell == WK_LSTM ? wk_cat(cells, sweeps, 0) : NULL};
     return options->batch_first ? wk_transpose(x, 0, 1) : x;
 }
 
@@ -187,7 +187,7 @@ static wk_status check(wk_recurrence *network, wk_tensor *x, int count, wk_tenso
     return status == WK_OK && state->cell ? check_fit("the cell state", x, state->cell, shape) : status;
 }
 
-wk_tensor *wk_recur(wk_cell cell, wk_tensor *x, int count, wk_tensor *const *weights, wk_recurrent_state *state,
+wk_tensor *wk_recur(wk_cell cell, wk_tensor *x, wk_tensor *const *weights, int count, wk_recurrent_state *state,
                     const wk_recurrent_options *options) {
     const wk_scope scope = wk_scope_begin();
     wk_recurrent_state last = state ? *state : (wk_recurrent_state){0};

@@ -9,7 +9,7 @@
 static wk_tensor *recur_from(const wk_layer *layer, wk_tensor *x, wk_recurrent_state *state) {
     wk_recurrent_options options = layer->recurrent.options;
     options.generator = layer->module->training ? layer->module->generator : NULL;
-    return wk_recur(layer->recurrent.cell, x, layer->count, layer->tensors, state, &options);
+    return wk_recur(layer->recurrent.cell, x, layer->tensors, layer->count, state, &options);
 }
 
 static wk_tensor *recur(const wk_layer *layer, wk_tensor *x) {

@@ -77,7 +77,7 @@ static wk_status make_plan(convolution *plan, wk_tensor *x, wk_tensor *weight, w
     int64_t padding[] = {0, 0};
     int64_t dilation[] = {1, 1};
     int64_t extra[] = {0, 0};
-    status = wk_read_setting(function, "kernel size", wk_make_shape(function.axes, weight->view.sizes + 2), 1, kernel);
+    status = wk_read_setting(function, "kernel size", wk_make_shape(weight->view.sizes + 2, function.axes), 1, kernel);
     if (status == WK_OK) status = wk_read_setting(function, "stride", options.stride, 1, stride);
     if (status == WK_OK) status = wk_read_setting(function, "padding", options.padding, 0, padding);
     if (status == WK_OK) status = wk_read_setting(function, "dilation", options.dilation, 1, dilation);
@@ -223,7 +223,7 @@ static wk_tensor *convolve_phases(convolution plan, const phasing axes[2], const
     const int64_t count = sets[0].count * sets[1].count;
     if (bias) bias = wk_reshape(wk_expand(wk_unsqueeze(bias, 1), WK_SHAPE(plan.outputs, count)), WK_SHAPE(-1));
     plan.outputs *= count;
-    weight = regroup(wk_empty_as(x, wk_make_shape(taps.rank, taps.sizes)), wk_tensor_from_view(&taps));
+    weight = regroup(wk_empty_as(x, wk_make_shape(taps.sizes, taps.rank)), wk_tensor_from_view(&taps));
     weight = wk_reshape(weight, WK_SHAPE(plan.outputs, channels, sets[0].taps, sets[1].taps));
     return convolve(&plan, x, weight, bias, true);
 }
@@ -241,7 +241,7 @@ static wk_tensor *spread(wk_tensor *canvas, const phasing axes[2], const phases 
         places.sizes[4 + axis] = axes[axis].points;
         places.strides[4 + axis] = axes[axis].points > 1 ? along.stride * pitch : 1;
     }
-    return regroup(wk_tensor_from_view(&places), wk_reshape(values, wk_make_shape(places.rank, places.sizes)));
+    return regroup(wk_tensor_from_view(&places), wk_reshape(values, wk_make_shape(places.sizes, places.rank)));
 }
 
 static wk_tensor *convolve_transposed(const convolution *plan, wk_tensor *x, wk_tensor *weight, wk_tensor *bias) {

@@ -68,8 +68,8 @@ static wk_status check_wrapping(const wk_device *device, wk_dtype dtype, wk_shap
     return WK_OK;
 }
 
-wk_tensor *wk_wrap(wk_device *device, wk_dtype dtype, wk_shape shape, void *data, void (*release)(void *),
-                   void *context) {
+wk_tensor *wk_wrap(wk_device *device, wk_dtype dtype, wk_shape shape, void *data, void *context,
+                   void (*release)(void *)) {
     wk_storage *storage;
     if (check_wrapping(device, dtype, shape, data) != WK_OK || wk_storage_create(device, 0, false, &storage) != WK_OK) {
         wk_tensor *error = wk_error_tensor();

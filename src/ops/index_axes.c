@@ -116,7 +116,7 @@ static wk_places places_of(const wk_tensor *x, const subscript *by, unsigned fau
     return places;
 }
 
-wk_tensor *wk_index(wk_tensor *x, int count, wk_tensor *const *indices) {
+wk_tensor *wk_index(wk_tensor *x, wk_tensor *const *indices, int count) {
     subscript by;
     if (read_subscript("wk_index", WK_OP_INDEX, x, count, indices, &by) != WK_OK) return wk_error_tensor();
     if (by.used == 0) return wk_clone(x);
@@ -166,10 +166,10 @@ static wk_tensor *index_put(const char *function, bool in_place, wk_tensor *x, i
     return wk_scope_keep(scope, wk_end_record(&record, status == WK_OK ? x : wk_error_tensor()));
 }
 
-wk_tensor *wk_index_put(wk_tensor *x, int count, wk_tensor *const *indices, wk_tensor *values, bool accumulate) {
+wk_tensor *wk_index_put(wk_tensor *x, wk_tensor *const *indices, int count, wk_tensor *values, bool accumulate) {
     return index_put("wk_index_put", false, x, count, indices, values, accumulate);
 }
 
-wk_tensor *wk_index_put_(wk_tensor *x, int count, wk_tensor *const *indices, wk_tensor *values, bool accumulate) {
+wk_tensor *wk_index_put_(wk_tensor *x, wk_tensor *const *indices, int count, wk_tensor *values, bool accumulate) {
     return index_put("wk_index_put_", true, x, count, indices, values, accumulate);
 }

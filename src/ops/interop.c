@@ -36,7 +36,7 @@ static wk_status check_naming(const char *function, const wk_device *device, boo
     if (!device) return wk_fail_no_device(function);
     if (device->has_buffer_objects == by_object) return WK_OK;
     return wk_fail(WK_UNSUPPORTED,
-                   by_object ? "%s: %s has no MTLBuffers; use wk_address or wk_borrow"
+                   by_object ? "%s: %s has no MTLBuffers; use wk_address_of or wk_borrow"
                              : "%s: %s cannot share its memory by address; use wk_buffer_of or wk_borrow_buffer",
                    function, device->name);
 }
@@ -175,8 +175,8 @@ static wk_status check_lendable(const char *function, wk_tensor *tensor, bool by
     return WK_INVALID;
 }
 
-wk_status wk_address(wk_tensor *tensor, void **address) {
-    const wk_status status = check_lendable("wk_address", tensor, false, address != NULL);
+wk_status wk_address_of(wk_tensor *tensor, void **address) {
+    const wk_status status = check_lendable("wk_address_of", tensor, false, address != NULL);
     if (status != WK_OK) return status;
 
     const wk_view *view = &tensor->view;

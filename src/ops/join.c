@@ -62,7 +62,7 @@ static wk_status joined_shape(int count, wk_tensor *const *tensors, int *axis, w
     return wk_check_shape("wk_cat", *shape);
 }
 
-wk_tensor *wk_cat(int count, wk_tensor *const *tensors, int axis) {
+wk_tensor *wk_cat(wk_tensor *const *tensors, int count, int axis) {
     wk_dtype dtype = WK_NO_DTYPE;
     wk_shape shape = {0};
     if (check_parts("wk_cat", count, tensors, &dtype) != WK_OK || joined_shape(count, tensors, &axis, &shape) != WK_OK)
@@ -101,7 +101,7 @@ static wk_status stacked_shape(int count, wk_tensor *const *tensors, int *axis, 
     return wk_check_shape("wk_stack", *shape);
 }
 
-wk_tensor *wk_stack(int count, wk_tensor *const *tensors, int axis) {
+wk_tensor *wk_stack(wk_tensor *const *tensors, int count, int axis) {
     wk_dtype dtype = WK_NO_DTYPE;
     wk_shape shape = {0};
     if (check_parts("wk_stack", count, tensors, &dtype) != WK_OK ||

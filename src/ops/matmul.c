@@ -59,7 +59,7 @@ static void merge_rows(wk_tensor **a, wk_walk *walk) {
     const bool merges = walk->strides[0][last] == rows * wk_stride(*a, -2);
     if (walk->sizes[last] == 1 || walk->strides[1][last] != 0 || !(merges || rows < FEW_ROWS)) return;
 
-    const wk_shape shape = with_matrix(wk_make_shape(last, walk->sizes), walk->sizes[last] * rows, wk_size(*a, -1));
+    const wk_shape shape = with_matrix(wk_make_shape(walk->sizes, last), walk->sizes[last] * rows, wk_size(*a, -1));
     *a = as_matrices(wk_reshape(over_walk(*a, walk, 0), shape));
     if (wk_check(*a) != WK_OK) return;
 
@@ -106,7 +106,7 @@ static wk_tensor *product(wk_tensor *a, wk_tensor *b, wk_tensor *bias, wk_shape 
     if (walk.sizes[0] == 1 && as_rows && is_packed_along(b, -2) && WK_FLOATS >> wk_dtype_of(a) & 1)
         return wk_check(apply_linear(a, b, bias, out)) == WK_OK ? out : wk_error_tensor();
 
-    const wk_shape merged = with_matrix(wk_make_shape(walk.rank, walk.sizes), wk_size(a, -2), wk_size(b, -1));
+    const wk_shape merged = with_matrix(wk_make_shape(walk.sizes, walk.rank), wk_size(a, -2), wk_size(b, -1));
     const wk_application matmul = {
         .op = WK_OP_MATMUL,
         .inputs = {over_walk(a, &walk, 0), over_walk(b, &walk, 1), bias},

@@ -14,7 +14,7 @@ typedef struct wk_places {
 } wk_places;
 
 static inline wk_shape wk_shape_of_places(const wk_places *places) {
-    return wk_make_shape(places->x.rank, places->x.sizes);
+    return wk_make_shape(places->x.sizes, places->x.rank);
 }
 
 // LOCATE. `earlier` may be NULL.

@@ -219,7 +219,7 @@ static wk_status copy_block_edges(wk_tensor *shown, wk_tensor *x, unsigned elide
 
     wk_tensor *ends[] = {wk_dequantize(wk_narrow(x, axis, 0, block), WK_F32),
                          wk_dequantize(wk_narrow(x, axis, -block, block), WK_F32)};
-    wk_tensor *both = wk_cat(2, ends, axis);
+    wk_tensor *both = wk_cat(ends, 2, axis);
     return wk_check(both) == WK_OK ? copy_edges(shown, both, elided, axis) : wk_last_status();
 }
 

@@ -130,15 +130,15 @@ wk_tensor *wk_adaptive_avg_pool2d(wk_tensor *x, wk_shape sizes) {
     return pool_adaptively((wk_spatial_function){"wk_adaptive_avg_pool2d", WK_OP_ADAPTIVE_AVG_POOL2D, 2}, x, sizes);
 }
 
-static wk_status check_resizing(wk_tensor *x, const wk_resize_options *options) {
-    const bool nearest = options->mode == WK_RESIZE_NEAREST || options->mode == WK_RESIZE_NEAREST_EXACT;
+static wk_status check_resizing(wk_tensor *x, const wk_interpolate_options *options) {
+    const bool nearest = options->mode == WK_INTERPOLATE_NEAREST || options->mode == WK_INTERPOLATE_NEAREST_EXACT;
     if (wk_rank(x) != 3 && wk_rank(x) != 4)
         return wk_fail(WK_INVALID, "wk_interpolate: the input must have 3 or 4 axes, but is %s", WK_SIZES_TEXT(x));
-    if ((unsigned)options->mode > WK_RESIZE_CUBIC)
+    if ((unsigned)options->mode > WK_INTERPOLATE_CUBIC)
         return wk_fail(WK_INVALID, "wk_interpolate: %d is not a mode", (int)options->mode);
     if (nearest && (options->align_corners || options->antialias))
         return wk_fail(WK_INVALID, "wk_interpolate: align_corners and antialias are for linear and cubic modes");
-    if (wk_rank(x) == 3 && (options->mode == WK_RESIZE_CUBIC || options->antialias))
+    if (wk_rank(x) == 3 && (options->mode == WK_INTERPOLATE_CUBIC || options->antialias))
         return wk_fail(WK_INVALID,
                        "wk_interpolate: cubic mode and antialias need two spatial axes, but the input is %s",
                        WK_SIZES_TEXT(x));
@@ -155,8 +155,8 @@ static wk_status check_resizing(wk_tensor *x, const wk_resize_options *options) 
 }
 
 // How far apart neighbouring outputs lie in the input. PyTorch finds positions in f32, unless `wide`.
-static double step_of(const wk_resize_options *options, bool wide, int64_t from, int64_t to, double scale) {
-    if (from == to && (options->mode == WK_RESIZE_LINEAR || options->antialias)) return -1;
+static double step_of(const wk_interpolate_options *options, bool wide, int64_t from, int64_t to, double scale) {
+    if (from == to && (options->mode == WK_INTERPOLATE_LINEAR || options->antialias)) return -1;
 
     if (options->align_corners) {
         from--;
@@ -168,9 +168,9 @@ static double step_of(const wk_resize_options *options, bool wide, int64_t from,
     return wide ? (double)from / (double)to : (float)from / (float)to;
 }
 
-wk_tensor *wk_interpolate(wk_tensor *x, wk_shape sizes_given, const wk_resize_options *given) {
+wk_tensor *wk_interpolate(wk_tensor *x, wk_shape sizes_given, const wk_interpolate_options *given) {
     const char *name = "wk_interpolate";
-    wk_resize_options options;
+    wk_interpolate_options options;
     if (wk_check_alike(name, WK_OP_INTERPOLATE, 1, 1, &x) != WK_OK ||
         wk_read_options(name, &options, sizeof options, given) != WK_OK || check_resizing(x, &options) != WK_OK)
         return wk_error_tensor();
@@ -181,11 +181,11 @@ wk_tensor *wk_interpolate(wk_tensor *x, wk_shape sizes_given, const wk_resize_op
         return wk_error_tensor();
 
     wk_spatial_attributes attributes = {.resample.filter = WK_FILTER_NEAREST};
-    if (options.mode == WK_RESIZE_LINEAR)
+    if (options.mode == WK_INTERPOLATE_LINEAR)
         attributes.resample.filter = options.antialias ? WK_FILTER_WIDE_LINEAR : WK_FILTER_LINEAR;
-    if (options.mode == WK_RESIZE_CUBIC)
+    if (options.mode == WK_INTERPOLATE_CUBIC)
         attributes.resample.filter = options.antialias ? WK_FILTER_WIDE_CUBIC : WK_FILTER_CUBIC;
-    attributes.resample.centered = options.mode != WK_RESIZE_NEAREST && !options.align_corners;
+    attributes.resample.centered = options.mode != WK_INTERPOLATE_NEAREST && !options.align_corners;
 
     // PyTorch has its own rules for a small image in the nearest modes: always f32, and in the plain one an axis that
     // keeps or doubles its size ignores the scale.
@@ -195,7 +195,7 @@ wk_tensor *wk_interpolate(wk_tensor *x, wk_shape sizes_given, const wk_resize_op
     for (int axis = 2 - function.axes; axis < 2; axis++) {
         const int64_t from = wk_spatial_size(function, x, axis);
         const bool unscaled =
-            small && options.mode == WK_RESIZE_NEAREST && (sizes[axis] == from || sizes[axis] == 2 * from);
+            small && options.mode == WK_INTERPOLATE_NEAREST && (sizes[axis] == from || sizes[axis] == 2 * from);
         const double scale = unscaled ? 0 : options.scales[axis + function.axes - 2];
         attributes.resample.steps[axis] =
             step_of(&options, wk_dtype_of(x) == WK_F64 && !small, from, sizes[axis], scale);

@@ -166,7 +166,7 @@ static wk_status check_split(wk_tensor *x, int *axis, int count, const int64_t *
                    WK_SIZES_TEXT(x));
 }
 
-wk_status wk_split(wk_tensor *x, int axis, int count, const int64_t *sizes, wk_tensor **parts) {
+wk_status wk_split(wk_tensor *x, int axis, const int64_t *sizes, int count, wk_tensor **parts) {
     if (count < 0) return wk_fail(WK_INVALID, "wk_split: cannot make %d parts", count);
     if (count > 0 && !parts) return wk_fail(WK_INVALID, "wk_split: the list for the parts is NULL");
 

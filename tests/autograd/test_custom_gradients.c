@@ -28,9 +28,9 @@ static wk_status apply(wk_status (*backward)(const wk_gradient_call *), witness 
     outputs[0] = wk_mul(a, b);
     outputs[1] = wk_add(a, b);
     wk_set_grad_enabled(was_enabled);
-    return wk_custom_gradient(2, inputs, 2, outputs,
-                              WK_OPTIONS(wk_custom_options, .name = "pair", .backward = backward, .saved_count = 2,
-                                         .saved = inputs, .context = seen, .release = count_release));
+    return wk_custom_gradient(inputs, 2, outputs, 2,
+                              WK_OPTIONS(wk_custom_gradient_options, .name = "pair", .backward = backward,
+                                         .saved_count = 2, .saved = inputs, .context = seen, .release = count_release));
 }
 
 static void a_custom_gradient_has_several_outputs(void) {
@@ -90,7 +90,7 @@ static void a_custom_gradient_can_fail(void) {
     assert_true(!wk_has_grad(a) && wk_is_grad_enabled());
 
     outputs[0] = a;
-    expect_ok(wk_custom_gradient(1, &a, 1, outputs, WK_OPTIONS(wk_custom_options, .backward = give_nothing)));
+    expect_ok(wk_custom_gradient(&a, 1, outputs, 1, WK_OPTIONS(wk_custom_gradient_options, .backward = give_nothing)));
     assert_true(wk_is_leaf(a));
     expect_error(wk_neg_(outputs[0]), WK_INVALID, "shares an input's memory");
 }
@@ -164,16 +164,16 @@ static wk_tensor *block(void *context, wk_tensor *const *inputs) {
 }
 
 static wk_tensor *two_blocks(void *context, wk_tensor *const *inputs) {
-    wk_tensor *y = wk_checkpoint(block, context, 1, inputs, NULL);
-    return wk_checkpoint(block, context, 1, &y, NULL);
+    wk_tensor *y = wk_recompute(block, context, inputs, 1, NULL);
+    return wk_recompute(block, context, &y, 1, NULL);
 }
 
 static void a_checkpoint_runs_again(void) {
     witness seen = {.tensor = leaf(1, 2, -1)};
     wk_tensor *x = leaf(1, 2, 3);
-    const wk_checkpoint_options options = {.size = sizeof options, .release = count_release};
+    const wk_recompute_options options = {.size = sizeof options, .release = count_release};
 
-    wk_tensor *loss = total(wk_checkpoint(block, &seen, 2, (wk_tensor *[]){x, NULL}, &options));
+    wk_tensor *loss = total(wk_recompute(block, &seen, (wk_tensor *[]){x, NULL}, 2, &options));
     expect_ok(wk_backward(loss, RETAIN_GRAPH));
     EXPECT_GRAD(x, 2, 8, -6);
     expect_ok(wk_backward(loss, NULL));
@@ -183,11 +183,11 @@ static void a_checkpoint_runs_again(void) {
     // The result is x^4 w^3, and only the weight requires a gradient.
     expect_ok(wk_set_grad(seen.tensor, NULL));
     x = wk_detach(x);
-    expect_ok(wk_backward(total(wk_checkpoint(two_blocks, &seen, 1, &x, &options)), NULL));
+    expect_ok(wk_backward(total(wk_recompute(two_blocks, &seen, &x, 1, &options)), NULL));
     EXPECT_GRAD(seen.tensor, 3, 192, 243);
 
     wk_set_grad_enabled(false);
-    EXPECT_THREE(wk_checkpoint(block, &seen, 1, &x, &options), 1, 8, -9);
+    EXPECT_THREE(wk_recompute(block, &seen, &x, 1, &options), 1, 8, -9);
     wk_set_grad_enabled(true);
     assert_int_equal(seen.releases, 3);
 }
@@ -195,13 +195,13 @@ static void a_checkpoint_runs_again(void) {
 // At x = 1 the gradient is twice the result, if the numbers are the same.
 static wk_tensor *mismatch(witness *seen, wk_tensor *x) {
     const wk_scope scope = wk_scope_begin();
-    wk_tensor *y = wk_checkpoint(
-        block, seen, 1, &x, WK_OPTIONS(wk_checkpoint_options, .generator_count = 1, .generators = &seen->generator));
+    wk_tensor *y = wk_recompute(block, seen, &x, 1,
+                                WK_OPTIONS(wk_recompute_options, .generator_count = 1, .generators = &seen->generator));
     wk_randint(seen->generator, WK_F32, WK_SHAPE(3), 0, 9);
     wk_tensor *state = wk_clone(seen->generator);
 
     wk_tensor *gradient;
-    expect_ok(wk_gradients(total(y), 1, &x, &gradient, NULL));
+    expect_ok(wk_gradients(total(y), &x, 1, NULL, &gradient));
     wk_tensor *moved = total(wk_ne(state, seen->generator));
     return wk_scope_keep(scope, wk_detach(wk_add(wk_sub(gradient, wk_add(y, y)), moved)));
 }
@@ -227,7 +227,7 @@ static void a_checkpoint_notices_changes(void) {
         begin_case("change %d", change);
         witness seen = {.tensor = constant(1, 2, 3)};
         wk_tensor *x = wk_clone(leaf(1, 2, 3));
-        wk_tensor *loss = total(wk_checkpoint(block, &seen, 1, &x, NULL));
+        wk_tensor *loss = total(wk_recompute(block, &seen, &x, 1, NULL));
 
         if (change == OPS)
             seen.generator = wk_generator(device, 0);
@@ -235,7 +235,7 @@ static void a_checkpoint_notices_changes(void) {
             wk_neg_(change == INPUT ? x : seen.tensor);
         expect_status(wk_backward(loss, NULL), WK_INVALID, change == OPS ? "did other ops" : "changed in place");
     }
-    expect_error(wk_checkpoint(NULL, NULL, 0, NULL, NULL), WK_INVALID, "the function is NULL");
+    expect_error(wk_recompute(NULL, NULL, NULL, 0, NULL), WK_INVALID, "the function is NULL");
 }
 
 int main(void) {

@@ -101,7 +101,7 @@ static void only_what_is_needed_is_kept(void) {
     assert_int_equal((used_bytes() - before) / (BYTES / 2), 0);
 
     scope = wk_scope_begin();
-    wk_scope_keep(scope, total(wk_checkpoint(layers, NULL, 1, &x, NULL)));
+    wk_scope_keep(scope, total(wk_recompute(layers, NULL, &x, 1, NULL)));
     assert_int_equal((used_bytes() - before) / BYTES, 0);
 }
 
@@ -151,7 +151,7 @@ static void a_weight_takes_one_product_in_its_own_layout(void) {
 static void the_parts_of_a_split_share_one_buffer(void) {
     wk_tensor *x = wk_requires_grad_(wk_ones(device, WK_F32, WK_SHAPE(2, 3)), true);
     wk_tensor *parts[3];
-    expect_ok(wk_split(x, 1, 3, (int64_t[]){1, 1, 1}, parts));
+    expect_ok(wk_split(x, 1, (int64_t[]){1, 1, 1}, 3, parts));
 
     assert_int_equal(kernels_in_backward(wk_add(wk_add(parts[1], parts[2]), parts[0])), 3);
     EXPECT_VALUES(wk_grad(x), WK_F32, WK_SHAPE(2, 3), 1, 1, 1, 1, 1, 1);

@@ -70,20 +70,20 @@ static void chosen_gradients_change_no_tensor(void) {
     wk_tensor *loss = total(wk_mul(square, x));
 
     wk_tensor *found[3];
-    expect_status(wk_gradients(loss, 2, (wk_tensor *[]){x, unused}, found, NULL), WK_INVALID, "not depend on input 1");
+    expect_status(wk_gradients(loss, (wk_tensor *[]){x, unused}, 2, NULL, found), WK_INVALID, "not depend on input 1");
     expect_error(found[0], WK_INVALID, "not depend on input 1");
-    expect_status(wk_gradients(loss, 1, (wk_tensor *[]){constant(1, 2, 3)}, found, NULL), WK_INVALID,
+    expect_status(wk_gradients(loss, (wk_tensor *[]){constant(1, 2, 3)}, 1, NULL, found), WK_INVALID,
                   "input 0 does not");
 
-    expect_ok(wk_gradients(loss, 3, (wk_tensor *[]){square, unused, x}, found,
-                           WK_OPTIONS(wk_backward_options, .allow_unused = true, .retain_graph = true)));
+    expect_ok(wk_gradients(loss, (wk_tensor *[]){square, unused, x}, 3,
+                           WK_OPTIONS(wk_backward_options, .allow_unused = true, .retain_graph = true), found));
     EXPECT_THREE(found[0], 1, 2, 3);
     assert_null(found[1]);
     EXPECT_THREE(found[2], 3, 12, 27);
     assert_false(wk_has_grad(x));
 
     // What lies before the input is not spent.
-    expect_ok(wk_gradients(loss, 1, &square, found, NULL));
+    expect_ok(wk_gradients(loss, &square, 1, NULL, found));
     expect_ok(wk_backward(total(square), NULL));
     EXPECT_GRAD(x, 2, 4, 6);
 }
@@ -123,7 +123,7 @@ static void a_leaf_cannot_be_changed_while_recording(void) {
     expect_error(wk_neg_(x), WK_INVALID, "wk_neg_: a leaf");
     expect_error(wk_copy_(wk_select(x, 0, 1), wk_number(0)), WK_INVALID, "a view of a leaf");
     expect_error(wk_scatter_(x, 0, indices, wk_number(0)), WK_INVALID, "a leaf");
-    expect_error(wk_index_put_(x, 1, &indices, wk_number(0), false), WK_INVALID, "a leaf");
+    expect_error(wk_index_put_(x, &indices, 1, wk_number(0), false), WK_INVALID, "a leaf");
     expect_error(wk_index_add_(x, 0, indices, wk_narrow(x, 0, 0, 1)), WK_INVALID, "a leaf");
     EXPECT_THREE(x, 1, 2, 3);
 }

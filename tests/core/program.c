@@ -97,7 +97,7 @@ static wk_tensor *other_op(const node *at, wk_tensor *a, wk_tensor *b) {
     case 1:
         return wk_flip(a, WK_SHAPE(0));
     default:
-        return wk_cat(2, (wk_tensor *[]){a, b}, 0);
+        return wk_cat((wk_tensor *[]){a, b}, 2, 0);
     }
 }
 

@@ -138,7 +138,7 @@ static void making_tensors(void) {
     REFUSED(FLOATS(0, HUGE_SIZE, HUGE_SIZE), "too large");
     REFUSED(FLOATS(1, 1, 1, 1, 1, 1, 1, 1, 1), "rank 9 is out of range");
     REFUSED(wk_empty(device, WK_F32, (wk_shape){.rank = INT_MIN}), "out of range");
-    REFUSED(wk_empty(device, WK_F32, wk_make_shape(2, NULL)), "out of range");
+    REFUSED(wk_empty(device, WK_F32, wk_make_shape(NULL, 2)), "out of range");
     REFUSED(wk_from_data(device, WK_F32, WK_SHAPE(1), NULL), "data is NULL");
     REFUSED(wk_full(device, WK_U8, WK_SHAPE(1), 256), "256 is out of range for u8");
     REFUSED(wk_full(device, WK_U32, WK_SHAPE(1), -1), "out of range for u32");

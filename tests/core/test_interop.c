@@ -28,7 +28,7 @@ static void borrowed_memory_is_used_in_place_until_its_last_view_dies(void) {
     wk_tensor *row = wk_scope_keep(inner, wk_select(x, 0, 2));
 
     void *address = NULL;
-    expect_ok(wk_address(row, &address));
+    expect_ok(wk_address_of(row, &address));
     expect_ok(wk_write(row, (int32_t[]){7, 8}, 2 * sizeof(int32_t)));
     assert_ptr_equal(address, &values[2]);
     assert_true(values[2] == 7 && values[5] == 8 && releases == 0);
@@ -45,7 +45,7 @@ static void a_tensor_over_our_own_memory_is_seen_to_overlap_it(void) {
     for (int wraps = 0; wraps < 2; wraps++) {
         wk_tensor *x = wk_arange(cpu, WK_I32, 0, COUNT + 1, 1);
         void *address = NULL;
-        expect_ok(wk_address(x, &address));
+        expect_ok(wk_address_of(x, &address));
         wk_tensor *start = wraps ? wk_wrap(cpu, WK_I32, WK_SHAPE(COUNT), address, NULL, NULL)
                                  : wk_borrow(cpu, WK_I32, WK_SHAPE(COUNT), address, NULL);
         expect_values(wk_to(wk_add_(wk_narrow(x, 0, 1, COUNT), start), device), WK_I32, WK_SHAPE(COUNT), sums);
@@ -75,7 +75,7 @@ static void a_refusal_releases_at_once(void) {
 
     void *address;
     expect_error(borrow(device, WK_SHAPE(2), WK_SHAPE(), values), WK_UNSUPPORTED, "cannot share its memory");
-    expect_status(wk_address(wk_empty(device, WK_I32, WK_SHAPE(2)), &address), WK_UNSUPPORTED, "cannot share");
+    expect_status(wk_address_of(wk_empty(device, WK_I32, WK_SHAPE(2)), &address), WK_UNSUPPORTED, "cannot share");
     assert_int_equal(releases, 6);
 }
 

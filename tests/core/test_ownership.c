@@ -14,7 +14,7 @@ static void count_release(void *context) {
 
 static wk_tensor *watched(watch *subject) {
     *subject = (watch){.values = {1, 2, 3, 4}};
-    return wk_wrap(cpu, WK_F32, WK_SHAPE(4), subject->values, count_release, subject);
+    return wk_wrap(cpu, WK_F32, WK_SHAPE(4), subject->values, subject, count_release);
 }
 
 // A new thread has no scope open.
@@ -194,15 +194,15 @@ static void wrapped_memory_is_shared_and_not_counted(void) {
 static void a_failed_wrap_releases_at_once(void) {
     watch subject = {0};
     void *data = subject.values;
-    expect_error(wk_wrap(NULL, WK_F32, WK_SHAPE(1), data, count_release, &subject), WK_INVALID, "device is NULL");
-    expect_error(wk_wrap(cpu, WK_NO_DTYPE, WK_SHAPE(1), data, count_release, &subject), WK_INVALID, "not a dtype");
-    expect_error(wk_wrap(cpu, WK_F32, WK_SHAPE(-1), data, count_release, &subject), WK_INVALID, "negative");
-    expect_error(wk_wrap(cpu, WK_F32, WK_SHAPE(1), NULL, count_release, &subject), WK_INVALID, "data is NULL");
-    expect_error(wk_wrap(cpu, WK_F32, WK_SHAPE(1), (char *)data + 2, count_release, &subject), WK_INVALID, "aligned");
+    expect_error(wk_wrap(NULL, WK_F32, WK_SHAPE(1), data, &subject, count_release), WK_INVALID, "device is NULL");
+    expect_error(wk_wrap(cpu, WK_NO_DTYPE, WK_SHAPE(1), data, &subject, count_release), WK_INVALID, "not a dtype");
+    expect_error(wk_wrap(cpu, WK_F32, WK_SHAPE(-1), data, &subject, count_release), WK_INVALID, "negative");
+    expect_error(wk_wrap(cpu, WK_F32, WK_SHAPE(1), NULL, &subject, count_release), WK_INVALID, "data is NULL");
+    expect_error(wk_wrap(cpu, WK_F32, WK_SHAPE(1), (char *)data + 2, &subject, count_release), WK_INVALID, "aligned");
     assert_int_equal(subject.releases, 5);
 
     const wk_scope scope = wk_scope_begin();
-    wk_tensor *empty = wk_wrap(device, WK_F32, WK_SHAPE(0), NULL, count_release, &subject);
+    wk_tensor *empty = wk_wrap(device, WK_F32, WK_SHAPE(0), NULL, &subject, count_release);
     assert_int_equal(wk_check(empty), device == cpu ? WK_OK : WK_UNSUPPORTED);
     wk_scope_end(scope);
     assert_int_equal(subject.releases, 6);

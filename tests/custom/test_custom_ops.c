@@ -24,7 +24,7 @@ static wk_status axpy_on_cpu(void *context, const wk_launch_options *launch) {
     (void)context;
     void *x;
     void *y;
-    if (wk_address(launch->inputs[0], &x) != WK_OK || wk_address(launch->outputs[0], &y) != WK_OK)
+    if (wk_address_of(launch->inputs[0], &x) != WK_OK || wk_address_of(launch->outputs[0], &y) != WK_OK)
         return wk_last_status();
     if (((uintptr_t)x | (uintptr_t)y) % 16 != 0) return wk_fail(WK_INVALID, "a pointer is not aligned");
 

@@ -23,7 +23,7 @@ static void expect_call(wk_tensor *result, const char *wanted) {
 
 static void *address_of(wk_tensor *tensor) {
     void *address = NULL;
-    expect_ok(wk_address(tensor, &address));
+    expect_ok(wk_address_of(tensor, &address));
     return address;
 }
 

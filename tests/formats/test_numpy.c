@@ -100,7 +100,7 @@ static void bad_headers_are_refused(void **state) {
 
 static size_t save_and_read(const char *path, const int16_t *values, char *file) {
     wk_tensor *tensor = wk_from_data(wk_device_open("cpu"), WK_I16, WK_SHAPE(3), values);
-    assert_int_equal(wk_save(path, 1, (const char *[]){"arr_0"}, &tensor, NULL), WK_OK);
+    assert_int_equal(wk_save(path, (const char *[]){"arr_0"}, &tensor, 1, NULL), WK_OK);
     wk_release(tensor);
 
     FILE *stream = fopen(path, "rb");

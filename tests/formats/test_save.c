@@ -26,7 +26,7 @@ static wk_tensor *counting(int64_t count) {
 }
 
 static wk_status save(const char *path, wk_tensor *tensor) {
-    return wk_save(path, 1, (const char *[]){"arr_0"}, &tensor, NULL);
+    return wk_save(path, (const char *[]){"arr_0"}, &tensor, 1, NULL);
 }
 
 static wk_tensor *load(const char *path) {
@@ -197,14 +197,14 @@ static void refusals(void **state) {
     const wk_save_options *notes =
         WK_OPTIONS(wk_save_options, .metadata_count = 3, .metadata_keys = repeated, .metadata_values = repeated);
 
-    assert_refused(wk_save("a.npz", 3, repeated, three, NULL), WK_INVALID, "the name 'w' is given twice");
-    assert_refused(wk_save("a", 2, (const char *[]){"w", "caf\xe9"}, three, NULL), WK_INVALID,
+    assert_refused(wk_save("a.npz", repeated, three, 3, NULL), WK_INVALID, "the name 'w' is given twice");
+    assert_refused(wk_save("a", (const char *[]){"w", "caf\xe9"}, three, 2, NULL), WK_INVALID,
                    "name 1 is not UTF-8 at byte 3");
-    assert_refused(wk_save("a", 1, NULL, three, NULL), WK_INVALID, "name 0 is NULL");
-    assert_refused(wk_save("a", 1, (const char *[]){"__metadata__"}, three, NULL), WK_INVALID, "for itself");
-    assert_refused(wk_save("a", 1, repeated, three, notes), WK_INVALID, "the metadata key 'w' is given twice");
-    assert_refused(wk_save("a.npz", 1, repeated, three, notes), WK_INVALID, "no metadata");
-    assert_refused(wk_save("a.npy", 2, NULL, three, NULL), WK_INVALID, "holds one tensor, not 2");
+    assert_refused(wk_save("a", NULL, three, 1, NULL), WK_INVALID, "name 0 is NULL");
+    assert_refused(wk_save("a", (const char *[]){"__metadata__"}, three, 1, NULL), WK_INVALID, "for itself");
+    assert_refused(wk_save("a", repeated, three, 1, notes), WK_INVALID, "the metadata key 'w' is given twice");
+    assert_refused(wk_save("a.npz", repeated, three, 1, notes), WK_INVALID, "no metadata");
+    assert_refused(wk_save("a.npy", NULL, three, 2, NULL), WK_INVALID, "holds one tensor, not 2");
     assert_refused(save("a.npy", wk_cast(x, WK_BF16)), WK_UNSUPPORTED, "bf16, which NumPy lacks");
     assert_refused(save("a.npz", wk_cast(x, WK_BF16)), WK_UNSUPPORTED, "bf16, which NumPy lacks");
     assert_refused(save("a", wk_select(x, 0, 5)), WK_INVALID, "wk_select: index 5");

@@ -168,7 +168,7 @@ static void gradient_and_quantized_kernels_compile(void **state) {
         wk_tensor *q = wk_requires_grad_(wk_detach(x), true);
         wk_tensor *y = wk_attention(q, x, x, NULL);
         expect_launches(y, 1);
-        wk_gradients(y, 1, &q, &y, WK_OPTIONS(wk_backward_options, .gradient = x));
+        wk_gradients(y, &q, 1, WK_OPTIONS(wk_backward_options, .gradient = x), &y);
         expect_launches(y, 2);
     }
     expect_launches(wk_linear(halves(WK_SHAPE(4, 256)), wk_empty(gpu, WK_Q4_K, WK_SHAPE(40, 256)), NULL), 1);
@@ -288,7 +288,7 @@ static void borrowed_memory_is_returned_after_queued_work(void **state) {
     (void)state;
     wk_tensor *owner = wk_from_data(gpu, WK_F32, WK_SHAPE(4), (float[]){1, 2, 3, 4});
     void *address = NULL;
-    assert_int_equal(wk_address(wk_narrow(owner, 0, 1, 2), &address), WK_OK);
+    assert_int_equal(wk_address_of(wk_narrow(owner, 0, 1, 2), &address), WK_OK);
 
     int waits_at_release = -1;
     const wk_scope inner = wk_scope_begin();

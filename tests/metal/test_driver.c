@@ -174,7 +174,7 @@ static void shared_memory_is_read_in_place_and_outlives_its_work(void) {
 
         const size_t used = wk_device_memory(device, WK_MEMORY_USED);
         const wk_scope scope = wk_scope_begin();
-        wk_tensor *shared = wk_share(wk_wrap(cpu, WK_F32, WK_SHAPE(VALUES), pages + lead, unmap, pages), device);
+        wk_tensor *shared = wk_share(wk_wrap(cpu, WK_F32, WK_SHAPE(VALUES), pages + lead, pages, unmap), device);
         assert_int_equal(wk_device_memory(device, WK_MEMORY_USED) == used, lead != 1);
 
         wk_tensor *last = wk_scope_keep(scope, wk_neg(wk_narrow(shared, 0, -2, 2)));
@@ -196,7 +196,7 @@ static void shared_blocks_are_read_in_place(void) {
         memcpy(blocks + (size_t)(BLOCKS - 1) * BLOCK_BYTES, last, sizeof last);
 
         const size_t used = wk_device_memory(device, WK_MEMORY_USED);
-        wk_tensor *shared = wk_share(wk_wrap(cpu, WK_Q8_0, WK_SHAPE(BLOCKS, 32), blocks, unmap, pages), device);
+        wk_tensor *shared = wk_share(wk_wrap(cpu, WK_Q8_0, WK_SHAPE(BLOCKS, 32), blocks, pages, unmap), device);
         assert_int_equal(wk_device_memory(device, WK_MEMORY_USED) == used, leads[i] != 8);
 
         wk_tensor *row = wk_select(shared, 0, -1);

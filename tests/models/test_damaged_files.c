@@ -35,7 +35,7 @@ static contents *read_contents(const char *path) {
 
 static void convert(const char *model) {
     wk_source *source = wk_source_open(model, NULL);
-    if (wk_write_gguf(source, GGUF, WK_OPTIONS(wk_gguf_options, .type = "Q8_0")) != WK_OK)
+    if (wk_save_gguf(GGUF, source, WK_OPTIONS(wk_save_gguf_options, .type = "Q8_0")) != WK_OK)
         fail_msg("%s", wk_last_error());
     wk_source_close(source);
 }

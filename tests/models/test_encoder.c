@@ -102,19 +102,19 @@ static void every_token_of_a_long_text_is_labelled_once(void **unused) {
     wk_model_close(model);
 
     for (size_t i = 0; i < REPEATS; i++) {
-        const wk_entity *entity = wk_predicted_entity(tokens, 1, i);
+        const wk_entity *entity = wk_predictions_entity(tokens, 1, i);
         assert_non_null(entity);
         assert_string_equal(entity->word, "日");
         assert_true(strcmp(entity->label, names[0]) == 0 || strcmp(entity->label, names[1]) == 0);
         assert_true(entity->index == i + 1 && entity->start == 2 * i && entity->end == 2 * i + 1);
         assert_true(entity->start_byte == 4 * i && entity->end_byte == 4 * i + 3);
     }
-    assert_null(wk_predicted_entity(tokens, 1, REPEATS));
-    assert_null(wk_predicted_entity(tokens, 0, 0));
-    assert_null(wk_predicted_entity(tokens, 3, 0));
-    assert_null(wk_predicted_values(tokens, 1, NULL));
+    assert_null(wk_predictions_entity(tokens, 1, REPEATS));
+    assert_null(wk_predictions_entity(tokens, 0, 0));
+    assert_null(wk_predictions_entity(tokens, 3, 0));
+    assert_null(wk_predictions_values(tokens, 1, NULL));
     assert_int_equal(wk_predictions_cut(tokens, 1), 0);
-    assert_string_equal(wk_predicted_entity(words, 2, 0)->word, "abb");
+    assert_string_equal(wk_predictions_entity(words, 2, 0)->word, "abb");
 
     wk_predictions_free(tokens);
     wk_predictions_free(words);
@@ -130,10 +130,10 @@ static void a_text_in_a_batch_gives_what_it_gives_alone(void **unused) {
     for (size_t i = 0; i < 4; i++) {
         size_t count;
         wk_predictions *alone = wk_embed(model, tokenizer, &texts[i], 1, NULL);
-        const float *values = wk_predicted_values(batch, i, &count);
+        const float *values = wk_predictions_values(batch, i, &count);
         assert_int_equal(count, wk_model_size(model, WK_MODEL_EMBEDDING));
         for (size_t j = 0; j < count; j++)
-            assert_true(fabsf(values[j] - wk_predicted_values(alone, 0, NULL)[j]) < 1e-5F);
+            assert_true(fabsf(values[j] - wk_predictions_values(alone, 0, NULL)[j]) < 1e-5F);
         assert_int_equal(wk_predictions_cut(batch, i), i == 2 ? 3 : 0);
         wk_predictions_free(alone);
     }
@@ -181,7 +181,7 @@ static void wrong_calls_name_their_cause(void **unused) {
 
     wk_predictions *none = wk_classify(model, tokenizer, NULL, 0, NULL);
     assert_non_null(none);
-    assert_int_equal(wk_predicted_label(none, 0), -1);
+    assert_int_equal(wk_predictions_label(none, 0), -1);
     wk_predictions_free(none);
     wk_tokenizer_close(tokenizer);
     wk_model_close(model);

@@ -132,22 +132,22 @@ static void saving_spares_the_source_and_other_models(void **unused) {
     wk_model *model = open_model();
     wk_source *source = wk_source_open(TINY, NULL);
 
-    assert_int_equal(wk_model_save(model, source, "./" TINY "/", NULL), WK_INVALID);
+    assert_int_equal(wk_save_model("./" TINY "/", model, source, NULL), WK_INVALID);
     assert_error(WK_INVALID, "is that of the source");
     assert_int_equal(mkdir("linked", 0700), 0);
     assert_int_equal(symlink("../" TINY "/model.safetensors", "linked/model.safetensors"), 0);
-    assert_int_equal(wk_model_save(model, source, "linked", NULL), WK_INVALID);
+    assert_int_equal(wk_save_model("linked", model, source, NULL), WK_INVALID);
     assert_error(WK_INVALID, "its model.safetensors is that of the source");
 
     write_text("other/config.json", "{}");
-    assert_int_equal(wk_model_save(model, source, "other", NULL), WK_INVALID);
+    assert_int_equal(wk_save_model("other", model, source, NULL), WK_INVALID);
     assert_error(WK_INVALID, "holds another model");
     assert_int_equal(file_size("other/model.safetensors"), -1);
-    assert_int_equal(wk_model_save(model, source, "other/config.json/below", NULL), WK_IO);
+    assert_int_equal(wk_save_model("other/config.json/below", model, source, NULL), WK_IO);
 
-    assert_int_equal(wk_model_save(model, source, "a/b", WK_OPTIONS(wk_model_save_options, .check_only = true)), WK_OK);
+    assert_int_equal(wk_save_model("a/b", model, source, WK_OPTIONS(wk_save_model_options, .check_only = true)), WK_OK);
     assert_int_equal(rmdir("a/b"), 0);
-    for (int again = 0; again < 2; again++) assert_int_equal(wk_model_save(model, source, "a/b", NULL), WK_OK);
+    for (int again = 0; again < 2; again++) assert_int_equal(wk_save_model("a/b", model, source, NULL), WK_OK);
     assert_int_equal(file_size("a/b/chat_template.jinja"), file_size(TINY "/chat_template.jinja"));
 
     wk_source_close(source);

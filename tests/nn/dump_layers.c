@@ -53,7 +53,7 @@ static void try_plain_layers(wk_device *device) {
         input(WK_SHAPE(2, 5)));
     TRY("embedding",
         wk_embedding_layer(module, "", 5, 200,
-                           WK_OPTIONS(wk_embedding_layer_options, .padded = true, .padding_index = -2)),
+                           WK_OPTIONS(wk_embedding_layer_options, .has_padding_index = true, .padding_index = -2)),
         wk_from_data(device, WK_I64, WK_SHAPE(5), (int64_t[]){3, 0, 4, 0, 3}));
     TRY("conv1d",
         wk_conv_layer(module, "", 3, 4, WK_SHAPE(3), WK_OPTIONS(wk_conv_layer_options, .dilation = WK_SHAPE(2))),
@@ -104,7 +104,7 @@ int main(int argc, char **argv) {
     try_plain_layers(device);
     try_composite_layers(device);
 
-    const wk_status status = wk_module_save(argv[2], dump);
+    const wk_status status = wk_save_module(argv[2], dump);
     if (status != WK_OK) fprintf(stderr, "%s\n", wk_last_error());
     wk_module_free(dump);
     wk_scope_end(scope);

@@ -118,7 +118,7 @@ static void a_killed_run_resumes_to_the_same_bits(void) {
 static void a_graph_resumes_from_a_later_load(void) {
     const small_run saved = begin_run(device, 0, WIDTH);
     const small_run loaded = begin_run(device, 1, WIDTH);
-    expect_ok(wk_optimizer_set(saved.optimizer, "last.*", WK_LEARNING_RATE, 0.5));
+    expect_ok(wk_optimizer_set(saved.optimizer, "last.*", WK_SETTING_LEARNING_RATE, 0.5));
     take_steps(&saved, 4);
     expect_ok(wk_save_checkpoint("graph.safetensors", saved.module, saved.optimizer, NULL));
     take_steps(&saved, 3);
@@ -146,7 +146,7 @@ static void expect_refusal(const char *path, wk_optimizer *other, wk_module *ext
                            const char *words) {
     const small_run run = begin_run(device, 1, WIDTH);
     const small_run untouched = begin_run(device, 1, WIDTH);
-    const wk_resume_options *options = WK_OPTIONS(wk_resume_options, .extra = extra);
+    const wk_checkpoint_options *options = WK_OPTIONS(wk_checkpoint_options, .extra = extra);
     expect_status(wk_load_checkpoint(path, run.module, other ? other : run.optimizer, options), status, words);
     expect_same_run(&run, &untouched);
 
@@ -163,7 +163,7 @@ static void a_file_that_does_not_fit_changes_nothing(void) {
     wk_tensor *place = wk_zeros(cpu, WK_I64, WK_SHAPE());
     wk_module *extra = extra_with("place", place);
     take_steps(&run, 2);
-    expect_ok(wk_save_checkpoint(good, run.module, run.optimizer, WK_OPTIONS(wk_resume_options, .extra = extra)));
+    expect_ok(wk_save_checkpoint(good, run.module, run.optimizer, WK_OPTIONS(wk_checkpoint_options, .extra = extra)));
     wk_module_free(extra);
 
     expect_refusal(good, NULL, extra_with("place", wk_zeros(cpu, WK_I32, WK_SHAPE())), WK_INVALID,
@@ -175,13 +175,13 @@ static void a_file_that_does_not_fit_changes_nothing(void) {
 
     expect_ok(wk_save_checkpoint("wider.safetensors", wider.module, wider.optimizer, NULL));
     expect_refusal("wider.safetensors", NULL, NULL, WK_INVALID, "'model.first.weight' as f16 [4, 2]");
-    expect_ok(wk_module_save("weights.safetensors", run.module));
+    expect_ok(wk_save_module("weights.safetensors", run.module));
     expect_refusal("weights.safetensors", NULL, NULL, WK_INVALID, "is not a checkpoint");
 
     const char *key = "wick_checkpoint";
     const char *version = "2";
     expect_ok(
-        wk_save("later.safetensors", 1, &key, &place,
+        wk_save("later.safetensors", &key, &place, 1,
                 WK_OPTIONS(wk_save_options, .metadata_count = 1, .metadata_keys = &key, .metadata_values = &version)));
     expect_refusal("later.safetensors", NULL, NULL, WK_UNSUPPORTED, "of version 2");
 
@@ -198,13 +198,13 @@ static void frozen_and_tied_tensors(void) {
     wk_module_add_parameter(module, "head", table);
 
     wk_tensor *stored = wk_from_data(cpu, WK_F32, WK_SHAPE(2, 2), (float[]){1, 2, 3, 4});
-    expect_ok(wk_save("tied.safetensors", 1, (const char *[]){"head"}, &stored, NULL));
-    expect_ok(wk_module_load("tied.safetensors", module));
+    expect_ok(wk_save("tied.safetensors", (const char *[]){"head"}, &stored, 1, NULL));
+    expect_ok(wk_load_module("tied.safetensors", module));
     EXPECT_VALUES(wk_detach(table), WK_BF16, WK_SHAPE(2, 2), 1, 2, 3, 4);
 
-    const wk_resume_options *options = WK_OPTIONS(wk_resume_options, .skip_frozen = true);
+    const wk_checkpoint_options *options = WK_OPTIONS(wk_checkpoint_options, .skip_frozen = true);
     wk_lora_layer(module, "head", table, NULL, 1, NULL);
-    expect_ok(wk_module_requires_grad(module, "table", false));
+    expect_ok(wk_module_set_requires_grad(module, "table", false));
     expect_ok(wk_save_checkpoint("adapter.safetensors", module, NULL, options));
     expect_ok(wk_load_checkpoint("adapter.safetensors", module, NULL, options));
     expect_status(wk_load_checkpoint("adapter.safetensors", module, NULL, NULL), WK_INVALID, "no tensor 'model.table'");
@@ -219,7 +219,7 @@ static void version_1_opens(void) {
     wk_optimizer *optimizer = wk_optimizer_new(module, WK_ADAMW, WK_OPTIONS(wk_optimizer_options, .loss_scale = 1));
     wk_module *extra = extra_with("place", wk_zeros(cpu, WK_I64, WK_SHAPE()));
     const char *path = FIXTURES "/checkpoint-1.safetensors";
-    expect_ok(wk_load_checkpoint(path, module, optimizer, WK_OPTIONS(wk_resume_options, .extra = extra)));
+    expect_ok(wk_load_checkpoint(path, module, optimizer, WK_OPTIONS(wk_checkpoint_options, .extra = extra)));
 
     const wk_module *state = wk_optimizer_state(optimizer);
     EXPECT_VALUES(wk_detach(weight), WK_BF16, WK_SHAPE(2), 0.75, 2.25);
@@ -234,7 +234,7 @@ static void version_1_opens(void) {
     expect_ok(wk_set_grad(weight, VECTOR(WK_BF16, 4, -8)->tensor));
     expect_ok(wk_optimizer_step(optimizer, NULL));
     EXPECT_VALUES(wk_detach(weight), WK_BF16, WK_SHAPE(2), 0.25, 2.75);
-    expect_ok(wk_module_load(path, module));
+    expect_ok(wk_load_module(path, module));
     EXPECT_VALUES(wk_detach(weight), WK_BF16, WK_SHAPE(2), 0.75, 2.25);
 
     wk_weights *file = wk_weights_open(path);

@@ -27,10 +27,10 @@ static void a_module_lists_and_freezes_its_tensors(void) {
     assert_null(wk_module_name(module, COUNT(names)));
     expect_error(wk_module_get(module, "norm.bias"), WK_NOT_FOUND, "no 'norm.bias'");
 
-    expect_ok(wk_module_requires_grad(module, "*.weight", false));
-    expect_ok(wk_module_requires_grad(module, names[0], true));
+    expect_ok(wk_module_set_requires_grad(module, "*.weight", false));
+    expect_ok(wk_module_set_requires_grad(module, names[0], true));
     for (int i = 0; i < COUNT(names); i++) assert_int_equal(wk_requires_grad(wk_module_get(module, names[i])), i < 2);
-    expect_status(wk_module_requires_grad(module, "*.running_mean", true), WK_NOT_FOUND, "no parameter matches");
+    expect_status(wk_module_set_requires_grad(module, "*.running_mean", true), WK_NOT_FOUND, "no parameter matches");
     wk_module_free(module);
 }
 
@@ -95,7 +95,7 @@ static void a_state_carries_a_sequence_on(void) {
         wk_tensor *parts[2];
         parts[0] = wk_forward_from(layer, wk_narrow(x, 0, 0, 2), &state);
         parts[1] = wk_forward_from(layer, wk_narrow(x, 0, 2, 3), &state);
-        expect_close(wk_cat(2, parts, 0), wk_forward(layer, x));
+        expect_close(wk_cat(parts, 2, 0), wk_forward(layer, x));
 
         expect_error(wk_forward_from(layer, wk_narrow(x, 1, 0, 1), &state), WK_INVALID,
                      "state must be [2, 1, 4], not [2, 2, 4]");
@@ -115,8 +115,8 @@ static void an_adapter_merges_into_its_weight(void) {
     expect_close(wk_forward(layer, x), wk_linear(x, weight, bias));
 
     expect_ok(wk_check(wk_copy_(wk_detach(wk_module_get(module, "q.lora_B.weight")), wk_narrow(weight, 1, 0, 2))));
-    expect_close(wk_forward(layer, x), wk_linear(x, wk_merged_weight(layer), bias));
-    expect_error(wk_merged_weight(wk_dropout_layer(module, 0)), WK_INVALID, "not from wk_lora_layer");
+    expect_close(wk_forward(layer, x), wk_linear(x, wk_lora_merged_weight(layer), bias));
+    expect_error(wk_lora_merged_weight(wk_dropout_layer(module, 0)), WK_INVALID, "not from wk_lora_layer");
     wk_module_free(module);
 }
 

@@ -113,7 +113,7 @@ static void try_rule(wk_algorithm algorithm, const wk_optimizer_options *how, wk
 
     wk_optimizer *optimizer = wk_optimizer_new(module, algorithm, how);
     wk_module_free(module);
-    expect_ok(wk_optimizer_set(optimizer, "*.bias", WK_WEIGHT_DECAY, 0));
+    expect_ok(wk_optimizer_set(optimizer, "*.bias", WK_SETTING_WEIGHT_DECAY, 0));
     for (int step = 0; step < STEPS; step++) take_step(optimizer, all, step, algorithm, *how);
     for (int i = 0; i < TENSORS; i++) expect_followed(optimizer, names[i], &all[i]);
     wk_optimizer_free(optimizer);
@@ -177,7 +177,7 @@ static void a_graph_follows_the_schedule_and_the_settings(void) {
 
         double sum = 1;
         for (int step = 0; step < COUNT(shares[0]); step++) {
-            if (step == 4) expect_ok(wk_optimizer_set(optimizer, NULL, WK_LEARNING_RATE, 2));
+            if (step == 4) expect_ok(wk_optimizer_set(optimizer, NULL, WK_SETTING_LEARNING_RATE, 2));
             expect_ok(wk_graph_run(graph));
 
             const double rate = shares[decay][step] * (step < 4 ? 1 : 2);
@@ -234,11 +234,11 @@ static void clipping_in_place(void) {
     expect_ok(wk_set_grad(parameters[0], VECTOR(WK_F32, 3072, -4096)->tensor));
     expect_ok(wk_set_grad(parameters[2], VECTOR(WK_BF16, 12288)->tensor));
 
-    EXPECT_VALUES(wk_clip_grad_norm_(3, parameters, 20000), WK_F32, WK_SHAPE(), 13312);
-    EXPECT_VALUES(wk_clip_grad_norm_(3, parameters, 13), WK_F32, WK_SHAPE(), 13312);
+    EXPECT_VALUES(wk_clip_grad_norm_(parameters, 3, 20000), WK_F32, WK_SHAPE(), 13312);
+    EXPECT_VALUES(wk_clip_grad_norm_(parameters, 3, 13), WK_F32, WK_SHAPE(), 13312);
     EXPECT_VALUES(wk_grad(parameters[0]), WK_F32, WK_SHAPE(2), 3, -4);
-    EXPECT_VALUES(wk_grad_norm(3, parameters), WK_F32, WK_SHAPE(), 13);
-    expect_error(wk_clip_grad_norm_(3, parameters, NAN), WK_INVALID, "max_norm cannot be nan");
+    EXPECT_VALUES(wk_grad_norm(parameters, 3), WK_F32, WK_SHAPE(), 13);
+    expect_error(wk_clip_grad_norm_(parameters, 3, NAN), WK_INVALID, "max_norm cannot be nan");
 }
 
 static void expect_refusal(wk_module *module, wk_algorithm algorithm, const wk_optimizer_options *options,
@@ -264,8 +264,8 @@ static void refusals(void) {
                    "scale cannot be -1");
 
     wk_optimizer *optimizer = wk_optimizer_new(module, WK_SGD, NULL);
-    expect_status(wk_optimizer_set(optimizer, "third*", WK_LEARNING_RATE, 1), WK_NOT_FOUND, "matches 'third*'");
-    expect_status(wk_optimizer_set(optimizer, NULL, WK_MOMENTUM, 0.5), WK_INVALID, "made without momentum");
+    expect_status(wk_optimizer_set(optimizer, "third*", WK_SETTING_LEARNING_RATE, 1), WK_NOT_FOUND, "matches 'third*'");
+    expect_status(wk_optimizer_set(optimizer, NULL, WK_SETTING_MOMENTUM, 0.5), WK_INVALID, "made without momentum");
     expect_status(wk_optimizer_backward(optimizer, wk_ones(cpu, WK_F32, WK_SHAPE(2))), WK_INVALID, "one number");
 
     wk_tensor *loss = wk_mul(first, second);
@@ -281,7 +281,7 @@ static void refusals(void) {
 
     wk_module_add_parameter(module, "alias", wk_detach(first));
     expect_refusal(module, WK_SGD, NULL, WK_INVALID, "'first' and 'alias' share memory");
-    expect_ok(wk_module_requires_grad(module, "alias", false));
+    expect_ok(wk_module_set_requires_grad(module, "alias", false));
     wk_module_add_parameter(module, "wide", wk_ones(cpu, WK_F64, WK_SHAPE(1)));
     expect_refusal(module, WK_SGD, NULL, WK_UNSUPPORTED, "'wide' is f64");
     wk_module_free(module);

@@ -43,9 +43,9 @@ static void bytes_survive_moves_and_copies(void) {
 
             wk_tensor *rows[] = {wk_narrow(x, 0, 0, 5), wk_narrow(x, 0, 5, 14)};
             wk_tensor *columns[] = {wk_narrow(x, 1, 0, 256), wk_narrow(x, 1, 256, 256)};
-            expect_bytes(wk_cat(2, rows, 0), made->bytes, made->byte_count);
-            expect_bytes(wk_cat(2, columns, 1), made->bytes, made->byte_count);
-            expect_bytes(wk_stack(2, columns, 1), made->bytes, made->byte_count);
+            expect_bytes(wk_cat(rows, 2, 0), made->bytes, made->byte_count);
+            expect_bytes(wk_cat(columns, 2, 1), made->bytes, made->byte_count);
+            expect_bytes(wk_stack(columns, 2, 1), made->bytes, made->byte_count);
 
             wk_tensor *target = wk_empty(device, dtype, WK_SHAPE(19, 1024));
             expect_bytes(wk_copy_(wk_narrow(target, 1, 256, 512), x), made->bytes, made->byte_count);
@@ -203,14 +203,14 @@ static void wrong_uses_are_refused(void) {
         wk_zeros(device, WK_Q4_0, WK_SHAPE(32)),
         wk_quantize(q, WK_Q8_0),
         wk_matmul(q, wk_transpose(q, 0, 1)),
-        wk_cat(2, (wk_tensor *[]){q, other}, 0),
-        wk_cat(2, (wk_tensor *[]){x, q}, 0),
-        wk_stack(2, (wk_tensor *[]){q, q}, 2),
+        wk_cat((wk_tensor *[]){q, other}, 2, 0),
+        wk_cat((wk_tensor *[]){x, q}, 2, 0),
+        wk_stack((wk_tensor *[]){q, q}, 2, 2),
         wk_clone(wk_transpose(q, 0, 1)),
         wk_linear(wk_cast(x, WK_I32), q, NULL),
     };
     for (int i = 0; i < COUNT(computed); i++) expect_error(computed[i], WK_UNSUPPORTED, "q4_0");
-    expect_status(wk_address(q, &address), WK_UNSUPPORTED, "q4_0");
+    expect_status(wk_address_of(q, &address), WK_UNSUPPORTED, "q4_0");
 
     wk_tensor *const cut[] = {wk_narrow(q, 1, 16, 32), wk_narrow(q, 1, 0, 48), wk_select(q, 1, 0),
                               wk_slice(q, 1, 0, 64, 2), wk_reshape(q, WK_SHAPE(16, 16))};

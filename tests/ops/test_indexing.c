@@ -80,7 +80,7 @@ static void check_along(wk_dtype dtype, wk_shape shape, int axis, int64_t entrie
     begin_step("index_put_");
     wk_tensor *subscript[WK_MAX_RANK] = {0};
     subscript[axis] = vector->tensor;
-    expect_ok(wk_check(wk_index_put_(x->tensor, axis + 1, subscript, source->tensor, false)));
+    expect_ok(wk_check(wk_index_put_(x->tensor, subscript, axis + 1, source->tensor, false)));
     expect_storage(put_into(x, axis, vector, source, false));
 }
 
@@ -140,8 +140,8 @@ static void several_axes(void) {
             picked->values[i] = x->values[place];
             summed->values[place] += values->values[i % 8];
         }
-        expect_array(wk_index(x->tensor, 3, subscript), picked);
-        expect_array(wk_index_put(x->tensor, 3, subscript, values->tensor, true), summed);
+        expect_array(wk_index(x->tensor, subscript, 3), picked);
+        expect_array(wk_index_put(x->tensor, subscript, 3, values->tensor, true), summed);
     }
 }
 
@@ -150,7 +150,7 @@ static void operands_may_overlap(void) {
     EXPECT_VALUES(wk_scatter_(x, 0, x, x), WK_I64, WK_SHAPE(4), 0, 1, 2, 3);
     EXPECT_VALUES(wk_index_add_(x, 0, wk_narrow(x, 0, 1, 3), wk_narrow(x, 0, 0, 3)), WK_I64, WK_SHAPE(4), 0, 1, 3, 5);
     wk_tensor *start = wk_narrow(x, 0, 0, 3);
-    EXPECT_VALUES(wk_index_put_(x, 1, &start, wk_integer(2), false), WK_I64, WK_SHAPE(4), 2, 2, 3, 2);
+    EXPECT_VALUES(wk_index_put_(x, &start, 1, wk_integer(2), false), WK_I64, WK_SHAPE(4), 2, 2, 3, 2);
 }
 
 static void expect_fault(wk_tensor *result, const char *words) {
@@ -166,11 +166,11 @@ static void an_index_out_of_range_is_an_error(void) {
 
     expect_fault(wk_index_select(x->tensor, 1, bad), "wk_index_select: index 5 is out of range (0 to 4)");
     expect_fault(wk_gather(x->tensor, 1, wk_unsqueeze(negative, 0)), "wk_gather: index -4 is out of range (0 to 4)");
-    expect_fault(wk_index(x->tensor, 2, (wk_tensor *[]){good, bad}), "wk_index: index 5 is out of range (-5 to 4)");
-    expect_fault(wk_index(x->tensor, 2, (wk_tensor *[]){negative, good}), "index -4 is out of range (-3 to 2)");
+    expect_fault(wk_index(x->tensor, (wk_tensor *[]){good, bad}, 2), "wk_index: index 5 is out of range (-5 to 4)");
+    expect_fault(wk_index(x->tensor, (wk_tensor *[]){negative, good}, 2), "index -4 is out of range (-3 to 2)");
     expect_fault(wk_index_select(hollow, 0, bad), "wk_index_select: index 5 is out of range (0 to 2)");
     expect_fault(wk_embedding(bad, hollow), "wk_embedding: id 5 is out of range (0 to 2)");
-    expect_fault(wk_index(hollow, 2, (wk_tensor *[]){NULL, VECTOR(WK_I64, 1)->tensor}), "wk_index: index 1 is out");
+    expect_fault(wk_index(hollow, (wk_tensor *[]){NULL, VECTOR(WK_I64, 1)->tensor}, 2), "wk_index: index 1 is out");
 
     // Reading reports it even where there is nothing to read.
     expect_status(wk_read(wk_index_select(hollow, 0, bad), NULL, 0), WK_INVALID, "index 5 is out of range");
@@ -181,7 +181,7 @@ static void an_index_out_of_range_is_an_error(void) {
     expect_fault(wk_scatter_add_(x->tensor, 1, many, wk_number(1)), "wk_scatter_add_: index 4294967296 is out");
     expect_storage(x);
 
-    expect_fault(wk_index_put_(x->tensor, 1, &bad, wk_number(1), false), "wk_index_put_: index 5 is out");
+    expect_fault(wk_index_put_(x->tensor, &bad, 1, wk_number(1), false), "wk_index_put_: index 5 is out");
     if (device == cpu) expect_storage(x);
 }
 
@@ -200,9 +200,9 @@ static void bad_operands_are_refused(void) {
     expect_error(wk_scatter_(x, 0, row, wk_integer(300)), WK_INVALID, "wk_scatter_: 300 is out of range for u8");
     expect_error(wk_scatter_(wk_expand(x, WK_SHAPE(2, 3, 5)), 0, wk_unsqueeze(row, 0), wk_integer(1)), WK_INVALID,
                  "wk_scatter_: cannot write");
-    expect_error(wk_index(x, 3, (wk_tensor *[]){two, two, two}), WK_INVALID, "cannot index 3 axes of [3, 5]");
-    expect_error(wk_index(x, 2, (wk_tensor *[]){two, three}), WK_INVALID, "cannot broadcast indices [2] with [3]");
-    expect_error(wk_index_put(x, 1, &two, x, false), WK_INVALID, "cannot broadcast the values [3, 5] to [2, 5]");
+    expect_error(wk_index(x, (wk_tensor *[]){two, two, two}, 3), WK_INVALID, "cannot index 3 axes of [3, 5]");
+    expect_error(wk_index(x, (wk_tensor *[]){two, three}, 2), WK_INVALID, "cannot broadcast indices [2] with [3]");
+    expect_error(wk_index_put(x, &two, 1, x, false), WK_INVALID, "cannot broadcast the values [3, 5] to [2, 5]");
     expect_error(wk_masked_select(x, x), WK_INVALID, "the mask must be bool, not u8");
     expect_error(wk_argsort(wk_expand(wk_narrow(two, 0, 0, 1), WK_SHAPE(INT64_C(1) << 32)), 0, false), WK_UNSUPPORTED,
                  "wk_argsort: an axis of 4294967296 is past the limit");

@@ -45,7 +45,7 @@ static wk_tensor *next_of(const array *x, const wk_kv_cache *cache, int64_t sequ
     wk_tensor *parts[BATCH];
     for (int i = 0; i < BATCH; i++)
         parts[i] = wk_narrow(wk_narrow(x->tensor, 0, i, 1), 2, wk_kv_cache_length(cache, i), count);
-    return wk_cat(BATCH, parts, 0);
+    return wk_cat(parts, BATCH, 0);
 }
 
 static void expect_answers(wk_tensor *got, const wk_kv_cache *cache, const script *whole, int64_t sequence) {

@@ -220,7 +220,7 @@ static wk_tensor *feed_in_pieces(const problem *p, operands x, const array *stat
     for (; count < MAX_PIECES && p->pieces[count]; first += p->pieces[count++])
         results[count] = feed(p, x, state, first, p->pieces[count], p->pieces[count]);
     results[count] = feed(p, x, state, first, p->length - (first - p->earlier), p->keys - first);
-    return count ? wk_cat(count + 1, results, 2) : results[0];
+    return count ? wk_cat(results, count + 1, 2) : results[0];
 }
 
 static void check_dtype(wk_dtype dtype, problem p) {
@@ -439,7 +439,7 @@ static void a_captured_step_advances_the_state(void) {
             expect_ok(wk_graph_run(graph));
             results[run] = wk_clone(out);
         }
-        expect_array(wk_cat(COUNT(results), results, 2), reference_result(&p, x));
+        expect_array(wk_cat(results, COUNT(results), 2), reference_result(&p, x));
         wk_graph_free(graph);
     }
 }

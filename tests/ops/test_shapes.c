@@ -133,10 +133,10 @@ static void views_and_joins(void) {
 
     begin_step("joins");
     wk_tensor *parts[3];
-    expect_ok(wk_split(x, -1, 3, (int64_t[]){1, 0, 2}, parts));
+    expect_ok(wk_split(x, -1, (int64_t[]){1, 0, 2}, 3, parts));
     wk_tensor *mixed[] = {wk_zeros(device, WK_U8, WK_SHAPE(0)), parts[2], parts[1], wk_cast(parts[0], WK_I64)};
-    EXPECT_VALUES(wk_cat(4, mixed, 1), WK_F32, WK_SHAPE(2, 3), 1, 2, 0, 4, 5, 3);
-    EXPECT_VALUES(wk_stack(2, (wk_tensor *[]){wk_select(x, 0, 0), wk_ones(device, WK_BOOL, WK_SHAPE(3))}, -1), WK_F32,
+    EXPECT_VALUES(wk_cat(mixed, 4, 1), WK_F32, WK_SHAPE(2, 3), 1, 2, 0, 4, 5, 3);
+    EXPECT_VALUES(wk_stack((wk_tensor *[]){wk_select(x, 0, 0), wk_ones(device, WK_BOOL, WK_SHAPE(3))}, 2, -1), WK_F32,
                   WK_SHAPE(3, 2), 0, 1, 1, 1, 2, 1);
 }
 
@@ -176,7 +176,7 @@ static void under_capture(void) {
     expect_ok(wk_capture_begin(device));
     wk_tensor *parts[] = {wk_flip(x, WK_AXES(0)), wk_arange(device, WK_F32, 7, 9, 1),
                           wk_linspace(device, WK_I64, 0, 4, 2)};
-    wk_tensor *joined = wk_cat(3, parts, 0);
+    wk_tensor *joined = wk_cat(parts, 3, 0);
     wk_graph *graph = wk_capture_end();
 
     for (int run = 0; run < 3; run++) {
@@ -194,11 +194,11 @@ static void refusals(void) {
     wk_tensor *pair[] = {x, wk_transpose(x, 0, 1)};
     const wk_shape one = WK_SHAPE(1);
 
-    expect_error(wk_cat(2, pair, 0), WK_INVALID,
+    expect_error(wk_cat(pair, 2, 0), WK_INVALID,
                  "wk_cat: cannot join [2, 3] and [3, 2] (tensors 0 and 1) along axis 0");
-    expect_error(wk_cat(0, pair, 0), WK_INVALID, "wk_cat: there are no tensors");
-    expect_error(wk_stack(2, pair, 0), WK_INVALID, "wk_stack: cannot stack [2, 3] and [3, 2]");
-    expect_error(wk_stack(1, &deep, 0), WK_INVALID, "wk_stack: rank 9");
+    expect_error(wk_cat(pair, 0, 0), WK_INVALID, "wk_cat: there are no tensors");
+    expect_error(wk_stack(pair, 2, 0), WK_INVALID, "wk_stack: cannot stack [2, 3] and [3, 2]");
+    expect_error(wk_stack(&deep, 1, 0), WK_INVALID, "wk_stack: rank 9");
     expect_error(wk_unfold(deep, 0, 1, 1), WK_INVALID, "wk_unfold: rank 9");
     expect_error(wk_one_hot(deep, 2), WK_INVALID, "wk_one_hot: rank 9");
     expect_error(wk_flatten(x, 1, 0), WK_INVALID, "the first axis, 1, comes after the last, 0");
@@ -224,7 +224,7 @@ static void refusals(void) {
     expect_error(wk_arange(device, WK_BOOL, 0, 1, 1), WK_UNSUPPORTED, "wk_arange: not available for bool");
     expect_error(wk_linspace(device, WK_F32, 0, 1, -1), WK_INVALID, "wk_linspace: shape [-1]");
 
-    expect_status(wk_split(x, 1, 2, (int64_t[]){1, 1}, pair), WK_INVALID, "add up to 2 cannot split axis 1 of [2, 3]");
+    expect_status(wk_split(x, 1, (int64_t[]){1, 1}, 2, pair), WK_INVALID, "add up to 2 cannot split axis 1 of [2, 3]");
     expect_error(pair[1], WK_INVALID, "wk_split");
 }
 

@@ -66,8 +66,8 @@ static array *reference_conv(const conv_case *c, bool transposed, const array *x
 static wk_tensor *convolve(const conv_case *c, bool transposed, const array *x, const array *weight,
                            const array *bias) {
     const wk_conv_options *options =
-        WK_OPTIONS(wk_conv_options, .stride = wk_make_shape(2, c->stride), .padding = wk_make_shape(2, c->padding),
-                   .dilation = wk_make_shape(2, c->dilation), .groups = c->groups);
+        WK_OPTIONS(wk_conv_options, .stride = wk_make_shape(c->stride, 2), .padding = wk_make_shape(c->padding, 2),
+                   .dilation = wk_make_shape(c->dilation, 2), .groups = c->groups);
     return (transposed ? wk_conv_transpose2d : wk_conv2d)(x->tensor, weight->tensor, bias->tensor, options);
 }
 
@@ -128,9 +128,9 @@ static void pooling_in_lanes_and_one_by_one(void) {
     }
 }
 
-static wk_tensor *resize(const array *x, int64_t width, wk_resize_mode mode, bool antialias) {
+static wk_tensor *resize(const array *x, int64_t width, wk_interpolate_mode mode, bool antialias) {
     wk_tensor *rows = wk_expand(x->tensor, WK_SHAPE(1, 1, 5, x->count));
-    const wk_resize_options *options = WK_OPTIONS(wk_resize_options, .mode = mode, .antialias = antialias);
+    const wk_interpolate_options *options = WK_OPTIONS(wk_interpolate_options, .mode = mode, .antialias = antialias);
     return wk_reshape(wk_select(wk_interpolate(rows, WK_SHAPE(5, width), options), 2, 4), WK_SHAPE(width));
 }
 
@@ -138,13 +138,13 @@ static wk_tensor *resize(const array *x, int64_t width, wk_resize_mode mode, boo
 static void resizing_places_its_samples(void) {
     begin_case("resizing");
     const array *bytes = VECTOR(WK_U8, 10, 20, 30, 40, 50);
-    EXPECT_VALUES(resize(bytes, 2, WK_RESIZE_NEAREST, false), WK_U8, WK_SHAPE(2), 10, 30);
-    EXPECT_VALUES(resize(bytes, 2, WK_RESIZE_NEAREST_EXACT, false), WK_U8, WK_SHAPE(2), 20, 40);
+    EXPECT_VALUES(resize(bytes, 2, WK_INTERPOLATE_NEAREST, false), WK_U8, WK_SHAPE(2), 10, 30);
+    EXPECT_VALUES(resize(bytes, 2, WK_INTERPOLATE_NEAREST_EXACT, false), WK_U8, WK_SHAPE(2), 20, 40);
 
     const array *ramp = VECTOR(WK_F32, 0, 256);
-    EXPECT_VALUES(resize(ramp, 4, WK_RESIZE_LINEAR, false), WK_F32, WK_SHAPE(4), 0, 64, 192, 256);
-    EXPECT_VALUES(resize(ramp, 4, WK_RESIZE_CUBIC, false), WK_F32, WK_SHAPE(4), -27, 58, 198, 283);
-    EXPECT_VALUES(resize(VECTOR(WK_F32, 0, 7, 0, 7), 2, WK_RESIZE_LINEAR, true), WK_F32, WK_SHAPE(2), 3, 4);
+    EXPECT_VALUES(resize(ramp, 4, WK_INTERPOLATE_LINEAR, false), WK_F32, WK_SHAPE(4), 0, 64, 192, 256);
+    EXPECT_VALUES(resize(ramp, 4, WK_INTERPOLATE_CUBIC, false), WK_F32, WK_SHAPE(4), -27, 58, 198, 283);
+    EXPECT_VALUES(resize(VECTOR(WK_F32, 0, 7, 0, 7), 2, WK_INTERPOLATE_LINEAR, true), WK_F32, WK_SHAPE(2), 3, 4);
     EXPECT_VALUES(wk_adaptive_avg_pool1d(wk_unsqueeze(VECTOR(WK_F32, 1, 3, 5, 7, 9)->tensor, 0), WK_SHAPE(3)), WK_F32,
                   WK_SHAPE(1, 3), 2, 5, 8);
 }
@@ -240,11 +240,11 @@ static void errors_name_their_cause(void) {
     expect_error(wk_max_pool2d(x, WK_SHAPE(), NULL), WK_INVALID, "wk_max_pool2d: no kernel size");
     expect_error(wk_avg_pool2d(x, WK_SHAPE(3), WK_OPTIONS(wk_pool_options, .padding = WK_SHAPE(2))), WK_INVALID,
                  "half of");
-    expect_error(wk_interpolate(x, WK_SHAPE(2), WK_OPTIONS(wk_resize_options, .scales = {NAN})), WK_INVALID,
+    expect_error(wk_interpolate(x, WK_SHAPE(2), WK_OPTIONS(wk_interpolate_options, .scales = {NAN})), WK_INVALID,
                  "scale nan");
-    expect_error(
-        wk_interpolate(wk_cast(x, WK_U8), WK_SHAPE(2), WK_OPTIONS(wk_resize_options, .mode = WK_RESIZE_LINEAR)),
-        WK_UNSUPPORTED, "only the nearest modes");
+    expect_error(wk_interpolate(wk_cast(x, WK_U8), WK_SHAPE(2),
+                                WK_OPTIONS(wk_interpolate_options, .mode = WK_INTERPOLATE_LINEAR)),
+                 WK_UNSUPPORTED, "only the nearest modes");
 }
 
 int main(void) {

@@ -62,7 +62,7 @@ declare("wk_device_open", c_void_p, c_char_p)
 declare("wk_dtype_from_name", c_int, c_char_p)
 declare("wk_from_data", c_void_p, c_void_p, c_int, Shape, c_char_p)
 declare("wk_expand", c_void_p, c_void_p, Shape)
-declare("wk_save", c_int, c_char_p, c_int64, POINTER(c_char_p), POINTER(c_void_p), POINTER(SaveOptions))
+declare("wk_save", c_int, c_char_p, POINTER(c_char_p), POINTER(c_void_p), c_int64, POINTER(SaveOptions))
 
 
 class WickError(Exception):
@@ -139,7 +139,7 @@ def save_tensors(path, tensors, metadata=None, device="cpu"):
             handles.append(stack.enter_context(owned(wick.wk_expand(tensor, shape), wick.wk_release)))
             wick.wk_release(tensor)
         if wick.wk_save(
-            os.fsencode(path), len(handles), c_texts(tensors), (c_void_p * len(handles))(*handles), options
+            os.fsencode(path), c_texts(tensors), (c_void_p * len(handles))(*handles), len(handles), options
         ):
             raise WickError
 

@@ -48,7 +48,7 @@ for name, (result, *arguments) in {
     "wk_model_make_trainable": (c_void_p, c_void_p, c_void_p),
     "wk_model_logits": (c_void_p, c_void_p, c_void_p, c_void_p),
     "wk_model_loss": (c_void_p, c_void_p, c_void_p, c_void_p, c_void_p),
-    "wk_model_save": (c_int, c_void_p, c_void_p, c_char_p, c_void_p),
+    "wk_save_model": (c_int, c_char_p, c_void_p, c_void_p, c_void_p),
 }.items():
     getattr(library, name).restype = result
     getattr(library, name).argtypes = arguments
@@ -163,4 +163,4 @@ class Trainable:
         return losses
 
     def save(self, folder):
-        check(library.wk_model_save(self.model, self.source, bytes(folder), None))
+        check(library.wk_save_model(bytes(folder), self.model, self.source, None))

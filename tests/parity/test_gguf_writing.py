@@ -235,7 +235,7 @@ def test_progress_and_stopping(tmp_path, folder):
         progress = Progress(lambda _, name, done, total: calls.append((done, total)) or done <= share * total)
         options = GgufOptions(ctypes.sizeof(GgufOptions), None, progress)
         with open_source(folder) as source:
-            return library.wk_write_gguf(ctypes.c_void_p(source), bytes(path), ctypes.byref(options)), calls
+            return library.wk_save_gguf(bytes(path), ctypes.c_void_p(source), ctypes.byref(options)), calls
 
     path = tmp_path / "model.gguf"
     assert write(0.5)[0] == CANCELLED and list(tmp_path.iterdir()) == [folder]

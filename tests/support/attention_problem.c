@@ -129,8 +129,9 @@ void check_attention(wk_dtype dtype, const attention_problem *p) {
     array *grad = new_array(dtype, q->shape);
     randomize(grad, 1);
     wk_tensor *got[3];
-    expect_ok(wk_gradients(result, 3, inputs, got,
-                           WK_OPTIONS(wk_backward_options, .gradient = upload_operand(grad, p->rank, p->grad_layout))));
+    expect_ok(wk_gradients(result, inputs, 3,
+                           WK_OPTIONS(wk_backward_options, .gradient = upload_operand(grad, p->rank, p->grad_layout)),
+                           got));
 
     array *gradients[3];
     reference_attention_gradients(gradients, q, k, v, lengths, mask, p->rank ? heads_apart(given, q->shape) : given,

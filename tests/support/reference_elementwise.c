@@ -311,7 +311,7 @@ static void take(array *result, int64_t index, const array *x, int64_t source) {
 
 int64_t count_after(wk_shape shape, int axis) {
     const int first = (axis < 0 ? axis + shape.rank : axis) + 1;
-    return count_of(wk_make_shape(shape.rank - first, shape.sizes + first));
+    return count_of(wk_make_shape(shape.sizes + first, shape.rank - first));
 }
 
 array *reference_expand(const array *x, wk_shape shape) {

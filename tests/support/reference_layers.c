@@ -7,7 +7,7 @@ static int64_t size_from_end(const array *x, int back) {
 }
 
 static wk_shape leading_axes(const array *x, int dropped) {
-    return wk_make_shape(x->shape.rank - dropped, x->shape.sizes);
+    return wk_make_shape(x->shape.sizes, x->shape.rank - dropped);
 }
 
 static wk_shape with_axis(wk_shape shape, int64_t size) {

@@ -136,7 +136,7 @@ static void a_named_vocabulary_is_not_replaced_by_its_neighbour(void **state) {
     }
 
     wk_tensor *weight = wk_zeros(wk_device_open("cpu"), WK_F32, WK_SHAPE(2));
-    assert_int_equal(wk_save("best.model", 1, (const char *[]){"weight"}, &weight, NULL), WK_OK);
+    assert_int_equal(wk_save("best.model", (const char *[]){"weight"}, &weight, 1, NULL), WK_OK);
     wk_release(weight);
     assert_true(reopen_by("best.model"));
 }

@@ -45,7 +45,7 @@ static void scatter(const wk_step *step) {
 
 static void index_axes(const wk_step *step) {
     step->grads[X] =
-        wk_index_put_(wk_zeros_for(step, X), step->count - INDICES, step->inputs + INDICES, step->grad, true);
+        wk_index_put_(wk_zeros_for(step, X), step->inputs + INDICES, step->count - INDICES, step->grad, true);
 }
 
 static void index_put(const wk_step *step) {
@@ -53,10 +53,10 @@ static void index_put(const wk_step *step) {
     const int count = step->count - INDICES;
     wk_tensor *const *indices = step->inputs + INDICES;
 
-    if (step->needed[SOURCE]) step->grads[SOURCE] = wk_index(step->grad, count, indices);
+    if (step->needed[SOURCE]) step->grads[SOURCE] = wk_index(step->grad, indices, count);
     if (step->needed[X])
         step->grads[X] =
-            adds ? step->grad : wk_index_put_(wk_writable_grad(step), count, indices, wk_integer(0), false);
+            adds ? step->grad : wk_index_put_(wk_writable_grad(step), indices, count, wk_integer(0), false);
 }
 
 // A running count of the marks finds each one's gradient with no wait for the device.

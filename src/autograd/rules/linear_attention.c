@@ -65,7 +65,7 @@ static void linear_attention(const wk_step *step) {
         grad = wk_div(grad, divisor);
         wk_tensor *divisor_grad =
             wk_div_(wk_sum(wk_mul(grad, wk_narrow(sums, 3, 0, width)), WK_AXES(3), true), divisor);
-        sum_grad = wk_cat(2, (wk_tensor *[]){grad, wk_neg_(divisor_grad)}, 3);
+        sum_grad = wk_cat((wk_tensor *[]){grad, wk_neg_(divisor_grad)}, 2, 3);
     }
 
     if (step->needed[Q]) step->grads[Q] = through_features(contract(sum_grad, v, k, keys), q, map);

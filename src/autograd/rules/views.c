@@ -66,8 +66,8 @@ static wk_tensor *zeros_over(stretch span, const wk_tensor *like) {
 
 // `memory` starts where the stretch does.
 static wk_tensor *laid_out(wk_tensor *memory, stretch span, const wk_view *layout) {
-    return wk_as_strided(memory, wk_make_shape(layout->rank, layout->sizes),
-                         wk_make_shape(layout->rank, layout->strides), layout->offset - span.first);
+    return wk_as_strided(memory, wk_make_shape(layout->sizes, layout->rank),
+                         wk_make_shape(layout->strides, layout->rank), layout->offset - span.first);
 }
 
 static bool may_overlap_itself(const wk_view *layout) {

@@ -59,13 +59,13 @@ static wk_tensor *decode(const char *name, const void *data, size_t bytes, const
     wk_picture picture = {.name = name,
                           .data = data,
                           .bytes = bytes,
-                          .max_pixels = options->max_pixels ? options->max_pixels : WK_IMAGE_MAX_PIXELS,
+                          .max_pixels = options->max_pixels ? options->max_pixels : WK_MAX_IMAGE_PIXELS,
                           .exif_orientation = WK_NO_ORIENTATION,
                           .xmp_orientation = WK_NO_ORIENTATION};
 
     if (decode_by_format(&picture) == WK_OK && wk_turn_upright(&picture) == WK_OK)
         return wk_wrap(wk_device_open("cpu"), WK_U8, WK_SHAPE(picture.height, picture.width, WK_CHANNELS),
-                       picture.pixels, free, picture.pixels);
+                       picture.pixels, picture.pixels, free);
     free(picture.pixels);
     return wk_error_tensor();
 }

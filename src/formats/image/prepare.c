@@ -14,9 +14,9 @@ static wk_status check_size(const char *function, const char *what, int64_t heig
     if (height <= 0 || width <= 0)
         return wk_fail(WK_INVALID, "%s: %s is %" PRId64 " x %" PRId64 "; both sides must be positive", function, what,
                        width, height);
-    if (height <= WK_IMAGE_MAX_PIXELS / width) return WK_OK;
+    if (height <= WK_MAX_IMAGE_PIXELS / width) return WK_OK;
     return wk_fail(WK_UNSUPPORTED, "%s: %s is %" PRId64 " x %" PRId64 " pixels; the limit is %d in all", function, what,
-                   width, height, WK_IMAGE_MAX_PIXELS);
+                   width, height, WK_MAX_IMAGE_PIXELS);
 }
 
 static wk_status read_settings(const char *function, wk_image_preparation *how, const wk_image_preparation *given) {
@@ -52,7 +52,7 @@ static wk_status raster_of(const char *function, wk_tensor *image, wk_raster *ra
         return wk_fail(WK_INVALID, "%s: an image is a u8 tensor of [height, width, 3] that is not empty", function);
 
     void *pixels = NULL;
-    const wk_status status = wk_address(wk_contiguous(wk_to(image, wk_device_open("cpu"))), &pixels);
+    const wk_status status = wk_address_of(wk_contiguous(wk_to(image, wk_device_open("cpu"))), &pixels);
     *raster = (wk_raster){pixels, wk_size(image, 0), wk_size(image, 1)};
     return status;
 }
@@ -111,7 +111,7 @@ wk_tensor *wk_image_resize(wk_tensor *image, const wk_image_preparation *prepara
     const wk_raster result = resize_and_crop("wk_image_resize", image, &how);
     if (!result.pixels) return wk_error_tensor();
     return wk_wrap(wk_device_open("cpu"), WK_U8, WK_SHAPE(result.height, result.width, WK_CHANNELS), result.pixels,
-                   free, result.pixels);
+                   result.pixels, free);
 }
 
 // Each step rounds where the processors' does. Those on torchvision scale the mean and the std instead of the values.
@@ -139,8 +139,8 @@ static wk_tensor *planes_of(const wk_raster *image, const wk_image_preparation *
         for (int64_t i = 0; i < count; i++)
             planes[channel * count + i] = values[image->pixels[i * WK_CHANNELS + channel]];
     }
-    return wk_wrap(wk_device_open("cpu"), WK_F32, WK_SHAPE(WK_CHANNELS, image->height, image->width), planes, free,
-                   planes);
+    return wk_wrap(wk_device_open("cpu"), WK_F32, WK_SHAPE(WK_CHANNELS, image->height, image->width), planes, planes,
+                   free);
 }
 
 wk_tensor *wk_image_prepare(wk_tensor *image, wk_device *device, const wk_image_preparation *preparation) {

@@ -39,7 +39,7 @@ bool wk_is_pytorch(const wk_weights_file *file) {
 // The bytes last as long as the open scope.
 static wk_status view_bytes(const char *name, const wk_stored_tensor *place, const char **bytes) {
     void *address = NULL;
-    const wk_status status = wk_address(wk_load_tensor(name, place, false), &address);
+    const wk_status status = wk_address_of(wk_load_tensor(name, place, false), &address);
     *bytes = address ? address : "";
     return status;
 }

@@ -31,7 +31,7 @@ wk_tensor *wk_pool_tokens(const wk_embedder *embedder, wk_tensor *x, wk_tensor *
     wk_tensor *parts[WK_POOLINGS];
     x = wk_cast(x, WK_F32);
     for (int i = 0; i < embedder->pooling_count; i++) parts[i] = pool(embedder->poolings[i], x, mask, counts);
-    x = wk_cat(embedder->pooling_count, parts, 1);
+    x = wk_cat(parts, embedder->pooling_count, 1);
 
     for (const struct wk_embedding_step *step = embedder->steps; step < embedder->steps + embedder->step_count;
          step++) {

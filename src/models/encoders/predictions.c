@@ -68,18 +68,18 @@ static const wk_prediction *prediction_of(const wk_predictions *predictions, siz
     return predictions && text < predictions->count ? &predictions->texts[text] : &nothing;
 }
 
-const wk_entity *wk_predicted_entity(const wk_predictions *predictions, size_t text, size_t index) {
+const wk_entity *wk_predictions_entity(const wk_predictions *predictions, size_t text, size_t index) {
     const wk_prediction *prediction = prediction_of(predictions, text);
     return index < prediction->entity_count ? &prediction->entities[index] : NULL;
 }
 
-const float *wk_predicted_values(const wk_predictions *predictions, size_t text, size_t *count) {
+const float *wk_predictions_values(const wk_predictions *predictions, size_t text, size_t *count) {
     const float *values = prediction_of(predictions, text)->values;
     if (count) *count = values ? predictions->value_count : 0;
     return values;
 }
 
-int64_t wk_predicted_label(const wk_predictions *predictions, size_t text) {
+int64_t wk_predictions_label(const wk_predictions *predictions, size_t text) {
     const float *values = prediction_of(predictions, text)->values;
     return values && predictions->task == WK_TASK_CLASSIFY ? (int64_t)wk_best_index(values, predictions->value_count)
                                                            : -1;

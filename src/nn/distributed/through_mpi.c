@@ -25,7 +25,7 @@ static wk_status agree(const piece *part, wk_status own) {
     static const char *const combinations[] = {"sum", "mean", "product", "minimum", "maximum"};
     const wk_collective_attributes *how = &part->call->attributes.collective;
     const char *dtype = wk_dtype_name(part->own->dtype);
-    const wk_shape_text shape = wk_format_shape(wk_make_shape(part->own->rank, part->own->sizes));
+    const wk_shape_text shape = wk_format_shape(wk_make_shape(part->own->sizes, part->own->rank));
 
     if (how->bucket)
         return wk_group_agree(own, "averages bucket %d of gradients, %s %s", how->bucket, dtype, shape.text);
