@@ -49,7 +49,7 @@ def cost_rows(device: str, path: Path) -> Iterator[Row]:
     wait = torch.cuda.synchronize if device == "cuda" else lambda: None
     watchers: dict[str, tuple[Watcher, Watcher]] = {
         "untraced": (nullcontext, nullcontext),
-        "traced to a file": (partial(wick.trace, path), partial(their_profiler, path.with_stem("theirs"))),
+        "traced to a file": (partial(wick.record_trace, path), partial(their_profiler, path.with_stem("theirs"))),
     }
     for name, (our_watcher, their_watcher) in watchers.items():
         turns = {
@@ -67,7 +67,7 @@ def accuracy_row(name: str, work: Callable[[], Any], device: str) -> Row:
             work()
 
     def traced() -> float:
-        with wick.trace() as trace:
+        with wick.record_trace() as trace:
             graph.replay()
         return sum(row.seconds for row in trace.rows()) / calls
 

@@ -10,7 +10,7 @@ from . import _C
 from ._devices import best_device
 from ._types import Device
 
-__all__ = ["Trace", "TraceRow", "metal_capture", "span", "trace"]
+__all__ = ["Trace", "TraceRow", "metal_capture", "record_trace", "span"]
 
 
 class TraceRow(NamedTuple):
@@ -29,7 +29,7 @@ TraceRow.__module__ = "wick"
 
 
 class Trace:
-    """What a `trace` block measured, once it has ended."""
+    """What a `record_trace` block measured, once it has ended."""
 
     __module__ = "wick"
 
@@ -53,7 +53,7 @@ class Trace:
 
 
 @contextmanager
-def trace(path: str | os.PathLike[str] | None = None, *, by_shape: bool = False) -> Iterator[Trace]:
+def record_trace(path: str | os.PathLike[str] | None = None, *, by_shape: bool = False) -> Iterator[Trace]:
     """Times the ops of every thread and device. With a path, it also writes them there in Chrome's trace format."""
     result = Trace()
     handle = _C._begin_trace(path, by_shape)

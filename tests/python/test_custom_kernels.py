@@ -255,7 +255,7 @@ def test_an_op_is_captured_and_traced_under_its_name(manual, tmp_path):
         graph.replay()
         assert norm.item() == 5 * scale
 
-    with wick.trace(tmp_path / "trace.json"):
+    with wick.record_trace(tmp_path / "trace.json"):
         manual["row_norm"](x)
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert any(event.get("name") == "row_norm" and "f32[1, 2] -> f32[1]" in json.dumps(event) for event in events)
@@ -342,7 +342,7 @@ def test_a_cpu_function_may_use_numpy_and_cannot_write_an_input():
 
 def test_the_ops_of_a_cpu_function_are_not_counted_again():
     x, y = wick.ones(2), wick.ones(2)
-    with wick.trace() as trace:
+    with wick.record_trace() as trace:
         AXPY(x, y).neg()
     assert sorted((row.op, row.calls) for row in trace.rows()) == [("axpy", 1), ("neg", 1)]
 

@@ -41,7 +41,7 @@ def spans_around(path, op):
 
 
 def rows_of(work):
-    with wick.trace() as trace:
+    with wick.record_trace() as trace:
         work()
     return {row.op: row for row in trace.rows()}
 
@@ -49,7 +49,7 @@ def rows_of(work):
 def test_an_op_has_its_name_operands_and_time(tmp_path):
     path = tmp_path / "trace.json"
     a, b = ones(5, 7, dtype=wick.bfloat16), ones(3, 7, dtype=wick.bfloat16)
-    with wick.trace(path) as trace:
+    with wick.record_trace(path) as trace:
         with pytest.raises(RuntimeError, match="still running"):
             trace.rows()
         wick.nn.functional.linear(a, b)
@@ -145,7 +145,7 @@ def test_modules_are_spans(tmp_path, captured):
         graph.replay()
         graph.replay()
 
-    with wick.trace(path), wick.span("step"):
+    with wick.record_trace(path), wick.span("step"):
         graph.replay() if captured else model(x)
     assert {op["name"]: spans_around(path, op) for op in events_of(path, "op")} == {
         "linear": ["step", "Block", "parts (Sequential)", "parts.0 (Linear)"],
@@ -159,7 +159,7 @@ def test_a_fused_call_lies_in_the_span_that_holds_all_its_parts(tmp_path):
     model = wick.nn.Sequential(wick.nn.RMSNorm(64), wick.nn.Linear(64, 64)).requires_grad_(False)
     with wick.capture("cpu") as graph:
         result = model(x)
-    with wick.trace(path):
+    with wick.record_trace(path):
         graph.replay()
 
     [op] = events_of(path, "op")
@@ -170,7 +170,7 @@ def test_a_fused_call_lies_in_the_span_that_holds_all_its_parts(tmp_path):
 def test_a_training_step_has_spans_and_counts_the_optimizers_state(tmp_path):
     path, weight = tmp_path / "trace.json", ones(4096).requires_grad_()
     optimizer = wick.optim.AdamW([weight])
-    with wick.trace(path) as trace:
+    with wick.record_trace(path) as trace:
         weight.sin().sum().backward()
         optimizer.step()
 
@@ -185,7 +185,7 @@ def test_a_training_step_has_spans_and_counts_the_optimizers_state(tmp_path):
 def test_names_stay_text(tmp_path):
     path = tmp_path / 'a "trace" %s é.json'
     names = ['"},{"ph":"X"', "back\\slash \n\t\x01\x7f", "%s %n %d", "日本語 🙂", ""]
-    with wick.trace(path):
+    with wick.record_trace(path):
         for name in [*names, "a" + "日" * 200, "nul\0\ud800"]:
             with wick.span(name):
                 pass
@@ -202,7 +202,7 @@ def test_memory_is_counted(tmp_path):
     wick.empty_cache(DEVICE)
     wick.reset_peak_memory_stats(DEVICE)
     before = wick.memory_stats(DEVICE)
-    with wick.trace(path):
+    with wick.record_trace(path):
         wick.empty(1 << 20, device=DEVICE)
         wick.empty_cache(DEVICE)
 
@@ -224,7 +224,7 @@ def test_memory_is_counted(tmp_path):
 def test_each_device_has_its_track_and_its_table(tmp_path):
     path, gpu = tmp_path / "trace.json", wick._C._resolve("metal-sim" if DEVICE == "cpu" else DEVICE)
     here, there = wick.tensor([1.0] * 16), wick.tensor([1.0] * 16, device=gpu)
-    with wick.trace(path) as trace:
+    with wick.record_trace(path) as trace:
         assert (here + here).tolist() == (there + there).tolist()
 
     tracks = {each["tid"]: each["args"]["name"] for each in events_of(path) if each["name"] == "thread_name"}
@@ -234,7 +234,7 @@ def test_each_device_has_its_track_and_its_table(tmp_path):
 
 def test_a_failure_leaves_a_whole_trace_and_is_the_error_seen(tmp_path):
     path, x = tmp_path / "trace.json", ones(16)
-    with pytest.raises(KeyError), wick.trace(path) as trace, wick.span("doomed"):
+    with pytest.raises(KeyError), wick.record_trace(path) as trace, wick.span("doomed"):
         x + x
         raise KeyError
     assert [spans_around(path, op) for op in events_of(path, "op")] == [["doomed"]]
@@ -246,7 +246,7 @@ def test_a_killed_process_leaves_a_valid_file(tmp_path, child_environment):
     program = f"""
 import os, wick
 x = wick.ones(4)
-with wick.trace({str(path)!r}):
+with wick.record_trace({str(path)!r}):
     for _ in range(2000):
         x.neg_()
     os.kill(os.getpid(), 9)
@@ -262,11 +262,15 @@ def test_a_path_that_cannot_be_written_is_named(tmp_path):
     if sys.platform == "linux":
         causes["/dev/full"] = "No space left"
     for path, cause in causes.items():
-        with pytest.raises(OSError, match=f"cannot write the trace {path}: {cause}"), wick.trace(path):
+        with pytest.raises(OSError, match=f"cannot write the trace {path}: {cause}"), wick.record_trace(path):
             pass
     os.close(reader)
 
-    with wick.trace(), pytest.raises(RuntimeError, match="already running"), wick.trace(tmp_path / "second.json"):
+    with (
+        wick.record_trace(),
+        pytest.raises(RuntimeError, match="already running"),
+        wick.record_trace(tmp_path / "second.json"),
+    ):
         pass
     assert not (tmp_path / "second.json").exists()
     with pytest.raises(NotImplementedError, match="needs a Metal device"), wick.metal_capture("a.gputrace", "cpu"):
