@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from simulator import needs_simulator
 
 import wick
 
@@ -26,6 +27,7 @@ DEVICE = os.environ.get("WICK_TEST_DEVICE", "metal-sim")
 # The stand-in for NVIDIA's driver runs nothing, so with it these tests only compile.
 RUNS = "WICK_TEST_COMPILE_ONLY" not in os.environ
 
+pytestmark = needs_simulator(DEVICE)
 on_simulator = pytest.mark.skipif(DEVICE != "metal-sim", reason="only the simulator checks accesses")
 
 

@@ -1,5 +1,6 @@
 """Threads, lifetimes, devices, generators and files."""
 
+import os
 import pickle
 import subprocess
 import sys
@@ -11,10 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy
 import pytest
 import safetensors.numpy
+from simulator import needs_simulator
 
 import wick
-
-simulator = pytest.mark.skipif(sys.platform != "linux", reason="the Metal simulator is built on Linux")
 
 
 @pytest.mark.parametrize("expression", ["x + x", "x.exp()", "x @ x", "x.sum(0)", "x[order]", "x.sort()", "x.tolist()"])
@@ -137,7 +137,7 @@ def test_devices_have_names():
     assert wick.cuda.is_available() or wick.cuda.max_memory_allocated() == wick.cuda.memory_reserved() == 0
 
 
-@simulator
+@needs_simulator()
 def test_tensors_move_between_devices():
     x = wick.tensor([1.0, 2.0], dtype=wick.float64).to("metal-sim", wick.float32)
     wick.synchronize(x.device)
@@ -168,7 +168,7 @@ def test_a_seed_or_a_state_repeats_a_stream():
     assert wick.empty(5).uniform_().equal(second)
 
 
-@simulator
+@needs_simulator()
 def test_one_seed_serves_every_device():
     for seed in (3, 4):
         wick.manual_seed(seed)
@@ -209,6 +209,7 @@ for _ in range(3):
 """
 
 
+@needs_simulator(os.environ.get("WICK_TEST_DEVICE", "metal-sim"))
 def test_a_first_draw_in_a_capture_is_new_at_each_replay(child_environment):
     subprocess.run([sys.executable, "-c", FIRST_DRAW_IN_A_CAPTURE], env=child_environment, check=True)
 

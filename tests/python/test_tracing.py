@@ -8,6 +8,7 @@ import sys
 
 import pytest
 import torch
+from simulator import needs_simulator
 from torch.utils.flop_counter import FlopCounterMode
 
 import wick
@@ -220,7 +221,7 @@ def test_memory_is_counted(tmp_path):
         assert wick.cuda.max_memory_allocated() == used
 
 
-@pytest.mark.skipif(DEVICE == "cpu" and sys.platform != "linux", reason="the Metal simulator is built on Linux")
+@needs_simulator("metal-sim" if DEVICE == "cpu" else DEVICE)
 def test_each_device_has_its_track_and_its_table(tmp_path):
     path, gpu = tmp_path / "trace.json", wick._C._resolve("metal-sim" if DEVICE == "cpu" else DEVICE)
     here, there = wick.tensor([1.0] * 16), wick.tensor([1.0] * 16, device=gpu)
