@@ -33,6 +33,7 @@ export CMAKE_GENERATOR ?= Ninja
 export WICK_BUILD := $(BUILD)
 
 .PHONY: all configure everything simulator mpi python run test parity package generate dialect macos neon bench quality lint sanitize install clean
+.PHONY: installed-parts
 .NOTPARALLEL:
 
 all: configure
@@ -102,8 +103,13 @@ sanitize:
 		CMAKE_FLAGS="$(CMAKE_FLAGS) -DWICK_SANITIZE=address,undefined -DCMAKE_C_FLAGS_RELEASE='-O1 -g1' \
 		-DWICK_CPU_ISAS='$(SANITIZED_ISAS)'"
 
-install: all
+installed-parts: configure
+	@cmake --build "$(BUILD)" --parallel $(JOBS) --target wick-installed-parts
+
+# Linux finds a library under /usr/local only through the loader's cache.
+install: installed-parts
 	@cmake --install "$(BUILD)" --prefix "$(PREFIX)"
+	@if [ "$$(uname -s) $$(id -u) $(DESTDIR)" = "Linux 0 " ]; then PATH="$$PATH:/sbin" ldconfig || true; fi
 
 clean:
 	rm -rf "$(BUILD)" "$(BUILD)-asan" "$(BUILD)-lint" "$(BUILD)-macos" "$(BUILD)-neon"

@@ -9,7 +9,7 @@ list(FILTER checks EXCLUDE REGEX "/trial[.]c$")
 target_sources(wick-command-parts PRIVATE ${checks})
 file(GLOB finetune CONFIGURE_DEPENDS finetune/*.c)
 target_sources(wick-command-parts PRIVATE ${finetune})
-target_link_libraries(wick-command-parts PUBLIC wick-models PkgConfig::JSON_C PkgConfig::UTF8PROC m)
+target_link_libraries(wick-command-parts PUBLIC wick-models PkgConfig::WICK_JSON_C PkgConfig::WICK_UTF8PROC m)
 
 # The tests link the same parts with trials that spoil their results.
 add_executable(wick-command selftest/trial.c)

@@ -13,6 +13,3 @@ target_link_libraries(wick-metal-sim PRIVATE wick-sim-kernels Threads::Threads)
 
 # Threads call back into it as they end, so it is never unloaded.
 target_link_options(wick-metal-sim PRIVATE LINKER:-z,nodelete)
-
-include(GNUInstallDirs)
-install(TARGETS wick-metal-sim)

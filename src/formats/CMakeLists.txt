@@ -1,10 +1,10 @@
-pkg_check_modules(JSON_C REQUIRED IMPORTED_TARGET GLOBAL json-c>=0.15)
-pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET GLOBAL libutf8proc)
-target_link_libraries(wick-models PRIVATE PkgConfig::JSON_C PkgConfig::UTF8PROC)
+pkg_check_modules(WICK_JSON_C REQUIRED IMPORTED_TARGET GLOBAL json-c>=0.15)
+pkg_check_modules(WICK_UTF8PROC REQUIRED IMPORTED_TARGET GLOBAL libutf8proc)
+target_link_libraries(wick-models PRIVATE PkgConfig::WICK_JSON_C PkgConfig::WICK_UTF8PROC)
 
 # Only the headers of these are needed here: library.c loads each for the first file that needs it.
-pkg_check_modules(ON_DEMAND REQUIRED libzip>=1.6 libjpeg libpng16>=1.6.32 libwebpdemux libexif)
-target_include_directories(wick-models SYSTEM PRIVATE ${ON_DEMAND_INCLUDE_DIRS})
+pkg_check_modules(WICK_ON_DEMAND REQUIRED libzip>=1.6 libjpeg libpng16>=1.6.32 libwebpdemux libexif)
+target_include_directories(wick-models SYSTEM PRIVATE ${WICK_ON_DEMAND_INCLUDE_DIRS})
 target_link_libraries(wick-models PRIVATE ${CMAKE_DL_LIBS})
 
 target_sources(wick-models PRIVATE archive.c json.c library.c libzip.c read_file.c)

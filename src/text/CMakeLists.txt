@@ -1,5 +1,5 @@
-pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET GLOBAL libpcre2-8)
-target_link_libraries(wick-models PRIVATE PkgConfig::PCRE2)
+pkg_check_modules(WICK_PCRE2 REQUIRED IMPORTED_TARGET GLOBAL libpcre2-8)
+target_link_libraries(wick-models PRIVATE PkgConfig::WICK_PCRE2)
 target_sources(wick-models PRIVATE added.c decode.c encode.c encoding.c frame.c tokenizer.c)
 target_sources(wick-models PRIVATE bpe.c trie.c unigram.c vocabulary.c wordpiece.c)
 target_sources(wick-models PRIVATE characters.c charsmap.c finder.c normal_form.c pattern.c rewrite.c unicode.c)

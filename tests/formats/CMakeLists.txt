@@ -1,5 +1,5 @@
 # The JSON layer is not exported, so its test compiles it in.
-wick_test(json "wick;PkgConfig::JSON_C;PkgConfig::UTF8PROC" test_json.c ../../src/formats/json.c
+wick_test(json "wick;PkgConfig::WICK_JSON_C;PkgConfig::WICK_UTF8PROC" test_json.c ../../src/formats/json.c
           ../../src/formats/read_file.c)
 wick_test(safetensors wick-models test_safetensors.c ../hub/scratch.c)
 wick_test(numpy wick-models test_numpy.c ../hub/scratch.c)

@@ -1,12 +1,9 @@
-# A user's project, which check.sh builds against an installed Wick.
-cmake_minimum_required(VERSION 3.18)
-project(user LANGUAGES C)
+# A sanitized library cannot be linked into the plain programs that this test builds.
+if(NOT WICK_INSTALL OR WICK_SANITIZE OR CMAKE_CROSSCOMPILING)
+    return()
+endif()
 
-find_package(wick 0.1 REQUIRED)
-
-add_executable(with-core user.c)
-target_link_libraries(with-core PRIVATE wick::wick)
-
-add_executable(with-models user.c)
-target_compile_definitions(with-models PRIVATE USE_MODELS)
-target_link_libraries(with-models PRIVATE wick::models)
+include(GNUInstallDirs)
+wick_test_program(write_model wick-models write_model.c ../models/tiny_model.c ../hub/scratch.c)
+add_test(NAME install COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check.sh ${PROJECT_BINARY_DIR} ${CMAKE_INSTALL_LIBDIR}
+                              ${PROJECT_VERSION})

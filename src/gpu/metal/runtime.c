@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 static wk_metal_runtime apple;
 static wk_metal_runtime simulated;
@@ -77,14 +78,16 @@ static void load_apple(void) {
 #endif
 }
 
-// It lies beside the file that holds this code.
+// It lies beside the file that holds this code. An install puts it in a folder there, out of the linker's sight.
 static void load_simulator(void) {
     Dl_info here = {0};
     const char *file = dladdr(&simulated, &here) && here.dli_fname ? here.dli_fname : "";
     const char *slash = strrchr(file, '/');
+    const int folder_length = slash ? (int)(slash + 1 - file) : 0;
 
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%.*slibwick-metal-sim.so", slash ? (int)(slash + 1 - file) : 0, file);
+    snprintf(path, sizeof path, "%.*swick/libwick-metal-sim.so", folder_length, file);
+    if (!slash || access(path, F_OK) != 0) snprintf(path, sizeof path, "%.*slibwick-metal-sim.so", folder_length, file);
     void *library = open_library(&simulated, path);
     if (library) bind(&simulated, library, library, library);
 }
