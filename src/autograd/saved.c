@@ -1,4 +1,4 @@
-// Saved tensors, and checkpoints. In a checkpoint's first pass, ops are recorded as ever, but what they would save is
+// Saved tensors, and wk_recompute. In its function's first pass, ops are recorded as ever, but what they would save is
 // only counted. When the walk asks for any of it, a second pass runs the function again and collects it all.
 #include "autograd/node.h"
 
@@ -122,7 +122,7 @@ static wk_status keep_promise(wk_pass *pass, const wk_tensor *tensor) {
 
     const wk_storage *storage = tensor->view.storage;
     if (made->storage == (uintptr_t)storage && made->version != wk_storage_version(storage))
-        return fail_changed(tensor, "a checkpoint");
+        return fail_changed(tensor, "a recomputed function");
 
     wk_saved_release(made->value);
     return hold(&made->value, tensor);
@@ -142,7 +142,7 @@ wk_status wk_saved_check(const wk_saved *saved, const char *op) {
 
     wk_status status = WK_OK;
     for (int i = 0; saved->region && status == WK_OK && i < saved->region->argument_count; i++)
-        status = wk_saved_check(&saved->region->arguments[i].saved, "a checkpoint");
+        status = wk_saved_check(&saved->region->arguments[i].saved, "a recomputed function");
     return status;
 }
 
@@ -170,7 +170,7 @@ static wk_status call_again(wk_region *region, wk_tensor *const *inputs) {
 // `tensors` has room for the arguments and then the generators' states.
 static wk_status run_second_pass(wk_region *region, wk_tensor **tensors) {
     for (int i = 0; i < region->argument_count; i++) {
-        tensors[i] = wk_saved_fetch(&region->arguments[i].saved, "a checkpoint");
+        tensors[i] = wk_saved_fetch(&region->arguments[i].saved, "a recomputed function");
         if (region->arguments[i].tracked) tensors[i] = wk_requires_grad_(wk_detach(tensors[i]), true);
         if (tensors[i] && wk_check(tensors[i]) != WK_OK) return wk_last_status();
     }
@@ -225,8 +225,8 @@ wk_tensor *wk_saved_fetch(const wk_saved *saved, const char *op) {
     return tensor;
 }
 
-static wk_status check_checkpoint(wk_recompute_function function, int count, wk_tensor *const *inputs,
-                                  const wk_recompute_options *options) {
+static wk_status check_recompute(wk_recompute_function function, int count, wk_tensor *const *inputs,
+                                 const wk_recompute_options *options) {
     if (!function) return wk_fail(WK_INVALID, "wk_recompute: the function is NULL");
     if (count < 0 || (count > 0 && !inputs)) return wk_fail(WK_INVALID, "wk_recompute: there are no %d inputs", count);
     if (options->generator_count < 0 || (options->generator_count > 0 && !options->generators))
@@ -268,7 +268,7 @@ wk_tensor *wk_recompute(wk_recompute_function function, void *context, wk_tensor
                         const wk_recompute_options *given) {
     wk_recompute_options options;
     wk_status status = wk_read_options("wk_recompute", &options, sizeof options, given);
-    if (status == WK_OK) status = check_checkpoint(function, count, inputs, &options);
+    if (status == WK_OK) status = check_recompute(function, count, inputs, &options);
 
     const wk_scope scope = wk_scope_begin();
     const bool records = status == WK_OK && wk_is_grad_enabled();

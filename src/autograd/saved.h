@@ -1,4 +1,4 @@
-// A tensor that an op keeps for its gradient; or inside a checkpoint, the promise of one.
+// A tensor that an op keeps for its gradient; or inside wk_recompute, the promise of one.
 #ifndef WICK_AUTOGRAD_SAVED_H
 #define WICK_AUTOGRAD_SAVED_H
 
@@ -10,7 +10,7 @@ typedef struct wk_region wk_region;
 typedef struct wk_saved {
     wk_tensor *tensor;
     uint64_t version;
-    wk_region *region; // the checkpoint that can make it again,
+    wk_region *region; // the region that can make it again,
     size_t place;      // and its place among what that saves
 } wk_saved;
 
@@ -26,7 +26,7 @@ wk_status wk_saved_check(const wk_saved *saved, const char *op);
 // The tensor, for the open scope; an error tensor; or NULL if nothing is saved.
 wk_tensor *wk_saved_fetch(const wk_saved *saved, const char *op);
 
-// Sets the checkpoint whose function this thread is running, and returns the one before.
+// Sets the region whose function this thread is running, and returns the one before.
 typedef struct wk_pass wk_pass;
 wk_pass *wk_swap_pass(wk_pass *pass);
 

@@ -4,6 +4,7 @@
 
 #include "core/array.h"
 #include "core/backend.h"
+#include "core/last_error.h"
 
 enum { MAX_ORDINALS = 64 };
 
@@ -71,13 +72,14 @@ static wk_device *open_device(int kind, long ordinal) {
 }
 
 static wk_device *open_best(void) {
-    for (int kind = CPU + 1; kind < KIND_COUNT; kind++) {
-        for (int ordinal = 0; ordinal < count_of(kind); ordinal++) {
-            wk_device *device = open_device(kind, ordinal);
-            if (device) return device;
-        }
-    }
-    return open_device(CPU, 0);
+    const wk_earlier_error earlier = wk_remember_error();
+    wk_device *device = NULL;
+    for (int kind = CPU + 1; kind < KIND_COUNT && !device; kind++)
+        for (int ordinal = 0; !device && ordinal < count_of(kind); ordinal++) device = open_device(kind, ordinal);
+
+    if (!device) device = open_device(CPU, 0);
+    if (device) wk_restore_error(&earlier, WK_OK);
+    return device;
 }
 
 wk_device *wk_device_open(const char *name) {

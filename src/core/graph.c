@@ -6,6 +6,7 @@
 #include "core/backend.h"
 #include "core/capture.h"
 #include "core/custom.h"
+#include "core/last_error.h"
 #include "core/trace/spans.h"
 
 // The first run only gives the graph's own results the values that the capture promised.
@@ -47,7 +48,7 @@ static wk_status run(wk_graph *graph) {
 }
 
 wk_status wk_graph_run(wk_graph *graph) {
-    if (!graph) return wk_fail(WK_INVALID, "wk_graph_run: the graph is NULL");
+    if (!graph) return wk_fail_null("wk_graph_run", "graph");
     if (wk_is_capturing()) return wk_fail(WK_INVALID, "wk_graph_run: a graph cannot run during a capture");
 
     pthread_mutex_lock(&graph->running);

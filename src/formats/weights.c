@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "core/last_error.h"
 #include "core/shape.h"
 #include "formats/archive.h"
 
@@ -208,8 +209,12 @@ void wk_weights_close(wk_weights *weights) {
 }
 
 const wk_stored_tensor *wk_weights_find(const wk_weights *weights, const char *name) {
-    if (!weights || !name) {
-        wk_fail(WK_INVALID, "cannot look up a tensor: the %s NULL", weights ? "name is" : "weights are");
+    if (!weights) {
+        wk_fail_null("cannot look up a tensor", "wk_weights");
+        return NULL;
+    }
+    if (!name) {
+        wk_fail(WK_INVALID, "cannot look up a tensor: the name is NULL");
         return NULL;
     }
 

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "core/last_error.h"
 #include "formats/json.h"
 #include "formats/llama2c.h"
 #include "formats/numpy.h"
@@ -170,7 +171,7 @@ static wk_weights *open_usual(wk_source *source) {
 
 wk_weights *wk_weights_from_source(wk_source *source) {
     if (!source) {
-        wk_fail(WK_INVALID, "wk_weights_from_source: the source is NULL");
+        wk_fail_null("wk_weights_from_source", "source");
         return NULL;
     }
 
@@ -180,5 +181,8 @@ wk_weights *wk_weights_from_source(wk_source *source) {
     if (chosen && (!wk_ends_with(chosen, ".json") || wk_ends_with(chosen, ".index.json")))
         return open_checkpoint(chosen, chosen, source);
 
-    return open_usual(source);
+    const wk_earlier_error earlier = wk_remember_error();
+    wk_weights *weights = open_usual(source);
+    if (weights) wk_restore_error(&earlier, WK_OK);
+    return weights;
 }

@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "core/last_error.h"
 #include "core/options.h"
 #include "hub/paths.h"
 #include "hub/repository.h"
@@ -69,6 +70,12 @@ static wk_status open_by_kind(wk_source *source, const wk_source_options *option
     source->model = wk_format_text("%s", source->name);
     if (!source->model) return WK_NO_MEMORY;
 
+    if (strstr(source->name, "://"))
+        return wk_fail(WK_NOT_FOUND,
+                       "%s is an address; give the model's id, such as openai-community/gpt2, or "
+                       "OWNER/MODEL:FILE for one of its files",
+                       source->name);
+
     char *colon = strchr(source->model, ':');
     if (colon) *colon = '\0';
     if (!wk_is_hub_id(source->model) || (colon && colon[1] == '/'))
@@ -92,8 +99,9 @@ wk_source *wk_source_open(const char *name, const wk_source_options *given) {
     pthread_mutex_init(&source->lock, NULL);
     source->prefers_pytorch = options.prefer_pytorch;
 
+    const wk_earlier_error earlier = wk_remember_error();
     source->name = wk_format_text("%s", name);
-    if (source->name && open_by_kind(source, &options) == WK_OK) return source;
+    if (source->name && wk_restore_error(&earlier, open_by_kind(source, &options)) == WK_OK) return source;
 
     wk_source_close(source);
     return NULL;
@@ -210,7 +218,8 @@ static wk_status find_file(wk_source *source, const char *name, const char **pat
 
 wk_status wk_source_file(wk_source *source, const char *name, const char **path) {
     if (path) *path = NULL;
-    if (!source || !name || !path) return wk_fail(WK_INVALID, "wk_source_file: an argument is NULL");
+    if (!source) return wk_fail_null("wk_source_file", "source");
+    if (!name || !path) return wk_fail(WK_INVALID, "wk_source_file: an argument is NULL");
     if (check_name(source, name) != WK_OK) return WK_INVALID;
 
     pthread_mutex_lock(&source->lock);

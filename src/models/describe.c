@@ -9,6 +9,7 @@
 
 #include <wick/views.h>
 
+#include "core/last_error.h"
 #include "core/options.h"
 #include "formats/utf8.h"
 #include "hub/paths.h"
@@ -113,8 +114,12 @@ wk_generation *wk_describe(wk_state *state, const wk_tokenizer *tokenizer, wk_te
                            const wk_generate_options *given) {
     wk_generate_options options;
     if (wk_read_options("wk_describe", &options, sizeof options, given) != WK_OK) return NULL;
-    if (!state || !tokenizer || !question) {
-        wk_fail(WK_INVALID, "wk_describe: the state, the tokenizer or the question is NULL");
+    if (!state || !tokenizer) {
+        wk_fail_null("wk_describe", state ? "tokenizer" : "state");
+        return NULL;
+    }
+    if (!question) {
+        wk_fail(WK_INVALID, "wk_describe: the question is NULL");
         return NULL;
     }
 

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "core/last_error.h"
 #include "core/options.h"
 #include "models/architecture.h"
 #include "models/state.h"
@@ -250,7 +251,8 @@ static wk_status check_prompt(const wk_model *model, wk_prompt prompt) {
 
 static wk_status check_call(const wk_state *state, const wk_prompt *prompts, size_t count,
                             const wk_generate_options *options) {
-    if (!state || !prompts || (options->end_token_count && !options->end_tokens))
+    if (!state) return wk_fail_null("wk_generate", "state");
+    if (!prompts || (options->end_token_count && !options->end_tokens))
         return wk_fail(WK_INVALID, "wk_generate: an argument is NULL");
     if (count < 1 || count > (size_t)wk_state_batch(state))
         return wk_fail(WK_INVALID, "wk_generate: got %zu prompts for a state whose batch is %" PRId64, count,

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/last_error.h"
 #include "core/options.h"
 #include "models/generate.h"
 
@@ -15,8 +16,12 @@ static wk_generation *continue_encoding(wk_text_start text_start, wk_state *stat
 
 char *wk_generate_text(wk_model *model, const wk_tokenizer *tokenizer, const char *prompt,
                        const wk_generate_options *options) {
-    if (!model || !tokenizer || !prompt) {
-        wk_fail(WK_INVALID, "wk_generate_text: an argument is NULL");
+    if (!model || !tokenizer) {
+        wk_fail_null("wk_generate_text", model ? "tokenizer" : "model");
+        return NULL;
+    }
+    if (!prompt) {
+        wk_fail(WK_INVALID, "wk_generate_text: the prompt is NULL");
         return NULL;
     }
 
@@ -105,8 +110,12 @@ wk_generation *wk_generate_reply(wk_state *state, const wk_tokenizer *tokenizer,
                                  const wk_chat_options *chat_options, const wk_generate_options *given) {
     wk_generate_options options;
     if (wk_read_options("wk_generate_reply", &options, sizeof options, given) != WK_OK) return NULL;
-    if (!state || !tokenizer || !chat || (options.end_token_count && !options.end_tokens)) {
-        wk_fail(WK_INVALID, "wk_generate_reply: an argument is NULL");
+    if (!state || !tokenizer || !chat) {
+        wk_fail_null("wk_generate_reply", !state ? "state" : !tokenizer ? "tokenizer" : "chat");
+        return NULL;
+    }
+    if (options.end_token_count && !options.end_tokens) {
+        wk_fail(WK_INVALID, "wk_generate_reply: the list of end tokens is NULL");
         return NULL;
     }
 

@@ -3,6 +3,7 @@
 #include <wick/ops.h>
 #include <wick/views.h>
 
+#include "core/last_error.h"
 #include "core/options.h"
 #include "formats/draft.h"
 #include "formats/utf8.h"
@@ -215,13 +216,14 @@ static wk_status convert(writing *job) {
 wk_status wk_save_gguf(const char *path, wk_source *source, const wk_save_gguf_options *given) {
     writing job = {.source = source};
     if (wk_read_options("wk_save_gguf", &job.options, sizeof job.options, given) != WK_OK) return wk_last_status();
-    if (!source) return wk_fail(WK_INVALID, "wk_save_gguf: the source is NULL");
+    if (!source) return wk_fail_null("wk_save_gguf", "source");
     if (!path || !*path) return wk_fail(WK_INVALID, "wk_save_gguf: there is no path");
 
     job.mix = wk_find_mix(job.options.type ? job.options.type : "Q4_K_M");
     if (!job.mix) return wk_last_status();
 
     // The draft comes first, so that a path that cannot be written is known before any download.
+    const wk_earlier_error earlier = wk_remember_error();
     const wk_scope scope = wk_scope_begin();
     wk_status status = wk_draft_begin(&job.draft, path);
     if (status == WK_OK) status = convert(&job);
@@ -230,5 +232,5 @@ wk_status wk_save_gguf(const char *path, wk_source *source, const wk_save_gguf_o
     wk_model_close(job.model);
     free(job.header.bytes.data);
     free(job.piece.data);
-    return wk_draft_end(&job.draft, status);
+    return wk_restore_error(&earlier, wk_draft_end(&job.draft, status));
 }

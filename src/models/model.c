@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/array.h"
+#include "core/last_error.h"
 #include "core/options.h"
 #include "hub/paths.h"
 #include "models/architecture.h"
@@ -158,7 +159,10 @@ static wk_status define_by_source(wk_model *model, wk_source *source, const wk_m
     if (status == WK_OK)
         status = header ? define_by_header(model, source, header) : define_by_config(model, source, options);
     wk_gguf_close(header);
-    return status == WK_OK ? wk_require_task(model, options->task, wk_source_name(source)) : status;
+    if (status == WK_OK) status = wk_require_task(model, options->task, wk_source_name(source));
+    if (status == WK_OK && options->label_count && !model->label_count)
+        return wk_fail(WK_INVALID, "%s is not a classifier, so it has no labels to name", wk_source_name(source));
+    return status;
 }
 
 static void plan_quantization(wk_model *model, const char *name) {
@@ -286,10 +290,11 @@ static wk_model *open_with(wk_source *source, wk_model_options options,
     model->given_label_count = options.label_count;
     model->replays = wk_replays_new();
 
+    const wk_earlier_error earlier = wk_remember_error();
     wk_scope scope = wk_scope_begin();
     const wk_status status = model->replays ? fill(model, source, &options) : WK_NO_MEMORY;
     wk_scope_end(scope);
-    if (status == WK_OK) return model;
+    if (wk_restore_error(&earlier, status) == WK_OK) return model;
 
     wk_model_close(model);
     return NULL;
@@ -297,7 +302,7 @@ static wk_model *open_with(wk_source *source, wk_model_options options,
 
 wk_model *wk_model_open(wk_source *source, const wk_model_options *given) {
     if (!source) {
-        wk_fail(WK_INVALID, "wk_model_open: the source is NULL");
+        wk_fail_null("wk_model_open", "source");
         return NULL;
     }
 
@@ -306,7 +311,7 @@ wk_model *wk_model_open(wk_source *source, const wk_model_options *given) {
 }
 
 wk_status wk_check_task(wk_source *source, wk_task task) {
-    if (!source) return wk_fail(WK_INVALID, "wk_check_task: the source is NULL");
+    if (!source) return wk_fail_null("wk_check_task", "source");
     if (!wk_is_task(task)) return wk_fail(WK_INVALID, "wk_check_task: there is no task %d", task);
 
     wk_device *cpu = wk_device_open("cpu");

@@ -9,6 +9,7 @@
 #include <wick/save.h>
 #include <wick/views.h>
 
+#include "core/last_error.h"
 #include "core/options.h"
 #include "formats/draft.h"
 #include "formats/json.h"
@@ -189,13 +190,14 @@ wk_status wk_save_model(const char *folder, const wk_model *model, wk_source *so
                         const wk_save_model_options *given) {
     wk_save_model_options options;
     if (wk_read_options("wk_save_model", &options, sizeof options, given) != WK_OK) return wk_last_status();
-    if (!model || !source) return wk_fail(WK_INVALID, "wk_save_model: the %s is NULL", model ? "source" : "model");
+    if (!model || !source) return wk_fail_null("wk_save_model", model ? "source" : "model");
     if (wk_require_task(model, WK_TASK_GENERATE, "wk_save_model") != WK_OK) return WK_INVALID;
     if (!folder || !*folder) return wk_fail(WK_INVALID, "wk_save_model: the folder has no name");
     if (model->parameters.has_gguf_form)
         return wk_fail(WK_UNSUPPORTED, "cannot save to %s: %s has no config.json to save the model with", folder,
                        wk_source_name(source));
 
+    const wk_earlier_error earlier = wk_remember_error();
     saving job = {.model = model, .source = source, .folder = folder};
     wk_status status = find_files(&job);
     if (status == WK_OK) status = make_config(&job);
@@ -204,5 +206,5 @@ wk_status wk_save_model(const char *folder, const wk_model *model, wk_source *so
 
     for (int i = 0; i < FILES; i++) free(job.paths[i]);
     free(job.config);
-    return status;
+    return wk_restore_error(&earlier, status);
 }

@@ -11,6 +11,7 @@
 #include <wick/graph.h>
 #include <wick/views.h>
 
+#include "core/last_error.h"
 #include "core/options.h"
 #include "models/architecture.h"
 #include "text/sampler.h"
@@ -98,7 +99,7 @@ wk_status wk_state_reserve(wk_state *state, int64_t length) {
 // Passes
 
 static wk_status check_sequence(const char *function, const wk_state *state, int64_t index) {
-    if (!state) return wk_fail(WK_INVALID, "%s: the state is NULL", function);
+    if (!state) return wk_fail_null(function, "state");
     if (index >= 0 && index < state->batch) return WK_OK;
     return wk_fail(WK_INVALID, "%s: there is no sequence %" PRId64 " in a batch of %" PRId64, function, index,
                    state->batch);
@@ -350,7 +351,7 @@ wk_tensor *wk_state_step(wk_state *state, const int32_t *tokens, size_t count) {
 // The state itself
 
 static wk_status check_options(const wk_model *model, const wk_state_options *options) {
-    if (!model) return wk_fail(WK_INVALID, "wk_state_new: the model is NULL");
+    if (!model) return wk_fail_null("wk_state_new", "model");
     if (!model->architecture->forward) return wk_require_task(model, WK_TASK_GENERATE, "wk_state_new");
     if (options->batch < 0 || options->batch > WK_MAX_BATCH)
         return wk_fail(WK_INVALID, "wk_state_new: a batch is from 1 to %d, not %" PRId64, WK_MAX_BATCH, options->batch);

@@ -1,4 +1,5 @@
 // What each kind of model is for, and the error that points a caller with the wrong kind to the right one.
+#include "core/last_error.h"
 #include "models/architecture.h"
 
 static const struct {
@@ -19,7 +20,7 @@ bool wk_is_task(wk_task task) {
 }
 
 wk_status wk_require_task(const wk_model *model, wk_task task, const char *who) {
-    if (!model) return wk_fail(WK_INVALID, "%s: the model is NULL", who);
+    if (!model) return wk_fail_null(who, "model");
     if (task == WK_ANY_TASK || task == model->task) return WK_OK;
 
     return wk_fail(WK_INVALID, "%s: this is %s (%s), not %s; use 'wick %s', or %s in C", who, tasks[model->task].kind,

@@ -10,6 +10,7 @@
 #include <wick/ops.h>
 #include <wick/views.h>
 
+#include "core/last_error.h"
 #include "core/options.h"
 #include "models/architecture.h"
 
@@ -170,7 +171,7 @@ static void take_back(wk_model *model) {
 
 wk_module *wk_model_make_trainable(wk_model *model, const wk_trainable_options *given) {
     if (!model) {
-        wk_fail(WK_INVALID, "%s: the model is NULL", FUNCTION);
+        wk_fail_null(FUNCTION, "model");
         return NULL;
     }
 

@@ -6,6 +6,7 @@
 #include <wick/ops.h>
 #include <wick/views.h>
 
+#include "core/last_error.h"
 #include "core/options.h"
 #include "models/architecture.h"
 
@@ -38,7 +39,7 @@ static wk_status check_call(const char *function, const wk_model *model, wk_tens
     if (model && wk_require_task(model, WK_TASK_GENERATE, function) != WK_OK) return WK_INVALID;
     if (model) return check_tokens(function, "ids", model, ids);
 
-    wk_fail(WK_INVALID, "%s: the model is NULL", function);
+    wk_fail_null(function, "model");
     return WK_INVALID;
 }
 

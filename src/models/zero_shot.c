@@ -8,6 +8,7 @@
 #include <wick/ops.h>
 #include <wick/views.h>
 
+#include "core/last_error.h"
 #include "core/options.h"
 #include "hub/paths.h"
 #include "models/replay.h"
@@ -55,8 +56,12 @@ wk_tensor *wk_embed_labels(const wk_model *model, const wk_tokenizer *tokenizer,
     if (wk_read_options("wk_embed_labels", &options, sizeof options, given) != WK_OK ||
         wk_require_task(model, WK_TASK_ZERO_SHOT, "wk_embed_labels") != WK_OK)
         return wk_error_tensor();
-    if (!tokenizer || !labels || !count) {
-        wk_fail(WK_INVALID, "wk_embed_labels: %s", tokenizer ? "there are no labels" : "the tokenizer is NULL");
+    if (!tokenizer) {
+        wk_fail_null("wk_embed_labels", "tokenizer");
+        return wk_error_tensor();
+    }
+    if (!labels || !count) {
+        wk_fail(WK_INVALID, "wk_embed_labels: there are no labels");
         return wk_error_tensor();
     }
 

@@ -4,6 +4,7 @@
 #include <wick/kv_cache.h>
 
 #include "core/capture.h"
+#include "core/last_error.h"
 #include "core/options.h"
 #include "nn/kv_memory.h"
 #include "ops/heads.h"
@@ -36,7 +37,7 @@ static selection select_range(const wk_kv_cache *cache, int64_t first, int64_t c
 static bool select_sequences(const char *function, const wk_kv_cache *cache, int64_t sequence, selection *chosen) {
     const bool is_all = sequence == WK_ALL_SEQUENCES;
     if (!cache) {
-        wk_fail(WK_INVALID, "%s: the cache is NULL", function);
+        wk_fail_null(function, "cache");
         return false;
     }
     if (!is_all && (sequence < 0 || sequence >= cache->batch)) {
@@ -71,7 +72,7 @@ static wk_tensor *part_of(wk_tensor *held, selection chosen) {
 
 static wk_status check_new(const char *function, wk_device *device, wk_dtype dtype, int64_t kv_heads, int64_t head_dim,
                            const wk_kv_cache_options *options) {
-    if (!device) return wk_fail(WK_INVALID, "%s: the device is NULL", function);
+    if (!device) return wk_fail_null(function, "device");
     if (kv_heads < 1 || head_dim < 1)
         return wk_fail(WK_INVALID, "%s: a cache cannot have %" PRId64 " heads of size %" PRId64, function, kv_heads,
                        head_dim);

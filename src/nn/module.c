@@ -13,14 +13,6 @@
 #include "core/options.h"
 #include "ops/operands.h"
 
-wk_status wk_fail_null(const char *function, const char *what) {
-    static const char AFTER[] = ", after this error: ";
-    const char *earlier =
-        strstr(wk_last_error(), AFTER) ? strstr(wk_last_error(), AFTER) + strlen(AFTER) : wk_last_error();
-    wk_fail(WK_INVALID, "%s: the %s is NULL%s%s", function, what, *earlier ? AFTER : "", earlier);
-    return WK_INVALID;
-}
-
 bool wk_pattern_picks(const char *pattern, const char *name) {
     return !pattern || strcmp(pattern, name) == 0 || fnmatch(pattern, name, 0) == 0;
 }

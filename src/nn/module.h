@@ -4,6 +4,8 @@
 
 #include <wick/module.h>
 
+#include "core/last_error.h"
+
 typedef struct wk_module_entry {
     char *name;
     uint64_t hash; // of the name
@@ -33,9 +35,6 @@ wk_tensor *wk_module_add_under(wk_module *module, const char *prefix, const char
 
 bool wk_pattern_picks(const char *pattern, const char *name);
 wk_status wk_fail_no_match(const char *function, const char *pattern);
-
-// For a NULL `what`, which nearly always comes from a call that failed, whose reason is the one to show.
-wk_status wk_fail_null(const char *function, const char *what);
 
 // Frees a layer and all before it.
 void wk_layers_free(struct wk_layer *last);

@@ -4,6 +4,7 @@
 #include "autograd/custom_op.h"
 #include "core/backend.h"
 #include "core/capture.h"
+#include "core/last_error.h"
 #include "core/options.h"
 #include "ops/custom_cpu.h"
 #include "ops/operands.h"
@@ -188,10 +189,8 @@ static wk_status check_launch(const wk_custom_op *op, const wk_launch_options *l
 }
 
 wk_tensor *wk_custom_op_run(wk_custom_op *op, const wk_launch_options *given) {
-    // As with a device, a NULL op nearly always comes straight from the call that failed to make it.
     if (!op) {
-        wk_fail(WK_INVALID, "wk_custom_op_run: the op is NULL%s%s", *wk_last_error() ? ", after this error: " : "",
-                wk_last_error());
+        wk_fail_null("wk_custom_op_run", "op");
         return wk_error_tensor();
     }
 

@@ -3,6 +3,7 @@
 
 #include <wick/chat.h>
 
+#include "core/last_error.h"
 #include "core/options.h"
 #include "text/chat_files.h"
 #include "text/jinja/jinja.h"
@@ -70,6 +71,12 @@ static void prepare(wk_jinja *jinja, void *context) {
 }
 
 wk_chat *wk_chat_open(wk_source *source) {
+    if (!source) {
+        wk_fail_null("wk_chat_open", "source");
+        return NULL;
+    }
+
+    const wk_earlier_error earlier = wk_remember_error();
     opening job = {.chat = calloc(1, sizeof(wk_chat))};
     wk_status status = job.chat ? wk_read_chat_files(source, &job.files) : wk_text_no_memory();
     if (status == WK_OK && !job.files.template.length)
@@ -80,7 +87,7 @@ wk_chat *wk_chat_open(wk_source *source) {
     }
 
     wk_free_chat_files(&job.files);
-    if (status == WK_OK) return job.chat;
+    if (wk_restore_error(&earlier, status) == WK_OK) return job.chat;
 
     wk_chat_close(job.chat);
     return NULL;
@@ -100,7 +107,8 @@ void wk_chat_close(wk_chat *chat) {
 }
 
 wk_status wk_chat_add(wk_chat *chat, const char *role, const char *content, size_t length) {
-    if (!chat || !role) return wk_fail(WK_INVALID, "wk_chat_add: the %s is NULL", chat ? "role" : "chat");
+    if (!chat) return wk_fail_null("wk_chat_add", "chat");
+    if (!role) return wk_fail(WK_INVALID, "wk_chat_add: the role is NULL");
     if (length > WK_JINJA_MAX_MEMORY)
         return wk_fail(WK_INVALID, "wk_chat_add: the message has %zu bytes; the limit is %d", length,
                        WK_JINJA_MAX_MEMORY);
@@ -171,6 +179,10 @@ static void render(wk_jinja *jinja, void *context) {
 char *wk_chat_render(const wk_chat *chat, const wk_chat_options *options, size_t *length) {
     rendering job = {.chat = chat};
     if (wk_read_options("wk_chat_render", &job.options, sizeof job.options, options) != WK_OK) return NULL;
+    if (!chat) {
+        wk_fail_null("wk_chat_render", "chat");
+        return NULL;
+    }
     if (!wk_chat_length(chat)) {
         wk_fail(WK_INVALID, "wk_chat_render: the conversation has no messages");
         return NULL;

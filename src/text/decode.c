@@ -1,5 +1,6 @@
 // Ids to text. Each token runs down the decoder's steps, and a step holds back only what a later token could change.
 // Decoding in one go is the same stream, read at its end.
+#include "core/last_error.h"
 #include "core/options.h"
 #include "text/tokenizer.h"
 
@@ -195,8 +196,12 @@ static wk_decoder *start(const char *function, const wk_tokenizer *tokenizer, co
                          const wk_decode_options *options, bool more) {
     wk_decode_options chosen;
     if (wk_read_options(function, &chosen, sizeof chosen, options) != WK_OK) return NULL;
-    if (!tokenizer || (!ids && count)) {
-        wk_fail(WK_INVALID, "%s: the %s NULL", function, tokenizer ? "ids are" : "tokenizer is");
+    if (!tokenizer) {
+        wk_fail_null(function, "tokenizer");
+        return NULL;
+    }
+    if (!ids && count) {
+        wk_fail(WK_INVALID, "%s: the ids are NULL", function);
         return NULL;
     }
 
@@ -253,7 +258,7 @@ static bool begin_piece(const char *function, wk_decoder *decoder) {
     if (decoder)
         decoder->text.length = 0;
     else
-        wk_fail(WK_INVALID, "%s: the decoder is NULL", function);
+        wk_fail_null(function, "decoder");
     return decoder != NULL;
 }
 

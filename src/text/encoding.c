@@ -1,4 +1,5 @@
 // Encodings: the tokens of one text or two are cut into windows, put in their frame and padded.
+#include "core/last_error.h"
 #include "core/options.h"
 #include "text/encode.h"
 
@@ -292,7 +293,7 @@ static wk_status prepare(request *job) {
 wk_encoding *wk_encode(const wk_tokenizer *tokenizer, const char *text, size_t length,
                        const wk_encode_options *options) {
     if (!tokenizer) {
-        wk_fail(WK_INVALID, "wk_encode: the tokenizer is NULL");
+        wk_fail_null("wk_encode", "tokenizer");
         return NULL;
     }
 
@@ -320,8 +321,12 @@ const int32_t *wk_encoding_ids(const wk_encoding *encoding) {
 }
 
 const int32_t *wk_encoding_detail(const wk_encoding *encoding, wk_token_detail detail) {
-    const char *fault = !encoding                          ? "the encoding is NULL"
-                        : !encoding->has_details           ? "the text was encoded without the option `details`"
+    if (!encoding) {
+        wk_fail_null("wk_encoding_detail", "encoding");
+        return NULL;
+    }
+
+    const char *fault = !encoding->has_details             ? "the text was encoded without the option `details`"
                         : (unsigned)detail >= DETAIL_COUNT ? "there is no such detail"
                                                            : NULL;
     if (!fault) return details_of((wk_encoding *)encoding, (int)detail);

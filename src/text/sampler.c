@@ -11,6 +11,7 @@
 #include <wick/ops.h>
 #include <wick/views.h>
 
+#include "core/last_error.h"
 #include "core/number.h"
 #include "core/options.h"
 #include "text/sampler_random.h"
@@ -341,8 +342,8 @@ static wk_status sample(wk_sampler *sampler, wk_tensor *logits, const int32_t *h
 }
 
 wk_status wk_sample(wk_sampler *sampler, wk_tensor *logits, const int32_t *history, size_t count, int32_t *token) {
-    if (!sampler || !logits || !token || (count && !history))
-        return wk_fail(WK_INVALID, "wk_sample: an argument is NULL");
+    if (!sampler) return wk_fail_null("wk_sample", "sampler");
+    if (!logits || !token || (count && !history)) return wk_fail(WK_INVALID, "wk_sample: an argument is NULL");
     if (wk_check(logits) != WK_OK) return wk_last_status();
 
     const wk_dtype dtype = wk_dtype_of(logits);

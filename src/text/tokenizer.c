@@ -7,6 +7,7 @@
 
 #include <wick/weights.h>
 
+#include "core/last_error.h"
 #include "hub/paths.h"
 #include "hub/source.h"
 #include "text/gguf.h"
@@ -108,6 +109,12 @@ static wk_status read_source(wk_source *source, wk_tokenizer *tokenizer) {
 }
 
 wk_tokenizer *wk_tokenizer_open(wk_source *source) {
+    if (!source) {
+        wk_fail_null("wk_tokenizer_open", "source");
+        return NULL;
+    }
+
+    const wk_earlier_error earlier = wk_remember_error();
     wk_tokenizer *tokenizer = calloc(1, sizeof *tokenizer);
     const wk_status status = tokenizer ? read_source(source, tokenizer) : wk_text_no_memory();
 
@@ -116,7 +123,7 @@ wk_tokenizer *wk_tokenizer_open(wk_source *source) {
     malloc_trim(0);
 #endif
 
-    if (status == WK_OK) return tokenizer;
+    if (wk_restore_error(&earlier, status) == WK_OK) return tokenizer;
     wk_tokenizer_close(tokenizer);
     return NULL;
 }

@@ -2,6 +2,7 @@ set(tiny_model tiny_model.c ../hub/scratch.c)
 
 wick_test(model wick-models test_model.c ${tiny_model})
 wick_test(damaged_files wick-models test_damaged_files.c ${tiny_model})
+wick_test(first_cause wick-models test_first_cause.c ${tiny_model})
 wick_test(state wick-models test_state.c reference_llama.c ${tiny_model})
 wick_test(encoder wick-models test_encoder.c ${tiny_model})
 wick_test(sampler wick-models test_sampler.c ../hub/scratch.c)

@@ -21,8 +21,8 @@ static wk_model *open_encoder(wk_task task) {
     write_text(TINY "/vocab.txt", "[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\na\nb\n##b\n日\n");
     write_text(TINY "/tokenizer_config.json", "{\"tokenizer_class\": \"BertTokenizer\"}");
 
-    wk_model *model = try_model(
-        WK_OPTIONS(wk_model_options, .random_weights = true, .task = task, .labels = names, .label_count = LABELS));
+    wk_model *model = try_model(WK_OPTIONS(wk_model_options, .random_weights = true, .task = task, .labels = names,
+                                           .label_count = task == WK_TASK_EMBED ? 0 : LABELS));
     if (!model) fail_msg("%s", wk_last_error());
     return model;
 }

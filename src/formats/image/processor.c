@@ -1,6 +1,7 @@
 // Reading the settings of transformers' image processors.
 #include <math.h>
 
+#include "core/last_error.h"
 #include "core/options.h"
 #include "formats/image/picture.h"
 #include "formats/json.h"
@@ -152,8 +153,10 @@ static wk_status open_settings(wk_source *source, reader *from, json_object **ro
 }
 
 wk_status wk_image_read_preparation(wk_source *source, wk_image_preparation *preparation) {
-    if (!source || !preparation) return wk_fail(WK_INVALID, "wk_image_read_preparation: an argument is NULL");
+    if (!source) return wk_fail_null("wk_image_read_preparation", "source");
+    if (!preparation) return wk_fail(WK_INVALID, "wk_image_read_preparation: the preparation is NULL");
 
+    const wk_earlier_error earlier = wk_remember_error();
     wk_image_preparation how;
     reader from = {.status = wk_read_options("wk_image_read_preparation", &how, sizeof how, preparation)};
     json_object *root = NULL;
@@ -167,5 +170,5 @@ wk_status wk_image_read_preparation(wk_source *source, wk_image_preparation *pre
 
     json_object_put(root);
     if (from.status == WK_OK) memcpy(preparation, &how, how.size < sizeof how ? how.size : sizeof how);
-    return from.status;
+    return wk_restore_error(&earlier, from.status);
 }

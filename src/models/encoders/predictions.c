@@ -4,14 +4,19 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "core/last_error.h"
 #include "hub/paths.h"
 #include "models/encoders/network.h"
 
 wk_predictions *wk_begin_predictions(const char *function, wk_task task, const wk_model *model,
                                      const wk_tokenizer *tokenizer, const wk_text *texts, size_t count) {
     if (wk_require_task(model, task, function) != WK_OK) return NULL;
-    if (!tokenizer || (count && !texts)) {
-        wk_fail(WK_INVALID, "%s: the %s NULL", function, tokenizer ? "texts are" : "tokenizer is");
+    if (!tokenizer) {
+        wk_fail_null(function, "tokenizer");
+        return NULL;
+    }
+    if (count && !texts) {
+        wk_fail(WK_INVALID, "%s: the texts are NULL", function);
         return NULL;
     }
     if (count > INT32_MAX) {

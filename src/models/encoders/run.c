@@ -4,6 +4,7 @@
 
 #include <wick/encoder.h>
 
+#include "core/last_error.h"
 #include "core/options.h"
 #include "hub/paths.h"
 #include "models/encoders/network.h"
@@ -14,7 +15,7 @@
 enum { MOST_TOKENS = 1 << 24 };
 
 static wk_status check_call(const wk_model *model, const int32_t *ids, size_t batch, size_t length) {
-    if (!model) return wk_fail(WK_INVALID, FUNCTION ": the model is NULL");
+    if (!model) return wk_fail_null(FUNCTION, "model");
     if (model->task != WK_TASK_NER && model->task != WK_TASK_CLASSIFY &&
         wk_require_task(model, WK_TASK_EMBED, FUNCTION) != WK_OK)
         return WK_INVALID;
