@@ -12,6 +12,8 @@
 #include <strings.h>
 #include <time.h>
 
+#include "spelling.h"
+
 // A later value replaces an earlier one, except that TEXTS add up, and a second INPUT is an error: the first would be
 // lost.
 typedef enum value_kind { SWITCH, TEXT, TEXTS, INPUT, INTEGER, NUMBER, POSITIVE_NUMBER, SEED, DTYPE, MIX } value_kind;
@@ -70,7 +72,7 @@ static const flag flags[] = {
     {FIELD(FLAGS_CLASSIFY, SWITCH, pairs), .name = "--pairs",
      .help = "take two sentences at a time, or lines with a tab between two texts"},
     {FIELD(FLAGS_CLASSIFY, SWITCH, all_scores), .name = "--all-scores", .help = "print the score of every label"},
-    {FIELD(FLAGS_CLASSIFY, SWITCH, group), .name = "--group", .help = "has no effect; a call of ner may be reused"},
+    {FIELD(FLAGS_CLASSIFY, SWITCH, group), .name = "--group", .help = "only for ner; ignored, with a warning"},
     {FIELD(FLAGS_EMBED, INPUT, prompt), .name = "--prompt", .value_name = "TEXT",
      .help = "goes before each text (default: the model's own, if any)"},
     {FIELD(FLAGS_LABELS, TEXT, id2label), .name = "--id2label", .value_name = "NAMES",
@@ -156,9 +158,9 @@ static const flag flags[] = {
     {FIELD(FLAGS_DEVICE, SWITCH, cpu), .name = "--cpu", .help = "the same as --device cpu"},
     {FIELD(FLAGS_DTYPE, DTYPE, dtype), .name = "--dtype", .value_name = "NAME",
      .help = "f32, f16 or bf16 (default: as the weights are stored)"},
-    {FIELD(FLAGS_DTYPE, MIX, quantization), .name = "--quantize", .value_name = "TYPE",
+    {FIELD(FLAGS_LOADING, MIX, quantization), .name = "--quantize", .value_name = "TYPE",
      .help = "quantize the weights as they load, to Q8_0, Q4_K_M or the like"},
-    {FIELD(FLAGS_DEVICE, INTEGER, threads), .name = "--threads", .value_name = "N",
+    {FIELD(FLAGS_THREADS, INTEGER, threads), .name = "--threads", .value_name = "N",
      .help = "CPU threads; 0 is one for each usable core", .fallback = "0", .most = 1024},
     {FIELD(FLAGS_TRACE, INPUT, trace), .name = "--trace", .value_name = "FILE",
      .help = "write a timeline of the ops, in Chrome's trace format"},
@@ -172,7 +174,10 @@ static const flag flags[] = {
     {FIELD(FLAGS_GENERAL, SWITCH, help), .name = "--help", .short_name = "-h", .help = "print this help"},
 };
 
-enum { FLAG_COUNT = sizeof flags / sizeof *flags, COMMON_GROUPS = FLAGS_GENERAL | FLAGS_SOURCE | FLAGS_COMPUTE };
+enum {
+    FLAG_COUNT = sizeof flags / sizeof *flags,
+    COMMON_GROUPS = FLAGS_GENERAL | FLAGS_SOURCE | FLAGS_DEVICE | FLAGS_DTYPE
+};
 
 static wk_status parse_integer(const flag *entry, const char *text, int64_t *out) {
     char *end;
@@ -272,8 +277,10 @@ static wk_status parse_flag(const command *chosen, int count, char **words, int 
     const size_t length = strcspn(word, "=");
     const char *value = word[length] ? word + length + 1 : NULL;
 
+    spelling search = {.typed = word, .length = length};
     for (const flag *entry = flags; entry < flags + FLAG_COUNT; entry++) {
         if (!(entry->group & (chosen->groups | COMMON_GROUPS))) continue;
+        offer_spelling(&search, entry->name);
         if (!is_named(entry->name, word, length) && !is_named(entry->short_name, word, length)) continue;
 
         if (entry->kind == SWITCH)
@@ -281,15 +288,19 @@ static wk_status parse_flag(const command *chosen, int count, char **words, int 
         if (!value && *next == count) return wk_fail(WK_INVALID, "%s needs a value", entry->name);
         return set(entry, value ? value : words[(*next)++], out);
     }
-    return wk_fail(WK_INVALID, "there is no flag %.*s", (int)length, word);
+
+    const bool means_type = (chosen->groups & FLAGS_QUANTIZE) && is_named("--quantize", word, length);
+    return wk_fail(WK_INVALID, "there is no flag %.*s%s", (int)length, word,
+                   means_type ? " (the type goes after --type)" : search.hint);
 }
 
 static wk_status fail_on_stray(const command *chosen, const char *word) {
     const char *hint = "";
     if (chosen->groups & FLAGS_GENERATE) hint = " (a prompt goes after --prompt, in quotes)";
-    if (chosen->groups & FLAGS_SENTENCES) hint = " (a text goes after -s, in quotes)";
+    if (chosen->groups & FLAGS_SENTENCES) hint = " (a text goes after -s, in quotes, and a file after --input)";
     if (chosen->groups & FLAGS_IMAGES) hint = " (each image goes after --image, and a text in quotes)";
-    if (chosen->groups & FLAGS_FINETUNE) hint = " (the text's file goes after --input)";
+    if (chosen->groups & (FLAGS_FINETUNE | FLAGS_PERPLEXITY)) hint = " (the text's file goes after --input)";
+    if (chosen->groups & (FLAGS_QUANTIZE | FLAGS_BENCH)) hint = " (the model goes after -m)";
     return wk_fail(WK_INVALID, "'%s' was not expected%s", word, hint);
 }
 
@@ -357,4 +368,5 @@ void print_command_help(const command *chosen) {
         if (entry->fallback) printf(" (default: %s)", fallback_of(chosen, entry));
         putchar('\n');
     }
+    if (chosen->example) printf("\nExample:\n  wick %s %s\n", chosen->name, chosen->example);
 }

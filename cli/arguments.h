@@ -26,8 +26,10 @@ typedef enum flag_group {
     FLAGS_EMBED = 1 << 16,
     FLAGS_IMAGES = 1 << 17,
     FLAGS_ZERO_SHOT = 1 << 18,
+    FLAGS_LOADING = 1 << 19,
+    FLAGS_THREADS = FLAGS_DEVICE | FLAGS_QUANTIZE,
     FLAGS_TRACE = FLAGS_DEVICE | FLAGS_QUANTIZE,
-    FLAGS_COMPUTE = FLAGS_DEVICE | FLAGS_DTYPE,
+    FLAGS_COMPUTE = FLAGS_DEVICE | FLAGS_DTYPE | FLAGS_LOADING,
 } flag_group;
 
 typedef struct text_list {
@@ -125,6 +127,7 @@ typedef struct command {
     const char *name;
     const char *operand; // its name in the help, or NULL if the command takes none
     const char *summary;
+    const char *example; // the words after its name
     unsigned groups;
     const char *model;                          // its own default, or NULL
     bool greedy;                                // its default temperature is 0

@@ -130,6 +130,7 @@ const command bench_command = {
     .name = "bench",
     .summary = "Measures a model's prefill and decode speed.\nThe figures are medians, and count the whole batch. "
                "No tokenizer is needed.",
+    .example = "-m openai-community/gpt2 --batch 4",
     .groups = FLAGS_BENCH | FLAGS_SOURCE | FLAGS_COMPUTE,
     .run = run,
 };

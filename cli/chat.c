@@ -68,7 +68,6 @@ static wk_status converse(conversation *talk) {
     if (given->prompts) return for_each_prompt(given->prompts, take_lone_turn, talk);
 
     talk->interactive = isatty(STDIN_FILENO);
-    if (talk->interactive) fputs("Type a message and press Enter. Ctrl-D ends the chat.\n", stderr);
     return for_each_prompt(NULL, talk->interactive ? take_typed_turn : take_turn, talk);
 }
 
@@ -94,6 +93,7 @@ const command chat_command = {
     .name = "chat",
     .summary = "Talks with an instruction-tuned model.\nEach line of standard input is a turn of one conversation. "
                "--prompt is a single turn,\nand each line of --prompts is a conversation of its own.",
+    .example = "--system \"Answer briefly.\"",
     .groups = FLAGS_GENERATE | FLAGS_CHAT | FLAGS_SOURCE | FLAGS_COMPUTE,
     .run = run,
 };

@@ -40,12 +40,14 @@ static wk_status print(const session *current, const wk_predictions *predictions
 }
 
 static wk_status run(const arguments *given) {
+    if (given->group) fputs("wick: --group is ignored: it joins the tokens that 'wick ner' labels\n", stderr);
     return run_text_task(given, &(text_task){WK_TASK_CLASSIFY, predict, print});
 }
 
 const command classify_command = {
     .name = "classify",
     .summary = "Labels texts, or pairs of texts.\nEach gets its best label and that label's score.",
+    .example = "--input reviews.txt",
     .groups = FLAGS_SENTENCES | FLAGS_CLASSIFY | FLAGS_LABELS | FLAGS_ENCODER | FLAGS_SOURCE | FLAGS_COMPUTE,
     .model = "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
     .check = check_text_task,

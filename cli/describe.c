@@ -75,6 +75,7 @@ const command describe_command = {
     .name = "describe",
     .summary = "Describes an image, or answers a question about it.\nThe question is --prompt, or each line of "
                "--prompts, or else \"Describe this image.\"",
+    .example = "--image cat.jpg --prompt \"What is the cat doing?\"",
     .groups = FLAGS_IMAGES | FLAGS_GENERATE | FLAGS_SOURCE | FLAGS_COMPUTE,
     .model = "vikhyatk/moondream1",
     .greedy = true,

@@ -29,6 +29,7 @@ static wk_status run(const arguments *given) {
 const command embed_command = {
     .name = "embed",
     .summary = "Turns texts into vectors.\nThe pooling is the model's own, or else the mean of the tokens.",
+    .example = "--input notes.txt --json",
     .groups = FLAGS_SENTENCES | FLAGS_EMBED | FLAGS_ENCODER | FLAGS_SOURCE | FLAGS_COMPUTE,
     .model = "sentence-transformers/all-MiniLM-L6-v2",
     .run = run,

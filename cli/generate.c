@@ -147,6 +147,7 @@ static wk_status check(const arguments *given) {
 const command generate_command = {
     .name = "generate",
     .summary = "Continues text.\nThe prompt is used as it is, with no chat format.",
+    .example = "--prompt \"Once upon a time\" --max-tokens 100",
     .groups = FLAGS_GENERATE | FLAGS_SOURCE | FLAGS_COMPUTE,
     .check = check,
     .run = run,

@@ -127,6 +127,7 @@ const command inspect_command = {
     .summary =
         "Lists the tensors in a checkpoint.\nFILE is a safetensors, PyTorch, GGUF, llama2.c, .npy or .npz file, a "
         "shard index,\na model's folder or a hub id.",
+    .example = "openai-community/gpt2",
     .groups = FLAGS_SOURCE,
     .check = check,
     .run = run,

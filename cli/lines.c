@@ -78,6 +78,7 @@ line_reader *open_lines(const char *path) {
     }
 
     input->is_typed = isatty(input->descriptor);
+    if (input->is_typed) fputs("Reading each line that you type, until Ctrl-D.\n", stderr);
     input->file = input_name(path);
     input->number = 1;
     return input;

@@ -4,6 +4,7 @@
 
 #include "arguments.h"
 #include "output.h"
+#include "spelling.h"
 #include "tracing.h"
 
 enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_WRONG_CALL = 2 };
@@ -54,6 +55,15 @@ static bool asks_for_help(const char *word) {
     return strcmp(word, "help") == 0 || strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0;
 }
 
+static void fail_on_unknown(const char *name) {
+    spelling search = {.typed = name, .length = strlen(name)};
+    offer_spelling(&search, "--version");
+    for (const command *const *each = commands; *each; each++) offer_spelling(&search, (*each)->name);
+
+    const bool is_flag = *name == '-' && !*search.hint;
+    wk_fail(WK_INVALID, "there is no command '%s'%s", name, is_flag ? " (flags go after the command)" : search.hint);
+}
+
 int main(int argc, char **argv) {
     if (argc < 2) {
         print_help(stderr);
@@ -75,7 +85,7 @@ int main(int argc, char **argv) {
         return finish(WK_OK);
     }
 
-    wk_fail(WK_INVALID, "there is no command '%s'", name);
+    fail_on_unknown(name);
     fprintf(stderr, "wick: %s; see 'wick --help'\n", wk_last_error());
     return EXIT_WRONG_CALL;
 }

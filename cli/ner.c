@@ -55,6 +55,7 @@ const command ner_command = {
     .name = "ner",
     .summary =
         "Finds named entities in texts.\nEach comes with its label, its score, and its start and end in characters.",
+    .example = "-s \"Ada Lovelace lived in London.\" --group",
     .groups = FLAGS_SENTENCES | FLAGS_NER | FLAGS_LABELS | FLAGS_ENCODER | FLAGS_SOURCE | FLAGS_COMPUTE,
     .model = "dslim/bert-base-NER",
     .check = check_text_task,

@@ -173,6 +173,7 @@ const command perplexity_command = {
     .name = "perplexity",
     .summary = "Measures how well a model predicts a text.\nLower is better. As in llama.cpp, the second half of each "
                "window is scored.",
+    .example = "--input notes.txt",
     .groups = FLAGS_PERPLEXITY | FLAGS_SOURCE | FLAGS_COMPUTE,
     .check = check,
     .run = run,

@@ -52,6 +52,7 @@ static wk_status report(const arguments *given, int64_t bytes) {
 
 static wk_status run(const arguments *given) {
     if (wk_set_num_threads((int)given->threads) != WK_OK) return wk_last_status();
+    if (given->dtype) fprintf(stderr, "wick: --dtype is ignored: --type chooses, and it is %s\n", given->type);
     catch_signals();
 
     int64_t written = 0;
@@ -78,6 +79,7 @@ const command quantize_command = {
     .name = "quantize",
     .summary = "Writes a model as a GGUF file, with its tokenizer.\nThe types are Q2_K, Q3_K, Q4_0, Q4_1, Q4_K, Q5_0, "
                "Q5_1, Q5_K, Q6_K and Q8_0; the mixes Q4_K_M and Q5_K_M;\nand F16, BF16 and F32.",
+    .example = "-m openai-community/gpt2 --type Q8_0 -o gpt2.gguf",
     .groups = FLAGS_QUANTIZE | FLAGS_SOURCE,
     .check = check,
     .run = run,

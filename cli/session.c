@@ -39,7 +39,8 @@ wk_status blame_model_kind(const session *current) {
 
     const wk_status kind =
         current->device && status != WK_NETWORK ? wk_check_task(current->source, task_of(current)) : WK_OK;
-    return kind == WK_INVALID || kind == WK_UNSUPPORTED ? kind : wk_fail(status, "%s", cause);
+    const bool is_no_model = kind == WK_NOT_FOUND && status == WK_NOT_FOUND;
+    return kind == WK_INVALID || kind == WK_UNSUPPORTED || is_no_model ? kind : wk_fail(status, "%s", cause);
 }
 
 wk_status open_tokenizer(session *current) {

@@ -48,6 +48,7 @@ static wk_status run(const arguments *given) {
 const command tokenize_command = {
     .name = "tokenize",
     .summary = "Prints the token ids of texts.\nThey include the special tokens that the tokenizer adds.",
+    .example = "-s \"Hello, world\" --json",
     .groups = FLAGS_SENTENCES | FLAGS_SOURCE,
     .run = run,
 };

@@ -123,6 +123,7 @@ const command zero_shot_command = {
     .name = "zero-shot",
     .summary = "Scores how well each label fits each image.\nA score is from 0 to 1, whatever the other labels are. "
                "Labels are used as typed,\nand do best as captions, such as \"a photo of a cat\".",
+    .example = "--image cat.jpg --label \"a photo of a cat\" --label \"a photo of a dog\"",
     .groups = FLAGS_IMAGES | FLAGS_ZERO_SHOT | FLAGS_SOURCE | FLAGS_COMPUTE,
     .model = "google/siglip-base-patch16-224",
     .check = check,

@@ -238,6 +238,7 @@ const command finetune_command = {
     .name = "finetune",
     .summary = "Tunes a model on a text file, fully or with LoRA.\nIt writes a folder that wick generate and "
                "transformers load. After an interruption, the same command resumes.",
+    .example = "--input notes.txt --output tuned --lora",
     .groups = FLAGS_FINETUNE | FLAGS_SOURCE | FLAGS_COMPUTE,
     .check = check,
     .run = run,

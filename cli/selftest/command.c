@@ -108,6 +108,7 @@ static wk_status run(const arguments *given) {
 const command selftest_command = {
     .name = "selftest",
     .summary = "Checks every kernel of a GPU against the CPU.",
+    .example = "--cpu --sample 10",
     .groups = FLAGS_SELFTEST | FLAGS_DEVICE,
     .run = run,
 };

@@ -259,6 +259,41 @@ static void help_and_wrong_calls(void **unused) {
     assert_one_line(2, "no command 'sing'");
 }
 
+static void a_wrong_call_hints_at_the_right_one(void **unused) {
+    (void)unused;
+    const char *wrong[][3] = {
+        {"genrate", "--cpu", "'genrate' (did you mean generate?); see"},
+        {"version", "--cpu", "(did you mean --version?)"},
+        {"--cpu", "generate", "'--cpu' (flags go after the command)"},
+        {"generate", "--max_tokens=3", "--max_tokens (did you mean --max-tokens?)"},
+        {"generate", "--max-new-tokens", "(did you mean --max-tokens?)"},
+        {"generate", "--temp", "(did you mean --temperature?)"},
+        {"generate", "--promt", "(did you mean --prompt?)"},
+        {"generate", "-prompts", "(did you mean --prompts?)"},
+        {"generate", "--lora", "no flag --lora; see"},
+        {"generate", "--a-flag-with-a-name-that-is-longer-than-any-that-there-is", "there-is; see"},
+        {"quantize", "--quantize=Q8_0", "(the type goes after --type)"},
+        {"tokenize", "--quantize=Q8_0", "no flag --quantize"},
+        {"quantize", "model.gguf", "(the model goes after -m)"},
+        {"perplexity", "text.txt", "goes after --input"},
+        {"embed", "texts.txt", "a file after --input"},
+    };
+    for (size_t i = 0; i < sizeof wrong / sizeof *wrong; i++) {
+        WICK(wrong[i][0], wrong[i][1]);
+        assert_one_line(2, wrong[i][2]);
+    }
+
+    WICK("tokenize", "-s", "a", "-m", "https://127.0.0.1/acme/model");
+    assert_one_line(1, "is an address; give the model's id");
+    make_parents("empty/");
+    WICK("generate", "--cpu", "-m", "empty", "--prompt", "a");
+    assert_one_line(1, "empty has no config.json");
+
+    write_model(counting_weights(), "");
+    WICK("quantize", "-m", TINY, "--dtype", "f16", "-o", "absent/tiny.gguf");
+    assert_contains(result.err, "--dtype is ignored: --type chooses, and it is Q4_K_M");
+}
+
 static void network_failures_give_one_line(void **unused) {
     (void)unused;
     WICK("generate", "--cpu", "-m", "acme/absent", "--prompt", "a");
@@ -458,6 +493,7 @@ int main(void) {
         MOCK_TEST(tokenize_reads_lines_as_people_save_them),
         MOCK_TEST(bench_inspect_and_devices),
         MOCK_TEST(help_and_wrong_calls),
+        MOCK_TEST(a_wrong_call_hints_at_the_right_one),
         MOCK_TEST(a_trace_and_a_profile_leave_the_output_alone),
         MOCK_TEST(a_trace_that_fails_or_a_command_that_does_gives_one_line),
         MOCK_TEST(network_failures_give_one_line),

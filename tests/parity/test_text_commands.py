@@ -315,7 +315,8 @@ def test_id2label_where_the_config_has_none(tmp_path):
 
 def test_classify_takes_the_flags_of_ner(models):
     words = ["classify", "-m", models["classify"][0], "-s", "x"]
-    assert run_wick(*words, "--group") == (0, run_wick(*words)[1], "")
+    status, output, errors = run_wick(*words, "--group")
+    assert (status, output) == run_wick(*words)[:2] and errors.startswith("wick: --group is ignored")
 
 
 def test_a_partly_cached_model_without_a_network(models, tmp_path, monkeypatch):
