@@ -17,6 +17,10 @@ from binding import run_command
 TYPES = ["Q8_0", "Q6_K", "Q5_K_M", "Q5_K", "Q5_1", "Q5_0", "Q4_K_M", "Q4_K", "Q4_1", "Q4_0", "Q3_K", "Q2_K"]
 WINDOW = 512
 TOLERANCE = 0.01
+ROUNDING = """\
+Each rounds a product's inputs to 8 bits in its own way.
+That is known to pass the bound for SmolLM2-135M-Instruct in Q2_K, and for DistilGPT2 in most types.
+"Beside llama.cpp" in docs/gguf.md has the figures; a failure that is not among them is new."""
 
 
 def perplexities(path: Path, text: Path, threads: int) -> tuple[float, float]:
@@ -50,14 +54,16 @@ def main() -> int:
     reference = " ".join(" ".join(topics[name] for name in ("objects", "execmodel", "types")).split())
     text = (given.input.read_text(encoding="utf-8") if given.input else reference)[: given.characters]
     print(llama_peer.describe())
+    differing: list[str] = []
+    worse: list[str] = []
 
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         text_path = scratch / "text.txt"
         text_path.write_text(text, encoding="utf-8")
         dense = quantize(given.model, scratch / "dense.gguf", "F32", given.threads)
-        passed = same_ids(given.model, dense, text[:30000])
-        print(f"Token ids are {'equal' if passed else 'NOT equal'}.\n")
+        ids_agree = same_ids(given.model, dense, text[:30000])
+        print("Token ids are equal.\n" if ids_agree else "Failed: token ids are NOT equal.\n")
 
         print("| Type | MiB | Wick's file in Wick | in llama.cpp | llama.cpp's file in Wick | in llama.cpp | |")
         print("|---|---|---|---|---|---|---|")
@@ -70,11 +76,17 @@ def main() -> int:
 
             agree = all(abs(wick / peer - 1) <= TOLERANCE for wick, peer in results)
             as_good = results[0][1] <= results[-1][1] * (1 + TOLERANCE)
-            passed &= agree and as_good
+            differing += [] if agree else [kind]
+            worse += [] if as_good else [kind]
             cells = [f"{value:.3f}" for pair in results for value in pair] + ["", ""] * (kind == "F32")
             verdict = "the programs differ" if not agree else "" if as_good else "Wick's file is worse"
             print(f"| {kind} | {ours.stat().st_size / 2**20:.1f} | {' | '.join(cells)} | {verdict} |", flush=True)
-    return 0 if passed else 1
+
+    if differing:
+        print(f"\nFailed: the programs differ by over {TOLERANCE:.0%} on {', '.join(differing)}. {ROUNDING}")
+    if worse:
+        print(f"\nFailed: Wick's file is over {TOLERANCE:.0%} worse than llama.cpp's in {', '.join(worse)}.")
+    return 0 if ids_agree and not differing and not worse else 1
 
 
 if __name__ == "__main__":
