@@ -1,7 +1,6 @@
 """wick.compile: a function that captures itself once for each kind of arguments."""
 
 import functools
-import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from types import MethodType
@@ -11,6 +10,7 @@ from . import _C, _graphs, _nests, _types
 from ._capturing import this_thread
 from ._devices import best_device
 from ._guards import Guards
+from ._locks import Lock
 from ._random import checkpoints
 from ._routines import Routine
 from ._tensor import Tensor
@@ -88,7 +88,7 @@ class _Compiled:
         functools.update_wrapper(self, function, updated=())
         self._function = function
         self._device = device
-        self._lock = threading.RLock()
+        self._lock = Lock()
         self._routines: OrderedDict[Hashable, list[Routine]] = OrderedDict()  # the least recently used first
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -100,7 +100,7 @@ class _Compiled:
             return self._function(*arguments, **options)
 
         given = _Arguments((arguments, options))
-        with self._lock:
+        with self._lock.held:
             routine = self._routine_for(given)
         return routine(given.tensors)
 

@@ -1,9 +1,9 @@
 """The KV cache."""
 
-import threading
 from typing import Any
 
 from . import _C
+from ._locks import Lock
 from ._tensor import Tensor
 from ._types import Device, DType, float32
 
@@ -31,10 +31,10 @@ class KVCache:
             raise RuntimeError(f"KVCache: a cache cannot have a {'batch' if batch == 0 else 'limit'} of 0")
         self._cache = _C._new_kv_cache(device, dtype or float32, kv_heads, head_dim, batch, limit or 0)
         self._batch = batch
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
     def _call(self, method: str, *arguments: object) -> Any:
-        with self._lock:
+        with self._lock.held:
             return _C._call_kv_cache(self._cache, method, *arguments)
 
     @property

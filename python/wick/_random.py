@@ -5,13 +5,13 @@ from __future__ import annotations
 import operator
 import os
 import threading
-import weakref
 from typing import TYPE_CHECKING, Any
 
 from . import _C
 from ._capturing import outside_capture
 from ._creation import given_sizes, like
 from ._grad_mode import no_grad
+from ._locks import Lock
 from ._types import Device, DType, Operand, Shape, iinfo, int64
 
 if TYPE_CHECKING:
@@ -23,17 +23,6 @@ __all__ = [
 ]  # fmt: skip
 
 SEEDS = 1 << 64
-
-_generators: weakref.WeakSet[Generator] = weakref.WeakSet()
-
-
-def _renew_locks() -> None:
-    """A thread that was drawing at a fork is not in the child to unlock its generator."""
-    for generator in _generators:
-        generator._lock = threading.Lock()
-
-
-os.register_at_fork(after_in_child=_renew_locks)
 
 
 class Checkpoints(threading.local):
@@ -54,10 +43,9 @@ class Generator:
     """A stream of random numbers on one device. Threads may share it."""
 
     def __init__(self, device: Device = "cpu") -> None:
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self._state = _C._generator(device, 0)
         self.device = self._state.device
-        _generators.add(self)
 
     def _use_state(self) -> Tensor:
         """Call it under the lock."""
@@ -84,13 +72,13 @@ class Generator:
         return int(self.get_state()[0]) % SEEDS
 
     def get_state(self) -> Tensor:
-        with self._lock:
+        with self._lock.held:
             return self._use_state().clone().cpu()
 
     def set_state(self, new_state: Tensor) -> Generator:
         if new_state.dtype is not int64 or new_state.shape != self._state.shape:
             raise RuntimeError("the state must be one that get_state gave")
-        with self._lock:
+        with self._lock.held:
             self._use_state().copy_(new_state)  # in place, for the graphs that draw from it
         return self
 
@@ -156,7 +144,7 @@ def _draw(op: Any, generator: Generator | None, device: Device | None, *argument
     elif device is not None and _default_for(device).device != generator.device:
         raise RuntimeError(f"a generator on {generator.device} cannot make numbers on {device}")
 
-    with generator._lock:
+    with generator._lock.held:
         return op(generator._use_state(), *arguments)
 
 

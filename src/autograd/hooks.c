@@ -21,21 +21,21 @@ wk_status wk_hooks_add(wk_node *node, wk_hook **list, wk_hook added) {
     *made = added;
     atomic_init(&made->references, 1);
 
-    pthread_mutex_lock(&node->lock);
+    wk_lock_take(&node->lock);
     while (*list) list = &(*list)->next;
     made->serial = atomic_fetch_add(&last_serial, 1) + 1;
     *list = made;
-    pthread_mutex_unlock(&node->lock);
+    wk_lock_give(&node->lock);
     return WK_OK;
 }
 
 bool wk_hooks_remove(wk_node *node, wk_hook **list, wk_hook like) {
-    pthread_mutex_lock(&node->lock);
+    wk_lock_take(&node->lock);
     while (*list && ((*list)->hook != like.hook || (*list)->filter != like.filter || (*list)->context != like.context))
         list = &(*list)->next;
     wk_hook *found = *list;
     if (found) *list = found->next;
-    pthread_mutex_unlock(&node->lock);
+    wk_lock_give(&node->lock);
 
     if (!found) return false;
     release_hook(found);
@@ -43,10 +43,10 @@ bool wk_hooks_remove(wk_node *node, wk_hook **list, wk_hook like) {
 }
 
 bool wk_hooks_clear(wk_node *node, wk_hook **list) {
-    pthread_mutex_lock(&node->lock);
+    wk_lock_take(&node->lock);
     wk_hook *held = *list;
     *list = NULL;
-    pthread_mutex_unlock(&node->lock);
+    wk_lock_give(&node->lock);
 
     const bool had_any = held != NULL;
     for (wk_hook *next; held; held = next) {
@@ -58,12 +58,12 @@ bool wk_hooks_clear(wk_node *node, wk_hook **list) {
 
 // The first after the one with this serial, with a reference for the caller.
 static wk_hook *hook_after(wk_node *node, wk_hook **list, uint64_t serial) {
-    pthread_mutex_lock(&node->lock);
+    wk_lock_take(&node->lock);
     wk_hook *found = *list;
     // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the list has a reference of its own
     while (found && found->serial <= serial) found = found->next;
     if (found) atomic_fetch_add(&found->references, 1);
-    pthread_mutex_unlock(&node->lock);
+    wk_lock_give(&node->lock);
     return found;
 }
 

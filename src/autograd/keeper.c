@@ -23,24 +23,24 @@ wk_node *wk_keeper_of(wk_tensor *tensor) {
 }
 
 void wk_keeper_accept(wk_node *keeper, bool accepts) {
-    pthread_mutex_lock(&keeper->lock);
+    wk_lock_take(&keeper->lock);
     ((kept *)keeper->settings)->accepts = accepts;
-    pthread_mutex_unlock(&keeper->lock);
+    wk_lock_give(&keeper->lock);
 }
 
 void wk_keeper_reform(wk_node *keeper, const wk_tensor *tensor) {
-    pthread_mutex_lock(&keeper->lock);
+    wk_lock_take(&keeper->lock);
     keeper->outputs[0].form = wk_form_of(tensor);
-    pthread_mutex_unlock(&keeper->lock);
+    wk_lock_give(&keeper->lock);
 }
 
 void wk_keeper_close(wk_node *keeper) {
     kept *state = keeper->settings;
-    pthread_mutex_lock(&keeper->lock);
+    wk_lock_take(&keeper->lock);
     wk_tensor *former = state->gradient;
     state->gradient = NULL;
     state->accepts = false;
-    pthread_mutex_unlock(&keeper->lock);
+    wk_lock_give(&keeper->lock);
 
     wk_release(former);
     wk_hooks_clear(keeper, &state->hooks);
@@ -86,10 +86,10 @@ wk_status wk_keeper_add(wk_node *keeper, wk_tensor *gradient) {
     kept *state = keeper->settings;
     const wk_scope scope = wk_scope_begin();
 
-    pthread_mutex_lock(&keeper->lock);
+    wk_lock_take(&keeper->lock);
     wk_status status = state->accepts ? accumulate(keeper, gradient) : WK_OK;
     wk_tensor *total = status == WK_OK && state->accepts && state->hooks ? wk_retain(state->gradient) : NULL;
-    pthread_mutex_unlock(&keeper->lock);
+    wk_lock_give(&keeper->lock);
     wk_release(gradient);
 
     if (total) status = wk_hooks_call(keeper, &state->hooks, &total);
@@ -104,9 +104,9 @@ static wk_tensor *gradient_of(const wk_tensor *tensor) {
     if (!keeper) return NULL;
 
     wk_tell_watcher(WK_GRADIENT_READ, tensor);
-    pthread_mutex_lock(&keeper->lock);
+    wk_lock_take(&keeper->lock);
     wk_tensor *gradient = wk_retain(((kept *)keeper->settings)->gradient);
-    pthread_mutex_unlock(&keeper->lock);
+    wk_lock_give(&keeper->lock);
     return gradient;
 }
 
@@ -150,10 +150,10 @@ wk_status wk_set_grad(wk_tensor *tensor, wk_tensor *gradient) {
     if (alias) alias->is_number = false;
 
     kept *state = keeper->settings;
-    pthread_mutex_lock(&keeper->lock);
+    wk_lock_take(&keeper->lock);
     wk_tensor *former = state->gradient;
     state->gradient = alias;
-    pthread_mutex_unlock(&keeper->lock);
+    wk_lock_give(&keeper->lock);
     wk_release(former);
     return WK_OK;
 }

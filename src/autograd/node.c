@@ -27,7 +27,7 @@ wk_node *wk_node_new(int input_count, int output_count, size_t settings_bytes) {
     }
 
     atomic_init(&node->references, 1);
-    pthread_mutex_init(&node->lock, NULL);
+    wk_lock_prepare(&node->lock);
     node->input_count = input_count;
     node->output_count = output_count;
     node->outputs = (wk_output *)(node->inputs + input_count);
@@ -52,7 +52,7 @@ static void free_node(wk_node *node) {
     wk_saved_release(node->result);
     if (node->release_settings) node->release_settings(node->settings);
 
-    pthread_mutex_destroy(&node->lock);
+    wk_lock_end(&node->lock);
     free(node);
 }
 
@@ -78,10 +78,10 @@ wk_form wk_form_of(const wk_tensor *tensor) {
 }
 
 static void set_keeper(wk_node *node, int output, wk_node *keeper) {
-    pthread_mutex_lock(&node->lock);
+    wk_lock_take(&node->lock);
     wk_node *former = node->outputs[output].keeper;
     node->outputs[output].keeper = wk_node_retain(keeper);
-    pthread_mutex_unlock(&node->lock);
+    wk_lock_give(&node->lock);
     wk_node_release(former);
 }
 
@@ -112,7 +112,7 @@ static bool is_stale(const wk_tensor *tensor) {
 
 // Threads that only read a view may come here at once.
 static wk_status follow_base(wk_tensor *view) {
-    static pthread_mutex_t following = PTHREAD_MUTEX_INITIALIZER;
+    static wk_lock following;
 
     wk_node *node = wk_node_new(1, 1, 0);
     if (!node) return WK_NO_MEMORY;
@@ -123,12 +123,12 @@ static wk_status follow_base(wk_tensor *view) {
     node->inputs[0].form = wk_form_of(view->base);
 
     wk_node *former = NULL;
-    pthread_mutex_lock(&following);
+    wk_lock_take(&following);
     if (is_stale(view)) {
         former = swap_history(view, node, 0);
         view->base_node = view->base->node;
     }
-    pthread_mutex_unlock(&following);
+    wk_lock_give(&following);
 
     wk_node_release(former);
     wk_node_release(node);

@@ -3,10 +3,9 @@
 #ifndef WICK_AUTOGRAD_NODE_H
 #define WICK_AUTOGRAD_NODE_H
 
-#include <pthread.h>
-
 #include "autograd/record.h"
 #include "autograd/saved.h"
+#include "core/lock.h"
 
 typedef struct wk_edge {
     wk_node *node; // NULL for a tensor that requires no gradient
@@ -44,8 +43,8 @@ struct wk_node {
     void *settings;
     void (*release_settings)(void *settings);
 
-    pthread_mutex_t lock; // for what is saved, which walks on several threads may share
-    bool spent;           // it had saved something, and a walk has freed that
+    wk_lock lock; // for what is saved, which walks on several threads may share
+    bool spent;   // it had saved something, and a walk has freed that
     wk_saved result;
 
     wk_node *next_to_free;

@@ -27,7 +27,7 @@ typedef struct draw {
 
 struct wk_region {
     atomic_long references;
-    pthread_mutex_t lock; // held through a second pass
+    wk_lock lock; // held through a second pass
     atomic_bool complete;
 
     wk_recompute_function function;
@@ -69,7 +69,7 @@ static void release_region(wk_region *region) {
     }
     if (region->release) region->release(region->context);
 
-    pthread_mutex_destroy(&region->lock);
+    wk_lock_end(&region->lock);
     free(region->promises);
     free(region->draws);
     free(region);
@@ -205,12 +205,15 @@ static wk_status redeem(wk_region *region, size_t place, wk_saved *value) {
     if (!region->complete)
         return wk_fail(WK_UNSUPPORTED, "wk_recompute: the function cannot take gradients of its own ops");
 
-    pthread_mutex_lock(&region->lock);
+    // A second pass that a fork cut short may have been halfway through replacing a value.
+    if (wk_lock_take(&region->lock))
+        for (size_t i = 0; i < region->promise_count; i++) region->promises[i].value = (wk_saved){0};
+
     wk_saved *held = &region->promises[place].value;
     const wk_status status = held->tensor ? WK_OK : fill_promises(region);
     *value = *held;
     *held = (wk_saved){0};
-    pthread_mutex_unlock(&region->lock);
+    wk_lock_give(&region->lock);
     return status;
 }
 
@@ -282,7 +285,6 @@ wk_tensor *wk_recompute(wk_recompute_function function, void *context, wk_tensor
     }
 
     atomic_init(&region->references, 1);
-    pthread_mutex_init(&region->lock, NULL);
     region->function = function;
     region->context = context;
     region->release = options.release;

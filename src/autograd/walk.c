@@ -51,11 +51,11 @@ static wk_status fail_spent(const wk_node *node) {
 static wk_status check_node(wk_node *node) {
     if (!node->rule) return wk_fail(WK_UNSUPPORTED, "%s has no gradient", node->name);
 
-    pthread_mutex_lock(&node->lock);
+    wk_lock_take(&node->lock);
     wk_status status = node->spent ? fail_spent(node) : wk_saved_check(&node->result, node->name);
     for (int i = 0; status == WK_OK && i < node->input_count; i++)
         status = wk_saved_check(&node->inputs[i].saved, node->name);
-    pthread_mutex_unlock(&node->lock);
+    wk_lock_give(&node->lock);
     return status;
 }
 
@@ -78,7 +78,7 @@ static wk_status choose_visits(walker *walk) {
 
 // Gives the walk its own references to what the node saved, the result's last; or the node's, unless it is retained.
 static wk_status take_saved(walker *walk, wk_node *node) {
-    pthread_mutex_lock(&node->lock);
+    wk_lock_take(&node->lock);
     const wk_status status = node->spent ? fail_spent(node) : WK_OK;
     for (int i = 0; i <= node->input_count; i++) {
         wk_saved *saved = i < node->input_count ? &node->inputs[i].saved : &node->result;
@@ -88,7 +88,7 @@ static wk_status take_saved(walker *walk, wk_node *node) {
         node->spent = true;
         *saved = (wk_saved){0};
     }
-    pthread_mutex_unlock(&node->lock);
+    wk_lock_give(&node->lock);
     return status;
 }
 
@@ -173,9 +173,9 @@ static void spend_filters(wk_node *node) {
     for (int i = 0; i < node->output_count; i++) {
         if (!wk_hooks_clear(node, &node->outputs[i].filters)) continue;
 
-        pthread_mutex_lock(&node->lock);
+        wk_lock_take(&node->lock);
         node->spent = true;
-        pthread_mutex_unlock(&node->lock);
+        wk_lock_give(&node->lock);
     }
 }
 
@@ -207,9 +207,9 @@ static wk_status pass_on(walker *walk, const wk_node *node) {
 }
 
 static wk_status fill_retained(wk_node *node, int output, wk_tensor *gradient) {
-    pthread_mutex_lock(&node->lock);
+    wk_lock_take(&node->lock);
     wk_node *keeper = wk_node_retain(node->outputs[output].keeper);
-    pthread_mutex_unlock(&node->lock);
+    wk_lock_give(&node->lock);
 
     const wk_status status = keeper ? wk_keeper_add(keeper, wk_retain(gradient)) : WK_OK;
     wk_node_release(keeper);

@@ -100,6 +100,13 @@ static inline wk_status wk_fail_no_device(const char *function) {
     return status;
 }
 
+static inline wk_status wk_fail_forked(const char *device) {
+    return wk_fail(WK_DEVICE,
+                   "%s was started before this process was forked, and a GPU does not survive a fork; use the CPU "
+                   "here, or start the process anew, as Python's \"spawn\" method does",
+                   device);
+}
+
 // Fails for a dtype that the device cannot hold.
 static inline wk_status wk_check_holds(const char *function, const wk_device *device, wk_dtype dtype) {
     if (dtype != WK_F64 || !device->lacks_f64) return WK_OK;

@@ -152,7 +152,6 @@ wk_status wk_capture_begin(wk_device *device) {
     }
 
     graph->device = device;
-    pthread_mutex_init(&graph->running, NULL);
     opened->graph = graph;
     current = opened;
     wk_spans_note_capture(true);

@@ -1,9 +1,8 @@
 // The lifetimes of custom ops, their programs and their launches.
 #include "core/custom.h"
 
-#include <pthread.h>
-
 #include "core/array.h"
+#include "core/lock.h"
 #include "core/references.h"
 
 _Static_assert(WK_MAX_INPUTS + WK_CUSTOM_MAX_TENSORS <= WK_MAX_OPERANDS, "an op may have only outputs");
@@ -24,10 +23,10 @@ static wk_custom_program *new_program(const char *name, const char *text, bool s
 }
 
 wk_custom_program *wk_custom_program_of(const char *name, const char *text, bool strided) {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static wk_lock lock;
     static wk_custom_program *programs;
 
-    pthread_mutex_lock(&lock);
+    wk_lock_take(&lock);
     wk_custom_program *found = programs;
     while (found && (found->strided != strided || strcmp(found->name, name) != 0 || strcmp(found->text, text) != 0))
         found = found->next;
@@ -38,7 +37,7 @@ wk_custom_program *wk_custom_program_of(const char *name, const char *text, bool
             programs = found;
         }
     }
-    pthread_mutex_unlock(&lock);
+    wk_lock_give(&lock);
 
     if (!found) wk_fail_host_memory();
     return found;

@@ -1,10 +1,11 @@
-// Finding and opening devices.
+// Finding and opening devices, and what becomes of them in a fork.
 #include <ctype.h>
 #include <stdio.h>
 
 #include "core/array.h"
 #include "core/backend.h"
 #include "core/last_error.h"
+#include "core/lock.h"
 
 enum { MAX_ORDINALS = 64 };
 
@@ -29,12 +30,65 @@ static const device_kind kinds[] = {
 
 enum { CPU = 0, KIND_COUNT = sizeof kinds / sizeof *kinds };
 
-static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
+int wk_process_depth = 1;
+
+// A fork does not wait for a device to open, since a vendor's driver may itself fork meanwhile.
+static wk_lock opening;
+static pthread_mutex_t listing = PTHREAD_MUTEX_INITIALIZER; // held too while `opened` changes
 static wk_device *opened[KIND_COUNT][MAX_ORDINALS];
 
-static int count_of(int kind) {
-    const int count = kinds[kind].count ? kinds[kind].count() : 1;
+// For each kind of GPU, the depth of the process that started its driver, or 0. No driver works after a fork.
+static int started_in[KIND_COUNT];
+
+static void for_each_pool(int (*change)(pthread_mutex_t *)) {
+    for (int kind = 0; kind < KIND_COUNT; kind++)
+        for (int ordinal = 0; ordinal < MAX_ORDINALS; ordinal++)
+            if (opened[kind][ordinal]) change(&opened[kind][ordinal]->pool.lock);
+}
+
+// The pools and the trace are held only briefly, and cannot be copied halfway through a change.
+static void before_fork(void) {
+    pthread_mutex_lock(&listing);
+    for_each_pool(pthread_mutex_lock);
+    pthread_mutex_lock(&wk_trace_lock);
+}
+
+static void after_fork(void) {
+    pthread_mutex_unlock(&wk_trace_lock);
+    for_each_pool(pthread_mutex_unlock);
+    pthread_mutex_unlock(&listing);
+}
+
+static void after_fork_in_child(void) {
+    wk_process_depth++;
+    after_fork();
+}
+
+__attribute__((constructor)) static void watch_for_forks(void) {
+    pthread_atfork(before_fork, after_fork, after_fork_in_child);
+}
+
+static bool is_inherited(int kind) {
+    return started_in[kind] && started_in[kind] != wk_process_depth;
+}
+
+// With `opening` held. A driver that finds no device leaves nothing that a fork could break.
+static int start_and_count(int kind) {
+    if (kind == CPU) return 1;
+    if (is_inherited(kind)) return 0;
+
+    const int before = started_in[kind];
+    started_in[kind] = wk_process_depth;
+    const int count = kinds[kind].count();
+    if (count == 0) started_in[kind] = before;
     return count < MAX_ORDINALS ? count : MAX_ORDINALS;
+}
+
+static int count_of(int kind) {
+    wk_lock_take(&opening);
+    const int count = start_and_count(kind);
+    wk_lock_give(&opening);
+    return count;
 }
 
 static wk_device *create(int kind, int ordinal) {
@@ -58,16 +112,35 @@ static wk_device *create(int kind, int ordinal) {
     return device;
 }
 
+// With `opening` held.
+static wk_device *find_or_create(int kind, int ordinal) {
+    if (is_inherited(kind)) {
+        wk_fail_forked(kinds[kind].name);
+        return NULL;
+    }
+    if (opened[kind][ordinal]) return opened[kind][ordinal];
+
+    start_and_count(kind);
+    const int before = started_in[kind];
+    if (kind != CPU) started_in[kind] = wk_process_depth;
+    wk_device *device = create(kind, ordinal);
+    if (!device) started_in[kind] = before;
+
+    pthread_mutex_lock(&listing);
+    opened[kind][ordinal] = device;
+    pthread_mutex_unlock(&listing);
+    return device;
+}
+
 static wk_device *open_device(int kind, long ordinal) {
     if (ordinal >= (kind == CPU ? 1 : MAX_ORDINALS)) {
         wk_fail(WK_DEVICE, "there is no device %s:%ld", kinds[kind].name, ordinal);
         return NULL;
     }
 
-    pthread_mutex_lock(&opening);
-    if (!opened[kind][ordinal]) opened[kind][ordinal] = create(kind, (int)ordinal);
-    wk_device *device = opened[kind][ordinal];
-    pthread_mutex_unlock(&opening);
+    wk_lock_take(&opening);
+    wk_device *device = find_or_create(kind, (int)ordinal);
+    wk_lock_give(&opening);
     return device;
 }
 

@@ -51,11 +51,11 @@ wk_status wk_graph_run(wk_graph *graph) {
     if (!graph) return wk_fail_null("wk_graph_run", "graph");
     if (wk_is_capturing()) return wk_fail(WK_INVALID, "wk_graph_run: a graph cannot run during a capture");
 
-    pthread_mutex_lock(&graph->running);
+    wk_lock_take(&graph->running);
     const wk_span_id span = wk_activity_begin("graph", "graph");
     const wk_status status = run(graph);
     wk_span_end(span);
-    pthread_mutex_unlock(&graph->running);
+    wk_lock_give(&graph->running);
     return status;
 }
 
@@ -81,7 +81,7 @@ void wk_graph_free(wk_graph *graph) {
     for (size_t i = 0; i < graph->call_count; i++)
         if (graph->calls[i].op == WK_OP_CHAIN) free(graph->calls[i].attributes.chain.steps);
 
-    pthread_mutex_destroy(&graph->running);
+    wk_lock_end(&graph->running);
     free(graph->results);
     free(graph->calls);
     free(graph);

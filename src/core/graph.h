@@ -2,11 +2,10 @@
 #ifndef WICK_CORE_GRAPH_H
 #define WICK_CORE_GRAPH_H
 
-#include <pthread.h>
-
 #include <wick/graph.h>
 
 #include "core/call.h"
+#include "core/lock.h"
 
 // A storage made during the capture. One that only the graph holds at the end is a temporary.
 typedef struct wk_graph_result {
@@ -44,7 +43,7 @@ struct wk_graph {
     size_t split;  // the calls before this one run apart from the rest, and fuse with none of them
     size_t budget; // the least memory in which the calls, as they were recorded, could run eagerly
 
-    pthread_mutex_t running;
+    wk_lock running;
     bool has_run;
     void *recording;
 };

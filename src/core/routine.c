@@ -358,16 +358,24 @@ static wk_status run_part(const wk_routine *routine, int which, wk_tensor *const
     return status;
 }
 
+// Those of a call that a fork cut short. It may have been halfway through releasing one, so none is released.
+static void forget_bindings(wk_routine *routine) {
+    for (size_t i = 0; i < routine->graph->result_count; i++) {
+        if (!routine->bindings[i].is_held) routine->graph->results[i].storage->buffer = (wk_buffer){0};
+        routine->bindings[i].storage = NULL;
+    }
+}
+
 wk_status wk_routine_call(wk_routine *routine, int part, wk_tensor *const *inputs, bool spends, wk_tensor **outputs) {
     wk_graph *graph = routine->graph;
     if (wk_is_capturing())
         return wk_fail(WK_INVALID, "compile: a call that was made outside a capture cannot be differentiated in one");
 
-    pthread_mutex_lock(&graph->running);
+    if (wk_lock_take(&graph->running)) forget_bindings(routine);
     wk_status status = part == WK_FORWARD ? check_inputs(routine, inputs) : WK_OK;
     if (status == WK_OK) status = run_part(routine, part, inputs, spends, outputs);
     for (size_t i = 0; i < graph->result_count; i++) unbind(&graph->results[i], &routine->bindings[i], false);
-    pthread_mutex_unlock(&graph->running);
+    wk_lock_give(&graph->running);
     return status;
 }
 

@@ -60,6 +60,7 @@ wk_status wk_archive_open(wk_weights_file *file, const char *noun) {
 
     archive->library = library;
     archive->noun = noun;
+    archive->process = getpid();
     pthread_mutex_init(&archive->lock, NULL);
     file->archive = archive;
 
@@ -101,6 +102,9 @@ static wk_status read_values(const wk_archive_entry *entry, const wk_stored_tens
 
 wk_status wk_archive_unpack(const char *name, const wk_stored_tensor *tensor, void *values) {
     wk_archive *archive = tensor->file->archive;
+    if (archive->process != getpid())
+        return wk_fail(WK_INVALID, "%s was opened before this process was forked; open it again", tensor->file->path);
+
     char *label = wk_format_text("%s '%s' of %s", archive->noun, name, tensor->file->path);
     if (!label) return WK_NO_MEMORY;
 
@@ -120,7 +124,7 @@ wk_status wk_archive_unpack(const char *name, const wk_stored_tensor *tensor, vo
 void wk_archive_close(wk_archive *archive) {
     if (!archive) return;
 
-    if (archive->zip) archive->library->zip_discard(archive->zip);
+    if (archive->zip && archive->process == getpid()) archive->library->zip_discard(archive->zip);
     pthread_mutex_destroy(&archive->lock);
     free(archive);
 }

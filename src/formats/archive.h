@@ -12,6 +12,7 @@ struct wk_archive {
     zip_t *zip;
     const char *noun;     // what errors call a tensor of this file
     pthread_mutex_t lock; // an archive has one place in its file
+    pid_t process;        // that opened it; a forked child would share that place
 };
 
 typedef struct wk_archive_entry {

@@ -2,9 +2,11 @@
 #include "formats/library.h"
 
 #include <dlfcn.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
+
+#include "core/lock.h"
 
 // macOS does not search Homebrew's folders by itself.
 static const char *const folders[] = {
@@ -43,11 +45,11 @@ static void load(wk_library *library) {
 }
 
 wk_status wk_library_load(wk_library *library) {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    pthread_mutex_lock(&lock);
+    static wk_lock lock;
+    wk_lock_take_in(&lock, getpid());
     if (!library->tried) load(library);
     library->tried = true;
-    pthread_mutex_unlock(&lock);
+    wk_lock_give(&lock);
 
     return *library->failure ? wk_fail(WK_UNSUPPORTED, "%s: %s", library->need, library->failure) : WK_OK;
 }

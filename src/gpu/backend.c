@@ -1,5 +1,6 @@
 // The GPU back end's function table: locking, temporaries and recording, for any driver.
 #include "core/array.h"
+#include "core/lock.h"
 #include "gpu/faults.h"
 #include "gpu/ops.h"
 #include "gpu/timer.h"
@@ -14,7 +15,13 @@ typedef struct recording {
     wk_gpu_scratch scratch;
 } recording;
 
+static bool is_inherited(const wk_gpu *gpu) {
+    return gpu->process_depth != wk_process_depth;
+}
+
 static wk_status enter(wk_gpu *gpu) {
+    if (is_inherited(gpu)) return wk_fail_forked(gpu->device->name);
+
     pthread_mutex_lock(&gpu->lock);
     const wk_status status = gpu->driver->enter(gpu);
     if (status != WK_OK) pthread_mutex_unlock(&gpu->lock);
@@ -40,7 +47,7 @@ static wk_status allocate(wk_device *device, size_t bytes, void **handle) {
 
 static void free_buffer(wk_device *device, wk_buffer buffer) {
     wk_gpu *gpu = device->state;
-    if (enter(gpu) != WK_OK) return;
+    if (is_inherited(gpu) || enter(gpu) != WK_OK) return;
 
     const wk_span_id span = wk_gpu_hold_up(gpu, "memory", "free", NULL);
     gpu->driver->free(gpu, buffer.handle);
@@ -147,6 +154,11 @@ static wk_status drain(wk_device *device, bool all_streams) {
 
 static void *object_of(wk_device *device, void *handle, size_t *offset) {
     wk_gpu *gpu = device->state;
+    if (is_inherited(gpu)) {
+        wk_fail_forked(device->name);
+        return NULL;
+    }
+
     pthread_mutex_lock(&gpu->lock);
     void *object = gpu->driver->object_of(gpu, handle, offset);
     pthread_mutex_unlock(&gpu->lock);
@@ -341,6 +353,7 @@ void wk_gpu_attach(wk_device *device, wk_gpu *gpu) {
     pthread_mutexattr_destroy(&recursive);
 
     gpu->device = device;
+    gpu->process_depth = wk_process_depth;
     device->backend = &backend;
     device->state = gpu;
     device->lacks_f64 = !gpu->has_f64;

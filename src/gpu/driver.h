@@ -177,6 +177,7 @@ struct wk_gpu {
     volatile wk_fault *fault_on_host; // the same memory, zeroed
 
     wk_device *device;
+    int process_depth; // of the process that opened it, which alone can use it
     pthread_mutex_t lock;
     wk_gpu_pipeline *pipelines; // an open-addressed table
     size_t pipeline_count;

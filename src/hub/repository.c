@@ -23,6 +23,7 @@ struct wk_repository {
     wk_hub_settings settings;
     wk_cache cache;
     wk_http *http;     // NULL until the network is needed
+    pid_t process;     // whose connections those are; a forked child neither uses nor closes them
     bool confirmed;    // the endpoint has shown that it has this commit
     char *unreachable; // why the first request got no reply, if it got none
 };
@@ -69,6 +70,8 @@ static wk_status ask(wk_repository *repository, const char *revision, const char
     *reply = (wk_http_reply){0};
     if (repository->settings.offline) return wk_fail(WK_NETWORK, "%s is set", repository->settings.offline);
 
+    if (repository->process != getpid()) repository->http = NULL;
+    repository->process = getpid();
     if (!repository->http) repository->http = wk_http_open(&repository->settings);
     char *url = repository->http ? file_url(repository, revision, name) : NULL;
     if (!url) return wk_last_status();
@@ -160,7 +163,7 @@ wk_repository *wk_repository_open(const char *model, const char *file, const wk_
 void wk_repository_close(wk_repository *repository) {
     if (!repository) return;
 
-    wk_http_close(repository->http);
+    if (repository->process == getpid()) wk_http_close(repository->http);
     wk_cache_close(&repository->cache);
     wk_hub_free_settings(&repository->settings);
     free(repository->unreachable);

@@ -3,13 +3,14 @@
 
 #include <dirent.h>
 #include <errno.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "core/last_error.h"
+#include "core/lock.h"
 #include "core/options.h"
 #include "hub/paths.h"
 #include "hub/repository.h"
@@ -25,8 +26,8 @@ struct wk_source {
     char *folder; // a local source's, or the one inside a hub model that the chosen file is in; else NULL
     char *model;  // a hub source's id and, after its NUL, the name of any chosen file
     wk_repository *repository;
-    char *chosen;         // the chosen file's path, or NULL
-    pthread_mutex_t lock; // guards `repository` and `files`
+    char *chosen; // the chosen file's path, or NULL
+    wk_lock lock; // guards `repository` and `files`
     known_file *files;
     bool prefers_pytorch;
 };
@@ -96,7 +97,6 @@ wk_source *wk_source_open(const char *name, const wk_source_options *given) {
 
     wk_source *source = wk_new(sizeof *source);
     if (!source) return NULL;
-    pthread_mutex_init(&source->lock, NULL);
     source->prefers_pytorch = options.prefer_pytorch;
 
     const wk_earlier_error earlier = wk_remember_error();
@@ -121,7 +121,7 @@ void wk_source_close(wk_source *source) {
         source->files = file->next;
         free_file(file);
     }
-    pthread_mutex_destroy(&source->lock);
+    wk_lock_end(&source->lock);
     wk_repository_close(source->repository);
     free(source->chosen);
     free(source->model);
@@ -222,9 +222,9 @@ wk_status wk_source_file(wk_source *source, const char *name, const char **path)
     if (!name || !path) return wk_fail(WK_INVALID, "wk_source_file: an argument is NULL");
     if (check_name(source, name) != WK_OK) return WK_INVALID;
 
-    pthread_mutex_lock(&source->lock);
+    wk_lock_take_in(&source->lock, getpid());
     const wk_status status = find_file(source, name, path);
-    pthread_mutex_unlock(&source->lock);
+    wk_lock_give(&source->lock);
     return status;
 }
 
@@ -235,9 +235,9 @@ static bool leads_to(const char *path, const struct stat *file) {
 
 bool wk_source_has_given(wk_source *source, const struct stat *file) {
     bool found = leads_to(source->chosen, file);
-    pthread_mutex_lock(&source->lock);
+    wk_lock_take_in(&source->lock, getpid());
     for (const known_file *known = source->files; known && !found; known = known->next)
         found = leads_to(known->path, file);
-    pthread_mutex_unlock(&source->lock);
+    wk_lock_give(&source->lock);
     return found;
 }

@@ -1,15 +1,16 @@
 // A model's recently captured passes.
 #include "models/replay.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include <wick/autograd.h>
 #include <wick/graph.h>
 #include <wick/ops.h>
 #include <wick/views.h>
 
+#include "core/lock.h"
 #include "core/shape.h"
 #include "hub/paths.h"
 #include "models/architecture.h"
@@ -33,10 +34,15 @@ typedef struct captured_pass {
 
 // A thread takes a pass off the list while it uses it.
 struct wk_replays {
-    pthread_mutex_t lock;
+    wk_lock lock;
     int count;
     captured_pass passes[MOST_PASSES]; // the oldest first
 };
+
+// A list that was being changed at a fork is given up.
+static void lock_list(wk_replays *replays) {
+    if (wk_lock_take_in(&replays->lock, getpid())) replays->count = 0;
+}
 
 static void forget(captured_pass *captured) {
     wk_graph_free(captured->graph);
@@ -81,7 +87,7 @@ static void make_room(wk_replays *replays, const captured_pass *next) {
 
 // Fills in `wanted` if it is on the list. Otherwise room is made now, so that its capture can reuse the memory.
 static bool take(wk_replays *replays, captured_pass *wanted) {
-    pthread_mutex_lock(&replays->lock);
+    lock_list(replays);
     int index = 0;
     while (index < replays->count && !is_same(&replays->passes[index], wanted)) index++;
 
@@ -92,15 +98,15 @@ static bool take(wk_replays *replays, captured_pass *wanted) {
     } else {
         make_room(replays, wanted);
     }
-    pthread_mutex_unlock(&replays->lock);
+    wk_lock_give(&replays->lock);
     return found;
 }
 
 static void put_back(wk_replays *replays, const captured_pass *captured) {
-    pthread_mutex_lock(&replays->lock);
+    lock_list(replays);
     make_room(replays, captured);
     replays->passes[replays->count++] = *captured;
-    pthread_mutex_unlock(&replays->lock);
+    wk_lock_give(&replays->lock);
 }
 
 static wk_status capture(const wk_model *model, captured_pass *captured) {
@@ -155,15 +161,15 @@ wk_tensor *wk_replay_on(const wk_model *model, wk_stateless_pass *pass, wk_tenso
 }
 
 wk_replays *wk_replays_new(void) {
-    wk_replays *replays = wk_new(sizeof *replays);
-    if (replays) pthread_mutex_init(&replays->lock, NULL);
-    return replays;
+    return wk_new(sizeof(wk_replays));
 }
 
 void wk_replays_free(wk_replays *replays) {
     if (!replays) return;
 
+    lock_list(replays);
     for (int i = 0; i < replays->count; i++) forget(&replays->passes[i]);
-    pthread_mutex_destroy(&replays->lock);
+    wk_lock_give(&replays->lock);
+    wk_lock_end(&replays->lock);
     free(replays);
 }

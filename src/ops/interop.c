@@ -192,7 +192,7 @@ wk_status wk_buffer_of(wk_tensor *tensor, void **buffer, size_t *offset) {
     const bool empty = wk_numel(tensor) == 0;
     *offset = empty ? 0 : wk_view_byte_offset(&tensor->view);
     *buffer = empty ? NULL : device->backend->object_of(device, tensor->view.storage->buffer.handle, offset);
-    return WK_OK;
+    return empty || *buffer ? WK_OK : wk_last_status();
 }
 
 wk_status wk_device_handle(wk_device *device, void **handle) {

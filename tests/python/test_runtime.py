@@ -184,7 +184,7 @@ def test_threads_that_share_a_generator_get_different_numbers():
 
 FORK_DURING_A_DRAW = """
 import os, signal, wick
-wick.default_generator._lock.acquire()  # as another thread's draw would hold it
+wick.default_generator._lock.held.acquire()  # as another thread's draw would hold it
 if os.fork() == 0:
     signal.alarm(20)
     os._exit(wick.rand(3).numel())

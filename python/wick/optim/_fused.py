@@ -1,7 +1,6 @@
 """SGD, Adam and AdamW, over C's optimizer."""
 
 import math
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -10,6 +9,7 @@ from typing import Any
 from .. import _C
 from .._capturing import this_thread
 from .._grad_mode import enable_grad
+from .._locks import Lock
 from .._tensor import Tensor
 from ._optimizer import Group, Optimizer, States
 
@@ -82,7 +82,7 @@ class FusedOptimizer(Optimizer):
         super().__init__(params, defaults)
         self._algorithm = algorithm
         self._max_grad_norm = max_grad_norm or 0
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self._build({})
 
     def _build(self, states: States) -> None:
@@ -133,7 +133,7 @@ class FusedOptimizer(Optimizer):
                     sent[setting] = value
 
     def _prepare_replay(self, engine: _Engine) -> None:
-        with self._lock:
+        with self._lock.held:
             if engine is not self._engine or not engine.covers(self.param_groups):
                 raise RuntimeError("the optimizer's parameters have changed since the capture; capture the step again")
             self._restart_removed()
@@ -141,7 +141,7 @@ class FusedOptimizer(Optimizer):
 
     def _update(self) -> None:
         graph = this_thread.graph
-        with self._lock:
+        with self._lock.held:
             if graph is None:
                 self._restart_removed()
             if not self._engine.covers(self.param_groups) or (graph is not None and self._engine.has_moved()):
@@ -195,7 +195,7 @@ class FusedOptimizer(Optimizer):
                     raise ValueError(f"the state's {key} is no tensor of shape {list(shape)}")
 
         def load() -> None:
-            with self._lock:
+            with self._lock.held:
                 engine = self._engine
                 if (
                     engine.covers(self.param_groups)
@@ -215,7 +215,7 @@ class FusedOptimizer(Optimizer):
         return {**kept, "state": self._states()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=threading.Lock())
+        vars(self).update(state, _lock=Lock())
         self._build(state["state"])
 
 

@@ -177,6 +177,9 @@ wk_status wk_trace_file_close(wk_trace_file *file) {
     if (!file) return WK_OK;
 
     save(file);
+
+    // Closing alone would leave the lock held by any child that was forked meanwhile.
+    if (file->descriptor >= 0 && file->process == getpid()) flock(file->descriptor, LOCK_UN);
     if (file->descriptor >= 0 && close(file->descriptor) != 0 && !file->error) file->error = errno;
 
     const char *reason = file->error == EWOULDBLOCK ? "another process is writing it"

@@ -2,6 +2,8 @@
 #ifndef WICK_CORE_TRACE_HOOKS_H
 #define WICK_CORE_TRACE_HOOKS_H
 
+#include <pthread.h>
+
 #include <wick/trace.h>
 
 #include "core/call.h"
@@ -29,6 +31,9 @@ wk_status wk_run_watched_call(wk_device *device, const wk_call *call);
 
 // Runs a graph's calls one by one, each inside the spans that it was captured in.
 wk_status wk_run_watched_calls(wk_device *device, const wk_call *calls, size_t count);
+
+// Guards the running trace. Only a fork takes it from outside, after the pools' locks.
+extern pthread_mutex_t wk_trace_lock;
 
 // With the pool's lock held.
 void wk_trace_memory(const wk_device *device, size_t used, size_t cached);

@@ -43,8 +43,8 @@ struct wk_trace {
 };
 
 atomic_uint wk_watchers;
+pthread_mutex_t wk_trace_lock = PTHREAD_MUTEX_INITIALIZER;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static wk_trace *running;
 static uint64_t last_id;
 
@@ -120,19 +120,19 @@ static void move_thread(wk_trace *trace, wk_span_node *node) {
 }
 
 void wk_trace_thread_moved(wk_span_node *node) {
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&wk_trace_lock);
     if (running && running->file) move_thread(running, node);
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&wk_trace_lock);
 }
 
 void wk_trace_admit(wk_traced_op *op) {
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&wk_trace_lock);
     if (running && !running->ending) {
         op->id = ++last_id;
         if (op->queued) device_track(running, op->device);
         if (running->file) move_thread(running, op->span); // which may have been begun before the trace
     }
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&wk_trace_lock);
 }
 
 static wk_trace *trace_of(uint64_t id) {
@@ -140,7 +140,7 @@ static wk_trace *trace_of(uint64_t id) {
 }
 
 void wk_trace_launch(const wk_device *device, const char *name, uint64_t id, wk_stretch stretch) {
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&wk_trace_lock);
     wk_trace *trace = trace_of(id);
     if (trace)
         wk_write_event(trace->file, &(wk_trace_event){.name = name,
@@ -149,7 +149,7 @@ void wk_trace_launch(const wk_device *device, const char *name, uint64_t id, wk_
                                                       .stretch = stretch,
                                                       .device = device,
                                                       .id = id - trace->first_id});
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&wk_trace_lock);
 }
 
 // A device's times come rounded, and from another clock, so one op could seem to start before the last has ended.
@@ -189,10 +189,10 @@ static void note_stretch(wk_trace *trace, const wk_traced_op *op, wk_stretch str
 }
 
 void wk_trace_op_ran(wk_traced_op *op, wk_stretch stretch, bool last) {
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&wk_trace_lock);
     wk_trace *trace = trace_of(op->id);
     if (trace) note_stretch(trace, op, stretch, last);
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&wk_trace_lock);
     if (last) wk_trace_op_lost(op);
 }
 
@@ -202,9 +202,9 @@ void wk_trace_op_lost(wk_traced_op *op) {
 }
 
 void wk_trace_memory(const wk_device *device, size_t used, size_t cached) {
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&wk_trace_lock);
     if (running) wk_write_memory(running->file, device, used, cached);
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&wk_trace_lock);
 }
 
 static wk_status start(wk_trace *trace, const char *path) {
@@ -229,9 +229,9 @@ wk_trace *wk_trace_begin(const wk_trace_options *given) {
     }
     trace->by_shape = options.by_shape;
 
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&wk_trace_lock);
     const wk_status status = start(trace, options.path);
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&wk_trace_lock);
     if (status == WK_OK) return trace;
 
     free(trace);
@@ -245,15 +245,15 @@ static void wait_for_devices(wk_trace *trace) {
         for (size_t i = 0; i < trace->track_count; i++)
             if (trace->tracks[i].number == number) device = trace->tracks[i].device;
 
-        pthread_mutex_unlock(&lock);
+        pthread_mutex_unlock(&wk_trace_lock);
         if (device) device->backend->read_times(device);
-        pthread_mutex_lock(&lock);
+        pthread_mutex_lock(&wk_trace_lock);
     }
 }
 
 // False if the trace is not running.
 static bool stop(wk_trace *trace) {
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&wk_trace_lock);
     const bool stops = trace && trace == running && !trace->ending;
     if (stops) {
         trace->ending = true;
@@ -266,7 +266,7 @@ static bool stop(wk_trace *trace) {
         wk_sort_sums(&trace->sums);
         running = NULL;
     }
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&wk_trace_lock);
     return stops;
 }
 
@@ -287,9 +287,9 @@ void wk_trace_free(wk_trace *trace) {
 }
 
 static bool has_ended(const char *function, const wk_trace *trace) {
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&wk_trace_lock);
     const bool ended = trace && trace != running;
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&wk_trace_lock);
 
     if (!ended) wk_fail(WK_INVALID, "%s: the trace %s", function, trace ? "is still running" : "is NULL");
     return ended;

@@ -166,6 +166,8 @@ static void join(void) {
 
 wk_status wk_group_join(const char *function) {
     pthread_once(&group.once, join);
+    if (group.status == WK_OK && group.place.used && group.process != getpid())
+        return wk_fail(WK_INVALID, "%s: this process was forked from a rank, and is not one itself", function);
     return group.status == WK_OK ? WK_OK : wk_fail(group.status, "%s: %s", function, group.problem);
 }
 

@@ -1,0 +1,10 @@
+add_library(thread-jobs OBJECT jobs.c ../models/tiny_model.c ../hub/scratch.c)
+target_include_directories(thread-jobs PRIVATE ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/src)
+target_compile_definitions(thread-jobs PRIVATE TESTS="${PROJECT_SOURCE_DIR}/tests")
+target_link_libraries(thread-jobs PUBLIC wick-models PkgConfig::CMOCKA)
+
+wick_test(sharing thread-jobs test_sharing.c)
+wick_test(fork thread-jobs test_fork.c ../hub/mock_hub.c)
+if(NOT WICK_SANITIZE)
+    wick_simulated_test(fork.metal-sim COMMAND $<TARGET_FILE:test_fork>)
+endif()
