@@ -26,6 +26,7 @@ typedef struct flag {
     const char *short_name;
     const char *value_name;
     const char *help;
+    const char *choices;  // what a shell offers, with spaces between, where the kind does not say
     const char *fallback; // parsed as if it were given
     double least;
     double most;
@@ -132,7 +133,8 @@ static const flag flags[] = {
     {FIELD(FLAGS_FINETUNE, POSITIVE_NUMBER, tuning.learning_rate), .name = "--learning-rate", .value_name = "X",
      .help = "AdamW's, at its peak (default: 5e-5, or 5e-4 with LoRA)", .most = INFINITY},
     {FIELD(FLAGS_FINETUNE, TEXT, tuning.schedule), .name = "--schedule", .value_name = "NAME",
-     .help = "after the warm-up: cosine, linear or constant", .fallback = "cosine"},
+     .choices = "cosine linear constant", .help = "after the warm-up: cosine, linear or constant",
+     .fallback = "cosine"},
     {FIELD(FLAGS_FINETUNE, INTEGER, tuning.warmup), .name = "--warmup", .value_name = "N",
      .help = "steps of warm-up; -1 is a tenth of all, up to 100", .fallback = "-1", .least = -1, .most = INT32_MAX},
     {FIELD(FLAGS_FINETUNE, NUMBER, tuning.weight_decay), .name = "--weight-decay", .value_name = "X",
@@ -153,10 +155,10 @@ static const flag flags[] = {
     {FIELD(FLAGS_SOURCE, SWITCH, refresh), .name = "--refresh",
      .help = "ask the hub for a newer version of a cached model"},
 
-    {FIELD(FLAGS_DEVICE, TEXT, device), .name = "--device", .value_name = "NAME",
+    {FIELD(FLAGS_DEVICE, TEXT, device), .name = "--device", .value_name = "NAME", .choices = "auto cpu cuda metal",
      .help = "one that 'wick devices' lists (default: a GPU if there is one)"},
     {FIELD(FLAGS_DEVICE, SWITCH, cpu), .name = "--cpu", .help = "the same as --device cpu"},
-    {FIELD(FLAGS_DTYPE, DTYPE, dtype), .name = "--dtype", .value_name = "NAME",
+    {FIELD(FLAGS_DTYPE, DTYPE, dtype), .name = "--dtype", .value_name = "NAME", .choices = "f32 f16 bf16",
      .help = "f32, f16 or bf16 (default: as the weights are stored)"},
     {FIELD(FLAGS_LOADING, MIX, quantization), .name = "--quantize", .value_name = "TYPE",
      .help = "quantize the weights as they load, to Q8_0, Q4_K_M or the like"},
@@ -217,15 +219,25 @@ static wk_status parse_dtype(const flag *entry, const char *text, wk_dtype *out)
 }
 
 // Only a file may have the types that are not quantized.
-static wk_status parse_mix(const flag *entry, const char *text, const char **out) {
-    char known[256] = "";
-    for (int index = 0; (*out = wk_gguf_type_name(index)); index++) {
-        if (entry->group != FLAGS_QUANTIZE && **out != 'Q') continue;
-        if (strcasecmp(text, *out) == 0) return WK_OK;
+static bool takes_mix(const flag *entry, const char *name) {
+    return entry->group == FLAGS_QUANTIZE || *name == 'Q';
+}
 
-        const size_t used = strlen(known);
-        snprintf(known + used, sizeof known - used, "%s%s", used ? ", " : "", *out);
+static void list_mixes(const flag *entry, const char *separator, char *list, size_t room) {
+    *list = '\0';
+    const char *name;
+    for (int index = 0; (name = wk_gguf_type_name(index)); index++) {
+        const size_t used = strlen(list);
+        if (takes_mix(entry, name)) snprintf(list + used, room - used, "%s%s", used ? separator : "", name);
     }
+}
+
+static wk_status parse_mix(const flag *entry, const char *text, const char **out) {
+    for (int index = 0; (*out = wk_gguf_type_name(index)); index++)
+        if (takes_mix(entry, *out) && strcasecmp(text, *out) == 0) return WK_OK;
+
+    char known[256];
+    list_mixes(entry, ", ", known, sizeof known);
     return wk_fail(WK_INVALID, "%s takes one of %s, not '%s'", entry->name, known, text);
 }
 
@@ -354,12 +366,32 @@ void free_arguments(arguments *given) {
     free((void *)given->tuning.lora_targets.items);
 }
 
+static bool is_listed(const command *chosen, const flag *entry) {
+    return entry->group & (chosen->groups | FLAGS_GENERAL);
+}
+
+bool next_flag(const command *chosen, flag_summary *summary) {
+    const flag *entry = flags + summary->next;
+    while (entry < flags + FLAG_COUNT && !is_listed(chosen, entry)) entry++;
+    if (entry == flags + FLAG_COUNT) return false;
+
+    *summary = (flag_summary){.next = (size_t)(entry - flags) + 1,
+                              .name = entry->name,
+                              .short_name = entry->short_name,
+                              .value_name = entry->value_name,
+                              .help = entry->help,
+                              .repeats = entry->kind == TEXTS};
+    if (entry->choices) snprintf(summary->choices, sizeof summary->choices, "%s", entry->choices);
+    if (entry->kind == MIX) list_mixes(entry, " ", summary->choices, sizeof summary->choices);
+    return true;
+}
+
 void print_command_help(const command *chosen) {
     printf("Usage: wick %s [FLAGS]%s%s\n\n%s\n\nFlags:\n", chosen->name, chosen->operand ? " " : "",
            chosen->operand ? chosen->operand : "", chosen->summary);
 
     for (const flag *entry = flags; entry < flags + FLAG_COUNT; entry++) {
-        if (!(entry->group & (chosen->groups | FLAGS_GENERAL))) continue;
+        if (!is_listed(chosen, entry)) continue;
 
         char names[64];
         snprintf(names, sizeof names, "%s%s%s %s", entry->short_name ? entry->short_name : "",

@@ -126,6 +126,7 @@ typedef struct arguments {
 typedef struct command {
     const char *name;
     const char *operand; // its name in the help, or NULL if the command takes none
+    const char *choices; // for the operand, with spaces between; NULL if it is a file
     const char *summary;
     const char *example; // the words after its name
     unsigned groups;
@@ -138,6 +139,7 @@ typedef struct command {
 extern const command bench_command;
 extern const command chat_command;
 extern const command classify_command;
+extern const command completion_command;
 extern const command describe_command;
 extern const command devices_command;
 extern const command embed_command;
@@ -151,10 +153,26 @@ extern const command selftest_command;
 extern const command tokenize_command;
 extern const command zero_shot_command;
 
+// All of them, and then NULL.
+extern const command *const commands[];
+
 // Parses the words after the command's name. Call free_arguments afterwards, even on failure.
 wk_status parse_arguments(const command *chosen, int count, char **words, arguments *out);
 void free_arguments(arguments *given);
 
 void print_command_help(const command *chosen);
+
+typedef struct flag_summary {
+    size_t next;
+    const char *name;
+    const char *short_name; // or NULL
+    const char *value_name; // NULL for a switch
+    const char *help;
+    bool repeats;
+    char choices[256]; // with spaces between, or ""
+} flag_summary;
+
+// Steps through the flags that a command's help lists, from a zeroed summary. False after the last.
+bool next_flag(const command *chosen, flag_summary *summary);
 
 #endif

@@ -9,11 +9,24 @@
 
 enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_WRONG_CALL = 2 };
 
-static const command *const commands[] = {
-    &generate_command, &chat_command,       &tokenize_command,  &ner_command,
-    &classify_command, &embed_command,      &zero_shot_command, &describe_command,
-    &quantize_command, &perplexity_command, &bench_command,     &finetune_command,
-    &inspect_command,  &devices_command,    &selftest_command,  NULL,
+const command *const commands[] = {
+    &generate_command,
+    &chat_command,
+    &tokenize_command,
+    &ner_command,
+    &classify_command,
+    &embed_command,
+    &zero_shot_command,
+    &describe_command,
+    &quantize_command,
+    &perplexity_command,
+    &bench_command,
+    &finetune_command,
+    &inspect_command,
+    &devices_command,
+    &selftest_command,
+    &completion_command,
+    NULL,
 };
 
 static void print_help(FILE *stream) {
