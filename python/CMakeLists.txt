@@ -36,5 +36,8 @@ if(SKBUILD)
         list(APPEND parts wick-metal-sim)
     endif()
     set_target_properties(${parts} PROPERTIES INSTALL_RPATH $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>)
+
+    # The module uses private names, so not even LD_LIBRARY_PATH may give it an installed Wick of another release.
+    set_property(TARGET ${parts} APPEND PROPERTY LINK_OPTIONS $<$<PLATFORM_ID:Linux>:LINKER:--disable-new-dtags>)
     install(TARGETS ${parts} LIBRARY DESTINATION wick COMPONENT python RUNTIME DESTINATION wick COMPONENT python)
 endif()
