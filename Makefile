@@ -5,7 +5,7 @@
 #   make test       the C tests, which need no network and no GPU
 #   make parity     test the Python package, and compare with PyTorch and the other peers; ARGS goes to pytest
 #   make package    install the Python package from a wheel, an sdist and a git URL, and use it
-#   make generate   rewrite docs/ops.md and the Python stubs from the op table
+#   make generate   rewrite docs/ops.md and the Python stubs from the op table, and add to the API's record
 #   make dialect    check the kernels that `make test` used against Metal's rules, and compile them with NVRTC
 #   make macos      on Debian, cross-compile and link for arm64 and x86_64 Macs
 #   make neon       on x86 Debian, test the NEON kernels under emulation
@@ -13,7 +13,9 @@
 #   make quality    quantize a real model with Wick and with llama.cpp, and compare perplexities; ARGS has --help
 #   make lint       clang-format, clang-tidy, ruff, mypy, shellcheck and actionlint
 #   make sanitize   the C tests under ASan and UBSan
-#   make install    libraries, headers and the command, under PREFIX (and DESTDIR)
+#   make install    libraries, headers, the command and its completions, under PREFIX (and DESTDIR)
+#   make deb        the same as a Debian package, in build/
+#   make install-check   test the API against its record, the completions, the .deb and FetchContent; ARGS goes to pytest
 #   make clean      remove the build folders
 #
 # CMAKE_FLAGS goes to CMake and CTEST_FLAGS to ctest. INSTALL_MISSING=no names missing packages instead of installing them.
@@ -33,7 +35,7 @@ export CMAKE_GENERATOR ?= Ninja
 export WICK_BUILD := $(BUILD)
 
 .PHONY: all configure everything simulator mpi python run test parity package generate dialect macos neon bench quality lint sanitize install clean
-.PHONY: installed-parts
+.PHONY: installed-parts deb install-check
 .NOTPARALLEL:
 
 all: configure
@@ -70,9 +72,10 @@ package: python
 	@scripts/install-packages.sh package
 	@tests/package/check.sh "$(VENV)/bin/python"
 
-generate: python configure
+generate: simulator python configure
 	@cmake --build "$(BUILD)" --parallel $(JOBS) --target wick-python
 	@PYTHONPATH="$(BUILD)/python" "$(VENV)/bin/python" -P python/generate.py
+	@"$(VENV)/bin/python" tests/install/api.py "$(BUILD)"
 
 dialect: everything python
 	@scripts/install-packages.sh dialect
@@ -110,6 +113,15 @@ installed-parts: configure
 install: installed-parts
 	@cmake --install "$(BUILD)" --prefix "$(PREFIX)"
 	@if [ "$$(uname -s) $$(id -u) $(DESTDIR)" = "Linux 0 " ]; then PATH="$$PATH:/sbin" ldconfig || true; fi
+
+deb: installed-parts
+	@scripts/install-packages.sh deb
+	@cd "$(BUILD)" && cpack
+
+install-check: simulator python installed-parts
+	@scripts/install-packages.sh install-check
+	@cmake --build "$(BUILD)" --parallel $(JOBS) --target test_write_model
+	"$(VENV)/bin/python" -m pytest tests/install $(ARGS)
 
 clean:
 	rm -rf "$(BUILD)" "$(BUILD)-asan" "$(BUILD)-lint" "$(BUILD)-macos" "$(BUILD)-neon"

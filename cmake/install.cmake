@@ -3,7 +3,7 @@
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
-set(generated ${PROJECT_BINARY_DIR}/package)
+set(generated ${PROJECT_BINARY_DIR}/installed)
 set(libraries wick)
 if(WICK_MODELS)
     list(APPEND libraries wick-models)
@@ -32,6 +32,23 @@ if(WICK_MODELS)
     install(TARGETS wick-installed-command)
 endif()
 
+# The command writes its own completions, so a cross-build has none.
+if(WICK_MODELS AND NOT CMAKE_CROSSCOMPILING)
+    set(shells bash zsh fish)
+    set(names wick.bash _wick wick.fish)
+    foreach(shell name IN ZIP_LISTS shells names)
+        add_custom_command(OUTPUT ${generated}/${name} COMMAND wick-command completion ${shell} > ${generated}/${name}
+                           DEPENDS wick-command COMMENT "Writing the completions for ${shell}" VERBATIM)
+    endforeach()
+    list(TRANSFORM names PREPEND ${generated}/)
+    add_custom_target(wick-completions ALL DEPENDS ${names})
+    add_dependencies(wick-installed-parts wick-completions)
+
+    install(FILES ${generated}/wick.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions RENAME wick)
+    install(FILES ${generated}/_wick DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/site-functions COMPONENT zsh)
+    install(FILES ${generated}/wick.fish DESTINATION ${CMAKE_INSTALL_DATADIR}/fish/vendor_completions.d)
+endif()
+
 write_basic_package_version_file(${generated}/wick-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(EXPORT wick NAMESPACE wick:: FILE wick-config.cmake DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/wick)
 install(FILES ${generated}/wick-config-version.cmake DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/wick)
@@ -43,3 +60,7 @@ foreach(library ${libraries})
     configure_file(cmake/${library}.pc.in ${generated}/${library}.pc @ONLY)
     install(FILES ${generated}/${library}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 endforeach()
+
+if(WICK_TOP_LEVEL AND TARGET wick-completions AND EXISTS /etc/debian_version)
+    include(cmake/deb.cmake)
+endif()

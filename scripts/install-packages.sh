@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs the system packages that a job lacks, with apt or Homebrew, after saying which. Silent if none is missing.
-# Usage: install-packages.sh build|simulator|mpi|dialect|python|wheel|package|neon|lint
+# Usage: install-packages.sh build|simulator|mpi|dialect|python|wheel|package|deb|install-check|neon|lint
 # With INSTALL_MISSING=no it only names them, and fails.
 set -eu
 
@@ -78,13 +78,23 @@ find_missing() {
         need git - command -v git
         need ccache ccache command -v ccache
         ;;
+    deb)
+        need dpkg-dev - command -v dpkg-shlibdeps
+        need file - command -v file
+        ;;
+    install-check)
+        find_missing deb
+        need git - command -v git
+        need zsh - command -v zsh
+        need fish fish command -v fish
+        ;;
     lint)
         need git - command -v git
         need clang-format clang-format command -v clang-format
         need clang-tidy llvm command -v clang-tidy
         need shellcheck shellcheck command -v shellcheck
         ;;
-    *) fail "usage: $0 build|simulator|mpi|dialect|python|wheel|package|neon|lint" ;;
+    *) fail "usage: $0 build|simulator|mpi|dialect|python|wheel|package|deb|install-check|neon|lint" ;;
     esac
 }
 

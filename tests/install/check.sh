@@ -50,6 +50,11 @@ if [ "$(uname -s)" = Linux ]; then
     # The loader takes nothing from the working directory.
     for library in libc.so.6 libm.so.6 libjson-c.so.5; do echo "not a library" >"tiny/$library"; done
     (cd tiny && "$1/wick" --version && ../prefix/bin/wick --version)
+
+    # The manual's way to take the archives while both kinds are there.
+    $c11 user/story.c -o static/chosen "$libdir/libwick-models.a" "$libdir/libwick.a" -Wl,--as-needed \
+        $(pkg-config --static --libs wick-models)
+    test "$(static/chosen tiny abc)" = defgh
 fi
 if [ -e "$1/libwick-metal-sim.so" ]; then test "$(shared/tensors metal-sim)" = "$3 2 -4"; fi
 
