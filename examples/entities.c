@@ -20,8 +20,8 @@ int main(int argc, char **argv) {
     for (size_t i = 0; i < count; i++) texts[i] = (wk_text){argv[i + 2], strlen(argv[i + 2])};
 
     wk_source *source = wk_source_open(argv[1], NULL);
-    wk_tokenizer *tokenizer = source ? wk_tokenizer_open(source) : NULL;
-    wk_model *model = tokenizer ? wk_model_open(source, WK_OPTIONS(wk_model_options, .task = WK_TASK_NER)) : NULL;
+    wk_tokenizer *tokenizer = wk_tokenizer_open(source);
+    wk_model *model = wk_model_open(source, WK_OPTIONS(wk_model_options, .task = WK_TASK_NER));
 
     // One call takes all the texts, and batches them by length.
     const wk_entity_options options = {.size = sizeof options, .grouping = WK_GROUP_WORDS};

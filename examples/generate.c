@@ -6,11 +6,11 @@
 int main(int argc, char **argv) {
     const char *prompt = argc > 1 ? argv[1] : "Once upon a time";
     wk_source *source = wk_source_open(argc > 2 ? argv[2] : "HuggingFaceTB/SmolLM2-135M-Instruct", NULL);
-    wk_tokenizer *tokenizer = source ? wk_tokenizer_open(source) : NULL;
-    wk_model *model = tokenizer ? wk_model_open(source, NULL) : NULL;
+    wk_tokenizer *tokenizer = wk_tokenizer_open(source);
+    wk_model *model = wk_model_open(source, NULL);
 
     const wk_generate_options *options = WK_OPTIONS(wk_generate_options, .max_tokens = 40);
-    char *text = model ? wk_generate_text(model, tokenizer, prompt, options) : NULL;
+    char *text = wk_generate_text(model, tokenizer, prompt, options);
     const int exit_status = text ? 0 : 1;
     if (text)
         printf("%s%s\n", prompt, text);

@@ -10,8 +10,8 @@ int main(int argc, char **argv) {
     }
 
     wk_source *source = wk_source_open(argv[1], NULL);
-    wk_tokenizer *tokenizer = source ? wk_tokenizer_open(source) : NULL;
-    wk_model *model = tokenizer ? wk_model_open(source, NULL) : NULL;
+    wk_tokenizer *tokenizer = wk_tokenizer_open(source);
+    wk_model *model = wk_model_open(source, NULL);
 
     wk_scope scope = wk_scope_begin();
     wk_tensor *image = model ? wk_image_load(argv[2], NULL) : NULL;

@@ -1,9 +1,9 @@
 // Sampling, and generating text with a language model.
 //
 //     wk_source *source = wk_source_open("HuggingFaceTB/SmolLM2-135M-Instruct", NULL);
-//     wk_tokenizer *tokenizer = source ? wk_tokenizer_open(source) : NULL;
-//     wk_model *model = tokenizer ? wk_model_open(source, NULL) : NULL;
-//     char *text = model ? wk_generate_text(model, tokenizer, "Once upon a time", NULL) : NULL;
+//     wk_tokenizer *tokenizer = wk_tokenizer_open(source);
+//     wk_model *model = wk_model_open(source, NULL);
+//     char *text = wk_generate_text(model, tokenizer, "Once upon a time", NULL);
 //     puts(text ? text : wk_last_error());
 #ifndef WICK_GENERATE_H
 #define WICK_GENERATE_H
