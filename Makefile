@@ -3,9 +3,9 @@
 #   make            build/wick
 #   make run        stream text from the default model; ARGS replaces the command line
 #   make test       the C tests, which need no network and no GPU
-#   make parity     test the Python package, and compare with PyTorch and the other peers; ARGS goes to pytest
+#   make parity     test the Python package and the manual, and compare with the peers; ARGS goes to pytest
 #   make package    install the Python package from a wheel, an sdist and a git URL, and use it
-#   make generate   rewrite docs/ops.md and the Python stubs from the op table, and add to the API's record
+#   make generate   rewrite the Python stubs, docs/ops.md, the C reference's list and the chart; add to the API's record
 #   make dialect    check the kernels that `make test` used against Metal's rules, and compile them with NVRTC
 #   make macos      on Debian, cross-compile and link for arm64 and x86_64 Macs
 #   make neon       on x86 Debian, test the NEON kernels under emulation
@@ -76,6 +76,8 @@ generate: simulator python configure
 	@cmake --build "$(BUILD)" --parallel $(JOBS) --target wick-python
 	@PYTHONPATH="$(BUILD)/python" "$(VENV)/bin/python" -P python/generate.py
 	@"$(VENV)/bin/python" tests/install/api.py "$(BUILD)"
+	@"$(VENV)/bin/python" scripts/c_reference.py
+	@"$(VENV)/bin/python" scripts/speed_chart.py
 
 dialect: everything python
 	@scripts/install-packages.sh dialect
