@@ -28,8 +28,8 @@ def commands():
 
 
 def words_of(line):
-    """What follows the command's name in a line of the shell, or None."""
-    found = CALL.search(line)
+    """What follows the command's name in a line of the shell, up to any pipe or redirection; or None."""
+    found = CALL.search(re.split(r" \\?[|>] ", line)[0])
     return shlex.split(found[1] or found[2], comments=True) if found else None
 
 
