@@ -160,7 +160,9 @@ wk_status wk_source_check_choice(const wk_source *source) {
 
 // A folder of GGUF files is not a model, but each of them is.
 static wk_status no_such_file(const wk_source *source, const char *name) {
-    DIR *folder = !source->chosen && wk_ends_with(name, ".json") ? opendir(source->folder) : NULL;
+    if (source->chosen) return wk_fail(WK_NOT_FOUND, "%s has no %s beside it", source->chosen, name);
+
+    DIR *folder = wk_ends_with(name, ".json") ? opendir(source->folder) : NULL;
     const struct dirent *entry = folder ? readdir(folder) : NULL;
     while (entry && !wk_ends_with(entry->d_name, ".gguf")) entry = readdir(folder);
 

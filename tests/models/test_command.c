@@ -288,6 +288,9 @@ static void a_wrong_call_hints_at_the_right_one(void **unused) {
     make_parents("empty/");
     WICK("generate", "--cpu", "-m", "empty", "--prompt", "a");
     assert_one_line(1, "empty has no config.json");
+    write_text("lone.safetensors", "");
+    WICK("generate", "--cpu", "-m", "lone.safetensors", "--prompt", "a");
+    assert_one_line(1, "lone.safetensors has no config.json beside it");
 
     write_model(counting_weights(), "");
     WICK("quantize", "-m", TINY, "--dtype", "f16", "-o", "absent/tiny.gguf");

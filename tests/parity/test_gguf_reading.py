@@ -170,7 +170,8 @@ def test_split_files(tmp_path, llama):
     parts[2].write_bytes(parts[1].read_bytes())
     assert "is not part 3 of" in refusal(parts[0])[1]
     parts[2].unlink()
-    assert refusal(parts[0]) == (NOT_FOUND, f"a part of the split model is missing: {tmp_path} has no {parts[2].name}")
+    missing = f"a part of the split model is missing: {parts[0]} has no {parts[2].name} beside it"
+    assert refusal(parts[0]) == (NOT_FOUND, missing)
     assert "must end in -00001-of-00003.gguf" in refusal(parts[0].rename(tmp_path / "renamed.gguf"))[1]
 
 
