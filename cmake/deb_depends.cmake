@@ -1,7 +1,7 @@
 # Read by cpack: depends on the packages that hold the libraries which Wick opens at run time.
 
 # libcurl's development files may be those of another TLS library than the one that is opened.
-set(files ${CPACK_WICK_LIBRARY_FOLDER}/libcurl.so.4)
+set(files ${CPACK_WICK_LIBRARY_FOLDER}/libcurl.so.4 ${CPACK_WICK_LIBRARY_FOLDER}/libcrypto.so.[0-9]*)
 foreach(library ${CPACK_WICK_OPENED_LIBRARIES})
     execute_process(COMMAND ${CPACK_WICK_COMPILER} -print-file-name=lib${library}.so
                     OUTPUT_VARIABLE link OUTPUT_STRIP_TRAILING_WHITESPACE)

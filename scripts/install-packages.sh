@@ -26,6 +26,7 @@ need_libraries() {
     need libutf8proc-dev utf8proc pkg-config --exists libutf8proc
     need libzip-dev libzip pkg-config --exists libzip
     need libcurl4-openssl-dev - pkg-config --exists libcurl
+    if [ "$system" = Darwin ]; then need - openssl@3 pkg-config --exists libcrypto; fi # elsewhere libcurl brings it
     need libjpeg-dev jpeg-turbo pkg-config --exists libjpeg
     need libpng-dev libpng pkg-config --exists libpng16
     need libwebp-dev webp pkg-config --exists libwebpdemux

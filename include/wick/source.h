@@ -17,7 +17,7 @@ typedef bool (*wk_progress_callback)(void *context, const char *file, int64_t do
 typedef struct wk_source_options {
     size_t size;
     const char *revision; // a branch, a tag or a full commit hash; "main" by default
-    bool refresh;         // ask the hub where the revision points now, and check each cached file's size with it
+    bool refresh;         // ask the hub where the revision points now, and replace cached files that lack its hashes
     wk_progress_callback progress;
     void *progress_context;
     bool prefer_pytorch; // take the weights from pytorch_model.bin even where there are safetensors

@@ -2,4 +2,5 @@
 find_package(CURL REQUIRED)
 target_include_directories(wick-models SYSTEM PRIVATE ${CURL_INCLUDE_DIRS})
 target_link_libraries(wick-models PRIVATE ${CMAKE_DL_LIBS})
-target_sources(wick-models PRIVATE cache.c download.c http.c libcurl.c paths.c repository.c settings.c source.c)
+target_sources(wick-models PRIVATE cache.c digest.c download.c http.c libcurl.c paths.c repository.c
+                                   settings.c source.c)

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +13,7 @@
 
 #include "formats/json.h"
 #include "formats/read_file.h"
+#include "hub/digest.h"
 #include "hub/paths.h"
 
 bool wk_is_commit(const char *text) {
@@ -127,6 +129,22 @@ wk_status wk_cache_set_revision(wk_cache *cache, const char *revision, const cha
 
 char *wk_cache_file_path(const wk_cache *cache, const char *name) {
     return wk_format_text("%s/snapshots/%s/%s", cache->folder, cache->commit, name);
+}
+
+// These are vocabularies and templates, which are small. To hash the weights would take longer than to load them.
+wk_status wk_cache_check_file(const char *path) {
+    if (!wk_ends_with(path, ".txt") && !wk_ends_with(path, ".jinja") && !wk_ends_with(path, ".model")) return WK_OK;
+
+    char target[PATH_MAX] = "";
+    struct stat facts;
+    const char *slash = readlink(path, target, sizeof target - 1) > 0 ? strrchr(target, '/') : NULL;
+    if (!slash || stat(path, &facts) != 0) return WK_OK;
+
+    bool matches;
+    const wk_status status = wk_file_has_hash(path, facts.st_size, slash + 1, &matches);
+    if (status != WK_OK || matches) return status;
+    return wk_fail(WK_CORRUPT, "%s is damaged, or has been edited: it no longer has the hash that the hub stated",
+                   path);
 }
 
 static char *marker_path(const wk_cache *cache, const char *name) {

@@ -38,6 +38,9 @@ wk_status wk_cache_set_revision(wk_cache *cache, const char *revision, const cha
 // Where the file is, or will be, in the snapshot.
 char *wk_cache_file_path(const wk_cache *cache, const char *name);
 
+// For a file in the snapshot: WK_CORRUPT if its format would not show that it is cut off, and it lacks its blob's hash.
+wk_status wk_cache_check_file(const char *path);
+
 // What the cache knows of whether the commit has the file on the hub.
 wk_presence wk_cache_presence(const wk_cache *cache, const char *name);
 

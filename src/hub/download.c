@@ -13,6 +13,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "hub/digest.h"
 #include "hub/paths.h"
 
 enum { REPORT_MILLISECONDS = 100, LOCK_POLL_MILLISECONDS = 50 };
@@ -24,6 +25,7 @@ typedef struct transfer {
     char *lock_path;
     int partial;
     int64_t done;
+    wk_digest digest;  // of those bytes
     bool body_started; // in the current request
     bool reported;
     int64_t next_report; // in milliseconds
@@ -49,7 +51,8 @@ static wk_status report_progress(void *context) {
     current->reported = true;
 
     if (download->progress(download->progress_context, download->name, current->done, download->bytes)) return WK_OK;
-    return wk_fail(WK_CANCELLED, "the download of %s from %s was cancelled", download->name, download->model);
+    return wk_fail(WK_CANCELLED, "the download of %s from %s was cancelled; try again to resume", download->name,
+                   download->model);
 }
 
 // Sets `*lock` to a descriptor that holds the lock, or to -1 if someone else has it.
@@ -89,7 +92,8 @@ static wk_status wait_for_lock(transfer *current, int *lock) {
 
 static wk_status start_over(transfer *current) {
     current->done = 0;
-    return ftruncate(current->partial, 0) == 0 ? WK_OK : wk_cache_write_error(current->partial_path);
+    if (ftruncate(current->partial, 0) != 0) return wk_cache_write_error(current->partial_path);
+    return wk_digest_begin(&current->digest, current->download->etag, current->download->bytes);
 }
 
 static wk_status wrong_file(const wk_download *download, const char *fault) {
@@ -121,6 +125,7 @@ static wk_status write_body(void *context, const wk_http_reply *reply, const cha
         const ssize_t written = pwrite(current->partial, bytes, (size_t)(end - bytes), (off_t)current->done);
         if (written < 0 && errno == EINTR) continue;
         if (written < 0) return wk_cache_write_error(current->partial_path);
+        wk_digest_add(&current->digest, bytes, (size_t)written);
         bytes += written;
         current->done += written;
     }
@@ -172,6 +177,26 @@ static wk_status check_room(const transfer *current) {
                    current->download->name, needed / 1e6, current->download->cache->folder, room / 1e6);
 }
 
+// What an earlier try left may have been damaged since, as by a power cut, so a wrong hash then gets one more try.
+static wk_status receive_checked(transfer *current) {
+    const wk_download *download = current->download;
+    for (bool resumed = current->done > 0;; resumed = false) {
+        bool matches = false;
+        wk_status status = check_room(current);
+        if (status == WK_OK) status = receive(current);
+        if (status == WK_OK) status = wk_digest_compare(&current->digest, &matches);
+        if (status != WK_OK || matches) return status;
+
+        status = start_over(current);
+        if (status != WK_OK) return status;
+        if (!resumed)
+            return wk_fail(WK_CORRUPT,
+                           "cannot download %s from %s: what arrived does not have the hash that the hub states, %s; "
+                           "try again, or check HF_ENDPOINT and your proxy",
+                           download->name, download->model, download->etag);
+    }
+}
+
 static wk_status write_blob(transfer *current) {
     wk_status status = wk_cache_make_parents(current->partial_path);
     if (status != WK_OK) return status;
@@ -180,9 +205,12 @@ static wk_status write_blob(transfer *current) {
     if (current->partial < 0) return wk_cache_write_error(current->partial_path);
 
     current->done = size_of(current->partial_path);
-    if (current->done < 0 || current->done > current->download->bytes) status = start_over(current);
-    if (status == WK_OK) status = check_room(current);
-    if (status == WK_OK) status = receive(current);
+    const bool resumes = current->done > 0 && current->done <= current->download->bytes;
+    status = resumes ? wk_digest_begin(&current->digest, current->download->etag, current->download->bytes)
+                     : start_over(current);
+    if (status == WK_OK && resumes)
+        status = wk_digest_add_file(&current->digest, current->partial_path, report_progress, current);
+    if (status == WK_OK) status = receive_checked(current);
 
     // A blob is trusted from its name on, so its bytes must reach the disk first.
     if (status == WK_OK && (fsync(current->partial) != 0 || rename(current->partial_path, current->blob_path) != 0))
@@ -191,16 +219,39 @@ static wk_status write_blob(transfer *current) {
     return status;
 }
 
+static wk_status check_cached(const wk_download *download, const char *path, bool *is_sound) {
+    *is_sound = false;
+    return size_of(path) == download->bytes ? wk_file_has_hash(path, download->bytes, download->etag, is_sound) : WK_OK;
+}
+
+static bool is_same_file(const char *path, const char *other) {
+    struct stat first;
+    struct stat second;
+    return stat(path, &first) == 0 && stat(other, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
+// Another process may have done any of this meanwhile, and on a disk without links has then left no blob.
+static wk_status put_in_snapshot(transfer *current) {
+    const wk_download *download = current->download;
+    bool is_sound;
+    wk_status status = check_cached(download, download->path, &is_sound);
+    if (status != WK_OK || is_sound) return status;
+
+    const bool is_linked = is_same_file(download->path, current->blob_path);
+    if (!is_linked) status = check_cached(download, current->blob_path, &is_sound);
+    if (status == WK_OK && !is_sound) status = write_blob(current);
+    if (status != WK_OK || is_same_file(download->path, current->blob_path)) return status;
+    return wk_cache_link(download->cache, download->name, download->etag);
+}
+
 static wk_status download_under_lock(transfer *current) {
     const wk_download *download = current->download;
     int lock = -1;
     wk_status status = wait_for_lock(current, &lock);
     if (status != WK_OK) return status;
 
-    if (size_of(current->blob_path) != download->bytes && size_of(download->path) != download->bytes)
-        status = write_blob(current);
-    if (status == WK_OK && size_of(download->path) != download->bytes)
-        status = wk_cache_link(download->cache, download->name, download->etag);
+    status = put_in_snapshot(current);
 
     // Closing alone would leave the lock held by any child that was forked meanwhile.
     flock(lock, LOCK_UN);
@@ -212,8 +263,6 @@ static wk_status download_under_lock(transfer *current) {
 }
 
 wk_status wk_download_file(const wk_download *download) {
-    if (size_of(download->path) == download->bytes) return WK_OK;
-
     // The partial file has a name of our own: other clients fill theirs out of order, so its size would prove nothing.
     transfer current = {
         .download = download,
@@ -222,8 +271,13 @@ wk_status wk_download_file(const wk_download *download) {
         .lock_path = wk_format_text("%s/%s.lock", download->cache->locks, download->etag),
     };
     const bool has_paths = current.blob_path && current.partial_path && current.lock_path;
-    const wk_status status = has_paths ? download_under_lock(&current) : WK_NO_MEMORY;
 
+    // The first look takes no lock, which a read-only cache would not give.
+    bool is_sound = false;
+    wk_status status = has_paths ? check_cached(download, download->path, &is_sound) : WK_NO_MEMORY;
+    if (status == WK_OK && !is_sound) status = download_under_lock(&current);
+
+    wk_digest_free(&current.digest);
     free(current.lock_path);
     free(current.partial_path);
     free(current.blob_path);

@@ -20,7 +20,7 @@ typedef struct wk_download {
     void *progress_context;
 } wk_download;
 
-// Leaves a file of the right size at `path`, resuming an earlier try or waiting for another process's.
+// Leaves a file of the right size and hash at `path`, resuming an earlier try or waiting for another process's.
 wk_status wk_download_file(const wk_download *download);
 
 #endif

@@ -250,7 +250,7 @@ wk_status wk_repository_file(wk_repository *repository, const char *name, char *
     if (!*path) return WK_NO_MEMORY;
 
     const bool trusts_cache = !repository->options.refresh;
-    if (trusts_cache && access(*path, F_OK) == 0) return WK_OK;
+    if (trusts_cache && access(*path, F_OK) == 0) return wk_cache_check_file(*path);
 
     const wk_presence presence = trusts_cache ? wk_cache_presence(&repository->cache, name) : WK_PRESENCE_UNKNOWN;
     if (presence == WK_ABSENT) return no_such_file(repository, name);

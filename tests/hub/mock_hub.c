@@ -83,14 +83,14 @@ static void serve_missing(const request *asked, const char *status, const char *
 
 static void serve_file(const request *asked, const char *commit, const char *name) {
     if (strcmp(name, "config.json") == 0)
-        serve_text(asked, commit, commit, commit);
+        serve_text(asked, commit, strcmp(commit, OLD_COMMIT) == 0 ? OLD_CONFIG_ETAG : NEW_CONFIG_ETAG, commit);
     else if (strcmp(name, "notes/a%20b%23%3F.txt") == 0)
         serve_text(asked, commit, "notes-etag", NOTES);
     else if (strcmp(name, "empty") == 0)
         serve_text(asked, commit, "empty-etag", "");
     else if (strcmp(name, WEIGHTS) == 0)
         reply(asked,
-              "302 Found\r\nLocation: %s/weights\r\nX-Repo-Commit: %s\r\nX-Linked-ETag: \"weights-etag\"\r\n"
+              "302 Found\r\nLocation: %s/weights\r\nX-Repo-Commit: %s\r\nX-Linked-ETag: \"" WEIGHTS_ETAG "\"\r\n"
               "X-Linked-Size: %d\r\nContent-Length: 0",
               storage.address, commit, WEIGHTS_BYTES);
     else

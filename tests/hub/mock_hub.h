@@ -16,7 +16,12 @@
 #define NOTES "some notes"
 #define WEIGHTS "model.safetensors"
 #define CACHE "home/hub/models--acme--tiny"
-#define BLOB CACHE "/blobs/weights-etag"
+
+// From sha256sum and `git hash-object`. The other files' ETags are not hashes.
+#define WEIGHTS_ETAG "a9fb6f65227385634020db1aea63f79b2f34f1e645de87c74294b6fe43d4479d"
+#define OLD_CONFIG_ETAG "6a8f8974af4cc0c915702654f06f8a6c29738867"
+#define NEW_CONFIG_ETAG "ca663f3e21671359a2a21806a6fe2247b179a880"
+#define BLOB CACHE "/blobs/" WEIGHTS_ETAG
 #define PARTIAL BLOB ".wick.incomplete"
 
 enum { WEIGHTS_BYTES = 600000 };

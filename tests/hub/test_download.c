@@ -10,7 +10,7 @@
 
 #include "hub/mock_hub.h"
 
-#define LOCK "home/hub/.locks/models--acme--tiny/weights-etag.lock"
+#define LOCK "home/hub/.locks/models--acme--tiny/" WEIGHTS_ETAG ".lock"
 
 typedef struct watcher {
     int calls;
@@ -144,6 +144,74 @@ static void wrong_bytes_are_never_kept(void **state) {
     assert_weights_arrive();
 }
 
+static void a_download_with_the_wrong_hash_is_never_kept(void **state) {
+    (void)state;
+    mock.weights[WEIGHTS_BYTES / 2] ^= 1;
+    assert_weights_fail(WK_CORRUPT, "does not have the hash that the hub states");
+    assert_int_equal(file_size(PARTIAL), 0);
+    assert_int_equal(mock.weight_bytes_sent, WEIGHTS_BYTES);
+
+    mock.weights[WEIGHTS_BYTES / 2] ^= 1;
+    assert_weights_arrive();
+}
+
+static void a_damaged_partial_file_is_downloaded_again(void **state) {
+    (void)state;
+    write_bytes(PARTIAL, (char[1000]){0}, 1000);
+    wk_source *source = open_model(NULL);
+    assert_file_holds(fetch(source, WEIGHTS), mock.weights, WEIGHTS_BYTES);
+    assert_int_equal(mock.weight_bytes_sent, 2 * WEIGHTS_BYTES - 1000);
+    wk_source_close(source);
+}
+
+static void assert_refresh_sends(int64_t bytes) {
+    mock.weight_bytes_sent = 0;
+    wk_source *source = open_model(WK_OPTIONS(wk_source_options, .refresh = true));
+    assert_file_text(fetch(source, "config.json"), OLD_COMMIT);
+    assert_file_holds(fetch(source, WEIGHTS), mock.weights, WEIGHTS_BYTES);
+    assert_int_equal(mock.weight_bytes_sent, bytes);
+    wk_source_close(source);
+}
+
+static void a_refresh_mends_files_of_the_right_size(void **state) {
+    (void)state;
+    static const char zeros[WEIGHTS_BYTES];
+    const char *in_snapshot = CACHE "/snapshots/" OLD_COMMIT "/" WEIGHTS;
+    assert_refresh_sends(WEIGHTS_BYTES);
+    assert_refresh_sends(0);
+
+    write_bytes(BLOB, zeros, WEIGHTS_BYTES);
+    write_text(CACHE "/blobs/" OLD_CONFIG_ETAG, NEW_COMMIT);
+    assert_refresh_sends(WEIGHTS_BYTES);
+
+    // A copy in place of the link, with a sound blob and then with a damaged one.
+    for (int damaged = 0; damaged < 2; damaged++) {
+        assert_int_equal(unlink(in_snapshot), 0);
+        write_bytes(in_snapshot, zeros, WEIGHTS_BYTES);
+        if (damaged) write_bytes(BLOB, zeros, WEIGHTS_BYTES);
+        assert_refresh_sends(damaged ? WEIGHTS_BYTES : 0);
+    }
+}
+
+static void a_vocabulary_that_is_cut_off_is_noticed_offline(void **state) {
+    (void)state;
+    const char *link = CACHE "/snapshots/" OLD_COMMIT "/vocab.txt";
+    write_text(CACHE "/refs/main", OLD_COMMIT);
+    write_text(CACHE "/blobs/" OLD_CONFIG_ETAG, OLD_COMMIT);
+    make_parents(link);
+    assert_int_equal(symlink("../../blobs/" OLD_CONFIG_ETAG, link), 0);
+
+    wk_source *source = open_model(NULL);
+    assert_file_text(fetch(source, "vocab.txt"), OLD_COMMIT);
+    wk_source_close(source);
+
+    assert_int_equal(truncate(link, 20), 0);
+    source = open_model(NULL);
+    assert_fetch_fails(source, "vocab.txt", WK_CORRUPT, "vocab.txt is damaged");
+    assert_int_equal(mock.requests, 0);
+    wk_source_close(source);
+}
+
 static void a_file_needs_a_plain_etag_and_a_size(void **state) {
     (void)state;
     const char *const replies[] = {
@@ -254,6 +322,10 @@ int main(void) {
         MOCK_TEST(a_stall_times_out),
         MOCK_TEST(a_cancelled_download_resumes),
         MOCK_TEST(wrong_bytes_are_never_kept),
+        MOCK_TEST(a_download_with_the_wrong_hash_is_never_kept),
+        MOCK_TEST(a_damaged_partial_file_is_downloaded_again),
+        MOCK_TEST(a_refresh_mends_files_of_the_right_size),
+        MOCK_TEST(a_vocabulary_that_is_cut_off_is_noticed_offline),
         MOCK_TEST(a_file_needs_a_plain_etag_and_a_size),
         MOCK_TEST(a_held_lock_is_waited_for),
         MOCK_TEST(competitors_download_once),

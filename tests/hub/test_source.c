@@ -91,7 +91,7 @@ static void downloads_have_the_standard_layout(void **state) {
 
     assert_file_text(CACHE "/refs/main", OLD_COMMIT);
     assert_file_holds(BLOB, mock.weights, WEIGHTS_BYTES);
-    assert_link(SNAPSHOT "/" WEIGHTS, "../../blobs/weights-etag");
+    assert_link(SNAPSHOT "/" WEIGHTS, "../../blobs/" WEIGHTS_ETAG);
     assert_link(SNAPSHOT "/notes/a b#?.txt", "../../../blobs/notes-etag");
     assert_file_text(CACHE "/.no_exist/" OLD_COMMIT "/sub/none.json", "");
     assert_int_equal(file_size(PARTIAL), -1);
@@ -172,10 +172,10 @@ static void a_damaged_cache_is_mended(void **state) {
     assert_commit(NULL, OLD_COMMIT);
     assert_file_text(CACHE "/refs/main", OLD_COMMIT);
 
-    assert_int_equal(unlink(CACHE "/blobs/" OLD_COMMIT), 0);
+    assert_int_equal(unlink(CACHE "/blobs/" OLD_CONFIG_ETAG), 0);
     assert_commit(NULL, OLD_COMMIT);
 
-    write_text(CACHE "/blobs/" OLD_COMMIT, "cut");
+    write_text(CACHE "/blobs/" OLD_CONFIG_ETAG, "cut");
     assert_commit(WK_OPTIONS(wk_source_options, .refresh = true), OLD_COMMIT);
 }
 
