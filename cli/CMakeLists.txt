@@ -3,7 +3,7 @@ add_library(wick-command-parts OBJECT arguments.c bench.c chat.c devices.c gener
 target_sources(wick-command-parts PRIVATE perplexity.c quantize.c)
 target_sources(wick-command-parts PRIVATE classify.c embed.c labels.c ner.c text_stream.c)
 target_sources(wick-command-parts PRIVATE describe.c image_files.c zero_shot.c)
-target_sources(wick-command-parts PRIVATE completion.c spelling.c tracing.c)
+target_sources(wick-command-parts PRIVATE completion.c signals.c spelling.c tracing.c)
 file(GLOB checks CONFIGURE_DEPENDS selftest/*.c)
 list(FILTER checks EXCLUDE REGEX "/trial[.]c$")
 target_sources(wick-command-parts PRIVATE ${checks})

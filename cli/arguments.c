@@ -153,7 +153,7 @@ static const flag flags[] = {
     {FIELD(FLAGS_SOURCE, TEXT, revision), .name = "--revision", .value_name = "NAME",
      .help = "a hub model's branch, tag or commit (default: main)"},
     {FIELD(FLAGS_SOURCE, SWITCH, refresh), .name = "--refresh",
-     .help = "ask the hub for a newer version of a cached model"},
+     .help = "ask the hub for a newer version of a cached model, and replace damaged files"},
 
     {FIELD(FLAGS_DEVICE, TEXT, device), .name = "--device", .value_name = "NAME", .choices = "auto cpu cuda metal",
      .help = "one that 'wick devices' lists (default: a GPU if there is one)"},

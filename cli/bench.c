@@ -6,6 +6,7 @@
 
 #include "output.h"
 #include "session.h"
+#include "signals.h"
 
 typedef struct benchmark {
     session current;
@@ -39,6 +40,8 @@ static wk_status prepare(benchmark *bench) {
 }
 
 static wk_status measure(benchmark *bench, int64_t run) {
+    if (check_interrupt() != WK_OK) return WK_CANCELLED;
+
     const arguments *given = bench->current.given;
     for (int64_t i = 0; i < given->batch; i++) wk_state_rewind(bench->current.state, i, 0);
 

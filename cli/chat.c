@@ -5,6 +5,7 @@
 
 #include "lines.h"
 #include "session.h"
+#include "signals.h"
 
 typedef struct conversation {
     session current;
@@ -35,17 +36,25 @@ static wk_status take_turn(void *context, line message) {
 
     wk_generation *reply = wk_generate_reply(current->state, current->tokenizer, talk->chat, NULL, &options);
     const bool was_cut = wk_generation_finish(reply, 0) == WK_FINISH_MAX_TOKENS;
-    if (report_generation(current, reply, true) != WK_OK) return wk_last_status();
+    if (report_generation(current, reply) != WK_OK) return wk_last_status();
 
     if (was_cut && talk->interactive) fputs("wick: the reply was cut at --max-tokens\n", stderr);
     return WK_OK;
 }
 
-// A terminal that is not set to UTF-8 leaves half a character after a backspace. That must not end the conversation.
+// A terminal that is not set to UTF-8 leaves half a character after a backspace. That must not end the conversation,
+// and neither must Ctrl-C during a reply.
 static wk_status take_typed_turn(void *context, line message) {
     conversation *talk = context;
     const size_t messages = wk_chat_length(talk->chat);
+    begin_keeping_work();
     const wk_status status = take_turn(talk, message);
+    end_keeping_work();
+
+    if ((status == WK_OK || status == WK_CANCELLED) && forgive_interrupt()) {
+        fputs("wick: the reply was stopped; Ctrl-C at the prompt ends the chat\n", stderr);
+        return WK_OK;
+    }
     if (status != WK_INVALID || wk_chat_length(talk->chat) != messages) return status;
 
     fprintf(stderr, "wick: %s; type the message again\n", wk_last_error());

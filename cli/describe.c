@@ -41,7 +41,7 @@ static wk_status ask_about(job *work, const char *path) {
         wk_generation *answer =
             wk_describe(current->state, current->tokenizer, i ? NULL : image, question.text, &options);
         status = !answer && question.file ? fail_at_line(question.file, question.number)
-                                          : report_generation(current, answer, true);
+                                          : report_generation(current, answer);
     }
     wk_release(image);
     return status;

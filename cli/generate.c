@@ -82,10 +82,8 @@ static wk_status run_batch(job *work, size_t first, size_t count) {
         wk_state_rewind(current->state, (int64_t)i, 0);
     }
 
-    const bool stream = work->count == 1;
-    const wk_generate_options options = generation_options(current, stream);
-    return report_generation(current, wk_generate(current->state, current->tokenizer, prompts, count, &options),
-                             stream);
+    const wk_generate_options options = generation_options(current, work->count == 1);
+    return report_generation(current, wk_generate(current->state, current->tokenizer, prompts, count, &options));
 }
 
 // How many sequences of `length` tokens to run at once. Their cache takes at most half of the memory that the weights

@@ -10,6 +10,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "signals.h"
+
 enum { LONGEST_LINE = 1 << 30, BUFFER_BYTES = 64 << 10 };
 
 static const char mark[] = "\xef\xbb\xbf";
@@ -92,7 +94,20 @@ void close_lines(line_reader *input) {
     free(input);
 }
 
+// A signal ends the wait in poll, while read would start again.
+static wk_status wait_for_input(const line_reader *input) {
+    struct pollfd wanted = {.fd = input->descriptor, .events = POLLIN};
+    while (!is_interrupted() && poll(&wanted, 1, -1) < 0 && errno == EINTR) continue;
+    if (check_interrupt() == WK_OK) return WK_OK;
+    if (!input->is_typed) return fail_at_line(input->file, input->number);
+
+    fputc('\n', stderr);
+    return WK_CANCELLED;
+}
+
 static wk_status refill(line_reader *input) {
+    if (wait_for_input(input) != WK_OK) return WK_CANCELLED;
+
     ssize_t count = read(input->descriptor, input->buffer, BUFFER_BYTES);
     while (count < 0 && errno == EINTR) count = read(input->descriptor, input->buffer, BUFFER_BYTES);
     if (count < 0) return wk_fail(WK_IO, "cannot read %s: %s", input->file, strerror(errno));

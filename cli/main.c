@@ -4,6 +4,7 @@
 
 #include "arguments.h"
 #include "output.h"
+#include "signals.h"
 #include "spelling.h"
 #include "tracing.h"
 
@@ -44,7 +45,14 @@ static int finish(wk_status status) {
 
     clear_progress();
     fprintf(stderr, "wick: %s\n", wk_last_error());
+    end_if_interrupted();
     return EXIT_FAILED;
+}
+
+static wk_status with_remedy(wk_status status, const arguments *given) {
+    const bool blames_cache = status == WK_CORRUPT && strstr(wk_last_error(), "/snapshots/");
+    if (!blames_cache || given->refresh) return status;
+    return wk_fail(status, "%s; --refresh checks the cached files, and replaces damaged ones", wk_last_error());
 }
 
 static int run(const command *chosen, int count, char **words) {
@@ -57,7 +65,7 @@ static int run(const command *chosen, int count, char **words) {
         print_command_help(chosen);
         exit_status = finish(WK_OK);
     } else {
-        exit_status = finish(run_traced(chosen, &given));
+        exit_status = finish(with_remedy(run_traced(chosen, &given), &given));
     }
 
     free_arguments(&given);
@@ -78,6 +86,8 @@ static void fail_on_unknown(const char *name) {
 }
 
 int main(int argc, char **argv) {
+    reserve_standard_streams();
+    catch_signals();
     if (argc < 2) {
         print_help(stderr);
         return EXIT_WRONG_CALL;

@@ -2,6 +2,7 @@
 #include "output.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -9,9 +10,22 @@
 
 #include <utf8proc.h>
 
+#include "signals.h"
+
+// Each is opened the wrong way round, so that using it fails as it would have.
+void reserve_standard_streams(void) {
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
+        if (fcntl(stream, F_GETFD) < 0) open("/dev/null", stream == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+}
+
 wk_status flush_output(void) {
     if (fflush(stdout) == 0 && !ferror(stdout)) return WK_OK;
-    return wk_fail(WK_IO, "cannot write the output: %s", strerror(errno));
+
+    // The stream stays failed, and by a later call errno may be about something else.
+    static int cause;
+    if (!cause) cause = errno;
+    return wk_fail(WK_IO, "cannot write the output: %s",
+                   cause == EPIPE ? "the program that was reading it has closed the pipe" : strerror(cause));
 }
 
 // json-c copies a string's bytes as they are, but a file's name or its metadata need not be UTF-8. A stray byte gets
@@ -109,9 +123,14 @@ bool show_progress(void *context, const char *file, int64_t done, int64_t total)
     for (char *letter = name; *letter; letter++)
         if ((unsigned char)*letter < ' ') *letter = '?';
 
-    if (done != total) {
+    // A download stops at its next report, and then says that it can be resumed.
+    static bool under_way;
+    if (under_way != (done != total)) (under_way ? end_keeping_work : begin_keeping_work)();
+    under_way = done != total;
+
+    if (under_way) {
         if (isatty(STDERR_FILENO)) draw_bar(name, done, total);
-        return true;
+        return !is_interrupted();
     }
 
     clear_progress();

@@ -6,6 +6,9 @@
 
 #include <wick/base.h>
 
+// Keeps a file that is opened later from taking the place of a closed stream, and getting what is printed there.
+void reserve_standard_streams(void);
+
 // Fails if anything printed so far could not be written.
 wk_status flush_output(void);
 
@@ -27,6 +30,7 @@ typedef struct size_text {
 size_text describe_size(double bytes);
 
 // A wk_progress_callback. On a terminal it draws a bar; elsewhere it prints one line for each large file that arrives.
+// Ctrl-C makes it cancel.
 bool show_progress(void *context, const char *file, int64_t done, int64_t total);
 
 // On a terminal, shows a short line in place of the last one.

@@ -12,6 +12,7 @@
 #include "lines.h"
 #include "output.h"
 #include "session.h"
+#include "signals.h"
 
 enum { USUAL_CONTEXT = 512, SHORTEST_WINDOW = 3, LOGIT_ROWS = 256 };
 
@@ -113,9 +114,13 @@ static wk_status score_windows(scoring *job) {
         status = score_window(job, tokens);
 
         char news[80];
-        snprintf(news, sizeof news, "window %zu of %zu: %.4f so far", index + 1, job->windows,
+        snprintf(news, sizeof news, "window %zu of %zu: perplexity %.4f so far", index + 1, job->windows,
                  exp(job->sum / (double)job->count));
         show_status(news);
+
+        if (index == 0) begin_keeping_work();
+        if (status == WK_OK && index + 1 < job->windows && is_interrupted())
+            status = wk_fail(WK_CANCELLED, "interrupted after %s", news);
     }
     clear_progress();
     free(tokens);

@@ -1,28 +1,11 @@
 // wick quantize: writes a model as a GGUF file.
 #include <inttypes.h>
-#include <signal.h>
 #include <stdio.h>
 #include <unistd.h>
 
 #include "output.h"
 #include "session.h"
-
-static volatile sig_atomic_t stopping_signal;
-
-static void note_signal(int number) {
-    stopping_signal = number;
-}
-
-// The next piece of work then stops, so that the unfinished file is removed.
-static void catch_signals(void) {
-    static const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
-    for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++)
-        if (signal(numbers[i], note_signal) == SIG_IGN) signal(numbers[i], SIG_IGN);
-}
-
-static bool on_download(void *context, const char *file, int64_t done, int64_t total) {
-    return show_progress(context, file, done, total) && !stopping_signal;
-}
+#include "signals.h"
 
 // With no terminal to draw on, there is a line for each quarter.
 static bool on_written(void *context, const char *file, int64_t done, int64_t total) {
@@ -33,7 +16,7 @@ static bool on_written(void *context, const char *file, int64_t done, int64_t to
         fprintf(stderr, "%" PRId64 "%% of %s\n", 100 * done / total, describe_size((double)total).text);
 
     *written = done;
-    return !stopping_signal;
+    return !is_interrupted();
 }
 
 static wk_status report(const arguments *given, int64_t bytes) {
@@ -53,21 +36,17 @@ static wk_status report(const arguments *given, int64_t bytes) {
 static wk_status run(const arguments *given) {
     if (wk_set_num_threads((int)given->threads) != WK_OK) return wk_last_status();
     if (given->dtype) fprintf(stderr, "wick: --dtype is ignored: --type chooses, and it is %s\n", given->type);
-    catch_signals();
 
     int64_t written = 0;
     wk_source *source = wk_source_open(given->model, WK_OPTIONS(wk_source_options, .revision = given->revision,
-                                                                .refresh = given->refresh, .progress = on_download));
+                                                                .refresh = given->refresh, .progress = show_progress));
     const wk_save_gguf_options options = {
         .size = sizeof options, .type = given->type, .progress = on_written, .progress_context = &written};
-    const wk_status status = source ? wk_save_gguf(given->output, source, &options) : wk_last_status();
-    wk_source_close(source);
 
-    if (stopping_signal) {
-        clear_progress();
-        signal(stopping_signal, SIG_DFL);
-        raise(stopping_signal);
-    }
+    begin_keeping_work(); // which here is to remove the unfinished file
+    const wk_status status = source ? wk_save_gguf(given->output, source, &options) : wk_last_status();
+    end_keeping_work();
+    wk_source_close(source);
     return status == WK_OK ? report(given, written) : status;
 }
 

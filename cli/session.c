@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "output.h"
+#include "signals.h"
 
 const char *device_name(const arguments *given) {
     return given->cpu ? "cpu" : given->device ? given->device : "auto";
@@ -37,8 +38,9 @@ wk_status blame_model_kind(const session *current) {
     char cause[1024];
     snprintf(cause, sizeof cause, "%s", wk_last_error());
 
-    const wk_status kind =
-        current->device && status != WK_NETWORK ? wk_check_task(current->source, task_of(current)) : WK_OK;
+    const wk_status kind = current->device && status != WK_NETWORK && status != WK_CANCELLED
+                               ? wk_check_task(current->source, task_of(current))
+                               : WK_OK;
     const bool is_no_model = kind == WK_NOT_FOUND && status == WK_NOT_FOUND;
     return kind == WK_INVALID || kind == WK_UNSUPPORTED || is_no_model ? kind : wk_fail(status, "%s", cause);
 }
@@ -75,16 +77,23 @@ void close_session(session *current) {
     wk_source_close(current->source);
 }
 
-static bool print_piece(void *context, size_t prompt, int32_t token, const char *text, size_t length) {
-    (void)context;
+static bool take_piece(void *context, size_t prompt, int32_t token, const char *text, size_t length) {
+    session *current = context;
     (void)prompt;
     (void)token;
-    fwrite(text, 1, length, stdout);
-    return flush_output() == WK_OK;
+    if (current->streams) {
+        fwrite(text, 1, length, stdout);
+        return flush_output() == WK_OK && !is_interrupted();
+    }
+
+    if (!current->has_unprinted) begin_keeping_work();
+    current->has_unprinted = true;
+    return !is_interrupted();
 }
 
 wk_generate_options generation_options(session *current, bool stream) {
     const arguments *given = current->given;
+    current->streams = stream && !given->json;
     current->sampling = (wk_sampler_options){.size = sizeof current->sampling,
                                              .repeat_penalty = given->repeat_last_n ? given->repeat_penalty : 1,
                                              .repeat_last_n = given->repeat_last_n > 0 ? given->repeat_last_n : 0,
@@ -96,7 +105,8 @@ wk_generate_options generation_options(session *current, bool stream) {
     return (wk_generate_options){.size = sizeof(wk_generate_options),
                                  .max_tokens = given->max_tokens,
                                  .sampling = &current->sampling,
-                                 .on_token = stream && !given->json ? print_piece : NULL};
+                                 .on_token = take_piece,
+                                 .on_token_context = current};
 }
 
 static wk_status print_as_json(const wk_generation *generation, size_t prompt) {
@@ -125,12 +135,15 @@ static wk_status print_as_text(const wk_generation *generation, size_t prompt, b
     return flush_output();
 }
 
-wk_status report_generation(session *current, wk_generation *generation, bool streamed) {
+wk_status report_generation(session *current, wk_generation *generation) {
     if (!generation) return wk_last_status();
 
     wk_status status = WK_OK;
+    size_t unfinished = 0;
     for (size_t prompt = 0; wk_generation_finish(generation, prompt) && status == WK_OK; prompt++) {
-        status = current->given->json ? print_as_json(generation, prompt) : print_as_text(generation, prompt, streamed);
+        status = current->given->json ? print_as_json(generation, prompt)
+                                      : print_as_text(generation, prompt, current->streams);
+        unfinished += wk_generation_finish(generation, prompt) == WK_FINISH_CALLBACK;
         if (wk_generation_finish(generation, prompt) == WK_FINISH_CONTEXT)
             fprintf(stderr, "wick: stopped at the model's context limit of %" PRId64 " tokens\n",
                     wk_model_size(current->model, WK_MODEL_CONTEXT));
@@ -141,7 +154,11 @@ wk_status report_generation(session *current, wk_generation *generation, bool st
         current->seconds[phase] += wk_generation_seconds(generation, phase);
     }
     wk_generation_free(generation);
-    return status;
+    if (current->has_unprinted) end_keeping_work();
+    current->has_unprinted = false;
+
+    if (status != WK_OK || !unfinished) return status;
+    return wk_fail(WK_CANCELLED, "interrupted, with %zu text%s unfinished", unfinished, unfinished == 1 ? "" : "s");
 }
 
 void report_speed(const session *current) {

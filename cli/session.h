@@ -17,6 +17,8 @@ typedef struct session {
     wk_sampler_options sampling;
     int64_t tokens_fed[2]; // by wk_phase, over every generation so far
     double seconds[2];
+    bool streams;       // the generation is printed as it comes
+    bool has_unprinted; // or else, it has begun
 } session;
 
 const char *device_name(const arguments *given);
@@ -42,7 +44,7 @@ void close_session(session *current);
 wk_generate_options generation_options(session *current, bool stream);
 
 // Prints each prompt's result, adds up the timings, and frees the generation. Fails if it is NULL.
-wk_status report_generation(session *current, wk_generation *generation, bool streamed);
+wk_status report_generation(session *current, wk_generation *generation);
 
 // Prints the speed of all generations so far, and the seed, to standard error.
 void report_speed(const session *current);

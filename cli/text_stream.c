@@ -10,6 +10,7 @@
 #include "clock.h"
 #include "labels.h"
 #include "lines.h"
+#include "signals.h"
 
 // A group is large enough to hold many texts of like length, and on the CPU still ends within seconds.
 enum { MOST_TEXTS = 4096, BYTES_ON_CPU = 32 << 10, BYTES_ON_GPU = 1 << 20 };
@@ -48,12 +49,15 @@ static place place_of(const stream *job, size_t index) {
 }
 
 static wk_predictions *predict(const stream *job, size_t first, size_t count) {
+    if (check_interrupt() != WK_OK) return NULL;
+
     const group *waiting = &job->waiting;
     return job->task->predict(&job->current, waiting->texts + first,
                               job->current.given->pairs ? waiting->pairs + first : NULL, count);
 }
 
 static wk_status print_all(const stream *job, const wk_predictions *predictions, size_t first, size_t count) {
+    begin_keeping_work();
     wk_status status = WK_OK;
     for (size_t i = 0; i < count && status == WK_OK; i++) {
         const size_t cut = wk_predictions_cut(predictions, i);
@@ -62,6 +66,7 @@ static wk_status print_all(const stream *job, const wk_predictions *predictions,
                     place_of(job, first + i).text, cut, cut == 1 ? "" : "s");
         status = job->task->print(&job->current, predictions, i);
     }
+    end_keeping_work();
     return status;
 }
 

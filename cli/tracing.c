@@ -6,6 +6,7 @@
 
 #include "output.h"
 #include "session.h"
+#include "signals.h"
 
 // The last error is the one that the command ends with, so a failure that is about to be displaced is printed here.
 static void print_failure(wk_status status) {
@@ -60,6 +61,7 @@ wk_status run_traced(const command *chosen, const arguments *given) {
     wk_trace *trace = begin_trace(given, rank);
     if (!trace) return wk_last_status();
 
+    begin_keeping_work();
     const wk_status ran = run_captured(chosen, given, rank);
     char reason[1024];
     snprintf(reason, sizeof reason, "%s", wk_last_error());
@@ -68,6 +70,7 @@ wk_status run_traced(const command *chosen, const arguments *given) {
     if (profiles && rank == 0 && (ran == WK_OK || wk_trace_row_at(trace, 0)) && print_table(trace) != WK_OK)
         traced = wk_last_status();
     wk_trace_free(trace);
+    end_keeping_work();
     if (ran == WK_OK) return traced;
 
     print_failure(traced);

@@ -6,6 +6,7 @@
 #include "image_files.h"
 #include "output.h"
 #include "session.h"
+#include "signals.h"
 
 enum { LARGEST_BATCH = 64 };
 
@@ -76,6 +77,8 @@ static wk_tensor *load_pixels(const job *work, const char *path) {
 // Scores the next few images and moves past them. Those before one that cannot be read still get their scores.
 static wk_status run_batch(job *work, size_t *next) {
     enum { MOST_VALUES = 1 << 24 };
+    if (check_interrupt() != WK_OK) return WK_CANCELLED;
+
     const text_list paths = work->current.given->images;
     const wk_scope scope = wk_scope_begin();
 

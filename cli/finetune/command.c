@@ -1,12 +1,12 @@
 // wick finetune: settles the settings, runs the steps, reports on them, and saves.
 #include <inttypes.h>
 #include <math.h>
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "../clock.h"
 #include "../output.h"
+#include "../signals.h"
 #include "job.h"
 
 enum {
@@ -18,19 +18,10 @@ enum {
     SECONDS_BETWEEN_LINES = 1,
 };
 
-static volatile sig_atomic_t asked_to_stop;
+static bool output_failed;
 
-static void ask_to_stop(int signal_number) {
-    (void)signal_number;
-    asked_to_stop = 1;
-}
-
-// A second Ctrl-C ends the process at once. A reader of the output that has gone is a failure to write.
-static void catch_signals(void) {
-    const struct sigaction action = {.sa_handler = ask_to_stop, .sa_flags = (int)(SA_RESTART | SA_RESETHAND)};
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
-    signal(SIGPIPE, SIG_IGN);
+static bool must_stop(void) {
+    return output_failed || is_interrupted();
 }
 
 static int64_t smaller(int64_t a, int64_t b) {
@@ -113,7 +104,7 @@ static wk_status print_step(const tuning_job *job, const step_result *result, do
 
 static bool checkpoint_is_due(const tuning_job *job, double last_saved) {
     const int64_t every = job->settings.save_every;
-    if (job->step == job->settings.steps || asked_to_stop) return false;
+    if (job->step == job->settings.steps || must_stop()) return false;
     return every ? job->step % every == 0 : now() - last_saved >= SECONDS_BETWEEN_CHECKPOINTS;
 }
 
@@ -121,7 +112,7 @@ static bool checkpoint_is_due(const tuning_job *job, double last_saved) {
 static void report(const tuning_job *job, stretch *recent, const step_result *result, double seconds, bool is_first) {
     if (job->current.given->json && print_step(job, result, seconds) != WK_OK) {
         fprintf(stderr, "wick: %s\n", wk_last_error());
-        asked_to_stop = 1;
+        output_failed = true;
     }
 
     recent->loss_sum += result->loss;
@@ -139,7 +130,7 @@ static wk_status train(tuning_job *job) {
     stretch recent = {.start = now()};
 
     while (job->step < job->settings.steps) {
-        double stopping = asked_to_stop;
+        double stopping = must_stop();
         if (sum_over_ranks(job, &stopping, 1) != WK_OK) return wk_last_status();
         if (stopping > 0) break;
 
@@ -160,7 +151,7 @@ static wk_status train(tuning_job *job) {
 }
 
 static wk_status stop_early(tuning_job *job) {
-    fprintf(stderr, "Saving; another Ctrl-C stops at once\n");
+    fprintf(stderr, "Saving the model so far\n");
     if (save_checkpoint(job) != WK_OK || check_weights(job) != WK_OK || save_model(job) != WK_OK)
         return wk_last_status();
     return wk_fail(WK_CANCELLED,
@@ -209,7 +200,7 @@ static wk_status run(const arguments *given) {
     tuning_job job = {.current = {.given = given}, .settings = given->tuning, .folder = -1};
     wk_status status = prepare(&job);
     if (status == WK_OK) {
-        catch_signals();
+        begin_keeping_work();
         if (job.rank == 0) announce(&job);
         status = train(&job);
     }

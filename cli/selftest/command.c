@@ -6,12 +6,13 @@
 #include "../arguments.h"
 #include "../output.h"
 #include "../session.h"
+#include "../signals.h"
 #include "suite.h"
 
 struct suite {
     wk_device *device;
     bool as_json;
-    bool output_failed;
+    bool stopped;
     int64_t sample;
     int64_t offered;
     int counts[VERDICT_COUNT];
@@ -37,7 +38,7 @@ static wk_status report(const suite *all, const char *name, verdict outcome) {
 }
 
 void check(suite *all, check_body *body, const void *settings, const char *format, ...) {
-    if (all->output_failed || all->offered++ % all->sample != 0) return;
+    if (all->stopped || all->offered++ % all->sample != 0) return;
 
     char name[160];
     va_list values;
@@ -47,7 +48,7 @@ void check(suite *all, check_body *body, const void *settings, const char *forma
 
     const verdict outcome = judge(all->device, name, body, settings);
     all->counts[outcome]++;
-    all->output_failed = report(all, name, outcome) != WK_OK;
+    all->stopped = report(all, name, outcome) != WK_OK || check_interrupt() != WK_OK;
 }
 
 static wk_status print_summary(const suite *all) {
@@ -71,7 +72,7 @@ static void check_matrix_unit(suite *all) {
 
     wk_fail(WK_DEVICE, "the %s", failure);
     all->counts[FAILED]++;
-    all->output_failed = report(all, "matrix unit", FAILED) != WK_OK;
+    all->stopped = report(all, "matrix unit", FAILED) != WK_OK;
 }
 
 static wk_status run(const arguments *given) {
@@ -100,7 +101,7 @@ static wk_status run(const arguments *given) {
     check_losses(&all);
     check_gradients(&all);
 
-    if (all.output_failed || print_summary(&all) != WK_OK) return wk_last_status();
+    if (all.stopped || print_summary(&all) != WK_OK) return wk_last_status();
     if (all.counts[FAILED]) return wk_fail(WK_DEVICE, "%s failed %d of the checks", name, all.counts[FAILED]);
     return WK_OK;
 }

@@ -128,7 +128,7 @@ static wk_status write_bytes(writing *job, const void *bytes, size_t count) {
     const bool has_news = count || !job->done;
     if (status != WK_OK || !has_news || !job->options.progress) return status;
     if (job->options.progress(job->options.progress_context, job->draft.path, job->done, job->total)) return WK_OK;
-    return wk_fail(WK_CANCELLED, "the writing of %s was stopped", job->draft.path);
+    return wk_fail(WK_CANCELLED, "the writing of %s was stopped, and nothing was saved", job->draft.path);
 }
 
 static wk_status write_padding(writing *job) {

@@ -1,6 +1,7 @@
 // The wick command as a user runs it: its output, its messages and its exit statuses.
 #include <fcntl.h>
 #include <math.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -363,6 +364,27 @@ static void only_a_terminal_gets_a_progress_bar(void **unused) {
     assert_null(strchr(result.err, '\r'));
 }
 
+static void ctrl_c_keeps_a_download_for_the_next_run(void **unused) {
+    (void)unused;
+    mock.ceiling = WEIGHTS_BYTES / 2;
+    mock.stalls = true;
+    signal(SIGINT, SIG_DFL);
+    const pid_t child = start_wick("err", (const char *[]){WICK_COMMAND, "inspect", MODEL, NULL});
+    while (file_size(PARTIAL) < WEIGHTS_BYTES / 2) usleep(1000);
+    kill(child, SIGINT);
+    wait_for_wick(child);
+    assert_int_equal(result.status, -1);
+    assert_contains(result.err, "the download of " WEIGHTS " from " MODEL " was cancelled; try again to resume");
+
+    // The mock's weights are noise, so they arrive and are then found damaged.
+    mock.ceiling = WEIGHTS_BYTES;
+    mock.stalls = false;
+    WICK("inspect", MODEL);
+    assert_one_line(1, "--refresh checks the cached files");
+    assert_file_holds(BLOB, mock.weights, WEIGHTS_BYTES);
+    assert_int_equal(mock.weight_bytes_sent, WEIGHTS_BYTES);
+}
+
 static void broken_models_give_one_line(void **unused) {
     (void)unused;
     write_model(counting_weights(), "");
@@ -501,6 +523,7 @@ int main(void) {
         MOCK_TEST(a_trace_that_fails_or_a_command_that_does_gives_one_line),
         MOCK_TEST(network_failures_give_one_line),
         MOCK_TEST(only_a_terminal_gets_a_progress_bar),
+        MOCK_TEST(ctrl_c_keeps_a_download_for_the_next_run),
         MOCK_TEST(broken_models_give_one_line),
         MOCK_TEST(a_mistyped_turn_is_asked_for_again),
         MOCK_TEST(a_template_that_is_not_cached_is_not_called_absent),

@@ -240,7 +240,7 @@ static void check_resuming(const char *way) {
 
     write_text("parts/.wick-1-0.part", "unfinished");
     interrupt(way, SIGINT);
-    assert_int_equal(result.status, 1);
+    assert_int_equal(result.status, -1);
     assert_contains(result.err, "Resuming after step ");
     assert_contains(result.err, "parts holds the model so far, and the same command resumes");
     assert_int_equal(file_size("parts/.wick-1-0.part"), -1);
