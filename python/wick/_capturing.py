@@ -40,9 +40,9 @@ def outside_capture() -> Iterator[None]:
         return
 
     this_thread.graph = this_thread.device = None
-    _C._set_capture_aside()
     try:
+        _C._set_capture_aside()
         yield
     finally:
-        _C._set_capture_aside()
         this_thread.graph, this_thread.device = state
+        _C._set_capture_aside()

@@ -19,8 +19,9 @@ def is_grad_enabled() -> bool:
 
 
 def _call_with(enabled: bool, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
-    was_enabled = _C._set_grad_enabled(enabled)
+    was_enabled = _C._is_grad_enabled()
     try:
+        _C._set_grad_enabled(enabled)
         return function(*arguments, **options)
     finally:
         _C._set_grad_enabled(was_enabled)
@@ -60,7 +61,13 @@ class _Mode:
         self._earlier: list[bool] = []
 
     def __enter__(self) -> None:
-        self._earlier.append(_C._set_grad_enabled(self._enabled))
+        was_enabled = _C._is_grad_enabled()
+        try:
+            _C._set_grad_enabled(self._enabled)
+            self._earlier.append(was_enabled)
+        except KeyboardInterrupt:  # no __exit__ will follow
+            _C._set_grad_enabled(was_enabled)
+            raise
 
     def __exit__(self, *exception: object) -> None:
         _C._set_grad_enabled(self._earlier.pop())

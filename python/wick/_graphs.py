@@ -48,8 +48,14 @@ trained: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 def capture(device: Device | None = None) -> Iterator[Graph]:
     """Records this thread's ops on `device`, by default the best, and runs none: results have values after a replay."""
     device = best_device() if device is None else device
-    _C._begin_capture(device)
-    graph = this_thread.graph = Graph()
+    graph = Graph()
+    try:
+        _C._begin_capture(device)
+    except KeyboardInterrupt:  # which Python raises once the call has returned
+        _C._end_capture()
+        raise
+
+    this_thread.graph = graph
     try:
         yield graph
     except BaseException:

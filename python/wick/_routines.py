@@ -148,16 +148,18 @@ class Routine:
     # The capture's tensors must die with this call, or they count as stored by the function.
     def _capture(self, run: Callable[[list[Tensor]], Any], arguments: Sequence[Tensor]) -> None:
         watch = _Watch(arguments)
-        _C._watch(watch, False)
         try:
+            _C._watch(watch, False)
             outputs = self._capture_forward(run(watch.stand_ins), watch)
             if self._tracked:
                 self._capture_backward(tuple(outputs[place] for place in self._tracked), watch)
             for tensor in watch.reached.values():
                 self._guards.note(tensor)
         finally:
-            _C._watch(None, False)
-            watch.close()
+            try:
+                _C._watch(None, False)
+            finally:
+                watch.close()
 
     def _capture_forward(self, result: Any, watch: _Watch) -> list[Tensor]:
         watch.check()

@@ -381,6 +381,7 @@ wk_status wk_routine_call(wk_routine *routine, int part, wk_tensor *const *input
 
 void wk_routine_free(wk_routine *routine) {
     if (!routine) return;
+    if (!routine->bindings && wk_is_capturing() && wk_capture_graph() == routine->graph) wk_capture_close();
 
     for (routine_part *part = routine->parts; part < routine->parts + WK_ROUTINE_PARTS; part++) {
         free_list(routine->graph, &part->inputs);

@@ -39,7 +39,7 @@ WK_API size_t wk_routine_steps(const wk_routine *routine, int part);
 WK_API wk_status wk_routine_call(wk_routine *routine, int part, wk_tensor *const *inputs, bool spends,
                                  wk_tensor **outputs);
 
-// Its capture must have ended. NULL is allowed.
+// Its capture must have ended, or have only just begun, as when Ctrl-C makes Python drop it. NULL is allowed.
 WK_API void wk_routine_free(wk_routine *routine);
 
 #endif
