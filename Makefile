@@ -13,6 +13,7 @@
 #   make quality    quantize a real model with Wick and with llama.cpp, and compare perplexities; ARGS has --help
 #   make lint       clang-format, clang-tidy, ruff, mypy, shellcheck and actionlint
 #   make sanitize   the C tests under ASan and UBSan
+#   make races      eight threads that share a model and a device, under ThreadSanitizer
 #   make install    libraries, headers, the command and its completions, under PREFIX (and DESTDIR)
 #   make deb        the same as a Debian package, in build/
 #   make install-check   test the API against its record, the completions, the .deb and FetchContent; ARGS goes to pytest
@@ -35,7 +36,7 @@ export CMAKE_GENERATOR ?= Ninja
 export WICK_BUILD := $(BUILD)
 
 .PHONY: all configure everything simulator mpi python run test parity package generate dialect macos neon bench quality lint sanitize install clean
-.PHONY: installed-parts deb install-check
+.PHONY: races installed-parts deb install-check
 .NOTPARALLEL:
 
 all: configure
@@ -108,6 +109,10 @@ sanitize:
 		CMAKE_FLAGS="$(CMAKE_FLAGS) -DWICK_SANITIZE=address,undefined -DCMAKE_C_FLAGS_RELEASE='-O1 -g1' \
 		-DWICK_CPU_ISAS='$(SANITIZED_ISAS)'"
 
+races: simulator
+	@scripts/install-packages.sh build
+	@WICK_CACHE="$${WICK_CACHE:-$(abspath $(BUILD))/tests/cache}" scripts/test-races.sh "$(BUILD)-tsan" $(JOBS) $(CMAKE_FLAGS)
+
 installed-parts: configure
 	@cmake --build "$(BUILD)" --parallel $(JOBS) --target wick-installed-parts
 
@@ -126,4 +131,4 @@ install-check: simulator python installed-parts
 	"$(VENV)/bin/python" -m pytest tests/install $(ARGS)
 
 clean:
-	rm -rf "$(BUILD)" "$(BUILD)-asan" "$(BUILD)-lint" "$(BUILD)-macos" "$(BUILD)-neon"
+	rm -rf "$(BUILD)" "$(BUILD)-asan" "$(BUILD)-lint" "$(BUILD)-macos" "$(BUILD)-neon" "$(BUILD)-tsan"
