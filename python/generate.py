@@ -23,9 +23,9 @@ from ._tensor import Tensor
 from ._types import Device, Dim, DType, Indices, Operand, Selection, Shape, Size, Tensors
 
 _version: str
-_signatures: dict[str, tuple[str, str]]
+_signatures: dict[str, tuple[str, str, bool]]
 
-def _register(tensor_class: type[Tensor], convert: Any, /) -> None: ...
+def _register(tensor_class: type[Tensor], convert: Any, store: Any, /) -> None: ...
 def _describe_ops() -> list[tuple[str, str, int, str, bool]]: ...
 def _synchronize(device: Device, /) -> None: ...
 def _empty_cache(device: Device, /) -> None: ...
@@ -168,10 +168,11 @@ def stubs() -> str:
         for prefix, result in (("", "Tensor"), ("r", "Tensor"), ("i", "Self")):
             methods.append(f"def __{prefix}{name}__(self, other: Operand, /) -> {result}: ...")
 
-    for name, (text, result) in sorted(_C._signatures.items()):
+    for name, (text, result, takes_out) in sorted(_C._signatures.items()):
         parameters = text.split(", ")
         if hasattr(_C, name):
-            functions += stub_lines(name, parameters, result)
+            out = [*([] if "*" in text else ["*"]), "out: Any = None"] if takes_out else []
+            functions += stub_lines(name, parameters + out, result)
         if hasattr(_C.TensorBase, name):
             methods += stub_lines(name, ["self", *parameters[1:]], result)
 

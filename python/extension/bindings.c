@@ -105,7 +105,7 @@ static PyObject *selection_to_python(wk_tensor *values, wk_tensor *indices) {
 
 static PyObject *invoke(const binding *bound, PyObject *self, PyObject *const *values, Py_ssize_t count,
                         PyObject *keywords) {
-    const python_call call = {self == extension ? NULL : self, values, count, keywords};
+    python_call call = {self == extension ? NULL : self, values, count, keywords, NULL};
     PyObject *objects[MAX_PARAMETERS];
     argument a[MAX_PARAMETERS + 1];
     PyObject *result = NULL;
@@ -125,7 +125,11 @@ static PyObject *invoke(const binding *bound, PyObject *self, PyObject *const *v
     }
     free_arguments(bound->form, a);
     wk_scope_end(scope);
-    return result;
+    if (!result || !call.out) return result;
+
+    PyObject *stored = PyObject_CallFunctionObjArgs(classes.store, result, call.out, NULL);
+    Py_DECREF(result);
+    return stored;
 }
 
 // Python tells a C function nothing of which method it stands for, so each row has an entry of its own.
@@ -167,13 +171,18 @@ static int add_binding(binding *bound, PyObject *module, PyObject *signatures, P
 
     bound->form = parse_signature(bound->name + (bound->name[0] == '_'), bound->text);
     if (!bound->form) return -1;
+
+    const bool is_public = bound->traits & FUNCTION && bound->name[0] != '_';
+    const bool is_in_place = bound->name[strlen(bound->name) - 1] == '_';
+    bound->form->takes_out = is_public && !is_in_place && !(bound->traits & VIEW);
     if (bound->traits & FUNCTION && define(bound, false, module) < 0) return -1;
     if (bound->traits & METHOD && define(bound, true, module) < 0) return -1;
 
     PyObject *name = PyUnicode_FromString(bound->name);
-    PyObject *entry = Py_BuildValue("ss", bound->text, bound->traits & SELECTS ? "Selection" : "Tensor");
+    PyObject *entry = Py_BuildValue("ssO", bound->text, bound->traits & SELECTS ? "Selection" : "Tensor",
+                                    bound->form->takes_out ? Py_True : Py_False);
     int status = name && entry ? PyDict_SetItem(signatures, name, entry) : -1;
-    if (status == 0 && bound->traits & FUNCTION && bound->name[0] != '_') status = PyList_Append(public_names, name);
+    if (status == 0 && is_public) status = PyList_Append(public_names, name);
     Py_XDECREF(entry);
     Py_XDECREF(name);
     return status;

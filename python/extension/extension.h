@@ -14,6 +14,7 @@ typedef struct python_classes {
     PyTypeObject *tensor_base;
     PyTypeObject *tensor; // what results are made as
     PyObject *convert;    // turns a list or an array into a tensor
+    PyObject *store;      // copies a result into `out`
     PyObject *size;
     PyObject *selection;
     PyObject *device;

@@ -74,7 +74,7 @@ static method methods[] = {
 static bool read_call(method *called, PyObject *const *given, Py_ssize_t count, argument *a) {
     PyObject *objects[MAX_PARAMETERS];
     if (!called->form) called->form = parse_signature(called->name, called->text);
-    return called->form && read_arguments(called->form, &(python_call){NULL, given, count, NULL}, objects, a);
+    return called->form && read_arguments(called->form, &(python_call){.values = given, .count = count}, objects, a);
 }
 
 static method *find_method(PyObject *name) {

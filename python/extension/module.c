@@ -4,15 +4,17 @@
 python_classes classes;
 wk_device *cpu;
 
-// The package calls this once, with its subclass of TensorBase and the function that converts indices and values.
+// The package calls this once, with its subclass of TensorBase and the functions `convert` and `store`.
 static PyObject *register_tensor(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyTypeObject *tensor;
     PyObject *convert;
-    if (!PyArg_ParseTuple(arguments, "O!O", &PyType_Type, &tensor, &convert)) return NULL;
+    PyObject *store;
+    if (!PyArg_ParseTuple(arguments, "O!OO", &PyType_Type, &tensor, &convert, &store)) return NULL;
     if (!PyType_IsSubtype(tensor, classes.tensor_base)) return PyErr_Format(PyExc_TypeError, "not a TensorBase");
 
     classes.tensor = (PyTypeObject *)Py_NewRef((PyObject *)tensor);
     classes.convert = Py_NewRef(convert);
+    classes.store = Py_NewRef(store);
     return Py_NewRef(Py_None);
 }
 

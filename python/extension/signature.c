@@ -68,6 +68,7 @@ signature *parse_signature(const char *function, const char *text) {
     }
 
     form->function = function;
+    form->text = text;
     form->positional = -1;
     while (*text) {
         char item[64];
@@ -102,7 +103,8 @@ static bool read_sizes(PyObject *const *values, Py_ssize_t count, wk_shape *shap
 
     *shape = (wk_shape){.rank = (int)count};
     for (int axis = 0; axis < count; axis++)
-        if (!read_integer(values[axis], &shape->sizes[axis])) return false;
+        if (!read_integer(values[axis], &shape->sizes[axis]))
+            return count > 1 && raise_wrong_type("each size or dimension", "an int", values[axis]);
     return true;
 }
 
@@ -205,16 +207,23 @@ static int find_keyword(const signature *form, PyObject *keyword) {
     return -1;
 }
 
-static bool match_keywords(const signature *form, const python_call *call, PyObject **objects) {
+static bool match_keywords(const signature *form, python_call *call, PyObject **objects) {
     for (Py_ssize_t i = 0; i < PyTuple_Size(call->keywords); i++) {
         PyObject *keyword = PyTuple_GetItem(call->keywords, i);
         const int place = find_keyword(form, keyword);
-        if (place < 0 || objects[place]) {
-            PyErr_Format(PyExc_TypeError, "%s() got %s '%U'", form->function,
-                         place < 0 ? "an unexpected keyword argument" : "multiple values for argument", keyword);
+        PyObject *value = call->values[call->count + i];
+        if (place >= 0 && !objects[place]) {
+            objects[place] = value;
+        } else if (place >= 0) {
+            PyErr_Format(PyExc_TypeError, "%s() got multiple values for argument '%U'", form->function, keyword);
+            return false;
+        } else if (form->takes_out && !call->self && PyUnicode_CompareWithASCIIString(keyword, "out") == 0) {
+            call->out = value == Py_None ? NULL : value;
+        } else {
+            PyErr_Format(PyExc_TypeError, "Wick's %s() lacks the argument '%U'; it takes (%s)", form->function, keyword,
+                         form->text);
             return false;
         }
-        objects[place] = call->values[call->count + i];
     }
     return true;
 }
@@ -228,7 +237,7 @@ static bool refuse(const signature *form, const parameter *wanted, PyObject *obj
     return false;
 }
 
-bool read_arguments(const signature *form, const python_call *call, PyObject **objects, argument *arguments) {
+bool read_arguments(const signature *form, python_call *call, PyObject **objects, argument *arguments) {
     const int first = call->self != NULL;
     const Py_ssize_t given = first + call->count;
     for (int i = 0; i < form->count; i++) {

@@ -58,13 +58,15 @@ typedef struct parameter {
 
 typedef struct signature {
     const char *function;
+    const char *text;
     int count;
     int positional; // how many may be given without a keyword
     bool spreads;   // the last of those is starred
+    bool takes_out; // as a function, and beside its parameters
     parameter parameters[];
 } signature;
 
-// NULL, with an exception, for text that is no signature.
+// NULL, with an exception, for text that is no signature. Both strings must outlive the result.
 signature *parse_signature(const char *function, const char *text);
 
 // A call as Python makes it. `self` is NULL for a function.
@@ -73,10 +75,11 @@ typedef struct python_call {
     PyObject *const *values;
     Py_ssize_t count;
     PyObject *keywords;
+    PyObject *out; // set by read_arguments, if it is given and not None
 } python_call;
 
 // Fills one argument and one object (NULL if left out) for each parameter. Temporaries belong to the open scope.
-bool read_arguments(const signature *form, const python_call *call, PyObject **objects, argument *arguments);
+bool read_arguments(const signature *form, python_call *call, PyObject **objects, argument *arguments);
 
 // Frees what read_arguments took, whether or not it succeeded.
 void free_arguments(const signature *form, argument *arguments);

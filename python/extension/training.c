@@ -172,7 +172,7 @@ static PyObject *recur(PyObject *Py_UNUSED(module), PyObject *const *given, Py_s
     argument a[MAX_PARAMETERS];
     const wk_scope scope = wk_scope_begin();
     PyObject *result =
-        read_arguments(form, &(python_call){NULL, given, count, NULL}, objects, a) ? run_recurrence(a) : NULL;
+        read_arguments(form, &(python_call){.values = given, .count = count}, objects, a) ? run_recurrence(a) : NULL;
     free_arguments(form, a);
     wk_scope_end(scope);
     return result;

@@ -22,6 +22,7 @@ from . import linalg as linalg
 from . import nn as nn
 from . import optim as optim
 from . import utils as utils
+from ._arranging import *
 from ._C import *
 from ._checkpoints import *
 from ._compile import *
@@ -29,16 +30,22 @@ from ._creation import *
 from ._custom import *
 from ._devices import *
 from ._dlpack import *
+from ._einsum import *
 from ._files import *
+from ._formulas import *
 from ._grad_mode import *
 from ._graphs import *
 from ._kv_cache import *
+from ._printing import *
 from ._random import *
 from ._reductions import *
+from ._sampling import *
 from ._shapes import *
+from ._statistics import *
 from ._tensor import *
 from ._tensor import _restore_tensor
 from ._tracing import *
+from ._typed import *
 from ._types import *
 
 __version__ = _C._version

@@ -6,14 +6,15 @@ import array
 import functools
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import TYPE_CHECKING, Any
 
 from . import _C
 from ._capturing import outside_capture, this_thread
 from ._dlpack import from_dlpack
 from ._grad_mode import no_grad
-from ._types import Device, DType, Operand, Shape, bool_, float32, float64, int64
+from ._keywords import shared_keywords
+from ._types import Device, DType, Operand, Shape, Size, bool_, float32, float64, int64
 
 if TYPE_CHECKING:
     from ._tensor import Tensor
@@ -169,6 +170,13 @@ def as_tensor(data: Any, dtype: DType | None = None, device: Device | None = Non
     return _convert(data, dtype, device, copy=False)
 
 
+def from_data_or_sizes(given: tuple[Any, ...], dtype: DType, device: Device | None) -> Tensor:
+    """What the tensor classes make of their arguments: one sequence or array, or else sizes."""
+    if len(given) == 1 and isinstance(given[0], Sized) and not isinstance(given[0], Size):
+        return as_tensor(given[0], dtype, device)
+    return _C.empty(*given or (0,), dtype=dtype, device=device)
+
+
 def convert_for_subscript(data: Any, destination: Tensor | None) -> Tensor:
     """A value to assign to `destination`, or with None an index, from what the extension does not read itself."""
     if destination is not None:
@@ -182,6 +190,7 @@ def convert_for_subscript(data: Any, destination: Tensor | None) -> Tensor:
     return index.long() if index.numel() == 0 and _is_nested(data) else index
 
 
+@shared_keywords
 def arange(
     start: Operand = 0,
     end: Operand | None = None,
@@ -204,7 +213,7 @@ def arange(
 
 def given_sizes(spread: tuple[Shape, ...], size: Shape | None) -> tuple[Shape, ...]:
     if bool(spread) == (size is not None):
-        raise TypeError("the size must be given once")
+        raise TypeError("the size must be given once, as in (2, 3), ((2, 3)) or (size=(2, 3))")
     return spread if size is None else (size,)
 
 

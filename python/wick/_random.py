@@ -5,12 +5,14 @@ from __future__ import annotations
 import operator
 import os
 import threading
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from . import _C
 from ._capturing import outside_capture
 from ._creation import given_sizes, like
 from ._grad_mode import no_grad
+from ._keywords import shared_keywords
 from ._locks import Lock
 from ._types import Device, DType, Operand, Shape, iinfo, int64
 
@@ -148,6 +150,7 @@ def _draw(op: Any, generator: Generator | None, device: Device | None, *argument
         return op(generator._use_state(), *arguments)
 
 
+@shared_keywords
 def rand(
     *sizes: Shape,
     size: Shape | None = None,
@@ -159,6 +162,7 @@ def rand(
     return _draw(_C._uniform, generator, device, dtype, 0, 1, *given_sizes(sizes, size)).requires_grad_(requires_grad)
 
 
+@shared_keywords
 def randn(
     *sizes: Shape,
     size: Shape | None = None,
@@ -170,6 +174,7 @@ def randn(
     return _draw(_C._normal, generator, device, dtype, 0, 1, *given_sizes(sizes, size)).requires_grad_(requires_grad)
 
 
+@shared_keywords
 def randint(
     low: int | None = None,
     high: Shape | None = None,
@@ -183,11 +188,14 @@ def randint(
     """randint(high, size) or randint(low, high, size)."""
     if size is None:
         low, high, size = 0, low, high
+        if not isinstance(size, Sequence):
+            raise TypeError("randint needs a size, as in randint(0, 10, (5,)) or randint(10, (5,))")
     elif high is None:
         low, high = 0, low
     return _draw(_C._randint, generator, device, dtype or int64, low or 0, high, size).requires_grad_(requires_grad)
 
 
+@shared_keywords
 def randperm(
     n: int,
     *,
@@ -203,6 +211,7 @@ def randperm(
     return keys.argsort().to(dtype or int64).requires_grad_(requires_grad)
 
 
+@shared_keywords
 def normal(
     mean: Operand = 0.0,
     std: Operand = 1.0,

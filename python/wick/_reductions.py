@@ -6,15 +6,16 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from . import _C
-from ._keywords import numpy_keywords
+from ._keywords import shared_keywords
+from ._shapes import diagonal
 from ._types import DType, Operand, Selection, Shape, bool_
 
 if TYPE_CHECKING:
     from ._tensor import Tensor
 
 __all__ = [
-    "allclose", "bmm", "dot", "equal", "isclose", "max", "min", "mm", "mv", "nonzero", "norm", "outer", "std", "var",
-    "where",
+    "addmm", "allclose", "bmm", "dot", "equal", "isclose", "max", "min", "mm", "mv", "nonzero", "norm", "outer",
+    "std", "trace", "var", "where",
 ]  # fmt: skip
 
 
@@ -39,7 +40,7 @@ def _extreme(ops: tuple[Any, Any, Any], input: Tensor, dim: Any, keepdim: bool, 
 def max(input: Tensor, dim: int, keepdim: bool = False) -> Selection: ...
 @overload
 def max(input: Tensor, dim: Tensor | None = None, *, other: Tensor | None = None) -> Tensor: ...
-@numpy_keywords
+@shared_keywords
 def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The largest element; the largest along `dim`, with indices; or the larger of two tensors."""
     return _extreme((_C.amax, _C.argmax, _C.maximum), input, dim, keepdim, other)
@@ -49,7 +50,7 @@ def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor 
 def min(input: Tensor, dim: int, keepdim: bool = False) -> Selection: ...
 @overload
 def min(input: Tensor, dim: Tensor | None = None, *, other: Tensor | None = None) -> Tensor: ...
-@numpy_keywords
+@shared_keywords
 def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The smallest element; the smallest along `dim`, with indices; or the smaller of two tensors."""
     return _extreme((_C.amin, _C.argmin, _C.minimum), input, dim, keepdim, other)
@@ -63,7 +64,7 @@ def _spread(dim: Shape | None, unbiased: bool | None, correction: float | None) 
     return dim, correction if correction is not None else 1 if unbiased is None else unbiased
 
 
-@numpy_keywords
+@shared_keywords
 def var(
     input: Tensor,
     dim: Shape | None = None,
@@ -75,7 +76,7 @@ def var(
     return _C._var(input, *_spread(dim, unbiased, correction), keepdim)
 
 
-@numpy_keywords
+@shared_keywords
 def std(
     input: Tensor,
     dim: Shape | None = None,
@@ -87,6 +88,7 @@ def std(
     return _C._std(input, *_spread(dim, unbiased, correction), keepdim)
 
 
+@shared_keywords
 def norm(
     input: Tensor,
     p: float | str | None = "fro",
@@ -104,6 +106,7 @@ def norm(
 def nonzero(input: Tensor, *, as_tuple: Literal[False] = False) -> Tensor: ...
 @overload
 def nonzero(input: Tensor, *, as_tuple: Literal[True]) -> tuple[Tensor, ...]: ...
+@shared_keywords
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     return _C._nonzero(input if input.ndim else input[None]).unbind(1) if as_tuple else _C._nonzero(input)
 
@@ -112,6 +115,7 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
 def where(condition: Tensor) -> tuple[Tensor, ...]: ...
 @overload
 def where(condition: Tensor, input: Operand, other: Operand) -> Tensor: ...
+@shared_keywords
 def where(condition: Tensor, input: Any = None, other: Any = None) -> Any:
     return nonzero(condition, as_tuple=True) if input is None and other is None else _C._where(condition, input, other)
 
@@ -142,23 +146,41 @@ def _product(name: str, a: Tensor, b: Tensor, ranks: tuple[int, int]) -> Tensor:
     return _C.matmul(a, b)
 
 
+@shared_keywords
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
     return _product("dot", input, tensor, (1, 1))
 
 
+@shared_keywords
 def mv(input: Tensor, vec: Tensor) -> Tensor:
     return _product("mv", input, vec, (2, 1))
 
 
+@shared_keywords
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
     return _product("mm", input, mat2, (2, 2))
 
 
+@shared_keywords
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     return _product("bmm", input, mat2, (3, 3))
 
 
+@shared_keywords
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
     if (input.ndim, vec2.ndim) != (1, 1):
         raise RuntimeError(f"outer: {list(input.shape)} and {list(vec2.shape)} are not both vectors")
     return input[:, None] * vec2
+
+
+@shared_keywords
+def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    product = _product("addmm", mat1, mat2, (2, 2))
+    product = product if alpha == 1 else product * alpha
+    return product.add(input.expand(product.shape), alpha=beta) if beta else product
+
+
+def trace(input: Tensor) -> Tensor:
+    if input.ndim != 2:
+        raise RuntimeError(f"trace takes a matrix, not {list(input.shape)}")
+    return diagonal(input).sum()

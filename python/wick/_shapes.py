@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from . import _C
-from ._keywords import numpy_keywords
-from ._types import Shape
+from ._keywords import shared_keywords
+from ._types import OutOfRangeError, Shape
 
 if TYPE_CHECKING:
     from ._tensor import Tensor
 
-__all__ = ["as_strided", "broadcast_to", "chunk", "split", "t", "unbind", "unflatten"]
+__all__ = ["as_strided", "broadcast_to", "chunk", "diagonal", "movedim", "ravel", "split", "t", "unbind", "unflatten"]
 
 
 def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
@@ -32,7 +32,7 @@ def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int 
     return tuple(tensor.narrow(dim, end - size, size) for end, size in zip(ends, sizes, strict=True))
 
 
-@numpy_keywords
+@shared_keywords
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     if chunks < 1:
         raise RuntimeError(f"chunk: the number of chunks must be positive, not {chunks}")
@@ -40,7 +40,7 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     return split(input, -(-length // chunks) if length else [0] * chunks, dim)
 
 
-@numpy_keywords
+@shared_keywords
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     return tuple(input.select(dim, index) for index in range(input.size(dim)))
 
@@ -63,3 +63,38 @@ def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
 
 def as_strided(input: Tensor, size: Shape, stride: Shape, storage_offset: int | None = None) -> Tensor:
     return _C._as_strided(input, size, stride, 0 if storage_offset is None else storage_offset - input.storage_offset())
+
+
+def _from_zero(input: Tensor, dims: Shape) -> list[int]:
+    rank = input.ndim or 1
+    given = list(dims) if isinstance(dims, Sequence) else [dims]
+    if not all(-rank <= dim < rank for dim in given):
+        raise OutOfRangeError(f"the dimensions {given} are out of range for a tensor of shape {list(input.shape)}")
+    if len({dim % rank for dim in given}) != len(given):
+        raise RuntimeError(f"the dimensions {given} must differ")
+    return [dim % rank for dim in given]
+
+
+def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    rows, columns = _from_zero(input, (dim1, dim2))
+    shifted, other = (columns, rows) if offset >= 0 else (rows, columns)
+    length = max(min(input.size(shifted) - abs(offset), input.size(other)), 0)
+
+    kept = [dim for dim in range(input.ndim) if dim not in (rows, columns)]
+    size = [*map(input.size, kept), length]
+    stride = [*map(input.stride, kept), input.stride(rows) + input.stride(columns)]
+    return _C._as_strided(input, size, stride, abs(offset) * input.stride(shifted) if length else 0)
+
+
+def movedim(input: Tensor, source: Shape, destination: Shape) -> Tensor:
+    sources, places = _from_zero(input, source), _from_zero(input, destination)
+    if len(sources) != len(places):
+        raise RuntimeError(f"movedim: cannot move {source} to {destination}")
+
+    moved = dict(zip(places, sources, strict=True))
+    others = (dim for dim in range(input.ndim) if dim not in sources)
+    return input.permute([moved[place] if place in moved else next(others) for place in range(input.ndim)])
+
+
+def ravel(input: Tensor) -> Tensor:
+    return input.contiguous().view(-1)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import copy
-import re
-from collections.abc import Callable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self, TypeVar, cast, overload
 
-from . import _C, _creation, _dlpack, _random, _reductions, _shapes, _types, autograd
+from . import (
+    _C, _arranging, _creation, _dlpack, _formulas, _keywords, _printing, _random, _reductions, _sampling, _shapes,
+    _statistics, _types, autograd,
+)  # fmt: skip
 from ._types import Device, DType, Operand, Shape, Size
 
 __all__ = ["Tensor"]
@@ -46,10 +48,8 @@ class Tensor(_C.TensorBase):
         """float32 from sequences or an array, an empty tensor of the given sizes, or another view of a tensor."""
         if len(data) == 1 and isinstance(data[0], Tensor):
             made = data[0].to(device=device)
-        elif len(data) == 1 and isinstance(data[0], Sized) and not isinstance(data[0], Size):
-            made = _creation.as_tensor(data[0], _types.float32, device)
         else:
-            made = _C.empty(*data or (0,), device=device)
+            made = _creation.from_data_or_sizes(data, _types.float32, device)
         return cast(Self, made[...] if cls is Tensor else _C._make_subclass(cls, made))
 
     @staticmethod
@@ -138,6 +138,8 @@ class Tensor(_C.TensorBase):
     def dim(self) -> int:
         return self.ndim
 
+    ndimension = dim
+
     def nelement(self) -> int:
         return self.numel()
 
@@ -213,17 +215,7 @@ class Tensor(_C.TensorBase):
         return self.bitwise_not()
 
     def __repr__(self) -> str:
-        values = re.sub(r"(?<=[^\s\[])(?=\s+[^\s\]])", ",", self._text())
-        notes = [re.sub(r"\n(?!\n)", "\n       ", values)]
-        if self.numel() == 0 and self.ndim != 1:
-            notes.append(f"size={tuple(self.shape)}")
-        if not self.is_cpu:
-            notes.append(f"device='{self.device}'")
-        if self.dtype is not _types.float32 and (self.dtype not in (_types.int64, _types.bool_) or self.numel() == 0):
-            notes.append(f"dtype={self.dtype}")
-        if self.requires_grad:
-            notes.append("requires_grad=True" if self.is_leaf else f"grad_fn={self.grad_fn}")
-        return f"tensor({', '.join(notes)})"
+        return _printing.text_of(self)
 
     def __format__(self, specification: str) -> str:
         return format(self.item(), specification) if self.ndim == 0 else object.__format__(self, specification)
@@ -337,6 +329,25 @@ class Tensor(_C.TensorBase):
     def zero_(self) -> Tensor:
         return self.fill_(0)
 
+    def lerp_(self, end: Tensor, weight: Operand) -> Tensor:
+        return self._update(_formulas.lerp, end, weight)
+
+    def addcmul_(self, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
+        return self._update(_formulas.addcmul, tensor1, tensor2, value=value)
+
+    def addcdiv_(self, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
+        return self._update(_formulas.addcdiv, tensor1, tensor2, value=value)
+
+    def _update(self, formula: Callable[..., Tensor], *operands: Operand, **options: float) -> Tensor:
+        """An operand that is recorded is copied, since it may be a view of the values that are about to change."""
+        is_recorded = _C._is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in (self, *operands))
+        result = formula(
+            *(x.clone() if is_recorded and isinstance(x, Tensor) else x for x in (self, *operands)), **options
+        )
+        if result.is_floating_point() and not self.is_floating_point():
+            raise RuntimeError(f"{formula.__name__}_: a {result.dtype} result cannot go in {self.dtype}")
+        return self.copy_(result)
+
     def where(self, condition: Tensor, other: Operand) -> Tensor:
         return _C._where(condition, self, other)
 
@@ -358,27 +369,51 @@ class Tensor(_C.TensorBase):
     multiply = _C.TensorBase.mul
     subtract = _C.TensorBase.sub
     swapaxes = _C.TensorBase.transpose
+    addcdiv = _formulas.addcdiv
+    addcmul = _formulas.addcmul
+    addmm = _reductions.addmm
     allclose = _reductions.allclose
     as_strided = _shapes.as_strided
+    bernoulli = _sampling.bernoulli
+    bernoulli_ = _sampling.bernoulli_
+    bincount = _statistics.bincount
     bmm = _reductions.bmm
     broadcast_to = _shapes.broadcast_to
     chunk = _shapes.chunk
+    count_nonzero = _statistics.count_nonzero
+    cumprod = _statistics.cumprod
+    diag = _arranging.diag
+    diagonal = _shapes.diagonal
+    diff = _arranging.diff
     dot = _reductions.dot
     equal = _reductions.equal
     isclose = _reductions.isclose
+    lerp = _formulas.lerp
+    log10 = _formulas.log10
+    log2 = _formulas.log2
     max = _reductions.max
+    median = _statistics.median
     min = _reductions.min
     mm = _reductions.mm
+    movedim = _shapes.movedim
+    multinomial = _sampling.multinomial
     mv = _reductions.mv
+    nan_to_num = _formulas.nan_to_num
     nonzero = _reductions.nonzero
     norm = _reductions.norm
     normal_ = _random.normal_
     outer = _reductions.outer
+    ravel = _shapes.ravel
+    repeat_interleave = _arranging.repeat_interleave
     std = _reductions.std
     t = _shapes.t
+    tan = _formulas.tan
+    tile = _arranging.tile
+    trace = _reductions.trace
     unbind = _shapes.unbind
     unflatten = _shapes.unflatten
     uniform_ = _random.uniform_
+    unique = _statistics.unique
     var = _reductions.var
 
     # Dtypes and devices. These come last, since four of them hide the names of Python's types.
@@ -444,8 +479,11 @@ class Tensor(_C.TensorBase):
     def double(self) -> Tensor:
         return _C._cast(self, _types.float64)
 
-    def type(self, dtype: DType, non_blocking: bool = False) -> Tensor:
-        return _C._cast(self, dtype)
+    def type(self, dtype: Any = None, non_blocking: bool = False) -> Tensor:
+        """To a dtype, or as a class such as `FloatTensor` would make it."""
+        if dtype is None or isinstance(dtype, str):
+            raise NotImplementedError("Wick lacks the names of tensor types; use dtype and device")
+        return self.to("cpu", dtype.dtype) if hasattr(dtype, "dtype") else _C._cast(self, dtype)
 
     def bool(self) -> Tensor:
         return _C._cast(self, _types.bool_)
@@ -457,4 +495,4 @@ class Tensor(_C.TensorBase):
         return _C._cast(self, _types.float32)
 
 
-_C._register(Tensor, _creation.convert_for_subscript)
+_C._register(Tensor, _creation.convert_for_subscript, _keywords.store)

@@ -1,7 +1,7 @@
 """What Wick has of torch.linalg."""
 
 from . import _C
-from ._keywords import numpy_keywords
+from ._keywords import shared_keywords
 from ._tensor import Tensor
 from ._types import DType, Shape
 
@@ -10,7 +10,7 @@ __all__ = ["matmul", "vector_norm"]
 matmul = _C.matmul
 
 
-@numpy_keywords
+@shared_keywords
 def vector_norm(
     x: Tensor, ord: float = 2, dim: Shape | None = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:

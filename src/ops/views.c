@@ -25,12 +25,17 @@ static void remove_axis(wk_view *view, int axis) {
 static wk_status resolve_reshape(const wk_tensor *x, wk_shape *shape) {
     wk_shape known = *shape;
     int inferred = -1;
-    for (int axis = 0; inferred < 0 && axis < known.rank && axis < WK_MAX_RANK; axis++)
-        if (known.sizes[axis] == -1) inferred = axis;
-    if (inferred >= 0) known.sizes[inferred] = 1;
+    int unknown = 0;
+    for (int axis = 0; axis < known.rank && axis < WK_MAX_RANK; axis++) {
+        if (known.sizes[axis] != -1) continue;
+        known.sizes[axis] = 1;
+        inferred = axis;
+        unknown++;
+    }
 
     const wk_status status = wk_check_shape("wk_reshape", known);
     if (status != WK_OK) return status;
+    if (unknown > 1) return wk_fail(WK_INVALID, "wk_reshape: only one size of %s can be -1", WK_SHAPE_TEXT(*shape));
 
     int64_t count = 1;
     for (int axis = 0; axis < known.rank; axis++) count *= known.sizes[axis];

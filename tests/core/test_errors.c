@@ -170,7 +170,7 @@ static void reading_and_writing(void) {
 
 static void views(void) {
     REFUSED(wk_reshape(FLOATS(2, 3), WK_SHAPE(4, -1)), "wk_reshape: cannot reshape [2, 3] to [4, -1]");
-    REFUSED(wk_reshape(FLOATS(2, 3), WK_SHAPE(-1, -1)), "wk_reshape");
+    REFUSED(wk_reshape(FLOATS(2, 3), WK_SHAPE(-1, -1)), "only one size of [-1, -1] can be -1");
     REFUSED(wk_reshape(FLOATS(2, 3), WK_SHAPE(-2, -3)), "negative");
     REFUSED(wk_reshape(FLOATS(0), WK_SHAPE(0, -1)), "cannot reshape");
     REFUSED(wk_reshape(FLOATS(0), WK_SHAPE(INT64_C(1) << 32, INT64_C(1) << 32)), "too large");

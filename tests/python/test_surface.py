@@ -87,6 +87,38 @@ SHAPES = """
     torch.nonzero(m, as_tuple=True); i[0].nonzero(as_tuple=True); x.index_add(2, i, x[..., 1:], alpha=2)
 """
 
+COMPOSITES = """
+    torch.LongTensor([1, 2]); torch.FloatTensor(numpy.ones(2)); torch.ByteTensor(2, 0); torch.BoolTensor([[0, 2]])
+    torch.DoubleTensor([0.1]); torch.IntTensor(); i.type(torch.HalfTensor); isinstance(x, torch.FloatTensor)
+    isinstance(i, torch.FloatTensor); torch.log2(i); torch.log10(x.half()); x.bfloat16().tan(); x.ndimension()
+    (2.0 ** torch.arange(-120, 120)).log2().tolist(); (10 ** torch.arange(10)).log10().tolist(); (i - 1).log2()
+    (x / 0).log10(); x.lerp(x * 1e9, 1).tolist(); x.half().lerp(-x.half(), 0.3); x.lerp_(-x[0], x / 9); i.addcmul(i, i)
+    x.addcmul_(x, -x[0], value=2); x.addcdiv_(x, x + 1); x.half().addcmul(x, x); (x.log() / 0).nan_to_num()
+    torch.nan_to_num(x.half().log() / 0, 1, 2, 3); i.nan_to_num(); x[0, 0, :3].addmm(x[0], x[1].T, beta=2, alpha=3)
+    torch.addmm(x[0, 0, 0] / 0, x[0], x[1].T, beta=0); x[0].trace(); x.diagonal(); x.diagonal(-1, 2, 0).add_(1)
+    x.diagonal(9); x[1].diag(1); i.diag(); torch.diag(i, -2); m[0, 0].diag(1); x.movedim(0, -1).stride(); x.mT.ravel()
+    x.movedim((2, 0), (0, 1)); torch.hstack([i, i[0]]); torch.hstack((x, x)); torch.vstack([i, i]); x.tile(2)
+    i.tile((2, 1)); x.tile(2, 1); torch.meshgrid(i, i[1:], i[0], indexing="ij"); torch.meshgrid([i, i[1:]], indexing="xy")
+    x.repeat_interleave(2); x.repeat_interleave(2, -2); x.repeat_interleave(i - 1, 1); x.repeat_interleave(i[:1], 0)
+    i.repeat_interleave(i % 3, output_size=3); i.repeat_interleave(0); i.repeat_interleave(1).add_(1); x.diff(); m.diff()
+    torch.diff(x, 2, 1, x[:, :1], x); i.diff(n=5); i.diff(n=0); m.count_nonzero(); x.count_nonzero((0, 1)); i.bincount()
+    (i // 2).byte().bincount(x[0, 0, 1:], 4); i.bincount(i); i[:0].bincount(minlength=2); (x // 5).unique(); m.unique()
+    torch.unique(x // 5, return_inverse=True, return_counts=True); i[:0].unique(True, True, True); x.median(); i.median()
+    x.median(1); x.median(-1, keepdim=True); x.log().median(0).values; x[:0].median(); i[0].median(0); x.cumprod(2)
+    i.cumprod(0); m.cumprod(1); x.half().cumprod(0); i[0].cumprod(0); i.cumprod(0, dtype=torch.double)
+    torch.searchsorted(i.flip(0), x / 2); torch.searchsorted(i.flip(0), 2, right=True); torch.searchsorted(i[:0], i)
+    torch.searchsorted(x.sort().values, x, side="right", out_int32=True); m.float().bernoulli(); i.bernoulli_(1.0)
+    x.bernoulli_(m.float()); torch.multinomial(torch.eye(3), 1); torch.eye(2).multinomial(3, True)
+    torch.multinomial(torch.tensor([0, 1e-30, 0, 1e30]), 2)
+"""
+
+OUT = """
+    torch.mul(x, 2, out=x) is x; torch.add(i, 1, out=x[0, 0, 1:]); torch.matmul(x[0], x[1].T, out=torch.empty(0))
+    torch.exp(x, out=None); torch.sum(x, 0, out=x[0].clone()); torch.cat([i[2:], i[:2]], out=i.clone()); torch.ones(3, out=x[0, 0, 1:])
+    torch.max(x[0], 1, out=(x[1, 0, 1:], i)); torch.sort(x, out=(x.clone(), i.new_empty(0))).indices; torch.arange(3, out=i)
+    torch.mm(x[0], x[0].T, out=x[1, :, 1:]); torch.gt(x, 0, out=~m); torch.where(m, x, -x, out=x); torch.randint(1, (3,), out=i)
+"""
+
 PROTOCOLS = """
     len(x); list(i); list(reversed(i)); 2 in i; bool(i[0]); int(x[0, 0, 0]); float(i[0]); [5, 6, 7][i[1]]; i[0].item()
     m[0, 0, 0].item(); x.tolist(); m.tolist(); x.bfloat16().tolist(); x.mT.tolist(); x[:, :0].tolist(); i[0].tolist()
@@ -155,6 +187,14 @@ ERRORS = """
     F.interpolate(x); F.interpolate(x, 2, align_corners=True); F.interpolate(x, 2, mode="bilinear")
     F.batch_norm(x[:1, :, 0], None, None, training=True); torch.tensor([x, x]); torch.Tensor(3.0)
     x.max(dim=0, axis=0); x.new_zeros(1, size=(1,)); x.flip(3); x.narrow(0, 3, 1); x.unsqueeze(4); torch.cat([x], 3)
+    torch.exp(x, out=i); torch.exp(x, out=1); x.exp(out=x); torch.exp(x.requires_grad_(), out=x.detach())
+    torch.max(x, 0, out=x); torch.randint(0, 10); x.view(-1, -1); x.diagonal(0, 1, -2); x.diagonal(0, 3); x.diag()
+    x.movedim((0, 0), (1, 2)); x.trace(); i.repeat_interleave(-1); i.repeat_interleave(i[1:]); (-i).bincount()
+    x[0, 0].bincount(); x[:0].median(0); x.cumprod(3); torch.searchsorted(x, i); x.bernoulli(); x[0].multinomial(1)
+    (x[0] * 0).multinomial(1); x[0].log().multinomial(1); x[0].abs().multinomial(5); x.multinomial(1); i.multinomial(1)
+    i.addcdiv_(i, i); x.lerp(i, 0.5); torch.meshgrid(x, i, indexing="ij"); torch.einsum("ij", x); torch.einsum("i,i", i)
+    torch.einsum("iij", x); torch.einsum("i->j", i); torch.einsum("i->ii", i); torch.einsum("i,ijk", i, x)
+    torch.einsum("......", i); torch.einsum("1", i); torch.einsum("...,...", x, i); torch.einsum("i", [1])
 """
 # fmt: on
 
@@ -185,7 +225,9 @@ def assert_same(ours, theirs):
         assert (type(ours), ours) == (type(theirs), theirs)
 
 
-@pytest.mark.parametrize("expression", lines(CREATION, ARITHMETIC, REDUCTIONS, SHAPES, PROTOCOLS, FUNCTIONAL))
+@pytest.mark.parametrize(
+    "expression", lines(CREATION, ARITHMETIC, REDUCTIONS, SHAPES, COMPOSITES, OUT, PROTOCOLS, FUNCTIONAL)
+)
 def test_a_call_means_what_it_does_in_pytorch(expression):
     assert_same(run(wick, expression), run(torch, expression))
 
@@ -220,7 +262,7 @@ def test_a_mistake_raises_what_pytorch_raises(expression):
         x.requires_grad_().sum().backward(create_graph=True)
         F.max_pool1d(x, 2, return_indices=True); F.embedding(i, x[0], max_norm=1)
         F.avg_pool2d(x, 2, divisor_override=3); x[0].norm("nuc")
-        torch.set_default_dtype(torch.float64)
+        torch.set_default_dtype(torch.float64); x.unique(dim=0); x.type(); torch.einsum(i, [0])
     """),
 )
 def test_what_wick_lacks_is_refused(expression):
