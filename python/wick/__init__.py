@@ -13,9 +13,11 @@ except ImportError as _error:
         "or `brew install json-c pcre2 utf8proc`."
     ) from _error
 
-from . import _types
+from . import _surface, _types
+from . import accelerator as accelerator
 from . import amp as amp
 from . import autograd as autograd
+from . import backends as backends
 from . import cuda as cuda
 from . import distributed as distributed
 from . import linalg as linalg
@@ -47,6 +49,8 @@ from ._tensor import _restore_tensor
 from ._tracing import *
 from ._typed import *
 from ._types import *
+from .amp import GradScaler as GradScaler
+from .amp import autocast as autocast
 
 __version__ = _C._version
 
@@ -94,3 +98,6 @@ def is_floating_point(input: Tensor) -> _builtins.bool:
 
 def numel(input: Tensor) -> _builtins.int:
     return input.numel()
+
+
+_surface.publish(globals())

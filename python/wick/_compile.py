@@ -157,12 +157,14 @@ def _compile_module(module: Module, device: Device | None) -> Module:
 def compile(model: Function, *, device: Device | None = None) -> Function: ...
 @overload
 def compile(model: None = None, *, device: Device | None = None) -> Callable[[Function], Function]: ...
-def compile(model: Any = None, *, device: Device | None = None) -> Any:
+def compile(model: Any = None, *, device: Device | None = None, **options: Any) -> Any:
     """A function or a module that runs fused and without Python, forward and backward. docs/capture.md has its rules.
 
     It runs on the device of its arguments, or else of the tensors that it reaches, unless `device` names one. A
     module's result is a module that shares all its attributes.
     """
+    if options:
+        raise NotImplementedError(f"Wick's compile lacks PyTorch's options: leave out {', '.join(options)}")
     if model is None:
         return functools.partial(compile, device=device)
     if not callable(model):

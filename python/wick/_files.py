@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import shutil
+import tempfile
 from collections.abc import Mapping
-from typing import Any
+from typing import IO, Any, TypeAlias, cast
 
 from . import _C, _trees
 from ._tensor import Tensor
@@ -12,19 +14,32 @@ from ._types import Device
 
 __all__ = ["load", "save"]
 
+File: TypeAlias = str | os.PathLike[str] | IO[bytes]
 
-def _is_npy(path: str | os.PathLike[str]) -> bool:
-    return os.fsdecode(path).lower().endswith(".npy")
+
+def _path(f: Any) -> str:
+    if not isinstance(f, str | bytes | os.PathLike):
+        raise TypeError(f"f must be a path or a binary file, not {type(f).__name__}")
+    return os.fsdecode(f)
 
 
 def load(
-    path: str | os.PathLike[str], map_location: Device | None = None, *, weights_only: bool = True, mmap: bool = False
+    f: File, map_location: Device | None = None, *, weights_only: bool | None = None, mmap: bool | None = None
 ) -> Any:
     """A file's tensors by name, or the nested data that `save` or `torch.save` put there, on the CPU or `map_location`.
 
-    Those of a safetensors or GGUF file are mapped from it, and with `mmap` those of PyTorch's and of an .npy too.
-    `weights_only` changes nothing, since no code in a file is ever run.
+    Those of a safetensors or GGUF file are mapped from it, and with `mmap` those of PyTorch's and of an .npy too. An
+    open file is read to its end. `weights_only` changes nothing, since no code in a file is ever run.
     """
+    if callable(map_location) or isinstance(map_location, Mapping):
+        raise NotImplementedError("load: Wick lacks functions and dicts as map_location; name one device")
+    if hasattr(f, "read"):
+        with tempfile.NamedTemporaryFile(prefix="wick-") as copy:
+            shutil.copyfileobj(cast(IO[bytes], f), copy)
+            copy.flush()
+            return load(copy.name, map_location)
+
+    path = _path(f)
     tensors, outline, kind = _C._load(os.fsencode(path), _trees.KEY)
     if kind in ("npy", "pytorch") and not mmap:
         # numpy.save and torch.save empty a file before they write, which would take the values from under a mapping.
@@ -32,23 +47,33 @@ def load(
             tensors[name] = each.to(device=map_location, copy=True)
     elif map_location is not None:
         tensors = {name: _C._move(each, map_location) for name, each in tensors.items()}
-    return tensors if outline is None else _trees.rebuild(os.fsdecode(path), outline, tensors)
+    return tensors if outline is None else _trees.rebuild(path, outline, tensors)
 
 
-def save(
-    tensors: Mapping[Any, Any] | Tensor, path: str | os.PathLike[str], *, metadata: Mapping[str, str] | None = None
-) -> None:
-    """Writes .npz, .npy (one tensor) or else safetensors, as the path's ending says.
+def _is_named_tensors(value: Any) -> bool:
+    return isinstance(value, Mapping) and all(isinstance(k, str) and isinstance(v, Tensor) for k, v in value.items())
 
-    The last can hold metadata, and a dict that also has numbers, strings, None, lists, tuples and dicts in it.
+
+def save(obj: Any, f: File, *, metadata: Mapping[str, str] | None = None) -> None:
+    """Writes .npz (a dict of tensors), .npy (one tensor) or else safetensors, as the path's ending says.
+
+    The last can hold metadata, and tensors, numbers, strings and None in any nest of lists, tuples and dicts.
     """
-    metadata = metadata or {}
-    if not isinstance(tensors, Mapping):
-        if not _is_npy(path):
-            raise TypeError("save needs a dict of names and tensors, unless the file is .npy")
-        tensors = {"": tensors}
-    elif not all(isinstance(name, str) and isinstance(each, Tensor) for name, each in tensors.items()):
-        tensors, outline = _trees.flatten(tensors)
-        metadata = {**metadata, _trees.KEY: outline}
+    if hasattr(f, "write"):
+        with tempfile.TemporaryDirectory(prefix="wick-") as folder:
+            save(obj, path := os.path.join(folder, "copy"), metadata=metadata)
+            with open(path, "rb") as copy:
+                return shutil.copyfileobj(copy, cast(IO[bytes], f))
+
+    path, metadata = _path(f), dict(metadata or {})
+    is_numpys = path.lower().endswith((".npy", ".npz"))
+    if is_numpys:
+        tensors = {"": obj} if isinstance(obj, Tensor) and path.lower().endswith(".npy") else obj
+        if not _is_named_tensors(tensors):
+            raise TypeError("an .npy file holds one tensor, and an .npz a dict of them; safetensors holds nested data")
+    elif _is_named_tensors(obj) and list(obj) == sorted(obj):  # the order in which a file lists them
+        tensors = obj
+    else:
+        tensors, metadata[_trees.KEY] = _trees.flatten(obj)
 
     _C._save(os.fsencode(path), tuple(tensors.values()), (*tensors, *metadata, *metadata.values()))

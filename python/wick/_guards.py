@@ -74,6 +74,9 @@ class Guards:
         while self._waiting:
             self._visit(self._waiting.popleft())
 
+    def has_met(self, value: Any) -> bool:
+        return id(value) in self._seen
+
     def _follow(self, value: Any) -> None:
         if not isinstance(value, _PLAIN) and id(value) not in self._seen:
             self._seen[id(value)] = value

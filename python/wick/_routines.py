@@ -2,6 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import Enum
+from numbers import Number
+from types import NoneType
 from typing import Any
 
 from . import _C, _graphs, _nests, _types
@@ -14,6 +17,8 @@ from ._tensor import Tensor
 _TRACKED_INPUT, _GRADIENT_READ, _GRADIENT_SET, _GRADIENTS_FILLED = range(4)
 
 _ARGUMENT = "an argument"
+
+_UNCHANGING = NoneType, Number, str, bytes, range, slice, frozenset, Enum, type, _types.dtype, _types.device
 
 
 class _Slot:
@@ -69,12 +74,23 @@ class _Watch:
         self.former_gradients: list[tuple[Tensor, Tensor | None]] = []
         self.gradient_stand_ins: list[Tensor] = []
 
+    def thawed(self) -> list[int]:
+        """The places of the arguments that the function has made require a gradient. From now on they are followed."""
+        pairs = enumerate(zip(self.arguments, self.stand_ins, strict=True))
+        found = [at for at, (given, own) in pairs if own.requires_grad and own.is_leaf and not given.requires_grad]
+        self.places.update({_C._identify(self.stand_ins[place])[0]: place for place in found})
+        return found
+
     def sources(self) -> list[tuple[int | Tensor, Tensor]]:
         """What gradients may flow to: each as a call knows it, and as the capture does."""
-        tracked = [(place, self.stand_ins[place]) for place in self.places.values()]
+        tracked = [
+            (place, self.stand_ins[place]) for place in self.places.values() if self.stand_ins[place].requires_grad
+        ]
         return [*tracked, *((each, each) for each in self.reached.values())]
 
     def __call__(self, event: int, tensor: Tensor) -> None:
+        if event != _TRACKED_INPUT:
+            self.thawed()
         if event == _GRADIENTS_FILLED:
             for _, source in self.sources():
                 self._touch(source, is_read=True)
@@ -123,8 +139,10 @@ class Routine:
         self._graph = _graphs.Graph()
         self._gradients: list[_Gradient] = []
         self._result: Any = None
+        self._returns_new_object = False  # which calls must not share
         self._output_count = 0
         self._tracked: list[int] = []  # among the outputs
+        self._thawed: list[int] = []  # among the arguments
         self._sources: list[int | Tensor] = []
         self._has_gradient: list[bool] = []  # for each source
         self._seed_layouts: list[bytes] = []
@@ -143,7 +161,7 @@ class Routine:
 
         # A later call would not repeat a change that the function made, such as to a position that it counts.
         guards.close()
-        self.is_reusable = stores_nothing and guards.hold()
+        self.is_reusable = stores_nothing and not self._returns_new_object and guards.hold()
 
     # The capture's tensors must die with this call, or they count as stored by the function.
     def _capture(self, run: Callable[[list[Tensor]], Any], arguments: Sequence[Tensor]) -> None:
@@ -163,11 +181,13 @@ class Routine:
 
     def _capture_forward(self, result: Any, watch: _Watch) -> list[Tensor]:
         watch.check()
+        self._thawed = watch.thawed()
         outputs: list[Tensor] = []
         slots = {id(tensor): _Slot(place) for place, tensor in enumerate(watch.stand_ins)}
 
         def slot_for(value: Any) -> Any:
             if not isinstance(value, Tensor):
+                self._returns_new_object |= not isinstance(value, _UNCHANGING) and not self._guards.has_met(value)
                 return value
             if id(value) not in slots:
                 slots[id(value)] = _Slot(len(watch.stand_ins) + len(outputs))
@@ -245,6 +265,8 @@ class Routine:
         return [each.owner_in(arguments).grad for each in self._gradients if each.layout is not None]
 
     def __call__(self, arguments: Sequence[Tensor]) -> Any:
+        for place in self._thawed:
+            arguments[place].requires_grad_()
         read = self._take_gradients(arguments) if self._gradients else ()
         made = _C._call_routine(self._handle, False, (*arguments, *read))
 

@@ -7,9 +7,22 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self, TypeVar, cast, overload
 
 from . import (
-    _C, _arranging, _creation, _dlpack, _formulas, _keywords, _printing, _random, _reductions, _sampling, _shapes,
-    _statistics, _types, autograd,
-)  # fmt: skip
+    _C,
+    _arranging,
+    _creation,
+    _dlpack,
+    _formulas,
+    _keywords,
+    _printing,
+    _random,
+    _reductions,
+    _sampling,
+    _shapes,
+    _statistics,
+    _surface,
+    _types,
+    autograd,
+)
 from ._types import Device, DType, Operand, Shape, Size
 
 __all__ = ["Tensor"]
@@ -495,4 +508,5 @@ class Tensor(_C.TensorBase):
         return _C._cast(self, _types.float32)
 
 
+_surface.mark_lacking_methods(Tensor)
 _C._register(Tensor, _creation.convert_for_subscript, _keywords.store)

@@ -12,7 +12,7 @@ VERSION = 1
 
 def _outline(value: Any, path: tuple[str, ...], tensors: dict[str, Tensor]) -> Any:
     if isinstance(value, Tensor):
-        name = ".".join(path)
+        name = ".".join(path) if path else "tensor"
         while name in tensors:
             name += "'"
         tensors[name] = value
@@ -27,7 +27,11 @@ def _outline(value: Any, path: tuple[str, ...], tensors: dict[str, Tensor]) -> A
         return value
     if getattr(value, "ndim", None) == 0 and hasattr(value, "item"):  # one of NumPy's numbers
         return _outline(value.item(), path, tensors)
-    raise TypeError(f"cannot save the {type(value).__name__} at '{'.'.join(path)}': it is no tensor and no plain data")
+
+    place = f" at '{'.'.join(path)}'" if path else ""
+    if hasattr(value, "state_dict"):
+        raise TypeError(f"cannot save the {type(value).__name__}{place}: Wick pickles nothing; save its state_dict()")
+    raise TypeError(f"cannot save the {type(value).__name__}{place}: it is no tensor and no plain data")
 
 
 def flatten(value: Any) -> tuple[dict[str, Tensor], str]:

@@ -1,15 +1,33 @@
 """Loss scaling for float16, with no wait for the device."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
-from . import _C
+from . import _C, _surface
 from ._tensor import Tensor
-from ._types import Device, float16
+from ._types import Device, DType, float16
 from .optim._fused import FusedOptimizer
 from .optim._optimizer import Optimizer
 
-__all__ = ["GradScaler"]
+__all__ = ["GradScaler", "autocast"]
+
+
+@contextmanager
+def _unchanged() -> Iterator[None]:
+    yield
+
+
+def autocast(
+    device_type: str, dtype: DType | None = None, enabled: bool = True, cache_enabled: bool | None = None
+) -> Any:
+    """Wick lacks it, so it can only be entered when it is not enabled."""
+    if enabled:
+        raise NotImplementedError(
+            "Wick lacks autocast: cast the model and its inputs, as with bfloat16(); "
+            "SGD, Adam and AdamW keep float32 copies of the weights"
+        )
+    return _unchanged()
 
 
 class GradScaler:
@@ -146,3 +164,6 @@ class GradScaler:
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         self._loader(state_dict)()
+
+
+_surface.publish(globals())

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from . import _C
+from . import _C, _surface
 from ._grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
 
 if TYPE_CHECKING:
@@ -90,7 +90,10 @@ def _inputs(items: Any) -> tuple[Tensor, ...]:
 def _start(outputs: Any, gradients: Any, create_graph: bool) -> tuple[Tensor, Tensor | None]:
     """One output and its gradient. Several are joined by an op that hands each its own."""
     if create_graph:
-        raise NotImplementedError("create_graph: Wick's gradients are not themselves differentiable")
+        raise NotImplementedError(
+            "Wick lacks create_graph, since its gradients are not themselves differentiable: "
+            "write the first derivative out in ops, or take finite differences"
+        )
 
     outputs = _listed(outputs)
     gradients = (None,) * len(outputs) if gradients is None else _listed(gradients)
@@ -167,7 +170,7 @@ class FunctionCtx:
         self._constants = outputs
 
     def mark_dirty(self, *inputs: Tensor) -> None:
-        raise NotImplementedError("a Function cannot change its inputs in place; return a copy")
+        raise NotImplementedError("Wick lacks mark_dirty: leave the inputs as they are, and return a changed copy")
 
 
 class Function:
@@ -225,3 +228,6 @@ class Function:
             return results
 
         return call
+
+
+_surface.publish(globals())

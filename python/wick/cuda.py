@@ -2,9 +2,14 @@
 
 import sys
 
-from . import _C, _random
-from ._types import Device, devices_in_use
-from ._types import OutOfMemoryError as OutOfMemoryError
+from . import _C, _random, _surface
+from ._types import Device, OutOfMemoryError, devices_in_use
+
+__all__ = [
+    "OutOfMemoryError", "current_device", "device_count", "empty_cache", "get_device_name", "is_available",
+    "is_bf16_supported", "manual_seed", "manual_seed_all", "max_memory_allocated", "max_memory_reserved",
+    "mem_get_info", "memory_allocated", "memory_reserved", "reset_peak_memory_stats", "synchronize",
+]  # fmt: skip
 
 _TOTAL, _AVAILABLE, _USED, _CACHED, _PEAK, _PEAK_HELD = range(6)
 
@@ -24,6 +29,10 @@ def is_available() -> bool:
 def device_count() -> int:
     """Opens only the first. Every listed device but the CPU is NVIDIA's, except on a Mac."""
     return _C._device_count() - 1 if sys.platform != "darwin" and is_available() else 0
+
+
+def is_bf16_supported(including_emulation: bool = True) -> bool:
+    return is_available()
 
 
 def current_device() -> int:
@@ -77,3 +86,6 @@ def manual_seed(seed: int) -> None:
 
 def manual_seed_all(seed: int) -> None:
     _random.seed_defaults(seed, ("cuda",))
+
+
+_surface.publish(globals())

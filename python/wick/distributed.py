@@ -7,9 +7,15 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
-from . import _C
+from . import _C, _surface
 from ._tensor import Tensor
 from ._types import Device
+
+__all__ = [
+    "ReduceOp", "Work", "all_gather", "all_gather_into_tensor", "all_reduce", "barrier", "broadcast",
+    "destroy_process_group", "get_backend", "get_node_local_rank", "get_rank", "get_world_size", "init_process_group",
+    "is_available", "is_initialized",
+]  # fmt: skip
 
 
 class ReduceOp(enum.Enum):
@@ -148,3 +154,6 @@ def all_gather_into_tensor(
 
     output_tensor.detach().copy_(_C._all_gather(input_tensor).reshape(output_tensor.shape))
     return _done(async_op)
+
+
+_surface.publish(globals())

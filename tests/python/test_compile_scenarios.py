@@ -40,6 +40,35 @@ def arguments_change_in_place(side):
 
 
 @scenario
+def an_argument_comes_to_require_a_gradient(side):
+    weight = side.random(8, tracked=True)
+
+    def saliency(x):
+        (x.requires_grad_() * weight).sin().sum().backward()
+        return x.grad.abs()
+
+    inside, outside = side.compile(saliency), side.compile(lambda x: x * 3 + (x.requires_grad_() * weight).exp())
+    first, second, third, fourth = (side.random(8) for _ in range(4))
+    results = [inside(x) for x in (first, second, first)]
+    for x in (third, fourth, third):
+        outside(x).sum().backward()
+    return results, [(x, x.grad) for x in (first, second, third, fourth)], weight.grad
+
+
+@scenario
+def returned_objects_are_not_shared(side):
+    known = types.SimpleNamespace()
+    f = side.compile(lambda x: (x + 1, {1}, types.SimpleNamespace(seen=[]), known))
+    sizes = []
+    for call in range(3):
+        _, members, record, same = f(side.random(2))
+        members.add(call + 2)
+        record.seen.append(call)
+        sizes += [len(members), len(record.seen), same is known]
+    return sizes
+
+
+@scenario
 def constants_are_made_anew(side):
     f = side.compile(lambda x: side.T.tensor([1.0, 2.0], device=side.device).add_(x))
     return [f(side.random(2)) for _ in range(3)]

@@ -8,8 +8,8 @@ from . import functional
 from ._module import Module
 
 __all__ = [
-    "Dropout", "ELU", "Flatten", "GELU", "Identity", "LeakyReLU", "LogSoftmax", "ReLU", "SiLU", "Sigmoid",
-    "Softmax", "Softplus", "Tanh", "Unflatten",
+    "Dropout", "Dropout2d", "ELU", "Flatten", "GELU", "Identity", "LeakyReLU", "LogSoftmax", "ReLU", "ReLU6", "SiLU",
+    "Sigmoid", "Softmax", "Softplus", "Tanh", "Unflatten",
 ]  # fmt: skip
 
 
@@ -21,36 +21,44 @@ class Identity(Module):
         return input
 
 
-class ReLU(Module):
-    _shown = ("inplace",)
+class _Activation(Module):
+    """One that can work in place."""
+
+    _shown: tuple[str, ...] = ("inplace",)
+    _usual = {"inplace": False}
 
     def __init__(self, inplace: bool = False) -> None:
         super().__init__()
         self.inplace = inplace
 
+
+class ReLU(_Activation):
     def forward(self, input: Tensor) -> Tensor:
         return functional.relu(input, self.inplace)
 
 
-class LeakyReLU(Module):
+class ReLU6(_Activation):
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.relu6(input, self.inplace)
+
+
+class LeakyReLU(_Activation):
     _shown = "negative_slope", "inplace"
 
     def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
-        super().__init__()
+        super().__init__(inplace)
         self.negative_slope = negative_slope
-        self.inplace = inplace
 
     def forward(self, input: Tensor) -> Tensor:
         return functional.leaky_relu(input, self.negative_slope, self.inplace)
 
 
-class ELU(Module):
+class ELU(_Activation):
     _shown = "alpha", "inplace"
 
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
-        super().__init__()
+        super().__init__(inplace)
         self.alpha = alpha
-        self.inplace = inplace
 
     def forward(self, input: Tensor) -> Tensor:
         return functional.elu(input, self.alpha, self.inplace)
@@ -67,13 +75,7 @@ class GELU(Module):
         return functional.gelu(input, self.approximate)
 
 
-class SiLU(Module):
-    _shown = ("inplace",)
-
-    def __init__(self, inplace: bool = False) -> None:
-        super().__init__()
-        self.inplace = inplace
-
+class SiLU(_Activation):
     def forward(self, input: Tensor) -> Tensor:
         return functional.silu(input, self.inplace)
 
@@ -122,7 +124,7 @@ class LogSoftmax(Module):
         return functional.log_softmax(input, self.dim)
 
 
-class Dropout(Module):
+class _Dropout(Module):
     _shown = "p", "inplace"
 
     def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
@@ -132,8 +134,15 @@ class Dropout(Module):
         self.p = p
         self.inplace = inplace
 
+
+class Dropout(_Dropout):
     def forward(self, input: Tensor) -> Tensor:
         return functional.dropout(input, self.p, self.training, self.inplace)
+
+
+class Dropout2d(_Dropout):
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.dropout2d(input, self.p, self.training, self.inplace)
 
 
 class Flatten(Module):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any, Self
@@ -58,11 +59,11 @@ class _List(_Container):
         del items[index]
         self._renumber(items)
 
-    def append(self, item: Any) -> Self:
+    def append(self, item: Any, /) -> Self:
         self._put(str(len(self)), item)
         return self
 
-    def extend(self, items: Iterable[Any]) -> Self:
+    def extend(self, items: Iterable[Any], /) -> Self:
         for item in list(items):
             self.append(item)
         return self
@@ -73,15 +74,15 @@ class _List(_Container):
     def __add__(self, items: Iterable[Any]) -> Self:
         return self._part({}).extend(self).extend(items)
 
-    def insert(self, index: int, item: Any) -> Self:
+    def insert(self, index: int, item: Any, /) -> Self:
         items = list(self.append(item))
         items.insert(index, items.pop())
         self._renumber(items)
         return self
 
-    def pop(self, index: int | slice) -> Any:
-        item = self[index]
-        del self[index]
+    def pop(self, key: int | slice) -> Any:
+        item = self[key]
+        del self[key]
         return item
 
 
@@ -104,6 +105,14 @@ class Sequential(_List):
 class ModuleList(_List):
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
         super().__init__(modules)
+
+    def _described_children(self) -> list[str]:
+        lines, first = [], 0
+        for text, same in itertools.groupby(map(repr, self)):
+            count = len(list(same))
+            lines.append(f"({first}): {text}" if count == 1 else f"({first}-{first + count - 1}): {count} x {text}")
+            first += count
+        return lines
 
 
 class ParameterList(_List):
@@ -142,7 +151,7 @@ class _Dict(_Container):
     def items(self) -> ItemsView[str, Any]:
         return self._items.items()
 
-    def update(self, items: Any) -> None:
+    def update(self, items: Any, /) -> None:
         for key, item in dict(items).items():
             self[key] = item
 

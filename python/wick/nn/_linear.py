@@ -45,6 +45,7 @@ class Linear(Module):
 
 class Embedding(Module):
     _shown = "num_embeddings", "embedding_dim", "padding_idx"
+    _unnamed, _usual = 2, {"padding_idx": None}
 
     def __init__(
         self,

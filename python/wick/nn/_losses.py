@@ -121,6 +121,25 @@ def nll_loss(
     return _C._class_loss(input, target, weight, ignore_index, _reduction(size_average, reduce, reduction), False)
 
 
+def kl_div(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    log_target: bool = False,
+) -> Tensor:
+    """`input` holds the logarithms of probabilities."""
+    by_batch = reduction == "batchmean" and size_average is None and reduce is None
+    number = _reduction(size_average, reduce, "sum" if by_batch else reduction)
+
+    logarithms = target if log_target else target.masked_fill(target == 0, 1).log()
+    losses = (target.exp() if log_target else target) * (logarithms - input)
+    if by_batch:
+        return losses.sum() / (input.size(0) if input.ndim else 1)
+    return losses if number == _REDUCTIONS["none"] else losses.sum() if number == _REDUCTIONS["sum"] else losses.mean()
+
+
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     if not 0 <= p <= 1:
         raise ValueError(f"dropout: p must be from 0 to 1, but is {p}")
@@ -129,3 +148,9 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool 
 
     result = _draw(_C._dropout, None, input.device, input, p)
     return input.copy_(result) if inplace else result
+
+
+def dropout2d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """Drops whole channels: all that shares the first two indices."""
+    factors = dropout(input.new_ones((*input.shape[:2], *[1] * (input.ndim - 2))), p, training)
+    return input if not training else input.mul_(factors) if inplace else input * factors

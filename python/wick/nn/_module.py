@@ -25,6 +25,11 @@ class IncompatibleKeys(NamedTuple):
     missing_keys: list[str]
     unexpected_keys: list[str]
 
+    def __repr__(self) -> str:
+        if not any(self):
+            return "<All keys matched successfully>"
+        return f"IncompatibleKeys(missing_keys={self.missing_keys}, unexpected_keys={self.unexpected_keys})"
+
 
 class RemovableHandle:
     def __init__(self, hooks: dict[RemovableHandle, Any], hook: Callable[..., Any]) -> None:
@@ -63,7 +68,11 @@ class Module:
     _forward_hooks: dict[RemovableHandle, Any]
     _forward_pre_hooks: dict[RemovableHandle, Any]
 
-    _shown: tuple[str, ...] = ()  # the attributes that extra_repr lists
+    # The attributes that extra_repr lists; how many of the first go without their names; and values that it leaves out.
+    _shown: tuple[str, ...] = ()
+    _unnamed = 0
+    _usual: Mapping[str, Any] = {}
+
     forward: Callable[..., Any]
 
     def __init__(self) -> None:
@@ -131,7 +140,8 @@ class Module:
         if table not in self.__dict__:
             raise AttributeError(f"cannot assign '{name}' before Module.__init__() has been called")
         if not isinstance(name, str) or not (value is None or isinstance(value, kind)):
-            raise TypeError(f"'{name}' must be a {kind.__name__} or None, not {type(value).__name__}")
+            given = f"the class {value.__name__} itself" if isinstance(value, type) else type(value).__name__
+            raise TypeError(f"'{name}' of {type(self).__name__} must be a {kind.__name__} or None, not {given}")
         if not name or "." in name or (hasattr(self, name) and self._table_of(name) != table):
             raise KeyError(f"'{name}' is empty, has a dot, or is taken")
         self.__dict__[table][name] = value
@@ -283,7 +293,7 @@ class Module:
     ) -> Callable[[], IncompatibleKeys]:
         """Checks a state, and returns what loads it."""
         if not isinstance(state, Mapping):
-            raise TypeError(f"a state is a dict of tensors, not {type(state).__name__}")
+            raise TypeError(f"a state is a dict of tensors, as from state_dict() or load(), not {type(state).__name__}")
 
         saved = list(self._saved())
         own = {key: each for key, _, _, each in saved}
@@ -318,10 +328,18 @@ class Module:
         return self._loader(state_dict, strict, assign)()
 
     def extra_repr(self) -> str:
-        return ", ".join(f"{name}={getattr(self, name)!r}" for name in self._shown)
+        settings = [(name, getattr(self, name)) for name in self._shown]
+        return ", ".join(
+            repr(value) if at < self._unnamed else f"{name}={value!r}"
+            for at, (name, value) in enumerate(settings)
+            if (name, value) not in self._usual.items()
+        )
+
+    def _described_children(self) -> list[str]:
+        return [f"({name}): {each!r}" for name, each in self._modules.items()]
 
     def __repr__(self) -> str:
-        lines = [*self.extra_repr().splitlines(), *(f"({name}): {each!r}" for name, each in self._modules.items())]
+        lines = [*self.extra_repr().splitlines(), *self._described_children()]
         if len(lines) <= 1 and not self._modules:
             return f"{type(self).__name__}({''.join(lines)})"
         return f"{type(self).__name__}(\n" + textwrap.indent("\n".join(lines), "  ") + "\n)"

@@ -13,6 +13,8 @@ __all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "GroupNorm", "LayerNorm"
 
 
 class _Norm(Module):
+    _unnamed = 1
+
     def __init__(
         self, shape: Sequence[int], weight: bool, bias: bool, device: Device | None, dtype: DType | None
     ) -> None:
@@ -68,6 +70,7 @@ class RMSNorm(_Norm):
 
 class GroupNorm(_Norm):
     _shown = "num_groups", "num_channels", "eps", "affine"
+    _unnamed = 2
 
     def __init__(
         self,

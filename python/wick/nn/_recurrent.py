@@ -1,4 +1,4 @@
-"""LSTM and GRU, whole or a step at a time."""
+"""LSTM and GRU, whole or a step at a time, and the plain recurrent network."""
 
 import math
 from typing import Any
@@ -10,16 +10,19 @@ from . import functional, init
 from ._linear import new_parameter
 from ._module import Module
 
-__all__ = ["GRU", "GRUCell", "LSTM", "LSTMCell"]
+__all__ = ["GRU", "GRUCell", "LSTM", "LSTMCell", "RNN"]
 
-# The values of wk_cell.
-_LSTM, _GRU = range(2)
+# The values of wk_cell, and one that only Python has.
+_LSTM, _GRU, _PLAIN = range(3)
+_GATES = {_LSTM: 4, _GRU: 3, _PLAIN: 1}
 
 
 class _Recurrence(Module):
     """A cell is a network of one layer over one step."""
 
     _cell: int
+    _unnamed = 2
+    _usual = dict(num_layers=1, bias=True, batch_first=False, dropout=0, bidirectional=False, nonlinearity="tanh")
     num_layers = 1
     batch_first = bidirectional = False
     dropout = 0.0
@@ -38,7 +41,7 @@ class _Recurrence(Module):
             raise ValueError("hidden_size and num_layers must be positive")
         self.input_size, self.hidden_size, self.bias = input_size, hidden_size, bias
 
-        rows, directions = (4 if self._cell == _LSTM else 3) * hidden_size, 1 + self.bidirectional
+        rows, directions = _GATES[self._cell] * hidden_size, 1 + self.bidirectional
         self._names: list[str] = []
         for index, suffix in enumerate(suffixes):
             width = input_size if index < directions else directions * hidden_size
@@ -58,8 +61,17 @@ class _Recurrence(Module):
         for each in self.parameters():
             init.uniform_(each, -bound, bound)
 
+    def _recur(self, input: Tensor, weights: list[Tensor], states: list[Tensor]) -> Any:
+        """The output, and the last states."""
+        settings = self.num_layers, bool(self.bidirectional), bool(self.batch_first), bool(self.bias), self.dropout
+
+        def recur(generator: Tensor | None) -> Any:
+            return _C._recur(self._cell, input, weights, *[*states, None, None][:2], *settings, generator)
+
+        return _random._draw(recur, None, input.device) if self.training and self.dropout else recur(None)
+
     def _run(self, input: Tensor, hx: Any, batched: bool, one_step: bool) -> tuple[Tensor, Any]:
-        states = [] if hx is None else [hx] if self._cell == _GRU else list(hx)
+        states = [] if hx is None else list(hx) if self._cell == _LSTM else [hx]
         if hx is not None and self._cell == _LSTM and (isinstance(hx, Tensor) or len(states) != 2):
             raise TypeError("an LSTM's state is a pair of the hidden state and the cell state")
         if one_step:
@@ -67,23 +79,25 @@ class _Recurrence(Module):
         if not batched:
             input, states = input.unsqueeze(int(not self.batch_first)), [each.unsqueeze(1) for each in states]
 
-        weights = [getattr(self, name) for name in self._names]
-        settings = self.num_layers, bool(self.bidirectional), bool(self.batch_first), bool(self.bias), self.dropout
-
-        def recur(generator: Tensor | None) -> Any:
-            return _C._recur(self._cell, input, weights, *[*states, None, None][:2], *settings, generator)
-
-        results: Any = _random._draw(recur, None, input.device) if self.training and self.dropout else recur(None)
+        results = self._recur(input, [getattr(self, name) for name in self._names], states)
         output, last = results[0], [each for each in results[1:] if each is not None]
         if not batched:
             output, last = output.squeeze(int(not self.batch_first)), [each.squeeze(1) for each in last]
         if one_step:
             last = [each.squeeze(0) for each in last]
-        return output, last[0] if self._cell == _GRU else tuple(last)
+        return output, tuple(last) if self._cell == _LSTM else last[0]
 
 
 class _Network(_Recurrence):
-    _shown = "input_size", "hidden_size", "num_layers", "bias", "batch_first", "dropout", "bidirectional"
+    _shown: tuple[str, ...] = (
+        "input_size",
+        "hidden_size",
+        "num_layers",
+        "bias",
+        "batch_first",
+        "dropout",
+        "bidirectional",
+    )
 
     def __init__(
         self,
@@ -146,6 +160,58 @@ class LSTM(_Network):
 
 class GRU(_Network):
     _cell = _GRU
+
+
+class RNN(_Network):
+    _cell = _PLAIN
+    _shown = *_Network._shown, "nonlinearity"
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: str = "tanh",
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        device: Device | None = None,
+        dtype: DType | None = None,
+    ) -> None:
+        if nonlinearity not in ("tanh", "relu"):
+            raise ValueError(f"the nonlinearity must be 'tanh' or 'relu', not {nonlinearity!r}")
+        self.nonlinearity = nonlinearity
+        super().__init__(
+            input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional, 0, device, dtype
+        )
+
+    def _sweep(self, steps: Tensor, hidden: Tensor, weights: list[Tensor], backward: bool) -> tuple[Tensor, Tensor]:
+        activate = _C.tanh if self.nonlinearity == "tanh" else _C.relu
+        inputs, outputs = functional.linear(steps, *weights[::2]).unbind(), []
+        for step in inputs[::-1] if backward else inputs:
+            hidden = activate(step + functional.linear(hidden, *weights[1::2]))
+            outputs.append(hidden)
+        return _C.stack(outputs[::-1] if backward else outputs), hidden
+
+    def _recur(self, input: Tensor, weights: list[Tensor], states: list[Tensor]) -> Any:
+        steps = input.transpose(0, 1) if self.batch_first else input
+        directions, each = 1 + self.bidirectional, 4 if self.bias else 2
+        shape = directions * self.num_layers, steps.size(1), self.hidden_size
+        first = states[0] if states else steps.new_zeros(shape)
+        if first.shape != shape or len(steps) == 0:
+            raise RuntimeError(f"RNN needs a step at least, and a state of {list(shape)}, not {list(first.shape)}")
+
+        last: list[Tensor] = []
+        for layer in range(self.num_layers):
+            steps = functional.dropout(steps, self.dropout, self.training and layer > 0)
+            sweeps = [
+                self._sweep(steps, first[at], weights[at * each : (at + 1) * each], bool(at % directions))
+                for at in range(layer * directions, (layer + 1) * directions)
+            ]
+            steps = _C.cat([output for output, _ in sweeps], 2)
+            last += [hidden for _, hidden in sweeps]
+        return steps.transpose(0, 1) if self.batch_first else steps, _C.stack(last)
 
 
 class LSTMCell(_Cell):

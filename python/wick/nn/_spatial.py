@@ -15,7 +15,6 @@ __all__ = [
 
 
 class _Convolution(Module):
-    _shown = "in_channels", "out_channels", "kernel_size", "stride", "padding", "dilation", "groups"
     _axes: int
     transposed = False
 
@@ -59,6 +58,13 @@ class _Convolution(Module):
 
     def reset_parameters(self) -> None:
         init._as_layers_do(self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        zeros, ones = (0,) * self._axes, (1,) * self._axes
+        usual = dict(padding=zeros, dilation=ones, output_padding=zeros, groups=1, bias=True, padding_mode="zeros")
+        own = {**usual, **vars(self), "bias": self.bias is not None}
+        names = "kernel_size", "stride", *(name for name in usual if own[name] != usual[name])
+        return ", ".join([str(self.in_channels), str(self.out_channels), *(f"{name}={own[name]}" for name in names)])
 
     def _reaches(self) -> list[int]:
         return [step * (size - 1) for step, size in zip(self.dilation, self.kernel_size, strict=True)]
@@ -163,6 +169,7 @@ class MaxPool2d(_MaxPool):
 
 class _AvgPool(_Function):
     _shown = "kernel_size", "stride", "padding", "ceil_mode", "count_include_pad"
+    _usual = {"ceil_mode": False, "count_include_pad": True}
 
     def __init__(
         self,
@@ -182,6 +189,18 @@ class AvgPool1d(_AvgPool):
 class AvgPool2d(_AvgPool):
     _function = functional.avg_pool2d
 
+    def __init__(
+        self,
+        kernel_size: Shape,
+        stride: Shape | None = None,
+        padding: Shape = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+    ) -> None:
+        functional._refuse("AvgPool2d", divisor_override=divisor_override is not None)
+        super().__init__(kernel_size, stride, padding, ceil_mode, count_include_pad)
+
 
 class _AdaptivePool(_Function):
     _shown = ("output_size",)
@@ -200,6 +219,7 @@ class AdaptiveAvgPool2d(_AdaptivePool):
 
 class Upsample(_Function):
     _shown = "size", "scale_factor", "mode", "align_corners", "recompute_scale_factor"
+    _usual = dict.fromkeys(_shown)
     _function = functional.interpolate
 
     def __init__(

@@ -5,18 +5,34 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .. import _C
+from .. import _C, _surface
+from .._creation import result_type
+from .._formulas import widened
 from .._tensor import Tensor
 from .._types import DType, Shape, Size, bool_, finfo, float32, float64, int64
-from ._losses import binary_cross_entropy as binary_cross_entropy
-from ._losses import binary_cross_entropy_with_logits as binary_cross_entropy_with_logits
-from ._losses import cross_entropy as cross_entropy
-from ._losses import dropout as dropout
-from ._losses import huber_loss as huber_loss
-from ._losses import l1_loss as l1_loss
-from ._losses import mse_loss as mse_loss
-from ._losses import nll_loss as nll_loss
-from ._losses import smooth_l1_loss as smooth_l1_loss
+from ._losses import (
+    binary_cross_entropy,
+    binary_cross_entropy_with_logits,
+    cross_entropy,
+    dropout,
+    dropout2d,
+    huber_loss,
+    kl_div,
+    l1_loss,
+    mse_loss,
+    nll_loss,
+    smooth_l1_loss,
+)
+
+__all__ = [
+    "adaptive_avg_pool1d", "adaptive_avg_pool2d", "avg_pool1d", "avg_pool2d", "batch_norm", "binary_cross_entropy",
+    "binary_cross_entropy_with_logits", "conv1d", "conv2d", "conv_transpose1d", "conv_transpose2d", "cosine_similarity",
+    "cross_entropy", "dropout", "dropout2d", "elu", "elu_", "embedding", "gelu", "group_norm", "huber_loss",
+    "interpolate", "kl_div", "l1_loss", "layer_norm", "leaky_relu", "leaky_relu_", "linear", "log_softmax",
+    "logsigmoid", "max_pool1d", "max_pool2d", "mse_loss", "nll_loss", "normalize", "one_hot", "pad", "relu", "relu6",
+    "relu_", "rms_norm", "scaled_dot_product_attention", "sigmoid", "silu", "smooth_l1_loss", "softmax", "softplus",
+    "tanh",
+]  # fmt: skip
 
 _PAD_MODES = {"constant": 0, "reflect": 1, "replicate": 2, "circular": 3}
 
@@ -33,7 +49,7 @@ _RESIZE_MODES = {
 def _refuse(function: str, **options: object) -> None:
     for name, given in options.items():
         if given:
-            raise NotImplementedError(f"{function}: Wick does not have {name}")
+            raise NotImplementedError(f"{function}: Wick lacks {name}; leave it at its default")
 
 
 # Activations
@@ -41,6 +57,15 @@ def _refuse(function: str, **options: object) -> None:
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     return _C.relu_(input) if inplace else _C.relu(input)
+
+
+def relu6(input: Tensor, inplace: bool = False) -> Tensor:
+    result = _C.relu(input).masked_fill(input >= 6, 6)
+    return input.copy_(result) if inplace else result
+
+
+def logsigmoid(input: Tensor) -> Tensor:
+    return _C.softplus(input, -1, 40)
 
 
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
@@ -147,6 +172,14 @@ def batch_norm(
 
 def normalize(input: Tensor, p: float = 2.0, dim: Shape = 1, eps: float = 1e-12) -> Tensor:
     return input / input.norm(p, dim, keepdim=True).clamp(min=eps)
+
+
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    """In float32 at least, since `eps` is too small for float16."""
+    a, b = widened(x1), widened(x2)
+    if a.ndim != b.ndim or a.size(dim) != b.size(dim):
+        a, b = (each.expand_as(a + b) for each in (a, b))
+    return (normalize(a, 2, dim, eps) * normalize(b, 2, dim, eps)).sum(dim).to(result_type(x1, x2))
 
 
 # Tables and products
@@ -469,3 +502,6 @@ def interpolate(
     if rank not in (None, input.ndim):
         raise NotImplementedError(f"interpolate: there is no mode {mode!r} for an input of {input.ndim} dimensions")
     return _C._interpolate(input, sizes, number, bool(align_corners), antialias, *scales)
+
+
+_surface.publish(globals())

@@ -2,9 +2,14 @@
 
 import math
 
-from .. import _C, _random
+from .. import _C, _random, _surface
 from .._random import Generator
 from .._tensor import Tensor
+
+__all__ = [
+    "calculate_gain", "constant_", "eye_", "kaiming_normal_", "kaiming_uniform_", "normal_", "ones_", "orthogonal_",
+    "trunc_normal_", "uniform_", "xavier_normal_", "xavier_uniform_", "zeros_",
+]  # fmt: skip
 
 
 def constant_(tensor: Tensor, val: float) -> Tensor:
@@ -154,3 +159,6 @@ def _as_layers_do(weight: Tensor, bias: Tensor | None) -> None:
     bound = 1 / math.sqrt(fan_in) if (fan_in := _calculate_fan_in_and_fan_out(weight)[0]) else 0
     for each in (weight,) if bias is None else (weight, bias):
         uniform_(each, -bound, bound)
+
+
+_surface.publish(globals())

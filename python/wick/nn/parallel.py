@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from .. import _C, distributed
+from .. import _C, _surface, distributed
 from .._tensor import Tensor
 from .._types import Device
 from ._module import Module
@@ -56,3 +56,6 @@ class DistributedDataParallel(Module):
             yield
         finally:
             self.require_backward_grad_sync = former
+
+
+_surface.publish(globals())

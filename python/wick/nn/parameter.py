@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from .. import _C
+from .. import _C, _surface
 from .._tensor import Tensor
 
 __all__ = ["Parameter"]
@@ -16,3 +16,6 @@ class Parameter(Tensor):
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"
+
+
+_surface.publish(globals())

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from .. import _C, _types
+from .. import _C, _surface, _types
 from .._tensor import Tensor
 
 __all__ = ["clip_grad_norm_", "clip_grad_value_"]
@@ -43,3 +43,6 @@ def clip_grad_norm_(
 def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float, foreach: bool | None = None) -> None:
     for each in _with_gradients(parameters).values():
         each.clamp_(-clip_value, clip_value)
+
+
+_surface.publish(globals())

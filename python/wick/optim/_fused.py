@@ -19,9 +19,6 @@ _RATE, _WEIGHT_DECAY, _MOMENTUM, _DAMPENING, _NESTEROV, _BETA1, _BETA2, _EPSILON
 
 _PARTS = ("momentum_buffer", "exp_avg", "exp_avg_sq", "master")
 
-# These pick one of PyTorch's implementations, and change no result.
-_HINTS = {"foreach", "fused", "capturable"}
-
 
 class _Engine:
     """C's optimizer of those parameters that have or require a gradient. Each is named GROUP.INDEX."""
@@ -67,15 +64,15 @@ class _Engine:
 
 
 class FusedOptimizer(Optimizer):
+    """`foreach`, `fused` and `capturable` pick one of PyTorch's implementations, and here change nothing."""
+
     _loss_scale: Tensor | None = None  # a GradScaler's, during its step
 
     def __init__(
-        self, params: Iterable[Any], defaults: Group, algorithm: int, max_grad_norm: float | None, hints: dict[str, Any]
+        self, params: Iterable[Any], defaults: Group, algorithm: int, max_grad_norm: float | None, differentiable: bool
     ) -> None:
-        if hints.pop("differentiable", False):
-            raise NotImplementedError("Wick's optimizers are not differentiable")
-        if unknown := hints.keys() - _HINTS:
-            raise TypeError(f"{type(self).__name__}() got an unexpected keyword argument '{unknown.pop()}'")
+        if differentiable:
+            raise NotImplementedError("Wick lacks differentiable optimizers: write the step in ops, not in place")
         if max_grad_norm is not None and not max_grad_norm > 0:
             raise ValueError(f"max_grad_norm must be positive, not {max_grad_norm}")
 
@@ -113,7 +110,7 @@ class FusedOptimizer(Optimizer):
 
     def _check_group(self, group: Group) -> None:
         if group.get("amsgrad"):
-            raise NotImplementedError("Wick's Adam does not have amsgrad")
+            raise NotImplementedError("Wick lacks amsgrad: leave it out, or derive an optimizer from Optimizer")
         for name in ("lr", "weight_decay", "momentum", "dampening", "eps"):
             if not 0 <= group.get(name, 0) < math.inf:
                 raise ValueError(f"{name} cannot be {group[name]}")
@@ -230,8 +227,10 @@ class SGD(FusedOptimizer):
         nesterov: bool = False,
         *,
         maximize: bool = False,
+        foreach: bool | None = None,
+        differentiable: bool = False,
+        fused: bool | None = None,
         max_grad_norm: float | None = None,
-        **hints: Any,
     ) -> None:
         defaults = dict(
             lr=lr,
@@ -241,7 +240,7 @@ class SGD(FusedOptimizer):
             nesterov=nesterov,
             maximize=maximize,
         )
-        super().__init__(params, defaults, _SGD, max_grad_norm, hints)
+        super().__init__(params, defaults, _SGD, max_grad_norm, differentiable)
 
     def _settings(self, group: Group) -> dict[int, float]:
         return {
@@ -260,13 +259,16 @@ class Adam(FusedOptimizer):
         weight_decay: float = 0,
         amsgrad: bool = False,
         *,
+        foreach: bool | None = None,
         maximize: bool = False,
+        capturable: bool = False,
+        differentiable: bool = False,
+        fused: bool | None = None,
         decoupled_weight_decay: bool = False,
         max_grad_norm: float | None = None,
-        **hints: Any,
     ) -> None:
         defaults = dict(lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, amsgrad=amsgrad, maximize=maximize)
-        super().__init__(params, defaults, _ADAMW if decoupled_weight_decay else _ADAM, max_grad_norm, hints)
+        super().__init__(params, defaults, _ADAMW if decoupled_weight_decay else _ADAM, max_grad_norm, differentiable)
 
     def _settings(self, group: Group) -> dict[int, float]:
         return {
@@ -284,6 +286,13 @@ class AdamW(Adam):
         eps: float = 1e-8,
         weight_decay: float = 0.01,
         amsgrad: bool = False,
-        **options: Any,
+        *,
+        maximize: bool = False,
+        foreach: bool | None = None,
+        capturable: bool = False,
+        differentiable: bool = False,
+        fused: bool | None = None,
+        max_grad_norm: float | None = None,
     ) -> None:
+        options: dict[str, Any] = dict(maximize=maximize, differentiable=differentiable, max_grad_norm=max_grad_norm)
         super().__init__(params, lr, betas, eps, weight_decay, amsgrad, decoupled_weight_decay=True, **options)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from .. import _surface
 from .._capturing import this_thread
 from ._optimizer import Optimizer
 
@@ -96,9 +97,7 @@ _LRScheduler = LRScheduler
 
 
 class _Scaling(LRScheduler):
-    """Keeps a share of what lies above `eta_min`. It works from the present rates, so several of them compound."""
-
-    eta_min = 0.0
+    """Keeps a share of what lies above any `eta_min`. It works from the present rates, so several of them compound."""
 
     def _share(self, epoch: int) -> float:
         raise NotImplementedError
@@ -113,7 +112,8 @@ class _Scaling(LRScheduler):
     def get_lr(self) -> list[float]:
         before = self._share(self.last_epoch - 1) if self.last_epoch > 0 else 1
         factor = self._share(self.last_epoch) / (before or 1)
-        return [self.eta_min + (rate - self.eta_min) * factor for rate in (self._rates() if before else self.base_lrs)]
+        least = getattr(self, "eta_min", 0.0)
+        return [least + (rate - least) * factor for rate in (self._rates() if before else self.base_lrs)]
 
 
 class StepLR(_Scaling):
@@ -344,3 +344,6 @@ class ReduceLROnPlateau(LRScheduler):
             rates = [low if rate - low > self.eps else rate for rate, low in zip(rates, lowered, strict=True)]
             self.cooldown_counter, self.num_bad_epochs = self.cooldown, 0
         self._set(rates)
+
+
+_surface.publish(globals())

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from .. import _C, _random
+from .. import _C, _random, _surface
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -55,3 +55,6 @@ def checkpoint(
 
     _C._checkpoint(run, tuple(args[at] for at in places))
     return results.pop()
+
+
+_surface.publish(globals())

@@ -1,0 +1,6 @@
+"""What Wick has of torch.backends."""
+
+from .. import _surface
+from . import mps as mps
+
+_surface.publish(globals())
