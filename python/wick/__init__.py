@@ -49,7 +49,6 @@ from ._tensor import _restore_tensor
 from ._tracing import *
 from ._typed import *
 from ._types import *
-from .amp import GradScaler as GradScaler
 from .amp import autocast as autocast
 
 __version__ = _C._version

@@ -213,7 +213,7 @@ def arange(
 
 def given_sizes(spread: tuple[Shape, ...], size: Shape | None) -> tuple[Shape, ...]:
     if bool(spread) == (size is not None):
-        raise TypeError("the size must be given once, as in (2, 3), ((2, 3)) or (size=(2, 3))")
+        raise TypeError("the size must be given once, as numbers or as a tuple")
     return spread if size is None else (size,)
 
 

@@ -37,7 +37,10 @@ def load(
         with tempfile.NamedTemporaryFile(prefix="wick-") as copy:
             shutil.copyfileobj(cast(IO[bytes], f), copy)
             copy.flush()
-            return load(copy.name, map_location)
+            try:
+                return load(copy.name, map_location)
+            except ValueError as error:
+                raise ValueError(str(error).replace(copy.name, "the open file, from its position on,")) from None
 
     path = _path(f)
     tensors, outline, kind = _C._load(os.fsencode(path), _trees.KEY)

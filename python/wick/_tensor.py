@@ -496,7 +496,8 @@ class Tensor(_C.TensorBase):
         """To a dtype, or as a class such as `FloatTensor` would make it."""
         if dtype is None or isinstance(dtype, str):
             raise NotImplementedError("Wick lacks the names of tensor types; use dtype and device")
-        return self.to("cpu", dtype.dtype) if hasattr(dtype, "dtype") else _C._cast(self, dtype)
+        is_class = isinstance(dtype, type) and isinstance(vars(dtype).get("dtype"), _types.dtype)
+        return self.to("cpu", cast(Any, dtype).dtype) if is_class else _C._cast(self, dtype)
 
     def bool(self) -> Tensor:
         return _C._cast(self, _types.bool_)

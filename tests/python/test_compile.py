@@ -199,6 +199,7 @@ def test_what_cannot_be_captured_is_refused():
         "an argument's history": lambda: wick.compile(lambda a: a.sum().backward())(derived),
         "changes a list": lambda: wick.compile(lambda a: a.append(a[0] + 1))([x]),
         "an argument's data": lambda: wick.compile(lambda a: setattr(a, "data", a * 2))(x),
+        "can stop requiring": lambda: wick.compile(lambda a: a.requires_grad_(False))(x.clone().requires_grad_()),
         "during a capture": lambda: wick.compile(lambda: (setattr(x, "data", x * 2), x.sum().item()))(),
     }
     values = x.tolist()

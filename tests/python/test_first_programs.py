@@ -197,3 +197,7 @@ def test_what_cannot_be_saved_says_what_can(tmp_path):
     with pytest.raises(TypeError, match="safetensors holds nested data"):
         wick.save([wick.ones(1)], tmp_path / "list.npz")
     assert not list(tmp_path.iterdir())
+
+    wick.save(wick.ones(1), buffer := io.BytesIO())
+    with pytest.raises(ValueError, match="the open file, from its position on, is empty"):
+        wick.load(buffer)

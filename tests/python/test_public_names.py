@@ -74,5 +74,7 @@ def test_whatever_else_is_missing_says_where_to_look():
         wick.nn.Fold(2, 2)
     with pytest.raises(TypeError, match=r"Wick's clone\(\) lacks the argument 'memory_format'; it takes \(input"):
         wick.ones(1).clone(memory_format=None)
+    with pytest.raises(AttributeError, match="Wick lacks Module.register_full_backward_hook: call register_hook"):
+        wick.nn.ReLU().register_full_backward_hook(print)
     with wick.autocast("cpu", enabled=False):
         assert (wick.ones(1, 1) @ wick.ones(1, 1)).dtype is wick.float32

@@ -128,6 +128,8 @@ class Module:
                 return own[table][name]
         if name == "forward":
             return self._lack_forward
+        if name in ("register_backward_hook", "register_full_backward_hook", "register_full_backward_pre_hook"):
+            raise AttributeError(f"Wick lacks Module.{name}: call register_hook on the output, in a forward hook")
         raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
 
     def _lack_forward(self, *arguments: Any, **options: Any) -> None:
