@@ -1,5 +1,12 @@
 cmake_minimum_required(VERSION 3.18)
 
+if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
+    set(WICK_TOP_LEVEL ON)
+else()
+    set(WICK_TOP_LEVEL OFF)
+    set(SKBUILD OFF) # another project's wheel is not Wick's
+endif()
+
 # pip cannot install system packages, so it stops with their names.
 if(SKBUILD)
     execute_process(
@@ -12,12 +19,6 @@ if(SKBUILD)
 endif()
 
 project(wick VERSION 0.1.0 LANGUAGES C)
-
-if(CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
-    set(WICK_TOP_LEVEL ON)
-else()
-    set(WICK_TOP_LEVEL OFF)
-endif()
 
 option(WICK_MODELS "Build libwick-models and the wick command" ON)
 option(WICK_CUDA "Build the CUDA driver if CUDA's headers are found" ON)
@@ -45,6 +46,7 @@ endif()
 
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS ON)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)

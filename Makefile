@@ -116,9 +116,12 @@ races: simulator
 installed-parts: configure
 	@cmake --build "$(BUILD)" --parallel $(JOBS) --target wick-installed-parts
 
-# Linux finds a library under /usr/local only through the loader's cache.
-install: installed-parts
-	@cmake --install "$(BUILD)" --prefix "$(PREFIX)"
+# Under sudo, the checkout's owner does the building, and can go on building afterwards. Linux finds a library under
+# /usr/local only through the loader's cache.
+install: OWNER = $(and $(SUDO_USER),$(shell find . -maxdepth 0 -user '$(SUDO_USER)'),$(SUDO_USER))
+install:
+	@$(if $(OWNER),sudo -u '$(OWNER)' env MAKEFLAGS="$$MAKEFLAGS") $(MAKE) --no-print-directory installed-parts
+	@cmake --install "$(BUILD)" --prefix "$(patsubst ~/%,$(HOME)/%,$(PREFIX))"
 	@if [ "$$(uname -s) $$(id -u) $(DESTDIR)" = "Linux 0 " ]; then PATH="$$PATH:/sbin" ldconfig || true; fi
 
 deb: installed-parts

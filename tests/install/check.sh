@@ -10,7 +10,8 @@ cp -R "$(dirname "$0")/user" "$work"
 cd "$work"
 "$1/tests/test_write_model"
 
-DESTDIR='' cmake --install "$1" --prefix "$work/first" >/dev/null
+# Naming the component spares the manifest of a real install, which may be root's.
+DESTDIR='' cmake --install "$1" --component Unspecified --prefix "$work/first" >/dev/null
 mv first prefix
 libdir=$work/prefix/$2
 

@@ -12,7 +12,11 @@ BUILD = Path(os.environ.get("WICK_BUILD", "build")).resolve()
 @pytest.fixture(scope="session")
 def prefix(tmp_path_factory):
     folder = tmp_path_factory.mktemp("prefix")
-    subprocess.run(["cmake", "--install", BUILD, "--prefix", folder], env={**os.environ, "DESTDIR": ""}, check=True)
+
+    # Naming the components spares the manifest of a real install, which may be root's.
+    for component in ["Unspecified", "zsh"]:
+        command = ["cmake", "--install", BUILD, "--component", component, "--prefix", folder]
+        subprocess.run(command, env={**os.environ, "DESTDIR": ""}, check=True)
     return folder
 
 
