@@ -12,8 +12,15 @@ sys.path.insert(0, str(BUILD / "python"))
 # PyTorch's threads would spin between its ops, on cores that Wick and the other checks need.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
-# The C tests have compiled many of the same kernels.
+# The C tests have compiled many of the same kernels, and in the same way.
 os.environ.setdefault("WICK_CACHE", str(BUILD / "tests" / "cache"))
+os.environ.setdefault("WICK_SIM_OPTIMIZE", "0")
+
+
+@pytest.fixture(autouse=True)
+def optimize_long_simulations(request, monkeypatch):
+    if request.node.get_closest_marker("slow"):
+        monkeypatch.setenv("WICK_SIM_OPTIMIZE", "1")
 
 
 @pytest.fixture

@@ -1,4 +1,5 @@
-// A build has three steps: clang preprocesses the source, the simulator translates it, and clang compiles the result.
+// A build has four steps: clang preprocesses the source, the simulator translates it, clang compiles the result, and ld
+// links it. Asked to link, clang would start a second copy of itself, which costs as much as compiling a small kernel.
 #include "compiler.h"
 
 #include <errno.h>
@@ -52,7 +53,7 @@ static const char *processor_flags(void) {
     const bool recent = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
     return recent ? "-march=x86-64-v3" : "";
 #else
-    return "--target=aarch64-linux-gnu";
+    return "--target=aarch64-linux-gnu -mno-outline-atomics"; // whose functions only the static libgcc has
 #endif
 }
 
@@ -68,14 +69,14 @@ static void list_flags(const sim_build *build, char flags[FLAG_BYTES]) {
 
     // This form of it needs no runtime, and only calls a function before each access.
     const char *own_checks =
-        "-D__SIM_CHECKED -O0 -fno-omit-frame-pointer -fsanitize=kernel-address,alignment,array-bounds "
+        "-D__SIM_CHECKED -fno-omit-frame-pointer -fsanitize=kernel-address,alignment,array-bounds "
         "-fsanitize-recover=kernel-address -mllvm -asan-instrumentation-with-call-threshold=0 -mllvm "
         "-asan-kernel-mem-intrinsic-prefix -mllvm -asan-stack=0 -mllvm -asan-globals=0 -gline-tables-only -gdwarf-4 "
         "-fdebug-compilation-dir=.";
     if (build->checked) checks = own_checks;
 
     snprintf(flags, FLAG_BYTES,
-             "-std=c++%d -O2 -fPIC -fvisibility=hidden -nostdinc -fno-exceptions -fno-rtti -fno-threadsafe-statics "
+             "-std=c++%d -O%d -fPIC -fvisibility=hidden -nostdinc -fno-exceptions -fno-rtti -fno-threadsafe-statics "
              "-fno-stack-protector -fdeclspec -fsigned-char -fno-strict-aliasing -fno-math-errno -ffp-contract=on "
              "-fno-strict-float-cast-overflow -Xclang -cl-single-precision-constant "
              "-fexcess-precision=16 -fsanitize=integer-divide-by-zero -fno-sanitize-recover=all "
@@ -83,7 +84,7 @@ static void list_flags(const sim_build *build, char flags[FLAG_BYTES]) {
              "-Werror=return-type -Werror=c++11-narrowing %s %s %s -D__METAL_VERSION__=%d -D__SIM_FAST_MATH=%d "
              "-D__SIM_FAST_FUNCTIONS=%d -D__SIM_SIMD_SHUFFLES=%d -D__SIM_SIMD_REDUCTIONS=%d -D__SIM_MATRICES=%d "
              "-D__SIM_BFLOAT=%d",
-             major >= 4 ? 17 : 14, processor_flags(), options->fast_math ? "-ffast-math" : "",
+             major >= 4 ? 17 : 14, build->optimized ? 2 : 0, processor_flags(), options->fast_math ? "-ffast-math" : "",
              build->sanitized || build->checked ? checks : "", major * 100 + minor * 10, options->fast_math,
              options->fast_functions, options->simd_shuffles, options->simd_reductions, options->matrices,
              options->bfloat);
@@ -148,21 +149,12 @@ char *sim_output_of(const char *const *arguments) {
     return output;
 }
 
-static bool run_compiler(const sim_build *build, const char *const *extra, const char *folder, FILE *log) {
-    char flags[FLAG_BYTES];
-    list_flags(build, flags);
-
-    char *arguments[MAX_ARGUMENTS] = {compiler};
-    int count = 1;
-    char *rest;
-    for (char *flag = strtok_r(flags, " ", &rest); flag; flag = strtok_r(NULL, " ", &rest)) arguments[count++] = flag;
-    while (*extra) arguments[count++] = (char *)*extra++;
-
+static bool run_tool(char *const *arguments, const char *folder, FILE *log) {
     char output[PATH_MAX];
     pid_t child;
     const int error = spawn(&child, arguments, STDERR_FILENO, sim_join_path(output, folder, "messages"));
     if (error) {
-        fprintf(log, "error: cannot run %s: %s\n", compiler, strerror(error));
+        fprintf(log, "error: cannot run %s: %s\n", arguments[0], strerror(error));
         return false;
     }
 
@@ -172,9 +164,21 @@ static bool run_compiler(const sim_build *build, const char *const *extra, const
     if (messages && *messages)
         fputs(messages, log);
     else
-        fprintf(log, "error: %s failed without a message\n", compiler);
+        fprintf(log, "error: %s failed without a message\n", arguments[0]);
     free(messages);
     return false;
+}
+
+static bool run_compiler(const sim_build *build, const char *const *extra, const char *folder, FILE *log) {
+    char flags[FLAG_BYTES];
+    list_flags(build, flags);
+
+    char *arguments[MAX_ARGUMENTS] = {compiler};
+    int count = 1;
+    char *rest;
+    for (char *flag = strtok_r(flags, " ", &rest); flag; flag = strtok_r(NULL, " ", &rest)) arguments[count++] = flag;
+    while (*extra) arguments[count++] = (char *)*extra++;
+    return run_tool(arguments, folder, log);
 }
 
 static bool write_inputs(const sim_build *build, const char *folder, const char *source_path) {
@@ -204,9 +208,11 @@ bool sim_build_library(const sim_build *build, const char *folder, char built[PA
     char source[PATH_MAX];
     char prelude[PATH_MAX];
     char flat[PATH_MAX];
+    char object[PATH_MAX];
     sim_join_path(source, folder, "source.cpp");
     sim_join_path(prelude, folder, "prelude.h");
     sim_join_path(flat, folder, "flat.ii");
+    sim_join_path(object, folder, "module.o");
     sim_join_path(built, folder, "module.so");
 
     if (!write_inputs(build, folder, source)) {
@@ -215,7 +221,9 @@ bool sim_build_library(const sim_build *build, const char *folder, char built[PA
     }
 
     const char *const preprocess[] = {"-E", "-isystem", folder, "-include", prelude, source, "-o", flat, NULL};
-    const char *const compile[] = {"-shared", "-nostdlib", flat, "-o", built, "-lm", "-lgcc", NULL};
+    const char *const compile[] = {"-c", flat, "-o", object, NULL};
+    char *const link[] = {"ld",  "-shared",      "--eh-frame-hdr",   object, "-o",
+                          built, "-l:libm.so.6", "-l:libgcc_s.so.1", NULL};
     return run_compiler(build, preprocess, folder, log) && translate_in_place(build, flat, log) &&
-           run_compiler(build, compile, folder, log);
+           run_compiler(build, compile, folder, log) && run_tool(link, folder, log);
 }

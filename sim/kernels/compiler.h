@@ -10,6 +10,7 @@
 typedef struct sim_build {
     const char *source;
     sim_compile_options options;
+    bool optimized;
     bool sanitized;
     bool checked; // which stands in for the sanitizer
 } sim_build;

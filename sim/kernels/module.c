@@ -154,8 +154,16 @@ static const sim_module *obtain(const sim_build *build, FILE *log) {
 
 const sim_module *sim_compile(const char *source, const sim_compile_options *options, char **log) {
     const char *sanitize = sim_setting("WICK_SIM_ASAN");
+    const char *optimize = sim_setting("WICK_SIM_OPTIMIZE");
     const bool checked = strstr(source, "\n#pragma wick_sim checked\n") != NULL;
-    const sim_build build = {source, *options, !checked && sanitize && strcmp(sanitize, "0") != 0, checked};
+    const sim_build build = {
+        .source = source,
+        .options = *options,
+        // What fast maths does to a kernel is the optimizer's work.
+        .optimized = !checked && (options->fast_math || !optimize || strcmp(optimize, "0") != 0),
+        .sanitized = !checked && sanitize && strcmp(sanitize, "0") != 0,
+        .checked = checked,
+    };
 
     char *text = NULL;
     size_t length = 0;

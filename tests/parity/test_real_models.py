@@ -49,8 +49,9 @@ def test_64_greedy_tokens(name):
 
 
 @pytest.mark.skipif(not (BUILD / "libwick-metal-sim.so").exists(), reason="the Metal simulator is built only on Linux")
-def test_the_metal_simulator_gives_the_cpus_tokens():
+def test_the_metal_simulator_gives_the_cpus_tokens(monkeypatch):
     """The prompt is long enough for the matrix kernels, and the later tokens come from a replayed graph."""
+    monkeypatch.setenv("WICK_SIM_OPTIMIZE", "1")
     words = ["generate", "-m", SMOLLM, "--prompt", "Once upon a time, in a town by the sea,", "--max-tokens", "6"]
     expected = wick(*words, device="cpu")
     assert len(expected[0]["tokens"]) == 6 and expected[0]["prompt_tokens"] >= 8

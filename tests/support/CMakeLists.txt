@@ -30,6 +30,13 @@ option(WICK_TEST_EVERY_CASE "Run every case of the op tests on the simulator, no
 find_program(WICK_CLANG NAMES clang++-19 clang++)
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/tests/kernels)
 
+# The tests share their kernels, with those in Python too. A sample spends far longer compiling them than running them.
+set(simulator_settings WICK_CACHE=${PROJECT_BINARY_DIR}/tests/cache)
+if(NOT WICK_TEST_EVERY_CASE)
+    list(APPEND simulator_settings WICK_SIM_OPTIMIZE=0)
+endif()
+set(WICK_SIMULATOR_SETTINGS ${simulator_settings} CACHE INTERNAL "The environment of a test that uses the simulator")
+
 # wick_simulated_test(NAME COMMAND WORD... [SETTINGS NAME=VALUE...]) registers a test on metal-sim. The kernels that it
 # uses are listed in the build's tests/kernels/NAME, for the dialect check.
 function(wick_simulated_test name)
@@ -47,9 +54,9 @@ function(wick_simulated_test name)
     endif()
     add_test(NAME ${name} COMMAND sh -c [[: >"$WICK_METAL_LOG" && exec env "$@"]] sh
                                   WICK_TEST_DEVICE=metal-sim ${given_SETTINGS} ${given_COMMAND})
-    set(folder ${PROJECT_BINARY_DIR}/tests)
     set_tests_properties(${name} PROPERTIES
-        LABELS metal-sim ENVIRONMENT "WICK_CACHE=${folder}/cache;WICK_METAL_LOG=${folder}/kernels/${name}")
+        LABELS metal-sim
+        ENVIRONMENT "${WICK_SIMULATOR_SETTINGS};WICK_METAL_LOG=${PROJECT_BINARY_DIR}/tests/kernels/${name}")
     if(WICK_TEST_EVERY_CASE)
         set_tests_properties(${name} PROPERTIES TIMEOUT 7200)
     endif()
