@@ -11,7 +11,7 @@
 
 // The first run only gives the graph's own results the values that the capture promised.
 static void note_writes(const wk_graph *graph) {
-    for (const wk_call *call = graph->calls; call < graph->calls + graph->call_count; call++) {
+    for (const wk_call *call = graph->calls; call && call < graph->calls + graph->call_count; call++) {
         for (int i = wk_first_output(call); i < wk_operand_count(call); i++) {
             wk_storage *storage = wk_operand(call, i) ? wk_operand(call, i)->storage : NULL;
             if (storage && (graph->has_run || !wk_graph_result_of(graph, wk_operand(call, i))))

@@ -31,7 +31,8 @@ size_t *wk_graph_live_bytes(const wk_graph *graph, size_t *peak) {
         return NULL;
     }
 
-    for (const wk_graph_result *result = graph->results; result < graph->results + graph->result_count; result++) {
+    for (size_t index = 0; index < graph->result_count; index++) {
+        const wk_graph_result *result = &graph->results[index];
         if (result->first_call > result->last_call) continue;
 
         live[result->first_call] += wk_pool_size(result->storage->bytes);

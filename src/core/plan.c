@@ -229,7 +229,7 @@ wk_status wk_graph_plan(wk_graph *graph) {
 
     wk_graph_note_lives(graph);
     plan tried = {.items = items};
-    for (wk_graph_result *result = graph->results; result < graph->results + graph->result_count; result++)
+    for (wk_graph_result *result = graph->results; result && result < graph->results + graph->result_count; result++)
         if (result->first_call <= result->last_call)
             items[tried.count++] = (item){.result = result,
                                           .first = result->first_call,

@@ -190,9 +190,9 @@ static wk_status list_saved(wk_routine *routine) {
     }
 
     wk_status status = WK_OK;
-    for (const wk_call *call = graph->calls + graph->split; call < graph->calls + graph->call_count; call++)
-        for (int i = 0; status == WK_OK && i < wk_operand_count(call); i++)
-            status = save_if_earlier(routine, wk_operand(call, i));
+    for (size_t index = graph->split; index < graph->call_count; index++)
+        for (int i = 0; status == WK_OK && i < wk_operand_count(&graph->calls[index]); i++)
+            status = save_if_earlier(routine, wk_operand(&graph->calls[index], i));
     for (size_t i = 0; status == WK_OK && i < gradients->count; i++)
         status = save_if_earlier(routine, &gradients->views[i]);
     return status;
