@@ -11,7 +11,8 @@
 #include "formats/utf8.h"
 #include "hub/paths.h"
 
-enum { MAX_KEYS = 1 << 16, MAX_NESTING = 8 };
+// Each key's value, and each item of a short list, becomes a JSON value, and a float takes microseconds to spell.
+enum { MAX_KEYS = 1 << 14, MAX_SHORT_ITEMS = 1 << 14, MAX_NESTING = 8 };
 
 // The fewest bytes that an item takes: all of a number, and the start of a string or a list.
 static const struct {
@@ -200,11 +201,15 @@ static json_object *item_as_json(const wk_gguf_entry *entry, size_t index, const
     }
 }
 
+static bool is_short_list(const wk_gguf_entry *entry) {
+    return entry->is_list && entry->count <= WK_GGUF_SHORT_LIST && entry->type != WK_GGUF_LIST;
+}
+
 static json_object *entry_as_json(const wk_gguf_entry *entry) {
     const char *string = entry->items;
     if (!entry->is_list) return item_as_json(entry, 0, &string);
 
-    if (entry->count > WK_GGUF_SHORT_LIST || entry->type == WK_GGUF_LIST) {
+    if (!is_short_list(entry)) {
         char summary[48];
         snprintf(summary, sizeof summary, "[%zu %s]", entry->count, item_types[entry->type].plural);
         return json_object_new_string(summary);
@@ -222,7 +227,7 @@ static json_object *entry_as_json(const wk_gguf_entry *entry) {
     return list;
 }
 
-static void read_entry(wk_gguf_cursor *cursor, wk_gguf *header, size_t *capacity) {
+static void read_entry(wk_gguf_cursor *cursor, wk_gguf *header, size_t *capacity, size_t *short_items) {
     char key[WK_GGUF_NAME_BYTES];
     const size_t start = cursor->at;
     wk_gguf_entry entry = {.key = wk_gguf_take_name(cursor, "key", key), .count = 1};
@@ -239,6 +244,9 @@ static void read_entry(wk_gguf_cursor *cursor, wk_gguf *header, size_t *capacity
     entry.whole = wk_span_part(header->bytes, start, cursor->at);
     if (json_object_object_get_ex(header->settings, key, NULL))
         wk_gguf_fail(cursor, WK_CORRUPT, "the key \"%.80s\" is there twice", key);
+    if (is_short_list(&entry)) *short_items += entry.count;
+    if (*short_items > MAX_SHORT_ITEMS)
+        wk_gguf_fail(cursor, WK_UNSUPPORTED, "its short lists pass the limit of %d items in all", MAX_SHORT_ITEMS);
     if (cursor->status != WK_OK) return;
 
     json_object *value = entry_as_json(&entry);
@@ -289,9 +297,13 @@ static wk_gguf *parse(wk_gguf contents, const char *path) {
     const uint64_t keys = wk_gguf_take_integer(&cursor, 8);
     if (keys > MAX_KEYS)
         wk_gguf_fail(&cursor, WK_CORRUPT, "the header counts %" PRIu64 " keys; the limit is %d", keys, MAX_KEYS);
+    if (header->tensor_count > WK_MAX_FILE_TENSORS)
+        wk_gguf_fail(&cursor, WK_CORRUPT, "the header counts %" PRIu64 " tensors; the limit is %d",
+                     header->tensor_count, WK_MAX_FILE_TENSORS);
 
     size_t capacity = 0;
-    for (uint64_t i = 0; i < keys && cursor.status == WK_OK; i++) read_entry(&cursor, header, &capacity);
+    size_t short_items = 0;
+    for (uint64_t i = 0; i < keys && cursor.status == WK_OK; i++) read_entry(&cursor, header, &capacity, &short_items);
     header->tensors_at = cursor.at;
     if (cursor.status == WK_OK) return header;
 

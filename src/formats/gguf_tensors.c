@@ -6,7 +6,7 @@
 #include "formats/gguf.h"
 #include "hub/paths.h"
 
-enum { MAX_TENSORS = 1 << 20, MAX_PARTS = 99999 };
+enum { MAX_PARTS = 99999 };
 
 // By the format's number. A type that Wick lacks is still measured, so that its file can be checked and listed.
 static const struct {
@@ -74,7 +74,9 @@ static int64_t take_shape(wk_gguf_cursor *cursor, const char *name, wk_shape *sh
     const int64_t most_values = INT64_MAX / 16;
 
     const uint64_t rank = wk_gguf_take_integer(cursor, 4);
-    if (rank > WK_MAX_RANK) wk_gguf_fail(cursor, WK_CORRUPT, "tensor '%.80s' has %" PRIu64 " axes", name, rank);
+    if (rank > WK_MAX_RANK)
+        wk_gguf_fail(cursor, WK_CORRUPT, "tensor '%.80s' has %" PRIu64 " axes; the limit is %d", name, rank,
+                     WK_MAX_RANK);
     shape->rank = cursor->status == WK_OK ? (int)rank : 0;
 
     // Empty axes stay out of the product, so that the strides of an empty tensor fit too.
@@ -161,9 +163,6 @@ static void check_places(wk_gguf_cursor *cursor, description *all, size_t count,
 static wk_status add_tensors(wk_weights *weights, const wk_weights_file *file, const wk_gguf *header) {
     wk_gguf_cursor cursor = {.header = header, .at = header->tensors_at};
     const int64_t alignment = read_count(&cursor, "general.alignment", WK_GGUF_ALIGNMENT, 1, UINT32_MAX);
-    if (header->tensor_count > MAX_TENSORS)
-        wk_gguf_fail(&cursor, WK_CORRUPT, "the header counts %" PRIu64 " tensors; the limit is %d",
-                     header->tensor_count, MAX_TENSORS);
 
     description *all = NULL;
     size_t count = 0;
@@ -203,7 +202,7 @@ static wk_status read_split(const wk_gguf *header, split *out) {
     out->parts = read_count(&cursor, "split.count", 1, 0, MAX_PARTS);
     if (!out->parts) out->parts = 1;
     out->index = read_count(&cursor, "split.no", 0, 0, out->parts - 1);
-    out->tensors = out->parts > 1 ? read_count(&cursor, "split.tensors.count", -1, 0, MAX_TENSORS) : -1;
+    out->tensors = out->parts > 1 ? read_count(&cursor, "split.tensors.count", -1, 0, INT32_MAX) : -1;
     return cursor.status;
 }
 

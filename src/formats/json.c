@@ -34,13 +34,44 @@ static void protect_key(char *start, char *end) {
     memset(out, ' ', (size_t)(end + 1 - out));
 }
 
+// From a string's first quote to its last, or to the end of the text.
+static const char *string_end(const char *quote) {
+    const char *end = quote + 1;
+    while (*end && *end != '"') end += *end == '\\' && end[1] ? 2 : 1;
+    return end;
+}
+
+// The parser would take seconds and gigabytes to reach a limit. Each value but a container's first follows a comma.
+static wk_status check_limits(const char *name, const char *text) {
+    int depth = 0;
+    int objects = 0;
+    int values = 0;
+    for (const char *at = text; *at; at++) {
+        // json-c takes these around a key, where they would hide its double quotes.
+        if (*at == '\'') return syntax_error(name, text, (size_t)(at - text), "a single quote");
+        if (*at == '"') at = string_end(at);
+        if (!*at) break;
+
+        const bool opens = *at == '{' || *at == '[';
+        depth += opens - (*at == '}' || *at == ']');
+        objects += *at == '{';
+        values += opens || *at == ',';
+        if (depth > WK_JSON_MAX_DEPTH)
+            return wk_fail(WK_UNSUPPORTED, "%s is nested more than %d deep", name, WK_JSON_MAX_DEPTH);
+        if (objects > WK_JSON_MAX_OBJECTS)
+            return wk_fail(WK_UNSUPPORTED, "%s has more than the limit of %d JSON objects", name, WK_JSON_MAX_OBJECTS);
+        if (values > WK_JSON_MAX_VALUES)
+            return wk_fail(WK_UNSUPPORTED, "%s has more than the limit of %d JSON values", name, WK_JSON_MAX_VALUES);
+    }
+    return WK_OK;
+}
+
 // json-c would silently cut a key at its NUL, and so merge two entries of a vocabulary.
 static void protect_keys(char *text) {
     if (!strstr(text, NUL_ESCAPE)) return;
 
     for (char *quote = strchr(text, '"'); quote;) {
-        char *end = quote + 1;
-        while (*end && *end != '"') end += *end == '\\' && end[1] ? 2 : 1;
+        char *end = quote + (string_end(quote) - quote);
         if (!*end) return;
 
         if (end[1 + strspn(end + 1, " \t\r\n")] == ':') protect_key(quote + 1, end);
@@ -54,12 +85,15 @@ static wk_status parse_in_place(const char *name, char *text, size_t length, jso
     text += mark;
     length -= mark;
 
+    const wk_status status = check_limits(name, text);
+    if (status != WK_OK) return status;
+
     const size_t valid = wk_utf8_valid_length(text, length);
     if (valid < length) return syntax_error(name, text, valid, "a byte that is not UTF-8");
     if (strlen(text) < length) return syntax_error(name, text, strlen(text), "a NUL byte");
     protect_keys(text);
 
-    json_tokener *parser = json_tokener_new_ex(WK_JSON_MAX_DEPTH);
+    json_tokener *parser = json_tokener_new_ex(WK_JSON_MAX_DEPTH + 1);
     if (!parser) return wk_fail(WK_NO_MEMORY, "out of memory parsing %s", name);
     json_tokener_set_flags(parser, JSON_TOKENER_STRICT);
     json_object *value = json_tokener_parse_ex(parser, text, (int)length + 1);
@@ -67,8 +101,6 @@ static wk_status parse_in_place(const char *name, char *text, size_t length, jso
     const size_t end = json_tokener_get_parse_end(parser);
     json_tokener_free(parser);
 
-    if (error == json_tokener_error_depth)
-        return wk_fail(WK_UNSUPPORTED, "%s is nested more than %d deep", name, WK_JSON_MAX_DEPTH);
     if (error != json_tokener_success && end >= length) return syntax_error(name, text, length, "it ends early");
     if (error != json_tokener_success) return syntax_error(name, text, end, json_tokener_error_desc(error));
 

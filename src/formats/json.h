@@ -9,7 +9,13 @@
 
 #include <wick/base.h>
 
-enum { WK_JSON_MAX_BYTES = 100 * 1000 * 1000, WK_JSON_MAX_DEPTH = 64 };
+// json-c takes some 800 bytes for an object, and 100 for any other value.
+enum {
+    WK_JSON_MAX_BYTES = 100 * 1000 * 1000,
+    WK_JSON_MAX_DEPTH = 64,
+    WK_JSON_MAX_VALUES = 1 << 23,
+    WK_JSON_MAX_OBJECTS = 1 << 18,
+};
 
 // Parses `length` bytes, which need no NUL after them. Errors give `name`, the line and the column.
 wk_status wk_json_parse(const char *name, const char *text, size_t length, json_object **root);

@@ -4,6 +4,7 @@
 
 #include "formats/archive.h"
 #include "formats/numpy.h"
+#include "formats/pytorch/records.h"
 #include "hub/paths.h"
 
 static wk_status read_next(const void *entry, void *out, size_t bytes, int64_t offset) {
@@ -29,7 +30,8 @@ static wk_status add_array(wk_weights *weights, const wk_weights_file *file, con
 }
 
 wk_status wk_npz_add(wk_weights *weights, wk_weights_file *file) {
-    wk_status status = wk_archive_open(file, "array");
+    wk_status status = wk_check_zip_directory(file);
+    if (status == WK_OK) status = wk_archive_open(file, "array");
     if (status != WK_OK) return status;
 
     const wk_archive *archive = file->archive;

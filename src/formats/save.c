@@ -8,9 +8,14 @@
 #include <wick/views.h>
 
 #include "core/options.h"
+#include "formats/json.h"
 #include "formats/numpy.h"
 #include "formats/utf8.h"
 #include "hub/paths.h"
+
+// Within what every reader takes, with the few JSON objects or entries that a file has besides.
+enum { MOST_NAMES = 250 * 1000, MOST_NAME_BYTES = 50 * 1000 * 1000 };
+_Static_assert(MOST_NAMES + 2 <= WK_JSON_MAX_OBJECTS && (int)MOST_NAMES <= WK_MAX_FILE_TENSORS, "a saved file opens");
 
 typedef enum file_format { SAFETENSORS, NPY, NPZ } file_format;
 
@@ -65,6 +70,10 @@ static int compare_texts(const void *left, const void *right) {
 
 static wk_status check_keys(const char *what, int64_t count, const char *const *keys) {
     wk_status status = check_texts(what, count, keys);
+    size_t bytes = 0;
+    for (int64_t i = 0; status == WK_OK && i < count; i++) bytes += strlen(keys[i]);
+    if (bytes > MOST_NAME_BYTES)
+        return wk_fail(WK_UNSUPPORTED, "wk_save: the %ss pass the limit of %d bytes in all", what, MOST_NAME_BYTES);
     if (status != WK_OK || count < 2) return status;
 
     const char **sorted = wk_new((size_t)count * sizeof *sorted);
@@ -98,6 +107,8 @@ static wk_status check_tensors(const wk_saving *saving, file_format format) {
 static wk_status check_contents(const wk_saving *saving, file_format format) {
     const wk_save_options *options = &saving->options;
     if (saving->count < 0 || options->metadata_count < 0) return wk_fail(WK_INVALID, "wk_save: a count is negative");
+    if (saving->count > MOST_NAMES - options->metadata_count)
+        return wk_fail(WK_UNSUPPORTED, "wk_save: a file holds at most %d tensors and metadata keys", MOST_NAMES);
     if (format == NPY && saving->count != 1)
         return wk_fail(WK_INVALID, "wk_save: an .npy file holds one tensor, not %" PRId64 "; use .npz", saving->count);
     if (format != SAFETENSORS && options->metadata_count > 0)

@@ -4,6 +4,9 @@
 
 #include <wick/weights.h>
 
+// In one GGUF file or zip archive. A safetensors file is held to about as many by its JSON, with an object for each.
+enum { WK_MAX_FILE_TENSORS = 1 << 18 };
+
 typedef struct wk_archive wk_archive;
 
 // An open checkpoint file, owned by the table.

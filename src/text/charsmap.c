@@ -99,7 +99,7 @@ static size_t cluster_length(wk_span text) {
 }
 
 // The first rule that fits the start of a short cluster replaces the whole of it.
-static size_t put_cluster(wk_rewritten *out, const wk_piece *input, const rules *map, wk_span text) {
+static size_t put_cluster(wk_rewritten *out, const wk_piece *input, const rules *map, wk_span text, size_t room) {
     enum { LONGEST_WHOLE_CLUSTER = 5 };
 
     const wk_span cluster = wk_span_part(text, 0, cluster_length(text));
@@ -108,15 +108,15 @@ static size_t put_cluster(wk_rewritten *out, const wk_piece *input, const rules 
     const char *replacement = is_short ? find_rule(map, cluster, false, &unused) : NULL;
     if (replacement) put_replacement(out, input, cluster, replacement);
 
-    for (size_t at = 0; !replacement && at < cluster.length;)
+    for (size_t at = 0; !replacement && at < cluster.length && out->text.length <= room;)
         at += put_next(out, input, map, (wk_span){cluster.data + at, wk_utf8_width(cluster.data[at])});
     return cluster.length;
 }
 
-void wk_apply_charsmap(wk_rewritten *out, const wk_piece *input, wk_span map, bool longest_match) {
+void wk_apply_charsmap(wk_rewritten *out, const wk_piece *input, wk_span map, bool longest_match, size_t room) {
     const rules table = rules_of(map);
-    for (size_t at = 0; at < input->text.length;) {
+    for (size_t at = 0; at < input->text.length && out->text.length <= room;) {
         const wk_span rest = wk_span_part(input->text, at, input->text.length);
-        at += longest_match ? put_next(out, input, &table, rest) : put_cluster(out, input, &table, rest);
+        at += longest_match ? put_next(out, input, &table, rest) : put_cluster(out, input, &table, rest, room);
     }
 }

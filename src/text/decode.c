@@ -14,6 +14,7 @@ struct wk_decoder {
     const wk_tokenizer *tokenizer;
     bool skip_special_tokens;
     wk_matcher matcher;
+    size_t room;
     step_state states[WK_MAX_STEPS];
     wk_bytes text;
 };
@@ -78,17 +79,17 @@ static wk_span strip(const wk_step *step, step_state *state, wk_span token) {
     return token;
 }
 
-static wk_status replace(const wk_step *step, wk_matcher *matcher, step_state *state, wk_span token) {
+static wk_status replace(wk_decoder *decoder, const wk_step *step, step_state *state, wk_span token) {
     const bool drops = state->seen++ == 0 && step->drop_in_first;
-    for (size_t at = 0, end; at < token.length; at = end) {
+    for (size_t at = 0, end; at < token.length && state->out.length <= decoder->room; at = end) {
         size_t start;
-        const wk_status status = wk_find(&step->finder, matcher, token, at, &start, &end);
+        const wk_status status = wk_find(&step->finder, &decoder->matcher, token, at, &start, &end);
         if (status != WK_OK) return status;
 
         wk_bytes_append_span(&state->out, wk_span_part(token, at, start));
         if (start < end && !drops) wk_bytes_append_span(&state->out, wk_span_of_bytes(&step->text));
     }
-    return WK_OK;
+    return wk_use_room(&decoder->room, state->out.length);
 }
 
 // No replacement is longer than what it replaces, so each is made in place.
@@ -137,6 +138,7 @@ static wk_status feed(wk_decoder *decoder, int index, wk_span token) {
     const wk_step *step = &decoder->tokenizer->decoder.items[index];
     step_state *state = &decoder->states[index];
     state->out.length = 0;
+    if (index == 0) decoder->room += wk_room_for(token);
 
     switch (step->kind) {
     case WK_STEP_UNSPELL_BYTES:
@@ -147,7 +149,7 @@ static wk_status feed(wk_decoder *decoder, int index, wk_span token) {
     case WK_STEP_STRIP:
         return feed(decoder, index + 1, strip(step, state, token));
     case WK_STEP_REPLACE: {
-        const wk_status status = replace(step, &decoder->matcher, state, token);
+        const wk_status status = replace(decoder, step, state, token);
         return status == WK_OK ? feed_next(decoder, index) : status;
     }
     case WK_STEP_CLEAN_UP:

@@ -10,6 +10,7 @@ typedef struct encoder {
     const wk_tokenizer *tokenizer;
     bool split_special_tokens;
     wk_matcher matcher;
+    size_t room;
     wk_rewritten normalized[2];
     wk_rewritten pre_tokenized[WK_MAX_STEPS];
     wk_word_tokens tokens;
@@ -29,14 +30,14 @@ static wk_status normalize(encoder *state, wk_piece *input) {
     const wk_steps *steps = &state->tokenizer->normalizer;
     wk_status status = WK_OK;
     for (int i = 0, turn = 0; status == WK_OK && i < steps->count && input->text.length; i++) {
-        status = wk_rewrite(&steps->items[i], &state->matcher, input, &state->normalized[turn]);
+        status = wk_rewrite(&steps->items[i], &state->matcher, input, &state->room, &state->normalized[turn]);
         if (input->text.data == state->normalized[turn].text.data) turn = !turn;
     }
     return status;
 }
 
 wk_status wk_normalize(const wk_tokenizer *tokenizer, wk_span text, wk_bytes *out) {
-    encoder state = {.tokenizer = tokenizer};
+    encoder state = {.tokenizer = tokenizer, .room = wk_room_for(text)};
     wk_piece input = {.text = text};
     const wk_status status = normalize(&state, &input);
     if (status == WK_OK) wk_bytes_append_span(out, input.text);
@@ -151,7 +152,8 @@ static wk_status pre_tokenize(encoder *state, int step_index, wk_piece *input) {
     for (int i = step_index; i < steps->count; i++) {
         if (steps->items[i].kind == WK_STEP_SPLIT) return split(state, i, input);
 
-        const wk_status status = wk_rewrite(&steps->items[i], &state->matcher, input, &state->pre_tokenized[i]);
+        const wk_status status =
+            wk_rewrite(&steps->items[i], &state->matcher, input, &state->room, &state->pre_tokenized[i]);
         if (status != WK_OK) return status;
     }
     return encode_word(state, input);
@@ -194,6 +196,7 @@ wk_status wk_encode_text(const wk_tokenizer *tokenizer, wk_span text, const wk_e
 
     encoder state = {.tokenizer = tokenizer,
                      .split_special_tokens = options->split_special_tokens,
+                     .room = wk_room_for(text),
                      .tokens = {.keeps_ranges = options->details}};
     const wk_status status = encode_around_added(&state, &(wk_piece){text, origins, true}, false);
     const bool failed = state.tokens.ids.failed || state.tokens.ranges.failed || state.places.failed;

@@ -1,6 +1,11 @@
 // Turning the post-processor of a tokenizer.json into a frame.
 #include "text/frame.h"
 
+#include "text/steps.h"
+
+// A template may name one long list of ids many times.
+enum { MOST_SLOTS = 1024 };
+
 static wk_status lay_out(wk_bytes *slots, wk_span shape, int32_t start, int32_t end) {
     slots->length = 0;
     int32_t type = 0;
@@ -50,6 +55,8 @@ static void read_slots(wk_reader *reader, const json_object *part, const char *k
             const wk_slot slot = {-1, wk_reader_id(reader, json_object_array_get_idx(ids, j)), type};
             wk_bytes_append(slots, &slot, sizeof slot);
         }
+        if (wk_slot_count(slots) > MOST_SLOTS)
+            wk_reader_fail(reader, WK_UNSUPPORTED, "its template passes the limit of %d tokens", MOST_SLOTS);
     }
 
     wk_reader_check(reader, wk_bytes_status(slots));
@@ -70,7 +77,8 @@ static void read_template(wk_reader *reader, const json_object *part, wk_frame *
 
 static void read_trimming(wk_reader *reader, const json_object *part, wk_frame *frame) {
     if (!wk_reader_flag(reader, part, "trim_offsets", true)) return;
-    frame->trims++;
+    if (++frame->trims > WK_MAX_STEPS)
+        wk_reader_fail(reader, WK_UNSUPPORTED, "a Sequence of more than %d steps is not supported", WK_MAX_STEPS);
     frame->has_prefix = wk_reader_flag(reader, part, "add_prefix_space", true);
 }
 

@@ -43,6 +43,6 @@ int32_t wk_reader_id(wk_reader *reader, json_object *value);
 wk_span wk_span_of_json(json_object *value);
 
 // Ids index tables, so a damaged one must not ask for gigabytes.
-enum { WK_MAX_TOKENS = 1 << 24 };
+enum { WK_MAX_TOKENS = 1 << 22 };
 
 #endif

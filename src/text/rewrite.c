@@ -27,8 +27,8 @@ void wk_align(wk_rewritten *out, const wk_piece *input) {
 }
 
 // A replacement comes from the last character that it replaces.
-static wk_status replace(const wk_step *step, wk_matcher *matcher, wk_piece *input, wk_rewritten *out) {
-    for (size_t at = 0, end; at < input->text.length; at = end) {
+static wk_status replace(const wk_step *step, wk_matcher *matcher, wk_piece *input, size_t room, wk_rewritten *out) {
+    for (size_t at = 0, end; at < input->text.length && out->text.length <= room; at = end) {
         size_t start;
         const wk_status status = wk_find(&step->finder, matcher, input->text, at, &start, &end);
         if (status != WK_OK) return status;
@@ -94,7 +94,7 @@ static bool needs_prefix(const wk_step *step, const wk_piece *input) {
     return !step->unless_present || !wk_span_starts_with(input->text, wk_span_of_bytes(&step->text));
 }
 
-wk_status wk_rewrite(const wk_step *step, wk_matcher *matcher, wk_piece *piece, wk_rewritten *out) {
+wk_status wk_rewrite(const wk_step *step, wk_matcher *matcher, wk_piece *piece, size_t *room, wk_rewritten *out) {
     wk_status status = WK_OK;
     out->text.length = out->origins.length = out->changes.length = 0;
 
@@ -103,7 +103,7 @@ wk_status wk_rewrite(const wk_step *step, wk_matcher *matcher, wk_piece *piece, 
         spell_bytes(piece, out);
         break;
     case WK_STEP_REPLACE:
-        status = replace(step, matcher, piece, out);
+        status = replace(step, matcher, piece, *room, out);
         break;
     case WK_STEP_MAP:
         map_characters(step, piece, out);
@@ -113,7 +113,7 @@ wk_status wk_rewrite(const wk_step *step, wk_matcher *matcher, wk_piece *piece, 
         wk_align(out, piece);
         break;
     case WK_STEP_CHARSMAP:
-        wk_apply_charsmap(out, piece, wk_span_of_bytes(&step->text), step->longest_match);
+        wk_apply_charsmap(out, piece, wk_span_of_bytes(&step->text), step->longest_match, *room);
         wk_align(out, piece);
         break;
     case WK_STEP_TRIM:
@@ -128,5 +128,5 @@ wk_status wk_rewrite(const wk_step *step, wk_matcher *matcher, wk_piece *piece, 
     if (out->text.failed || out->origins.failed || out->changes.failed) return wk_text_no_memory();
     piece->text = wk_span_of_bytes(&out->text);
     if (piece->origins && out->origins.data) piece->origins = (const wk_range *)out->origins.data;
-    return status;
+    return status == WK_OK ? wk_use_room(room, out->text.length) : status;
 }

@@ -7,7 +7,7 @@
 #include "text/steps.h"
 
 // Applies any step but a split to a piece that is not empty. The piece then lies in `out`, or still where it was.
-wk_status wk_rewrite(const wk_step *step, wk_matcher *matcher, wk_piece *piece, wk_rewritten *out);
+wk_status wk_rewrite(const wk_step *step, wk_matcher *matcher, wk_piece *piece, size_t *room, wk_rewritten *out);
 
 // Works out the origins of the new text from its `changes`, an int32_t for each character: 1 if it is put in, 0 if it
 // stands for the next character of the input, and -N if it does so and N more are dropped.

@@ -13,6 +13,14 @@ void wk_steps_free(wk_steps *steps) {
     for (int i = 0; i < steps->count; i++) free_step(&steps->items[i]);
 }
 
+wk_status wk_use_room(size_t *room, size_t written) {
+    if (written > *room)
+        return wk_fail(WK_UNSUPPORTED, "the tokenizer's steps write more than the limit of %d times the text",
+                       WK_MAX_GROWTH);
+    *room -= written;
+    return WK_OK;
+}
+
 void wk_add_step(wk_reader *reader, wk_steps *steps, wk_step step, wk_span text) {
     wk_bytes_append_span(&step.text, text);
     if (step.text.failed) wk_reader_fail(reader, WK_NO_MEMORY, "out of memory");

@@ -61,6 +61,17 @@ typedef struct wk_step {
 
 enum { WK_MAX_STEPS = 16 };
 
+// Replacements in a row can multiply a text without end, so what all the steps write is held to a multiple of the text.
+// Unicode's longest decomposition is 11 times its character.
+enum { WK_MAX_GROWTH = 256 };
+
+static inline size_t wk_room_for(wk_span text) {
+    return WK_MAX_GROWTH * (text.length + 1);
+}
+
+// Takes what a step has written out of `*room`.
+wk_status wk_use_room(size_t *room, size_t written);
+
 // Starts zeroed.
 typedef struct wk_steps {
     wk_step items[WK_MAX_STEPS];

@@ -118,7 +118,7 @@ static void assert_refused(const char *start, size_t bytes, char instruction, si
 static void wrong_pickles_are_refused(void **state) {
     (void)state;
     assert_refused(BYTES(PREAMBLE "N"), '\x85', 100000, "more than 64 inside one another");
-    assert_refused(BYTES(PREAMBLE), '(', 1 << 22, "limit of 4194304 instructions");
+    assert_refused(BYTES(PREAMBLE), '(', 1 << 21, "limit of 2097152 instructions");
     assert_refused(BYTES(PREAMBLE "}q\0U\1ah\0"), 's', 1, "holds itself");
     assert_refused(BYTES(PREAMBLE "Nr"), '\xff', 4, "out of turn");
     assert_refused(BYTES(PREAMBLE "h\7"), 0, 0, "refers to a value that it lacks");

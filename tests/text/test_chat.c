@@ -164,7 +164,7 @@ static void limits_hold(void **state) {
     assert_repeats_refused("", "{% if 1 %}", 5000, "", "nested");
     assert_repeats_refused("{% if 1 %}", "{% elif 1 %}", 5000, "", "nested");
     assert_repeats_refused("", "a", (1 << 20) + 1, "", "limit");
-    assert_repeats_refused("{% set x = 'x' %}", "{% set x = x + x %}", 40, "", "256 MiB");
+    assert_repeats_refused("{% set x = 'x' %}", "{% set x = x + x %}", 40, "", "128 MiB");
     assert_repeats_refused("{% set x = [] %}", "{% set x = [x, x] %}", 60, "{{ x == x }}", "steps");
 }
 

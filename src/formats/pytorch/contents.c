@@ -16,7 +16,7 @@
 enum { DEEPEST = 64, LONGEST_NAME = 1023 };
 
 // About in bytes of memory.
-enum { BUDGET = 128 << 20, VALUE_COST = 32, METADATA_COST = 96, TENSOR_COST = 384 };
+enum { BUDGET = 128 << 20, VALUE_COST = 96, METADATA_COST = 96, TENSOR_COST = 384 };
 
 typedef struct walker {
     wk_weights *weights;
@@ -76,13 +76,14 @@ static void write_scalar(walker *walk, json_object *scalar, bool is_named) {
 // Text stands for bytes by its code points, which are all under 256.
 static void write_bytes(walker *walk, const char *tag, const wk_pickled *value) {
     const bool is_spelled = value->kind == WK_PICKLED_TEXT;
-    if (!pay(walk, 2 * (size_t)value->count)) return;
+    if (!pay(walk, 4 * (size_t)value->count)) return;
     if (is_spelled && !is_text(value)) refuse(walk, WK_CORRUPT, "is damaged: it has text that is not UTF-8");
 
     fprintf(walk->outline, "{\"%s\":\"", tag);
     for (size_t at = 0; walk->status == WK_OK && at < value->count;) {
         const uint8_t byte = is_spelled ? (uint8_t)wk_utf8_code(value->bytes + at) : (uint8_t)value->bytes[at];
-        fprintf(walk->outline, "%02x", byte);
+        putc_unlocked("0123456789abcdef"[byte >> 4], walk -> outline);
+        putc_unlocked("0123456789abcdef"[byte & 15], walk -> outline);
         at += is_spelled ? wk_utf8_width(value->bytes[at]) : 1;
     }
     fputs("\"}", walk->outline);

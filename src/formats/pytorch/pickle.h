@@ -4,7 +4,7 @@
 
 #include <wick/base.h>
 
-enum { WK_PICKLE_MAX_BYTES = 100 * 1000 * 1000, WK_PICKLE_MAX_STEPS = 1 << 22 };
+enum { WK_PICKLE_MAX_BYTES = 100 * 1000 * 1000, WK_PICKLE_MAX_STEPS = 1 << 21 };
 
 typedef enum wk_pickled_kind {
     WK_PICKLED_NONE,

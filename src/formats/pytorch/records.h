@@ -33,6 +33,9 @@ wk_record *wk_records_find(const wk_records *records, const char *name, size_t l
 
 void wk_records_free(wk_records *records);
 
+// Refuses an archive whose list of contents is damaged or past the limits. libzip would keep all of one in memory.
+wk_status wk_check_zip_directory(const wk_weights_file *file);
+
 // Adds an archive's entries, each named without the one folder that they are all in.
 wk_status wk_records_of_archive(wk_records *records);
 

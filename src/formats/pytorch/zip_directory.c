@@ -108,21 +108,41 @@ static size_t listing_bytes(const char *listing, size_t room) {
     return bytes <= room ? bytes : 0;
 }
 
-wk_status wk_records_of_archive(wk_records *records) {
-    const wk_weights_file *file = records->file;
+// The caller frees `*listings`, even after a failure.
+static wk_status read_directory(const wk_weights_file *file, char **listings, size_t *bytes) {
     stretch directory = {0};
     wk_status status = find_directory(file, &directory);
     if (status != WK_OK) return status;
 
-    records->directory = malloc(directory.bytes + 1);
-    if (!records->directory) return wk_fail_host_memory();
-    status = wk_weights_file_read(file, records->directory, directory.bytes, (int64_t)directory.offset);
+    *bytes = directory.bytes;
+    *listings = malloc(directory.bytes + 1);
+    if (!*listings) return wk_fail_host_memory();
+    status = wk_weights_file_read(file, *listings, directory.bytes, (int64_t)directory.offset);
 
-    for (size_t at = 0, entry = 0; status == WK_OK && at < directory.bytes; entry++) {
-        const size_t bytes = listing_bytes(records->directory + at, directory.bytes - at);
-        status = bytes ? add_listing(records, records->directory + at, (int64_t)entry)
-                       : damaged(file, "its list of contents makes no sense");
-        at += bytes;
+    for (size_t at = 0, count = 0; status == WK_OK && at < directory.bytes; count++) {
+        const size_t length = listing_bytes(*listings + at, directory.bytes - at);
+        if (!length) return damaged(file, "its list of contents makes no sense");
+        if (count == WK_MAX_FILE_TENSORS)
+            return wk_fail(WK_UNSUPPORTED, "%s has more than the limit of %d entries", file->path, WK_MAX_FILE_TENSORS);
+        at += length;
+    }
+    return status;
+}
+
+wk_status wk_check_zip_directory(const wk_weights_file *file) {
+    char *listings = NULL;
+    const wk_status status = read_directory(file, &listings, &(size_t){0});
+    free(listings);
+    return status;
+}
+
+wk_status wk_records_of_archive(wk_records *records) {
+    const wk_weights_file *file = records->file;
+    size_t bytes = 0;
+    wk_status status = read_directory(file, &records->directory, &bytes);
+    for (size_t at = 0, entry = 0; status == WK_OK && at < bytes; entry++) {
+        status = add_listing(records, records->directory + at, (int64_t)entry);
+        at += listing_bytes(records->directory + at, bytes - at);
     }
     if (status != WK_OK) return status;
 

@@ -74,13 +74,14 @@ static wk_value split(wk_jinja *jinja, wk_span text, wk_span separator) {
 
 // Python's cases go beyond one character for one, so only ASCII, which is enough for a role's name, is certain.
 static wk_value change_case(wk_jinja *jinja, wk_span name, wk_span text) {
+    const size_t raised = wk_span_is(name, "upper") ? text.length : wk_span_is(name, "capitalize");
     char *changed = wk_jinja_allocate(jinja, text.length, 1);
+    wk_jinja_charge(jinja, text.length / 16);
     for (size_t i = 0; i < text.length; i++) {
         const int32_t code = (unsigned char)text.data[i];
         if (code >= 0x80) wk_jinja_fail(jinja, WK_UNSUPPORTED, "\"%.*s\" is supported only for ASCII", WK_SHOW(name));
 
-        const bool raises = wk_span_is(name, "upper") || (i == 0 && wk_span_is(name, "capitalize"));
-        changed[i] = (char)(raises ? utf8proc_toupper(code) : utf8proc_tolower(code));
+        changed[i] = (char)(i < raised ? utf8proc_toupper(code) : utf8proc_tolower(code));
     }
     return wk_string_value((wk_span){changed, text.length});
 }
