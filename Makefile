@@ -14,6 +14,7 @@
 #   make lint       clang-format, clang-tidy, ruff, mypy, shellcheck and actionlint
 #   make sanitize   the C tests under ASan and UBSan
 #   make races      eight threads that share a model and a device, under ThreadSanitizer
+#   make fuzz       on Linux, fuzz the parsers and the API with libFuzzer; ARGS has --help
 #   make install    libraries, headers, the command and its completions, under PREFIX (and DESTDIR)
 #   make deb        the same as a Debian package, in build/
 #   make install-check   test the API against its record, the completions, the .deb and FetchContent; ARGS goes to pytest
@@ -36,7 +37,7 @@ export CMAKE_GENERATOR ?= Ninja
 export WICK_BUILD := $(BUILD)
 
 .PHONY: all configure everything simulator mpi python run test parity package generate dialect macos neon bench quality lint sanitize install clean
-.PHONY: races installed-parts deb install-check
+.PHONY: races fuzz installed-parts deb install-check
 .NOTPARALLEL:
 
 all: configure
@@ -113,6 +114,16 @@ races: simulator
 	@scripts/install-packages.sh build
 	@WICK_CACHE="$${WICK_CACHE:-$(abspath $(BUILD))/tests/cache}" scripts/test-races.sh "$(BUILD)-tsan" $(JOBS) $(CMAKE_FLAGS)
 
+# The seeds come from the writers in tests/parity, which load the ordinary build.
+fuzz: python configure
+	@scripts/install-packages.sh fuzz
+	@cmake --build "$(BUILD)" --parallel $(JOBS) --target wick-python
+	@CC=clang cmake -S . -B "$(BUILD)-fuzz" --log-level=WARNING -DWICK_FUZZ=ON -DWICK_CUDA=OFF \
+		-DWICK_PYTHON=OFF -DWICK_SANITIZE=address,undefined -DCMAKE_C_FLAGS_RELEASE='-O1 -g1' \
+		-DWICK_CPU_ISAS='$(SANITIZED_ISAS)' >/dev/null
+	@cmake --build "$(BUILD)-fuzz" --parallel $(JOBS) --target wick-fuzz
+	PYTHONPATH="tests/parity:$(BUILD)/python" "$(VENV)/bin/python" tests/fuzz/run.py --build "$(BUILD)-fuzz" $(ARGS)
+
 installed-parts: configure
 	@cmake --build "$(BUILD)" --parallel $(JOBS) --target wick-installed-parts
 
@@ -134,4 +145,4 @@ install-check: simulator python installed-parts
 	"$(VENV)/bin/python" -m pytest tests/install $(ARGS)
 
 clean:
-	rm -rf "$(BUILD)" "$(BUILD)-asan" "$(BUILD)-lint" "$(BUILD)-macos" "$(BUILD)-neon" "$(BUILD)-tsan"
+	rm -rf "$(BUILD)" "$(BUILD)-asan" "$(BUILD)-fuzz" "$(BUILD)-lint" "$(BUILD)-macos" "$(BUILD)-neon" "$(BUILD)-tsan"

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs the system packages that a job lacks, with apt or Homebrew, after saying which. Silent if none is missing.
-# Usage: install-packages.sh build|simulator|mpi|dialect|python|wheel|package|deb|install-check|neon|lint
+# Usage: install-packages.sh build|simulator|mpi|dialect|python|wheel|package|deb|install-check|neon|fuzz|lint
 # With INSTALL_MISSING=no it only names them, and fails.
 set -eu
 
@@ -17,6 +17,10 @@ need() {
 
 has_recent_clang() {
     command -v clang++-19 || [ "$(clang++ -dumpversion | cut -d . -f 1)" -ge 17 ]
+}
+
+has_libfuzzer() {
+    ls "$(clang -print-resource-dir)"/lib/*/libclang_rt.fuzzer*
 }
 
 need_libraries() {
@@ -89,13 +93,18 @@ find_missing() {
         need zsh - command -v zsh
         need fish fish command -v fish
         ;;
+    fuzz)
+        need clang - command -v clang
+        need libclang-rt-dev - has_libfuzzer
+        need llvm - command -v llvm-symbolizer
+        ;;
     lint)
         need git - command -v git
         need clang-format clang-format command -v clang-format
         need clang-tidy llvm command -v clang-tidy
         need shellcheck shellcheck command -v shellcheck
         ;;
-    *) fail "usage: $0 build|simulator|mpi|dialect|python|wheel|package|deb|install-check|neon|lint" ;;
+    *) fail "usage: $0 build|simulator|mpi|dialect|python|wheel|package|deb|install-check|neon|fuzz|lint" ;;
     esac
 }
 
