@@ -65,7 +65,8 @@ def test_a_mistake_planted_in_a_kernel_is_found(tmp_path, right, wrong, place):
     assert any(fault.startswith(place) for source in sources for fault in find_faults(source.replace(right, wrong)))
 
 
-def test_instantiations_compile_with_nvrtc(tmp_path):
+def test_instantiations_compile_with_nvrtc(tmp_path, monkeypatch):
+    monkeypatch.setenv("WICK_CUDA_QUICK_COMPILE", os.environ.get("WICK_CUDA_QUICK_COMPILE", "1"))
     lines = selftest_kernels()
     others = sorted(set(all_kernels()) - set(lines))
     lines += random.Random(SEED).sample(others, min(NVRTC_SAMPLE, len(others)))

@@ -46,7 +46,9 @@ add_test(NAME cuda_host.sm_90 COMMAND test_cuda_host 90)
 set_tests_properties(cuda_host.sm_90 PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT ${cache})
 
 # Nearly all of their time is NVRTC's, and the simulator takes the same host code through the sanitizers.
-if(NOT WICK_SANITIZE)
+if(WICK_SANITIZE)
+    set_property(TEST cuda_host.sm_90 APPEND PROPERTY ENVIRONMENT WICK_CUDA_QUICK_COMPILE=1)
+else()
     add_test(NAME cuda_host.sm_75_portable COMMAND test_cuda_host 75)
     set_tests_properties(cuda_host.sm_75_portable PROPERTIES
         SKIP_RETURN_CODE 77 ENVIRONMENT "${cache};WICK_CUDA_PORTABLE=1")

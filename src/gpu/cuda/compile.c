@@ -8,7 +8,7 @@
 #include "gpu/cuda/libraries.h"
 #include "gpu/disk_cache.h"
 
-enum { MAX_TARGETS = 256 };
+enum { MAX_TARGETS = 256, MAX_OPTIONS = 6 };
 
 static void write_entry(FILE *out, const wk_gpu_instance *instance) {
     fputs("#include \"prelude.cu\"\n", out);
@@ -108,6 +108,15 @@ bool wk_cuda_can_target(int architecture) {
     return false;
 }
 
+// NVRTC has had the option since 12.9.
+static bool compiles_quickly(void) {
+    const char *setting = getenv("WICK_CUDA_QUICK_COMPILE");
+    int major = 0;
+    int minor = 0;
+    wk_nvrtc.nvrtcVersion(&major, &minor);
+    return setting && strcmp(setting, "1") == 0 && major * 100 + minor >= 1209;
+}
+
 wk_status wk_cuda_compile(const wk_gpu_instance *instance, int architecture, void **cubin) {
     const char *problem = wk_load_nvrtc();
     if (problem) return wk_fail(WK_DEVICE, "%s", problem);
@@ -115,9 +124,15 @@ wk_status wk_cuda_compile(const wk_gpu_instance *instance, int architecture, voi
     char target[32];
     // The suffix opens Hopper's own instructions, which later GPUs lack.
     snprintf(target, sizeof target, "-arch=sm_%d%s", architecture, architecture == WK_HOPPER ? "a" : "");
-    // The last two are for a user's source: its lines for compute-sanitizer, and no warnings to crowd out an error.
-    const char *const options[] = {target, "-std=c++17", "-default-device", "-lineinfo", "-w"};
-    const int option_count = (int)(sizeof options / sizeof *options) - (instance->foreign_text ? 0 : 2);
+    const char *options[MAX_OPTIONS] = {target, "-std=c++17", "-default-device"};
+    int option_count = 3;
+    if (compiles_quickly()) options[option_count++] = "--Ofast-compile=mid";
+
+    // A user's source gets its lines for compute-sanitizer, and no warnings to crowd out an error.
+    if (instance->foreign_text) {
+        options[option_count++] = "-lineinfo";
+        options[option_count++] = "-w";
+    }
 
     char *source = new_source(instance, options, option_count);
     if (!source) return wk_fail_host_memory();
