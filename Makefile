@@ -11,7 +11,7 @@
 #   make neon       on x86 Debian, test the NEON kernels under emulation
 #   make bench      measure beside those peers; ARGS goes to bench/run.py
 #   make quality    quantize a real model with Wick and with llama.cpp, and compare perplexities; ARGS has --help
-#   make lint       clang-format, clang-tidy, ruff, mypy, shellcheck and actionlint
+#   make lint       clang-format, clang-tidy, ruff, mypy, shellcheck, actionlint and the direction of includes
 #   make sanitize   the C tests under ASan and UBSan
 #   make races      eight threads that share a model and a device, under ThreadSanitizer
 #   make fuzz       on Linux, fuzz the parsers and the API with libFuzzer; ARGS has --help

@@ -42,6 +42,9 @@ budget=(--extra-arg={-Xclang,-analyzer-config,-Xclang,"max-nodes=${ANALYZER_NODE
 compiled_files | xargs -0 -n 1 -P "$jobs" clang-tidy "${budget[@]}" --quiet -p "$build/lint" 2>&1 |
     sed -E '/^[0-9]+ warnings? generated\.$/d' || failed+=" clang-tidy"
 
+echo "layers"
+"$python" -m pytest --quiet tests/layers || failed+=" layers"
+
 echo "ruff"
 "$python" -m ruff check --quiet . || failed+=" ruff-check"
 "$python" -m ruff format --quiet --diff . || failed+=" ruff-format"

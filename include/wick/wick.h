@@ -28,6 +28,7 @@
 #include <wick/gguf.h>
 #include <wick/image.h>
 #include <wick/model.h>
+#include <wick/sampler.h>
 #include <wick/save.h>
 #include <wick/source.h>
 #include <wick/tokenizer.h>

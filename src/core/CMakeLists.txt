@@ -4,4 +4,4 @@ target_sources(wick PRIVATE
 target_sources(wick PRIVATE
     trace/calls.c trace/cost.c trace/describe.c trace/file.c trace/metal_capture.c trace/spans.c trace/table.c
     trace/trace.c)
-target_sources(wick PRIVATE chain.c fuse_chains.c lives.c routine.c)
+target_sources(wick PRIVATE chain.c convert.c fuse_chains.c limits.c lives.c routine.c)

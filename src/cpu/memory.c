@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "cpu/limits.h"
+#include "core/limits.h"
 
 enum { ALIGNMENT = 64, SMALLEST_MAPPED = 1 << 20 };
 

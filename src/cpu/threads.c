@@ -7,7 +7,7 @@
 #include <stdatomic.h>
 #include <time.h>
 
-#include "cpu/limits.h"
+#include "core/limits.h"
 #include "cpu/scratch.h"
 
 enum {

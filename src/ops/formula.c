@@ -4,8 +4,8 @@
 
 #include "autograd/record.h"
 #include "core/capture.h"
+#include "core/convert.h"
 #include "core/number.h"
-#include "cpu/convert.h"
 #include "ops/numbers.h"
 #include "ops/operands.h"
 #include "ops/promotion.h"

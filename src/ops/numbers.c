@@ -2,7 +2,7 @@
 #include "ops/numbers.h"
 
 #include "core/capture.h"
-#include "cpu/convert.h"
+#include "core/convert.h"
 #include "ops/create.h"
 
 static wk_tensor *number_of(wk_dtype dtype, const void *value) {

@@ -3,7 +3,7 @@
 #ifndef WICK_TEXT_SAMPLER_H
 #define WICK_TEXT_SAMPLER_H
 
-#include <wick/generate.h>
+#include <wick/sampler.h>
 
 enum { WK_MAX_SHORTLIST = 256 };
 

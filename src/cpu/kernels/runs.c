@@ -1,7 +1,7 @@
 // Copying and casting runs of elements.
 #include "cpu/kernels/runs.h"
 
-#include "cpu/convert.h"
+#include "core/convert.h"
 
 enum { BATCH = 512 };
 

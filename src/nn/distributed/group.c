@@ -11,7 +11,7 @@
 #include "core/backend.h"
 #include "core/capture.h"
 #include "core/hash.h"
-#include "cpu/limits.h"
+#include "core/limits.h"
 #include "nn/distributed/mpi_library.h"
 
 enum { LONGEST_WORDS = 400 };

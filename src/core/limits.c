@@ -1,5 +1,5 @@
 // The limits that the machine, its cgroups and the process's rlimits put on cores and memory.
-#include "cpu/limits.h"
+#include "core/limits.h"
 
 #include <stdbool.h>
 #include <stdint.h>

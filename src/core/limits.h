@@ -1,6 +1,6 @@
 // How much of the machine this process may use.
-#ifndef WICK_CPU_LIMITS_H
-#define WICK_CPU_LIMITS_H
+#ifndef WICK_CORE_LIMITS_H
+#define WICK_CORE_LIMITS_H
 
 #include <stddef.h>
 

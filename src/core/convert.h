@@ -1,6 +1,6 @@
 // Casts between any two dtypes, an element at a time. The kernels keep the casts among f32, f16 and bf16 for SIMD.
-#ifndef WICK_CPU_CONVERT_H
-#define WICK_CPU_CONVERT_H
+#ifndef WICK_CORE_CONVERT_H
+#define WICK_CORE_CONVERT_H
 
 #include <wick/tensor.h>
 

@@ -1,5 +1,5 @@
 // Scalar casts. Integers pass through i64 and floats through f64, both of which hold their values exactly.
-#include "cpu/convert.h"
+#include "core/convert.h"
 
 #include "core/number.h"
 
