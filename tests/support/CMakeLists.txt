@@ -30,7 +30,8 @@ option(WICK_TEST_EVERY_CASE "Run every case of the op tests on the simulator, no
 find_program(WICK_CLANG NAMES clang++-19 clang++)
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/tests/kernels)
 
-# The tests share their kernels, with those in Python too. A sample spends far longer compiling them than running them.
+# The tests share their kernels, with those in Python too. Most spend far longer compiling them than running them,
+# and the others set WICK_SIM_OPTIMIZE=1.
 set(simulator_settings WICK_CACHE=${PROJECT_BINARY_DIR}/tests/cache)
 if(NOT WICK_TEST_EVERY_CASE)
     list(APPEND simulator_settings WICK_SIM_OPTIMIZE=0)
@@ -62,13 +63,14 @@ function(wick_simulated_test name)
     endif()
 endfunction()
 
-# wick_sampled_test(NAME SAMPLE) registers test_NAME as NAME.metal-sim, where it runs one case in SAMPLE. Under
-# sanitizers every kernel is compiled anew, and slowly, so there the self-test stands in for the samples.
+# wick_sampled_test(NAME SAMPLE [SETTING...]) registers test_NAME as NAME.metal-sim, where it runs one case in SAMPLE.
+# Under sanitizers every kernel is compiled anew, and slowly, so there the self-test stands in for the samples.
 function(wick_sampled_test name sample)
     if(WICK_TEST_EVERY_CASE)
         set(sample 1)
     elseif(WICK_SANITIZE AND sample GREATER 1)
         return()
     endif()
-    wick_simulated_test(${name}.metal-sim COMMAND $<TARGET_FILE:test_${name}> SETTINGS WICK_TEST_SAMPLE=${sample})
+    wick_simulated_test(${name}.metal-sim COMMAND $<TARGET_FILE:test_${name}>
+                        SETTINGS WICK_TEST_SAMPLE=${sample} ${ARGN})
 endfunction()
