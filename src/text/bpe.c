@@ -1,8 +1,11 @@
 // Byte-pair encoding. A word is a linked list of symbols, and a heap gives the best pair left, leftmost first, so a
-// word of n characters takes n log n steps.
+// word of n characters takes n log n steps. SentencePiece's models make one word of a whole text, so a long word is
+// first cut wherever no merge could join its two sides.
 #include "text/bpe.h"
 
 #include "formats/utf8.h"
+
+enum { LONG_WORD_BYTES = 32 };
 
 typedef struct symbol {
     int32_t id;
@@ -52,7 +55,22 @@ static struct wk_merge *find_merge(const wk_bpe *bpe, int32_t left, int32_t righ
     }
 }
 
+// Of the last byte before a place, and the character after it.
+static uint32_t seam_hash(char before, wk_span after) {
+    uint32_t key = (unsigned char)before;
+    for (size_t i = 0; i < wk_utf8_width(after.data[0]) && i < after.length; i++)
+        key = key * 257 + (unsigned char)after.data[i];
+    return key * 0x9E3779B1U >> (32 - WK_BPE_SEAM_BITS);
+}
+
 void wk_bpe_put_merge(wk_bpe *bpe, wk_merge merge) {
+    const wk_span left = wk_vocabulary_spelling(bpe->vocabulary, merge.left);
+    const wk_span right = wk_vocabulary_spelling(bpe->vocabulary, merge.right);
+    if (left.length && right.length) {
+        const uint32_t seam = seam_hash(left.data[left.length - 1], right);
+        bpe->seams[seam / 8] |= (uint8_t)(1 << seam % 8);
+    }
+
     *find_merge(bpe, merge.left, merge.right) = merge;
     bpe->merge_count++;
 }
@@ -205,11 +223,12 @@ static wk_status add_characters(const wk_bpe *bpe, word_state *word, wk_span tex
     return WK_OK;
 }
 
-wk_status wk_bpe_encode(const wk_bpe *bpe, wk_span text, wk_word_tokens *out) {
-    const int32_t whole = wk_vocabulary_find(bpe->vocabulary, text);
-    if (whole >= 0 &&
-        (bpe->settings.ignore_merges || atomic_load_explicit(&bpe->is_whole[whole], memory_order_relaxed))) {
-        wk_add_word_token(out, whole, 0, text.length);
+// `whole` is the token that spells all of `text`, or -1. `*start` is where the text lies in its word, and moves past
+// it.
+static wk_status encode_part(const wk_bpe *bpe, wk_span text, int32_t whole, uint32_t *start, wk_word_tokens *out) {
+    if (whole >= 0 && atomic_load_explicit(&bpe->is_whole[whole], memory_order_relaxed)) {
+        wk_add_word_token(out, whole, *start, *start + text.length);
+        *start += (uint32_t)text.length;
         return WK_OK;
     }
 
@@ -217,11 +236,12 @@ wk_status wk_bpe_encode(const wk_bpe *bpe, wk_span text, wk_word_tokens *out) {
     const size_t heap_bytes = 2 * text.length * sizeof(uint64_t);
     char *memory = wk_bytes_reserve(&out->scratch, heap_bytes + text.length * sizeof(symbol));
     if (!memory) return wk_text_no_memory();
-    word_state word = {.heap = (uint64_t *)memory, .symbols = (symbol *)(memory + heap_bytes)};
+    word_state word = {.heap = (uint64_t *)memory, .symbols = (symbol *)(memory + heap_bytes), .length = *start};
 
     const wk_status status = add_characters(bpe, &word, text);
     if (status != WK_OK || !word.count) return status;
     merge_symbols(bpe, &word);
+    *start = word.length;
 
     if (word.symbols[0].id == whole && word.symbols[0].next < 0)
         atomic_store_explicit(&bpe->is_whole[whole], true, memory_order_relaxed);
@@ -231,4 +251,35 @@ wk_status wk_bpe_encode(const wk_bpe *bpe, wk_span text, wk_word_tokens *out) {
                           token->next < 0 ? word.length : word.symbols[token->next].start);
     }
     return WK_OK;
+}
+
+// The first place after `from` that no merge crosses, or the end. Both of its characters have tokens, since an unknown
+// one may be fused, dropped or spelled otherwise.
+static size_t next_cut(const wk_bpe *bpe, wk_span text, size_t from) {
+    for (size_t before = from, at; (at = before + wk_utf8_width(text.data[before])) < text.length; before = at) {
+        const wk_span after = {text.data + at, wk_utf8_width(text.data[at])};
+        const uint32_t seam = seam_hash(text.data[at - 1], after);
+        if (bpe->seams[seam / 8] >> seam % 8 & 1) continue;
+        if (character_id(bpe, wk_span_part(text, before, at)) >= 0 && character_id(bpe, after) >= 0) return at;
+    }
+    return text.length;
+}
+
+wk_status wk_bpe_encode(const wk_bpe *bpe, wk_span text, wk_word_tokens *out) {
+    const int32_t whole = wk_vocabulary_find(bpe->vocabulary, text);
+    if (whole >= 0 && bpe->settings.ignore_merges) {
+        wk_add_word_token(out, whole, 0, text.length);
+        return WK_OK;
+    }
+
+    uint32_t start = 0;
+    if (text.length < LONG_WORD_BYTES) return encode_part(bpe, text, whole, &start, out);
+
+    wk_status status = WK_OK;
+    for (size_t from = 0, cut; status == WK_OK && from < text.length; from = cut) {
+        cut = next_cut(bpe, text, from);
+        const wk_span part = wk_span_part(text, from, cut);
+        status = encode_part(bpe, part, wk_vocabulary_find(bpe->vocabulary, part), &start, out);
+    }
+    return status;
 }

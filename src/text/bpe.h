@@ -18,6 +18,8 @@ typedef struct wk_bpe_settings {
 // Covers Latin scripts and all the characters that spell bytes.
 enum { WK_BPE_DIRECT_CHARACTERS = 0x180 };
 
+enum { WK_BPE_SEAM_BITS = 18 };
+
 typedef struct wk_bpe {
     const wk_vocabulary *vocabulary;
     wk_bpe_settings settings;
@@ -26,6 +28,9 @@ typedef struct wk_bpe {
     uint32_t merge_count;
     int32_t character_ids[WK_BPE_DIRECT_CHARACTERS];
     int32_t byte_ids[256];
+
+    // By a hash of two neighbouring characters: some merge may join across them.
+    uint8_t seams[(1 << WK_BPE_SEAM_BITS) / 8];
 
     // By id: the merges have been seen to turn this token's spelling into this token. Most words are then one look-up.
     // It is all that encoding writes, and any thread that sets an entry is right.
