@@ -48,6 +48,12 @@ struct wk_sampler {
     candidate *candidates;
     candidate *spare;
     float *values;
+
+    // For wk_sampler_pick with a penalty on all of a growing history: each of its first `followed` tokens, once.
+    size_t followed;
+    size_t distinct_count;
+    int32_t *distinct; // with room for the vocabulary; `is_listed` follows it
+    uint8_t *is_listed;
 };
 
 static bool is_greedy(const wk_sampler *sampler) {
@@ -89,7 +95,10 @@ void wk_sampler_seed(wk_sampler *sampler, uint64_t seed) {
 }
 
 void wk_sampler_free(wk_sampler *sampler) {
-    if (sampler) free(sampler->candidates);
+    if (!sampler) return;
+
+    free(sampler->candidates);
+    free(sampler->distinct);
     free(sampler);
 }
 
@@ -109,13 +118,11 @@ int64_t wk_sampler_shortlist_size(const wk_sampler *sampler, int64_t vocabulary)
 
 // wk_topk for k = 1 by way of the quicker wk_argmax. The value is needed too, to tell whether it is NaN.
 static wk_selection largest(wk_tensor *logits) {
-    const int64_t batch = wk_size(logits, 0);
     wk_tensor *indices = wk_argmax(logits, 1, true);
+    if (wk_size(logits, 0) > 1) return (wk_selection){wk_gather(logits, 1, indices), indices};
 
-    // Entry (i, j) is row j's logit at row i's index, and the diagonal is every (batch + 1)th entry.
-    wk_tensor *crossed = wk_embedding(indices, wk_transpose(logits, 0, 1));
-    wk_tensor *diagonal = wk_slice(wk_reshape(crossed, WK_SHAPE(-1, 1)), 0, 0, batch * batch, batch + 1);
-    return (wk_selection){diagonal, indices};
+    // One sequence makes do with a kernel that the model has compiled already.
+    return (wk_selection){wk_reshape(wk_embedding(indices, wk_transpose(logits, 0, 1)), WK_SHAPE(1, 1)), indices};
 }
 
 wk_tensor *wk_shortlist(wk_tensor *logits, int64_t size) {
@@ -145,7 +152,9 @@ static int compare_weights(const void *left, const void *right) {
     return a == b ? compare_ids(right, left) : a < b ? -1 : 1;
 }
 
+// In a whole row, each is at its id.
 static candidate *find(candidate_list list, int32_t id) {
+    if ((size_t)id < list.count && list.items[id].id == id) return &list.items[id];
     return bsearch(&(candidate){.id = id}, list.items, list.count, sizeof *list.items, compare_ids);
 }
 
@@ -303,8 +312,7 @@ static wk_status choose(wk_sampler *sampler, candidate_list list, int32_t *token
     return WK_OK;
 }
 
-wk_status wk_sampler_pick(wk_sampler *sampler, wk_logits_row source, const int32_t *history, size_t count,
-                          int32_t *token) {
+static wk_status pick(wk_sampler *sampler, wk_logits_row source, const int32_t *history, size_t count, int32_t *token) {
     candidate_list list = {0};
 
     if (source.shortlist) {
@@ -326,6 +334,32 @@ wk_status wk_sampler_pick(wk_sampler *sampler, wk_logits_row source, const int32
     return choose(sampler, list, token);
 }
 
+static wk_status follow(wk_sampler *sampler, size_t vocabulary, const int32_t *history, size_t count) {
+    if (!sampler->distinct) {
+        sampler->distinct = calloc(vocabulary, sizeof *sampler->distinct + sizeof *sampler->is_listed);
+        if (!sampler->distinct) return wk_fail(WK_NO_MEMORY, "out of memory for the repeat penalty");
+        sampler->is_listed = (uint8_t *)(sampler->distinct + vocabulary);
+    }
+
+    for (; sampler->followed < count; sampler->followed++) {
+        const int32_t id = history[sampler->followed];
+        if (id < 0 || (size_t)id >= vocabulary || sampler->is_listed[id]) continue;
+
+        sampler->is_listed[id] = true;
+        sampler->distinct[sampler->distinct_count++] = id;
+    }
+    return WK_OK;
+}
+
+wk_status wk_sampler_pick(wk_sampler *sampler, wk_logits_row source, const int32_t *history, size_t count,
+                          int32_t *token) {
+    if (sampler->options.repeat_penalty == 1 || sampler->options.repeat_last_n)
+        return pick(sampler, source, history, count, token);
+
+    const wk_status status = follow(sampler, (size_t)wk_size(source.logits, 1), history, count);
+    return status == WK_OK ? pick(sampler, source, sampler->distinct, sampler->distinct_count, token) : status;
+}
+
 static wk_status sample(wk_sampler *sampler, wk_tensor *logits, const int32_t *history, size_t count, int32_t *token) {
     float shortlist[2 * WK_MAX_SHORTLIST];
     wk_logits_row source = {.logits = wk_reshape(logits, WK_SHAPE(1, -1))};
@@ -338,7 +372,7 @@ static wk_status sample(wk_sampler *sampler, wk_tensor *logits, const int32_t *h
         if (status != WK_OK) return status;
         source.shortlist = shortlist;
     }
-    return wk_sampler_pick(sampler, source, history, count, token);
+    return pick(sampler, source, history, count, token);
 }
 
 wk_status wk_sample(wk_sampler *sampler, wk_tensor *logits, const int32_t *history, size_t count, int32_t *token) {

@@ -19,7 +19,7 @@ typedef struct wk_logits_row {
     const float *shortlist; // that row's, of the size that the sampler wants; NULL if it wants none
 } wk_logits_row;
 
-// As wk_sample, with the same result.
+// As wk_sample, with the same result. The history must start with that of the sampler's last such call.
 wk_status wk_sampler_pick(wk_sampler *sampler, wk_logits_row source, const int32_t *history, size_t count,
                           int32_t *token);
 
