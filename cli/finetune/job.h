@@ -4,6 +4,9 @@
 
 #include "../session.h"
 
+// Room for a weight's name, with that of a part of its state.
+enum { NAME_BYTES = 256 };
+
 // The text's tokens, cut into windows of context + 1, each of which shares a token with the next.
 typedef struct corpus {
     wk_encoding *encoding;

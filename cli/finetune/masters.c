@@ -4,8 +4,6 @@
 
 #include "job.h"
 
-enum { NAME_BYTES = 256 };
-
 // A checkpoint of a model without its head lacks the first part of each name. NULL if the file has neither form.
 static const char *name_in_file(const wk_weights *weights, const char *name) {
     if (wk_weights_has(weights, name)) return name;
@@ -31,7 +29,8 @@ static wk_status refine(const tuning_job *job, const wk_weights *weights, const 
     if (!wk_module_has(state, master)) return WK_OK;
 
     const wk_tensor *parameter = wk_module_get(job->module, name);
-    const char *stored = stored_name(job->module, weights, parameter);
+    const char *stored = name_in_file(weights, name);
+    if (!stored) stored = stored_name(job->module, weights, parameter);
     if (!stored) return WK_OK;
 
     wk_tensor *values = wk_weights_get(weights, stored);

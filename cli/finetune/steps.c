@@ -1,6 +1,7 @@
 // The steps of training. Each is two captured graphs: one for a batch's gradients, and one for the update.
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -33,10 +34,11 @@ static wk_status with_advice(wk_status status, const char *advice) {
     return status == WK_NO_MEMORY ? wk_fail(status, "%s; try %s", wk_last_error(), advice) : status;
 }
 
-static bool is_listed(const tuning_job *job, const wk_tensor *parameter) {
-    for (int64_t i = 0; i < job->parameter_count; i++)
-        if (job->parameters[i] == parameter) return true;
-    return false;
+// The optimizer keeps a tied weight's state under its first name alone.
+static bool is_first_name(const tuning_job *job, const char *name) {
+    char key[NAME_BYTES];
+    snprintf(key, sizeof key, "%s.step", name);
+    return wk_module_has(wk_optimizer_state(job->optimizer), key);
 }
 
 // Biases and the norms' weights get no weight decay.
@@ -49,7 +51,7 @@ static wk_status list_parameters(tuning_job *job) {
     for (int64_t i = 0; i < wk_module_count(job->module) && status == WK_OK; i++) {
         const char *name = wk_module_name(job->module, i);
         wk_tensor *parameter = wk_module_get(job->module, name);
-        if (is_listed(job, parameter)) continue;
+        if (!is_first_name(job, name)) continue;
 
         job->parameters[job->parameter_count++] = parameter;
         job->trained_values += wk_numel(parameter);

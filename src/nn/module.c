@@ -51,6 +51,7 @@ void wk_module_free(wk_module *module) {
         wk_release(module->entries[i].tensor);
     }
     free(module->entries);
+    free(module->slots);
     wk_release(module->generator);
     wk_release(module->failure);
     free(module);
@@ -69,17 +70,47 @@ void wk_module_note_failure(wk_module *module) {
     wk_scope_end(scope);
 }
 
-static uint64_t hash_of(const char *name) {
-    return wk_hash(0, name, strlen(name));
+// Each gives the slot of the entry, or the empty one where it belongs.
+static size_t *slot_of_name(const wk_module *module, const char *name) {
+    for (uint64_t at = wk_hash(0, name, strlen(name));; at++) {
+        size_t *slot = &module->slots[at % (2 * module->capacity)];
+        if (!*slot || strcmp(module->entries[*slot - 1].name, name) == 0) return slot;
+    }
+}
+
+static size_t *slot_of_tensor(const wk_module *module, const wk_tensor *tensor) {
+    for (uint64_t at = wk_hash_step(0, (uintptr_t)tensor);; at++) {
+        size_t *slot = &module->slots[2 * module->capacity + at % (2 * module->capacity)];
+        if (!*slot || module->entries[*slot - 1].tensor == tensor) return slot;
+    }
+}
+
+static void index_entry(wk_module *module, size_t index) {
+    wk_module_entry *entry = &module->entries[index];
+    size_t *slot = slot_of_tensor(module, entry->tensor);
+    if (!*slot) *slot = index + 1;
+    entry->first = *slot - 1;
+    *slot_of_name(module, entry->name) = index + 1;
+}
+
+static bool make_room(wk_module *module) {
+    if (module->count < module->capacity) return true;
+
+    size_t capacity = module->capacity;
+    if (!wk_make_room(&module->entries, &capacity, module->count, sizeof *module->entries)) return false;
+    size_t *slots = calloc(4 * capacity, sizeof *slots);
+    if (!slots) return false;
+
+    free(module->slots);
+    module->slots = slots;
+    module->capacity = capacity;
+    for (size_t i = 0; i < module->count; i++) index_entry(module, i);
+    return true;
 }
 
 static const wk_module_entry *find(const wk_module *module, const char *name) {
-    if (!module || !name) return NULL;
-
-    const uint64_t hash = hash_of(name);
-    for (size_t i = 0; i < module->count; i++)
-        if (module->entries[i].hash == hash && strcmp(module->entries[i].name, name) == 0) return &module->entries[i];
-    return NULL;
+    const size_t place = module && name && module->count ? *slot_of_name(module, name) : 0;
+    return place ? &module->entries[place - 1] : NULL;
 }
 
 static wk_status check_entry(const char *function, const wk_module *module, const wk_module_entry *entry) {
@@ -104,8 +135,7 @@ static wk_status add(wk_module *module, const char *prefix, const char *name, wk
     if (!prefix || !name) return wk_fail(WK_INVALID, "%s: the name is NULL", function);
 
     wk_module_entry entry = {.tensor = tensor, .is_parameter = is_parameter};
-    if (!wk_make_room(&module->entries, &module->capacity, module->count, sizeof entry) ||
-        asprintf(&entry.name, "%s%s%s", prefix, *prefix ? "." : "", name) < 0)
+    if (!make_room(module) || asprintf(&entry.name, "%s%s%s", prefix, *prefix ? "." : "", name) < 0)
         return wk_fail_host_memory();
 
     const wk_status status = check_entry(function, module, &entry);
@@ -114,9 +144,9 @@ static wk_status add(wk_module *module, const char *prefix, const char *name, wk
         return status;
     }
 
-    entry.hash = hash_of(entry.name);
     wk_retain(tensor);
-    module->entries[module->count++] = entry;
+    module->entries[module->count] = entry;
+    index_entry(module, module->count++);
     return WK_OK;
 }
 

@@ -8,8 +8,8 @@
 
 typedef struct wk_module_entry {
     char *name;
-    uint64_t hash; // of the name
     wk_tensor *tensor;
+    size_t first; // the index of the first entry with this tensor, which for tied weights is an earlier one
     bool is_parameter;
 } wk_module_entry;
 
@@ -23,6 +23,7 @@ struct wk_module {
     wk_module_entry *entries;
     size_t count;
     size_t capacity;
+    size_t *slots; // two open-addressed tables of 2 * capacity, by name and by tensor: an entry's index plus 1, or 0
     struct wk_layer *last_layer;
 };
 

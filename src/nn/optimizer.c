@@ -4,6 +4,7 @@
 #include <wick/autograd.h>
 
 #include "core/array.h"
+#include "core/backend.h"
 #include "core/capture.h"
 #include "core/options.h"
 
@@ -31,20 +32,52 @@ static wk_status check_parameter(const wk_optimizer *optimizer, const wk_module_
     if (optimizer->count > 0 && wk_device_of(entry->tensor) != optimizer->device)
         return wk_fail(WK_INVALID, "%s: '%s' is on %s, and '%s' on %s", FUNCTION, optimizer->members[0].name,
                        wk_device_name(optimizer->device), entry->name, wk_device_name(wk_device_of(entry->tensor)));
-
-    for (int i = 0; wk_is_dense(view) && i < optimizer->count; i++) {
-        const wk_view *other = &optimizer->members[i].parameter->view;
-        if (wk_views_overlap(view, other) && wk_is_dense(other))
-            return wk_fail(WK_INVALID, "%s: '%s' and '%s' share memory; tied weights must be one tensor", FUNCTION,
-                           optimizer->members[i].name, entry->name);
-    }
     return wk_check_writable(FUNCTION, entry->tensor);
 }
 
-static bool is_member(const wk_optimizer *optimizer, const wk_tensor *tensor) {
-    for (int i = 0; i < optimizer->count; i++)
-        if (optimizer->members[i].parameter == tensor) return true;
-    return false;
+// Where a dense member lies. Addresses on a device with buffer objects compare only within one.
+typedef struct extent {
+    uintptr_t object;
+    uintptr_t start;
+    int row;
+} extent;
+
+static int by_place(const void *left, const void *right) {
+    const extent *a = left;
+    const extent *b = right;
+    if (a->object != b->object) return a->object < b->object ? -1 : 1;
+    return a->start != b->start ? (a->start < b->start ? -1 : 1) : a->row - b->row;
+}
+
+static wk_status compare_neighbours(const wk_optimizer *optimizer, const extent *extents, size_t count) {
+    for (const extent *a = extents; a < extents + count; a++) {
+        const wk_view *view = &optimizer->members[a->row].parameter->view;
+        const uintptr_t end = a->start + wk_dtype_bytes(view->dtype, wk_view_numel(view));
+        for (const extent *b = a + 1; b < extents + count && b->object == a->object && b->start < end; b++)
+            if (wk_views_overlap(view, &optimizer->members[b->row].parameter->view))
+                return wk_fail(WK_INVALID, "%s: '%s' and '%s' share memory; tied weights must be one tensor", FUNCTION,
+                               optimizer->members[a->row].name, optimizer->members[b->row].name);
+    }
+    return WK_OK;
+}
+
+static wk_status check_apart(const wk_optimizer *optimizer) {
+    extent *extents = malloc((size_t)optimizer->count * sizeof *extents);
+    if (!extents) return wk_fail_host_memory();
+
+    size_t count = 0;
+    for (int row = 0; row < optimizer->count; row++) {
+        const wk_view *view = &optimizer->members[row].parameter->view;
+        const uintptr_t handle = (uintptr_t)view->storage->buffer.handle;
+        if (wk_is_dense(view))
+            extents[count++] =
+                (extent){optimizer->device->has_buffer_objects ? handle : 0, handle + wk_view_byte_offset(view), row};
+    }
+
+    qsort(extents, count, sizeof *extents, by_place);
+    const wk_status status = compare_neighbours(optimizer, extents, count);
+    free(extents);
+    return status;
 }
 
 static wk_bundle *bundle_with_room(wk_optimizer *optimizer, wk_dtype dtype) {
@@ -82,13 +115,21 @@ static wk_status choose_members(wk_optimizer *optimizer, const wk_module *module
     optimizer->had_gradient = calloc(module->count + 1, sizeof *optimizer->had_gradient);
     if (!optimizer->members || !optimizer->bundles || !optimizer->had_gradient) return wk_fail_host_memory();
 
+    bool *is_member = calloc(module->count + 1, sizeof *is_member); // by a tensor's first entry
+    if (!is_member) return wk_fail_host_memory();
+
     wk_status status = WK_OK;
     for (size_t i = 0; status == WK_OK && i < module->count; i++) {
         const wk_module_entry *entry = &module->entries[i];
-        if (entry->is_parameter && wk_requires_grad(entry->tensor) && !is_member(optimizer, entry->tensor))
-            status = add_member(optimizer, entry);
+        if (!entry->is_parameter || !wk_requires_grad(entry->tensor) || is_member[entry->first]) continue;
+
+        is_member[entry->first] = true;
+        status = add_member(optimizer, entry);
     }
-    if (status != WK_OK || optimizer->count > 0) return status;
+    free(is_member);
+
+    if (status != WK_OK) return status;
+    if (optimizer->count > 0) return check_apart(optimizer);
     return wk_fail(WK_INVALID, "%s: the module has no parameter that requires a gradient", FUNCTION);
 }
 

@@ -229,9 +229,7 @@ static void place(wk_data_parallel *parallel, member *added) {
 }
 
 static bool is_tied(const wk_module *module, size_t index) {
-    for (size_t i = 0; i < index; i++)
-        if (module->entries[i].tensor == module->entries[index].tensor) return true;
-    return false;
+    return module->entries[index].first != index;
 }
 
 static const char *role_of(const wk_module *module, size_t index) {
