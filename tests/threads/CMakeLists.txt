@@ -5,6 +5,7 @@ target_link_libraries(thread-jobs PUBLIC wick-models PkgConfig::CMOCKA)
 
 wick_test(sharing thread-jobs test_sharing.c)
 wick_test(fork thread-jobs test_fork.c ../hub/mock_hub.c)
+target_compile_definitions(test_fork PRIVATE IS_SANITIZED=$<BOOL:${WICK_SANITIZE}>)
 if(NOT WICK_SANITIZE)
     wick_simulated_test(fork.metal-sim COMMAND $<TARGET_FILE:test_fork>)
 endif()

@@ -59,8 +59,7 @@ static bool must_open_the_archive_again(void *unused) {
     return wk_check(wk_weights_get(all.archive, "first")) == WK_INVALID && strstr(wk_last_error(), "open it again");
 }
 
-static void a_child_of_busy_threads_gets_the_same_results(void **unused) {
-    (void)unused;
+static void open_and_use(void) {
     assert_int_equal(wk_set_num_threads(2), WK_OK);
     open_shared(&all, wk_device_open("cpu"));
     assert_in_child(must_open_the_archive_again, NULL);
@@ -68,9 +67,23 @@ static void a_child_of_busy_threads_gets_the_same_results(void **unused) {
     all.archive = NULL;
 
     for (int job = 0; job < JOBS; job++) assert_int_not_equal(expected[job] = run_job(&all, job, 0), 0);
-    assert_in_child(forks_again, NULL);
+}
 
-#ifndef __SANITIZE_ADDRESS__ // whose own allocator may be copied while it is locked
+static void a_child_and_its_child_get_the_same_results(void **unused) {
+    (void)unused;
+    open_and_use();
+    assert_in_child(forks_again, NULL);
+    close_shared(&all);
+}
+
+static void a_child_of_busy_threads_gets_the_same_results(void **unused) {
+    (void)unused;
+    if (IS_SANITIZED) {
+        print_message("Skipped: a sanitizer's own allocator may be copied while it is locked\n");
+        skip();
+    }
+
+    open_and_use();
     pthread_t threads[THREADS];
     int firsts[THREADS];
     for (int i = 0; i < THREADS; i++) {
@@ -85,7 +98,6 @@ static void a_child_of_busy_threads_gets_the_same_results(void **unused) {
         assert_int_equal(pthread_join(threads[i], &result), 0);
         assert_non_null(result);
     }
-#endif
     close_shared(&all);
 }
 
@@ -257,6 +269,7 @@ static void a_gpu_belongs_to_the_process_that_started_it(void **unused) {
 
 int main(void) {
     const struct CMUnitTest on_cpu[] = {
+        SCRATCH_TEST(a_child_and_its_child_get_the_same_results),
         SCRATCH_TEST(a_child_of_busy_threads_gets_the_same_results),
         cmocka_unit_test(a_graph_that_was_running_runs_again),
         cmocka_unit_test(a_checkpoint_that_was_being_recomputed_is_again),
