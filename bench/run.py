@@ -109,7 +109,7 @@ def run_gpu(groups: list[str]) -> int:
 
 
 def main() -> int:
-    names = ["cpu", *CPU_GROUPS, "gpu", *GPU_GROUPS]
+    names = ["cpu", *CPU_GROUPS, "growth", "gpu", *GPU_GROUPS]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"any of {', '.join(names)}; all by default")
     chosen = parser.parse_args().groups or names
@@ -118,6 +118,8 @@ def main() -> int:
 
     if groups := [group for group in CPU_GROUPS if group in chosen or "cpu" in chosen]:
         run_cpu(groups)
+    if "growth" in chosen and (status := subprocess.call([sys.executable, Path(__file__).with_name("growth.py")])):
+        return status
     groups = [group for group in GPU_GROUPS if group in chosen or "gpu" in chosen]
     return run_gpu(groups) if groups else 0
 
