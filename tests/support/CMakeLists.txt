@@ -3,10 +3,11 @@ target_sources(wick-test-support PRIVATE attention_problem.c blocks.c reference_
 target_include_directories(wick-test-support PRIVATE ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(wick-test-support PUBLIC wick PkgConfig::CMOCKA m)
 
-# The float64 loops take longer than the kernels that they check, and touch none of Wick's memory.
+# The float64 arrays and loops take longer than the kernels that they check, and touch none of Wick's memory.
 if(WICK_SANITIZE)
-    set_source_files_properties(numbers.c reference_attention.c reference_elementwise.c reference_layers.c
-                                PROPERTIES COMPILE_OPTIONS "-fno-sanitize=all;-O2")
+    set_source_files_properties(
+        array.c expect.c numbers.c reference_attention.c reference_elementwise.c reference_layers.c
+        PROPERTIES COMPILE_OPTIONS "-fno-sanitize=all;-O3")
 endif()
 
 # wick_device_test(NAME [SOURCE...]) builds test_NAME.c into a program that tests the device in $WICK_TEST_DEVICE.

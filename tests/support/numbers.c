@@ -78,6 +78,14 @@ double round_to(wk_dtype dtype, double value) {
     return load_number(dtype, &element, 0);
 }
 
+// Each size is spelled out, since a call of memcpy for each element is slow under a sanitizer or an emulator.
+static void copy_element(void *to, const void *from, size_t size) {
+    if (size == 1) memcpy(to, from, 1);
+    if (size == 2) memcpy(to, from, 2);
+    if (size == 4) memcpy(to, from, 4);
+    if (size == 8) memcpy(to, from, 8);
+}
+
 double load_number(wk_dtype dtype, const void *elements, int64_t index) {
     union {
         uint8_t u8;
@@ -91,7 +99,7 @@ double load_number(wk_dtype dtype, const void *elements, int64_t index) {
         double f64;
     } element = {.i64 = 0};
     const size_t size = wk_dtype_bytes(dtype, 1);
-    memcpy(&element, (const char *)elements + (size_t)index * size, size);
+    copy_element(&element, (const char *)elements + (size_t)index * size, size);
 
     if (dtype == WK_F16 || dtype == WK_BF16) return decode_half(format_of(dtype), element.half);
     if (dtype == WK_F32) return element.f32;
@@ -114,6 +122,6 @@ void store_number(wk_dtype dtype, void *elements, int64_t index, double value) {
         // Every supported machine is little-endian, so the first bytes are the wrapped value.
         const int64_t integer = (int64_t)value;
         const size_t size = wk_dtype_bytes(dtype, 1);
-        memcpy((char *)elements + (size_t)index * size, &integer, size);
+        copy_element((char *)elements + (size_t)index * size, &integer, size);
     }
 }

@@ -20,6 +20,30 @@ typedef struct attention_row {
     double score_error; // of the worst score, before its mask
 } attention_row;
 
+typedef struct estimate {
+    double value;
+    double error;
+} estimate;
+
+typedef struct products {
+    double sum;
+    double magnitude;
+} products;
+
+// Adds nothing if `b` is NULL.
+static products add_products(products total, const double *a, const double *b, int64_t count) {
+    for (int64_t i = 0; b && i < count; i++) {
+        total.sum += a[i] * b[i];
+        total.magnitude += fabs(a[i] * b[i]);
+    }
+    return total;
+}
+
+static estimate dot(const double *a, const double *b, int64_t count) {
+    const products total = add_products((products){0}, a, b, count);
+    return (estimate){total.sum, sum_error(count, total.magnitude)};
+}
+
 static bool is_in_reach(int64_t position, int64_t key, const wk_attention_options *options) {
     if ((options->causal || options->is_causal) && key > position) return false;
     return options->window == 0 || llabs(key - position) < options->window;
@@ -43,19 +67,14 @@ static void see_key(attention_row *row, const double *query, const array *k, con
                     const double *const relative[2], const wk_attention_options *options) {
     const int64_t dim = k->shape.sizes[3];
     const double *key = k->values + first;
-    double product = 0;
-    double magnitude = 0;
-    for (int64_t i = 0; i < dim; i++) {
-        const double of_query = relative[0] ? query[i] * relative[0][i] : 0;
-        const double of_key = relative[1] ? key[i] * relative[1][i] : 0;
-        product += query[i] * key[i] + of_query + of_key;
-        magnitude += fabs(query[i] * key[i]) + fabs(of_query) + fabs(of_key);
-    }
+    products total = add_products((products){0}, query, key, dim);
+    total = add_products(total, query, relative[0], dim);
+    total = add_products(total, key, relative[1], dim);
 
     const double scale = scale_of(options, dim);
     double slope = scale;
-    double score = product * scale;
-    double error = sum_error(dim, magnitude * fabs(scale));
+    double score = total.sum * scale;
+    double error = sum_error(dim, total.magnitude * fabs(scale));
     if (options->softcap > 0) {
         score = options->softcap * tanh(score / options->softcap);
         slope *= 1 - pow(score / options->softcap, 2);
@@ -147,21 +166,6 @@ array *reference_relative_attention(const array *q, const array *k, const array 
 array *reference_masked_attention(const array *q, const array *k, const array *v, const array *key_lengths,
                                   const array *mask, const wk_attention_options *options) {
     return reference_relative_attention(q, k, v, key_lengths, mask, (relative_terms){0}, options);
-}
-
-typedef struct estimate {
-    double value;
-    double error;
-} estimate;
-
-static estimate dot(const double *a, const double *b, int64_t count) {
-    double sum = 0;
-    double magnitude = 0;
-    for (int64_t i = 0; i < count; i++) {
-        sum += a[i] * b[i];
-        magnitude += fabs(a[i] * b[i]);
-    }
-    return (estimate){sum, sum_error(count, magnitude)};
 }
 
 // The sums have up to `terms` terms.

@@ -338,12 +338,13 @@ array *reference_transpose(const array *x, int axis0, int axis1) {
     for (int axis = 0; axis < shape.rank; axis++)
         strides[axis] = count_after(x->shape, axis == axis0 ? axis1 : axis == axis1 ? axis0 : axis);
 
-    for (int64_t i = 0; i < result->count; i++) {
+    const int last = shape.rank - 1;
+    for (int64_t first = 0; first < result->count; first += shape.sizes[last]) {
         int64_t source = 0;
-        int64_t rest = i;
-        for (int axis = shape.rank - 1; axis >= 0; rest /= shape.sizes[axis--])
+        int64_t rest = first;
+        for (int axis = last; axis >= 0; rest /= shape.sizes[axis--])
             source += rest % shape.sizes[axis] * strides[axis];
-        take(result, i, x, source);
+        for (int64_t i = 0; i < shape.sizes[last]; i++) take(result, first + i, x, source + i * strides[last]);
     }
     return result;
 }
