@@ -13,16 +13,18 @@ files() {
 }
 
 # clang-tidy needs each file's flags, so it reads what the build compiles. A file that is compiled several ways is
-# checked in the first, but for table.c, which brings in the SIMD header of each instruction set.
+# checked in the first, but for table.c, which brings in the SIMD header of each instruction set. It cannot read gcc's
+# precompiled headers.
 compiled_files() {
     "$python" - "$build" <<'PYTHON'
-import json, sys
+import json, re, sys
 from pathlib import Path
 
 build = Path(sys.argv[1]).resolve()
 commands = {}
 for command in json.loads((build / "compile_commands.json").read_text()):
     path = Path(command["file"]).resolve()
+    command["command"] = re.sub(r' -include ("[^"]*cmake_pch\.h"|\S*cmake_pch\.h)', "", command["command"])
     if not path.is_relative_to(build) and (path not in commands or path.name == "table.c"):
         commands.setdefault(path, []).append(command)
 
@@ -39,7 +41,7 @@ files '*.c' '*.h' '*.cpp' '*.cu' '*.metal' '*/metal_stdlib' |
 # The analyzer's own budget of 225000 nodes a function takes four times as long, mostly in unrolled kernels.
 echo "clang-tidy"
 budget=(--extra-arg={-Xclang,-analyzer-config,-Xclang,"max-nodes=${ANALYZER_NODES:-25000}"})
-compiled_files | xargs -0 -n 1 -P "$jobs" clang-tidy "${budget[@]}" --quiet -p "$build/lint" 2>&1 |
+compiled_files | xargs -0 -n 8 -P "$jobs" clang-tidy "${budget[@]}" --quiet -p "$build/lint" 2>&1 |
     sed -E '/^[0-9]+ warnings? generated\.$/d' || failed+=" clang-tidy"
 
 echo "layers"

@@ -15,6 +15,11 @@ function(wick_cpu_kernels isa)
     # Kernels say where they fuse a multiply with an add, so that the compiler's choices cannot change a result.
     target_compile_options(wick-cpu-${isa} PRIVATE -ffp-contract=off -fno-math-errno ${ARGN})
     target_sources(wick PRIVATE $<TARGET_OBJECTS:wick-cpu-${isa}>)
+
+    # Parsing it again for each file is a tenth of the kernels' build. ccache would not keep what is compiled this way.
+    if(isa MATCHES avx AND CMAKE_C_COMPILER_ID STREQUAL GNU AND NOT CMAKE_C_COMPILER_LAUNCHER)
+        target_precompile_headers(wick-cpu-${isa} PRIVATE <immintrin.h>)
+    endif()
     set_property(SOURCE isa.c TARGET_DIRECTORY wick APPEND PROPERTY COMPILE_DEFINITIONS WK_HAS_${upper})
     set_property(TARGET wick APPEND PROPERTY WICK_ISAS ${isa})
 endfunction()
