@@ -18,10 +18,11 @@ if [ ! -d "$root" ]; then
     for package in "$build"/apt/*.deb; do dpkg -x "$package" "$root"; done
 fi
 
+# With SVE, which the kernels do not use, libc would pick routines that are slow to emulate.
 export PKG_CONFIG_SYSROOT_DIR=$root PKG_CONFIG_LIBDIR=$libraries/pkgconfig
 cmake -S . -B "$build" -G Ninja --log-level=WARNING -DWICK_MODELS=OFF -DWICK_WERROR=ON -DWICK_CPU_ISAS=neon \
     -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc \
-    "-DCMAKE_CROSSCOMPILING_EMULATOR=qemu-aarch64;-L;/usr/aarch64-linux-gnu"
+    "-DCMAKE_CROSSCOMPILING_EMULATOR=qemu-aarch64;-cpu;max,sve=off;-L;/usr/aarch64-linux-gnu"
 cd "$build"
 
 # Other targets may need to run what they build, which only ctest does through the emulator.

@@ -1,5 +1,6 @@
 """Finds the package in the build folder that $WICK_BUILD names."""
 
+import gc
 import os
 import sys
 from pathlib import Path
@@ -15,6 +16,11 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 # The C tests have compiled many of the same kernels, and in the same way.
 os.environ.setdefault("WICK_CACHE", str(BUILD / "tests" / "cache"))
 os.environ.setdefault("WICK_SIM_OPTIMIZE", "0")
+
+
+def pytest_collection_finish():
+    """Every later collection of garbage would walk all that PyTorch and transformers have imported."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

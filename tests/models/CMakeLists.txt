@@ -30,6 +30,7 @@ wick_test(finetune wick-models test_finetune.c run_command.c ${tiny_model})
 target_compile_definitions(test_finetune PRIVATE WICK_COMMAND="$<TARGET_FILE:wick-command>"
                                                  LAUNCH="${PROJECT_SOURCE_DIR}/tests/distributed/launch.sh")
 add_dependencies(test_finetune wick-command)
+set_tests_properties(command finetune PROPERTIES COST 50) # long under sanitizers, so not to be left for the end
 
 set(selftest $<TARGET_FILE:wick-command> selftest --device metal-sim)
 set(WICK_SANITIZED_SAMPLE 5 CACHE STRING "Under sanitizers, the self-test runs one check in so many")
