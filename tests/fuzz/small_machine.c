@@ -14,7 +14,7 @@ enum { MEMORY_BYTES = 1 << 20 };
 
 size_t largest_allocation = SIZE_MAX;
 
-// NOLINTBEGIN(bugprone-reserved-identifier): the linker's --wrap sets these names
+// NOLINTBEGIN(*-reserved-identifier): the linker's --wrap sets these names
 void *__wrap_mmap(void *address, size_t size, int protection, int flags, int descriptor, off_t offset);
 int __wrap_munmap(void *address, size_t size);
 wk_memory_bounds __wrap_wk_usable_memory(void);
@@ -58,4 +58,4 @@ void *__wrap_calloc(size_t count, size_t size) {
 void *__wrap_aligned_alloc(size_t alignment, size_t size) {
     return size <= largest_allocation ? __real_aligned_alloc(alignment, size) : NULL;
 }
-// NOLINTEND(bugprone-reserved-identifier)
+// NOLINTEND(*-reserved-identifier)
