@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "cpu/limits.h"
+#include "core/limits.h"
 #include "fuzz/fuzz.h"
 
 enum { MEMORY_BYTES = 1 << 20 };
