@@ -264,8 +264,8 @@ def inspect(make: Callable[[Path, int], Path], folder: Path, size: int) -> Line:
 
 
 def python(code: str, folder: Path, size: int) -> Line:
-    start = f"import gc, wick\ngc.disable(); wick.set_num_threads(1)\nn, folder, x = {size}, {str(folder)!r}, wick.ones(4)\n"
-    return [sys.executable, "-c", start + code]
+    start = "import gc, wick\ngc.disable()\nwick.set_num_threads(1)\nx = wick.ones(4)"
+    return [sys.executable, "-c", f"{start}\nn, folder = {size}, {str(folder)!r}\n{code}"]
 
 
 def load(make: Callable[[Path, int], Path], folder: Path, size: int) -> Line:
