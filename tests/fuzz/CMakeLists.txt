@@ -4,7 +4,7 @@ option(WICK_FUZZ "Build wick-fuzz with libFuzzer, which needs clang" OFF)
 set(library $<IF:$<BOOL:${WICK_FUZZ}>,wick-models-static,wick-models>)
 
 add_library(wick-fuzz-targets STATIC checks.c folder.c targets.c use_files.c use_text.c)
-target_sources(wick-fuzz-targets PRIVATE arguments.c calls.c calls_networks.c calls_tensors.c)
+target_sources(wick-fuzz-targets PRIVATE arguments.c calls.c calls_models.c calls_networks.c calls_tensors.c)
 target_include_directories(wick-fuzz-targets PUBLIC ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(wick-fuzz-targets PUBLIC ${library} PkgConfig::UTF8PROC m)
 

@@ -72,6 +72,10 @@ double take_real(void) {
     return reals[take_below(take_flag() ? COUNT_OF(reals) : 8)];
 }
 
+double take_real_or_zero(void) {
+    return take_flag() ? take_real() : 0;
+}
+
 int take_axis(void) {
     static const int axes[] = {0, -1, 1, 0, -1, 1, 2, -2, 0, -1, 3, -3, 4, 7, 8, -8, -9, INT_MAX, INT_MIN};
     return axes[take_below(COUNT_OF(axes))];

@@ -24,6 +24,7 @@ int take_enum(int count);
 int64_t take_size(void);
 int64_t take_integer(void);
 double take_real(void);
+double take_real_or_zero(void);
 int take_axis(void);
 wk_dtype take_dtype(void);
 

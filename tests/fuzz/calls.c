@@ -3,10 +3,46 @@
 
 enum { MOST_CALLS = 24 };
 
+static wk_tensor *product(void *context, wk_tensor *const *inputs) {
+    (void)context;
+    return wk_mul(inputs[0], inputs[1]);
+}
+
+static wk_tensor *doubled(void *context, wk_tensor *gradient) {
+    (void)context;
+    return wk_add_(gradient, gradient);
+}
+
+static wk_tensor *call_autograd(void) {
+    wk_tensor *tensors[] = {any_tensor(), any_tensor()};
+    wk_tensor *x = tensors[0];
+    wk_tensor *gradients[2];
+
+    switch (take_below(8)) {
+    case 0:
+        return wk_recompute(product, NULL, tensors, 2, NULL);
+    case 1:
+        return wk_detach_(x);
+    case 2:
+        return wk_clip_grad_norm_(tensors, 2 - (int)take_below(4), take_real());
+    case 3:
+        wk_gradients(wk_sum(any_tensor(), WK_ALL_AXES, false), tensors, 2,
+                     WK_OPTIONS(wk_backward_options, .retain_graph = take_flag()), gradients);
+        return gradients[take_flag()];
+    case 4:
+        return wk_retain_grad(x) == WK_OK ? x : wk_error_tensor();
+    case 5:
+        return wk_add_grad_filter(x, doubled, NULL, NULL) == WK_OK ? x : wk_error_tensor();
+    default:
+        return (take_flag() ? wk_set_data : wk_set_grad)(x, tensors[1]) == WK_OK ? x : wk_error_tensor();
+    }
+}
+
 static wk_tensor *call_one(void) {
     static wk_tensor *(*const families[])(void) = {
-        call_creation, call_elementwise, call_view,  call_view, call_rearranging, call_reduction, call_indexing,
-        call_product,  call_attention,   call_cache, call_norm, call_loss,        call_spatial,   call_layer,
+        call_creation, call_elementwise, call_view,      call_view,     call_rearranging, call_reduction,
+        call_indexing, call_product,     call_attention, call_cache,    call_norm,        call_loss,
+        call_spatial,  call_layer,       call_model,     call_autograd,
     };
     start_call();
     wk_tensor *result = families[take_below(COUNT_OF(families))]();

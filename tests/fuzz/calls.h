@@ -18,6 +18,7 @@ wk_tensor *call_norm(void);
 wk_tensor *call_loss(void);
 wk_tensor *call_spatial(void);
 wk_tensor *call_layer(void);
+wk_tensor *call_model(void);
 
 // The product of two sizes, or -1 if that would overflow.
 static inline int64_t times(int64_t a, int64_t b) {

@@ -7,10 +7,6 @@ static wk_tensor *weight(const char *letters) {
     return take_flag() ? wk_repack(quantized) : quantized;
 }
 
-static double or_default(void) {
-    return take_flag() ? take_real() : 0;
-}
-
 wk_tensor *call_product(void) {
     static const char *const lefts[] = {"mk", "k", "bmk", "a1mk"};
     static const char *const rights[] = {"kn", "k", "bkn", "1kn"};
@@ -77,12 +73,12 @@ wk_tensor *call_attention(void) {
     }
 
     set_size('s', (int64_t)((uint64_t)size_of('d') + 1));
-    return wk_linear_attention(q, k, v,
-                               WK_OPTIONS(wk_linear_attention_options, .feature_map = (wk_feature_map)take_enum(3),
-                                          .causal = take_flag(), .unnormalized = take_flag(), .epsilon = or_default(),
-                                          .lengths = take_flag() ? indices("b", size_of('k')) : NULL,
-                                          .state = take_flag() ? operand_of(WK_F32, "bgsd") : NULL,
-                                          .heads = is_flat ? size_of('h') : 0));
+    return wk_linear_attention(
+        q, k, v,
+        WK_OPTIONS(wk_linear_attention_options, .feature_map = (wk_feature_map)take_enum(3), .causal = take_flag(),
+                   .unnormalized = take_flag(), .epsilon = take_real_or_zero(),
+                   .lengths = take_flag() ? indices("b", size_of('k')) : NULL,
+                   .state = take_flag() ? operand_of(WK_F32, "bgsd") : NULL, .heads = is_flat ? size_of('h') : 0));
 }
 
 wk_tensor *call_cache(void) {
@@ -107,7 +103,7 @@ wk_tensor *call_cache(void) {
 
     const wk_attention_options attention = take_attention(is_flat);
     wk_tensor *result = take_below(4) == 3
-                            ? wk_kv_cache_keys(cache, sequence)
+                            ? (take_flag() ? wk_kv_cache_keys : wk_kv_cache_values)(cache, sequence)
                             : wk_kv_cache_attend(cache, sequence, operand(is_flat ? "blp" : "bhld"), &attention);
     wk_kv_cache_free(cache);
     return result;
@@ -146,7 +142,7 @@ wk_tensor *call_loss(void) {
     const unsigned form = take_below(3);
     return (kind == 4 ? wk_cross_entropy : wk_nll_loss)(
         operand(inputs[form]), take_below(4) == 3 ? operand(inputs[form]) : indices(targets[form], size_of('c')),
-        WK_OPTIONS(wk_class_loss_options, .weight = optional("c"), .label_smoothing = or_default(),
+        WK_OPTIONS(wk_class_loss_options, .weight = optional("c"), .label_smoothing = take_real_or_zero(),
                    .ignore_index = take_integer(), .has_ignore_index = take_flag(), .f32_result = take_flag(),
                    .reduction = reduction));
 }
@@ -188,7 +184,7 @@ wk_tensor *call_spatial(void) {
         return (rank == 1 ? wk_adaptive_avg_pool1d : wk_adaptive_avg_pool2d)(x, take_sizes(rank));
     case 2:
         return wk_interpolate(x, take_sizes(rank),
-                              WK_OPTIONS(wk_interpolate_options, .scales = {or_default(), or_default()},
+                              WK_OPTIONS(wk_interpolate_options, .scales = {take_real_or_zero(), take_real_or_zero()},
                                          .mode = (wk_interpolate_mode)take_enum(4), .align_corners = take_flag(),
                                          .antialias = take_flag()));
     default:
@@ -213,33 +209,36 @@ static wk_layer *add_layer(wk_module *module, wk_tensor **x) {
     case 2:
         return wk_group_norm_layer(module, "a", take_size(), in, NULL);
     case 3:
-        return wk_batch_norm_layer(module, "a", in, WK_OPTIONS(wk_norm_layer_options, .momentum = or_default()));
+        return wk_batch_norm_layer(module, "a", in, WK_OPTIONS(wk_norm_layer_options, .momentum = take_real_or_zero()));
     case 4:
         return (take_flag() ? wk_layer_norm_layer : wk_rms_norm_layer)(module, "a", in, NULL);
     case 5:
         return wk_linear_layer(module, "a", in, take_size(), NULL);
     case 6:
-        return wk_lora_layer(module, "a", weight("nc"), optional("n"), take_size(),
-                             WK_OPTIONS(wk_lora_layer_options, .alpha = or_default(), .dropout = or_default()));
+        return wk_lora_layer(
+            module, "a", weight("nc"), optional("n"), take_size(),
+            WK_OPTIONS(wk_lora_layer_options, .alpha = take_real_or_zero(), .dropout = take_real_or_zero()));
     case 7:
         return wk_dropout_layer(module, take_real());
     default:
+        // It takes a step for each of x's rows, however empty they are.
+        if (wk_size(*x, 0) > 64 || wk_size(*x, 1) > 64) *x = wk_number(0);
         return wk_recurrent_layer(module, "a", (wk_cell)take_enum(2), in, take_size(),
-                                  WK_OPTIONS(wk_recurrent_options, .layers = take_integer(),
-                                             .bidirectional = take_flag(), .batch_first = take_flag(),
-                                             .dropout = or_default()));
+                                  WK_OPTIONS(wk_recurrent_options, .layers = take_enum(4), .bidirectional = take_flag(),
+                                             .batch_first = take_flag(), .dropout = take_real_or_zero()));
     }
 }
 
 static void train(const wk_module *module, wk_tensor *output) {
-    wk_optimizer *optimizer = wk_optimizer_new(module, (wk_algorithm)take_enum(3),
-                                               WK_OPTIONS(wk_optimizer_options, .momentum = or_default(),
-                                                          .max_grad_norm = or_default(), .loss_scale = or_default(),
-                                                          .warmup_steps = take_size(), .decay_steps = take_size()));
+    wk_optimizer *optimizer = wk_optimizer_new(
+        module, (wk_algorithm)take_enum(3),
+        WK_OPTIONS(wk_optimizer_options, .momentum = take_real_or_zero(), .max_grad_norm = take_real_or_zero(),
+                   .loss_scale = take_real_or_zero(), .warmup_steps = take_size(), .decay_steps = take_size()));
     if (went_well(optimizer)) {
         if (take_flag()) wk_optimizer_set(optimizer, NULL, (wk_setting)take_enum(WK_SETTING_DECAY + 1), take_real());
         went_well(wk_optimizer_backward(optimizer, wk_sum(output, WK_ALL_AXES, false)) == WK_OK);
-        went_well(wk_optimizer_step(optimizer, WK_OPTIONS(wk_step_options, .gradient_factor = or_default())) == WK_OK);
+        went_well(wk_optimizer_step(optimizer, WK_OPTIONS(wk_step_options, .gradient_factor = take_real_or_zero())) ==
+                  WK_OK);
     }
     wk_optimizer_free(optimizer);
 }

@@ -29,7 +29,7 @@ TARGETS = {
     "llama2c": ("formats/llama2c*.c", 6144),
     "jinja": ("text/jinja/*.c text/chat*.c", 2048),
     "image": ("formats/image/*.c", 2048),
-    "calls": ("", 512),
+    "calls": ("", 200),
 }
 
 # From so small an input, each of these counts as a finding.
