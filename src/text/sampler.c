@@ -65,7 +65,9 @@ static wk_status check_options(const wk_sampler_options *options) {
         return wk_fail(WK_INVALID, "the temperature must be 0 or more, not %g", options->temperature);
     if (!(options->top_p >= 0 && options->top_p <= 1))
         return wk_fail(WK_INVALID, "top-p must be from 0 to 1, not %g", options->top_p);
-    if (!(options->repeat_penalty >= 0 && isfinite(options->repeat_penalty)))
+
+    // It is applied in f32, where one that rounds to 0 would make NaN of a logit of 0.
+    if (options->repeat_penalty != 0 && !((float)options->repeat_penalty > 0 && isfinite(options->repeat_penalty)))
         return wk_fail(WK_INVALID, "the repeat penalty must be above 0, not %g", options->repeat_penalty);
     if (options->top_k < 0) return wk_fail(WK_INVALID, "top-k must be 0 or more, not %" PRId64, options->top_k);
     if (options->repeat_last_n < 0)

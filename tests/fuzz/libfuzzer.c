@@ -2,6 +2,7 @@
 //
 // Changing bytes at random would seldom leave a file valid JSON, so most changes to JSON are made to its values.
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,17 +17,30 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t room, unsigned
 size_t LLVMFuzzerCustomCrossOver(const uint8_t *data, size_t size, const uint8_t *other, size_t other_size,
                                  uint8_t *out, size_t room, unsigned seed);
 
-enum { LENGTH_BYTES = 8, MOST_PLACES = 4096, LONGEST_INPUT = 1 << 16 };
+enum { LENGTH_BYTES = 8, MOST_PLACES = 4096, LONGEST_INPUT = 1 << 16, MOST_WORDS = 2048, LONGEST_WORD = 63 };
 
 static const target *chosen; // NULL for the calls
 static unsigned random_state;
 
-int LLVMFuzzerInitialize(int *count, char ***words) {
-    static const char option[] = "--target=";
-    const char *name = "";
-    for (int i = 1; i < *count; i++)
-        if (strncmp((*words)[i], option, strlen(option)) == 0) name = (*words)[i] + strlen(option);
+static char dictionary[MOST_WORDS][LONGEST_WORD + 1];
+static size_t word_count;
 
+static const char *option_value(int count, char **words, const char *option) {
+    for (int i = 1; i < count; i++)
+        if (strncmp(words[i], option, strlen(option)) == 0) return words[i] + strlen(option);
+    return "";
+}
+
+// libFuzzer would seldom make a key or a string of just one of its words.
+static void read_dictionary(const char *path) {
+    FILE *file = fopen(path, "r");
+    while (file && word_count < MOST_WORDS && fscanf(file, " \"%63[^\"]\"", dictionary[word_count]) == 1) word_count++;
+    if (file) fclose(file);
+}
+
+int LLVMFuzzerInitialize(int *count, char ***words) {
+    const char *name = option_value(*count, *words, "--target=");
+    read_dictionary(option_value(*count, *words, "-dict="));
     chosen = find_target(name);
     require(chosen || strcmp(name, "calls") == 0, "--target names a target");
     require(wk_device_memory(wk_device_open("cpu"), WK_MEMORY_TOTAL) <= 1 << 20, "small_machine.c is in effect");
@@ -85,8 +99,9 @@ static place any_place(json_object *root) {
     return found.count ? found.all[below(found.count)] : (place){0};
 }
 
-// libFuzzer brings in the dictionary, and the words that Wick was seen to compare with.
 static json_object *changed_text(const char *text) {
+    if (word_count && below(3)) return json_object_new_string(dictionary[below(word_count)]);
+
     char changed[256] = "";
     const size_t kept = below(3) ? strnlen(text, sizeof changed - 1) : 0;
     memcpy(changed, text, kept);
@@ -139,12 +154,12 @@ static void change_json(json_object *root, json_object *donor) {
     const place from = any_place(donor);
     if (!at.parent) return;
 
-    const size_t kind = below(donor == root ? 10 : 2);
+    const size_t kind = below(donor == root ? 12 : 2);
     if (kind == 0) {
         put(at, at.key, at.index, copy_of(from.value));
     } else if (kind == 1) {
         add_beside(at, from.key, copy_of(from.value));
-    } else if (kind == 2) {
+    } else if (kind == 2 || kind > 9) {
         json_object *key = changed_text(at.key ? at.key : "");
         add_beside(at, json_object_get_string(key), below(2) ? copy_of(at.value) : wild_value(from.value));
         json_object_put(key);

@@ -39,7 +39,8 @@ LIMITS = ["-timeout=20", "-malloc_limit_mb=256", "-rss_limit_mb=2048"]
 def dictionary(patterns):
     text = "".join(path.read_text() for pattern in patterns.split() for path in ROOT.glob(f"src/{pattern}"))
     literals = re.findall(r'"((?:[^"\\\n]|\\.)*)"', re.sub(r"#include.*|//.*", "", text))
-    words = {word for literal in literals for word in re.findall(r"[\w.<>|/-]{2,60}", literal, re.ASCII)}
+    names = [literal for literal in literals if not re.search(r"%[\w.]|[,:;] ", literal)]  # and no messages
+    words = {word for name in names for word in re.findall(r"[\w.<>|/-]{2,60}", name, re.ASCII)}
     return "".join(f'"{word}"\n' for word in sorted(words | {"../", "{{", "}}", "{%", "%}"}))
 
 

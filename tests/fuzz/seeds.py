@@ -3,6 +3,7 @@
 import io
 import json
 import pickle
+import pickletools
 import random
 import zipfile
 from collections import OrderedDict
@@ -93,6 +94,16 @@ def zipped_again(archive, method):
     return written(write)
 
 
+def with_wide_integers(file):
+    """Gives each small integer in the older form's five pickles eight bytes, which can change into any number."""
+    stream = io.BytesIO(file)
+    steps = [step for _ in range(5) for step in pickletools.genops(stream)]
+    for code, value, at in reversed(steps):
+        if code.name == "BININT1":
+            file = file[:at] + pickle.LONG1 + b"\x08" + value.to_bytes(8, "little") + file[at + 2 :]
+    return file
+
+
 def pickle_seeds(scratch):
     base = torch.arange(6.0).reshape(2, 3)
     states = [
@@ -106,7 +117,8 @@ def pickle_seeds(scratch):
         for protocol in (2, pickle.HIGHEST_PROTOCOL):
             for zipped in (False, True):
                 settings = {"pickle_protocol": protocol, "_use_new_zipfile_serialization": zipped}
-                yield written(lambda stream: torch.save(state, stream, **settings))  # noqa: B023
+                file = written(lambda stream: torch.save(state, stream, **settings))  # noqa: B023
+                yield file if zipped or protocol > 2 else with_wide_integers(file)
 
     for method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         yield zipped_again(written(lambda stream: torch.save(states[1], stream)), method)
@@ -228,12 +240,29 @@ def language_models(scratch, *names):
         yield test_models.make_model(scratch, shrunk(test_models.CONFIGS[name] | {"n_inner": 8}))
 
 
+def rare_settings():
+    tokens = {"add_bos_token": True, "add_eos_token": True, "add_space_prefix": False, "eos_token_ids": [1, 2]}
+    tokens |= {"eot_token_id": 3, "eom_token_id": 4, "unknown_token_id": 0, "remove_extra_whitespaces": False}
+    shapes = {"vocab_size": len(PIECES), "expert_count": 0, "rope.dimension_count": 4, "attention.value_length": 4}
+    windows = {"attention.causal": True, "attention.sliding_window": 2, "attention.sliding_window_pattern": [True]}
+    yarn = {"type": "yarn", "factor": 2.0, "attn_factor": 1.0, "yarn_truncate": True, "original_context_length": 8}
+    parts = [("tokenizer.ggml", tokens), ("llama", shapes | {"rope.scale_linear": 2.0}), ("llama", windows)]
+    for prefix, settings in [*parts, ("llama.rope.scaling", yarn), ("general", {"type": "model"})]:
+        yield {f"{prefix}.{key}": value for key, value in settings.items()}
+
+
 def gguf_seeds(scratch):
     path = scratch / "model.gguf"
     names = ["llama-3", "llama-tied", "yarn-tuned", "mistral", "qwen2", "qwen3", "gpt2", "phi"]
     for index, model in enumerate(language_models(scratch, *names)):
         settings = gguf_files.tokenizer_settings(small_tokenizer(), [None, "llama-bpe", None, "smollm"][index % 4])
         yield gguf_files.write_model(path, model, settings).read_bytes()
+
+    model, *_ = language_models(scratch, "llama")
+    for settings in rare_settings():
+        yield gguf_files.write_model(
+            path, model, gguf_files.tokenizer_settings(small_tokenizer()) | settings
+        ).read_bytes()
 
     kinds = {name: gguf_files.Type[name] for name in "F16 BF16 Q4_0 Q5_1 Q8_0 Q2_K Q4_K Q6_K IQ4_NL".split()}
     for name, kind in kinds.items():
