@@ -16,7 +16,7 @@ static void commit(sim_command_buffer *self, SIM_SELECTOR) {
 
     if (self->status == MTL_NOT_ENQUEUED) sim_enqueue(self);
     self->status = MTL_COMMITTED;
-    if (sim_failure_is_due(&sim_settings.fail_command_buffer)) self->fault = MTL_PAGE_FAULT;
+    if (sim_failure_is_due(&sim_settings.fail_command_buffer) || sim_is_refused(false)) self->fault = MTL_PAGE_FAULT;
     for (const sim_command_buffer *other = self->queue->first_enqueued; other; other = other->next_enqueued) {
         if (other->status == MTL_COMMITTED) sim_check_untracked(&other->commands, &self->commands);
     }

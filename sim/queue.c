@@ -66,7 +66,7 @@ static void *make_command_buffer(sim_queue *self, bool unretained) {
             return NULL;
         }
     }
-    return sim_autorelease(sim_new_command_buffer(self, unretained));
+    return sim_is_refused(false) ? NULL : sim_autorelease(sim_new_command_buffer(self, unretained));
 }
 
 static void *retaining_command_buffer(sim_queue *self, SIM_SELECTOR) {

@@ -101,3 +101,9 @@ void wk_sim_fail_command_buffer(int64_t nth) {
     sim_settings.fail_command_buffer = nth;
     sim_leave();
 }
+
+void wk_sim_set_refusals(bool (*refuses)(bool is_allocation)) {
+    sim_enter(__func__);
+    sim_settings.refuses = refuses;
+    sim_leave();
+}

@@ -17,6 +17,10 @@ WK_SIM_API void wk_sim_fail_allocation(int64_t nth);
 // Makes the `nth` command buffer committed from now stop half way, with a page fault; 1 is the next, and 0 cancels.
 WK_SIM_API void wk_sim_fail_command_buffer(int64_t nth);
 
+// Has `refuses` asked about each request for a buffer, and about each command buffer as it is made and as it is
+// committed. If it returns true the request gives nil, or the command buffer stops half way. NULL removes it.
+WK_SIM_API void wk_sim_set_refusals(bool (*refuses)(bool is_allocation));
+
 typedef struct wk_sim_counters {
     int64_t live_objects;
     int64_t live_buffers;

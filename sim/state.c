@@ -75,6 +75,10 @@ bool sim_failure_is_due(int64_t *countdown) {
     return *countdown > 0 && --*countdown == 0;
 }
 
+bool sim_is_refused(bool is_allocation) {
+    return sim_settings.refuses && sim_settings.refuses(is_allocation);
+}
+
 void *sim_needed(void *memory) {
     if (!memory) {
         fputs("metal-sim: out of memory\n", stderr);

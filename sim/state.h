@@ -35,6 +35,7 @@ typedef struct sim_setting_values {
     int64_t capture_enabled;
     int64_t fail_allocation;
     int64_t fail_command_buffer;
+    bool (*refuses)(bool is_allocation);
 } sim_setting_values;
 
 extern sim_setting_values sim_settings;
@@ -59,6 +60,9 @@ void sim_violation(const char *format, ...) __attribute__((format(printf, 1, 2))
 
 // Counts a request towards a failure that was asked for, and tells whether this is the one.
 bool sim_failure_is_due(int64_t *countdown);
+
+// Asks the function of wk_sim_set_refusals, if there is one.
+bool sim_is_refused(bool is_allocation);
 
 // Passes on memory for the simulator's own records, and aborts if there was none.
 void *sim_needed(void *memory) __attribute__((returns_nonnull));

@@ -42,6 +42,16 @@ static CUresult in_context(void) {
     return fake_cuda.context_depth > 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
 }
 
+static bool refuses(bool is_allocation) {
+    return fake_cuda.refuses && fake_cuda.refuses(is_allocation);
+}
+
+static bool refuses_work(void) {
+    const bool refused = refuses(false);
+    fake_cuda.refused_work += refused;
+    return refused;
+}
+
 static char *host_address(CUdeviceptr address) {
     char *pointer;
     memcpy(&pointer, &address, sizeof pointer);
@@ -132,6 +142,7 @@ CUresult cuMemGetInfo(size_t *available, size_t *total) {
 }
 
 CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
+    if (refuses(true)) return CUDA_ERROR_OUT_OF_MEMORY;
     size_t *block = bytes <= fake_cuda.capacity - fake_cuda.allocated ? calloc(HEADER_BYTES + bytes, 1) : NULL;
     if (!block) return CUDA_ERROR_OUT_OF_MEMORY;
 
@@ -150,6 +161,7 @@ CUresult cuMemFree(CUdeviceptr address) {
 }
 
 CUresult cuMemHostAlloc(void **memory, size_t bytes, unsigned flags) {
+    if (refuses(true)) return CUDA_ERROR_OUT_OF_MEMORY;
     static uint64_t mapped[8];
     *memory = mapped;
     return bytes <= sizeof mapped && flags == CU_MEMHOSTALLOC_DEVICEMAP ? in_context() : CUDA_ERROR_INVALID_VALUE;
@@ -163,16 +175,19 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *which, void
 }
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr destination, const void *source, size_t bytes, CUstream stream) {
+    if (refuses_work()) return CUDA_ERROR_LAUNCH_FAILED;
     memcpy(host_address(destination), source, bytes);
     return stream->capturing ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED : in_context();
 }
 
 CUresult cuMemcpyDtoHAsync(void *destination, CUdeviceptr source, size_t bytes, CUstream stream) {
+    if (refuses_work()) return CUDA_ERROR_LAUNCH_FAILED;
     memcpy(destination, host_address(source), bytes);
     return stream->capturing ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED : in_context();
 }
 
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
+    if (refuses(false)) return CUDA_ERROR_UNKNOWN;
     *stream = &streams[stream_count++ % 2];
     return flags == CU_STREAM_NON_BLOCKING ? in_context() : CUDA_ERROR_INVALID_VALUE;
 }
@@ -182,7 +197,7 @@ CUresult cuStreamDestroy(CUstream stream) {
 }
 
 CUresult cuStreamSynchronize(CUstream stream) {
-    const bool fails = fake_cuda.fail_next_wait;
+    const bool fails = fake_cuda.fail_next_wait || refuses(false);
     fake_cuda.fail_next_wait = false;
     fake_cuda.stream_waits++;
     return fails ? CUDA_ERROR_LAUNCH_FAILED : stream->capturing ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED : in_context();
@@ -194,6 +209,7 @@ CUresult cuCtxSynchronize(void) {
 }
 
 CUresult cuEventCreate(CUevent *event, unsigned flags) {
+    if (refuses(false)) return CUDA_ERROR_UNKNOWN;
     *event = calloc(1, sizeof **event);
     fake_cuda.live_events++;
     if (*event) (*event)->timed = flags == CU_EVENT_DEFAULT;
@@ -201,6 +217,7 @@ CUresult cuEventCreate(CUevent *event, unsigned flags) {
 }
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
+    if (refuses(false)) return CUDA_ERROR_UNKNOWN;
     event->recorded_on = stream;
     event->launches = fake_cuda.launches;
     event->number = ++recorded_events;
@@ -208,6 +225,7 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
 }
 
 CUresult cuEventSynchronize(CUevent event) {
+    if (refuses(false)) return CUDA_ERROR_UNKNOWN;
     finished_events = event->number;
     return in_context();
 }
@@ -233,6 +251,8 @@ CUresult cuEventDestroy(CUevent event) {
 }
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
+    if (refuses(true)) return CUDA_ERROR_OUT_OF_MEMORY;
+    if (refuses(false)) return CUDA_ERROR_UNKNOWN;
     if (fake_cuda.allocated == fake_cuda.capacity) return CUDA_ERROR_OUT_OF_MEMORY;
     if (memcmp(image, "\177ELF", 4) != 0 || fake_cuda.modules == MAX_MODULES) return CUDA_ERROR_INVALID_IMAGE;
 
@@ -246,6 +266,7 @@ CUresult cuModuleUnload(CUmodule module) {
 }
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
+    if (refuses(false)) return CUDA_ERROR_UNKNOWN;
     *function = (CUfunction)module;
     return name ? in_context() : CUDA_ERROR_NOT_FOUND;
 }
@@ -257,6 +278,7 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute which, int
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **arguments, void **extra) {
+    if (refuses_work()) return CUDA_ERROR_LAUNCH_FAILED;
     if (config->gridDimX == 0 || config->blockDimX == 0 || config->blockDimX > 1024 ||
         config->sharedMemBytes > function->scratch_limit || (config->numAttrs > 0 && fake_cuda.architecture < 90) ||
         !arguments || extra)
@@ -281,6 +303,7 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuui
 }
 
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
+    if (refuses(false)) return CUDA_ERROR_UNKNOWN;
     if (stream->capturing || mode != CU_STREAM_CAPTURE_MODE_RELAXED) return CUDA_ERROR_ILLEGAL_STATE;
     stream->capturing = true;
     return in_context();
@@ -289,18 +312,23 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
 CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
     if (!stream->capturing) return CUDA_ERROR_ILLEGAL_STATE;
     stream->capturing = false;
+    if (refuses(false)) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+
     *graph = (CUgraph)stream;
     fake_cuda.live_graphs++;
     return in_context();
 }
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph, unsigned long long flags) {
+    if (refuses(true)) return CUDA_ERROR_OUT_OF_MEMORY;
+    if (refuses(false)) return CUDA_ERROR_UNKNOWN;
     *executable = (CUgraphExec)graph;
     fake_cuda.live_graphs++;
     return flags == 0 ? in_context() : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
+    if (refuses_work()) return CUDA_ERROR_LAUNCH_FAILED;
     fake_cuda.graph_launches++;
     return executable && !stream->capturing ? in_context() : CUDA_ERROR_INVALID_VALUE;
 }

@@ -14,6 +14,7 @@ typedef struct fake_cuda_state {
     int bus;          // so is this
     size_t capacity;
     bool fail_next_wait;
+    bool (*refuses)(bool is_allocation); // unless NULL, asked before each allocation and each command
 
     size_t allocated;
     int allocations; // ever made
@@ -21,6 +22,7 @@ typedef struct fake_cuda_state {
     int launches; // queued, not recorded
     int recorded_launches;
     int graph_launches;
+    int refused_work; // launches and copies
     int live_graphs;
     int context_depth;
     int stream_waits;
