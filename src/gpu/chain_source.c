@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "core/memory_stream.h"
 #include "gpu/ops.h"
 
 typedef struct writer {
@@ -167,18 +168,12 @@ static void write_steps(writer *text) {
 }
 
 char *wk_chain_source(const wk_chain_recipe *recipe) {
-    char *source = NULL;
-    size_t length = 0;
-    writer text = {open_memstream(&source, &length), recipe, WK_CHAIN_SIZES + recipe->rank};
+    wk_memory_stream stream = {0};
+    writer text = {wk_memory_stream_open(&stream), recipe, WK_CHAIN_SIZES + recipe->rank};
     if (!text.out) return NULL;
 
     write_head(&text);
     write_loads(&text);
     write_steps(&text);
-
-    const bool whole = !ferror(text.out);
-    if (fclose(text.out) == 0 && whole) return source;
-
-    free(source);
-    return NULL;
+    return wk_memory_stream_close(&stream);
 }

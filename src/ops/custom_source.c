@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "core/array.h"
+#include "core/memory_stream.h"
 
 enum { LONGEST_DECLARATION = 1024 };
 
@@ -183,10 +184,9 @@ static void write_line_marker(const scanner *scan) {
 }
 
 char *wk_prepare_custom_source(const char *source, const char *file, int first_line) {
-    char *text = NULL;
-    size_t length = 0;
+    wk_memory_stream stream = {0};
     char *plain = new_plain_text(source);
-    scanner scan = {plain, file, first_line, .out = plain ? open_memstream(&text, &length) : NULL};
+    scanner scan = {plain, file, first_line, .out = plain ? wk_memory_stream_open(&stream) : NULL};
     if (!scan.out) {
         free(plain);
         wk_fail_host_memory();
@@ -195,10 +195,10 @@ char *wk_prepare_custom_source(const char *source, const char *file, int first_l
 
     write_line_marker(&scan);
     const bool sound = scan_words(&scan);
-    const bool whole = !ferror(scan.out);
     free(plain);
 
-    if (fclose(scan.out) != 0 || !whole || !text)
+    char *text = wk_memory_stream_close(&stream);
+    if (!text)
         wk_fail_host_memory();
     else if (sound)
         return text;

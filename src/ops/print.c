@@ -7,6 +7,7 @@
 
 #include "core/array.h"
 #include "core/capture.h"
+#include "core/memory_stream.h"
 #include "core/number.h"
 #include "ops/operands.h"
 
@@ -253,9 +254,8 @@ static wk_tensor *fetch(printer *print, wk_tensor *x) {
 }
 
 static char *render(printer *print, const wk_tensor *shown) {
-    char *text = NULL;
-    size_t length;
-    print->out = open_memstream(&text, &length);
+    wk_memory_stream stream = {0};
+    print->out = wk_memory_stream_open(&stream);
     if (!print->out) return NULL;
 
     print->count = wk_numel(shown);
@@ -271,10 +271,7 @@ static char *render(printer *print, const wk_tensor *shown) {
         print_axis(print, 0);
     }
 
-    const bool failed = ferror(print->out);
-    if (fclose(print->out) == 0 && !failed) return text;
-    free(text);
-    return NULL;
+    return wk_memory_stream_close(&stream);
 }
 
 char *wk_to_string(wk_tensor *tensor) {

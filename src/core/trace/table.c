@@ -6,6 +6,7 @@
 
 #include "core/array.h"
 #include "core/hash.h"
+#include "core/memory_stream.h"
 
 // A run whose shapes keep changing would otherwise grow the table for ever.
 enum { MOST_SHAPED_ROWS = 1024 };
@@ -109,9 +110,8 @@ static void print_device(FILE *out, const wk_op_sums *sums, const wk_device *dev
 }
 
 char *wk_format_sums(const wk_op_sums *sums) {
-    char *text = NULL;
-    size_t bytes;
-    FILE *out = open_memstream(&text, &bytes);
+    wk_memory_stream stream = {0};
+    FILE *out = wk_memory_stream_open(&stream);
     if (out && sums->count == 0) fputs("no op ran\n", out);
 
     for (size_t i = 0; out && i < sums->count; i++) {
@@ -123,11 +123,9 @@ char *wk_format_sums(const wk_op_sums *sums) {
         print_device(out, sums, sums->rows[i].device);
     }
 
-    const bool failed = !out || ferror(out);
-    if (out && fclose(out) == 0 && !failed) return text;
-    free(text);
-    wk_fail_host_memory();
-    return NULL;
+    char *text = wk_memory_stream_close(&stream);
+    if (!text) wk_fail_host_memory();
+    return text;
 }
 
 void wk_free_sums(wk_op_sums *sums) {

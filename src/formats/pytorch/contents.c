@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "core/array.h"
+#include "core/memory_stream.h"
 #include "formats/json.h"
 #include "formats/pytorch/objects.h"
 #include "formats/utf8.h"
@@ -247,21 +248,20 @@ static void visit(walker *walk, const wk_pickled *value, bool is_named) {
 
 wk_status wk_torch_add_contents(wk_weights *weights, const wk_torch_file *file, const wk_pickled *root,
                                 bool with_metadata) {
-    char *outline = NULL;
-    size_t length;
+    wk_memory_stream stream = {0};
     walker walk = {.weights = weights,
                    .file = file,
                    .file_path = file->records.file->path,
                    .with_metadata = with_metadata,
-                   .outline = open_memstream(&outline, &length)};
+                   .outline = wk_memory_stream_open(&stream)};
     if (!walk.outline) return wk_fail_host_memory();
 
     fputs("{\"version\":1,\"value\":", walk.outline);
     visit(&walk, root, false);
     fputc('}', walk.outline);
 
-    const bool failed = ferror(walk.outline);
-    if ((fclose(walk.outline) != 0 || failed || !outline) && walk.status == WK_OK) walk.status = wk_fail_host_memory();
+    char *outline = wk_memory_stream_close(&stream);
+    if (!outline && walk.status == WK_OK) walk.status = wk_fail_host_memory();
     if (walk.status == WK_OK && with_metadata) walk.status = wk_weights_add_metadata(weights, OUTLINE_KEY, outline);
     free(outline);
     return walk.status;

@@ -5,6 +5,7 @@
 
 #include "core/array.h"
 #include "core/hash.h"
+#include "core/memory_stream.h"
 #include "gpu/cuda/libraries.h"
 #include "gpu/disk_cache.h"
 
@@ -45,18 +46,13 @@ static char *new_source(const wk_gpu_instance *instance, const char *const *opti
         hash = wk_hash(hash, source->text, strlen(source->text));
     for (int i = 0; i < option_count; i++) hash = wk_hash(hash, options[i], strlen(options[i]));
 
-    char *text = NULL;
-    size_t length = 0;
-    FILE *out = open_memstream(&text, &length);
+    wk_memory_stream stream = {0};
+    FILE *out = wk_memory_stream_open(&stream);
     if (!out) return NULL;
 
     fprintf(out, "// nvrtc %d.%d, sources and options %016llx\n", major, minor, (unsigned long long)hash);
     write_entry(out, instance);
-    const bool whole = !ferror(out);
-    if (fclose(out) == 0 && whole) return text;
-
-    free(text);
-    return NULL;
+    return wk_memory_stream_close(&stream);
 }
 
 static wk_status fail_compilation(nvrtcProgram program, nvrtcResult result, const char *name) {

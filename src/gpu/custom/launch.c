@@ -1,5 +1,6 @@
 // Launching a custom op: finding or making the kernel for its signature, and laying out its parameters.
 #include "core/array.h"
+#include "core/memory_stream.h"
 #include "gpu/custom/text.h"
 #include "gpu/ops.h"
 
@@ -38,9 +39,8 @@ static void describe(const wk_custom_work *work, const wk_view *const *views, wk
 }
 
 static wk_custom_kernel *new_kernel(const wk_custom_program *program, const wk_custom_signature *signature) {
-    char *texts = NULL;
-    size_t length = 0;
-    FILE *out = open_memstream(&texts, &length);
+    wk_memory_stream stream = {0};
+    FILE *out = wk_memory_stream_open(&stream);
     if (!out) return NULL;
 
     fprintf(out, WK_CUSTOM_PREFIX "%s%c", program->name, '\0');
@@ -48,10 +48,10 @@ static wk_custom_kernel *new_kernel(const wk_custom_program *program, const wk_c
     fputc('\0', out);
     wk_write_custom_foreign_text(out, program, signature);
 
-    const bool whole = !ferror(out);
-    wk_custom_kernel *made = fclose(out) == 0 && whole && texts ? malloc(sizeof *made + length + 1) : NULL;
+    char *texts = wk_memory_stream_close(&stream);
+    wk_custom_kernel *made = texts ? malloc(sizeof *made + stream.length + 1) : NULL;
     if (made) {
-        const char *name = memcpy(made->texts, texts, length + 1);
+        const char *name = memcpy(made->texts, texts, stream.length + 1);
         const char *text = name + strlen(name) + 1;
         memcpy(&made->signature, signature, sizeof *signature);
         made->kernel = (wk_gpu_kernel){

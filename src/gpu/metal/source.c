@@ -5,6 +5,7 @@
 
 #include "core/array.h"
 #include "core/hash.h"
+#include "core/memory_stream.h"
 
 static const char INCLUDE[] = "#include \"";
 
@@ -85,13 +86,12 @@ static void write_entry(FILE *out, const wk_gpu_instance *instance) {
 }
 
 char *wk_metal_source(const wk_gpu_instance *instances, size_t count) {
-    char *text = NULL;
-    size_t length = 0;
+    wk_memory_stream stream = {0};
     size_t sources = 1;
     while (wk_gpu_sources[sources - 1].name) sources++;
 
     bool *written = calloc(sources, sizeof *written);
-    FILE *out = written ? open_memstream(&text, &length) : NULL;
+    FILE *out = written ? wk_memory_stream_open(&stream) : NULL;
     if (!out) {
         free(written);
         wk_fail_host_memory();
@@ -106,8 +106,8 @@ char *wk_metal_source(const wk_gpu_instance *instances, size_t count) {
     for (size_t i = 0; i < count; i++) write_entry(out, &instances[i]);
     if (instances->foreign_text) fputs(instances->foreign_text, out);
 
-    const bool whole = !ferror(out);
-    if (fclose(out) != 0 || !whole || !text)
+    char *text = wk_memory_stream_close(&stream);
+    if (!text)
         wk_fail_host_memory();
     else if (found)
         return text;
