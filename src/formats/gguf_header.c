@@ -8,6 +8,7 @@
 
 #include "core/array.h"
 #include "formats/gguf.h"
+#include "formats/json.h"
 #include "formats/utf8.h"
 #include "hub/paths.h"
 
@@ -217,10 +218,8 @@ static json_object *entry_as_json(const wk_gguf_entry *entry) {
 
     json_object *list = json_object_new_array_ext((int)entry->count + 1);
     for (size_t i = 0; list && i < entry->count; i++) {
-        json_object *item = item_as_json(entry, i, &string);
-        if (item && json_object_array_add(list, item) == 0) continue;
+        if (wk_json_append(list, item_as_json(entry, i, &string))) continue;
 
-        json_object_put(item);
         json_object_put(list);
         list = NULL;
     }
@@ -249,14 +248,11 @@ static void read_entry(wk_gguf_cursor *cursor, wk_gguf *header, size_t *capacity
         wk_gguf_fail(cursor, WK_UNSUPPORTED, "its short lists pass the limit of %d items in all", MAX_SHORT_ITEMS);
     if (cursor->status != WK_OK) return;
 
-    json_object *value = entry_as_json(&entry);
-    if (value && wk_make_room(&header->entries, capacity, header->entry_count, sizeof entry) &&
-        json_object_object_add(header->settings, key, value) == 0) {
+    if (wk_make_room(&header->entries, capacity, header->entry_count, sizeof entry) &&
+        wk_json_set(header->settings, key, entry_as_json(&entry)))
         header->entries[header->entry_count++] = entry;
-        return;
-    }
-    json_object_put(value);
-    wk_gguf_fail(cursor, WK_NO_MEMORY, "out of memory");
+    else
+        wk_gguf_fail(cursor, WK_NO_MEMORY, "out of memory");
 }
 
 static void check_version(wk_gguf_cursor *cursor) {
@@ -353,10 +349,9 @@ const wk_gguf_entry *wk_gguf_find(const wk_gguf *header, const char *key) {
 }
 
 wk_status wk_gguf_add_metadata(wk_weights *weights, const wk_gguf *header) {
-    const int style = JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE;
     json_object_object_foreach(header->settings, key, value) {
         const char *text = json_object_is_type(value, json_type_string) ? json_object_get_string(value)
-                                                                        : json_object_to_json_string_ext(value, style);
+                                                                        : wk_json_text(value, JSON_C_TO_STRING_PLAIN);
         const wk_status status = text ? wk_weights_add_metadata(weights, key, text) : wk_out_of_memory();
         if (status != WK_OK) return status;
     }

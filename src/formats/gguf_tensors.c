@@ -4,6 +4,7 @@
 
 #include "core/array.h"
 #include "formats/gguf.h"
+#include "formats/json.h"
 #include "hub/paths.h"
 
 enum { MAX_PARTS = 99999 };
@@ -134,7 +135,7 @@ static int64_t read_count(wk_gguf_cursor *cursor, const char *key, int64_t fallb
     if (count >= least && count <= most) return count;
 
     wk_gguf_fail(cursor, WK_CORRUPT, "\"%s\" must be a whole number from %" PRId64 " to %" PRId64 ", not %.60s", key,
-                 least, most, json_object_to_json_string(value));
+                 least, most, wk_json_shown(value));
     return fallback;
 }
 

@@ -1,6 +1,7 @@
 // Parsing JSON with json-c: limits, errors that give the place, and keys that hold a NUL.
 #include "formats/json.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -101,10 +102,13 @@ static wk_status parse_in_place(const char *name, char *text, size_t length, jso
     const size_t end = json_tokener_get_parse_end(parser);
     json_tokener_free(parser);
 
+#if JSON_C_VERSION_NUM >= 17 << 8
+    if (error == json_tokener_error_memory) return wk_fail(WK_NO_MEMORY, "out of memory parsing %s", name);
+#endif
     if (error != json_tokener_success && end >= length) return syntax_error(name, text, length, "it ends early");
     if (error != json_tokener_success) return syntax_error(name, text, end, json_tokener_error_desc(error));
 
-    // json-c has no error code for a failed allocation: it stops short and reports success.
+    // Before 0.17, json-c has no error code for a failed allocation: it stops short and reports success.
     if (end < length || !json_object_is_type(value, json_type_object)) {
         json_object_put(value);
         return end < length ? wk_fail(WK_NO_MEMORY, "out of memory parsing %s", name)
@@ -141,6 +145,34 @@ wk_status wk_json_read(const char *path, json_object **root) {
     return status;
 }
 
+bool wk_json_set(json_object *object, const char *key, json_object *value) {
+    if (object && value && json_object_object_add(object, key, value) == 0) return true;
+    json_object_put(value);
+    return false;
+}
+
+bool wk_json_append(json_object *list, json_object *value) {
+    if (list && value && json_object_array_add(list, value) == 0) return true;
+    json_object_put(value);
+    return false;
+}
+
+// Where its buffer cannot grow, json-c leaves a piece out and goes on, so only errno tells. A malloc that succeeds may
+// set that too, but then the second try finds its buffer large enough.
+const char *wk_json_text(json_object *value, int style) {
+    for (int tries = 0; tries < 2; tries++) {
+        errno = 0;
+        const char *text = json_object_to_json_string_ext(value, style | JSON_C_TO_STRING_NOSLASHESCAPE);
+        if (text && errno != ENOMEM) return text;
+    }
+    return NULL;
+}
+
+const char *wk_json_shown(json_object *value) {
+    const char *text = wk_json_text(value, JSON_C_TO_STRING_PLAIN);
+    return text ? text : "?";
+}
+
 static const char *type_in_words(json_type type) {
     static const char *const words[] = {
         [json_type_null] = "null",      [json_type_boolean] = "true or false", [json_type_double] = "a number",
@@ -156,9 +188,9 @@ wk_status wk_json_optional(const char *name, const json_object *object, const ch
     const json_type found = json_object_get_type(*value);
     if (!*value || found == type || (found == json_type_int && type == json_type_double)) return WK_OK;
 
-    const char *shown = json_object_to_json_string_ext(*value, JSON_C_TO_STRING_NOSLASHESCAPE);
+    const char *shown = wk_json_shown(*value);
     *value = NULL;
-    return wk_fail(WK_CORRUPT, "%s: \"%s\" must be %s, not %.60s", name, key, type_in_words(type), shown ? shown : "");
+    return wk_fail(WK_CORRUPT, "%s: \"%s\" must be %s, not %.60s", name, key, type_in_words(type), shown);
 }
 
 wk_status wk_json_required(const char *name, const json_object *object, const char *key, json_type type,

@@ -32,6 +32,18 @@ wk_status wk_json_optional(const char *name, const json_object *object, const ch
 wk_status wk_json_required(const char *name, const json_object *object, const char *key, json_type type,
                            json_object **value);
 
+// Both take over `value`, and give it to a container. They return false, with no error set, for lack of memory, which
+// may have left the value or the container NULL.
+bool wk_json_set(json_object *object, const char *key, json_object *value);
+bool wk_json_append(json_object *list, json_object *value);
+
+// The value as JSON, in a style of json-c's and with slashes as they are. The text lasts until the value is next
+// spelled or is freed. NULL, with no error set, for lack of memory.
+const char *wk_json_text(json_object *value, int style);
+
+// The same for a message, so never NULL.
+const char *wk_json_shown(json_object *value);
+
 // json-c's keys are C strings, so a \u0000 in a key is held as the bytes C0 80, which valid UTF-8 never has. This
 // writes a key's true bytes to `out`, which has room for strlen(key), and returns their count. It adds no NUL.
 size_t wk_json_key_bytes(const char *key, char *out);

@@ -31,12 +31,7 @@ static bool next_turn(const wk_saving *saving, turn *at) {
 
 // Gives `value` to `parent`, under `key` unless that is NULL. Returns it, or NULL for lack of memory.
 static json_object *add(json_object *parent, const char *key, json_object *value) {
-    if (parent && value &&
-        (key ? json_object_object_add(parent, key, value) : json_object_array_add(parent, value)) == 0)
-        return value;
-
-    json_object_put(value);
-    return NULL;
+    return (key ? wk_json_set(parent, key, value) : wk_json_append(parent, value)) ? value : NULL;
 }
 
 static bool add_sizes(json_object *entry, const char *key, wk_shape sizes) {
@@ -67,11 +62,10 @@ static bool describe(const wk_saving *saving, json_object *header) {
 }
 
 static wk_status write_header(const wk_draft *draft, json_object *header) {
-    size_t length = 0;
-    const char *text =
-        json_object_to_json_string_length(header, JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE, &length);
+    const char *text = wk_json_text(header, JSON_C_TO_STRING_PLAIN);
     if (!text) return wk_out_of_memory();
 
+    const size_t length = strlen(text);
     const uint64_t padded = length + (0 - (sizeof padded + length)) % ALIGNMENT;
     if (padded > WK_JSON_MAX_BYTES)
         return wk_fail(WK_INVALID, "wk_save: the names and metadata take %zu bytes; the limit is %d", length,

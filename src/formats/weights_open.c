@@ -22,7 +22,7 @@ static wk_status list_shards(const char *index, json_object *map, const char **s
         const char *shard = json_object_is_type(value, json_type_string) ? json_object_get_string(value) : NULL;
         if (!shard || strlen(shard) != (size_t)json_object_get_string_len(value) || !wk_stays_inside(shard))
             return wk_fail(WK_CORRUPT, "%s puts tensor '%s' in %s, which is not a file inside the model's folder",
-                           index, tensor, json_object_to_json_string_ext(value, JSON_C_TO_STRING_NOSLASHESCAPE));
+                           index, tensor, wk_json_shown(value));
         shards[(*count)++] = shard;
     }
 

@@ -56,17 +56,13 @@ static json_object *member(wk_config config, const char *key) {
     return json_object_is_type(value, json_type_object) && !json_object_object_length(value) ? NULL : value;
 }
 
-static const char *spelling(json_object *value) {
-    return json_object_to_json_string_ext(value, JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE);
-}
-
 static void fail_as_not(wk_config config, const char *key, json_object *value, const char *expected) {
-    wk_config_fail(config, WK_CORRUPT, "\"%s\" must be %s, not %.80s", key, expected, spelling(value));
+    wk_config_fail(config, WK_CORRUPT, "\"%s\" must be %s, not %.80s", key, expected, wk_json_shown(value));
 }
 
 void wk_config_refuse(wk_config config, const char *key) {
     wk_config_fail(config, WK_UNSUPPORTED, "Wick does not implement the setting \"%.80s\": %.160s", key,
-                   spelling(member(config, key)));
+                   wk_json_shown(member(config, key)));
 }
 
 void wk_config_allow_only(wk_config config, const char *const *keys) {

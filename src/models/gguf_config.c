@@ -5,6 +5,7 @@
 #include <wick/ops.h>
 #include <wick/views.h>
 
+#include "formats/json.h"
 #include "hub/paths.h"
 #include "models/architecture.h"
 #include "models/gguf.h"
@@ -33,17 +34,11 @@ typedef struct translation {
 #define KEY(job, setting) wk_gguf_key_of((job)->architecture, setting).text
 
 static void set(const translation *job, json_object *object, const char *key, json_object *value) {
-    if (object && value && json_object_object_add(object, key, value) == 0) return;
-
-    json_object_put(value);
-    wk_config_fail(job->from, WK_NO_MEMORY, "out of memory");
+    if (!wk_json_set(object, key, value)) wk_config_fail(job->from, WK_NO_MEMORY, "out of memory");
 }
 
 static void append(const translation *job, json_object *list, json_object *value) {
-    if (list && value && json_object_array_add(list, value) == 0) return;
-
-    json_object_put(value);
-    wk_config_fail(job->from, WK_NO_MEMORY, "out of memory");
+    if (!wk_json_append(list, value)) wk_config_fail(job->from, WK_NO_MEMORY, "out of memory");
 }
 
 // A size with a fallback of 0 is required.

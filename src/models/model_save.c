@@ -54,28 +54,27 @@ static wk_status find_files(saving *job) {
     return WK_OK;
 }
 
-static void set_dtype(json_object *config, wk_dtype dtype) {
+static bool set_dtype(json_object *config, wk_dtype dtype) {
     const char *name = dtype == WK_F32 ? "float32" : dtype == WK_F16 ? "float16" : "bfloat16";
     const bool has_old_key = json_object_object_get_ex(config, "torch_dtype", NULL);
-    if (has_old_key) json_object_object_add(config, "torch_dtype", json_object_new_string(name));
-    if (!has_old_key || json_object_object_get_ex(config, "dtype", NULL))
-        json_object_object_add(config, "dtype", json_object_new_string(name));
+    const bool gets_new_key = !has_old_key || json_object_object_get_ex(config, "dtype", NULL);
+    return (!has_old_key || wk_json_set(config, "torch_dtype", json_object_new_string(name))) &&
+           (!gets_new_key || wk_json_set(config, "dtype", json_object_new_string(name)));
 }
 
 static wk_status make_config(saving *job) {
     json_object *config;
     if (wk_json_read(job->originals[CONFIG], &config) != WK_OK) return wk_last_status();
 
-    set_dtype(config, job->model->dtype);
+    bool is_whole = set_dtype(config, job->model->dtype);
     json_object_object_del(config, "transformers_weights");
     for (size_t i = 0; i < job->model->parameters.count; i++) {
         const wk_parameter *parameter = &job->model->parameters.items[i];
         if (parameter->twin && *parameter->twin != *parameter->slot)
-            json_object_object_add(config, "tie_word_embeddings", json_object_new_boolean(false));
+            is_whole &= wk_json_set(config, "tie_word_embeddings", json_object_new_boolean(false));
     }
 
-    const int style = JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE;
-    const char *text = json_object_to_json_string_ext(config, style);
+    const char *text = is_whole ? wk_json_text(config, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED) : NULL;
     job->config = text ? wk_format_text("%s\n", text) : NULL;
     json_object_put(config);
     return job->config ? WK_OK : wk_out_of_memory();

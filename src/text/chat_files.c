@@ -78,16 +78,17 @@ static wk_status read_header(const wk_gguf *header, wk_chat_files *files) {
     if (!files->config) wk_reader_fail(&reader, WK_NO_MEMORY, "out of memory");
     if (reader.status != WK_OK) return reader.status;
 
-    json_object_object_add(files->config, "chat_template", json_object_get(template));
-    json_object_object_add(files->config, "tokenizer_class", json_object_new_string("TokenizersBackend"));
+    bool is_whole = wk_json_set(files->config, "chat_template", json_object_get(template)) &&
+                    wk_json_set(files->config, "tokenizer_class", json_object_new_string("TokenizersBackend"));
     files->template = wk_span_of_json(template);
 
     for (const wk_gguf_role *role = wk_gguf_roles; role->key; role++) {
         const wk_span text = wk_gguf_role_spelling(&reader, header, role);
         if (text.length)
-            json_object_object_add(files->config, wk_special_token_keys[role->job],
-                                   json_object_new_string_len(text.data, (int)text.length));
+            is_whole &= wk_json_set(files->config, wk_special_token_keys[role->job],
+                                    json_object_new_string_len(text.data, (int)text.length));
     }
+    if (!is_whole) wk_reader_fail(&reader, WK_NO_MEMORY, "out of memory");
     return reader.status;
 }
 

@@ -46,17 +46,11 @@ static void start_unigram(wk_reader *reader, const wk_sentencepiece *model, bool
 
 static void append_extra(wk_reader *reader, json_object *extras, const wk_scored_piece *piece) {
     json_object *token = json_object_new_object();
-    json_object *content = json_object_new_string_len(piece->text.data, (int)piece->text.length);
-    if (!token || !content || json_object_array_add(extras, token) != 0) {
-        json_object_put(token);
-        json_object_put(content);
+    if (!wk_json_append(extras, token) ||
+        !wk_json_set(token, "content", json_object_new_string_len(piece->text.data, (int)piece->text.length)) ||
+        !wk_json_set(token, "normalized", json_object_new_boolean(false)) ||
+        !wk_json_set(token, "special", json_object_new_boolean(piece->type == WK_PIECE_CONTROL)))
         wk_reader_fail(reader, WK_NO_MEMORY, "out of memory");
-        return;
-    }
-
-    json_object_object_add(token, "content", content);
-    json_object_object_add(token, "normalized", json_object_new_boolean(false));
-    json_object_object_add(token, "special", json_object_new_boolean(piece->type == WK_PIECE_CONTROL));
 }
 
 // Control pieces become added tokens, and for BPE the user-defined ones too.

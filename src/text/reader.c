@@ -64,8 +64,7 @@ int32_t wk_reader_id(wk_reader *reader, json_object *value) {
     const int64_t id = json_object_is_type(value, json_type_int) ? json_object_get_int64(value) : -1;
     if (id >= 0 && id < WK_MAX_TOKENS) return (int32_t)id;
 
-    wk_reader_fail(reader, WK_CORRUPT, "%.60s is not a token id from 0 to %d",
-                   json_object_to_json_string_ext(value, JSON_C_TO_STRING_NOSLASHESCAPE), WK_MAX_TOKENS - 1);
+    wk_reader_fail(reader, WK_CORRUPT, "%.60s is not a token id from 0 to %d", wk_json_shown(value), WK_MAX_TOKENS - 1);
     return 0;
 }
 

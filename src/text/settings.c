@@ -23,9 +23,7 @@ static json_object *read_optional(wk_tokenizer_settings *settings, const char *n
 
 // Takes over `value`, which an allocation may have left NULL.
 static void set_member(wk_reader *reader, json_object *object, const char *key, json_object *value) {
-    if (object && value && json_object_object_add(object, key, value) == 0) return;
-    json_object_put(value);
-    wk_reader_fail(reader, WK_NO_MEMORY, "out of memory");
+    if (!wk_json_set(object, key, value)) wk_reader_fail(reader, WK_NO_MEMORY, "out of memory");
 }
 
 static void set_members(wk_reader *reader, json_object *object, json_object *from) {

@@ -62,7 +62,7 @@ static bool has_whole_path(const walker *walk) {
 
 // Writes a number, a bool or a string, and frees it.
 static void write_scalar(walker *walk, json_object *scalar, bool is_named) {
-    const char *json = scalar ? json_object_to_json_string_ext(scalar, JSON_C_TO_STRING_NOSLASHESCAPE) : NULL;
+    const char *json = scalar ? wk_json_text(scalar, JSON_C_TO_STRING_PLAIN) : NULL;
     if (!json)
         walk->status = wk_fail_host_memory();
     else if (pay(walk, strlen(json)))
@@ -70,7 +70,9 @@ static void write_scalar(walker *walk, json_object *scalar, bool is_named) {
 
     if (json && is_named && walk->with_metadata && has_whole_path(walk) && strcmp(walk->path, OUTLINE_KEY) != 0 &&
         pay(walk, METADATA_COST + strlen(walk->path) + strlen(json)))
-        walk->status = wk_weights_add_metadata(walk->weights, walk->path, json_object_get_string(scalar));
+        walk->status = wk_weights_add_metadata(
+            walk->weights, walk->path,
+            json_object_is_type(scalar, json_type_string) ? json_object_get_string(scalar) : json);
     json_object_put(scalar);
 }
 
