@@ -46,9 +46,8 @@ static bool makes_sense(sizes size) {
 // What the file lacks of a header reads as zeros.
 static checkpoint read_start(const wk_weights_file *file) {
     enum { SIZES_AT = 8, SHARED_AT = SIZES_AT + sizeof(sizes), GROUP_AT = SHARED_AT + 1 };
-    char start[GROUP_AT + sizeof(int32_t)] = "";
-    const size_t bytes = file->bytes < (int64_t)sizeof start ? (size_t)file->bytes : sizeof start;
-    checkpoint result = {.file = file, .status = wk_weights_file_read(file, start, bytes, 0)};
+    const char *start = file->start;
+    checkpoint result = {.file = file};
 
     if (memcmp(start, MARK, strlen(MARK)) != 0) {
         memcpy(&result.size, start, sizeof result.size);
@@ -138,7 +137,6 @@ static void pass_tensors(checkpoint *walk) {
 
 static wk_status read_checked(const wk_weights_file *file, checkpoint *out) {
     *out = read_start(file);
-    if (out->status != WK_OK) return out->status;
     if (out->version < 0 || out->version > 2)
         return wk_fail(WK_UNSUPPORTED, "%s is a llama2.c checkpoint of version %" PRId32 "; Wick reads 0, 1 and 2",
                        file->path, out->version);

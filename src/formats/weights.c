@@ -147,7 +147,8 @@ static wk_status open_file(wk_weights_file *file) {
     if (!S_ISREG(facts.st_mode)) return wk_fail(WK_IO, "cannot map %s: it is not a regular file", file->path);
 
     file->bytes = facts.st_size;
-    return WK_OK;
+    const size_t bytes = file->bytes < (int64_t)sizeof file->start ? (size_t)file->bytes : sizeof file->start - 1;
+    return wk_weights_file_read(file, file->start, bytes, 0);
 }
 
 wk_weights_file *wk_weights_add_file(wk_weights *weights, const char *path) {

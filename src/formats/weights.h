@@ -15,6 +15,7 @@ typedef struct wk_weights_file {
     char *path;
     int descriptor;
     int64_t bytes;
+    char start[512];     // which tells the format; zeros past the end of the file
     wk_archive *archive; // if the file is one, and libzip reads it
 } wk_weights_file;
 
@@ -48,7 +49,6 @@ wk_weights_file *wk_weights_add_file(wk_weights *weights, const char *path);
 
 wk_status wk_weights_file_read(const wk_weights_file *file, void *out, size_t bytes, int64_t offset);
 
-// `start` has up to 15 bytes. A file that cannot be read starts with nothing.
 bool wk_weights_file_starts_with(const wk_weights_file *file, const char *start);
 
 // Whether the file is a GGUF file, is named as one, or is of a format that GGUF replaced.

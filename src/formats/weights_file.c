@@ -36,8 +36,7 @@ wk_status wk_weights_file_read(const wk_weights_file *file, void *out, size_t by
 }
 
 bool wk_weights_file_starts_with(const wk_weights_file *file, const char *start) {
-    char found[16] = "";
-    return pread(file->descriptor, found, sizeof found - 1, 0) > 0 && wk_starts_with(found, start);
+    return wk_starts_with(file->start, start);
 }
 
 bool wk_weights_file_is_for_ggml(const wk_weights_file *file) {
@@ -50,13 +49,9 @@ bool wk_weights_file_is_for_ggml(const wk_weights_file *file) {
 }
 
 wk_status wk_weights_file_refuse(const wk_weights_file *file, const char *wanted) {
-    char text[256] = "";
-    const size_t bytes = file->bytes < (int64_t)sizeof text ? (size_t)file->bytes : sizeof text - 1;
-    const wk_status status = wk_weights_file_read(file, text, bytes, 0);
-    if (status != WK_OK) return status;
-    if (bytes == 0) return wk_fail(WK_CORRUPT, "%s is empty", file->path);
+    if (file->bytes == 0) return wk_fail(WK_CORRUPT, "%s is empty", file->path);
 
-    const char *start = text + strspn(text, "\xEF\xBB\xBF \t\r\n");
+    const char *start = file->start + strspn(file->start, "\xEF\xBB\xBF \t\r\n");
     for (size_t i = 0; i < sizeof impostors / sizeof *impostors; i++)
         if (wk_starts_with(start, impostors[i].start))
             return wk_fail(impostors[i].status, "%s is %s", file->path, impostors[i].what);

@@ -96,20 +96,15 @@ static wk_status add_contents(wk_weights *weights, wk_weights_file *file, wk_sou
     if (wk_weights_file_is_for_ggml(file)) return wk_gguf_add(weights, file, source);
     *format = "llama2.c";
     if (wk_is_llama2c(file)) return wk_llama2c_add(weights, file);
-
-    char start[sizeof WK_NPY_MAGIC] = "";
-    const size_t bytes = file->bytes < (int64_t)sizeof start ? (size_t)file->bytes : sizeof start - 1;
-    const wk_status status = wk_weights_file_read(file, start, bytes, 0);
-    if (status != WK_OK) return status;
-
     *format = "npy";
-    if (strcmp(start, WK_NPY_MAGIC) == 0) return wk_npy_add(weights, file);
+    if (wk_weights_file_starts_with(file, WK_NPY_MAGIC)) return wk_npy_add(weights, file);
     *format = "pytorch";
     if (!is_named_for_numpy(file->path) && wk_is_pytorch(file)) return wk_pytorch_add(weights, file, false);
     *format = "safetensors";
     if (!is_named_for_numpy(file->path)) return wk_safetensors_add(weights, file);
     *format = "npz";
-    return wk_starts_with(start, "PK") ? wk_npz_add(weights, file) : wk_weights_file_refuse(file, "a NumPy file");
+    return wk_weights_file_starts_with(file, "PK") ? wk_npz_add(weights, file)
+                                                   : wk_weights_file_refuse(file, "a NumPy file");
 }
 
 static wk_status read_single(wk_weights *weights, const char *path, wk_source *source) {

@@ -21,9 +21,7 @@ typedef enum form { OTHER, ZIP, PICKLES, TAR } form;
 
 static form form_of(const wk_weights_file *file) {
     enum { TAR_MARK_AT = 257 };
-    char start[TAR_MARK_AT + sizeof "ustar"] = "";
-    const size_t bytes = file->bytes < (int64_t)sizeof start ? (size_t)file->bytes : sizeof start;
-    if (wk_weights_file_read(file, start, bytes, 0) != WK_OK) return OTHER;
+    const char *start = file->start;
 
     // A safetensors file starts with its header's length, which could pass for any of the marks.
     if (wk_little_endian(start, 8) <= WK_JSON_MAX_BYTES && start[8]) return OTHER;
