@@ -8,16 +8,19 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "formats/library.h"
 #include "hub/paths.h"
 
 // Deflate cannot shrink anything by more.
 enum { BEST_RATIO = 1032 };
 
 wk_status wk_archive_open_entry(const wk_archive *archive, int64_t index, const char *label, wk_archive_entry *entry) {
+    errno = 0;
     *entry = (wk_archive_entry){archive->library,
                                 archive->library->zip_fopen_index(archive->zip, (zip_uint64_t)index, 0), label};
-    return entry->file ? WK_OK
-                       : wk_fail(WK_CORRUPT, "cannot open %s: %s", label, archive->library->zip_strerror(archive->zip));
+    if (entry->file) return WK_OK;
+    if (wk_library_ran_out(label)) return WK_NO_MEMORY;
+    return wk_fail(WK_CORRUPT, "cannot open %s: %s", label, archive->library->zip_strerror(archive->zip));
 }
 
 // Reads up to `bytes`, and fails unless there are exactly `expected`.
@@ -26,8 +29,10 @@ static wk_status read_expecting(const wk_archive_entry *entry, void *out, size_t
 
     size_t done = 0;
     for (zip_int64_t count = 1; count > 0 && done < bytes; done += (size_t)count) {
+        errno = 0;
         count = entry->library->zip_fread(entry->file, (char *)out + done,
                                           bytes - done < MOST_AT_ONCE ? bytes - done : MOST_AT_ONCE);
+        if (count < 0 && wk_library_ran_out(entry->label)) return WK_NO_MEMORY;
         if (count < 0)
             return wk_fail(WK_CORRUPT, "%s is damaged: %s", entry->label,
                            entry->library->zip_file_strerror(entry->file));
@@ -68,18 +73,22 @@ wk_status wk_archive_open(wk_weights_file *file, const char *noun) {
     int code = 0;
     const int descriptor = fcntl(file->descriptor, F_DUPFD_CLOEXEC, 0);
     if (descriptor < 0) return wk_fail(WK_IO, "cannot open %s: %s", file->path, strerror(errno));
+    errno = 0;
     archive->zip = library->zip_fdopen(descriptor, 0, &code);
     if (archive->zip) return WK_OK;
+
+    const bool ran_out = wk_library_ran_out(file->path);
+    close(descriptor);
+    if (ran_out) return WK_NO_MEMORY;
 
     zip_error_t error;
     library->zip_error_init_with_code(&error, code);
     if (code == ZIP_ER_NOZIP)
         wk_fail(WK_CORRUPT, "%s is cut off or damaged: its list of contents is missing", file->path);
     else
-        wk_fail(code == ZIP_ER_MEMORY ? WK_NO_MEMORY : WK_CORRUPT, "cannot open %s: %s", file->path,
+        wk_fail(code == ZIP_ER_READ ? WK_IO : WK_CORRUPT, "cannot open %s: %s", file->path,
                 library->zip_error_strerror(&error));
     library->zip_error_fini(&error);
-    close(descriptor);
     return wk_last_status();
 }
 

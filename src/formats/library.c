@@ -2,6 +2,7 @@
 #include "formats/library.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -27,29 +28,37 @@ static void *open_file(const char *file) {
     return handle;
 }
 
-static void load(wk_library *library) {
-    void *handle = open_file(library->files[0]);
-    if (!handle && library->files[1]) handle = open_file(library->files[1]);
-    if (!handle) {
-        snprintf(library->failure, sizeof library->failure, "%s", dlerror());
-        return;
+bool wk_library_ran_out(const char *name) {
+    if (errno != ENOMEM) return false;
+
+    wk_fail(WK_NO_MEMORY, "out of memory for %s", name);
+    return true;
+}
+
+static wk_status load(wk_library *library) {
+    void *handle = NULL;
+    for (size_t i = 0; !handle && i < 2 && library->files[i]; i++) {
+        errno = 0;
+        handle = open_file(library->files[i]);
+        if (!handle && wk_library_ran_out(library->files[i])) return WK_NO_MEMORY;
     }
+    if (!handle) return wk_fail(WK_UNSUPPORTED, "%s: %s", library->need, dlerror());
 
     char *field = library->functions;
     for (const char *symbol = library->symbols; *symbol; symbol += strlen(symbol) + 1) {
         void *function = dlsym(handle, symbol);
-        if (!function) snprintf(library->failure, sizeof library->failure, "the installed one lacks %s", symbol);
+        if (!function) return wk_fail(WK_UNSUPPORTED, "%s: the installed one lacks %s", library->need, symbol);
         memcpy(field, (const void *)&function, sizeof function);
         field += sizeof function;
     }
+    return WK_OK;
 }
 
 wk_status wk_library_load(wk_library *library) {
     static wk_lock lock;
     wk_lock_take_in(&lock, getpid());
-    if (!library->tried) load(library);
-    library->tried = true;
+    const wk_status status = library->is_loaded ? WK_OK : load(library);
+    library->is_loaded = status == WK_OK;
     wk_lock_give(&lock);
-
-    return *library->failure ? wk_fail(WK_UNSUPPORTED, "%s: %s", library->need, library->failure) : WK_OK;
+    return status;
 }

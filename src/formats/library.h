@@ -19,11 +19,15 @@ typedef struct wk_library {
     const char *files[2]; // the second is optional
     const char *symbols;  // each ends with a NUL, and an empty one ends the list
     void *functions;      // a pointer for each symbol
-    bool tried;
-    char failure[256];
+    bool is_loaded;
 } wk_library;
 
-// Fills `functions`, once for the process. WK_UNSUPPORTED if the library is missing.
+// Fills `functions`, once for the process. WK_UNSUPPORTED if the library is missing. After a failure the next call
+// tries again.
 wk_status wk_library_load(wk_library *library);
+
+// Some of these libraries report a failed allocation as damage to the file, or not at all. For a caller that cleared
+// errno before its call, this tells whether there was one, and if so sets the error.
+bool wk_library_ran_out(const char *name);
 
 #endif

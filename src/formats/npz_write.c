@@ -1,9 +1,11 @@
 // Writing an .npz archive, uncompressed, as numpy.savez does. libzip asks for the arrays' bytes as it closes the
 // archive.
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "formats/library.h"
 #include "formats/libzip.h"
 #include "formats/numpy.h"
 #include "formats/save.h"
@@ -70,7 +72,9 @@ static bool add_array(const wk_libzip *library, zip_t *zip, const char *file_nam
 
 static wk_status write_archive(const wk_saving *saving, const wk_libzip *library, array_source *arrays) {
     int code = 0;
+    errno = 0;
     zip_t *zip = library->zip_open(saving->draft.temporary, ZIP_CREATE | ZIP_TRUNCATE, &code);
+    if (!zip && wk_library_ran_out(saving->draft.path)) return WK_NO_MEMORY;
     if (!zip) return wk_fail(WK_IO, "cannot write %s: libzip gave error %d", saving->draft.path, code);
 
     wk_status status = WK_OK;
@@ -85,6 +89,7 @@ static wk_status write_archive(const wk_saving *saving, const wk_libzip *library
     }
     if (added && library->zip_close(zip) == 0) return WK_OK;
 
+    if (status == WK_OK && wk_library_ran_out(saving->draft.path)) status = WK_NO_MEMORY;
     if (status == WK_OK) status = wk_fail(WK_IO, "cannot write %s: %s", saving->draft.path, library->zip_strerror(zip));
     library->zip_discard(zip);
     return status;

@@ -127,6 +127,11 @@ static int on_tick(void *context, curl_off_t expected, curl_off_t received, curl
     return current->sink_status != WK_OK;
 }
 
+// libcurl copies the text, for which it may lack the memory.
+static bool set_text(const wk_http *http, CURLoption option, const char *text) {
+    return http->curl->easy_setopt(http->handle, option, text) != CURLE_OUT_OF_MEMORY;
+}
+
 static wk_status start_client(wk_http *http) {
     char *authorization;
     const wk_status status = wk_hub_authorization(http->settings, &authorization);
@@ -142,7 +147,7 @@ static wk_status start_client(wk_http *http) {
 
     char agent[64];
     snprintf(agent, sizeof agent, "wick/%s", wk_version());
-    curl->easy_setopt(http->handle, CURLOPT_USERAGENT, agent);
+    bool is_set = set_text(http, CURLOPT_USERAGENT, agent);
     curl->easy_setopt(http->handle, CURLOPT_NOSIGNAL, 1L);
     curl->easy_setopt(http->handle, CURLOPT_ERRORBUFFER, http->cause);
     curl->easy_setopt(http->handle, CURLOPT_BUFFERSIZE, (long)BUFFER_BYTES);
@@ -154,11 +159,11 @@ static wk_status start_client(wk_http *http) {
     curl->easy_setopt(http->handle, CURLOPT_NOPROGRESS, 0L);
 
     // A compressed reply would describe its own length, not the file's.
-    curl->easy_setopt(http->handle, CURLOPT_ACCEPT_ENCODING, "identity");
+    is_set &= set_text(http, CURLOPT_ACCEPT_ENCODING, "identity");
 
     const char *certificates = getenv("SSL_CERT_FILE");
-    if (certificates && *certificates) curl->easy_setopt(http->handle, CURLOPT_CAINFO, certificates);
-    return WK_OK;
+    if (certificates && *certificates) is_set &= set_text(http, CURLOPT_CAINFO, certificates);
+    return is_set ? WK_OK : wk_out_of_memory();
 }
 
 wk_http *wk_http_open(const wk_hub_settings *settings) {
@@ -253,7 +258,7 @@ wk_status wk_http_get(wk_http *http, const char *url, int64_t offset, const wk_h
     snprintf(range, sizeof range, "%" PRId64 "-", offset);
 
     http->curl->easy_setopt(http->handle, CURLOPT_HTTPGET, 1L);
-    http->curl->easy_setopt(http->handle, CURLOPT_RANGE, offset ? range : NULL);
+    if (!set_text(http, CURLOPT_RANGE, offset ? range : NULL)) return wk_out_of_memory();
     http->curl->easy_setopt(http->handle, CURLOPT_TIMEOUT, 0L);
     http->curl->easy_setopt(http->handle, CURLOPT_LOW_SPEED_TIME, http->settings->stall_seconds);
     return send_and_follow(http, &(request){.reply = reply, .sink = sink}, url);

@@ -2,10 +2,13 @@
 #include "hub/libcurl.h"
 
 #include <dlfcn.h>
-#include <pthread.h>
-#include <stdio.h>
+#include <errno.h>
+#include <unistd.h>
 
-#include <wick/base.h>
+#include "core/lock.h"
+#include "hub/paths.h"
+
+#define NEED "downloads need libcurl: "
 
 #ifdef __APPLE__
 #define LIBRARY "libcurl.4.dylib"
@@ -14,34 +17,36 @@
 #endif
 
 static wk_libcurl curl;
-static char failure[256];
 
-static void *find(void *library, const char *name) {
+static void *find(void *library, const char *name, wk_status *status) {
     void *function = dlsym(library, name);
-    if (!function) snprintf(failure, sizeof failure, LIBRARY " lacks %s", name);
+    if (!function) *status = wk_fail(WK_UNSUPPORTED, NEED LIBRARY " lacks %s", name);
     return function;
 }
 
-static void load(void) {
+static wk_status load(void) {
+    errno = 0;
     void *library = dlopen(LIBRARY, RTLD_LAZY | RTLD_LOCAL);
-    if (!library) {
-        snprintf(failure, sizeof failure, "%s", dlerror());
-        return;
-    }
+    if (!library) return errno == ENOMEM ? wk_out_of_memory() : wk_fail(WK_UNSUPPORTED, NEED "%s", dlerror());
 
-#define FIND(name) curl.name = (__typeof__(curl.name))find(library, "curl_" #name);
+    wk_status status = WK_OK;
+#define FIND(name) curl.name = (__typeof__(curl.name))find(library, "curl_" #name, &status);
     WK_CURL_FUNCTIONS(FIND)
 #undef FIND
+    if (status != WK_OK) return status;
 
-    const CURLcode code = *failure ? CURLE_OK : curl.global_init(CURL_GLOBAL_DEFAULT);
-    if (code != CURLE_OK) snprintf(failure, sizeof failure, "%s", curl.easy_strerror(code));
+    const CURLcode code = curl.global_init(CURL_GLOBAL_DEFAULT);
+    if (code == CURLE_OK) return WK_OK;
+    return errno == ENOMEM ? wk_out_of_memory() : wk_fail(WK_UNSUPPORTED, NEED "%s", curl.easy_strerror(code));
 }
 
+// After a failure the next call tries again.
 const wk_libcurl *wk_load_libcurl(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load);
-    if (!*failure) return &curl;
-
-    wk_fail(WK_UNSUPPORTED, "downloads need libcurl: %s", failure);
-    return NULL;
+    static wk_lock lock;
+    static bool is_loaded;
+    wk_lock_take_in(&lock, getpid());
+    if (!is_loaded) is_loaded = load() == WK_OK;
+    const wk_libcurl *loaded = is_loaded ? &curl : NULL;
+    wk_lock_give(&lock);
+    return loaded;
 }

@@ -66,6 +66,7 @@ static wk_status compile(wk_span source, wk_span translated, pcre2_code **patter
     int error;
     size_t offset;
     *pattern = pcre2_compile((PCRE2_SPTR)translated.data, translated.length, flags, &error, &offset, NULL);
+    if (!*pattern && error == PCRE2_ERROR_HEAP_FAILED) return wk_text_no_memory();
     if (!*pattern) {
         PCRE2_UCHAR cause[128];
         pcre2_get_error_message(error, cause, sizeof cause);

@@ -1,5 +1,6 @@
 // Finding an image's orientation in its metadata, and turning its pixels to match.
 #include <ctype.h>
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -33,6 +34,21 @@ static int64_t orientation_in(ExifData *tags) {
     return is_long && entry->size >= sizeof(ExifLong) ? exif.exif_get_long(entry->data, order) : 0;
 }
 
+// libexif passes over a tag that it has no memory for, so only errno tells.
+static bool read_orientation(const uint8_t *block, size_t bytes, int64_t *orientation) {
+    errno = 0;
+    ExifData *tags = exif.exif_data_new();
+    if (!tags) return false;
+
+    exif.exif_data_unset_option(tags, EXIF_DATA_OPTION_FOLLOW_SPECIFICATION);
+    exif.exif_data_load_data(tags, block, (unsigned)bytes);
+    const bool is_whole = errno != ENOMEM;
+    if (is_whole) *orientation = orientation_in(tags);
+
+    exif.exif_data_unref(tags);
+    return is_whole;
+}
+
 wk_status wk_note_exif(wk_picture *picture, const uint8_t *data, size_t bytes) {
     enum { LARGEST_BLOCK = 1 << 16 }; // libexif looks no further
     static const char mark[] = "Exif\0";
@@ -44,21 +60,16 @@ wk_status wk_note_exif(wk_picture *picture, const uint8_t *data, size_t bytes) {
     for (; bytes >= sizeof mark && memcmp(data, mark, sizeof mark) == 0; bytes -= sizeof mark) data += sizeof mark;
     if (bytes > LARGEST_BLOCK) bytes = LARGEST_BLOCK;
     uint8_t *block = malloc(sizeof mark + bytes);
-    ExifData *tags = block ? exif.exif_data_new() : NULL;
-    if (!tags) {
-        free(block);
-        return wk_fail_host_memory();
-    }
+    if (!block) return wk_fail_host_memory();
     memcpy(block, mark, sizeof mark);
     memcpy(block + sizeof mark, data, bytes);
 
-    exif.exif_data_unset_option(tags, EXIF_DATA_OPTION_FOLLOW_SPECIFICATION);
-    exif.exif_data_load_data(tags, block, (unsigned)(sizeof mark + bytes));
-    picture->exif_orientation = orientation_in(tags);
-
-    exif.exif_data_unref(tags);
+    // A malloc that succeeds may set errno too, but hardly twice.
+    bool is_read = false;
+    for (int tries = 0; tries < 2 && !is_read; tries++)
+        is_read = read_orientation(block, sizeof mark + bytes, &picture->exif_orientation);
     free(block);
-    return WK_OK;
+    return is_read ? WK_OK : wk_fail_host_memory();
 }
 
 // The value is an attribute or an element.

@@ -15,11 +15,11 @@ enum { MOST_TEXTS = 128 };
 
 // clang-format off
 #define FUNCTIONS(X)                                                                                                   \
-    X(png_create_read_struct) X(png_create_info_struct) X(png_destroy_read_struct) X(png_get_error_ptr)                \
+    X(png_create_read_struct_2) X(png_create_info_struct) X(png_destroy_read_struct) X(png_get_error_ptr)              \
     X(png_set_read_fn) X(png_set_user_limits) X(png_set_chunk_cache_max) X(png_set_keep_unknown_chunks)                \
     X(png_read_info) X(png_get_IHDR) X(png_set_expand) X(png_set_strip_16) X(png_set_strip_alpha)                      \
     X(png_set_gray_to_rgb) X(png_set_interlace_handling) X(png_read_update_info) X(png_read_row) X(png_read_end)       \
-    X(png_set_read_user_chunk_fn) X(png_get_text)
+    X(png_set_read_user_chunk_fn) X(png_get_text) X(png_get_mem_ptr)
 // clang-format on
 
 static struct { FUNCTIONS(WK_FUNCTION_FIELD) } png;
@@ -34,8 +34,17 @@ typedef struct decoder {
     png_infop info;
     wk_picture *picture;
     size_t offset;
+    bool ran_out;
     jmp_buf escape;
 } decoder;
+
+// libpng passes over a chunk that it has no memory for, and reports any other such failure as damage.
+static void *allocate(png_structp state, png_alloc_size_t bytes) {
+    decoder *from = png.png_get_mem_ptr(state);
+    void *memory = malloc(bytes);
+    from->ran_out |= !memory;
+    return memory;
+}
 
 static void on_error(png_structp state, const char *message) {
     decoder *from = png.png_get_error_ptr(state);
@@ -132,7 +141,7 @@ static wk_status read_texts(decoder *from) {
 }
 
 static wk_status decode(decoder *from) {
-    from->state = png.png_create_read_struct(PNG_LIBPNG_VER_STRING, from, on_error, on_warning);
+    from->state = png.png_create_read_struct_2(PNG_LIBPNG_VER_STRING, from, on_error, on_warning, from, allocate, NULL);
     from->info = png.png_create_info_struct(from->state);
     if (!from->info) return wk_fail_host_memory();
 
@@ -166,5 +175,5 @@ wk_status wk_decode_png(wk_picture *picture) {
     decoder from = {.picture = picture};
     const wk_status status = guarded(&from);
     png.png_destroy_read_struct(&from.state, &from.info, NULL);
-    return status;
+    return from.ran_out ? wk_fail(WK_NO_MEMORY, "out of memory while decoding %s", picture->name) : status;
 }

@@ -1,4 +1,6 @@
 // Decoding WebP with libwebp.
+#include <errno.h>
+
 #include <webp/demux.h>
 
 #include "formats/image/picture.h"
@@ -21,6 +23,7 @@ static wk_library library = {.need = "WebP files need libwebp and its libwebpdem
 // An animation's frame may cover only part of the canvas. The library has checked that it lies inside.
 static wk_status read_first_frame(wk_picture *picture, const WebPDemuxer *chunks) {
     WebPIterator frame;
+    errno = 0;
     bool decoded = webp.WebPDemuxGetFrame(chunks, 1, &frame);
     if (decoded) {
         const int64_t start = (frame.y_offset * picture->width + frame.x_offset) * WK_CHANNELS;
@@ -29,6 +32,7 @@ static wk_status read_first_frame(wk_picture *picture, const WebPDemuxer *chunks
                                          (size_t)room, (int)picture->width * WK_CHANNELS);
     }
     webp.WebPDemuxReleaseIterator(&frame);
+    if (!decoded && wk_library_ran_out(picture->name)) return WK_NO_MEMORY;
     return decoded ? WK_OK : wk_fail(WK_CORRUPT, "%s is damaged: its pixels cannot be decoded", picture->name);
 }
 
@@ -54,7 +58,9 @@ wk_status wk_decode_webp(wk_picture *picture) {
     if (wk_library_load(&library) != WK_OK) return wk_last_status();
 
     const WebPData data = {.bytes = picture->data, .size = picture->bytes};
+    errno = 0;
     WebPDemuxer *chunks = webp.WebPDemuxInternal(&data, false, NULL, WEBP_DEMUX_ABI_VERSION);
+    if (!chunks && wk_library_ran_out(picture->name)) return WK_NO_MEMORY;
     if (!chunks) return wk_fail(WK_CORRUPT, "%s is %s", picture->name, is_cut_off(picture) ? "cut off" : "damaged");
 
     wk_status status = wk_picture_allocate(picture, webp.WebPDemuxGetI(chunks, WEBP_FF_CANVAS_HEIGHT),
