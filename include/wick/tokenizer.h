@@ -139,7 +139,7 @@ WK_API wk_decoder *wk_decoder_new(const wk_tokenizer *tokenizer, const int32_t *
                                   const wk_decode_options *options);
 
 // Takes one id, and returns the text that is now certain, which may be "". The text lasts until the next call on this
-// decoder. `length` may be NULL. Returns NULL on failure.
+// decoder. `length` may be NULL. Returns NULL on failure, with the decoder as it was.
 WK_API const char *wk_decoder_push(wk_decoder *decoder, int32_t id, size_t *length);
 
 // Ends the stream and returns, as wk_decoder_push() does, the text that was held back. A new stream may follow.

@@ -226,8 +226,9 @@ static wk_tensor *feed(wk_state *state, const int32_t *tokens, wk_tensor *embedd
             return wk_error_tensor();
     }
 
-    target->length += count;
-    return options->all_logits ? logits : wk_select(logits, 0, 0);
+    if (!options->all_logits) logits = wk_select(logits, 0, 0);
+    if (wk_check(logits) == WK_OK) target->length += count;
+    return logits;
 }
 
 wk_tensor *wk_state_feed(wk_state *state, const int32_t *tokens, size_t count, const wk_feed_options *given) {
@@ -345,7 +346,11 @@ wk_tensor *wk_state_step(wk_state *state, const int32_t *tokens, size_t count) {
     wk_step_results results = {0};
     if (wk_check(logits) != WK_OK || wk_state_advance(state, tokens, 0, &results) != WK_OK)
         return wk_scope_keep(scope, wk_error_tensor());
-    return wk_scope_keep(scope, wk_copy_(logits, results.logits));
+
+    logits = wk_copy_(logits, results.logits);
+    for (int64_t index = 0; index < state->batch && wk_check(logits) != WK_OK; index++)
+        state->sequences[index].length = state->step_inputs[INPUT_STARTS * state->batch + index];
+    return wk_scope_keep(scope, logits);
 }
 
 // The state itself

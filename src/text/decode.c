@@ -5,9 +5,14 @@
 #include "text/tokenizer.h"
 
 typedef struct step_state {
-    wk_bytes held; // bytes that are not text yet
+    wk_bytes held; // bytes that are not text yet, after the first `handed_on`
+    size_t handed_on;
     wk_bytes out;
     size_t seen; // tokens so far; for a strip, the characters that are dealt with
+
+    // As the current call found them.
+    size_t first_held;
+    size_t first_seen;
 } step_state;
 
 struct wk_decoder {
@@ -28,24 +33,25 @@ static wk_status feed_next(wk_decoder *decoder, int index) {
     return feed(decoder, index + 1, wk_span_of_bytes(&state->out));
 }
 
-static void drop_held(step_state *state, size_t count) {
-    state->held.length -= count;
-    if (state->held.length) memmove(state->held.data, state->held.data + count, state->held.length);
+static wk_span waiting(const step_state *state) {
+    return wk_span_part(wk_span_of_bytes(&state->held), state->handed_on, state->held.length);
 }
 
 // Hands on the first `count` bytes of a run of byte tokens. As in the tokenizers library, one bad byte turns every byte
 // of its run into U+FFFD, which is why a run is held until it ends.
 static wk_status release_byte_run(wk_decoder *decoder, int index, size_t count) {
     step_state *state = &decoder->states[index];
-    wk_status status = wk_bytes_status(&state->held);
-    if (status != WK_OK || !count) return status;
+    if (state->held.failed || state->out.failed) return wk_text_no_memory();
+    if (!count) return WK_OK;
 
-    if (wk_utf8_valid_length(state->held.data, count) == count)
-        status = feed(decoder, index + 1, (wk_span){state->held.data, count});
+    wk_status status = WK_OK;
+    const wk_span run = wk_span_part(waiting(state), 0, count);
+    if (wk_utf8_valid_length(run.data, count) == count)
+        status = feed(decoder, index + 1, run);
     else
         for (size_t i = 0; i < count && status == WK_OK; i++)
             status = feed(decoder, index + 1, wk_span_of(WK_REPLACEMENT_CHARACTER));
-    drop_held(state, count);
+    state->handed_on += count;
     return status;
 }
 
@@ -59,14 +65,14 @@ static wk_status feed_byte_tokens(wk_decoder *decoder, int index, wk_span token)
         return wk_bytes_status(&state->held);
     }
 
-    const wk_status status = release_byte_run(decoder, index, state->held.length);
+    const wk_status status = release_byte_run(decoder, index, waiting(state).length);
     return status == WK_OK ? feed(decoder, index + 1, token) : status;
 }
 
 static wk_status release_characters(wk_decoder *decoder, int index, bool more) {
     step_state *state = &decoder->states[index];
     state->out.length = 0;
-    drop_held(state, wk_append_repaired(&state->out, wk_span_of_bytes(&state->held), more));
+    state->handed_on += wk_append_repaired(&state->out, waiting(state), more);
     return feed_next(decoder, index);
 }
 
@@ -171,8 +177,7 @@ static wk_status release_held(wk_decoder *decoder, bool more) {
         step_state *state = &decoder->states[i];
         if (steps->items[i].kind == WK_STEP_UNSPELL_BYTES) status = release_characters(decoder, i, more);
         if (steps->items[i].kind == WK_STEP_BYTE_TOKENS)
-            status =
-                release_byte_run(decoder, i, wk_append_repaired(&state->out, wk_span_of_bytes(&state->held), more));
+            status = release_byte_run(decoder, i, wk_append_repaired(&state->out, waiting(state), more));
     }
     return status;
 }
@@ -257,23 +262,49 @@ wk_decoder *wk_decoder_new(const wk_tokenizer *tokenizer, const int32_t *prompt,
 }
 
 static bool begin_piece(const char *function, wk_decoder *decoder) {
-    if (decoder)
-        decoder->text.length = 0;
-    else
+    if (!decoder) {
         wk_fail_null(function, "decoder");
-    return decoder != NULL;
+        return false;
+    }
+
+    decoder->text.length = 0;
+    for (int i = 0; i < decoder->tokenizer->decoder.count; i++) {
+        step_state *state = &decoder->states[i];
+        const wk_span rest = waiting(state);
+        if (state->handed_on) memmove(state->held.data, rest.data, rest.length);
+        state->handed_on = 0;
+        state->first_held = state->held.length = rest.length;
+        state->first_seen = state->seen;
+    }
+    return true;
+}
+
+// A failure leaves the decoder as begin_piece found it.
+static const char *end_piece(wk_decoder *decoder, wk_status status, size_t *length) {
+    const char *text = status == WK_OK ? wk_bytes_text(&decoder->text, length) : NULL;
+    if (text) return text;
+
+    decoder->text.failed = false;
+    for (int i = 0; i < decoder->tokenizer->decoder.count; i++) {
+        step_state *state = &decoder->states[i];
+        state->held.failed = state->out.failed = false;
+        state->held.length = state->first_held;
+        state->handed_on = 0;
+        state->seen = state->first_seen;
+    }
+    return NULL;
 }
 
 const char *wk_decoder_push(wk_decoder *decoder, int32_t id, size_t *length) {
-    if (!begin_piece("wk_decoder_push", decoder) || feed_ids(decoder, &id, 1) != WK_OK) return NULL;
-    return wk_bytes_text(&decoder->text, length);
+    return begin_piece("wk_decoder_push", decoder) ? end_piece(decoder, feed_ids(decoder, &id, 1), length) : NULL;
 }
 
 const char *wk_decoder_finish(wk_decoder *decoder, size_t *length) {
-    if (!begin_piece("wk_decoder_finish", decoder) || release_held(decoder, false) != WK_OK) return NULL;
+    if (!begin_piece("wk_decoder_finish", decoder)) return NULL;
 
-    for (int i = 0; i < WK_MAX_STEPS; i++) decoder->states[i].seen = 0;
-    return wk_bytes_text(&decoder->text, length);
+    const char *text = end_piece(decoder, release_held(decoder, false), length);
+    for (int i = 0; text && i < WK_MAX_STEPS; i++) decoder->states[i].seen = 0;
+    return text;
 }
 
 void wk_decoder_free(wk_decoder *decoder) {

@@ -51,7 +51,7 @@ static void save(wk_trace_file *file) {
     file->error = write_at(file->descriptor, file->buffer, bytes + strlen(closing), file->saved);
     if (!file->error)
         file->saved += (off_t)bytes;
-    else if (file->saved > 0 && ftruncate(file->descriptor, file->saved + (off_t)strlen(closing)) == 0)
+    else if (ftruncate(file->descriptor, file->saved ? file->saved + (off_t)strlen(closing) : 0) == 0 && file->saved)
         write_at(file->descriptor, closing, strlen(closing), file->saved);
 }
 
