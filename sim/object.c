@@ -33,7 +33,10 @@ static void end_if_unused(sim_object *object) {
     sim_counters.live_objects--;
 
     sim_object **grave = &graves[next_grave++ % GRAVES];
-    if (*grave) tdelete(*grave, &known_objects, compare_addresses);
+    if (*grave)
+        tdelete(*grave, &known_objects, compare_addresses);
+    else
+        sim_counters.blocks_of_the_dead += 2; // the object, and its node in the tree
     free(*grave);
     *grave = object;
 }

@@ -35,6 +35,7 @@ typedef struct wk_sim_counters {
     int64_t libraries_compiled; // from source
     int64_t pipelines_made;
     int64_t violations;
+    int64_t blocks_of_the_dead; // on the heap, where dead objects are kept for a while
 } wk_sim_counters;
 
 WK_SIM_API wk_sim_counters wk_sim_read_counters(void);

@@ -83,7 +83,8 @@ WK_API int64_t wk_model_size(const wk_model *model, wk_model_size_kind kind);
 WK_API const int32_t *wk_model_end_tokens(const wk_model *model, size_t *count);
 
 // A batch of sequences that a language model has been fed: their tokens and their KV cache, which grows as needed.
-// For one thread at a time. A call that fails leaves the sequences as they were.
+// For one thread at a time. A call that fails leaves the sequences as they were. But once a wait has reported WK_DEVICE
+// the cache is undefined: wk_generate then empties the sequences, and a caller that did the waiting rewinds them to 0.
 typedef struct wk_state wk_state;
 
 typedef struct wk_state_options {

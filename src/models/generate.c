@@ -310,7 +310,7 @@ static wk_status generate(generator *run, const wk_tokenizer *tokenizer, const w
         wk_sampler_free(result->continuations[index].sampler);
         wk_decoder_free(result->continuations[index].decoder);
     }
-    return status;
+    return status == WK_OK ? WK_OK : wk_state_recover(run->state, status);
 }
 
 wk_generation *wk_generate_as(wk_text_rules rules, wk_state *state, const wk_tokenizer *tokenizer,

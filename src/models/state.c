@@ -403,6 +403,17 @@ void wk_state_free(wk_state *state) {
     free(state);
 }
 
+wk_status wk_state_recover(wk_state *state, wk_status failure) {
+    const wk_earlier_error first = wk_remember_error();
+    if (wk_synchronize(state->model->device) == WK_DEVICE || failure == WK_DEVICE) {
+        forget_step(&state->step);
+        for (int64_t index = 0; index < state->batch; index++) state->sequences[index].length = 0;
+    }
+
+    wk_restore_error(&first, WK_OK);
+    return failure;
+}
+
 const wk_model *wk_state_model(const wk_state *state) {
     return state->model;
 }

@@ -19,4 +19,8 @@ typedef struct wk_step_results {
 // wk_state_step with no copy of the logits, and with a shortlist of that size, unless 0, made in the same graph.
 wk_status wk_state_advance(wk_state *state, const int32_t *tokens, int64_t shortlist_size, wk_step_results *results);
 
+// After a call that failed, with its status, which is returned. If the device has failed, the cache cannot be trusted,
+// and the sequences are emptied.
+wk_status wk_state_recover(wk_state *state, wk_status failure);
+
 #endif

@@ -112,7 +112,9 @@ static wk_status add_weight(wk_model *model, wk_parameter *parameter) {
 
     const bool turns = parameter->kind == WK_PARAMETER_TRANSPOSED;
     if (!wk_requires_grad(weight) && !(turns && parameter->linear->transposed)) {
+        // The weight is given up only for a copy that is known to be whole.
         wk_tensor *copy = wk_clone(weight);
+        if (wk_check(copy) != WK_OK || wk_synchronize(model->device) != WK_OK) return wk_last_status();
         if (wk_set_data(weight, turns ? wk_transpose(copy, 0, 1) : copy) != WK_OK) return wk_last_status();
         if (turns) parameter->linear->transposed = true;
     }
@@ -153,7 +155,7 @@ static wk_status fill_module(wk_model *model, patterns weights, patterns layers,
         if (status == WK_OK && picks_layer(layers, each)) status = add_adapter(model, each, options);
         wk_scope_end(scope);
     }
-    return status;
+    return status == WK_OK ? wk_synchronize(model->device) : status;
 }
 
 static void take_back(wk_model *model) {

@@ -7,7 +7,7 @@ if(NOT WICK_HAS_GLIBC OR NOT BUILD_SHARED_LIBS OR WICK_SANITIZE MATCHES "thread|
     return()
 endif()
 
-set(stand_ins allocator.c files.c json_parser.c trigger.c)
+set(stand_ins allocator.c files.c json_c.c trigger.c)
 set_source_files_properties(${stand_ins} PROPERTIES COMPILE_OPTIONS "-fno-sanitize=all;-fno-builtin;-fvisibility=default")
 wick_test_program(faults "wick-models;PkgConfig::WICK_JSON_C;${CMAKE_DL_LIBS}" ${stand_ins}
                   devices.c helpers.c inputs.c main.c run.c sweep.c generating.c loading.c saving.c training.c

@@ -29,6 +29,14 @@ int refused_work(void) {
 #endif
 }
 
+static int64_t heap_blocks(void) {
+#ifdef HAS_METAL_SIM
+    return live_blocks() - wk_sim_read_counters().blocks_of_the_dead;
+#else
+    return live_blocks();
+#endif
+}
+
 static int64_t device_objects(void) {
     int64_t count = 0;
 #ifdef HAS_METAL_SIM
@@ -49,7 +57,7 @@ holdings count_holdings(void) {
         used += (int64_t)wk_device_memory(both[i], WK_MEMORY_USED);
     }
 
-    return (holdings){{[HEAP_BLOCKS] = live_blocks(),
+    return (holdings){{[HEAP_BLOCKS] = heap_blocks(),
                        [MAPPED_PAGES] = mapped_pages(),
                        [DESCRIPTORS] = open_descriptors(),
                        [TENSOR_BYTES] = used,

@@ -54,12 +54,14 @@ static bool is_file(int descriptor) {
     return descriptor < DESCRIPTORS && fstat(descriptor, &facts) == 0 && S_ISREG(facts.st_mode);
 }
 
-// How many of the bytes to write, or -1.
-static ssize_t allowance(int descriptor, size_t bytes) {
+// How many of the bytes to write, or -1. A full disk can still overwrite; `offset` is -1 for a write at the end.
+static ssize_t allowance(int descriptor, size_t bytes, off_t offset) {
     if (!is_file(descriptor)) return (ssize_t)bytes;
     if (refuses(WRITE)) return -1;
 
-    const bool is_short = refuses(SHORT_WRITE);
+    struct stat facts;
+    const bool overwrites = offset >= 0 && fstat(descriptor, &facts) == 0 && offset + (off_t)bytes <= facts.st_size;
+    const bool is_short = !overwrites && refuses(SHORT_WRITE);
     if (is_short && fault_is_repeated()) return -1;
     if (is_short) bytes = (bytes + 1) / 2;
     unsynced[descriptor] += bytes;
@@ -68,13 +70,13 @@ static ssize_t allowance(int descriptor, size_t bytes) {
 
 ssize_t write(int descriptor, const void *data, size_t bytes) {
     static void *_Atomic real;
-    const ssize_t allowed = allowance(descriptor, bytes);
+    const ssize_t allowed = allowance(descriptor, bytes, -1);
     return allowed < 0 ? -1 : REAL(write)(descriptor, data, (size_t)allowed);
 }
 
 ssize_t pwrite(int descriptor, const void *data, size_t bytes, off_t offset) {
     static void *_Atomic real;
-    const ssize_t allowed = allowance(descriptor, bytes);
+    const ssize_t allowed = allowance(descriptor, bytes, offset);
     return allowed < 0 ? -1 : REAL(pwrite)(descriptor, data, (size_t)allowed, offset);
 }
 

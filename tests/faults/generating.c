@@ -96,7 +96,7 @@ static void hold_a_chat(const char *name) {
     end(opened);
 }
 
-// A failed call leaves the sequence as it was. Work that fails once it is queued is the caller's to take back.
+// A failed call leaves the sequence as it was. After a failure of the device the caller feeds it all again.
 static wk_tensor *feed_or_step(wk_state *state, const int32_t *tokens, size_t count) {
     size_t before;
     size_t after;
@@ -105,9 +105,11 @@ static wk_tensor *feed_or_step(wk_state *state, const int32_t *tokens, size_t co
         wk_tensor *logits = count > 1 ? wk_state_feed(state, tokens, count, NULL) : wk_state_step(state, tokens, 1);
         if (!again(noted(logits))) return logits;
 
-        wk_state_tokens(state, 0, &after);
+        const int32_t *history = wk_state_tokens(state, 0, &after);
         if (wk_check(logits) != WK_OK && after != before) give_up("a failed call changed the sequence");
-        wk_state_rewind(state, 0, before);
+        const bool is_lost = cause_of_retry() == WK_DEVICE && before;
+        wk_state_rewind(state, 0, is_lost ? 0 : before);
+        while (is_lost && again(wk_check(wk_state_feed(state, history, before, NULL)) == WK_OK)) continue;
     }
 }
 
@@ -159,7 +161,7 @@ static void replay_a_graph(const char *unused) {
     wk_graph_free(graph);
 
     char *text;
-    while (again(text = wk_to_string(y))) continue;
+    while (again(text = wk_to_string(wk_expand(y, WK_SHAPE(60, 2, 8))))) continue;
     note_text(text);
     wk_free(text);
 }
@@ -232,7 +234,9 @@ static void describe(const char *name) {
     const wk_generate_options *options = WK_OPTIONS(wk_generate_options, .max_tokens = 2);
     for (int turn = 0; turn < 2; turn++) {
         wk_generation *answer;
-        while (again(answer = wk_describe(state, opened.tokenizer, turn ? NULL : image, "x", options))) continue;
+        wk_tensor *shown = turn ? NULL : image;
+        while (again(answer = wk_describe(state, opened.tokenizer, shown, "x", options)))
+            if (cause_of_retry() == WK_DEVICE) shown = image;
         note_generation(answer);
     }
     wk_state_free(state);

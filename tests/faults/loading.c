@@ -146,17 +146,15 @@ static void download(const char *name) {
     wk_source_close(source);
 }
 
-// The product is large enough for the CPU to start its threads.
+// On the CPU the tensor is large enough to start the threads.
 static void open_device(const char *unused) {
     (void)unused;
     remove_folder("cache");
     while (again(device = wk_device_open(device_name))) continue;
 
-    const int64_t side = strcmp(device_name, "cpu") == 0 ? 192 : 4;
+    const int64_t side = strcmp(device_name, "cpu") == 0 ? 512 : 4;
     while (again(wk_set_num_threads(3) == WK_OK)) continue;
-    wk_tensor *ones;
-    while (again(noted(ones = wk_full(device, WK_F32, WK_SHAPE(side, side), 1)))) continue;
-    while (again(noted(wk_matmul(ones, ones)))) continue;
+    while (again(noted(wk_select(wk_exp(wk_full(device, WK_F32, WK_SHAPE(side, side), 1)), 0, -1)))) continue;
 }
 
 const scenario loading_scenarios[] = {
@@ -199,5 +197,6 @@ const scenario loading_scenarios[] = {
     {"first use of the device", open_device, NULL, ANYWHERE | FIRST_USE},
     {"first use of libzip", load_weights, "two.npz", ON_CPU | FIRST_USE},
     {"first use of libpng", load_image, FIXTURE("turned.png"), ON_CPU | FIRST_USE},
+    {"first use of libcurl", download, MODEL, ON_CPU | FIRST_USE},
     {0},
 };

@@ -32,29 +32,40 @@ static bool inputs_are_written(void) {
     return waitpid(child, &status, 0) == child && status == 0;
 }
 
-static void sweep_kinds(sweep_plan plan, const char *pattern, sweep_result totals[FAULT_KINDS]) {
-    const fault_kind end = strcmp(device_name, "cpu") == 0 ? DEVICE_MEMORY : FAULT_KINDS;
-    for (plan.kind = 0; plan.kind < end; plan.kind++) {
+static void add_sweeps(sweep_list *list, const scenario *subject, const char *pattern) {
+    const bool on_cpu = strcmp(device_name, "cpu") == 0;
+    for (fault_kind kind = 0; kind < (on_cpu ? DEVICE_MEMORY : FAULT_KINDS); kind++) {
         char name[128];
-        snprintf(name, sizeof name, "%s, %s", plan.subject->name, fault_names[plan.kind]);
+        snprintf(name, sizeof name, "%s, %s", subject->name, fault_names[kind]);
         if (fnmatch(pattern, name, 0) != 0) continue;
 
         // What a GPU's runs do with files the CPU's do too, but for the cache of kernels.
-        const bool on_files = plan.kind != HOST_MEMORY && plan.kind < DEVICE_MEMORY;
-        if (on_files && end == FAULT_KINDS && !(plan.subject->traits & FIRST_USE)) continue;
+        const bool is_of_files = kind != HOST_MEMORY && kind < DEVICE_MEMORY;
+        if (is_of_files && !on_cpu && !(subject->traits & FIRST_USE)) continue;
 
-        for (int persists = 0; persists < 2; persists++) {
-            plan.persists = persists;
-            const sweep_result result = sweep(&plan);
-            if (!result.requests && !result.findings) break;
-
-            printf("%-44s %-6s %6" PRId64 " requests %6" PRId64 " runs %6" PRId64 " errors %4" PRId64 " findings\n",
-                   name, persists ? "and on" : "alone", result.requests, result.runs, result.errors, result.findings);
-            totals[plan.kind].runs += result.runs;
-            totals[plan.kind].errors += result.errors;
-            totals[plan.kind].findings += result.findings;
-        }
+        for (int persists = 0; persists < 2; persists++)
+            list->items[list->count++] = (sweep){.subject = subject, .kind = kind, .persists = persists};
     }
+}
+
+// A kind of fault that never made a call fail is not reaching Wick.
+static bool report(const sweep_list *list, fault_kind kind, bool must_have_errors) {
+    sweep total = {0};
+    for (const sweep *each = list->items; each < list->items + list->count; each++) {
+        if (each->kind != kind || (!each->requests && !each->findings)) continue;
+
+        printf("%-28s %-6s %6" PRId64 " requests %6" PRId64 " runs %6" PRId64 " errors %4" PRId64 " findings\n",
+               each->subject->name, each->persists ? "and on" : "alone", each->requests, each->runs, each->errors,
+               each->findings);
+        total.runs += each->runs;
+        total.errors += each->errors;
+        total.findings += each->findings;
+    }
+
+    if (total.runs || total.findings || must_have_errors)
+        printf("%s: %" PRId64 " runs, %" PRId64 " with an error, %" PRId64 " with a finding\n", fault_names[kind],
+               total.runs, total.errors, total.findings);
+    return total.findings == 0 && (total.errors > 0 || !must_have_errors);
 }
 
 int main(int count, char **arguments) {
@@ -65,27 +76,23 @@ int main(int count, char **arguments) {
 
     device_name = arguments[1];
     const unsigned place = !strcmp(device_name, "cpu") ? ON_CPU : !strcmp(device_name, "cuda") ? ON_CUDA : ON_METAL;
-    sweep_plan plan = {.most_runs = number_in("WICK_TEST_SAMPLE", 0) == 1 ? 0 : strtoll(arguments[2], NULL, 10),
-                       .seed = (uint64_t)number_in("WICK_TEST_SEED", 1)};
+    static sweep_list list;
+    list.most_runs = number_in("WICK_TEST_SAMPLE", 0) == 1 ? 0 : strtoll(arguments[2], NULL, 10);
+    list.seed = (uint64_t)number_in("WICK_TEST_SEED", 1);
+
+    const scenario *const groups[] = {loading_scenarios, generating_scenarios, training_scenarios, saving_scenarios};
+    for (size_t i = 0; i < COUNT(groups); i++)
+        for (const scenario *subject = groups[i]; subject->name; subject++)
+            if (subject->traits & place) add_sweeps(&list, subject, count > 3 ? arguments[3] : "*");
 
     // The stand-in compiler's kernels must not reach a cache that a real GPU reads.
     if (place == ON_CUDA) setenv("WICK_CACHE", "cache", 1);
     setenv("WICK_CUDA_PORTABLE", "1", 1);
-    if (start_mock(NULL) != 0 || !inputs_are_written()) return EXIT_FAILURE;
+    if (!list.count || start_mock(NULL) != 0 || !inputs_are_written()) return EXIT_FAILURE;
+    run_sweeps(&list);
 
-    sweep_result totals[FAULT_KINDS] = {0};
-    const scenario *const lists[] = {loading_scenarios, generating_scenarios, training_scenarios, saving_scenarios};
-    for (size_t i = 0; i < COUNT(lists); i++)
-        for (plan.subject = lists[i]; plan.subject->name; plan.subject++)
-            if (plan.subject->traits & place) sweep_kinds(plan, count > 3 ? arguments[3] : "*", totals);
-
-    // A kind of fault that never made a call fail is not reaching Wick.
     bool passed = true;
-    for (fault_kind kind = 0; kind < FAULT_KINDS; kind++) {
-        const bool is_expected = count == 3 && (kind == HOST_MEMORY || (kind < DEVICE_MEMORY) == (place == ON_CPU));
-        passed &= totals[kind].findings == 0 && (totals[kind].errors > 0 || !is_expected);
-        printf("%s: %" PRId64 " runs, %" PRId64 " with an error, %" PRId64 " findings\n", fault_names[kind],
-               totals[kind].runs, totals[kind].errors, totals[kind].findings);
-    }
+    for (fault_kind kind = 0; kind < FAULT_KINDS; kind++)
+        passed &= report(&list, kind, count == 3 && (!kind || (kind < DEVICE_MEMORY) == (place == ON_CPU)));
     return stop_mock(NULL) == 0 && passed ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -26,19 +26,24 @@ void give_up(const char *format, ...) {
     _exit(EXIT_GAVE_UP);
 }
 
-bool needs_another_try(bool succeeded) {
+wk_status cause_of_retry(void) {
     static const wk_status statuses[FAULT_KINDS] = {
         [HOST_MEMORY] = WK_NO_MEMORY,   [READ] = WK_IO,        [WRITE] = WK_IO, [SHORT_WRITE] = WK_IO,
         [DEVICE_MEMORY] = WK_NO_MEMORY, [COMMAND] = WK_DEVICE,
     };
+    return statuses[current->faults.kind];
+}
 
+bool needs_another_try(bool succeeded) {
     if (!succeeded) {
         arm(NULL);
-        if (current->had_error) give_up("a call failed after the faults had ended: %s", wk_last_error());
+
+        // A command that could not be queued is reported at once, and one that failed in the queue at the next wait.
+        const int most = current->faults.kind == COMMAND && current->faults.faults > 1 ? 2 : 1;
+        if (++current->errors > most) give_up("a call failed after the faults had ended: %s", wk_last_error());
         if (!current->faults.faults) give_up("a call failed with no fault: %s", wk_last_error());
-        if (wk_last_status() != statuses[current->faults.kind] || !*wk_last_error())
+        if (wk_last_status() != cause_of_retry() || !*wk_last_error())
             give_up("a call failed with status %d: %s", wk_last_status(), wk_last_error());
-        current->had_error = true;
     }
 
     wk_fail(WK_CANCELLED, STALE);
@@ -80,7 +85,7 @@ static void *run_on_thread(void *context) {
     wk_scope_end(scope);
     arm(NULL);
 
-    if (refused_work() > refused_before && !current->had_error) give_up("work was refused, and no call failed");
+    if (refused_work() > refused_before && !current->errors) give_up("work was refused, and no call failed");
     if (inner.depth != scope.depth + 1) give_up("a scope was left open");
     if (!wk_is_grad_enabled()) give_up("gradients were left off");
 

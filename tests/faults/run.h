@@ -8,7 +8,7 @@ enum { MOST_NOTES = 512, EXIT_GAVE_UP = 3 };
 
 typedef struct run_record {
     trigger faults;
-    bool had_error;
+    int errors;
     size_t note_count;
     uint64_t notes[MOST_NOTES];
     char finding[1400]; // from give_up, which ends the process with EXIT_GAVE_UP

@@ -1,10 +1,12 @@
-// Saving. Each file replaces an older one, which has to survive a failure, and no other file may be left beside it.
+// Saving. Each file replaces an older one, which has to survive a failure, and no other file may be left beside it. A
+// trace is written in its place as it grows, so it only has to stay readable.
 #include <stdio.h>
 #include <string.h>
 
 #include <json-c/json.h>
 
 #include "faults/scenario.h"
+#include "hub/scratch.h"
 
 #define OUT "out"
 
@@ -120,15 +122,15 @@ static void save_model(const char *name) {
     wk_source_close(source);
 }
 
-// How many ops a trace holds, which has to be whole JSON.
+// How many ops a trace holds, which has to be empty or whole JSON.
 static int64_t count_traced_ops(const char *path) {
     trigger *held = arm(NULL);
     json_object *root = json_object_from_file(path);
     const json_object *events = json_object_object_get(root, "traceEvents");
-    if (!events) give_up("the trace is damaged");
+    if (!events && file_size(path) != 0) give_up("the trace is damaged");
 
     int64_t count = 0;
-    for (size_t i = 0; i < json_object_array_length(events); i++)
+    for (size_t i = 0; events && i < json_object_array_length(events); i++)
         count += json_object_object_get(json_object_object_get(json_object_array_get_idx(events, i), "args"),
                                         "operands") != NULL;
     json_object_put(root);

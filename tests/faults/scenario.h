@@ -43,6 +43,9 @@ extern wk_device *device;
 bool needs_another_try(bool succeeded);
 #define again(outcome) needs_another_try((outcome) != 0)
 
+// The status of the failure for which `again` last gave true.
+wk_status cause_of_retry(void);
+
 void note(const void *bytes, size_t count);
 void note_text(const char *text);
 void note_number(int64_t number);

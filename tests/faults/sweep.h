@@ -5,22 +5,28 @@
 
 #include "faults/scenario.h"
 
-typedef struct sweep_plan {
+typedef struct sweep {
     const scenario *subject;
     fault_kind kind;
-    bool persists;     // every later request fails too, until a call has reported it
-    int64_t most_runs; // spread evenly over the requests, from a place that `seed` picks; 0 for all
-    uint64_t seed;
-} sweep_plan;
+    bool persists; // every later request fails too, until a call has reported it
 
-typedef struct sweep_result {
     int64_t requests; // of a run with no fault
     int64_t runs;     // that met one
     int64_t errors;   // those in which a call failed
     int64_t findings; // those that went wrong, which are printed
-} sweep_result;
+} sweep;
 
-sweep_result sweep(const sweep_plan *plan);
+enum { MOST_SWEEPS = 1024 };
+
+typedef struct sweep_list {
+    int64_t most_runs; // of each, spread evenly over its requests from a place that `seed` picks; 0 for all
+    uint64_t seed;
+    int count;
+    sweep items[MOST_SWEEPS];
+} sweep_list;
+
+// Fills in their counts.
+void run_sweeps(sweep_list *list);
 
 extern const char *const fault_names[FAULT_KINDS];
 

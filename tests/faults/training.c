@@ -33,7 +33,7 @@ static bool build_network(trainee *net, wk_dtype dtype) {
     net->layers[2] = wk_recurrent_layer(module, "cell", WK_GRU, 3, 4, NULL);
     net->layers[3] = wk_dropout_layer(module, 0.25);
     net->layers[4] = wk_linear_layer(module, "last", 4, 3, NULL);
-    return wk_module_check(module) == WK_OK && wk_synchronize(device) == WK_OK;
+    return module && wk_module_check(module) == WK_OK && wk_synchronize(device) == WK_OK;
 }
 
 static wk_tensor *last_layers(void *context, wk_tensor *const *inputs) {
@@ -93,7 +93,7 @@ static void train(trainee *run, wk_algorithm algorithm, const wk_optimizer_optio
 
     while (again(take_steps(run, captures))) {
         clear_gradients(run->module);
-        again(wk_load_checkpoint("start.safetensors", run->module, run->optimizer, NULL) == WK_OK);
+        while (again(wk_load_checkpoint("start.safetensors", run->module, run->optimizer, NULL) == WK_OK)) continue;
     }
     note_module(run->module);
     note_module(wk_optimizer_state(run->optimizer));

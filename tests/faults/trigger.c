@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { MOST_FRAMES = 48, OWN_FRAMES = 2, MOST_RANGES = 16 };
+enum { MOST_FRAMES = 48, OWN_FRAMES = 2, FRAMES_OF_THE_LOADER = 6, MOST_RANGES = 16 };
 
 static _Thread_local trigger *armed;
 
@@ -59,20 +59,30 @@ static void note_place(trigger *fired, void *const *frames, int count) {
     }
 }
 
+// A device may reach the host's memory and files through libc. And glibc ends the process if it has no memory for the
+// thread-local variables of a library that was opened late, such as libjpeg.
+static bool must_succeed(void *const *frames, int count) {
+    for (int i = 0; i < count; i++)
+        if (is_in_device(frames[i])) return true;
+
+    for (int i = 0; i < count && i < FRAMES_OF_THE_LOADER; i++) {
+        Dl_info found;
+        if (dladdr(frames[i], &found) && found.dli_sname && strcmp(found.dli_sname, "__tls_get_addr") == 0) return true;
+    }
+    return false;
+}
+
 bool fault_is_due(fault_kind kind) {
     trigger *own = armed;
-    if (!own || own->kind != kind || ++own->requests < own->nth || (own->faults && !own->persists)) return false;
+    if (!own || ++own->requests[kind] < own->nth || own->kind != kind || (own->faults && !own->persists)) return false;
 
     armed = NULL;
     void *frames[MOST_FRAMES];
     const int count = backtrace(frames, MOST_FRAMES);
 
-    // A device may reach the host's memory and files through libc.
-    bool is_spared = false;
-    for (int i = 0; i < count && kind < DEVICE_MEMORY; i++) is_spared |= is_in_device(frames[i]);
-
+    const bool is_spared = kind < DEVICE_MEMORY && must_succeed(frames, count);
     if (!is_spared && own->faults++ == 0) {
-        own->first = own->requests;
+        own->first = own->requests[kind];
         note_place(own, frames + OWN_FRAMES, count - OWN_FRAMES);
     }
     armed = own;

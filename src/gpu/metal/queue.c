@@ -4,7 +4,7 @@
 
 #include "gpu/metal/driver.h"
 
-enum { COMPLETED = 4, OUT_OF_MEMORY = 8 };
+enum { COMPLETED = 4 };
 
 // A batch is committed once it has this much. The first lets the GPU start while the rest is encoded. The second, in
 // multiplications, keeps it far below the time after which macOS ends a command buffer. The third bounds memory.
@@ -35,7 +35,7 @@ static void finish_oldest(wk_metal *metal) {
         count_time(queue, WK_SEND(runtime, commands, start_time), WK_SEND(runtime, commands, end_time));
     } else if (queue->failure == WK_OK) {
         wk_id error = WK_SEND(runtime, commands, error);
-        queue->failure = WK_SEND(runtime, error, code) == OUT_OF_MEMORY ? WK_NO_MEMORY : WK_DEVICE;
+        queue->failure = WK_DEVICE; // for lack of memory too, since WK_NO_MEMORY means that nothing was lost
         snprintf(queue->reason, sizeof queue->reason, "%s", wk_metal_error_text(runtime, error));
     }
     WK_SEND(runtime, commands, release);
