@@ -155,8 +155,8 @@ static void replay_a_graph(const char *unused) {
     while (again(graph = capture_a_block(x, weight, &y))) continue;
 
     for (int run = 0; run < 3; run++)
-        while (again(wk_write(x, values + run, 16 * sizeof *values) == WK_OK && wk_graph_run(graph) == WK_OK &&
-                     noted(y)))
+        while (
+            again(wk_write(x, values + run, 16 * sizeof *values) == WK_OK && wk_graph_run(graph) == WK_OK && noted(y)))
             continue;
     wk_graph_free(graph);
 

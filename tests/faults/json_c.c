@@ -1,8 +1,8 @@
 // Where json-c mishandles a failed allocation of its own, its whole call counts as one, and fails as it does when it
 // notices. WICK_TEST_INSIDE_JSON=1 fails the allocations inside those calls all the same.
 //
-// Before 0.17 its parser may crash, leak, or drop a member and report success. Adding a member leaks the copy of the key
-// if the table cannot grow.
+// Before 0.17 its parser may crash, leak, or drop a member and report success. Adding a member leaks the copy of the
+// key if the table cannot grow.
 #include <dlfcn.h>
 #include <errno.h>
 #include <stdlib.h>

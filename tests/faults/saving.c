@@ -89,9 +89,9 @@ static void save_gguf(const char *path) {
 
 // After a failure each file is the earlier save's or the new one's.
 static void save_model(const char *name) {
-    static const char *const files[] = {OUT "/model.safetensors",     OUT "/config.json",
+    static const char *const files[] = {OUT "/model.safetensors",      OUT "/config.json",
                                         OUT "/generation_config.json", OUT "/tokenizer.json",
-                                        OUT "/tokenizer_config.json", OUT "/chat_template.jinja"};
+                                        OUT "/tokenizer_config.json",  OUT "/chat_template.jinja"};
     uint64_t earlier[COUNT(files)];
     uint64_t between[COUNT(files)];
 

@@ -26,7 +26,7 @@ typedef struct trigger {
 
     int64_t requests[FAULT_KINDS];
     int64_t faults;
-    int64_t first;            // the request that failed first: `nth`, unless that one was spared
+    int64_t first;                // the request that failed first: `nth`, unless that one was spared
     char place[FAULT_FRAMES][64]; // its callers, as "file+offset"
 } trigger;
 
