@@ -92,7 +92,9 @@ static int count_of(int kind) {
 }
 
 static wk_device *create(int kind, int ordinal) {
-    wk_device *device = calloc(1, sizeof *device);
+    // So that the many calls that reach for the CPU need not expect a lack of memory.
+    static wk_device cpu;
+    wk_device *device = kind == CPU ? memset(&cpu, 0, sizeof cpu) : calloc(1, sizeof *device);
     if (!device) {
         wk_fail_host_memory();
         return NULL;
@@ -104,7 +106,7 @@ static wk_device *create(int kind, int ordinal) {
         snprintf(device->name, sizeof device->name, "%s:%d", kinds[kind].name, ordinal);
 
     if (kinds[kind].open(device, ordinal) != WK_OK) {
-        free(device);
+        if (kind != CPU) free(device);
         return NULL;
     }
 

@@ -42,12 +42,25 @@ static const char *string_end(const char *quote) {
     return end;
 }
 
+// Before 0.17, json-c's parser may crash or drop a member when an allocation fails, so there has to be room for all
+// that it could need. The memory is not touched.
+static bool parser_has_room(size_t length, size_t objects, size_t members, size_t values) {
+    if (json_c_version_num() >= 17 << 8) return true;
+
+    void *volatile room = malloc(3 * length + 800 * objects + 200 * members + 130 * values + (256 << 10));
+    const bool has_room = room != NULL;
+    free(room);
+    return has_room;
+}
+
 // The parser would take seconds and gigabytes to reach a limit. Each value but a container's first follows a comma.
 static wk_status check_limits(const char *name, const char *text) {
     int depth = 0;
     int objects = 0;
+    int members = 0;
     int values = 0;
-    for (const char *at = text; *at; at++) {
+    const char *at = text;
+    for (; *at; at++) {
         // json-c takes these around a key, where they would hide its double quotes.
         if (*at == '\'') return syntax_error(name, text, (size_t)(at - text), "a single quote");
         if (*at == '"') at = string_end(at);
@@ -56,6 +69,7 @@ static wk_status check_limits(const char *name, const char *text) {
         const bool opens = *at == '{' || *at == '[';
         depth += opens - (*at == '}' || *at == ']');
         objects += *at == '{';
+        members += *at == ':';
         values += opens || *at == ',';
         if (depth > WK_JSON_MAX_DEPTH)
             return wk_fail(WK_UNSUPPORTED, "%s is nested more than %d deep", name, WK_JSON_MAX_DEPTH);
@@ -64,7 +78,9 @@ static wk_status check_limits(const char *name, const char *text) {
         if (values > WK_JSON_MAX_VALUES)
             return wk_fail(WK_UNSUPPORTED, "%s has more than the limit of %d JSON values", name, WK_JSON_MAX_VALUES);
     }
-    return WK_OK;
+
+    if (parser_has_room((size_t)(at - text), (size_t)objects, (size_t)members, (size_t)values)) return WK_OK;
+    return wk_fail(WK_NO_MEMORY, "out of memory parsing %s", name);
 }
 
 // json-c would silently cut a key at its NUL, and so merge two entries of a vocabulary.

@@ -41,7 +41,9 @@ wk_status wk_digest_begin(wk_digest *digest, const char *etag, int64_t bytes) {
     digest->etag = etag;
     if (!digest->context) digest->context = crypto.new_context();
     if (!digest->context) return wk_fail(WK_NO_MEMORY, "out of memory for checking a download");
+    errno = 0;
     digest->failed = !crypto.begin(digest->context, digits == SHA1_DIGITS ? crypto.sha1() : crypto.sha256(), NULL);
+    if (digest->failed && wk_library_ran_out("checking a download")) return WK_NO_MEMORY;
 
     char git_header[32];
     if (digits == SHA1_DIGITS)
@@ -61,7 +63,10 @@ wk_status wk_digest_add_file(wk_digest *digest, const char *path, wk_status (*be
 
     const int file = open(path, O_RDONLY | O_CLOEXEC);
     wk_status status = file < 0 ? wk_fail(WK_IO, "cannot open %s: %s", path, strerror(errno)) : WK_OK;
-    for (ssize_t count; status == WK_OK && (count = read(file, buffer, READ_BYTES)) > 0;) {
+    for (ssize_t count; status == WK_OK && (count = read(file, buffer, READ_BYTES)) != 0;) {
+        if (count < 0 && errno != EINTR) status = wk_fail(WK_IO, "cannot read %s: %s", path, strerror(errno));
+        if (count < 0) continue;
+
         wk_digest_add(digest, buffer, (size_t)count);
         if (between) status = between(context);
     }

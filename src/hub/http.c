@@ -211,11 +211,13 @@ static wk_status send_once(wk_http *http, request *current, const char *url, cha
     current->reply->from_hub = is_on_hub(http, url);
     curl->easy_setopt(http->handle, CURLOPT_HTTPHEADER, current->reply->from_hub ? http->authorization : NULL);
 
+    // libcurl reports some failed allocations as failures of the network.
+    errno = 0;
     http->cause[0] = '\0';
     CURLcode code = curl->easy_setopt(http->handle, CURLOPT_URL, url);
     if (code == CURLE_OK) code = curl->easy_perform(http->handle);
     if (current->sink_status != WK_OK) return current->sink_status;
-    if (code == CURLE_OUT_OF_MEMORY) return wk_out_of_memory();
+    if (code == CURLE_OUT_OF_MEMORY || (code != CURLE_OK && errno == ENOMEM)) return wk_out_of_memory();
     if (code != CURLE_OK) return wk_fail(WK_NETWORK, "%s", *http->cause ? http->cause : curl->easy_strerror(code));
 
     *location = NULL;

@@ -166,6 +166,13 @@ static void replay_a_graph(const char *unused) {
     wk_free(text);
 }
 
+// Its kernels are written, compiled and stored.
+static void replay_a_first_graph(const char *unused) {
+    remove_folder("cache");
+    while (again(device = wk_device_open(device_name))) continue;
+    replay_a_graph(unused);
+}
+
 static wk_predictions *predict(session opened, const wk_text *texts, size_t count) {
     const wk_task task = wk_model_task(opened.model);
     if (task == WK_TASK_EMBED) return wk_embed(opened.model, opened.tokenizer, texts, count, NULL);
@@ -249,6 +256,7 @@ const scenario generating_scenarios[] = {
     {"generate a chat", hold_a_chat, "tiny", ANYWHERE},
     {"generate by steps", feed_and_step, "tiny", ON_CPU | ON_CUDA},
     {"graph", replay_a_graph, NULL, ANYWHERE},
+    {"first use of a graph", replay_a_first_graph, NULL, ON_CUDA | FIRST_USE},
     {"encoder for entities", find_entities, "deberta", ON_CPU | ON_CUDA},
     {"encoder for classes", classify, "bert", ON_CPU},
     {"encoder for embeddings", embed, "bert", ANYWHERE},

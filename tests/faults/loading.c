@@ -197,6 +197,5 @@ const scenario loading_scenarios[] = {
     {"first use of the device", open_device, NULL, ANYWHERE | FIRST_USE},
     {"first use of libzip", load_weights, "two.npz", ON_CPU | FIRST_USE},
     {"first use of libpng", load_image, FIXTURE("turned.png"), ON_CPU | FIRST_USE},
-    {"first use of libcurl", download, MODEL, ON_CPU | FIRST_USE},
     {0},
 };

@@ -52,19 +52,16 @@ static void add_sweeps(sweep_list *list, const scenario *subject, const char *pa
 static bool report(const sweep_list *list, fault_kind kind, bool must_have_errors) {
     sweep total = {0};
     for (const sweep *each = list->items; each < list->items + list->count; each++) {
-        if (each->kind != kind || (!each->requests && !each->findings)) continue;
-
-        printf("%-28s %-6s %6" PRId64 " requests %6" PRId64 " runs %6" PRId64 " errors %4" PRId64 " findings\n",
-               each->subject->name, each->persists ? "and on" : "alone", each->requests, each->runs, each->errors,
-               each->findings);
+        if (each->kind != kind) continue;
         total.runs += each->runs;
         total.errors += each->errors;
         total.findings += each->findings;
+        total.known_flaws += each->known_flaws;
     }
 
     if (total.runs || total.findings || must_have_errors)
-        printf("%s: %" PRId64 " runs, %" PRId64 " with an error, %" PRId64 " with a finding\n", fault_names[kind],
-               total.runs, total.errors, total.findings);
+        printf("%s: %" PRId64 " runs, %" PRId64 " with an error, %" PRId64 " with a finding, %" PRId64 " with a known flaw of another library\n", fault_names[kind],
+               total.runs, total.errors, total.findings, total.known_flaws);
     return total.findings == 0 && (total.errors > 0 || !must_have_errors);
 }
 
@@ -89,6 +86,7 @@ int main(int count, char **arguments) {
     if (place == ON_CUDA) setenv("WICK_CACHE", "cache", 1);
     setenv("WICK_CUDA_PORTABLE", "1", 1);
     if (!list.count || start_mock(NULL) != 0 || !inputs_are_written()) return EXIT_FAILURE;
+    mock.drops_idle = true;
     run_sweeps(&list);
 
     bool passed = true;

@@ -1,6 +1,7 @@
 #include "faults/sweep.h"
 
 #include <inttypes.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +14,8 @@
 
 // A run that takes this long has hung. The first may have to compile its kernels.
 enum { SECONDS_FOR_A_RUN = 280, MOST_PRINTED = 100, FRAMES_OF_A_PLACE = 3 };
+
+#define CRASHED "it crashed"
 
 const char *const fault_names[FAULT_KINDS] = {
     [HOST_MEMORY] = "host memory",     [READ] = "read",       [WRITE] = "write", [SHORT_WRITE] = "short write",
@@ -74,6 +77,11 @@ static void run_clean(void) {
 }
 
 static void end_sweep(void) {
+    const sweep *own = current();
+    if (own->requests)
+        printf("%-26s %-13s %-6s %5" PRId64 " requests %5" PRId64 " runs %5" PRId64 " errors %3" PRId64 " findings\n",
+               own->subject->name, fault_names[own->kind], own->persists ? "and on" : "alone", own->requests, own->runs,
+               own->errors, own->findings);
     state->index++;
     state->stride = 0;
 }
@@ -149,8 +157,27 @@ static void work_once(void) {
     }
 }
 
+// What other libraries do wrong when one of their own allocations fails. Such a run is counted apart.
+static bool is_known_flaw(const run_record *run) {
+    static const struct {
+        const char *library;
+        const char *finding;
+    } flaws[] = {
+        {"libzip.", "1 heap blocks leaked"},        // 1.7, as it opens an entry
+        {"libwebp.", CRASHED},                      // 1.2, in the lossless decoder
+        {"libcurl.", "a call failed with status 8"}, // 7.88 blames the network
+    };
+
+    for (size_t i = 0; i < COUNT(flaws); i++)
+        for (int frame = 0; frame < FRAMES_OF_A_PLACE && run->faults.kind == HOST_MEMORY; frame++)
+            if (strstr(run->faults.place[frame], flaws[i].library) == run->faults.place[frame] &&
+                strstr(run->finding, flaws[i].finding) == run->finding)
+                return true;
+    return false;
+}
+
 // Findings from one place in the code are printed once.
-static void print_finding(int status) {
+static void print_finding(void) {
     static uint64_t printed[MOST_PRINTED];
     const run_record *run = &state->latest;
     const uint64_t place = 1 | wk_hash(0, run->faults.place, FRAMES_OF_A_PLACE * sizeof *run->faults.place);
@@ -161,7 +188,7 @@ static void print_finding(int status) {
 
     printf("%s, %s %" PRId64 "%s: ", current()->subject->name, fault_names[current()->kind], run->faults.first,
            current()->persists ? " and on" : "");
-    printf("%s\n   ", *run->finding ? run->finding : WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "it exited");
+    printf("%s\n   ", run->finding);
     for (int i = 0; i < FAULT_FRAMES && *run->faults.place[i]; i++) printf(" %s", run->faults.place[i]);
     printf("\n");
 }
@@ -170,9 +197,12 @@ void run_sweeps(sweep_list *list) {
     state = mmap(NULL, sizeof *state, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (state == MAP_FAILED) abort();
 
+    // Lines are out before a fork or a crash, and printing leaves no block on the heap.
+    static char line[BUFSIZ];
+    setvbuf(stdout, line, _IOLBF, sizeof line);
+
     state->list = *list;
     while (state->index < list->count) {
-        fflush(stdout);
         const pid_t child = fork();
         if (child == 0) {
             connect_devices();
@@ -184,8 +214,14 @@ void run_sweeps(sweep_list *list) {
         if (child < 0 || waitpid(child, &status, 0) != child) abort();
         if (status == 0) continue;
 
-        current()->findings++;
-        print_finding(status);
+        const bool hung = WIFSIGNALED(status) && WTERMSIG(status) == SIGALRM;
+        if (!*state->latest.finding) snprintf(state->latest.finding, sizeof state->latest.finding, hung ? "it hung" : CRASHED);
+        if (is_known_flaw(&state->latest)) {
+            current()->known_flaws++;
+        } else {
+            current()->findings++;
+            print_finding();
+        }
         advance();
     }
 

@@ -14,6 +14,7 @@ typedef struct sweep {
     int64_t runs;     // that met one
     int64_t errors;   // those in which a call failed
     int64_t findings; // those that went wrong, which are printed
+    int64_t known_flaws; // those that went wrong in a way that is known of another library
 } sweep;
 
 enum { MOST_SWEEPS = 1024 };

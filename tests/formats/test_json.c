@@ -1,12 +1,18 @@
 // The JSON layer: what it accepts, what it refuses, and what its errors say.
 #include <math.h>
 #include <setjmp.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include <cmocka.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "formats/json.h"
 
@@ -92,11 +98,64 @@ static void members_are_typed(void **state) {
     json_object_put(root);
 }
 
+#if defined(__linux__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+
+enum { WORDS = 20000, PARSED = 10, REFUSED = 11 };
+
+static int parse_with_room(const char *text, size_t length, size_t room) {
+    char pages[32] = "";
+    FILE *sizes = fopen("/proc/self/statm", "r");
+    if (!sizes || !fgets(pages, sizeof pages, sizes)) return EXIT_FAILURE;
+
+    const rlim_t limit = strtoul(pages, NULL, 10) * (size_t)sysconf(_SC_PAGESIZE) + room;
+    setrlimit(RLIMIT_AS, &(struct rlimit){limit, limit});
+
+    json_object *root;
+    const wk_status status = wk_json_parse("a.json", text, length, &root);
+    if (status == WK_NO_MEMORY) return REFUSED;
+    return status == WK_OK && json_object_object_length(root) == WORDS ? PARSED : EXIT_FAILURE;
+}
+
+// A vocabulary, with values that are numbers and then lists.
+static void a_parse_is_whole_or_refused_under_any_cap_on_memory(void **state) {
+    (void)state;
+    static char text[WORDS * 32];
+    for (int lists = 0; lists < 2; lists++) {
+        size_t length = 0;
+        for (int i = 0; i < WORDS; i++)
+            length +=
+                (size_t)sprintf(text + length, lists ? "%c\"w%d\":[\"a\",\"b\"]" : "%c\"w%d\":7", i ? ',' : '{', i);
+        text[length++] = '}';
+
+        int outcome = REFUSED;
+        for (size_t room = 0; outcome == REFUSED; room += 1 << 17) {
+            const pid_t child = fork();
+            if (child == 0) {
+                signal(SIGSEGV, SIG_DFL);
+                _exit(parse_with_room(text, length, room));
+            }
+            assert_int_equal(waitpid(child, &outcome, 0), child);
+            outcome = WIFEXITED(outcome) ? WEXITSTATUS(outcome) : EXIT_FAILURE;
+        }
+        assert_int_equal(outcome, PARSED);
+    }
+}
+
+#else
+
+static void a_parse_is_whole_or_refused_under_any_cap_on_memory(void **state) {
+    (void)state;
+    print_message("it needs Linux's cap on the address space, under which a sanitizer cannot run\n");
+    skip();
+}
+
+#endif
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(nul_in_a_key_survives), cmocka_unit_test(files_as_python_and_windows_write_them),
         cmocka_unit_test(damage_is_placed),      cmocka_unit_test(limits_hold),
-        cmocka_unit_test(members_are_typed),
+        cmocka_unit_test(members_are_typed),     cmocka_unit_test(a_parse_is_whole_or_refused_under_any_cap_on_memory),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

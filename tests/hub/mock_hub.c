@@ -134,7 +134,9 @@ static void serve_hub(const request *asked) {
 
 static void accept_one(const port *listener, void (*serve)(const request *)) {
     request asked = {.connection = accept(listener->socket, NULL, NULL)};
-    for (size_t length = 0; !strstr(asked.text, "\r\n\r\n");) {
+    struct pollfd waits[] = {{asked.connection, POLLIN, 0}, {hub.socket, POLLIN, 0}, {storage.socket, POLLIN, 0}};
+    const bool is_idle = mock.drops_idle && poll(waits, 3, -1) > 0 && !waits[0].revents;
+    for (size_t length = 0; !is_idle && !strstr(asked.text, "\r\n\r\n");) {
         const ssize_t count = read(asked.connection, asked.text + length, sizeof asked.text - 1 - length);
         if (count <= 0) break;
         length += (size_t)count;

@@ -35,6 +35,7 @@ typedef struct mock_hub {
     bool is_mirror;            // its 404s carry no headers
     bool is_silent;            // never answers
     bool ignores_range;
+    bool drops_idle; // closes a connection that has asked for nothing when another is waiting
     bool stalls;     // keeps the connection open when it stops sending
     int64_t ceiling; // sends no byte of the weights from this offset on
     int64_t ration;  // sends at most this many bytes of the weights in one reply

@@ -27,7 +27,6 @@ typedef struct wk_metal_size {
     X(string_with, "stringWithUTF8String:", wk_id, const char *)                                                       \
     X(utf8, "UTF8String", const char *)                                                                                \
     X(describe, "localizedDescription", wk_id)                                                                         \
-    X(code, "code", int64_t)                                                                                           \
     X(count, "count", uint64_t)                                                                                        \
     X(object_at, "objectAtIndex:", wk_id, uint64_t)                                                                    \
     X(name, "name", wk_id)                                                                                             \
