@@ -151,6 +151,7 @@ static void open_device(const char *unused) {
     (void)unused;
     remove_folder("cache");
     while (again(device = wk_device_open(device_name))) continue;
+    note_text(wk_device_description(device));
 
     const int64_t side = strcmp(device_name, "cpu") == 0 ? 512 : 4;
     while (again(wk_set_num_threads(3) == WK_OK)) continue;

@@ -60,8 +60,9 @@ static bool report(const sweep_list *list, fault_kind kind, bool must_have_error
     }
 
     if (total.runs || total.findings || must_have_errors)
-        printf("%s: %" PRId64 " runs, %" PRId64 " with an error, %" PRId64 " with a finding, %" PRId64 " with a known flaw of another library\n", fault_names[kind],
-               total.runs, total.errors, total.findings, total.known_flaws);
+        printf("%s: %" PRId64 " runs, %" PRId64 " with an error, %" PRId64 " with a finding, %" PRId64
+               " with a known flaw of another library\n",
+               fault_names[kind], total.runs, total.errors, total.findings, total.known_flaws);
     return total.findings == 0 && (total.errors > 0 || !must_have_errors);
 }
 

@@ -10,10 +10,10 @@ typedef struct sweep {
     fault_kind kind;
     bool persists; // every later request fails too, until a call has reported it
 
-    int64_t requests; // of a run with no fault
-    int64_t runs;     // that met one
-    int64_t errors;   // those in which a call failed
-    int64_t findings; // those that went wrong, which are printed
+    int64_t requests;    // of a run with no fault
+    int64_t runs;        // that met one
+    int64_t errors;      // those in which a call failed
+    int64_t findings;    // those that went wrong, which are printed
     int64_t known_flaws; // those that went wrong in a way that is known of another library
 } sweep;
 

@@ -291,7 +291,9 @@ wk_status wk_cuda_open(wk_device *device, int ordinal) {
 
     const char *problem = wk_load_cuda();
     if (!problem) problem = wk_load_nvrtc();
-    if (problem) return wk_fail(WK_DEVICE, "cannot open %s: %s", device->name, problem);
+    if (problem)
+        return wk_fail(problem == wk_no_memory_to_load ? WK_NO_MEMORY : WK_DEVICE, "cannot open %s: %s", device->name,
+                       problem);
     if (ordinal >= wk_cuda_count())
         return wk_fail(WK_DEVICE, "cannot open %s: this machine has %d NVIDIA GPUs", device->name, wk_cuda_count());
 

@@ -3,10 +3,11 @@
 
 #include <dlfcn.h>
 #include <limits.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "gpu/loader.h"
 
 // The releases whose interfaces match the headers that Wick can be built with.
 enum { OLDEST_MAJOR = 12, NEWEST_MAJOR = 13 };
@@ -17,13 +18,14 @@ typedef struct symbol {
 } symbol;
 
 typedef struct loader {
-    pthread_once_t once;
+    wk_loader once;
     char problem[256];
 } loader;
 
 wk_cuda_library wk_cu;
 wk_nvrtc_library wk_nvrtc;
 wk_cublas_library wk_cublas;
+const char wk_no_memory_to_load[] = "there is no memory for NVIDIA's libraries";
 
 // CUDA's headers rename functions with macros (cuMemAlloc to cuMemAlloc_v2), so a name is expanded before it is quoted.
 #define QUOTED(name) #name
@@ -35,11 +37,12 @@ static const symbol cuda_symbols[] = {WK_CUDA_FUNCTIONS(CUDA_SYMBOL){0}};
 static const symbol nvrtc_symbols[] = {WK_NVRTC_FUNCTIONS(NVRTC_SYMBOL){0}};
 static const symbol cublas_symbols[] = {WK_CUBLAS_FUNCTIONS(CUBLAS_SYMBOL){0}};
 
-static loader cuda_loader = {.once = PTHREAD_ONCE_INIT};
-static loader nvrtc_loader = {.once = PTHREAD_ONCE_INIT};
-static loader cublas_loader = {.once = PTHREAD_ONCE_INIT};
+static loader cuda_loader;
+static loader nvrtc_loader;
+static loader cublas_loader;
 
 static bool resolve(loader *state, void *library, const char *what, const symbol *symbols) {
+    *state->problem = '\0';
     if (!library) {
         snprintf(state->problem, sizeof state->problem, "%s was not found", what);
         return false;
@@ -57,7 +60,7 @@ static bool resolve(loader *state, void *library, const char *what, const symbol
 }
 
 // The newest release of a toolkit library that the driver can serve.
-static void *open_toolkit_library(const char *name) {
+static void *open_toolkit_library(loader *state, const char *name) {
     int driver_version = NEWEST_MAJOR * 1000;
     if (!wk_load_cuda()) wk_cu.cuDriverGetVersion(&driver_version);
 
@@ -68,15 +71,15 @@ static void *open_toolkit_library(const char *name) {
 
             char path[PATH_MAX];
             snprintf(path, sizeof path, "%s%s%s.so.%d", roots[i], *roots[i] ? "/lib64/" : "", name, major);
-            void *library = dlopen(path, RTLD_LAZY | RTLD_LOCAL);
-            if (library) return library;
+            void *library = wk_loader_open(&state->once, path);
+            if (library || state->once.ran_out) return library;
         }
     }
     return NULL;
 }
 
 static void load_cuda(void) {
-    void *library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL);
+    void *library = wk_loader_open(&cuda_loader.once, "libcuda.so.1");
     if (!resolve(&cuda_loader, library, "NVIDIA's driver (libcuda.so.1)", cuda_symbols)) return;
 
     const CUresult result = wk_cu.cuInit(0);
@@ -90,7 +93,7 @@ static void load_cuda(void) {
 // NVRTC opens its built-in functions by their bare name, which finds nothing when the toolkit is off the loader's path,
 // unless they are open already.
 static void load_nvrtc(void) {
-    void *library = open_toolkit_library("libnvrtc");
+    void *library = open_toolkit_library(&nvrtc_loader, "libnvrtc");
     if (!resolve(&nvrtc_loader, library, "NVRTC (libnvrtc, from CUDA 12 or 13)", nvrtc_symbols)) return;
 
     int major = 0;
@@ -100,16 +103,16 @@ static void load_nvrtc(void) {
     if (dlinfo(library, RTLD_DI_ORIGIN, path) != 0) return;
 
     snprintf(path + strlen(path), sizeof path - strlen(path), "/libnvrtc-builtins.so.%d.%d", major, minor);
-    dlopen(path, RTLD_LAZY | RTLD_LOCAL);
+    wk_loader_open(&nvrtc_loader.once, path);
 }
 
 static void load_cublas(void) {
-    resolve(&cublas_loader, open_toolkit_library("libcublasLt"), "cuBLASLt (libcublasLt, from CUDA 12 or 13)",
-            cublas_symbols);
+    resolve(&cublas_loader, open_toolkit_library(&cublas_loader, "libcublasLt"),
+            "cuBLASLt (libcublasLt, from CUDA 12 or 13)", cublas_symbols);
 }
 
 static const char *load(loader *state, void (*once)(void)) {
-    pthread_once(&state->once, once);
+    if (!wk_loader_run(&state->once, once)) return wk_no_memory_to_load;
     return *state->problem ? state->problem : NULL;
 }
 

@@ -63,4 +63,7 @@ const char *wk_load_cuda(void);
 const char *wk_load_nvrtc(void);
 const char *wk_load_cublas(void);
 
+// The one reason that may pass.
+extern const char wk_no_memory_to_load[];
+
 #endif

@@ -117,6 +117,7 @@ static wk_status start(wk_metal *metal) {
 }
 
 static wk_status open_in(const wk_metal_runtime *runtime, wk_device *device, int ordinal) {
+    if (!runtime) return wk_fail_host_memory();
     if (*runtime->problem) return wk_fail(WK_DEVICE, "cannot open %s: %s", device->name, runtime->problem);
     if (ordinal >= runtime->device_count)
         return wk_fail(WK_DEVICE, "cannot open %s: Metal lists %d GPUs", device->name, runtime->device_count);
@@ -143,7 +144,8 @@ static wk_status open_in(const wk_metal_runtime *runtime, wk_device *device, int
 }
 
 int wk_metal_count(void) {
-    return wk_apple_runtime()->device_count;
+    const wk_metal_runtime *runtime = wk_apple_runtime();
+    return runtime ? runtime->device_count : 0;
 }
 
 wk_status wk_metal_open(wk_device *device, int ordinal) {

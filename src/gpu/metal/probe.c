@@ -38,7 +38,11 @@ wk_status wk_metal_probe(wk_metal *metal, bool claims_matrix_unit) {
     if (wk_metal_allocate(gpu, sizeof(uint32_t), &result.handle) != WK_OK)
         return wk_fail(WK_NO_MEMORY, "cannot open %s: it is out of memory", gpu->device->name);
 
-    gpu->has_matrix_unit = run_probe(metal, &matrix_probe, result) == WK_OK;
+    // The verdict holds for the life of the process, so a passing failure must not decide it.
+    wk_status status = run_probe(metal, &matrix_probe, result);
+    if (status == WK_DEVICE && claims_matrix_unit) status = run_probe(metal, &matrix_probe, result);
+
+    gpu->has_matrix_unit = status == WK_OK;
     if (!gpu->has_matrix_unit) {
         char *end = strchr(gpu->device->description, '\0');
         const size_t room = sizeof gpu->device->description - (size_t)(end - gpu->device->description);
@@ -48,9 +52,9 @@ wk_status wk_metal_probe(wk_metal *metal, bool claims_matrix_unit) {
             snprintf(end, room, ", with no matrix unit");
     }
 
-    const bool usable = gpu->has_matrix_unit || run_probe(metal, &simd_probe, result) == WK_OK;
+    if (status != WK_OK && status != WK_NO_MEMORY) status = run_probe(metal, &simd_probe, result);
     wk_metal_free(gpu, result.handle);
-    if (usable) return WK_OK;
+    if (status == WK_OK || status == WK_NO_MEMORY) return status;
 
     return wk_fail(
         WK_DEVICE,

@@ -3,10 +3,11 @@
 
 #include <dlfcn.h>
 #include <limits.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
+
+#include "gpu/loader.h"
 
 static wk_metal_runtime apple;
 static wk_metal_runtime simulated;
@@ -59,14 +60,19 @@ static void bind(wk_metal_runtime *runtime, void *objc, void *metal, void *syste
     runtime->pop_pool(pool);
 }
 
+static wk_loader apple_loader;
+static wk_loader simulator_loader;
+
 static void *open_library(wk_metal_runtime *runtime, const char *path) {
-    void *library = dlopen(path, RTLD_LAZY | RTLD_LOCAL);
+    void *library = wk_loader_open(runtime == &apple ? &apple_loader : &simulator_loader, path);
     if (!library) snprintf(runtime->problem, sizeof runtime->problem, "%s", dlerror());
     return library;
 }
 
 static void load_apple(void) {
 #ifdef __APPLE__
+    *apple.problem = '\0';
+
     // Without CoreGraphics a command-line program gets no default device.
     void *objc = open_library(&apple, "/usr/lib/libobjc.A.dylib");
     open_library(&apple, "/System/Library/Frameworks/Foundation.framework/Versions/C/Foundation");
@@ -80,6 +86,7 @@ static void load_apple(void) {
 
 // It lies beside the file that holds this code. An install puts it in a folder there, out of the linker's sight.
 static void load_simulator(void) {
+    *simulated.problem = '\0';
     Dl_info here = {0};
     const char *file = dladdr(&simulated, &here) && here.dli_fname ? here.dli_fname : "";
     const char *slash = strrchr(file, '/');
@@ -93,15 +100,11 @@ static void load_simulator(void) {
 }
 
 const wk_metal_runtime *wk_apple_runtime(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load_apple);
-    return &apple;
+    return wk_loader_run(&apple_loader, load_apple) ? &apple : NULL;
 }
 
 const wk_metal_runtime *wk_simulated_runtime(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load_simulator);
-    return &simulated;
+    return wk_loader_run(&simulator_loader, load_simulator) ? &simulated : NULL;
 }
 
 const char *wk_metal_error_text(const wk_metal_runtime *runtime, wk_id error) {

@@ -113,7 +113,7 @@ typedef struct wk_metal_runtime {
     char problem[256]; // why it cannot be used, or ""
 } wk_metal_runtime;
 
-// Each is loaded once.
+// Each is loaded once. NULL for lack of memory.
 const wk_metal_runtime *wk_apple_runtime(void);
 const wk_metal_runtime *wk_simulated_runtime(void);
 
