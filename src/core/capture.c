@@ -7,6 +7,7 @@
 #include "core/backend.h"
 #include "core/custom.h"
 #include "core/graph.h"
+#include "core/tensor.h"
 #include "core/trace/spans.h"
 
 typedef struct capture {
@@ -126,6 +127,9 @@ wk_status wk_dispatch(const wk_call *call) {
     if (!reason) reason = why_any_lacks_values(call->outputs, WK_MAX_OUTPUTS);
     if (!reason && custom) reason = why_any_lacks_values(custom->more, custom->more_inputs + custom->more_outputs);
     if (reason) return wk_fail(WK_INVALID, "%s%s: %s", custom ? "" : "wk_", wk_call_name(call), reason);
+
+    // An op that has written in place must not then fail to hand over its result.
+    if (!wk_scope_make_room()) return wk_fail_host_memory();
 
     note_writes(call->outputs, WK_MAX_OUTPUTS);
     if (custom) note_writes(custom->more + custom->more_inputs, custom->more_outputs);

@@ -37,14 +37,20 @@ static void create_exit_key(void) {
     has_exit_key = pthread_key_create(&exit_key, end_thread) == 0;
 }
 
-wk_tensor *wk_scope_adopt(wk_tensor *tensor) {
-    if (stack.depth == 0) return tensor;
+bool wk_scope_make_room(void) {
+    if (stack.count < stack.capacity || stack.depth == 0) return true;
 
     if (stack.capacity == 0) {
         pthread_once(&exit_key_once, create_exit_key);
         if (has_exit_key) pthread_setspecific(exit_key, &stack);
     }
-    if (!wk_make_room(&stack.tensors, &stack.capacity, stack.count, sizeof(wk_tensor *))) {
+    return wk_make_room(&stack.tensors, &stack.capacity, stack.count, sizeof(wk_tensor *));
+}
+
+wk_tensor *wk_scope_adopt(wk_tensor *tensor) {
+    if (stack.depth == 0) return tensor;
+
+    if (stack.count == stack.capacity && !wk_scope_make_room()) {
         wk_release(tensor);
         return wk_no_memory_tensor();
     }

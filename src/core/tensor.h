@@ -43,6 +43,9 @@ wk_tensor *wk_tensor_again(wk_tensor *tensor);
 // in its place.
 wk_tensor *wk_scope_adopt(wk_tensor *tensor);
 
+// Makes sure that the next of those cannot fail. False, with no error set, for lack of memory.
+bool wk_scope_make_room(void);
+
 // Gives up a result that was just made: releases it, unless a scope will.
 void wk_scope_disown(wk_tensor *tensor);
 

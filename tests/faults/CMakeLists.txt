@@ -35,4 +35,9 @@ endif()
 if(TARGET wick-metal-sim)
     target_link_libraries(test_faults PRIVATE wick-metal-sim)
     target_compile_definitions(test_faults PRIVATE HAS_METAL_SIM)
+
+    # Under sanitizers every kernel is compiled anew, and the stand-in for CUDA takes the GPU layer through them.
+    if(NOT WICK_SANITIZE)
+        wick_simulated_test(faults.metal-sim COMMAND $<TARGET_FILE:test_faults> metal-sim 2)
+    endif()
 endif()

@@ -174,8 +174,40 @@ static void differentiate(const char *unused) {
     while (again(wk_backward(loss, keeping) == WK_OK && noted(wk_grad(x)))) wk_set_grad(x, NULL);
 }
 
+// A call that fails has changed nothing, so its second try does not count twice. Each round leaves one more tensor in
+// the scope, whose list then has to grow at some call of each kind.
+static void change_in_place(const char *what) {
+    trigger *held = arm(NULL);
+    wk_module *module = wk_module_new(device, NULL);
+    wk_tensor *x = wk_module_add_parameter(module, "x", wk_zeros(device, WK_F32, WK_SHAPE(2)));
+    wk_tensor *ones = wk_ones(device, WK_F32, WK_SHAPE(2));
+    wk_tensor *values = wk_detach(x);
+    wk_tensor *generator = wk_module_generator(module);
+    wk_optimizer *optimizer = wk_optimizer_new(module, WK_ADAM, WK_OPTIONS(wk_optimizer_options, .loss_scale = 2));
+    arm(held);
+
+    for (int round = 0; round < 40; round++) {
+        if (strcmp(what, "op") == 0) {
+            while (again(wk_check(wk_add_(values, ones)) == WK_OK)) continue;
+        } else if (strcmp(what, "draw") == 0) {
+            while (again(wk_check(wk_normal(generator, WK_F32, WK_SHAPE(2), 0, 1)) == WK_OK)) continue;
+        } else {
+            while (again(wk_set_grad(x, ones) == WK_OK && noted(wk_detach(x)))) continue;
+            while (again(wk_optimizer_step(optimizer, NULL) == WK_OK)) continue;
+        }
+    }
+    while (again(noted(generator))) continue;
+    note_module(module);
+    note_module(wk_optimizer_state(optimizer));
+    wk_optimizer_free(optimizer);
+    wk_module_free(module);
+}
+
 const scenario training_scenarios[] = {
     {"train: gradients", differentiate, NULL, ANYWHERE},
+    {"in place: an op", change_in_place, "op", ON_CPU},
+    {"in place: a draw", change_in_place, "draw", ON_CPU},
+    {"in place: a step", change_in_place, "step", ON_CPU},
     {"train a network", train_network, "eager", ANYWHERE},
     {"train a network, captured", train_network, "captured", ANYWHERE},
     {"train a model, recomputed", tune_model, "recomputed", ANYWHERE},
