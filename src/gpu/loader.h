@@ -4,6 +4,7 @@
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <unistd.h>
 
 #include "core/lock.h"
 
@@ -26,7 +27,7 @@ static inline void *wk_loader_open(wk_loader *loader, const char *path) {
 static inline bool wk_loader_run(wk_loader *loader, void (*load)(void)) {
     if (loader->is_done) return true;
 
-    wk_lock_take(&loader->lock);
+    wk_lock_take_in(&loader->lock, getpid());
     loader->ran_out = false;
     if (!loader->is_done) load();
     const bool is_done = loader->is_done = !loader->ran_out;
