@@ -99,8 +99,8 @@ static bool is_valid_source(const void *bytes, uint64_t options) {
 }
 
 static bool has_room(const sim_device *device, uint64_t length) {
-    return !sim_failure_is_due(&sim_settings.fail_allocation) && !sim_is_refused(true) && device->buffer_count < sim_settings.buffer_limit &&
-           device->buffer_bytes + length <= sim_memory_bytes();
+    return !sim_failure_is_due(&sim_settings.fail_allocation) && !sim_is_refused(true) &&
+           device->buffer_count < sim_settings.buffer_limit && device->buffer_bytes + length <= sim_memory_bytes();
 }
 
 static sim_buffer *wrap(sim_device *device, void *memory, uint64_t length, uint64_t options) {

@@ -17,7 +17,8 @@
 #include "hub/mock_hub.h"
 
 static int64_t number_in(const char *variable, int64_t fallback) {
-    return getenv(variable) ? strtoll(getenv(variable), NULL, 10) : fallback;
+    const char *text = getenv(variable);
+    return text ? strtoll(text, NULL, 10) : fallback;
 }
 
 // In a child, so that this process never uses Wick, and each of its children starts afresh.

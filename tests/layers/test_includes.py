@@ -30,7 +30,9 @@ LAYERS = {
     "files-api": (public("chat checkpoint image sampler save source tokenizer weights"), "nn-api*"),
     "helpers": (
         "src/nn/kv_memory.h "
-        + " ".join(f"src/core/{name}.h" for name in "array hash last_error lock number options shape".split()),
+        + " ".join(
+            f"src/core/{name}.h" for name in "array hash last_error lock memory_stream number options shape".split()
+        ),
         "api",
     ),
     "nn": ("src/nn/*", "nn-api* ops*"),
