@@ -25,12 +25,13 @@ static inline void *wk_loader_open(wk_loader *loader, const char *path) {
 // Calls `load`, which opens its libraries with wk_loader_open, unless that has been done. False for lack of memory,
 // after which the next call tries again.
 static inline bool wk_loader_run(wk_loader *loader, void (*load)(void)) {
-    if (loader->is_done) return true;
+    if (atomic_load(&loader->is_done)) return true;
 
     wk_lock_take_in(&loader->lock, getpid());
     loader->ran_out = false;
-    if (!loader->is_done) load();
-    const bool is_done = loader->is_done = !loader->ran_out;
+    if (!atomic_load(&loader->is_done)) load();
+    const bool is_done = !loader->ran_out;
+    atomic_store(&loader->is_done, is_done);
     wk_lock_give(&loader->lock);
     return is_done;
 }

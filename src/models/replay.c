@@ -153,6 +153,8 @@ wk_tensor *wk_replay(const wk_model *model, wk_stateless_pass *pass, int variant
 }
 
 wk_tensor *wk_replay_on(const wk_model *model, wk_stateless_pass *pass, wk_tensor *input) {
+    if (wk_check(input) != WK_OK) return wk_error_tensor();
+
     const wk_scope scope = wk_scope_begin();
     captured_pass captured = {.pass = pass, .dtype = model->dtype, .shape = wk_shape_of(input)};
     wk_status status = obtain(model, &captured);

@@ -30,8 +30,6 @@ static wk_tensor *positions_for(const wk_vision_tower *vision, int64_t rows, int
 }
 
 wk_tensor *wk_see(const wk_vision_tower *vision, wk_tensor *pixels) {
-    if (wk_check(pixels) != WK_OK) return wk_error_tensor();
-
     const int64_t rows = wk_size(pixels, 2) / vision->patch_size;
     const int64_t columns = wk_size(pixels, 3) / vision->patch_size;
     const wk_span_id span = wk_span_begin("vision tower");

@@ -150,6 +150,7 @@ static wk_tensor *run(const wk_recurrence *network, wk_tensor *x, wk_tensor *con
 
     *state =
         (wk_recurrent_state){wk_cat(hiddens, sweeps, 0), network->cell == WK_LSTM ? wk_cat(cells, sweeps, 0) : NULL};
+    if (wk_check(state->hidden) != WK_OK || (state->cell && wk_check(state->cell) != WK_OK)) return wk_error_tensor();
     return options->batch_first ? wk_transpose(x, 0, 1) : x;
 }
 
