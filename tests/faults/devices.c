@@ -18,6 +18,7 @@ void connect_devices(void) {
 #endif
 #ifdef HAS_FAKE_CUDA
     fake_cuda.refuses = device_refuses;
+    fake_cuda.reads_zeros = true;
 #endif
 }
 

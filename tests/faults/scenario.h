@@ -16,7 +16,7 @@
 typedef enum scenario_trait {
     ON_CPU = 1,
     ON_METAL = 2,
-    ON_CUDA = 4, // whose stand-in runs no kernel, so that the values are not compared
+    ON_CUDA = 4, // whose stand-in runs no kernel, and whose tensors all read as zeros
     ON_GPUS = ON_METAL | ON_CUDA,
     ANYWHERE = ON_CPU | ON_GPUS,
     FIRST_USE = 8, // each run has a new process, in which nothing has been opened, loaded or compiled

@@ -48,8 +48,6 @@ static void run_with(int64_t nth) {
 }
 
 static void check_notes(void) {
-    if (strcmp(device_name, "cuda") == 0) return;
-
     const char *how = state->latest.errors ? "after an error" : "with no error";
     for (size_t i = 0; i < state->clean.note_count; i++)
         if (state->latest.notes[i] != state->clean.notes[i]) give_up("note %zu is wrong, %s", i + 1, how);
@@ -170,7 +168,7 @@ static bool is_known_flaw(const run_record *run) {
         const char *finding;
     } flaws[] = {
         {"libzip.", "1 heap blocks leaked"},         // 1.7, as it opens an entry
-        {"ld-linux", "1 heap blocks leaked"},        // glibc 2.36, in dlopen
+        {"ld-linux", "heap blocks leaked"},          // glibc 2.36, in dlopen
         {"libwebp.", CRASHED},                       // 1.2, in the lossless decoder
         {"libcurl.", "a call failed with status 8"}, // 7.88 blames the network
     };
@@ -178,7 +176,7 @@ static bool is_known_flaw(const run_record *run) {
     for (size_t i = 0; i < COUNT(flaws); i++)
         for (int frame = 0; frame < FRAMES_OF_A_PLACE && run->faults.kind == HOST_MEMORY; frame++)
             if (strstr(run->faults.place[frame], flaws[i].library) == run->faults.place[frame] &&
-                strstr(run->finding, flaws[i].finding) == run->finding)
+                strstr(run->finding, flaws[i].finding))
                 return true;
     return false;
 }

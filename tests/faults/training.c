@@ -3,7 +3,8 @@
 
 #include "faults/scenario.h"
 
-enum { STEPS = 3 };
+// A graph is recorded at its second run, and replayed from then on.
+enum { EAGER_STEPS = 2, CAPTURED_STEPS = 3 };
 
 typedef struct trainee {
     wk_module *module;
@@ -28,12 +29,14 @@ static void note_module(const wk_module *module) {
 static bool build_network(trainee *net, wk_dtype dtype) {
     wk_module_free(net->module);
     wk_module *module = net->module = wk_module_new(device, WK_OPTIONS(wk_module_options, .seed = 1, .dtype = dtype));
+    if (!module) return false;
+
     net->layers[0] = wk_conv_layer(module, "conv", 1, 2, WK_SHAPE(2), NULL);
     net->layers[1] = wk_batch_norm_layer(module, "norm", 2, NULL);
     net->layers[2] = wk_recurrent_layer(module, "cell", WK_GRU, 3, 4, NULL);
     net->layers[3] = wk_dropout_layer(module, 0.25);
     net->layers[4] = wk_linear_layer(module, "last", 4, 3, NULL);
-    return module && wk_module_check(module) == WK_OK && wk_synchronize(device) == WK_OK;
+    return wk_module_check(module) == WK_OK && wk_synchronize(device) == WK_OK;
 }
 
 static wk_tensor *last_layers(void *context, wk_tensor *const *inputs) {
@@ -67,7 +70,9 @@ static bool take_step(trainee *run) {
 }
 
 static bool take_steps(trainee *run, bool captures) {
-    if (!captures) return take_step(run) && take_step(run) && wk_synchronize(device) == WK_OK;
+    for (int step = 0; !captures && step < EAGER_STEPS; step++)
+        if (!take_step(run)) return false;
+    if (!captures) return wk_synchronize(device) == WK_OK;
     if (wk_capture_begin(device) != WK_OK) return false;
 
     const bool recorded = take_step(run);
@@ -75,7 +80,7 @@ static bool take_steps(trainee *run, bool captures) {
     if (graph && !recorded) give_up("a capture succeeded though its step had failed");
 
     bool ran = graph != NULL;
-    for (int step = 0; ran && step < STEPS; step++) ran = wk_graph_run(graph) == WK_OK;
+    for (int step = 0; ran && step < CAPTURED_STEPS; step++) ran = wk_graph_run(graph) == WK_OK;
     wk_graph_free(graph);
     return ran && wk_synchronize(device) == WK_OK;
 }

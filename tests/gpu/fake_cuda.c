@@ -183,6 +183,7 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr destination, const void *source, size_t b
 CUresult cuMemcpyDtoHAsync(void *destination, CUdeviceptr source, size_t bytes, CUstream stream) {
     if (refuses_work()) return CUDA_ERROR_LAUNCH_FAILED;
     memcpy(destination, host_address(source), bytes);
+    if (fake_cuda.reads_zeros) memset(destination, 0, bytes);
     return stream->capturing ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED : in_context();
 }
 

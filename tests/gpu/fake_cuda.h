@@ -14,6 +14,7 @@ typedef struct fake_cuda_state {
     int bus;          // so is this
     size_t capacity;
     bool fail_next_wait;
+    bool reads_zeros;                    // and not what a buffer last held, where a kernel would have written
     bool (*refuses)(bool is_allocation); // unless NULL, asked before each allocation and each command
 
     size_t allocated;
