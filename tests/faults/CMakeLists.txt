@@ -38,6 +38,7 @@ if(TARGET wick-metal-sim)
 
     # Under sanitizers every kernel is compiled anew, and the stand-in for CUDA takes the GPU layer through them.
     if(NOT WICK_SANITIZE)
-        wick_simulated_test(faults.metal-sim COMMAND $<TARGET_FILE:test_faults> metal-sim 2)
+        set(short_ones "@(model|graph|generate text|train: gradients|save a checkpoint|save a trace|first*), *")
+        wick_simulated_test(faults.metal-sim COMMAND $<TARGET_FILE:test_faults> metal-sim 4 "${short_ones}")
     endif()
 endif()

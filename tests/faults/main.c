@@ -3,7 +3,8 @@
 // Usage: test_faults DEVICE RUNS [PATTERN]
 //
 // DEVICE is cpu, metal-sim, or cuda for the stand-in. A sweep makes at most RUNS runs, evenly spread from a place that
-// WICK_TEST_SEED picks; with WICK_TEST_SAMPLE=1 it fails every request. PATTERN picks sweeps by "SCENARIO, KIND".
+// WICK_TEST_SEED picks; with WICK_TEST_SAMPLE=1 it fails every request. PATTERN, as bash
+// has them with extglob, picks sweeps by "SCENARIO, KIND".
 #include <fnmatch.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -33,16 +34,19 @@ static bool inputs_are_written(void) {
     return waitpid(child, &status, 0) == child && status == 0;
 }
 
+static bool is_of_files(fault_kind kind) {
+    return kind != HOST_MEMORY && kind < DEVICE_MEMORY;
+}
+
 static void add_sweeps(sweep_list *list, const scenario *subject, const char *pattern) {
     const bool on_cpu = strcmp(device_name, "cpu") == 0;
     for (fault_kind kind = 0; kind < (on_cpu ? DEVICE_MEMORY : FAULT_KINDS); kind++) {
         char name[128];
         snprintf(name, sizeof name, "%s, %s", subject->name, fault_names[kind]);
-        if (fnmatch(pattern, name, 0) != 0) continue;
+        if (fnmatch(pattern, name, FNM_EXTMATCH) != 0) continue;
 
         // What a GPU's runs do with files the CPU's do too, but for the cache of kernels.
-        const bool is_of_files = kind != HOST_MEMORY && kind < DEVICE_MEMORY;
-        if (is_of_files && !on_cpu && !(subject->traits & FIRST_USE)) continue;
+        if (is_of_files(kind) && !on_cpu && !(subject->traits & FIRST_USE)) continue;
 
         for (int persists = 0; persists < 2; persists++)
             list->items[list->count++] = (sweep){.subject = subject, .kind = kind, .persists = persists};
@@ -50,10 +54,12 @@ static void add_sweeps(sweep_list *list, const scenario *subject, const char *pa
 }
 
 // A kind of fault that never made a call fail is not reaching Wick.
-static bool report(const sweep_list *list, fault_kind kind, bool must_have_errors) {
+static bool report(const sweep_list *list, fault_kind kind, bool has_files) {
+    bool must_have_errors = false;
     sweep total = {0};
     for (const sweep *each = list->items; each < list->items + list->count; each++) {
         if (each->kind != kind) continue;
+        must_have_errors = has_files || !is_of_files(kind);
         total.runs += each->runs;
         total.errors += each->errors;
         total.findings += each->findings;
@@ -92,7 +98,6 @@ int main(int count, char **arguments) {
     run_sweeps(&list);
 
     bool passed = true;
-    for (fault_kind kind = 0; kind < FAULT_KINDS; kind++)
-        passed &= report(&list, kind, count == 3 && (!kind || (kind < DEVICE_MEMORY) == (place == ON_CPU)));
+    for (fault_kind kind = 0; kind < FAULT_KINDS; kind++) passed &= report(&list, kind, count == 3 && place == ON_CPU);
     return stop_mock(NULL) == 0 && passed ? EXIT_SUCCESS : EXIT_FAILURE;
 }
