@@ -23,7 +23,7 @@ typedef struct wk_trace_options {
 WK_API wk_trace *wk_trace_begin(const wk_trace_options *options);
 
 // Waits for the traced work, and completes the file and the table. WK_IO if some of the file could not be written:
-// what it holds is still valid, and the table is whole.
+// what it holds is still valid, and the table is whole. WK_NO_MEMORY or WK_DEVICE if some events were lost.
 WK_API wk_status wk_trace_end(wk_trace *trace);
 
 // Ends the trace if it is still running. NULL is allowed.

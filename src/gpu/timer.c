@@ -8,6 +8,7 @@ void wk_gpu_read_times(wk_gpu *gpu) {
 
     wk_stretch stretches[WK_GPU_STRETCHES];
     const bool known = gpu->driver->read_marks(gpu, timer->count, stretches);
+    if (!known) wk_trace_note_gap(WK_DEVICE);
     for (int i = 0; i < timer->count; i++) {
         if (known)
             wk_trace_op_ran(timer->ops[i], stretches[i], timer->is_last[i]);

@@ -122,17 +122,20 @@ static void save_model(const char *name) {
     wk_source_close(source);
 }
 
-// How many ops a trace holds, which has to be empty or whole JSON.
-static int64_t count_traced_ops(const char *path) {
+// How many ops and steps a trace holds, which has to be empty or whole JSON.
+static int64_t count_traced(const char *path) {
     trigger *held = arm(NULL);
     json_object *root = json_object_from_file(path);
     const json_object *events = json_object_object_get(root, "traceEvents");
     if (!events && file_size(path) != 0) give_up("the trace is damaged");
 
     int64_t count = 0;
-    for (size_t i = 0; events && i < json_object_array_length(events); i++)
-        count += json_object_object_get(json_object_object_get(json_object_array_get_idx(events, i), "args"),
-                                        "operands") != NULL;
+    for (size_t i = 0; events && i < json_object_array_length(events); i++) {
+        const json_object *event = json_object_array_get_idx(events, i);
+        const char *name = json_object_get_string(json_object_object_get(event, "name"));
+        count += json_object_object_get(json_object_object_get(event, "args"), "operands") ||
+                 (name && strncmp(name, "step", strlen("step")) == 0);
+    }
     json_object_put(root);
     expect_files(1);
     arm(held);
@@ -141,7 +144,7 @@ static int64_t count_traced_ops(const char *path) {
 
 static bool trace_some_ops(const char *path, wk_tensor *x, wk_trace **trace) {
     while (again(*trace = wk_trace_begin(WK_OPTIONS(wk_trace_options, .path = path, .by_shape = true))))
-        count_traced_ops(path);
+        count_traced(path);
 
     // Enough for the file to be written in several parts.
     wk_status status = WK_OK;
@@ -163,9 +166,9 @@ static void save_trace(const char *path) {
     put_old_file(path, "{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n{}\n]}\n");
     while (again(trace_some_ops(path, x, &trace))) {
         wk_trace_free(trace);
-        count_traced_ops(path);
+        count_traced(path);
     }
-    note_number(count_traced_ops(path));
+    note_number(count_traced(path));
 
     int64_t calls = 0;
     for (size_t row = 0; wk_trace_row_at(trace, row); row++) calls += wk_trace_row_at(trace, row)->count;

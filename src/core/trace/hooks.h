@@ -51,4 +51,7 @@ void wk_trace_op_ran(wk_traced_op *op, wk_stretch stretch, bool last);
 // Frees an op whose time is not known, since its device failed.
 void wk_trace_op_lost(wk_traced_op *op);
 
+// Has the running trace, if there is one, report at its end that it lacks something: WK_NO_MEMORY or WK_DEVICE.
+void wk_trace_note_gap(wk_status cause);
+
 #endif

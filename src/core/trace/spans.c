@@ -89,6 +89,7 @@ static wk_span_id begin(const char *category, const char *name, uint64_t capture
     const size_t bytes = strlen(name) + 1;
     const int depth = wk_span_depth(innermost) + 1;
     wk_span_node *node = depth <= WK_MAX_SPAN_DEPTH ? malloc(sizeof *node + bytes) : NULL;
+    if (!node && depth <= WK_MAX_SPAN_DEPTH) wk_trace_note_gap(WK_NO_MEMORY);
     if (!node) return (wk_span_id){0};
 
     *node = (wk_span_node){.references = 1,

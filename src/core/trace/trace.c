@@ -30,7 +30,7 @@ typedef struct track {
 struct wk_trace {
     bool by_shape;
     bool ending;
-    bool lacked_memory;
+    wk_status gap;     // why something is missing from it
     uint64_t first_id; // earlier ops are an earlier trace's
     wk_trace_file *file;
     wk_op_sums sums;
@@ -73,7 +73,7 @@ static uint64_t thread_track_number(wk_trace *trace) {
 
 static track *add_track(wk_trace *trace, uint64_t number, wk_device *device) {
     if (!wk_make_room(&trace->tracks, &trace->track_capacity, trace->track_count, sizeof *trace->tracks)) {
-        trace->lacked_memory = true;
+        trace->gap = WK_NO_MEMORY;
         return NULL;
     }
 
@@ -185,7 +185,7 @@ static void note_stretch(wk_trace *trace, const wk_traced_op *op, wk_stretch str
                                .seconds = (double)(stretch.end - stretch.start) * 1e-9,
                                .bytes = last ? op->cost.bytes : 0,
                                .flops = last ? op->cost.flops : 0};
-    if (!wk_add_to_sums(&trace->sums, &part)) trace->lacked_memory = true;
+    if (!wk_add_to_sums(&trace->sums, &part)) trace->gap = WK_NO_MEMORY;
 }
 
 void wk_trace_op_ran(wk_traced_op *op, wk_stretch stretch, bool last) {
@@ -199,6 +199,12 @@ void wk_trace_op_ran(wk_traced_op *op, wk_stretch stretch, bool last) {
 void wk_trace_op_lost(wk_traced_op *op) {
     wk_span_release(op->span);
     free(op);
+}
+
+void wk_trace_note_gap(wk_status cause) {
+    pthread_mutex_lock(&wk_trace_lock);
+    if (running) running->gap = cause;
+    pthread_mutex_unlock(&wk_trace_lock);
 }
 
 void wk_trace_memory(const wk_device *device, size_t used, size_t cached) {
@@ -274,7 +280,9 @@ wk_status wk_trace_end(wk_trace *trace) {
     if (!stop(trace)) return wk_fail(WK_INVALID, "wk_trace_end: the trace %s", trace ? "has ended already" : "is NULL");
 
     const wk_status status = wk_trace_file_close(trace->file);
-    return status == WK_OK && trace->lacked_memory ? wk_fail_host_memory() : status;
+    if (status != WK_OK || trace->gap == WK_OK) return status;
+    return wk_fail(trace->gap, "the trace lacks some events: %s",
+                   trace->gap == WK_NO_MEMORY ? "out of host memory" : "a device failed to give their times");
 }
 
 void wk_trace_free(wk_trace *trace) {
