@@ -3,6 +3,7 @@
 #include "autograd/node.h"
 
 #include "core/array.h"
+#include "core/last_error.h"
 #include "core/options.h"
 #include "core/references.h"
 #include "ops/operands.h"
@@ -107,7 +108,9 @@ static wk_status fail_changed(const wk_tensor *tensor, const char *op) {
                    wk_dtype_name(wk_dtype_of(tensor)), WK_SIZES_TEXT(tensor));
 }
 
+// An op that failed has saved nothing, which puts the later ones out of step. Then that failure is the cause.
 static wk_status fail_differing(void) {
+    if (wk_last_status() == WK_NO_MEMORY || wk_last_status() == WK_DEVICE) return wk_last_status();
     return wk_fail(WK_INVALID, "wk_recompute: the function did other ops when it was run again");
 }
 
@@ -158,13 +161,17 @@ static wk_status exchange_states(wk_region *region, wk_tensor **states) {
 }
 
 static wk_status call_again(wk_region *region, wk_tensor *const *inputs) {
+    const wk_earlier_error earlier = wk_remember_error();
+    wk_fail(WK_OK, "%s", "");
+
     wk_pass pass = {.region = region, .is_second = true};
     wk_pass *outer = wk_swap_pass(&pass);
     const bool was_enabled = wk_set_grad_enabled(true);
     const wk_status status = wk_check(region->function(region->context, inputs));
     wk_set_grad_enabled(was_enabled);
     wk_swap_pass(outer);
-    return status == WK_OK && pass.count != region->promise_count ? fail_differing() : status;
+    return wk_restore_error(&earlier,
+                            status == WK_OK && pass.count != region->promise_count ? fail_differing() : status);
 }
 
 // `tensors` has room for the arguments and then the generators' states.
