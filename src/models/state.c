@@ -222,7 +222,8 @@ static wk_tensor *feed(wk_state *state, const int32_t *tokens, wk_tensor *embedd
         const int64_t size = smaller(chunk, count - done);
         wk_tensor *rows = options->all_logits ? wk_narrow(logits, 0, done, size) : logits;
         wk_tensor *part = embeddings ? wk_narrow(embeddings, 1, done, size) : NULL;
-        if (run_chunk(state, options->sequence, target->length + done, size, part, rows) != WK_OK)
+        if (wk_check(rows) != WK_OK || (part && wk_check(part) != WK_OK) ||
+            run_chunk(state, options->sequence, target->length + done, size, part, rows) != WK_OK)
             return wk_error_tensor();
     }
 
