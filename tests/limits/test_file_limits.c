@@ -232,6 +232,12 @@ static void images(void **state) {
     assert_refused_cheaply(loads_image, "a", WK_UNSUPPORTED, "16384 x 16384 pixels; the limit is 178956970");
     write_bytes("a", LITERAL("RIFF\x12\0\0\0WEBPVP8L\6\0\0\0\x2F\xFF\xFF\xFF\x0F\0"));
     assert_refused_cheaply(loads_image, "a", WK_UNSUPPORTED, "16384 x 16384 pixels; the limit is 178956970");
+
+    // Within the limit on pixels, but each scan would visit all of them.
+    FILE *file = start_file("a", LITERAL("\xFF\xD8\xFF\xC2\0\x0B\x08\x30\0\x30\0\1\1\x11\0"));
+    add_repeated(file, LITERAL("\xFF\xDA\0\x08\1\1\0\0\0\0\xFF\0\xFF\xD0\xFF"), 101);
+    fclose(file);
+    assert_refused_cheaply(loads_image, "a", WK_UNSUPPORTED, "more scans than the limit of 100");
     assert_refused_cheaply(resizes, "", WK_UNSUPPORTED, "178956970");
 }
 

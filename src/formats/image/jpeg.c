@@ -35,7 +35,6 @@ static wk_library library = {.need = "JPEG files need libjpeg-turbo",
 typedef struct decoder {
     struct jpeg_decompress_struct state;
     struct jpeg_error_mgr errors;
-    struct jpeg_progress_mgr progress;
     wk_picture *picture;
     jmp_buf escape;
 } decoder;
@@ -66,12 +65,22 @@ static void on_message(j_common_ptr state, int level) {
         on_error(state);
 }
 
-static void on_progress(j_common_ptr state) {
-    decoder *from = state->client_data;
-    if (from->state.input_scan_number <= MOST_SCANS) return;
+// Counts by the markers, from the first scan's data on, since decoding so many scans of a large image takes seconds.
+static bool has_too_many_scans(const struct jpeg_decompress_struct *state) {
+    enum { FIRST_SEGMENT = 0xC0, START_OF_SCAN = 0xDA, FILLER = 0xFF };
+    if (!state->progressive_mode && state->comps_in_scan == state->num_components) return false;
 
-    wk_fail(WK_UNSUPPORTED, "%s has more scans than the limit of %d", from->picture->name, MOST_SCANS);
-    longjmp(from->escape, 1);
+    const uint8_t *data = state->src->next_input_byte;
+    int scans = 1;
+    for (size_t at = 0; at + 3 < state->src->bytes_in_buffer; at++) {
+        const uint8_t marker = data[at] == FILLER ? data[at + 1] : 0;
+        if (marker == JPEG_EOI) break;
+        if (marker < FIRST_SEGMENT || marker == FILLER || (marker >= JPEG_RST0 && marker < JPEG_EOI)) continue;
+
+        scans += marker == START_OF_SCAN;
+        at += 1 + (size_t)(data[at + 2] << 8 | data[at + 3]);
+    }
+    return scans > MOST_SCANS;
 }
 
 static bool starts_with(jpeg_saved_marker_ptr marker, const char *mark) {
@@ -116,10 +125,11 @@ static void read_rows(decoder *from) {
 static wk_status decode(decoder *from) {
     struct jpeg_decompress_struct *state = &from->state;
     jpeg.jpeg_CreateDecompress(state, JPEG_LIB_VERSION, sizeof *state);
-    state->progress = &from->progress;
     jpeg.jpeg_mem_src(state, from->picture->data, from->picture->bytes);
     jpeg.jpeg_save_markers(state, JPEG_APP0 + 1, 0xFFFF);
     jpeg.jpeg_read_header(state, TRUE);
+    if (has_too_many_scans(state))
+        return wk_fail(WK_UNSUPPORTED, "%s has more scans than the limit of %d", from->picture->name, MOST_SCANS);
 
     wk_status status = wk_picture_allocate(from->picture, state->image_height, state->image_width);
     if (status == WK_OK) status = note_orientation(from);
@@ -135,7 +145,7 @@ static wk_status guarded(decoder *from) {
 wk_status wk_decode_jpeg(wk_picture *picture) {
     if (wk_library_load(&library) != WK_OK) return wk_last_status();
 
-    decoder from = {.picture = picture, .progress.progress_monitor = on_progress};
+    decoder from = {.picture = picture};
     from.state.client_data = &from;
     from.state.err = jpeg.jpeg_std_error(&from.errors);
     from.errors.error_exit = on_error;
