@@ -26,7 +26,7 @@ def test_each_function_is_listed_under_the_library_that_has_it(build):
     """The compiler says what the headers declare. The libraries also export a few functions for each other."""
     headers = subprocess.check_output(["cc", "-E", "-I", "include", "include/wick/wick.h"], cwd=ROOT, text=True)
     declared = set(re.findall(r'visibility\("default"\)\)\)[^(;]*?(\w+)\(', headers))
-    _, *sections = REFERENCE["PAGE"].read_text().split("\n### ")
+    _, *sections = REFERENCE["PAGE"].read_text().partition(REFERENCE["MARK"])[2].split("\n### ")
 
     listed = set()
     for section in sections:
