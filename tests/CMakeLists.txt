@@ -1,9 +1,4 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
-if(WICK_MODELS)
-    foreach(name JSON_C PCRE2 UTF8PROC)
-        add_library(PkgConfig::${name} ALIAS PkgConfig::WICK_${name})
-    endforeach()
-endif()
 
 # The time limit, in seconds, of every test that sets none of its own.
 file(WRITE ${PROJECT_BINARY_DIR}/CTestConfiguration.ini "TimeOut: 300\n")
