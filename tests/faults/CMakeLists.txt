@@ -1,8 +1,8 @@
 # The program stands in for glibc's allocator, which of the sanitizers only ASan and UBSan allow.
 include(CheckSymbolExists)
 check_symbol_exists(__GLIBC__ features.h WICK_HAS_GLIBC)
-if(NOT WICK_HAS_GLIBC OR NOT BUILD_SHARED_LIBS OR WICK_SANITIZE MATCHES "thread|memory|fuzzer")
-    add_test(NAME faults COMMAND ${CMAKE_COMMAND} -E echo "Skipped: needs glibc's allocator and shared libraries")
+if(NOT WICK_HAS_GLIBC OR WICK_SANITIZE MATCHES "thread|memory|fuzzer")
+    add_test(NAME faults COMMAND ${CMAKE_COMMAND} -E echo "Skipped: needs glibc's allocator")
     set_tests_properties(faults PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped")
     return()
 endif()
