@@ -202,7 +202,7 @@ struct op_sigmoid {
 
 struct op_silu {
     template <typename T> static T of(T x) {
-        return times_sigmoid(x, x);
+        return quotient_of(x, T(1) + exp(-x));
     }
 };
 
@@ -216,7 +216,7 @@ struct op_gelu {
 struct op_gelu_tanh {
     template <typename T> static T of(T x) {
         const T linear = root_of_8_over_pi<T>();
-        return times_sigmoid(x, x * fma(x * x, linear * T(44715) / T(1000000), linear));
+        return quotient_of(x, T(1) + rough_exp(-x * fma(x * x, linear * T(44715) / T(1000000), linear)));
     }
 };
 

@@ -79,7 +79,7 @@ template <typename T> T root_of_8_over_pi() {
     return T(1.59576917f) + T(-4.53406805e-08f) + T(2.22044605e-16f);
 }
 
-// For a divisor far from the ends of the range.
+// For a divisor far from the ends of the range. Past 2^126 the result is 0.
 inline float quotient_of(float a, float b) {
     return fast::divide(a, b);
 }
@@ -88,13 +88,13 @@ template <typename T> T quotient_of(T a, T b) {
     return a / b;
 }
 
-// x * sigmoid(z). Where the fast division gives 0 too soon, the true result is under 2^-119.
-inline float times_sigmoid(float x, float z) {
-    return fast::divide(x, 1.0f + exp(-z));
+// For an x that has been rounded already, which costs about as much precision as the product here.
+inline float rough_exp(float x) {
+    return fast::exp2(x * M_LOG2E_F);
 }
 
-template <typename T> T times_sigmoid(T x, T z) {
-    return x / (T(1) + exp(-z));
+template <typename T> T rough_exp(T x) {
+    return exp(x);
 }
 
 inline float hyperbolic_tangent(float x) {

@@ -5,9 +5,8 @@
 
 #include "functions.metal"
 
-// The slope of x * sigmoid(z), where `reach` is x times the slope of z.
-template <typename T> T gated_slope(T z, T reach) {
-    const T small = exp(-fabs(z));
+// The slope of x * sigmoid(z), where `reach` is x times the slope of z, and `small` is e^-|z|.
+template <typename T> T gated_slope(T z, T reach, T small) {
     const T large = quotient_of(T(1), T(1) + small);
     return fma(small * large * large, reach, z < T(0) ? small * large : large);
 }
@@ -44,13 +43,13 @@ struct op_tanh_gradient {
 
 struct op_silu_gradient {
     template <typename T> static T of(T g, T x) {
-        return g * gated_slope(x, x);
+        return g * gated_slope(x, x, exp(-fabs(x)));
     }
 };
 
 struct op_gelu_gradient {
     template <typename T> static T of(T g, T x) {
-        return g * fma(x * (root_of_8_over_pi<T>() / T(4)), exp(T(-0.5f) * x * x), normal_distribution(x));
+        return g * fma(x * (root_of_8_over_pi<T>() / T(4)), rough_exp(T(-0.5f) * x * x), normal_distribution(x));
     }
 };
 
@@ -58,7 +57,8 @@ struct op_gelu_tanh_gradient {
     template <typename T> static T of(T g, T x) {
         const T linear = root_of_8_over_pi<T>();
         const T cubic = linear * T(44715) / T(1000000);
-        return g * gated_slope(x * fma(x * x, cubic, linear), x * fma(x * x, T(3) * cubic, linear));
+        const T z = x * fma(x * x, cubic, linear);
+        return g * gated_slope(z, x * fma(x * x, T(3) * cubic, linear), rough_exp(-fabs(z)));
     }
 };
 
