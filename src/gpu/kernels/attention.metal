@@ -5,6 +5,8 @@
 // once for all the heads of a group.
 #include "attention_rows.metal"
 
+enum { PREFETCH_BYTES = 32 << 10 };
+
 // A lane's share of one vector along the head: chunks LANES apart, with zeros past the end.
 template <typename T, int HEAD, int WIDTH, int LANES> struct Share {
     enum { CHUNKS = (HEAD / WIDTH + LANES - 1) / LANES, SIZE = CHUNKS * WIDTH };
@@ -72,6 +74,19 @@ void absorb(thread Running<Vector::SIZE> &state, thread const float *query, thre
     }
 }
 
+// A decode step finds its cache long gone from the GPU's own. A length that is still being written only misleads the
+// hint.
+template <int HEAD, typename T>
+void ask_for_keys(Block block, device const T *k, device const T *v, device const long *lengths, Attention p) {
+    const long length = p.has_lengths ? lengths[block.sequence] : p.keys;
+    block.find_keys(block.queries(p), int(min(max(length, 0l), long(p.keys))), 1, p);
+    const int count = min(block.keys.end - block.keys.begin, int(PREFETCH_BYTES / (HEAD * sizeof(T))));
+    if (count <= 0 || p.k_strides[2] != HEAD || p.v_strides[2] != HEAD) return;
+
+    prefetch(k + long(block.keys.begin) * HEAD, uint(count * HEAD * sizeof(T)));
+    prefetch(v + long(block.keys.begin) * HEAD, uint(count * HEAD * sizeof(T)));
+}
+
 template <typename T, typename Mask, int HEAD, int WIDTH, int LANES, int QUERIES, int IN_FLIGHT>
 void attend(device const T *q, device const T *k, device const T *v, device const long *lengths,
             device const Mask *mask, device T *out, device wk_fault *fault, device Running<HEAD> *partials, Attention p,
@@ -80,9 +95,11 @@ void attend(device const T *q, device const T *k, device const T *v, device cons
     const uint member = t.lane % LANES;
     const int teams = t.count / LANES;
 
-    const Block block(t.group, QUERIES, 1, lengths, fault, p);
+    Block block(t.group, QUERIES, p);
     k += block.kv_offset(p.k_strides);
     v += block.kv_offset(p.v_strides);
+    if (WIDTH * sizeof(T) == 16 && t.index == 0 && block.first == 0) ask_for_keys<HEAD>(block, k, v, lengths, p);
+    block.await_keys(1, lengths, fault, p);
 
     float queries[QUERIES][Vector::SIZE];
     Span visible[QUERIES];

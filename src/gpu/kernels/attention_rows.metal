@@ -42,8 +42,8 @@ struct Block {
     Span keys;   // that any of the rows sees, within the part
     Span common; // that all of them see
 
-    // Of `most_rows` at most, with parts of whole `tile`s of keys. This awaits the kernel's inputs.
-    Block(uint group, int most_rows, int tile, device const long *lengths, device wk_fault *fault, Attention p) thread {
+    // Of `most_rows` at most, and as yet without its keys.
+    Block(uint group, int most_rows, Attention p) thread {
         // The last queries, which under a causal mask have the most keys, start first.
         const uint blocks = uint(p.length * p.group + most_rows - 1) / uint(most_rows);
         kv_head = int(group % uint(p.kv_heads));
@@ -53,18 +53,33 @@ struct Block {
         first = int(blocks - 1 - group % blocks) * most_rows;
         sequence = int(group / blocks);
         rows = min(most_rows, p.length * p.group - first);
+    }
 
-        const Span queries = {query(0, p), query(rows - 1, p) + 1};
+    // The same with parts of whole `tile`s of keys. This awaits the kernel's inputs.
+    Block(uint group, int most_rows, int tile, device const long *lengths, device wk_fault *fault, Attention p) thread {
+        *this = Block(group, most_rows, p);
+        await_keys(tile, lengths, fault, p);
+    }
+
+    void await_keys(int tile, device const long *lengths, device wk_fault *fault, Attention p) thread {
+        const Span own = queries(p);
         await_inputs();
+        find_keys(own, key_count(lengths, sequence, fault, p), tile, p);
+    }
 
-        // The parts divide the keys that exist, not the cache's capacity.
-        count = key_count(lengths, sequence, fault, p);
-        const Span earliest = visible_keys(queries.begin, count, p);
-        const Span latest = visible_keys(queries.end - 1, count, p);
+    // The parts divide the keys that exist, not the cache's capacity.
+    void find_keys(Span own, int existing, int tile, Attention p) thread {
+        count = existing;
+        const Span earliest = visible_keys(own.begin, count, p);
+        const Span latest = visible_keys(own.end - 1, count, p);
         const uint round = uint(tile * p.parts);
         const int each = int((uint(max(latest.end - earliest.begin, 0)) + round - 1) / round) * tile;
         keys = Span{earliest.begin + part * each, min(earliest.begin + (part + 1) * each, latest.end)};
         common = Span{latest.begin, earliest.end};
+    }
+
+    Span queries(Attention p) const thread {
+        return Span{query(0, p), query(rows - 1, p) + 1};
     }
 
     // Rows past the last one repeat it.
