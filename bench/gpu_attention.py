@@ -25,6 +25,7 @@ BACKENDS = {
     "FlashAttention-2": SDPBackend.FLASH_ATTENTION,
     "memory-efficient": SDPBackend.EFFICIENT_ATTENTION,
 }
+BATCHES = (1, 2, 4, 8, 16, 32)
 TUNED_HEADS = (32, 64, 80, 96, 256, 512)
 
 Work = Callable[[], torch.Tensor]
@@ -173,13 +174,18 @@ def backward_rows() -> Iterator[Row]:
     yield backward_row("gradient, 16x12x1024x64", replace(short, dtype=torch.float32))
 
 
-def batch_rows() -> Iterator[Row]:
+def batch_rows(*weights: str) -> Iterator[Row]:
+    """`weights` are flags of `wick bench`. The ratio is of tokens a second, over those of one sequence."""
     with tempfile.TemporaryDirectory() as folder:
         LLAMA_8B.write_config(Path(folder))
         flags = ("-m", folder, "--random-weights", "--device", "cuda", "--prompt-tokens", "128", "--new-tokens", "64")
-        one, many = (run_command("bench", *flags, "--batch", size)[0]["decode_tokens_per_s"] for size in ("1", "32"))
-    work = f"{LLAMA_8B.name}, decode, batch 32"
-    yield Row(work, figure(many, "tokens/s"), f"batch 1 {figure(one, 'tokens/s')}", many / one, 20)
+        steps = {size: run_command("bench", *flags, *weights, "--batch", size)[0]["decode_step_ms"] for size in BATCHES}
+
+    one = steps.pop(1)
+    for size, step in steps.items():
+        work = f"{LLAMA_8B.name}, {weights[-1] if weights else 'bf16'}, a step of batch {size}"
+        must = 20 if size == 32 and not weights else None
+        yield Row(work, figure(step, "ms"), f"batch 1 {figure(one, 'ms')}", size * one / step, must)
 
 
 GROUPS = {

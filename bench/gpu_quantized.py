@@ -9,7 +9,7 @@ import torch
 
 import wick
 from binding import run_command
-from gpu_attention import BENCH, multiply_each, race
+from gpu_attention import BENCH, batch_rows, multiply_each, race
 from shapes import LLAMA_8B
 from table import OURS, Row, figure, print_table, timed_row
 from timing import ROUNDS, medians
@@ -24,7 +24,7 @@ def product_rows(name: str) -> Iterator[Row]:
     weights = [wick.from_dlpack(each).quantize(getattr(wick, name)) for each in dense]
     theirs = [torch.from_dlpack(each.dequantize(wick.bfloat16)) for each in weights]
 
-    for rows in (1, 8, 32, 512):
+    for rows in (1, 4, 8, 32, 512):
         work = f"{name} {OUTPUTS}x{INPUTS}, {rows} rows"
         x = BENCH.random(rows, INPUTS, dtype=torch.bfloat16)
         ours = partial(multiply_each, wick, wick.from_dlpack(x), weights)
@@ -63,6 +63,7 @@ def gpu_rows() -> Iterator[Row]:
     for name in DTYPES:
         yield from product_rows(name)
     yield decode_row()
+    yield from batch_rows("--quantize", "Q4_K_M")
 
 
 if __name__ == "__main__":

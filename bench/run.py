@@ -60,6 +60,7 @@ GPU_GROUPS = {
     "gpu-training": "training.py",
     "gpu-gpt2": "gpu_training.py",
     "gpu-backward": "backward.py",
+    "gpu-convolution": "gpu_convolution.py",
     "gpu-quantized": "gpu_quantized.py",
     "gpu-models": "gpu.py",
     "gpu-deberta": "gpu_encoders.py",
