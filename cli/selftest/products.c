@@ -178,6 +178,8 @@ static const product_case product_cases[] = {
     {"replay of a residual", try_residual, WK_BF16, SIZES(1, 37, 576)},
     {"replay of a residual", try_residual, WK_F16, SIZES(2, 37, 75), .biased = true},
     {"replay of a residual", try_residual, WK_F32, SIZES(67, 75, 100), .biased = true},
+    {"replay of a gate", try_gate, WK_BF16, SIZES(7, 37, 584)},
+    {"replay of a residual", try_residual, WK_BF16, SIZES(2100, 1000, 16), .biased = true},
 
     {"linear of Q4_0", try_linear, WK_BF16, SIZES(1, 37, 576), .blocks = WK_Q4_0},
     {"linear of Q4_1", try_linear, WK_F16, SIZES(3, 37, 96), .blocks = WK_Q4_1, .biased = true},
@@ -188,6 +190,7 @@ static const product_case product_cases[] = {
      .blocks = WK_Q4_K, .last_blocks = WK_Q6_K},
     {"replay of three linears of Q5_1 and Q2_K", try_siblings, WK_F32, SIZES(1, 38, 256), .blocks = WK_Q5_1,
      .last_blocks = WK_Q2_K},
+    {"replay of a gate of Q4_K", try_gate, WK_BF16, SIZES(6, 37, 256), .blocks = WK_Q4_K},
     {"replay of a gate of Q5_K", try_gate, WK_F32, SIZES(2, 37, 256), .blocks = WK_Q5_K},
     {"replay of a residual and Q8_0", try_residual, WK_BF16, SIZES(1, 37, 96), .blocks = WK_Q8_0},
 };

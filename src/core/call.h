@@ -33,12 +33,15 @@
 //                   bf16. The product is that of the dequantized weight and x, summed in f32, where a back end may
 //                   round x as docs/quantization.md says.
 //
-// Fusion (fuse.c) makes two more forms, and only for a back end that accepts them. Each rounds to the dtype wherever
+// Fusion (fuse.c) makes more forms, and only for a back end that accepts them. Each rounds to the dtype wherever
 // its unfused steps would.
 //
 //   LINEAR          With NORM, x first goes through RMS_NORM with that weight and `epsilon`. There may be up to three
 //                   weights, each with its own bias and output. With `gated` there are two weights and one output,
 //                   swiglu(first, second). RESIDUAL [m, n], contiguous, comes with one weight, and is added last.
+//   LINEAR, MATMUL  With `then`, and nothing else fused, output 0 is an elementwise op of the product, and of OTHER if
+//                   that op has two operands. The product itself goes to (output 1). All three are contiguous, with as
+//                   many elements, in any shape. OTHER may be the very memory of output 0.
 //   ROPE_AND_CACHE  ROPE of q into output 0; ROPE of k, then its CACHE_WRITE into output 1; CACHE_WRITE of v into
 //                   output 2. k and v have one shape, and the tables are q's, with stride 0 over the heads.
 #ifndef WICK_CORE_CALL_H
@@ -59,6 +62,7 @@ enum {
     WK_LINEAR_BIAS = WK_LINEAR_WEIGHT + WK_LINEAR_MAX_WEIGHTS,
     WK_LINEAR_NORM = WK_LINEAR_BIAS + WK_LINEAR_MAX_WEIGHTS,
     WK_LINEAR_RESIDUAL,
+    WK_PRODUCT_OTHER = WK_LINEAR_RESIDUAL,
 };
 
 // ATTENTION's inputs, the two more of ATTENTION_BACKWARD, and the two that only ATTENTION has.
@@ -68,6 +72,13 @@ enum { WK_ATTENTION_RELATIVE_KEYS = WK_ATTENTION_GRAD + 1, WK_ATTENTION_RELATIVE
 
 // ROPE_AND_CACHE's inputs.
 enum { WK_ROPE_Q, WK_ROPE_K, WK_ROPE_V, WK_ROPE_COSINES, WK_ROPE_SINES, WK_ROPE_STARTS };
+
+// The elementwise op that has joined a product.
+typedef struct wk_then {
+    bool is_set;
+    uint8_t side; // which of its operands the product is
+    wk_op op;
+} wk_then;
 
 typedef union wk_attributes {
     wk_chain_attributes chain;
@@ -86,7 +97,8 @@ typedef union wk_attributes {
     struct {
         float epsilon;
         bool gated;
-    } linear;
+        wk_then then;
+    } linear; // and MATMUL
     struct {
         float scale;
         float softcap; // 0 for none
@@ -109,6 +121,10 @@ typedef struct wk_call {
     wk_attributes attributes;
     struct wk_span_node *span; // of a graph's call: the innermost span that was begun in its capture, or NULL
 } wk_call;
+
+static inline bool wk_has_then(const wk_call *call) {
+    return (call->op == WK_OP_LINEAR || call->op == WK_OP_MATMUL) && call->attributes.linear.then.is_set;
+}
 
 // The op's name, which for a custom op is the user's. It lasts as long as the process.
 static inline const char *wk_call_name(const wk_call *call) {

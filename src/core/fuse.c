@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "core/backend.h"
+#include "core/chain.h"
 #include "core/graph.h"
 #include "core/trace/spans.h"
 
@@ -12,12 +13,25 @@ typedef struct fusion_rule {
     bool (*match)(const wk_graph *graph, const wk_call *calls, wk_call *fused);
 } fusion_rule;
 
-// Whether `read` is all of `written`, element for element, and nothing else needs those values.
+static bool is_packed_like(const wk_view *view, const wk_view *like) {
+    return view && view->dtype == like->dtype && wk_view_is_contiguous(view) &&
+           wk_view_numel(view) == wk_view_numel(like);
+}
+
+// Whether `read` is all of `written`, element for element.
+static bool is_all_of(const wk_view *written, const wk_view *read) {
+    return read && read->storage == written->storage && read->offset == written->offset &&
+           is_packed_like(read, written);
+}
+
+// Whether a view's values are written once and read once.
+static bool is_passing(const wk_graph *graph, const wk_view *view) {
+    const wk_graph_result *temporary = wk_graph_temporary(graph, view);
+    return temporary && temporary->uses == 2;
+}
+
 static bool only_feeds(const wk_graph *graph, const wk_view *written, const wk_view *read) {
-    const wk_graph_result *temporary = wk_graph_temporary(graph, written);
-    return temporary && temporary->uses == 2 && read && read->storage == written->storage &&
-           read->offset == written->offset && wk_view_is_contiguous(read) &&
-           wk_view_numel(read) == wk_view_numel(written);
+    return is_passing(graph, written) && is_all_of(written, read);
 }
 
 static bool reads_from(const wk_call *call, const wk_view *view) {
@@ -40,6 +54,7 @@ static void reshape_operands(const wk_call *elementwise, const wk_view *like) {
 // The number of weights of a linear call that has nothing after its products yet, or 0 for any other call.
 static int open_weights(const wk_call *call) {
     if (call->op != WK_OP_LINEAR || call->attributes.linear.gated || call->inputs[WK_LINEAR_RESIDUAL]) return 0;
+    if (wk_has_then(call)) return 0;
 
     int count = 1;
     while (count < WK_LINEAR_MAX_WEIGHTS && call->inputs[WK_LINEAR_WEIGHT + count]) count++;
@@ -70,7 +85,7 @@ static bool match_siblings(const wk_graph *graph, const wk_call *calls, wk_call 
 static bool match_norm(const wk_graph *graph, const wk_call *calls, wk_call *fused) {
     if (calls[0].op != WK_OP_RMS_NORM || !calls[0].inputs[1]) return false;
     if (calls[0].inputs[1]->dtype != calls[0].inputs[0]->dtype) return false;
-    if (calls[1].op != WK_OP_LINEAR || calls[1].inputs[WK_LINEAR_NORM]) return false;
+    if (calls[1].op != WK_OP_LINEAR || calls[1].inputs[WK_LINEAR_NORM] || wk_has_then(&calls[1])) return false;
 
     const wk_view *normed = calls[0].outputs[0];
     const wk_view *x = calls[1].inputs[WK_LINEAR_X];
@@ -124,6 +139,39 @@ static bool match_residual(const wk_graph *graph, const wk_call *calls, wk_call 
     return false;
 }
 
+static bool is_plain_formula(const wk_call *call) {
+    const bool moves = call->op == WK_OP_COPY || call->op == WK_OP_FILL;
+    return !moves && wk_can_chain(call) && call->attributes.elementwise.arity <= 2;
+}
+
+// A product, then an elementwise op of it and perhaps of another tensor. The op may work in place on either.
+static bool match_then(const wk_graph *graph, const wk_call *calls, wk_call *fused) {
+    const bool is_bare = calls[0].op == WK_OP_MATMUL ? !wk_has_then(&calls[0])
+                                                     : open_weights(&calls[0]) == 1 && !calls[0].inputs[WK_LINEAR_NORM];
+    if (!is_bare || !is_plain_formula(&calls[1])) return false;
+
+    const wk_view *product = calls[0].outputs[0];
+    const wk_view *out = calls[1].outputs[0];
+    const int side = is_all_of(product, calls[1].inputs[0]) ? 0 : 1;
+    const wk_view *other = calls[1].inputs[1 - side];
+    if (!is_all_of(product, calls[1].inputs[side]) || !is_packed_like(out, product) || reads_from(&calls[0], out))
+        return false;
+    if (calls[1].attributes.elementwise.arity == 2 &&
+        (!is_packed_like(other, product) || wk_views_overlap(other, product)))
+        return false;
+
+    // Keeping the product takes more memory than the two calls did, if its first operand would have died with it.
+    const bool keeps = !is_passing(graph, product) && !is_all_of(product, out);
+    if (keeps && is_passing(graph, calls[0].inputs[0])) return false;
+
+    *fused = calls[0];
+    fused->inputs[WK_PRODUCT_OTHER] = other;
+    fused->outputs[0] = out;
+    fused->outputs[1] = keeps ? product : NULL;
+    fused->attributes.linear.then = (wk_then){true, (uint8_t)side, calls[1].op};
+    return true;
+}
+
 static bool same_sizes(const wk_view *a, const wk_view *b) {
     for (int axis = 0; axis < a->rank; axis++)
         if (a->sizes[axis] != b->sizes[axis]) return false;
@@ -172,7 +220,8 @@ static bool match_rope_and_cache(const wk_graph *graph, const wk_call *calls, wk
 }
 
 static const fusion_rule rules[] = {
-    {2, match_siblings}, {2, match_norm}, {2, match_gate}, {2, match_residual}, {4, match_rope_and_cache},
+    {2, match_siblings}, {2, match_norm}, {2, match_gate},
+    {2, match_residual}, {2, match_then}, {4, match_rope_and_cache},
 };
 
 static void count_uses(const wk_graph *graph, const wk_call *call, bool adding) {

@@ -52,7 +52,7 @@ static wk_status synchronize(wk_device *device) {
 // ROPE_AND_CACHE saves launches, which cost nothing here.
 static bool accepts(wk_device *device, const wk_call *call) {
     (void)device;
-    return call->op == WK_OP_LINEAR;
+    return call->op == WK_OP_LINEAR && !wk_has_then(call);
 }
 
 wk_status wk_cpu_open(wk_device *device, int ordinal) {

@@ -195,8 +195,14 @@ static void empty_scratch(wk_device *device, wk_gpu_scratch *scratch) {
     while (scratch->count > 0) wk_pool_give(device, scratch->buffers[--scratch->count]);
 }
 
+static bool is_drivers_product(wk_gpu *gpu, const wk_call *call) {
+    const bool is_product = call->op == WK_OP_LINEAR || call->op == WK_OP_MATMUL;
+    return is_product && gpu->driver->takes_product && gpu->driver->takes_product(gpu, call);
+}
+
 static wk_status run_call(wk_gpu *gpu, const wk_call *call) {
     gpu->scratch.in_use = 0;
+    if (is_drivers_product(gpu, call)) return gpu->driver->product(gpu, call);
     if (call->op != WK_OP_COLLECTIVE) return ops[call->op](gpu, call);
 
     const wk_status status = wk_gpu_before_work(gpu);
@@ -263,8 +269,11 @@ static wk_status capture_natively(wk_device *device, const char *path) {
 }
 
 static bool accepts(wk_device *device, const wk_call *call) {
-    if (call->op == WK_OP_LAYER_NORM) return wk_gpu_accepts_residual(device->state, call->inputs[WK_NORM_X]);
-    return call->op != WK_OP_LINEAR || wk_gpu_accepts_linear(device->state, call);
+    wk_gpu *gpu = device->state;
+    if (is_drivers_product(gpu, call)) return true;
+    if (wk_has_then(call)) return false;
+    if (call->op == WK_OP_LAYER_NORM) return wk_gpu_accepts_residual(gpu, call->inputs[WK_NORM_X]);
+    return call->op != WK_OP_LINEAR || wk_gpu_accepts_linear(gpu, call);
 }
 
 static wk_status record_calls(wk_gpu *gpu, const wk_call *calls, size_t count, void **native) {

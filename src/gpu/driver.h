@@ -22,6 +22,7 @@ typedef struct wk_gpu_kernel {
     int buffers;
     int groups_per_core; // the fewest threadgroups that must fit in a core's registers; 0 leaves it to the compiler
     bool awaits_inputs;  // it calls await_inputs() itself; the entry point does that for every other kernel
+    int cluster;         // on Hopper, how many neighbouring threadgroups reach one another's memory, or 0
 
     // Generated source, which may include the embedded ones, and which messages call `file`; or NULL.
     const char *text;
@@ -117,6 +118,11 @@ typedef struct wk_gpu_driver {
     // product comes with one batch axis.
     wk_status (*gemm)(wk_gpu *gpu, const wk_gpu_gemm *gemm, bool *done);
     wk_status (*attention)(wk_gpu *gpu, wk_gpu_attention_plan *plan, bool *done);
+
+    // Optional: the driver's own kernels for some calls of LINEAR and MATMUL, with fused forms that the shared ones
+    // lack.
+    bool (*takes_product)(wk_gpu *gpu, const wk_call *call);
+    wk_status (*product)(wk_gpu *gpu, const wk_call *call);
 
     // Optional: picks a kernel of the driver's own for a pass of attention's gradient, and returns whether it has one.
     bool (*choose_attention_pass)(wk_gpu *gpu, const wk_gpu_attention_plan *plan, wk_gpu_attention_pass *pass);

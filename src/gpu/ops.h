@@ -28,6 +28,9 @@ wk_status wk_gpu_temporary(wk_gpu *gpu, size_t bytes, wk_gpu_pointer *pointer);
 const char *wk_gpu_type(wk_dtype dtype);
 const char *wk_gpu_bits_type(wk_dtype dtype);
 
+// The name of an elementwise op's formula in the kernels.
+const char *wk_gpu_functor(wk_op op);
+
 // The type to count in, for a kernel whose indices stay below `limit`.
 const char *wk_gpu_index_type(int64_t limit);
 

@@ -18,6 +18,7 @@ foreach(name fused_linears fused_rope)
     wick_kernel_test(${name} scenario.c)
     wick_sampled_test(${name} 40)
 endforeach()
+wick_device_test(fused_products)
 wick_kernel_test(fused_chains program.c)
 wick_device_test(graph_memory program.c)
 

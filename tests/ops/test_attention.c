@@ -63,6 +63,12 @@ static void long_contexts(void) {
     check_attention(WK_F16, &(attention_problem){4, 1, 98, 1748, 128, .causal = true});
 }
 
+// On a GPU of 132 cores, these fill it in one round with blocks of 192 queries, and of 256.
+static void many_short_sequences(void) {
+    CHECK(70, 7, 150, 40, 24, .marked = true);
+    CHECK(35, 5, 200, 131, 8, .batch = 2, .length_dtype = WK_I64, .key_lengths = {131, 3}, .marked = true);
+}
+
 static void windows(void) {
     static const int64_t sizes[] = {1, 2, 17, 64, 65, 149, 150, INT64_MAX};
 
@@ -246,6 +252,7 @@ int main(void) {
         TEST(every_length),
         TEST(every_count_of_keys_across_tiles),
         TEST(long_contexts),
+        TEST(many_short_sequences),
         TEST(windows),
         TEST(windows_on_both_sides),
         TEST(causal_from_the_first_key),

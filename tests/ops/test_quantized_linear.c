@@ -90,7 +90,8 @@ static void linear_at_every_row_count(void) {
 }
 
 static void linear_with_long_sums_and_many_outputs(void) {
-    static const int64_t sizes[][3] = {{1, 19, 14336}, {2, 600, 256}, {6, 18, 4096}, {20, 150, 1280}, {270, 35, 256}};
+    static const int64_t sizes[][3] = {{1, 19, 14336}, {2, 4300, 256},  {6, 18, 4352},
+                                       {7, 2200, 256}, {20, 150, 1280}, {270, 35, 256}};
 
     for (wk_dtype type = WK_Q4_0; type <= WK_Q6_K; type++)
         for (int i = 0; i < COUNT(sizes); i++)
@@ -300,38 +301,46 @@ static void expect_as_unfused(wk_tensor *fused, wk_tensor *separate) {
     expect_array(fused, wanted);
 }
 
+// `i` picks the dtypes. In every other ten, the first two weights share theirs, as a fused gate needs.
+static void check_fused_forms(int i, int64_t rows, int64_t n, int64_t k) {
+    begin_case("fused");
+    const wk_dtype dtype = WK_F16 + i % 3;
+    wk_tensor *x = random_array(dtype, WK_SHAPE(rows, k), PACKED)->tensor;
+    wk_tensor *norm = i % 4 ? random_array(dtype, WK_SHAPE(k), PACKED)->tensor : NULL;
+    wk_tensor *bias = random_array(dtype, WK_SHAPE(n), PACKED)->tensor;
+    wk_tensor *const weights[] = {
+        wk_repack(random_blocks(WK_Q4_0 + i % 10, WK_SHAPE(n, k))->tensor),
+        random_blocks(WK_Q4_0 + (i + i / 10 % 2) % 10, WK_SHAPE(n, k))->tensor,
+        i % 7 ? wk_repack(random_blocks(i % 2 ? WK_Q6_K : WK_Q8_0, WK_SHAPE(20, k))->tensor)
+              : random_array(dtype, WK_SHAPE(20, k), PACKED)->tensor,
+    };
+
+    wk_tensor *separate[BLOCK_RESULTS];
+    wk_tensor *fused[BLOCK_RESULTS];
+    run_block(x, norm, weights, bias, separate);
+    expect_ok(wk_capture_begin(device));
+    run_block(x, norm, weights, bias, fused);
+    wk_graph *graph = wk_capture_end();
+    for (int run = 0; run < 2; run++) expect_ok(wk_graph_run(graph));
+
+    for (int j = 0; j < BLOCK_RESULTS; j++) {
+        begin_step("result %d", j);
+        expect_as_unfused(fused[j], separate[j]);
+        wk_release(fused[j]);
+        wk_release(separate[j]);
+    }
+    wk_graph_free(graph);
+}
+
 static void fused_forms_equal_their_steps(void) {
     static const int64_t row_counts[] = {1, 2, 4, 8, 21};
+    for (int i = 0; i < 10 * COUNT(row_counts); i++) check_fused_forms(i, row_counts[i / 10], 75, 512);
+}
 
-    for (int i = 0; i < 10 * COUNT(row_counts); i++) {
-        begin_case("fused");
-        const wk_dtype dtype = WK_F16 + i % 3;
-        wk_tensor *x = random_array(dtype, WK_SHAPE(row_counts[i / 10], 512), PACKED)->tensor;
-        wk_tensor *norm = i % 4 ? random_array(dtype, WK_SHAPE(512), PACKED)->tensor : NULL;
-        wk_tensor *bias = random_array(dtype, WK_SHAPE(75), PACKED)->tensor;
-        wk_tensor *const weights[] = {
-            wk_repack(random_blocks(WK_Q4_0 + i % 10, WK_SHAPE(75, 512))->tensor),
-            random_blocks(WK_Q4_0 + (i + i / 10) % 10, WK_SHAPE(75, 512))->tensor,
-            i % 7 ? wk_repack(random_blocks(i % 2 ? WK_Q6_K : WK_Q8_0, WK_SHAPE(20, 512))->tensor)
-                  : random_array(dtype, WK_SHAPE(20, 512), PACKED)->tensor,
-        };
-
-        wk_tensor *separate[BLOCK_RESULTS];
-        wk_tensor *fused[BLOCK_RESULTS];
-        run_block(x, norm, weights, bias, separate);
-        expect_ok(wk_capture_begin(device));
-        run_block(x, norm, weights, bias, fused);
-        wk_graph *graph = wk_capture_end();
-        for (int run = 0; run < 2; run++) expect_ok(wk_graph_run(graph));
-
-        for (int j = 0; j < BLOCK_RESULTS; j++) {
-            begin_step("result %d", j);
-            expect_as_unfused(fused[j], separate[j]);
-            wk_release(fused[j]);
-            wk_release(separate[j]);
-        }
-        wk_graph_free(graph);
-    }
+// A GPU's threadgroups then take several tiles of rows, in several rounds along them.
+static void fused_forms_of_large_weights(void) {
+    for (int i = 1; i < 8; i += 3)
+        if (affords((int64_t)2150 * 2304)) check_fused_forms(i, i, 2150, i == 7 ? 4352 : 2304);
 }
 
 static void cpu_results_depend_on_no_thread_count_batch_or_layout(void) {
@@ -352,12 +361,19 @@ static void cpu_results_depend_on_no_thread_count_batch_or_layout(void) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(linear_at_every_row_count),     TEST(linear_with_long_sums_and_many_outputs),
-        TEST(integer_sums_do_not_overflow),  TEST(large_and_special_inputs_keep_to_their_rows),
-        TEST(linear_over_several_slabs),     TEST(rows_that_lie_far_apart),
-        TEST(linear_in_every_layout),        TEST(matmul_takes_the_matrix_on_either_side),
-        TEST(gradients_reach_the_input),     TEST(a_lora_layer_starts_as_its_quantized_weight),
-        TEST(fused_forms_equal_their_steps), TEST(cpu_results_depend_on_no_thread_count_batch_or_layout),
+        TEST(linear_at_every_row_count),
+        TEST(linear_with_long_sums_and_many_outputs),
+        TEST(integer_sums_do_not_overflow),
+        TEST(large_and_special_inputs_keep_to_their_rows),
+        TEST(linear_over_several_slabs),
+        TEST(rows_that_lie_far_apart),
+        TEST(linear_in_every_layout),
+        TEST(matmul_takes_the_matrix_on_either_side),
+        TEST(gradients_reach_the_input),
+        TEST(a_lora_layer_starts_as_its_quantized_weight),
+        TEST(fused_forms_equal_their_steps),
+        TEST(fused_forms_of_large_weights),
+        TEST(cpu_results_depend_on_no_thread_count_batch_or_layout),
     };
     const int status = open_devices();
     return status ? status : cmocka_run_group_tests(tests, NULL, NULL);

@@ -62,12 +62,13 @@ static void linear(const wk_step *step) {
     wk_tensor *grad = stacked(step->grad);
     if (wk_stride(grad, 0) == 0 || (wk_stride(grad, 0) != 1 && wk_stride(grad, 1) != 1)) grad = wk_contiguous(grad);
 
+    // The input's comes last, next to the gradient of an activation before it, with which it may fuse.
+    if (step->needed[BIAS]) step->grads[BIAS] = wk_sum(grad, WK_AXES(0), false);
+    if (step->needed[WEIGHT]) step->grads[WEIGHT] = product_for(wk_input_layout(step, WEIGHT), grad, step->inputs[X]);
     if (step->needed[X]) {
         wk_tensor *rows = wk_matmul(grad, step->inputs[WEIGHT]);
         step->grads[X] = wk_rank(step->grad) == 2 ? rows : wk_reshape(rows, wk_input_shape(step, X));
     }
-    if (step->needed[WEIGHT]) step->grads[WEIGHT] = product_for(wk_input_layout(step, WEIGHT), grad, step->inputs[X]);
-    if (step->needed[BIAS]) step->grads[BIAS] = wk_sum(grad, WK_AXES(0), false);
 }
 
 const wk_rule wk_matmul_rule = {matmul, .reads = {WK_INPUT(1), WK_INPUT(0)}};

@@ -40,7 +40,9 @@ static void name_chain(line *out, const wk_chain *chain) {
 }
 
 static void name_call(line *out, const wk_call *call) {
-    if (call->op == WK_OP_LINEAR)
+    if (wk_has_then(call))
+        append(out, "%s+%s", wk_call_name(call), wk_op_table[call->attributes.linear.then.op].name);
+    else if (call->op == WK_OP_LINEAR)
         name_linear(out, call);
     else if (call->op == WK_OP_CHAIN)
         name_chain(out, call->attributes.chain.steps);

@@ -103,6 +103,7 @@ static wk_status offer_relative_terms(wk_gpu *gpu, wk_gpu_attention_plan *plan, 
 enum {
     WARPGROUP = 128,
     READER_ROWS = 64,
+    MOST_READERS = 4,
     PANEL_COLUMNS = 64,
     STAGES = 2,
     BARRIERS_AND_ALIGNMENT = 2048,
@@ -127,34 +128,37 @@ static wk_status align_rows(wk_gpu *gpu, wk_view *view, wk_storage *copy) {
     return status == WK_OK ? wk_gpu_copy_view(gpu, view, &original) : status;
 }
 
-// False for a layout that the copy engine cannot follow.
-static bool map_tensor(CUtensorMap *map, const wk_view *view, int rows) {
-    cuuint64_t sizes[4];
-    cuuint64_t strides[4];
-    for (int axis = 0; axis < 4; axis++) {
-        if (view->sizes[axis] > 1 && view->strides[axis] == 0) return false;
-        sizes[3 - axis] = (cuuint64_t)view->sizes[axis];
-        strides[3 - axis] = wk_dtype_bytes(view->dtype, view->sizes[axis] > 1 ? view->strides[axis] : PANEL_COLUMNS);
-    }
+static int64_t count_blocks(const wk_attention_parameters *shape, int queries) {
+    return (int64_t)shape->batch * shape->kv_heads * shape->group * wk_divide_up(shape->length, queries);
+}
 
-    const cuuint32_t box[] = {PANEL_COLUMNS, (cuuint32_t)rows, 1, 1};
-    const cuuint32_t steps[] = {1, 1, 1, 1};
-    return wk_cu.cuTensorMapEncodeTiled(
-               map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 4, wk_cuda_address(wk_gpu_pointer_to(view)), sizes, &strides[1],
-               box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-               CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
+// A small head leaves registers for a third reader, and with half as many keys to a tile for a fourth. They hide more
+// of the softmax, but make the blocks coarser, which a short sequence may or may not suit.
+static int choose_readers(const wk_gpu *gpu, const wk_gpu_attention_plan *plan) {
+    static const int times[MOST_READERS + 1] = {[2] = 30, [3] = 36, [4] = 52}; // of a block, for the same keys
+    if (plan->head_dim > PANEL_COLUMNS || adjusts_scores(plan)) return 2;
+    if (plan->shape.length >= LONG) return 3;
+    if (plan->call->attributes.attention.causal || plan->call->attributes.attention.window) return 2;
+
+    int best = 2;
+    int64_t shortest = INT64_MAX;
+    for (int readers = 2; readers <= MOST_READERS; readers++) {
+        const int64_t time =
+            wk_divide_up(count_blocks(&plan->shape, readers * READER_ROWS), gpu->cores) * times[readers];
+        if (time < shortest) best = readers;
+        if (time < shortest) shortest = time;
+    }
+    return best;
 }
 
 static wk_status offer_to_warpgroups(wk_gpu *gpu, const wk_gpu_attention_plan *plan, bool *done) {
     const wk_attention_parameters *shape = &plan->shape;
     const int slices = (int)wk_divide_up(plan->head_dim, MAX_SLICE);
 
-    // A small head leaves registers for a third reader, which hides more of the softmax but makes the blocks coarser.
-    const int readers = plan->head_dim <= PANEL_COLUMNS && !adjusts_scores(plan) && shape->length >= LONG ? 3 : 2;
+    const int readers = choose_readers(gpu, plan);
     const int queries = readers * READER_ROWS / slices;
-    const int keys = plan->head_dim <= SMALL_HEAD ? 128 : 64 / slices;
-    const int64_t blocks =
-        (int64_t)shape->batch * shape->kv_heads * shape->group * wk_divide_up(shape->length, queries);
+    const int keys = plan->head_dim <= SMALL_HEAD && readers < MOST_READERS ? 128 : 64 / slices;
+    const int64_t blocks = count_blocks(shape, queries);
 
     // It cannot split the keys, so it would leave most cores idle for long.
     if (4 * blocks <= gpu->cores && wk_gpu_attention_most_keys(shape) > FEW_KEYS) return WK_OK;
@@ -164,7 +168,8 @@ static wk_status offer_to_warpgroups(wk_gpu *gpu, const wk_gpu_attention_plan *p
         wk_storage copy;
         wk_view view = *plan->call->inputs[i];
         const wk_status status = align_rows(gpu, &view, &copy);
-        if (status != WK_OK || !map_tensor(&mapped.maps[i], &view, i == WK_ATTENTION_Q ? queries : keys)) return status;
+        if (status != WK_OK || !wk_cuda_map_tensor(&mapped.maps[i], &view, i == WK_ATTENTION_Q ? queries : keys))
+            return status;
     }
 
     const int columns = (int)wk_round_up(plan->head_dim, (int64_t)slices * PANEL_COLUMNS);

@@ -1,7 +1,7 @@
 // Flash attention on Hopper, for f16 and bf16.
 //
 // One block stays on each core and takes blocks of queries in turn. A single thread keeps the copy engine bringing
-// tiles of KEYS keys and values. Each of two or three warpgroups reads them for 64 of the queries or, where a head's
+// tiles of KEYS keys and values. Each of two to four warpgroups reads them for 64 of the queries or, where a head's
 // sums would not fit in registers, for a slice of the sums of the same 64. Bound by the tensor cores, so the softmax is
 // hidden twice over: a reader weighs one tile while its product with the last one's values runs, and the readers take
 // turns to start their products.
@@ -201,7 +201,9 @@ void attend_in_warpgroups(const long *lengths, const Mask *mask, T *out, wk_faul
         asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Memory::READERS == 2 ? 40 : 32));
         if (t.index == 0) bring_tiles(shared, lengths, fault, p);
     } else {
-        asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Memory::READERS == 2 ? 232 : 160));
+        asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Memory::READERS == 2   ? 232
+                                                                 : Memory::READERS == 3 ? 160
+                                                                                        : 112));
         read_tiles<ADJUSTED>(shared, lengths, mask, out, fault, p.shape, warp, t.lane);
     }
 }

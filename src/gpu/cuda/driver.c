@@ -134,9 +134,11 @@ static wk_status launch(wk_gpu *gpu, void *pipeline, const wk_gpu_launch *work) 
     }
     arguments[buffer_count] = (void *)work->parameters;
 
-    CUlaunchAttribute overlap = {
-        .id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-        .value.programmaticStreamSerializationAllowed = 1,
+    const unsigned cluster = (unsigned)work->variant.kernel->cluster;
+    CUlaunchAttribute attributes[] = {
+        {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+         .value.programmaticStreamSerializationAllowed = 1},
+        {.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, .value.clusterDim = {cluster, 1, 1}},
     };
     const CUlaunchConfig config = {
         .gridDimX = (unsigned)work->groups,
@@ -147,8 +149,8 @@ static wk_status launch(wk_gpu *gpu, void *pipeline, const wk_gpu_launch *work) 
         .blockDimZ = 1,
         .sharedMemBytes = (unsigned)work->scratch_bytes,
         .hStream = cuda->stream,
-        .attrs = &overlap,
-        .numAttrs = cuda->architecture >= WK_HOPPER && !cuda->portable,
+        .attrs = attributes,
+        .numAttrs = cuda->architecture >= WK_HOPPER && !cuda->portable ? 1 + (cluster > 0) : 0,
     };
     return check(gpu, wk_cu.cuLaunchKernelEx(&config, pipeline, arguments, NULL), "launching a kernel");
 }
@@ -206,6 +208,8 @@ static const wk_gpu_driver driver = {
     .wait_for_all = wait_for_all,
     .launch_stream = launch_stream,
     .gemm = wk_cuda_gemm,
+    .takes_product = wk_cuda_takes_product,
+    .product = wk_cuda_product,
     .attention = wk_cuda_attention,
     .choose_attention_pass = wk_cuda_choose_attention_pass,
 };

@@ -32,6 +32,14 @@ wk_status wk_cuda_start_mark(wk_gpu *gpu, int slot);
 void wk_cuda_end_mark(wk_gpu *gpu, int slot);
 bool wk_cuda_read_marks(wk_gpu *gpu, int count, wk_stretch *stretches);
 
+// For boxes of `rows` by 64 from a view of f16 or bf16 with four axes. False for a layout that the engine cannot
+// follow.
+bool wk_cuda_map_tensor(CUtensorMap *map, const wk_view *view, int rows);
+
+bool wk_cuda_takes_product(wk_gpu *gpu, const wk_call *call);
+wk_status wk_cuda_product(wk_gpu *gpu, const wk_call *call);
+bool wk_cuda_takes_product_then(wk_gpu *gpu, const wk_call *call);
+wk_status wk_cuda_product_then(wk_gpu *gpu, const wk_call *call);
 wk_status wk_cuda_gemm(wk_gpu *gpu, const wk_gpu_gemm *gemm, bool *done);
 wk_status wk_cuda_attention(wk_gpu *gpu, wk_gpu_attention_plan *plan, bool *done);
 bool wk_cuda_choose_attention_pass(wk_gpu *gpu, const wk_gpu_attention_plan *plan, wk_gpu_attention_pass *pass);

@@ -12,11 +12,13 @@ struct alignas(64) TensorMap {
 
 // How a product finds the part of a tile from this row and column on.
 template <typename T, int ROWS, int COLUMNS> ulong operand(const Tile<T, ROWS, COLUMNS> &tile, int row, int column) {
+    constexpr uint BLOCK_ADDRESSES = 1 << 18; // the bits above tell the blocks of a cluster apart
     constexpr ulong SWAPS_CHUNKS = 1ul << 62;
     constexpr ulong PANELS_APART = ulong(sizeof tile.panels[0] / 16) << 16;
     constexpr ulong EIGHT_ROWS_APART = ulong(8 * sizeof tile.panels[0][0] / 16) << 32;
     const uint offset = sizeof(T) * ((column / PANEL_COLUMNS * ROWS + row) * PANEL_COLUMNS + column % PANEL_COLUMNS);
-    return (SWAPS_CHUNKS | PANELS_APART | EIGHT_ROWS_APART) + (shared_address(&tile) / 16 + offset / 16);
+    return (SWAPS_CHUNKS | PANELS_APART | EIGHT_ROWS_APART) +
+           (shared_address(&tile) % BLOCK_ADDRESSES / 16 + offset / 16);
 }
 
 // Completes a phase each time it has had all its arrivals, and all the bytes that it was told to expect.
@@ -28,6 +30,14 @@ struct Barrier {
     }
     void arrive() {
         asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
+    }
+    // At the same barrier of one of the cluster's blocks.
+    void arrive_in(uint block) {
+        asm volatile("{ .reg .u32 there;\n"
+                     "mapa.shared::cluster.u32 there, %0, %1;\n"
+                     "mbarrier.arrive.shared::cluster.b64 _, [there]; }" ::"r"(shared_address(this)),
+                     "r"(block)
+                     : "memory");
     }
     void arrive_expecting(uint bytes) {
         asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(this)), "r"(bytes)
@@ -42,6 +52,34 @@ struct Barrier {
     }
 };
 
+inline void meet_cluster() {
+    asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
+
+// Starts copying one of the map's boxes. What lies outside the tensor, before it or after, arrives as zeros.
+inline void start_box(void *destination, const TensorMap &map, int column, int row, int head, int sequence,
+                      Barrier &filled) {
+    asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(shared_address(destination)),
+                 "l"(&map), "r"(column), "r"(row), "r"(head), "r"(sequence), "r"(shared_address(&filled))
+                 : "memory");
+}
+
+// The same from a matrix, to that place and barrier in both blocks of a cluster.
+inline void start_box_for_pair(void *destination, const TensorMap &map, int column, int row, Barrier &filled) {
+    asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+                 " [%0], [%1, {%2, %3, %4, %4}], [%5], %6;" ::"r"(shared_address(destination)),
+                 "l"(&map), "r"(column), "r"(row), "r"(0), "r"(shared_address(&filled)), "h"(ushort(3))
+                 : "memory");
+}
+
+// The opposite of load_matrices.
+inline void store_matrices(void *row, const uint (&words)[4]) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(shared_address(row)),
+                 "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+                 : "memory");
+}
+
 // The barriers of STAGES tiles that one thread fills and several warps read. Both sides count the tiles that pass.
 template <int STAGES> struct Ring {
     Barrier filled[STAGES];
@@ -54,19 +92,19 @@ template <int STAGES> struct Ring {
         }
     }
 
-    // What lies outside the tensor, before it or after, arrives as zeros.
+    // Waits until a tile's stage is free, and gives the barrier that its copies must signal.
+    Barrier &expect(uint number, uint bytes) {
+        emptied[number % STAGES].await_phase(number / STAGES + 1); // the phase before the first counts as complete
+        filled[number % STAGES].arrive_expecting(bytes);
+        return filled[number % STAGES];
+    }
+
     template <typename Tile>
     void fill(Tile *tiles, uint number, const TensorMap &map, int row, int head, int sequence) {
-        const uint stage = number % STAGES;
-        emptied[stage].await_phase(number / STAGES + 1); // the phase before the first counts as complete
-        filled[stage].arrive_expecting(sizeof *tiles);
+        Barrier &barrier = expect(number, sizeof *tiles);
 #pragma unroll 2
         for (int panel = 0; panel < Tile::PANELS; panel++)
-            asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-                         " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(shared_address(tiles[stage].panels[panel])),
-                         "l"(&map), "r"(panel * PANEL_COLUMNS), "r"(row), "r"(head), "r"(sequence),
-                         "r"(shared_address(&filled[stage]))
-                         : "memory");
+            start_box(tiles[number % STAGES].panels[panel], map, panel * PANEL_COLUMNS, row, head, sequence, barrier);
     }
 
     template <typename Tile> const Tile &take(const Tile *tiles, uint number) {
@@ -106,10 +144,13 @@ template <int PENDING, int COUNT> void await_products(float (&results)[COUNT]) {
 #define RESULTS_FOR_64 RESULTS_FOR_32, RESULTS_16(16)
 #define RESULTS_FOR_96 RESULTS_FOR_64, RESULTS_16(32)
 #define RESULTS_FOR_128 RESULTS_FOR_96, RESULTS_16(48)
+#define RESULTS_FOR_192 RESULTS_FOR_128, RESULTS_16(64), RESULTS_16(80)
 #define PLACES_FOR_32 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
 #define PLACES_FOR_64 PLACES_FOR_32 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
 #define PLACES_FOR_96 PLACES_FOR_64 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
 #define PLACES_FOR_128 PLACES_FOR_96 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define PLACES_FOR_160 PLACES_FOR_128 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79"
+#define PLACES_FOR_192 PLACES_FOR_160 ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
 
 #define WGMMA_OF(types, columns, rest, ...)                                                                            \
     asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32" types " {" PLACES_FOR_##columns "}, " rest     \
@@ -122,12 +163,15 @@ template <int PENDING, int COUNT> void await_products(float (&results)[COUNT]) {
 // After the factors come: whether to add to c, the signs of a and b, and which of those in shared memory are
 // transposed.
 
-// c [64, COLUMNS] = a [64, 16] b [COLUMNS, 16]^T, plus c if ADDS.
-template <typename T, int COLUMNS, int ADDS> void multiply_transposed(float *c, ulong a, ulong b) {
-    static_assert(COLUMNS == 32 || COLUMNS == 64 || COLUMNS == 128, "no instruction is listed for this width");
-    WGMMA(32, "%16, %17, %18, 1, 1, 0, 0;", "l"(a), "l"(b), "n"(ADDS));
-    WGMMA(64, "%32, %33, %34, 1, 1, 0, 0;", "l"(a), "l"(b), "n"(ADDS));
-    WGMMA(128, "%64, %65, %66, 1, 1, 0, 0;", "l"(a), "l"(b), "n"(ADDS));
+#define SHARED_FACTORS "l"(a), "l"(b), "n"(ADDS), "n"(int(!TRANSPOSED))
+
+// c [64, COLUMNS] = a [64, 16] b, plus c if ADDS. b is [16, COLUMNS], or if TRANSPOSED lies the other way.
+template <typename T, int COLUMNS, int ADDS, bool TRANSPOSED> void multiply_tiles(float *c, ulong a, ulong b) {
+    static_assert(COLUMNS == 32 || (COLUMNS % 64 == 0 && COLUMNS <= 192), "no instruction is listed for this width");
+    WGMMA(32, "%16, %17, %18, 1, 1, 0, %19;", SHARED_FACTORS);
+    WGMMA(64, "%32, %33, %34, 1, 1, 0, %35;", SHARED_FACTORS);
+    WGMMA(128, "%64, %65, %66, 1, 1, 0, %67;", SHARED_FACTORS);
+    WGMMA(192, "%96, %97, %98, 1, 1, 0, %99;", SHARED_FACTORS);
 }
 
 #define OWN_FACTORS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b)
@@ -145,10 +189,10 @@ template <typename T, int HEAD, typename Bits, int QUERIES, int KEYS, int COLUMN
 void start_scoring(float (&scores)[KEYS / 2], const Tile<Bits, QUERIES, COLUMNS> &queries, int row,
                    const Tile<Bits, KEYS, COLUMNS> &keys) {
     begin_products();
-    multiply_transposed<T, KEYS, false>(scores, operand(queries, row, 0), operand(keys, 0, 0));
+    multiply_tiles<T, KEYS, false, true>(scores, operand(queries, row, 0), operand(keys, 0, 0));
 #pragma unroll
     for (int column = 16; column < HEAD; column += 16)
-        multiply_transposed<T, KEYS, true>(scores, operand(queries, row, column), operand(keys, 0, column));
+        multiply_tiles<T, KEYS, true, true>(scores, operand(queries, row, column), operand(keys, 0, column));
     end_products();
 }
 

@@ -3,7 +3,7 @@
 // A block takes DOWN tiles of 16 weight rows, and ACROSS tiles of 8 rows of x. Its warps split the k axis, four pieces
 // a step. The order of k within a product is free, so each lane turns a piece of its own into the unit's operands, with
 // no exchange, and reads the same piece of x. Bound by making those operands, and for larger batches by reading x.
-#include "block_groups.metal"
+#include "block_stream.cu"
 #include "warps.cu"
 
 template <typename T, typename Block, bool ALIGNED, int DOWN, int ACROSS>
@@ -26,14 +26,8 @@ void quantized_gemm(const T *x, const uchar *weight, const T *bias, T *out, cons
         for (int side = 0; side < 2; side++) {
             uint a[DOWN][4][4];
 #pragma unroll
-            for (int i = 0; i < 2 * DOWN; i++) {
-                const Group group = weight_row(8 * i + t.lane / 4).read(piece, side);
-                const float base = fma(-float(Row::EXCESS), group.scale, group.least);
-#pragma unroll
-                for (int j = 0; j < GROUP; j += 2)
-                    a[i / 2][j / 4][i % 2 + j % 4] = pack<T>(fma(Row::raised(group, j), group.scale, base),
-                                                             fma(Row::raised(group, j + 1), group.scale, base));
-            }
+            for (int i = 0; i < 2 * DOWN; i++)
+                make_operands<T, Row>(a[i / 2], i % 2, weight_row(8 * i + t.lane / 4).read(piece, side));
 #pragma unroll
             for (int tile = 0; tile < ACROSS; tile++) {
                 const uint row = 8 * tile + t.lane / 4;

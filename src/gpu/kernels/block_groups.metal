@@ -73,11 +73,11 @@ inline uint column_of_group(uint gap, uint piece, uint side) {
     return piece / (gap / GROUP) * 2 * gap + side * gap + piece % (gap / GROUP) * GROUP;
 }
 
-// A Format reads one side of one of its block's PIECES.
+// A Format reads one side of one of its block's PIECES. Without SCALE_A_GROUP, 32 values share their factors.
 template <typename Block> struct Format;
 
 template <> struct Format<wk_q4_0> {
-    enum { PIECES = 1, ZERO = 8, HAS_LEAST = false, GAP = GROUP };
+    enum { PIECES = 1, ZERO = 8, HAS_LEAST = false, GAP = GROUP, SCALE_A_GROUP = false };
 
     template <int ALIGN> static Group read(Bytes<ALIGN> block, uint, uint side) {
         return Group{field<4, 0>(block.template words<4>(2), 4 * side), block.real(0), 0.0f};
@@ -85,7 +85,7 @@ template <> struct Format<wk_q4_0> {
 };
 
 template <> struct Format<wk_q4_1> {
-    enum { PIECES = 1, ZERO = 0, HAS_LEAST = true, GAP = GROUP };
+    enum { PIECES = 1, ZERO = 0, HAS_LEAST = true, GAP = GROUP, SCALE_A_GROUP = false };
 
     template <int ALIGN> static Group read(Bytes<ALIGN> block, uint, uint side) {
         return Group{field<4, 0>(block.template words<4>(4), 4 * side), block.real(0), block.real(2)};
@@ -93,7 +93,7 @@ template <> struct Format<wk_q4_1> {
 };
 
 template <> struct Format<wk_q5_0> {
-    enum { PIECES = 1, ZERO = 16, HAS_LEAST = false, GAP = GROUP };
+    enum { PIECES = 1, ZERO = 16, HAS_LEAST = false, GAP = GROUP, SCALE_A_GROUP = false };
 
     template <int ALIGN> static Group read(Bytes<ALIGN> block, uint, uint side) {
         const Codes low = field<4, 0>(block.template words<4>(6), 4 * side);
@@ -102,7 +102,7 @@ template <> struct Format<wk_q5_0> {
 };
 
 template <> struct Format<wk_q5_1> {
-    enum { PIECES = 1, ZERO = 0, HAS_LEAST = true, GAP = GROUP };
+    enum { PIECES = 1, ZERO = 0, HAS_LEAST = true, GAP = GROUP, SCALE_A_GROUP = false };
 
     template <int ALIGN> static Group read(Bytes<ALIGN> block, uint, uint side) {
         const Codes low = field<4, 0>(block.template words<4>(8), 4 * side);
@@ -111,7 +111,7 @@ template <> struct Format<wk_q5_1> {
 };
 
 template <> struct Format<wk_q8_0> {
-    enum { PIECES = 1, ZERO = 128, HAS_LEAST = false, GAP = GROUP };
+    enum { PIECES = 1, ZERO = 128, HAS_LEAST = false, GAP = GROUP, SCALE_A_GROUP = false };
 
     template <int ALIGN> static Group read(Bytes<ALIGN> block, uint, uint side) {
         Codes codes = block.template words<4>(2 + side * GROUP);
@@ -130,7 +130,7 @@ template <int TO, int ALIGN> Codes bits_at(Bytes<ALIGN> block, uint at, uint pie
 }
 
 template <> struct Format<wk_q2_k> {
-    enum { PIECES = LONG_PIECES, ZERO = 0, HAS_LEAST = true, GAP = 32 };
+    enum { PIECES = LONG_PIECES, ZERO = 0, HAS_LEAST = true, GAP = 32, SCALE_A_GROUP = true };
     enum { LOW = 16, SCALE = 80, LEAST = 82 };
 
     template <int ALIGN> static Group read(Bytes<ALIGN> block, uint piece, uint side) {
@@ -141,7 +141,7 @@ template <> struct Format<wk_q2_k> {
 };
 
 template <> struct Format<wk_q3_k> {
-    enum { PIECES = LONG_PIECES, ZERO = 4, HAS_LEAST = false, GAP = 32 };
+    enum { PIECES = LONG_PIECES, ZERO = 4, HAS_LEAST = false, GAP = 32, SCALE_A_GROUP = true };
     enum { LOW = 32, GROUPS = 96, SCALE = 108 };
 
     template <int ALIGN> static Group read(Bytes<ALIGN> block, uint piece, uint side) {
@@ -169,7 +169,7 @@ template <int ALIGN> Group nibble_group(Bytes<ALIGN> block, uint low, uint piece
 }
 
 template <> struct Format<wk_q4_k> {
-    enum { PIECES = LONG_PIECES, ZERO = 0, HAS_LEAST = true, GAP = 32 };
+    enum { PIECES = LONG_PIECES, ZERO = 0, HAS_LEAST = true, GAP = 32, SCALE_A_GROUP = false };
     enum { LOW = 16 };
 
     template <int ALIGN> static Group read(Bytes<ALIGN> block, uint piece, uint side) {
@@ -178,7 +178,7 @@ template <> struct Format<wk_q4_k> {
 };
 
 template <> struct Format<wk_q5_k> {
-    enum { PIECES = LONG_PIECES, ZERO = 0, HAS_LEAST = true, GAP = 32 };
+    enum { PIECES = LONG_PIECES, ZERO = 0, HAS_LEAST = true, GAP = 32, SCALE_A_GROUP = false };
     enum { HIGH = 16, LOW = 48 };
 
     template <int ALIGN> static Group read(Bytes<ALIGN> block, uint piece, uint side) {
@@ -189,7 +189,7 @@ template <> struct Format<wk_q5_k> {
 };
 
 template <> struct Format<wk_q6_k> {
-    enum { PIECES = LONG_PIECES, ZERO = 32, HAS_LEAST = false, GAP = 64 };
+    enum { PIECES = LONG_PIECES, ZERO = 32, HAS_LEAST = false, GAP = 64, SCALE_A_GROUP = true };
     enum { HIGH = 128, GROUPS = 192, SCALE = 208 };
 
     template <int ALIGN> static Group read(Bytes<ALIGN> block, uint piece, uint side) {

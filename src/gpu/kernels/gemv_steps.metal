@@ -8,6 +8,13 @@
 
 template <int ROWS, int OUTPUTS> struct Sums { float at[ROWS][OUTPUTS]; };
 
+template <typename A, typename B> struct Same {
+    enum { TYPE = false };
+};
+template <typename A> struct Same<A, A> {
+    enum { TYPE = true };
+};
+
 template <typename T> float rounded(float x) {
     return float(T(x));
 }
@@ -34,13 +41,14 @@ template <typename T, int WIDTH, int ROWS, bool NORMED> struct Input {
             scales[row] = rsqrt(group_sum(squares[row], row, t) / float(p.k) + p.epsilon);
     }
 
-    Chunk<float, WIDTH> read(int row, uint column) const thread {
-        Chunk<float, WIDTH> values = load_floats<WIDTH>(x + row * stride + column);
-        if (!NORMED) return values;
-
-        const Chunk<float, WIDTH> gain = load_floats<WIDTH>(gains + column);
+    Chunk<float, WIDTH> normed(Chunk<float, WIDTH> values, Chunk<float, WIDTH> gain, int row) const thread {
         for (int i = 0; i < WIDTH; i++) values.at[i] = rounded<T>(values.at[i] * scales[row] * gain.at[i]);
         return values;
+    }
+
+    Chunk<float, WIDTH> read(int row, uint column) const thread {
+        const Chunk<float, WIDTH> values = load_floats<WIDTH>(x + row * stride + column);
+        return NORMED ? normed(values, load_floats<WIDTH>(gains + column), row) : values;
     }
 };
 

@@ -102,6 +102,14 @@ typedef struct wk_gemm_parameters {
     uint32_t batch_rank;
 } wk_gemm_parameters;
 
+typedef struct wk_product_then_parameters {
+    int32_t m;
+    int32_t n;
+    int32_t k;
+    uint32_t has_bias;
+    uint32_t keeps_product;
+} wk_product_then_parameters;
+
 // Keeps sums and differences of positions within an int.
 enum { WK_ATTENTION_LIMIT = 1 << 29 };
 

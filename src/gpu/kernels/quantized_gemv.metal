@@ -133,13 +133,6 @@ void multiply(device const uchar *weight, device const uchar *up_weight,
     }
 }
 
-template <typename A, typename B> struct Same {
-    enum { TYPE = false };
-};
-template <typename A> struct Same<A, A> {
-    enum { TYPE = true };
-};
-
 template <typename T, typename Block0, typename Block1, typename Block2, int WIDTH, int ROWS, int OUTPUTS, bool NORMED,
           bool GATED, bool ALIGNED>
 void quantized_gemv(device const T *x, device const T *norm, device const T *residual, device const uchar *weight0,

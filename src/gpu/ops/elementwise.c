@@ -14,6 +14,10 @@ static const wk_gpu_kernel transpose_kernel = {"transpose.metal", "transpose_til
 #define FUNCTOR_ROW(id, name, ...) [WK_OP_##id] = "op_" #name,
 static const char *const functors[WK_OP_COUNT] = {WK_FORMULA_OPS(FUNCTOR_ROW) FUNCTOR_ROW(COPY, copy, )};
 
+const char *wk_gpu_functor(wk_op op) {
+    return functors[op];
+}
+
 typedef struct mapping {
     wk_op op;
     const wk_view *views[OPERANDS]; // the output, then the inputs; NULL for one that goes by value

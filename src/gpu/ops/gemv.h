@@ -12,6 +12,17 @@ static inline int wk_gemv_weight_buffer(int matrix) {
 // A launch whose threadgroups read `outputs` weight rows each. It lacks its kernel and its first value, the width.
 wk_gpu_launch wk_gpu_plan_gemv(const wk_call *call, int outputs, int threads, wk_gemv_parameters *parameters);
 
+// The same for quantized weights, with their block types.
+wk_gpu_launch wk_gpu_plan_quantized_gemv(const wk_call *call, int outputs, int threads, wk_gemv_parameters *parameters);
+
+// The threadgroup memory of such a launch: a slot for each row's norm, and each SIMD-group's sums.
+static inline size_t wk_gpu_gemv_scratch(int rows, int outputs, int threads) {
+    return (size_t)rows * (WK_SIMD_WIDTH + threads / WK_SIMD_WIDTH * outputs) * sizeof(float);
+}
+
+// How many elements a thread can load at once from x, the norm and dense weights.
+int wk_gpu_gemv_width(const wk_call *call);
+
 // `bias` may be NULL, and the rows of `out` may have any stride.
 wk_status wk_gpu_linear_by_gemm(wk_gpu *gpu, const wk_view *x, const wk_view *weight, const wk_view *bias,
                                 const wk_view *out);

@@ -49,7 +49,7 @@ wk_gpu_launch wk_gpu_plan_gemv(const wk_call *call, int outputs, int threads, wk
                     wk_gpu_pointer_to(in[WK_LINEAR_RESIDUAL])},
         .parameters = parameters,
         .parameter_bytes = sizeof *parameters,
-        .scratch_bytes = (size_t)rows * (WK_SIMD_WIDTH + threads / WK_SIMD_WIDTH * outputs) * sizeof(float),
+        .scratch_bytes = wk_gpu_gemv_scratch(rows, outputs, threads),
     };
     for (int i = 0; i < WK_LINEAR_MAX_WEIGHTS; i++) {
         parameters->matrices[i] = (wk_gemv_matrix){
@@ -69,7 +69,7 @@ wk_gpu_launch wk_gpu_plan_gemv(const wk_call *call, int outputs, int threads, wk
     return launch;
 }
 
-static wk_status run_gemv(wk_gpu *gpu, const wk_call *call) {
+int wk_gpu_gemv_width(const wk_call *call) {
     const wk_view *const *weights = &call->inputs[WK_LINEAR_WEIGHT];
     const wk_view *x = call->inputs[WK_LINEAR_X];
 
@@ -79,8 +79,12 @@ static wk_status run_gemv(wk_gpu *gpu, const wk_call *call) {
         if (chunked[i])
             bits |=
                 chunked[i]->offset | (chunked[i]->rank > 1 && chunked[i]->sizes[0] > 1 ? chunked[i]->strides[0] : 0);
+    return wk_gpu_width_dividing(x->dtype, bits);
+}
 
-    const int width = wk_gpu_width_dividing(x->dtype, bits);
+static wk_status run_gemv(wk_gpu *gpu, const wk_call *call) {
+    const wk_view *x = call->inputs[WK_LINEAR_X];
+    const int width = wk_gpu_gemv_width(call);
     const int threads = wk_power_of_two(x->sizes[1] / width / gpu->gemv_steps, WK_SIMD_WIDTH, GEMV_MAX_THREADS);
     wk_gemv_parameters parameters;
     wk_gpu_launch launch = wk_gpu_plan_gemv(call, GEMV_OUTPUTS, threads, &parameters);
@@ -95,9 +99,11 @@ static bool is_gemv(const wk_gpu *gpu, const wk_call *call) {
 }
 
 // Not even a residual joins a GEMM: cuBLASLt would add it before rounding the product, which the separate ops do not.
+// Beside a fast one, a norm of several rows costs less as a step of its own than in every threadgroup.
 bool wk_gpu_accepts_linear(const wk_gpu *gpu, const wk_call *call) {
     if (wk_is_quantized(call->inputs[WK_LINEAR_WEIGHT]->dtype)) return wk_gpu_accepts_quantized_linear(gpu, call);
-    return is_gemv(gpu, call);
+    const bool norms_several = call->inputs[WK_LINEAR_NORM] && call->inputs[WK_LINEAR_X]->sizes[0] > 1;
+    return is_gemv(gpu, call) && !(gpu->has_fast_gemm && norms_several);
 }
 
 // A matrix, or its transpose, as a batch of one.

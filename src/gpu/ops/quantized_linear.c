@@ -49,6 +49,21 @@ static int choose_outputs(const wk_gpu *gpu, const wk_call *call, int threads) {
     return unit * (int)wk_clamp(wk_divide_up(lines, slots * unit), 1, most);
 }
 
+wk_gpu_launch wk_gpu_plan_quantized_gemv(const wk_call *call, int outputs, int threads,
+                                         wk_gemv_parameters *parameters) {
+    const wk_view *const *weights = &call->inputs[WK_LINEAR_WEIGHT];
+    wk_gpu_launch launch = wk_gpu_plan_gemv(call, outputs, threads, parameters);
+    for (int i = 0; i < WK_LINEAR_MAX_WEIGHTS; i++) {
+        launch.variant.types[1 + i] = wk_gpu_block_type(weights[weights[i] ? i : 0]->dtype);
+        if (!weights[i]) continue;
+
+        const wk_gemv_matrix placed = wk_gpu_place_blocks(weights[i], &launch.buffers[wk_gemv_weight_buffer(i)]);
+        parameters->matrices[i].stride = placed.stride;
+        parameters->matrices[i].skew = placed.skew;
+    }
+    return launch;
+}
+
 static wk_status run_gemv(wk_gpu *gpu, const wk_call *call) {
     const wk_view *const *weights = &call->inputs[WK_LINEAR_WEIGHT];
     const wk_view *x = call->inputs[WK_LINEAR_X];
@@ -60,20 +75,12 @@ static wk_status run_gemv(wk_gpu *gpu, const wk_call *call) {
     const int threads = (int)wk_round_up(wk_divide_up(units, steps), WK_SIMD_WIDTH);
 
     wk_gemv_parameters parameters;
-    wk_gpu_launch launch = wk_gpu_plan_gemv(call, choose_outputs(gpu, call, threads), threads, &parameters);
+    wk_gpu_launch launch = wk_gpu_plan_quantized_gemv(call, choose_outputs(gpu, call, threads), threads, &parameters);
     launch.variant.kernel = &gemv;
     parameters.rows_ahead = GEMV_SET;
 
     bool aligned = true;
-    for (int i = 0; i < WK_LINEAR_MAX_WEIGHTS; i++) {
-        launch.variant.types[1 + i] = wk_gpu_block_type(weights[weights[i] ? i : 0]->dtype);
-        if (!weights[i]) continue;
-
-        const wk_gemv_matrix placed = wk_gpu_place_blocks(weights[i], &launch.buffers[wk_gemv_weight_buffer(i)]);
-        parameters.matrices[i].stride = placed.stride;
-        parameters.matrices[i].skew = placed.skew;
-        aligned &= wk_gpu_blocks_aligned(weights[i]);
-    }
+    for (int i = 0; i < WK_LINEAR_MAX_WEIGHTS && weights[i]; i++) aligned &= wk_gpu_blocks_aligned(weights[i]);
     launch.variant.values[0] = wk_gpu_chunk_width((const wk_view *[]){x, norm}, 2);
     launch.variant.values[5] = aligned;
     return wk_gpu_dispatch(gpu, &launch);

@@ -1,0 +1,70 @@
+// The GEMV on tensor cores, for up to eight rows of f16 or bf16, from Ampere on. It fuses all but the norm, which every
+// block would have to apply to every row.
+//
+// A block takes OUTPUTS weight rows, eight to a product, and its warps split the k axis. The order of k within a
+// product is free, so a lane's chunks of a weight row and of a row of x are the unit's operands just as they are
+// loaded. Bound by reading the weights, once.
+#include "gemv_steps.metal"
+#include "warps.cu"
+
+enum { WIDTH = 8, TILE = 8, PREFETCH_BYTES_PER_ROW = 1024 };
+
+typedef Chunk<uint, 4> Words;
+
+// A lane has LOADS chunks on their way from each of its weight rows, and from row lane / 4 of x.
+template <typename T, int LOADS, int ROWS, int OUTPUTS, bool NORMED, bool GATED>
+void gemv_in_warps(const T *x, const T *, const T *residual, const T *weight0, const T *bias0, T *out0,
+                   const T *weight1, const T *bias1, T *out1, const T *weight2, const T *bias2, T *out2,
+                   const wk_gemv_parameters &p, Thread t) {
+    static_assert(!NORMED, "the norm is a step of its own");
+    constexpr int EACH = GATED ? OUTPUTS / 2 : OUTPUTS;
+    constexpr int TILES = OUTPUTS / TILE;
+    constexpr int GAP = 4 * WIDTH;
+    const uint k = uint(p.k);
+    const uint warps = t.count / SIMD_WIDTH;
+    Results<T, ROWS, OUTPUTS, GATED> results(p, t);
+    const wk_gemv_matrix &chosen = p.matrices[results.which];
+
+    // Past the matrix's end the last row is read again, and the result dropped.
+    const T *lines[TILES];
+#pragma unroll
+    for (int tile = 0; tile < TILES; tile++) {
+        const long line = min(results.first + TILE * tile % EACH + t.lane / 4, chosen.rows - 1);
+        lines[tile] = TILE * tile < EACH ? results.pick(weight0, weight1, weight2) + line * chosen.stride
+                                         : weight1 + line * p.matrices[1].stride;
+        if (t.simdgroup == tile % warps && t.lane % 4 == 0)
+            prefetch(lines[tile], min(k * uint(sizeof(T)), uint(PREFETCH_BYTES_PER_ROW)));
+    }
+    await_inputs();
+    results.load_addends(results.pick(bias0, bias1, bias2), bias1, residual, p);
+
+    float sums[TILES][4] = {};
+    x += t.lane / 4 * p.x_stride;
+#pragma unroll 1
+    for (uint start = t.simdgroup * LOADS * GAP; start < k; start += warps * LOADS * GAP) {
+        Words weights[LOADS][TILES] = {};
+        Words values[LOADS] = {};
+#pragma unroll
+        for (int i = 0; i < LOADS; i++) {
+            const uint column = start + i * GAP + t.lane % 4 * WIDTH;
+#pragma unroll
+            for (int tile = 0; tile < TILES; tile++)
+                if (column < k) weights[i][tile] = load_once((const Words *)(lines[tile] + column));
+            if (column < k && t.lane / 4 < ROWS) values[i] = *(const Words *)(x + column);
+        }
+#pragma unroll
+        for (int i = 0; i < 2 * LOADS; i++) {
+            const uint a[] = {values[i / 2].at[i % 2 * 2], 0, values[i / 2].at[i % 2 * 2 + 1], 0};
+#pragma unroll
+            for (int tile = 0; tile < TILES; tile++)
+                add_unit_product<T>(sums[tile], a, &weights[i / 2][tile].at[i % 2 * 2]);
+        }
+    }
+
+#pragma unroll
+    for (int i = 0; i < 2 * TILES; i++) {
+        const uint output = i / 2 * TILE + t.lane % 4 * 2 + i % 2;
+        if (t.lane / 4 < ROWS) results.shared(t)[t.simdgroup].at[t.lane / 4][output] = sums[i / 2][i % 2];
+    }
+    results.finish(results.pick(out0, out1, out2), p, t);
+}
