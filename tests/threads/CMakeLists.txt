@@ -4,6 +4,10 @@ target_compile_definitions(thread-jobs PRIVATE TESTS="${PROJECT_SOURCE_DIR}/test
 target_link_libraries(thread-jobs PUBLIC wick-models PkgConfig::CMOCKA)
 
 wick_test(sharing thread-jobs test_sharing.c)
+if(WICK_SANITIZE MATCHES thread AND CMAKE_SYSTEM_NAME STREQUAL Linux)
+    target_sources(test_sharing PRIVATE dawdle.c)
+endif()
+
 wick_test(fork thread-jobs test_fork.c ../hub/mock_hub.c)
 string(COMPARE NOTEQUAL "${WICK_SANITIZE}" "" sanitized)
 target_compile_definitions(test_fork PRIVATE IS_SANITIZED=${sanitized})
