@@ -57,6 +57,7 @@ def main() -> None:
 
     print(f"| {'Job':<48} | Size at 1x |  ms at 1x | at 10x | Growth | MiB at 1x | at 10x | Growth |")
     print("|---" * 8 + "|")
+    totals: dict[str, list[float]] = {}
     for case in all_cases():
         name = f"{case.family}: {case.name}"
         if given.words and not any(word in name for word in given.words):
@@ -66,6 +67,11 @@ def main() -> None:
         times = [1000 * max(cost.seconds - start.seconds, 0) for cost in costs]
         peaks = [cost.bytes / MIB for cost in costs]
         print(f"| {name:<48} | {case.size:>10} | {cells(*times)} | {cells(*peaks)} |", flush=True)
+        earlier = totals.get(case.family, [0] * 4)
+        totals[case.family] = [total + each for total, each in zip(earlier, times + peaks, strict=True)]
+
+    for family, sums in totals.items():
+        print(f"| {family + ', in all':<48} | {'':>10} | {cells(*sums[:2])} | {cells(*sums[2:])} |")
 
 
 if __name__ == "__main__":

@@ -144,7 +144,9 @@ def vocabulary(kind: str, folder: Path, size: int) -> Line:
 
 def text_cases() -> Iterator[Case]:
     for (kind, model), (name, text) in itertools.product(TOKENIZERS.items(), TEXTS.items()):
-        yield Case("Tokenizing", f"{kind}, {name}", 200_000, partial(tokenize, model, text))
+        yield Case(
+            "Tokenizing", f"{kind}, {name}", 1_000_000 if name == "prose" else 200_000, partial(tokenize, model, text)
+        )
     yield Case("Tokenizing", "SentencePiece's BPE, prose", 500_000, tokenize_as_one_word)
     for kind in (*TOKENIZERS, "added tokens"):
         yield Case("Vocabularies", kind, 25_000, partial(vocabulary, kind))
@@ -283,7 +285,7 @@ def file_cases() -> Iterator[Case]:
         yield Case("Files", f"inspect, {name} tensors", 5000, partial(inspect, make))
         yield Case("Files", f"load, {name} tensors", 5000, partial(load, make))
     yield Case("Files", "safetensors metadata", 6000, partial(inspect, lambda at, size: safetensors_file(at, 1, size)))
-    yield Case("Files", "GGUF metadata", 6000, partial(inspect, lambda at, size: gguf_file(at, 1, size)))
+    yield Case("Files", "GGUF metadata", 1600, partial(inspect, lambda at, size: gguf_file(at, 1, size)))
     yield Case("Files", "shards", 200, partial(inspect, shards))
     for ending in ("safetensors", "npz"):
         code = f"wick.save({{str(index): x for index in range(n)}}, folder + '/a.{ending}')"

@@ -23,5 +23,5 @@ $fixed true 2>/dev/null || fixed=
 
 cmake --build "$build" --parallel "$jobs" --target wick-metal-sim
 for device in cpu metal-sim; do
-    WICK_TEST_DEVICE=$device $fixed "$build/tests/test_sharing"
+    WICK_TEST_DEVICE=$device timeout 600 $fixed "$build/tests/test_sharing"
 done

@@ -1,8 +1,8 @@
 // Eight threads that share one device and all that may be shared get what one thread gets. `make races` runs this
 // under ThreadSanitizer.
 #include <pthread.h>
-#include <sched.h>
 #include <stdatomic.h>
+#include <unistd.h>
 
 #include "threads/jobs.h"
 
@@ -14,16 +14,19 @@ typedef struct worker {
     uint64_t results[ROUNDS][JOBS];
 } worker;
 
+_Thread_local bool is_worker; // for dawdle.c
+
 // Relaxed, so that meeting orders nothing that the library itself has left unordered.
 static void meet(int times) {
     static atomic_int arrivals;
     atomic_fetch_add_explicit(&arrivals, 1, memory_order_relaxed);
-    while (atomic_load_explicit(&arrivals, memory_order_relaxed) < times * THREADS) sched_yield();
+    while (atomic_load_explicit(&arrivals, memory_order_relaxed) < times * THREADS) usleep(100);
 }
 
 // First all do the same job at once, so that they race for whatever is made on first use. Then each does another.
 static void *work(void *argument) {
     worker *self = argument;
+    is_worker = true;
     for (int job = 0; job < JOBS; job++) {
         meet(job + 1);
         self->results[0][job] = run_job(self->all, job, self->number);
