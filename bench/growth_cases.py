@@ -253,7 +253,7 @@ def pytorch_file(folder: Path, tensors: int) -> Path:
 
 
 def shards(folder: Path, count: int) -> Path:
-    places = {}
+    places: dict[str, str] = {}
     for shard in range(count):
         tensors = {f"{shard}.{name}": values for name, values in small_tensors(10).items()}
         save_file(tensors, folder / f"{shard}.safetensors")

@@ -18,10 +18,9 @@ if [ "$(uname -s)" != Linux ]; then
 fi
 
 # Older sanitizers cannot place their memory under the address randomization of newer kernels.
-fixed="setarch -R"
-$fixed true 2>/dev/null || fixed=
+if setarch -R true 2>/dev/null; then set -- setarch -R; else set --; fi
 
 cmake --build "$build" --parallel "$jobs" --target wick-metal-sim
 for device in cpu metal-sim; do
-    WICK_TEST_DEVICE=$device timeout 600 $fixed "$build/tests/test_sharing"
+    WICK_TEST_DEVICE=$device timeout 600 "$@" "$build/tests/test_sharing"
 done

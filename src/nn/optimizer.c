@@ -119,6 +119,7 @@ static wk_status choose_members(wk_optimizer *optimizer, const wk_module *module
     if (!is_member) return wk_fail_host_memory();
 
     wk_status status = WK_OK;
+    optimizer->count = 0;
     for (size_t i = 0; status == WK_OK && i < module->count; i++) {
         const wk_module_entry *entry = &module->entries[i];
         if (!entry->is_parameter || !wk_requires_grad(entry->tensor) || is_member[entry->first]) continue;
