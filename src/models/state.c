@@ -163,7 +163,8 @@ static wk_graph *end_capture(wk_scope scope, wk_tensor *result) {
     wk_scope_end(scope);
     wk_graph *graph = wk_capture_end();
 
-    if (wk_check(result) != WK_OK) {
+    // A failed capture has given the first cause, which a later op's complaint about its sizes must not hide.
+    if (graph && wk_check(result) != WK_OK) {
         wk_graph_free(graph);
         graph = NULL;
     }
