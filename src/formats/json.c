@@ -118,9 +118,9 @@ static wk_status parse_in_place(const char *name, char *text, size_t length, jso
     const size_t end = json_tokener_get_parse_end(parser);
     json_tokener_free(parser);
 
-#if JSON_C_VERSION_NUM >= 17 << 8
-    if (error == json_tokener_error_memory) return wk_fail(WK_NO_MEMORY, "out of memory parsing %s", name);
-#endif
+    // By its words, since the installed json-c may have a code that the headers lacked.
+    if (strcmp(json_tokener_error_desc(error), "out of memory") == 0)
+        return wk_fail(WK_NO_MEMORY, "out of memory parsing %s", name);
     if (error != json_tokener_success && end >= length) return syntax_error(name, text, length, "it ends early");
     if (error != json_tokener_success) return syntax_error(name, text, end, json_tokener_error_desc(error));
 
