@@ -10,7 +10,9 @@ static json_object *parse_json(const char *text) {
     json_tokener *parser = json_tokener_new();
     if (!parser) return NULL;
 
-    json_tokener_set_flags(parser, JSON_TOKENER_STRICT | JSON_TOKENER_VALIDATE_UTF8);
+    // The strict parser of json-c 0.18 refuses all but ASCII.
+    const int strictness = json_c_version_num() == 18 << 8 ? 0 : JSON_TOKENER_STRICT;
+    json_tokener_set_flags(parser, strictness | JSON_TOKENER_VALIDATE_UTF8);
     json_object *value = json_tokener_parse_ex(parser, text, -1);
     json_tokener_free(parser);
     return value;

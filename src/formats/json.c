@@ -96,6 +96,14 @@ static void protect_keys(char *text) {
     }
 }
 
+// Where char is signed, the strict parser of json-c 0.18 takes each byte past ASCII for a control character.
+static bool can_be_strict(const char *text) {
+    if (json_c_version_num() != 18 << 8) return true;
+
+    while (*text && !(*text & 0x80)) text++;
+    return !*text;
+}
+
 // Parses text that has a NUL after it and may be overwritten.
 static wk_status parse_in_place(const char *name, char *text, size_t length, json_object **root) {
     const size_t mark = wk_utf8_mark_length(text, length);
@@ -112,7 +120,8 @@ static wk_status parse_in_place(const char *name, char *text, size_t length, jso
 
     json_tokener *parser = json_tokener_new_ex(WK_JSON_MAX_DEPTH + 1);
     if (!parser) return wk_fail(WK_NO_MEMORY, "out of memory parsing %s", name);
-    json_tokener_set_flags(parser, JSON_TOKENER_STRICT);
+    const bool is_strict = can_be_strict(text);
+    json_tokener_set_flags(parser, is_strict ? JSON_TOKENER_STRICT : 0);
     json_object *value = json_tokener_parse_ex(parser, text, (int)length + 1);
     const enum json_tokener_error error = json_tokener_get_error(parser);
     const size_t end = json_tokener_get_parse_end(parser);
@@ -127,6 +136,7 @@ static wk_status parse_in_place(const char *name, char *text, size_t length, jso
     // Before 0.17, json-c has no error code for a failed allocation: it stops short and reports success.
     if (end < length || !json_object_is_type(value, json_type_object)) {
         json_object_put(value);
+        if (end < length && !is_strict) return syntax_error(name, text, end, "unexpected character");
         return end < length ? wk_fail(WK_NO_MEMORY, "out of memory parsing %s", name)
                             : wk_fail(WK_CORRUPT, "%s does not hold a JSON object", name);
     }

@@ -1,8 +1,8 @@
 // Where json-c mishandles a failed allocation of its own, its whole call counts as one, and fails as it does when it
 // notices. WICK_TEST_INSIDE_JSON=1 fails the allocations inside those calls all the same.
 //
-// Before 0.17 its parser may crash, leak, or drop a member and report success. Adding a member leaks the copy of the
-// key if the table cannot grow.
+// Its parser leaks, and before 0.17 may also crash, or drop a member and report success. Adding a member leaks the copy
+// of the key if the table cannot grow.
 #include <dlfcn.h>
 #include <errno.h>
 #include <stdlib.h>
@@ -11,24 +11,20 @@
 
 #include "faults/trigger.h"
 
-enum { FIRST_CAREFUL_VERSION = 17 << 8 };
-
 static __typeof__(json_tokener_parse) *real_parse;
 static __typeof__(json_tokener_parse_ex) *real_parse_ex;
 static __typeof__(json_object_object_add) *real_add;
-static bool spares_adding;
-static bool spares_parsing;
+static bool is_spared;
 
 __attribute__((constructor)) static void prepare(void) {
     real_parse = (__typeof__(real_parse))dlsym(RTLD_NEXT, "json_tokener_parse");
     real_parse_ex = (__typeof__(real_parse_ex))dlsym(RTLD_NEXT, "json_tokener_parse_ex");
     real_add = (__typeof__(real_add))dlsym(RTLD_NEXT, "json_object_object_add");
-    spares_adding = !getenv("WICK_TEST_INSIDE_JSON");
-    spares_parsing = spares_adding && json_c_version_num() < FIRST_CAREFUL_VERSION;
+    is_spared = !getenv("WICK_TEST_INSIDE_JSON");
 }
 
 // Gives the trigger to put back after the call, and tells whether the call is to be made.
-static bool enters(bool is_spared, trigger **held) {
+static bool enters(trigger **held) {
     const bool fails = is_spared && fault_is_due(HOST_MEMORY);
     *held = arm(NULL);
     if (!is_spared) arm(*held);
@@ -38,21 +34,21 @@ static bool enters(bool is_spared, trigger **held) {
 
 json_object *json_tokener_parse(const char *str) {
     trigger *held;
-    json_object *value = enters(spares_parsing, &held) ? real_parse(str) : NULL;
+    json_object *value = enters(&held) ? real_parse(str) : NULL;
     arm(held);
     return value;
 }
 
 json_object *json_tokener_parse_ex(json_tokener *tok, const char *str, int len) {
     trigger *held;
-    json_object *value = enters(spares_parsing, &held) ? real_parse_ex(tok, str, len) : NULL;
+    json_object *value = enters(&held) ? real_parse_ex(tok, str, len) : NULL;
     arm(held);
     return value;
 }
 
 int json_object_object_add(json_object *obj, const char *key, json_object *val) {
     trigger *held;
-    const int result = enters(spares_adding, &held) ? real_add(obj, key, val) : -1;
+    const int result = enters(&held) ? real_add(obj, key, val) : -1;
     arm(held);
     return result;
 }
