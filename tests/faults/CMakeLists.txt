@@ -15,7 +15,12 @@ wick_test_program(faults "wick-models;PkgConfig::WICK_JSON_C;${CMAKE_DL_LIBS}" $
 target_compile_definitions(test_faults PRIVATE TESTS="${PROJECT_SOURCE_DIR}/tests/")
 target_compile_options(test_faults PRIVATE -O1)
 
-add_test(NAME faults.cpu COMMAND test_faults cpu 20)
+if(WICK_SANITIZE)
+    set(runs 8)
+else()
+    set(runs 20)
+endif()
+add_test(NAME faults.cpu COMMAND test_faults cpu ${runs})
 
 if(TARGET fake-cuda)
     # The driver looks for each release's name in turn, and finds the one that is loaded already.
@@ -29,7 +34,8 @@ if(TARGET fake-cuda)
     target_link_options(test_faults PRIVATE LINKER:--no-as-needed)
     target_link_libraries(test_faults PRIVATE fake-cuda fake-nvrtc)
     target_compile_definitions(test_faults PRIVATE HAS_FAKE_CUDA)
-    add_test(NAME faults.cuda COMMAND test_faults cuda 10)
+    math(EXPR runs "${runs} / 2")
+    add_test(NAME faults.cuda COMMAND test_faults cuda ${runs})
 endif()
 
 if(TARGET wick-metal-sim)

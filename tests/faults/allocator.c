@@ -28,6 +28,12 @@ __attribute__((weak)) void __interceptor_free(void *block);
 #define REAL(name) (__interceptor_##name ? __interceptor_##name : __libc_##name)
 #define CALLER __builtin_return_address(0)
 
+// The sweeps count leaks themselves. Behind these functions LeakSanitizer could not tell which blocks are the loader's.
+int __lsan_is_turned_off(void);
+int __lsan_is_turned_off(void) {
+    return 1;
+}
+
 static _Atomic int64_t blocks;
 static _Atomic int64_t pages;
 
