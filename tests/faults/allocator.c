@@ -11,7 +11,7 @@
 
 #include "faults/trigger.h"
 
-// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl*,readability-inconsistent-declaration-parameter-name)
+// NOLINTBEGIN(*reserved-identifier,cert-dcl*,readability-inconsistent-declaration-parameter-name)
 
 void *__libc_malloc(size_t bytes);
 void *__libc_calloc(size_t count, size_t bytes);
@@ -124,4 +124,4 @@ int munmap(void *memory, size_t bytes) {
     return result;
 }
 
-// NOLINTEND(bugprone-reserved-identifier,cert-dcl*,readability-inconsistent-declaration-parameter-name)
+// NOLINTEND(*reserved-identifier,cert-dcl*,readability-inconsistent-declaration-parameter-name)
