@@ -16,7 +16,12 @@ function(wick_cpu_kernels isa)
     target_compile_options(wick-cpu-${isa} PRIVATE -ffp-contract=off -fno-math-errno ${ARGN})
     target_sources(wick PRIVATE $<TARGET_OBJECTS:wick-cpu-${isa}>)
 
-    # Parsing it again for each file is a tenth of the kernels' build. ccache would not keep what is compiled this way.
+    # A sanitizer's checks make the unrolled kernels so long that careful register allocation is a fifth of their build.
+    if(WICK_SANITIZE AND CMAKE_C_COMPILER_ID STREQUAL GNU)
+        target_compile_options(wick-cpu-${isa} PRIVATE -fira-region=one --param=ira-max-conflict-table-size=0)
+    endif()
+
+    # Parsing this again for each file is a tenth of the kernels' build. ccache would not keep what is compiled this way.
     if(isa MATCHES avx AND CMAKE_C_COMPILER_ID STREQUAL GNU AND NOT CMAKE_C_COMPILER_LAUNCHER)
         target_precompile_headers(wick-cpu-${isa} PRIVATE <immintrin.h>)
     endif()
