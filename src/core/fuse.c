@@ -144,6 +144,16 @@ static bool is_plain_formula(const wk_call *call) {
     return !moves && wk_can_chain(call) && call->attributes.elementwise.arity <= 2;
 }
 
+// Whether a call that makes a new result is the last to use one of its inputs. The lives count calls as recorded.
+static bool ends_an_input(const wk_graph *graph, const wk_call *call) {
+    const wk_graph_result *made = wk_graph_result_of(graph, call->outputs[0]);
+    for (int i = 0; made && i < WK_MAX_INPUTS; i++) {
+        const wk_graph_result *input = wk_graph_temporary(graph, call->inputs[i]);
+        if (input && input->last_call == made->first_call) return true;
+    }
+    return false;
+}
+
 // A product, then an elementwise op of it and perhaps of another tensor. The op may work in place on either.
 static bool match_then(const wk_graph *graph, const wk_call *calls, wk_call *fused) {
     const bool is_bare = calls[0].op == WK_OP_MATMUL ? !wk_has_then(&calls[0])
@@ -160,9 +170,9 @@ static bool match_then(const wk_graph *graph, const wk_call *calls, wk_call *fus
         (!is_packed_like(other, product) || wk_views_overlap(other, product)))
         return false;
 
-    // Keeping the product takes more memory than the two calls did, if its first operand would have died with it.
+    // Keeping the product takes more memory than the two calls did, if an operand would have died before the op.
     const bool keeps = !is_passing(graph, product) && !is_all_of(product, out);
-    if (keeps && is_passing(graph, calls[0].inputs[0])) return false;
+    if (keeps && ends_an_input(graph, &calls[0])) return false;
 
     *fused = calls[0];
     fused->inputs[WK_PRODUCT_OTHER] = other;

@@ -213,6 +213,58 @@ static void a_graph_is_fused_and_replayed(void **state) {
     wk_graph_free(graph);
 }
 
+static bool has_own_products(void) {
+    if (fake_cuda.architecture == 90 && !getenv("WICK_CUDA_PORTABLE")) return true;
+
+    print_message("skipped: only Hopper has all of CUDA's own products\n");
+    return false;
+}
+
+static void small_batch_kernels_compile(void **state) {
+    (void)state;
+    if (!has_own_products()) skip();
+
+    wk_tensor *x = halves(WK_SHAPE(7, 256));
+    expect_launches(wk_linear(x, halves(WK_SHAPE(40, 256)), NULL), 1);
+    expect_launches(wk_linear(x, wk_empty(gpu, WK_Q6_K, WK_SHAPE(40, 256)), NULL), 1);
+}
+
+// A product that fills the GPU, then its GELU. `copied` has a bit for each operand that one more step makes.
+static wk_graph *activated_product(unsigned copied, bool holds_product) {
+    enum { SIDE = 2048 };
+    wk_tensor *operands[] = {halves(WK_SHAPE(SIDE, SIDE)), halves(WK_SHAPE(SIDE, SIDE))};
+    assert_int_equal(wk_capture_begin(gpu), WK_OK);
+    const wk_scope inner = wk_scope_begin();
+    for (int i = 0; i < 2; i++)
+        if (copied >> i & 1) operands[i] = wk_neg_(wk_clone(operands[i]));
+
+    wk_tensor *product = wk_linear(operands[0], operands[1], NULL);
+    wk_tensor *held[] = {wk_retain(wk_gelu(product)), holds_product ? wk_retain(product) : NULL};
+    wk_scope_end(inner);
+    wk_graph *graph = wk_capture_end();
+    for (int i = 0; i < 2; i++) wk_release(held[i]);
+    return graph;
+}
+
+// One step would need an operand, the product and the activation at once, and two steps never do.
+static void an_op_joins_a_product_unless_that_takes_more_memory(void **state) {
+    (void)state;
+    if (!has_own_products()) skip();
+
+    for (unsigned copied = 0; copied < 3; copied++) {
+        for (int holds = 0; holds < 2; holds++) {
+            wk_graph *graph = activated_product(copied, holds);
+            const size_t steps = wk_graph_steps(graph);
+            const wk_status status = copied ? WK_OK : wk_graph_run(graph);
+            wk_graph_free(graph);
+            assert_int_equal(status, WK_OK);
+            assert_int_equal(steps, !copied ? 1 : 2 + holds);
+        }
+    }
+    assert_int_equal(fake_cuda.launches, 2);
+    fake_cuda.launches = 0;
+}
+
 static void the_tiled_product_compiles(void **state) {
     (void)state;
     if (!getenv("WICK_CUDA_PORTABLE")) {
@@ -239,6 +291,7 @@ static void steady_work_allocates_and_loads_nothing(void **state) {
 
 static void the_cache_is_emptied_before_memory_runs_out(void **state) {
     (void)state;
+    wk_empty_cache(gpu);
     const int64_t eighth = (int64_t)fake_cuda.capacity / 8;
     const wk_scope inner = wk_scope_begin();
     assert_int_equal(wk_check(wk_empty(gpu, WK_U8, WK_SHAPE(3 * eighth))), WK_OK);
@@ -382,6 +435,8 @@ int main(int count, char **arguments) {
         TEST(gradient_and_quantized_kernels_compile),
         TEST(linear_attention_kernels_compile),
         TEST(a_graph_is_fused_and_replayed),
+        TEST(small_batch_kernels_compile),
+        TEST(an_op_joins_a_product_unless_that_takes_more_memory),
         TEST(the_tiled_product_compiles),
         TEST(steady_work_allocates_and_loads_nothing),
         TEST(the_cache_is_emptied_before_memory_runs_out),
