@@ -75,10 +75,10 @@ void absorb(thread Running<Vector::SIZE> &state, thread const float *query, thre
 }
 
 // A decode step finds its cache long gone from the GPU's own. A length that is still being written only misleads the
-// hint.
+// hint. It is read as volatile, so that the core's own cache keeps no old copy for the read that counts.
 template <int HEAD, typename T>
-void ask_for_keys(Block block, device const T *k, device const T *v, device const long *lengths, Attention p) {
-    const long length = p.has_lengths ? lengths[block.sequence] : p.keys;
+void ask_for_keys(Block block, device const T *k, device const T *v, volatile device const long *lengths, Attention p) {
+    const long length = p.has_lengths ? long(lengths[block.sequence]) : long(p.keys);
     block.find_keys(block.queries(p), int(min(max(length, 0l), long(p.keys))), 1, p);
     const int count = min(block.keys.end - block.keys.begin, int(PREFETCH_BYTES / (HEAD * sizeof(T))));
     if (count <= 0 || p.k_strides[2] != HEAD || p.v_strides[2] != HEAD) return;

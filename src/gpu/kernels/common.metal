@@ -2,7 +2,7 @@
 //
 // Beyond Metal's own library, each driver defines three hints before this file, which may do nothing:
 //   await_inputs()              A kernel may start before those ahead of it have finished. Until it has called this, it
-//                               must not write device memory, and may read it only to choose what to prefetch.
+//                               must not write device memory, and may read it only as volatile, to choose a prefetch.
 //   prefetch(pointer, bytes)    Starts moving 16-byte-aligned memory toward the cache. Allowed before await_inputs.
 //   load_once(pointer)          *pointer, for data that is not worth keeping in the nearest cache.
 // It also defines with_byte(word, place, source, index): `word`, whose byte `place` is zero, with byte `index` of
