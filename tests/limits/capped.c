@@ -14,6 +14,13 @@ enum { SECONDS = 20, SPARE_MIB = 2048 };
 enum { SECONDS = 1, SPARE_MIB = 320 };
 #endif
 
+void skip_if_sanitized(void) {
+#ifdef SANITIZED
+    print_message("Skipped: under sanitizers, tests/formats and tests/text try these limits without the caps\n");
+    skip();
+#endif
+}
+
 static void set_caps(void) {
     char sizes[256] = "";
     read_bytes("/proc/self/statm", sizes, sizeof sizes);

@@ -16,6 +16,9 @@ typedef bool (*attempt)(const char *path);
 
 void assert_refused_cheaply(attempt run, const char *path, wk_status status, const char *words);
 
+// For a test that runs up to its limits, which takes seconds under a sanitizer.
+void skip_if_sanitized(void);
+
 // Starts a file, which the others add to, and which is whole after fclose.
 FILE *start_file(const char *path, const char *bytes, size_t count);
 void add_repeated(FILE *file, const char *bytes, size_t count, size_t times);

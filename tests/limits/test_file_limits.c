@@ -133,6 +133,7 @@ static void gguf(void **state) {
 
 static void pickles(void **state) {
     (void)state;
+    skip_if_sanitized();
     write_long(FILE_NAME, LITERAL(PREAMBLE "B\0\xE1\xF5\x05"), 1LL << 32);
     assert_past(FILE_NAME, WK_UNSUPPORTED, "a pickle past the limit of 100000000 bytes");
     write_repeating(FILE_NAME, PREAMBLE, "N", 1 << 21, NO_STORAGES);

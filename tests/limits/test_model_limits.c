@@ -117,6 +117,7 @@ static void assert_template_refused(const char *text, const char *words) {
 
 static void chat_templates(void **state) {
     (void)state;
+    skip_if_sanitized();
     write_long(TEMPLATE, LITERAL("a"), (1 << 20) + 1);
     assert_template_refused(NULL, "the limit is 1048576");
     write_repeating(TEMPLATE, "{{", "(", 500000, "");
