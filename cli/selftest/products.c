@@ -190,7 +190,7 @@ static const product_case product_cases[] = {
      .blocks = WK_Q4_K, .last_blocks = WK_Q6_K},
     {"replay of three linears of Q5_1 and Q2_K", try_siblings, WK_F32, SIZES(1, 38, 256), .blocks = WK_Q5_1,
      .last_blocks = WK_Q2_K},
-    {"replay of a gate of Q4_K", try_gate, WK_BF16, SIZES(6, 37, 256), .blocks = WK_Q4_K},
+    {"replay of a residual and Q4_0", try_residual, WK_BF16, SIZES(6, 37, 96), .blocks = WK_Q4_0},
     {"replay of a gate of Q5_K", try_gate, WK_F32, SIZES(2, 37, 256), .blocks = WK_Q5_K},
     {"replay of a residual and Q8_0", try_residual, WK_BF16, SIZES(1, 37, 96), .blocks = WK_Q8_0},
 };
