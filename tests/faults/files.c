@@ -1,6 +1,6 @@
 // Stands in for libc's functions on files, which fail when the trigger says so. A failed fsync or close loses what was
 // written since the last good fsync, as it can on a real disk, so a caller that ignores one leaves a wrong file.
-#undef _FORTIFY_SOURCE
+#undef _FORTIFY_SOURCE // NOLINT(*reserved*): its inline functions would clash with these
 
 #include <dlfcn.h>
 #include <errno.h>
