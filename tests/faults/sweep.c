@@ -13,7 +13,7 @@
 #include "faults/run.h"
 
 // A run that takes this long has hung. The first may have to compile its kernels.
-enum { SECONDS_FOR_A_RUN = 280, MOST_PRINTED = 100, FRAMES_OF_A_PLACE = 3 };
+enum { SECONDS_FOR_A_RUN = 280, MOST_PRINTED = 100, FRAMES_OF_A_PLACE = 4 };
 
 #define CRASHED "it crashed"
 
@@ -174,10 +174,10 @@ static bool is_known_flaw(const run_record *run) {
         {"libcurl.", "a call failed with status 8"}, // 7.88 blames the network
     };
 
-    for (size_t i = 0; i < COUNT(flaws); i++)
-        for (int frame = 0; frame < FRAMES_OF_A_PLACE && run->faults.kind == HOST_MEMORY; frame++)
-            if (strstr(run->faults.place[frame], flaws[i].library) == run->faults.place[frame] &&
-                strstr(run->finding, flaws[i].finding))
+    // The request's callers, up to Wick.
+    for (int frame = 0; frame < FAULT_FRAMES && !strstr(run->faults.place[frame], "libwick"); frame++)
+        for (size_t i = 0; i < COUNT(flaws) && run->faults.kind == HOST_MEMORY; i++)
+            if (strstr(run->faults.place[frame], flaws[i].library) && strstr(run->finding, flaws[i].finding))
                 return true;
     return false;
 }

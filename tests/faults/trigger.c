@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { MOST_FRAMES = 48, OWN_FRAMES = 2, FRAMES_OF_THE_LOADER = 6, MOST_RANGES = 16 };
+enum { MOST_FRAMES = 48, OWN_FRAMES = 2, FRAMES_OF_THE_LOADER = 10, MOST_RANGES = 16 };
 
 static _Thread_local trigger *armed;
 
