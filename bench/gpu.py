@@ -28,6 +28,7 @@ ERROR_RATIO_LIMIT = 1.25
 WK_MEMORY_PEAK = 4
 SIGNATURES = {
     "wk_device_memory": (ctypes.c_size_t, ctypes.c_void_p, ctypes.c_int),
+    "wk_reset_peak_memory": (None, ctypes.c_void_p),
     "wk_argmax": (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int, ctypes.c_bool),
 }
 core = load_library("wick", SIGNATURES)
@@ -56,7 +57,7 @@ def require_as_exact(work: str, ours: torch.Tensor, theirs: torch.Tensor, exact:
 
 
 def memory_row(work: str, wick: Wick) -> Row:
-    """Neither side counts what the driver keeps for itself. Wick's peak is the process's, so rows go up in size."""
+    """Neither side counts what the driver keeps for itself. Wick's peak includes its model's loading."""
     ours = core.wk_device_memory(wick.device, WK_MEMORY_PEAK) / 2**20
     theirs = torch.cuda.max_memory_allocated() / 2**20
     return Row(f"{work}, peak memory", figure(ours, "MiB"), f"PyTorch {figure(theirs, 'MiB')}", theirs / ours, 1.0)

@@ -9,7 +9,7 @@ import torch
 
 import deberta
 from binding import Wick
-from gpu import main, memory_row, require_as_exact
+from gpu import core, main, memory_row, require_as_exact
 from gpu_peer import WARM_UP_STEPS
 from table import OURS, Row, timed_row
 from timing import DTYPE_NAMES, race, require_close
@@ -63,6 +63,7 @@ def rows_for(wick: Wick, dtype: torch.dtype, batch: int, length: int, must: floa
 def rows(wick: Wick, groups: list[str]) -> Iterator[Row]:
     for group in groups:
         torch.manual_seed(0)
+        core.wk_reset_peak_memory(wick.device)
         yield from rows_for(wick, *GROUPS[group])
         torch.compiler.reset()
 
