@@ -60,11 +60,19 @@ def _value(outline: Any, tensors: Mapping[str, Tensor]) -> Any:
     return outline
 
 
+def _whole(outline: Any, tensors: Mapping[str, Tensor]) -> Any:
+    """A plain dict's outline only gives an order, since other tools keep the metadata as they add or drop tensors."""
+    match outline:
+        case {"dict": list(pairs)} if all(each == {"tensor": name} for name, each in pairs):
+            return {**{name: tensors[name] for name, _ in pairs if name in tensors}, **tensors}
+    return _value(outline, tensors)
+
+
 def rebuild(path: str, text: str, tensors: Mapping[str, Tensor]) -> Any:
     try:
         outline = json.loads(text)
         if outline["version"] == VERSION:
-            return _value(outline["value"], tensors)
+            return _whole(outline["value"], tensors)
     except (KeyError, RecursionError, TypeError, ValueError) as error:
         raise ValueError(f"{path}: the outline of its contents is damaged: {error!r}") from error
     raise NotImplementedError(f"{path} has an outline of version {outline['version']}, and this Wick reads {VERSION}")

@@ -6,8 +6,10 @@ import pickle
 from collections import OrderedDict
 from pathlib import Path
 
+import numpy
 import pytest
 import safetensors.numpy
+import torch
 
 import wick
 from wick import nn, optim
@@ -269,6 +271,41 @@ def test_version_1_opens():
     optimizer.step()
     scheduler.step()
     assert (model.weight.tolist(), scheduler.get_last_lr()) == ([[0.25, 2.75]], [1])
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        ('{"tensor":"tensor"}', "tensor([1])"),
+        ('[{"tuple":[{"tensor":"z"},NaN]},null]', "[(tensor([2]), nan), None]"),
+        ('{"dict":[["z",{"tensor":"z"}],["tensor",{"tensor":"tensor"}]]}', "{'z': tensor([2]), 'tensor': tensor([1])}"),
+        ('{"dict":[["old",{"tensor":"old"}],["z",{"tensor":"z"}]]}', "{'z': tensor([2]), 'tensor': tensor([1])}"),
+    ],
+)
+def test_outlines_of_version_1_open(tmp_path, value, expected):
+    """These texts never change. The last is from a file that another tool has edited."""
+    arrays = {"tensor": numpy.array([1]), "z": numpy.array([2])}
+    safetensors.numpy.save_file(arrays, tmp_path / "file", {"wick_outline": f'{{"version":1,"value":{value}}}'})
+    assert str(wick.load(tmp_path / "file")) == expected
+
+
+def test_the_state_of_rmsprop_keeps_pytorchs_keys(tmp_path):
+    """Stored states depend on them."""
+
+    def stepped(library, state=None):
+        weight = library.nn.Parameter(library.zeros(2))
+        optimizer = library.optim.RMSprop([weight], 0.5, momentum=0.5, centered=True)
+        if state:
+            optimizer.load_state_dict(state)
+        weight.grad = library.tensor([1.0, -3])
+        optimizer.step()
+        return optimizer.state_dict()
+
+    torch.save(first := stepped(torch), tmp_path / "state.pt")
+    ours, theirs = stepped(wick, wick.load(tmp_path / "state.pt"))["state"][0], stepped(torch, first)["state"][0]
+    assert ours.keys() == theirs.keys()
+    for name, each in theirs.items():
+        assert ours[name].tolist() == pytest.approx(each.tolist()), name
 
 
 def test_nested_data_in_a_file(tmp_path):
