@@ -254,6 +254,10 @@ bool read_arguments(const signature *form, python_call *call, PyObject **objects
 
     for (int i = 0; i < form->count; i++) {
         const parameter *wanted = &form->parameters[i];
+        if (wanted->kind == DTYPE && (!objects[i] || objects[i] == Py_None) && call->out && is_tensor(call->out)) {
+            arguments[i] = (argument){.dtype = wk_dtype_of(tensor_of(call->out))};
+            continue;
+        }
         if (!objects[i] && wanted->has_default) continue;
 
         arguments[i].is_none = objects[i] == Py_None && wanted->takes_none;

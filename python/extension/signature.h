@@ -75,7 +75,7 @@ typedef struct python_call {
     PyObject *const *values;
     Py_ssize_t count;
     PyObject *keywords;
-    PyObject *out; // set by read_arguments, if it is given and not None
+    PyObject *out; // set by read_arguments, if it is given and not None; its dtype stands for one that is left out
 } python_call;
 
 // Fills one argument and one object (NULL if left out) for each parameter. Temporaries belong to the open scope.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -22,9 +23,9 @@ def widened(input: Tensor) -> Tensor:
 
 
 def _rounded_once(formula: Callable[..., Tensor], *operands: Tensor) -> Tensor:
-    common = operands[0].dtype
-    for each in operands[1:]:
-        common = common if each.dtype is common else promote_types(common, each.dtype)
+    # A tensor of no dimensions has a say only where no other one is of floats.
+    deciding = [each for each in operands if each.ndim and each.is_floating_point()] or operands
+    common = functools.reduce(promote_types, {each.dtype for each in deciding})
     result = formula(*map(widened, operands))
     return result.to(common) if common.is_floating_point and common.itemsize == 2 else result
 

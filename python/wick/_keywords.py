@@ -45,6 +45,7 @@ def store(result: Any, out: Any) -> Any:
 
 def shared_keywords(function: Function) -> Function:
     """For a function that is written in Python. The extension does the same for its own."""
+    takes_dtype = "dtype" in (function.__kwdefaults__ or ())
 
     @functools.wraps(function)
     def call(*arguments: Any, **options: Any) -> Any:
@@ -55,6 +56,8 @@ def shared_keywords(function: Function) -> Function:
             if theirs in options and ours not in options:
                 options[ours] = options.pop(theirs)
         out = options.pop("out", None)
+        if takes_dtype and options.get("dtype") is None and isinstance(out, _C.TensorBase):
+            options["dtype"] = out.dtype
         result = function(*arguments, **options)
         return result if out is None else store(result, out)
 

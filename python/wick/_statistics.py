@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from . import _C
-from ._creation import as_tensor
+from ._creation import as_tensor, result_type
 from ._formulas import widened
 from ._keywords import shared_keywords
 from ._types import DType, Operand, OutOfRangeError, Selection, Shape, bool_, float32, float64, int32, int64
@@ -97,7 +97,8 @@ def searchsorted(
         raise RuntimeError(f"searchsorted: side cannot be {side!r}, with right={right}")
 
     rows = sorted_sequence.detach()
-    wanted = as_tensor(input, device=rows.device).detach()
+    is_fraction = isinstance(input, float)
+    wanted = as_tensor(input, result_type(rows, input) if is_fraction else None, rows.device).detach()
     if rows.ndim != 1 and (rows.ndim == 0 or rows.shape[:-1] != wanted.shape[:-1]):
         raise RuntimeError(f"searchsorted: cannot look for {list(wanted.shape)} in {list(rows.shape)}")
 

@@ -109,6 +109,9 @@ COMPOSITES = """
     x.cumprod(2); i.cumprod(0); m.cumprod(1); x.half().cumprod(0); i[0].cumprod(0); i.cumprod(0, dtype=torch.double)
     torch.searchsorted(i.flip(0), x / 2); torch.searchsorted(i.flip(0), 2, right=True); torch.searchsorted(i[:0], i)
     torch.searchsorted(x.sort().values, x, side="right", out_int32=True); m.float().bernoulli(); i.bernoulli_(1.0)
+    torch.searchsorted(torch.tensor([0.1], dtype=float), 0.1); torch.searchsorted(torch.tensor([0.1]).half(), 0.1)
+    torch.searchsorted(i.flip(0), 1.5); x.half().addcmul(x[0, 0, 1], x.half()); x.addcdiv(x, x.double()[0, 0, 1])
+    i.addcmul(i, x[0, 0, 1]); x[0, 0, 1].half().addcmul(x[0, 0, 1], x[0, 0, 1].half())
     x.bernoulli_(m.float()); torch.multinomial(torch.eye(3), 1); torch.eye(2).multinomial(3, True)
     torch.multinomial(torch.tensor([0, 1e-30, 0, 1e30]), 2)
 """
@@ -119,7 +122,11 @@ OUT = """
     torch.ones(3, out=x[0, 0, 1:]); torch.max(x[0], 1, out=(x[1, 0, 1:], i))
     torch.sort(x, out=(x.clone(), i.new_empty(0))).indices; torch.arange(3, out=i)
     torch.mm(x[0], x[0].T, out=x[1, :, 1:]); torch.gt(x, 0, out=~m); torch.where(m, x, -x, out=x)
-    torch.randint(1, (3,), out=i)
+    torch.randint(1, (3,), out=i); torch.randint(1, (3,), out=torch.empty(0)); torch.zeros(3, out=i)
+    torch.full((2,), 0.1, out=torch.empty(0, dtype=float)).tolist(); torch.randperm(1, out=torch.empty(0))
+    torch.arange(0, 0.15, 0.1, out=torch.empty(0, dtype=float)).tolist()
+    torch.sum(torch.full((3,), 3e4).half(), 0, dtype=None, out=torch.empty(()))
+    torch.cumprod(torch.full((2,), 300).half(), 0, out=torch.empty(0))
 """
 
 PROTOCOLS = """
