@@ -30,7 +30,7 @@ LOADERS = """
     DataLoader(rows, None, sampler=BatchSampler(SequentialSampler(rows), 4, False)); DataLoader(Stream(), 2)
     DataLoader(Stream(), 2, drop_last=True); DataLoader(Stream(), None); DataLoader(Stream(), 2, num_workers=2)
     DataLoader(RECORDS, 2, num_workers=2, pin_memory=True); DataLoader(Several(), 2)
-    DataLoader(rows, sampler=DistributedSampler(rows, 3, 2, False))
+    DataLoader(rows, sampler=distributed.DistributedSampler(rows, 3, 2, False))
     DataLoader(rows, sampler=DistributedSampler(rows, 3, 1, False, drop_last=True))
 """
 

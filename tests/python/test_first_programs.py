@@ -82,7 +82,8 @@ def a_convolutional_network_that_is_saved_and_resumed(torch, folder):
 
     def start():
         model = seeded(torch, Net())
-        return model, torch.optim.RMSprop(model.parameters(), 0.003, weight_decay=0.1, momentum=0.5, centered=True)
+        options = dict(weight_decay=0.1, momentum=0.5, centered=True, foreach=False)
+        return model, torch.optim.RMSprop(model.parameters(), 0.003, **options)
 
     def train(model, optimizer):
         for x, y in torch.utils.data.DataLoader(pictures(torch), 20):

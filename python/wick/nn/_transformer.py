@@ -28,9 +28,8 @@ def _attend(
     attention: Module, memory: Tensor | None, mask: Tensor | None, padding: Tensor | None, is_causal: bool, x: Tensor
 ) -> Tensor:
     keys = x if memory is None else memory
-    return attention(x, keys, keys, key_padding_mask=padding, need_weights=False, attn_mask=mask, is_causal=is_causal)[
-        0
-    ]
+    y, _ = attention(x, keys, keys, key_padding_mask=padding, need_weights=False, attn_mask=mask, is_causal=is_causal)
+    return y
 
 
 class _Layer(Module):

@@ -2,6 +2,7 @@
 
 # ruff: noqa: F403
 from ... import _surface
+from . import distributed as distributed
 from ._batches import *
 from ._datasets import *
 from ._loader import *

@@ -38,8 +38,8 @@ class DataLoader(Generic[Item]):
         prefetch_factor: int | None = None,
         persistent_workers: bool = False,
     ) -> None:
-        self._is_stream = isinstance(dataset, IterableDataset) or not hasattr(dataset, "__getitem__")
-        if self._is_stream and not isinstance(dataset, IterableDataset):
+        self._is_stream = isinstance(dataset, IterableDataset)
+        if not hasattr(dataset, "__getitem__"):
             raise TypeError(f"a dataset has __getitem__ or is an IterableDataset, unlike {type(dataset).__name__}")
         if num_workers < 0 or timeout < 0:
             raise ValueError(f"num_workers and timeout cannot be {num_workers} and {timeout}")
@@ -85,8 +85,6 @@ class DataLoader(Generic[Item]):
         return self._batches_for(self._requests())
 
     def __len__(self) -> int:
-        return (
-            count_batches(self.dataset, self.batch_size or 1, self.drop_last)
-            if self._is_stream
-            else len(self._requests())
-        )
+        if self._is_stream:
+            return count_batches(self.dataset, self.batch_size or 1, self.drop_last)
+        return len(self._requests())

@@ -98,11 +98,8 @@ class WeightedRandomSampler(Sampler[int]):
         self.weights = as_tensor(weights, float64, "cpu")
         if self.weights.ndim != 1:
             raise ValueError(f"the weights must be one number for each item, not {list(self.weights.shape)}")
-        self.num_samples, self.replacement, self.generator = (
-            positive("num_samples", num_samples),
-            replacement,
-            generator,
-        )
+        self.num_samples = positive("num_samples", num_samples)
+        self.replacement, self.generator = replacement, generator
 
     def __iter__(self) -> Iterator[int]:
         return iter(self.weights.multinomial(self.num_samples, self.replacement, generator=self.generator).tolist())
