@@ -41,6 +41,9 @@ static void print_help(FILE *stream) {
 
 static int finish(wk_status status) {
     if (status == WK_OK) status = flush_output();
+
+    // A shell goes on with its loop after a command that has caught Ctrl-C and then exits.
+    if (status == WK_OK && is_interrupted()) status = wk_fail(WK_CANCELLED, "interrupted, but all the work is done");
     if (status == WK_OK) return EXIT_DONE;
 
     clear_progress();

@@ -60,8 +60,10 @@ void catch_signals(void) {
 
     // nohup and a shell's background jobs start with some of these ignored.
     static const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
-    for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++)
-        if (signal(numbers[i], SIG_IGN) != SIG_IGN) handle(numbers[i], on_request);
+    for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++) {
+        struct sigaction before;
+        if (sigaction(numbers[i], NULL, &before) == 0 && before.sa_handler != SIG_IGN) handle(numbers[i], on_request);
+    }
 }
 
 bool is_interrupted(void) {

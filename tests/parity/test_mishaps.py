@@ -229,6 +229,14 @@ def test_ctrl_c_ends_a_stream(number):
     assert run(line + "5").stdout.encode().startswith(start)
 
 
+def test_ctrl_c_too_late_to_stop_the_work_still_stops_a_shells_loop():
+    """It has more to write than its pipe holds, and no check left."""
+    with started("tokenize -m llama" + " -s the,cat,sat,on" * 10_000) as child:
+        assert child.stdout.read(1)
+        _, error = interrupt(child)
+    assert error.startswith("wick: interrupted")
+
+
 def test_ctrl_c_gives_the_batch_so_far_and_a_whole_trace(tmp_path):
     (tmp_path / "prompts").write_text("the\ncat\n")
     line = f"generate --cpu -m llama --prompts {tmp_path}/prompts --temperature 0 --json --max-tokens "
