@@ -37,7 +37,7 @@ bool wk_library_ran_out(const char *name) {
 
 static wk_status load(wk_library *library) {
     void *handle = NULL;
-    for (size_t i = 0; !handle && i < 2 && library->files[i]; i++) {
+    for (size_t i = 0; !handle && i < sizeof library->files / sizeof *library->files && library->files[i]; i++) {
         errno = 0;
         handle = open_file(library->files[i]);
         if (!handle && wk_library_ran_out(library->files[i])) return WK_NO_MEMORY;

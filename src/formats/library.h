@@ -16,7 +16,7 @@
 
 typedef struct wk_library {
     const char *need;     // such as "PNG files need libpng"
-    const char *files[2]; // the second is optional
+    const char *files[3]; // to try in turn; all but the first are optional
     const char *symbols;  // each ends with a NUL, and an empty one ends the list
     void *functions;      // a pointer for each symbol
     bool is_loaded;

@@ -11,6 +11,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "core/last_error.h"
 #include "formats/json.h"
 #include "formats/read_file.h"
 #include "hub/digest.h"
@@ -140,8 +141,11 @@ wk_status wk_cache_check_file(const char *path) {
     const char *slash = readlink(path, target, sizeof target - 1) > 0 ? strrchr(target, '/') : NULL;
     if (!slash || stat(path, &facts) != 0) return WK_OK;
 
+    // A machine that only runs cached models may lack libcrypto, as it may libcurl.
     bool matches;
+    const wk_earlier_error earlier = wk_remember_error();
     const wk_status status = wk_file_has_hash(path, facts.st_size, slash + 1, &matches);
+    if (status == WK_UNSUPPORTED) return wk_restore_error(&earlier, WK_OK);
     if (status != WK_OK || matches) return status;
     return wk_fail(WK_CORRUPT, "%s is damaged, or has been edited: it no longer has the hash that the hub stated",
                    path);

@@ -27,7 +27,7 @@ static struct {
 
 static wk_library library = {
     .need = "checking a download needs OpenSSL's libcrypto",
-    .files = {WK_LIBRARY_FILE("libcrypto", 3), WK_LIBRARY_FILE("libcrypto", 1.1)},
+    .files = {WK_LIBRARY_FILE("libcrypto", 3), WK_LIBRARY_FILE("libcrypto", 4), WK_LIBRARY_FILE("libcrypto", 1.1)},
     .symbols = "EVP_MD_CTX_new\0EVP_MD_CTX_free\0EVP_sha1\0EVP_sha256\0"
                "EVP_DigestInit_ex\0EVP_DigestUpdate\0EVP_DigestFinal_ex\0",
     .functions = &crypto,

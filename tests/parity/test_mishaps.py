@@ -1,6 +1,7 @@
 """What the user of each command sees of Ctrl-C, a closed pipe, a full disk and a bad cache. Needs no network."""
 
 import contextlib
+import ctypes.util
 import functools
 import json
 import os
@@ -164,6 +165,26 @@ def test_a_read_only_hub_cache(tmp_path):
     how = {"env": os.environ | {"HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "1"}}
     before = mounted(f"mount --bind {tmp_path} {tmp_path} && mount -o remount,bind,ro {tmp_path}")
     assert run(line + "acme/llama", before=before, check=True, **how).stdout == run(line + "llama").stdout
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it hides libraries by Linux's LD_LIBRARY_PATH")
+def test_a_cached_model_with_another_libcrypto_or_none(tmp_path):
+    model = tmp_path / "models--acme--llama"
+    snapshot = shutil.copytree("llama", model / "snapshots" / ("1" * 40))
+    (model / "refs").mkdir()
+    (model / "refs/main").write_text("1" * 40)
+    (model / ("0" * 40)).write_text("{{ messages[0].content }}")  # which is not its hash
+    (snapshot / "chat_template.jinja").symlink_to(model / ("0" * 40))
+
+    line = "chat --cpu --prompt the --max-tokens 5 --temperature 0 -m "
+    environment = os.environ | {"HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "1", "LD_LIBRARY_PATH": str(tmp_path)}
+    for version in ("1.1", "3", "4"):
+        (tmp_path / f"libcrypto.so.{version}").touch()
+    assert run(line + "acme/llama", check=True, env=environment).stdout == run(line + "llama").stdout
+
+    installed = subprocess.check_output(["cc", "-print-file-name=" + ctypes.util.find_library("crypto")], text=True)
+    shutil.copy(installed.strip(), tmp_path / "libcrypto.so.4")
+    assert_fails(run(line + "acme/llama", env=environment), "chat_template.jinja is damaged")
 
 
 @HAS_SIMULATOR
