@@ -78,6 +78,7 @@ static void write_scalar(walker *walk, json_object *scalar, bool is_named) {
 
 // Text stands for bytes by its code points, which are all under 256.
 static void write_bytes(walker *walk, const char *tag, const wk_pickled *value) {
+    static const char digits[] = "0123456789abcdef";
     const bool is_spelled = value->kind == WK_PICKLED_TEXT;
     if (!pay(walk, 4 * (size_t)value->count)) return;
     if (is_spelled && !is_text(value)) refuse(walk, WK_CORRUPT, "is damaged: it has text that is not UTF-8");
@@ -85,8 +86,8 @@ static void write_bytes(walker *walk, const char *tag, const wk_pickled *value) 
     fprintf(walk->outline, "{\"%s\":\"", tag);
     for (size_t at = 0; walk->status == WK_OK && at < value->count;) {
         const uint8_t byte = is_spelled ? (uint8_t)wk_utf8_code(value->bytes + at) : (uint8_t)value->bytes[at];
-        putc_unlocked("0123456789abcdef"[byte >> 4], walk -> outline);
-        putc_unlocked("0123456789abcdef"[byte & 15], walk -> outline);
+        putc_unlocked(digits[byte >> 4], walk->outline);
+        putc_unlocked(digits[byte & 15], walk->outline);
         at += is_spelled ? wk_utf8_width(value->bytes[at]) : 1;
     }
     fputs("\"}", walk->outline);
