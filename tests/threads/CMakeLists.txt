@@ -8,6 +8,9 @@ if(WICK_SANITIZE MATCHES thread AND CMAKE_SYSTEM_NAME STREQUAL Linux)
     target_sources(test_sharing PRIVATE dawdle.c)
 endif()
 
+# Listed in every build, so that clang-tidy finds its flags.
+add_library(dawdle OBJECT EXCLUDE_FROM_ALL dawdle.c)
+
 wick_test(fork thread-jobs test_fork.c ../hub/mock_hub.c)
 string(COMPARE NOTEQUAL "${WICK_SANITIZE}" "" sanitized)
 target_compile_definitions(test_fork PRIVATE IS_SANITIZED=${sanitized})
