@@ -67,13 +67,11 @@ def layer_rows(layer: Layer, dtype: torch.dtype) -> Iterator[Row]:
 
 
 def gpu_rows() -> Iterator[Row]:
-    for dtype in (torch.bfloat16, torch.float32):
-        for layer in LAYERS:
-            yield from layer_rows(layer, dtype)
+    for layer in LAYERS:
+        yield from layer_rows(layer, torch.bfloat16)
 
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
     print_table(gpu_rows())
