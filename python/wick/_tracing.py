@@ -69,8 +69,9 @@ def record_trace(path: str | os.PathLike[str] | None = None, *, by_shape: bool =
         result._handle = handle
 
 
-def begin_span(name: str) -> int:
-    return _C._begin_span(name.replace("\0", "\ufffd").encode(errors="replace"))
+def begin_span(name: str, serials: list[int]) -> None:
+    """No bytecode runs between the span's start and its entry in the list, so Ctrl-C cannot lose it."""
+    serials.extend(map(_C._begin_span, [name.replace("\0", "\ufffd").encode(errors="replace")]))
 
 
 @contextmanager
@@ -79,11 +80,13 @@ def span(name: str) -> Iterator[None]:
     if not isinstance(name, str):
         raise TypeError(f"a span's name must be a str, not {type(name).__name__}")
 
-    serial = begin_span(name)
+    serials: list[int] = []
     try:
+        begin_span(name, serials)
         yield
     finally:
-        _C._end_span(serial)
+        if serials:
+            _C._end_span(serials[0])
 
 
 @contextmanager

@@ -5,6 +5,7 @@ into Wick's extension returns, for every N, and then checks that the thread is a
 """
 
 import itertools
+import json
 import resource
 import sys
 
@@ -68,8 +69,11 @@ def trained(_):
 
 def traced(folder):
     with wick.record_trace(folder / "trace.json") as trace, wick.span("part"):
-        wick.ones(2).neg()
-    assert "neg" in trace.table()
+        wick.nn.Tanh()(wick.ones(2))
+    assert "tanh" in trace.table()
+
+    events = json.loads((folder / "trace.json").read_text())["traceEvents"]
+    assert sorted(each["name"] for each in events if each.get("cat") == "span") == ["Tanh", "part"]
 
 
 def saved(folder):

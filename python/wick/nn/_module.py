@@ -95,13 +95,15 @@ class Module:
         paths = {id(each): path for path, each in self.named_modules()} if outer is None else outer
         path, kind = paths.get(id(self)), type(self).__name__
 
-        serial = begin_span(f"{path} ({kind})" if path else kind)
-        _naming.paths = paths
+        serials: list[int] = []
         try:
+            _naming.paths = paths
+            begin_span(f"{path} ({kind})" if path else kind, serials)
             return self._call_with_hooks(arguments, options)
         finally:
             _naming.paths = outer
-            _C._end_span(serial)
+            if serials:
+                _C._end_span(serials[0])
 
     def _call_with_hooks(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
         for hook in list(self._forward_pre_hooks.values()):
