@@ -79,6 +79,9 @@ int main(int count, char **arguments) {
         return EXIT_FAILURE;
     }
 
+    // The sweeps would cut lines of this log short, and other checks read it.
+    unsetenv("WICK_METAL_LOG");
+
     device_name = arguments[1];
     const unsigned place = !strcmp(device_name, "cpu") ? ON_CPU : !strcmp(device_name, "cuda") ? ON_CUDA : ON_METAL;
     static sweep_list list;

@@ -185,7 +185,9 @@ def hub(tmp_path, monkeypatch):
             data = path.read_bytes() if path.is_file() else b""
             self.send_response(200 if data else 404)
             self.send_header("X-Repo-Commit", "1" * 40)
-            self.send_header(*(("ETag", hashlib.sha1(data).hexdigest()) if data else ("X-Error-Code", "EntryNotFound")))
+            self.send_header(
+                *(("ETag", hashlib.sha256(data).hexdigest()) if data else ("X-Error-Code", "EntryNotFound"))
+            )
             self.send_header("Content-Length", str(len(data)))
             self.end_headers()
             if self.command == "GET":

@@ -44,8 +44,11 @@ for thread in threads:
     thread.start()
 
 with multiprocessing.get_context("fork").Pool(2, maxtasksperchild=1) as pool:
-    for row, gradient in enumerate(pool.map(work, range(16), chunksize=1)):
-        check(row, gradient)
+    gradients = pool.map(work, range(16), chunksize=1)
+
+# Only now, since NumPy's OpenBLAS hangs if the pool forks during one of its products.
+for row, gradient in enumerate(gradients):
+    check(row, gradient)
 
 done.set()
 for thread in threads:
