@@ -48,7 +48,8 @@ template <typename T, int WIDTH, int ROWS, bool NORMED> struct Input {
 
     Chunk<float, WIDTH> read(int row, uint column) const thread {
         const Chunk<float, WIDTH> values = load_floats<WIDTH>(x + row * stride + column);
-        return NORMED ? normed(values, load_floats<WIDTH>(gains + column), row) : values;
+        if (!NORMED) return values;
+        return normed(values, load_floats<WIDTH>(gains + column), row);
     }
 };
 
