@@ -5,14 +5,15 @@ As a program it prints the GPU's rows.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import torch
 
 import wick
-from table import OURS, Row, figure, print_table, timed_row
+from ceilings import Cost
+from table import OURS, Row, print_table, timed_row
 from tensor_ops import Bench
 from timing import DTYPE_NAMES, TOLERANCES, medians, require_close
 
@@ -74,8 +75,7 @@ class Work:
             require_close(work, torch.from_dlpack(result), reference, ROUNDINGS * TOLERANCES[reference.dtype])
 
         seconds = medians({OURS: self.bench.turn(wick, ours), "PyTorch": self.bench.turn(torch, theirs)}, ROUNDS)
-        row = timed_row(work, seconds, 1.0, "us")
-        return replace(row, ours=f"{row.ours}, {figure(moved / seconds[OURS] / 1e9, 'GB/s')}") if moved else row
+        return timed_row(work, seconds, 1.0, "us", cost=Cost(self.bench.device, moved) if moved else None)
 
     def forward_row(self, passes: float) -> Row:
         """`passes` is the memory that must move, in sizes of the first input."""

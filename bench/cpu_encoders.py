@@ -38,4 +38,4 @@ def rows(wick: Wick) -> Iterator[Row]:
 
             for name in contenders.keys() - {OURS}:
                 require_close(f"{work}, {name}", ours(ids), contenders[name](), TOLERANCE)
-            yield timed_row(work, race(contenders), 1.0, "ms")
+            yield timed_row(work, race(contenders), 1.0, "ms", cost=deberta.cost("cpu", torch.float32, batch, length))

@@ -53,15 +53,19 @@ def drift_row(work: str, logits: Mapping[str, torch.Tensor], exact: torch.Tensor
 
 def compare(shape: LlamaShape, kind: str, path: Path, models: Mapping[str, AnyModel]) -> Iterator[Row]:
     tokens = torch.randint(shape.vocabulary, (PROMPT_TOKENS + STEPS,)).tolist()
-    phases = {f"prefill of {PROMPT_TOKENS}": (prefill, PROMPT_TOKENS, 1.0), "decode": (decode, STEPS, 1.05)}
+    cost = partial(shape.cost, "cpu", stored=None if kind == "bf16" else path.stat().st_size)
+    phases = {
+        f"prefill of {PROMPT_TOKENS}": (prefill, PROMPT_TOKENS, 1.0, cost(PROMPT_TOKENS)),
+        "decode": (decode, STEPS, 1.05, cost(1, PROMPT_TOKENS) * STEPS),
+    }
     exact = exact_logits(path, shape, tokens, [PROMPT_TOKENS - 1, len(tokens) - 1])
 
-    for (phase, (run, count, must)), expected in zip(phases.items(), exact, strict=True):
+    for (phase, (run, count, must, least)), expected in zip(phases.items(), exact, strict=True):
         work = f"{shape.name}, {kind}, {phase}"
         contenders = {name: partial(run, model, tokens) for name, model in models.items()}
 
         yield drift_row(work, {name: contender() for name, contender in contenders.items()}, expected)
-        yield timed_row(work, race(contenders), must, "tokens/s", count)
+        yield timed_row(work, race(contenders), must, "tokens/s", count, least)
 
 
 def rows_for(wick: Wick, shape: LlamaShape, kind: str, ours: Path, theirs: Path) -> Iterator[Row]:

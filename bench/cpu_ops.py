@@ -8,6 +8,7 @@ from torch.nn import functional
 
 import ggml
 import wick
+from ceilings import Cost
 from table import OURS, Row, figure, timed_row
 from timing import DTYPE_NAMES, ROUNDS, TOLERANCES, drift, race, require_close
 
@@ -53,7 +54,7 @@ def gemm_row(dtype: torch.dtype, transposed: bool) -> Row:
     work = f"GEMM {size}, {DTYPE_NAMES[dtype]}, {'linear' if transposed else 'matmul'}"
     ours = (lambda: wick.nn.functional.linear(x, y)) if transposed else (lambda: x @ y)
     seconds = check_and_race(work, ours, peers, GEMM_ROUNDS)
-    return timed_row(work, seconds, 1.0, "GFLOP/s", 2 * size**3)
+    return timed_row(work, seconds, 1.0, "GFLOP/s", 2 * size**3, Cost("cpu", operations=2 * size**3, dtype=dtype))
 
 
 def gemm_rows() -> Iterator[Row]:
@@ -92,7 +93,8 @@ def gemv_row(kind: str) -> Row:
                 wick.nn.functional.linear(x, matrix)
 
         seconds = race({OURS: run_ours, "ggml": peer.run})
-        return timed_row(work, seconds, 1.1, "GB/s", count * ggml.byte_count(kind, rows * columns))
+        read = count * ggml.byte_count(kind, rows * columns)
+        return timed_row(work, seconds, 1.1, "GB/s", read, Cost("cpu", read))
 
 
 def gemv_rows() -> Iterator[Row]:
@@ -126,7 +128,7 @@ def attention_row(dtype: torch.dtype) -> Row:
 
     peers = {"PyTorch": lambda: functional.scaled_dot_product_attention(q, k, v, is_causal=True)}
     seconds = check_and_race(work, lambda: wick.attention(*operands, causal=True), peers)
-    return timed_row(work, seconds, 1.3, "ms")
+    return timed_row(work, seconds, 1.3, "ms", cost=Cost("cpu", operations=2 * q.numel() * k.shape[-2], dtype=dtype))
 
 
 def attention_rows() -> Iterator[Row]:

@@ -28,4 +28,4 @@ def rows(wick: Wick) -> Iterator[Row]:
     with closing(siglip.Tower(wick, model, pixels)) as ours:
         for name, theirs in peers.items():
             require_close(f"{work}, {name}", ours(), theirs(), TOLERANCE)
-        yield timed_row(work, race({OURS: ours, **peers}), 1.0, "ms")
+        yield timed_row(work, race({OURS: ours, **peers}), 1.0, "ms", cost=siglip.cost("cpu", torch.float32, 1))

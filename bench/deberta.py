@@ -9,6 +9,8 @@ import transformers
 from transformers import DebertaV2Config, DebertaV2ForTokenClassification
 
 from binding import MODEL_SIGNATURES, ModelOptions, Wick, load_library
+from ceilings import Cost
+from shapes import encoder_cost
 
 NAME = "DeBERTa-v3-base"
 CONFIG = {
@@ -42,6 +44,10 @@ class Peer(torch.nn.Module):
 
 def random_ids(batch: int, length: int) -> torch.Tensor:
     return torch.randint(CONFIG["vocab_size"], (batch, length), dtype=torch.int32)
+
+
+def cost(device: str, dtype: torch.dtype, batch: int, length: int) -> Cost:
+    return encoder_cost(device, dtype, batch, length, products_a_score=4)
 
 
 class Encoder:

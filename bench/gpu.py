@@ -77,7 +77,8 @@ def decode_rows(shape: LlamaShape, model: Model, peer: torch.nn.Module, must: fl
     seconds = race(
         {OURS: lambda: decode(model, token), "compiled, in a graph": lambda: decoder.decode(token, DECODE_STEPS)}
     )
-    yield timed_row(f"{work}, a step", {name: total / DECODE_STEPS for name, total in seconds.items()}, must, "ms")
+    step = {name: total / DECODE_STEPS for name, total in seconds.items()}
+    yield timed_row(f"{work}, a step", step, must, "ms", cost=shape.cost("cuda", 1, DECODE_PROMPT))
     yield memory_row(work, model.wick)
 
 
@@ -93,7 +94,8 @@ def prefill_rows(shape: LlamaShape, model: Model, peer: torch.nn.Module, must: f
 
     torch.cuda.reset_peak_memory_stats()
     require_as_exact(work, ours(), eager_prefill(peer, on_gpu), exact)
-    yield timed_row(work, race({OURS: ours, "eager": lambda: eager_prefill(peer, on_gpu)}), must, "ms")
+    seconds = race({OURS: ours, "eager": lambda: eager_prefill(peer, on_gpu)})
+    yield timed_row(work, seconds, must, "ms", cost=shape.cost("cuda", PREFILL_PROMPT))
     yield memory_row(work, model.wick)
 
 

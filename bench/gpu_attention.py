@@ -14,6 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import wick
 from binding import run_command
+from ceilings import Cost
 from shapes import LLAMA_8B
 from table import OURS, Row, figure, print_table, timed_row
 from tensor_ops import Bench
@@ -47,11 +48,15 @@ class Problem:
         sizes = ((self.heads, self.length), (self.kv_heads, self.keys), (self.kv_heads, self.keys))
         return [BENCH.random(self.batch, *each, self.head_dim, dtype=self.dtype) for each in sizes]
 
-    def rate(self) -> tuple[str, float]:
-        """The unit, and a call's amount: the cache's bytes in decoding, else the operations on visible scores."""
-        if self.length == 1:
-            return "TB/s", 2 * self.batch * self.kv_heads * self.keys * self.head_dim * self.dtype.itemsize
-        return "TFLOP/s", (2 if self.causal else 4) * self.batch * self.heads * self.length * self.keys * self.head_dim
+    def cost(self) -> Cost:
+        """The bytes of the keys and values, and the operations on visible scores."""
+        read = 2 * self.batch * self.kv_heads * self.keys * self.head_dim * self.dtype.itemsize
+        scores = self.batch * self.heads * self.length * self.keys / (2 if self.causal else 1)
+        return Cost("cuda", read, 4 * scores * self.head_dim, self.dtype)
+
+    def row(self, work: str, seconds: dict[str, float], must: float | None, cost: Cost) -> Row:
+        unit, amount = ("TB/s", cost.bytes) if self.length == 1 else ("TFLOP/s", cost.operations)
+        return timed_row(work, seconds, must, unit, cost.repeats * amount, cost)
 
 
 PREFILL = Problem()
@@ -101,7 +106,7 @@ def attention_row(work: str, problem: Problem, must: float | None = None) -> Row
     ours = partial(wick.attention, *map(wick.from_dlpack, (q, k, v)), causal=problem.causal, mask=shared_mask)
 
     work = f"{work}, {DTYPE_NAMES[problem.dtype]}"
-    return timed_row(work, race(work, ours, peers(problem, q, k, v, mask)), must, *problem.rate())
+    return problem.row(work, race(work, ours, peers(problem, q, k, v, mask)), must, problem.cost())
 
 
 def backward_row(work: str, problem: Problem) -> Row:
@@ -118,8 +123,7 @@ def backward_row(work: str, problem: Problem) -> Row:
         for name, peer in peers(problem, q, k, v, None).items()
     }
     work = f"{work}, {DTYPE_NAMES[problem.dtype]}"
-    unit, amount = problem.rate()
-    return timed_row(work, race(work, ours, theirs), None, unit, 2.5 * amount)
+    return problem.row(work, race(work, ours, theirs), None, problem.cost() * 2.5)
 
 
 def first_gradient(library: Any, result: Any, inputs: list[Any], grad: Any) -> Any:
@@ -138,7 +142,7 @@ def target_rows() -> Iterator[Row]:
     x, weights = BENCH.random(1, 4096, dtype=torch.bfloat16), BENCH.random(2, 65536, 4096, dtype=torch.bfloat16)
     ours = partial(multiply_each, wick, wick.from_dlpack(x), list(map(wick.from_dlpack, weights)))
     seconds = race("GEMV", ours, {"PyTorch": partial(multiply_each, torch, x, list(weights))})
-    yield timed_row("GEMV 65536x4096, bf16", seconds, 1.05, "TB/s", weights.nbytes)
+    yield timed_row("GEMV 65536x4096, bf16", seconds, 1.05, "TB/s", weights.nbytes, Cost("cuda", weights.nbytes))
 
 
 def prefill_rows() -> Iterator[Row]:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 import wick
+from ceilings import Cost
 from gpu_attention import BENCH, race
 from table import Row, print_table, timed_row
 from timing import DTYPE_NAMES
@@ -61,9 +62,11 @@ def layer_rows(layer: Layer, dtype: torch.dtype) -> Iterator[Row]:
         BENCH.random(BATCH, layer.outputs, side, side, dtype=dtype),
     )
     theirs = parts(torch, layer, *operands)
+    operations = 2 * BATCH * side * side * operands[1].numel()
+    cost = Cost("cuda", sum(each.nbytes for each in operands), operations, dtype)
     for name, ours in parts(wick, layer, *map(wick.from_dlpack, operands)).items():
         work = f"{layer}, {DTYPE_NAMES[dtype]}: {name}"
-        yield timed_row(work, race(work, ours, {"PyTorch": theirs[name]}), None, "us")
+        yield timed_row(work, race(work, ours, {"PyTorch": theirs[name]}), None, "us", cost=cost)
 
 
 def gpu_rows() -> Iterator[Row]:

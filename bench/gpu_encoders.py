@@ -54,9 +54,8 @@ def rows_for(wick: Wick, dtype: torch.dtype, batch: int, length: int, must: floa
         else:
             require_as_exact(work, ours(ids), compiled(ids), exact)
 
-        yield timed_row(
-            work, race({OURS: lambda: ours(ids), "compiled, in a graph": lambda: compiled(ids)}), must, "ms"
-        )
+        seconds = race({OURS: lambda: ours(ids), "compiled, in a graph": lambda: compiled(ids)})
+        yield timed_row(work, seconds, must, "ms", cost=deberta.cost("cuda", dtype, batch, length))
         yield memory_row(work, wick)
 
 

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 
 import wick
+from ceilings import Cost
 from table import OURS, Row, figure, print_table, timed_row
 from tensor_ops import Bench
 from timing import DTYPE_NAMES, medians, require_close
@@ -89,11 +90,11 @@ def bandwidth_row(bench: Bench, name: str) -> Row:
     turns = {OURS: bench.turn(wick, compiled_call(name, inputs)), "copy": bench.turn(torch, inputs[0].clone)}
     seconds = medians(turns, ROUNDS)
 
-    ours = (inputs[0].nbytes + sum(each.nbytes for each in inputs)) / seconds[OURS] / 1e12
+    cost = Cost("cuda", inputs[0].nbytes + sum(each.nbytes for each in inputs))
+    ours = cost.bytes / seconds[OURS] / 1e12
     copy = 2 * inputs[0].nbytes / seconds["copy"] / 1e12
-    return Row(
-        f"8 ops, {name}, 65536x4096, bf16", figure(ours, "TB/s"), f"copy {figure(copy, 'TB/s')}", ours / copy, 0.9
-    )
+    work = f"8 ops, {name}, 65536x4096, bf16"
+    return Row(work, figure(ours, "TB/s"), f"copy {figure(copy, 'TB/s')}", ours / copy, 0.9, cost.share(seconds[OURS]))
 
 
 def time_first_call(side: str, name: str) -> float:

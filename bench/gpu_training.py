@@ -14,6 +14,7 @@ from pathlib import Path
 import torch
 
 from binding import MODEL_SIGNATURES, Shape, Signatures, Wick, WickError, load_library
+from ceilings import Cost
 from table import OURS, Row, figure, print_table, timed_row
 from timing import race
 
@@ -34,6 +35,13 @@ class Work:
     name: str
     batch: int
     config: dict[str, int]
+
+    def cost(self, device: str) -> Cost:
+        """Each weight's three products, and the seven of causal attention and its gradient."""
+        width, length = self.config["n_embd"], self.config["n_positions"]
+        layer = 6 * 12 * width**2 + 7 * length * width
+        token = self.config["n_layer"] * layer + 6 * width * self.config["vocab_size"]
+        return Cost(device, operations=self.batch * length * token, dtype=torch.bfloat16)
 
 
 FULL = Work("GPT-2 124M", 16, {"vocab_size": 50257, "n_positions": 1024, "n_embd": 768, "n_layer": 12, "n_head": 12})
@@ -129,8 +137,8 @@ def compare_losses(steps: dict[str, Step]) -> None:
             sys.exit(f"The losses differ by more than {LOSS_TOLERANCE:.1%}.")
 
 
-def rows(name: str, seconds: dict[str, float], our_mebibytes: float) -> Iterator[Row]:
-    yield timed_row(f"{name}, an AdamW step", seconds, 1.0, "ms")
+def rows(name: str, seconds: dict[str, float], cost: Cost, our_mebibytes: float) -> Iterator[Row]:
+    yield timed_row(f"{name}, an AdamW step", seconds, 1.0, "ms", cost=cost)
     if theirs := torch.cuda.max_memory_allocated() / 2**20:
         peer = f"PyTorch {figure(theirs, 'MiB')}"
         yield Row(f"{name}, peak memory", figure(our_mebibytes, "MiB"), peer, theirs / our_mebibytes, 1.0)
@@ -165,7 +173,7 @@ def main() -> None:
     if given.alone:
         print(f"{name}: {figure(seconds[OURS] * 1e3, 'ms')} a step, and {figure(mebibytes, 'MiB')} at the peak")
     else:
-        print_table(rows(name, seconds, mebibytes))
+        print_table(rows(name, seconds, work.cost(device), mebibytes))
 
 
 if __name__ == "__main__":

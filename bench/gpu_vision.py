@@ -45,7 +45,7 @@ def rows_for(wick: Wick, images: int) -> Iterator[Row]:
         peers = compiled_peers(peer, pixels)
 
         require_as_exact(work, ours(), peers["compiled"](), exact)
-        yield timed_row(work, race({OURS: ours, **peers}), 0.95, "ms")
+        yield timed_row(work, race({OURS: ours, **peers}), 0.95, "ms", cost=siglip.cost("cuda", torch.bfloat16, images))
         yield memory_row(work, wick)
 
 

@@ -11,6 +11,7 @@ import torch
 from torch.nn import functional
 
 import wick
+from ceilings import Cost
 from table import OURS, Row, limit_row, print_table, timed_row
 from tensor_ops import Bench
 from timing import DTYPE_NAMES, TOLERANCES, medians, require_close
@@ -111,7 +112,8 @@ def flash_rows(bench: Bench, heads: int, head_dim: int) -> Iterator[Row]:
     for length in LENGTHS:
         flash = partial(wick.attention, *map(wick.from_dlpack, inputs[length]), causal=True)
         seconds = race(bench, ours[length], "Wick's flash attention", wick, flash)
-        yield timed_row(works[length], seconds, 1.0 if length >= FIRST_LENGTH_AHEAD else 0.0, "us")
+        cost = Cost(bench.device, 4 * inputs[length][0].nbytes)
+        yield timed_row(works[length], seconds, 1.0 if length >= FIRST_LENGTH_AHEAD else 0.0, "us", cost=cost)
 
 
 def cpu_rows() -> Iterator[Row]:

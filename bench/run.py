@@ -12,6 +12,7 @@ from pathlib import Path
 import torch
 
 import backward
+import ceilings
 import cpu_encoders
 import cpu_limits
 import cpu_models
@@ -91,6 +92,7 @@ def run_cpu(groups: list[str]) -> None:
 
     print(f"{wick.description}, {torch.get_num_threads()} threads")
     print(f"PyTorch {version('torch')}, NumPy {version('numpy')}")
+    print(ceilings.describe_cpu())
     if BESIDE_LLAMA_CPP.intersection(groups):
         print(llama_peer.describe())
     print()
@@ -102,6 +104,7 @@ def run_gpu(groups: list[str]) -> int:
         print("\nThe GPU rows are skipped: there is no CUDA device.")
         return 0
 
+    print(f"\n{ceilings.describe_gpu()}")
     for group in groups:
         print(flush=True)
         if status := subprocess.call([sys.executable, Path(__file__).with_name(GPU_GROUPS[group])]):

@@ -5,6 +5,10 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
+
+from ceilings import Cost
+
 
 @dataclass(frozen=True)
 class LlamaShape:
@@ -54,6 +58,17 @@ class LlamaShape:
         """In bf16."""
         return 2 * sum(math.prod(sizes) for sizes in self.weight_shapes().values())
 
+    def cost(self, device: str, tokens: int, cached: int = 0, stored: int | None = None) -> Cost:
+        """Of a pass over `tokens` that ends in one row of logits. `stored` is the bytes of quantized weights."""
+        table = self.vocabulary * self.hidden
+        values = self.weight_bytes // 2
+        used = values - (0 if self.tied else table)
+        read = (stored or self.weight_bytes) * used / values + cached * self.cache_bytes_per_token
+
+        attention = self.layers * self.hidden * (2 * cached + tokens)
+        operations = 2 * (tokens * (used - table + attention) + table)
+        return Cost(device, read, operations, torch.int8 if stored else torch.bfloat16)
+
     def config(self) -> dict[str, object]:
         return {
             "architectures": ["LlamaForCausalLM"],
@@ -74,6 +89,14 @@ class LlamaShape:
     def write_config(self, folder: Path) -> None:
         """Makes `folder` a model for `wick bench --random-weights`."""
         (folder / "config.json").write_text(json.dumps(self.config()), encoding="utf-8")
+
+
+def encoder_cost(device: str, dtype: torch.dtype, batch: int, length: int, products_a_score: int = 2) -> Cost:
+    """Of the twelve layers that DeBERTa-v3-base and SigLIP-base both have."""
+    layers, width = 12, 768
+    weights = layers * 12 * width**2
+    operations = 2 * batch * length * (weights + layers * products_a_score * length * width)
+    return Cost(device, weights * dtype.itemsize, operations, dtype)
 
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -8,6 +8,8 @@ import torch
 from transformers import SiglipConfig, SiglipModel
 
 from binding import MODEL_SIGNATURES, ModelOptions, Shape, Wick, load_library
+from ceilings import Cost
+from shapes import encoder_cost
 
 NAME = "SigLIP-base"
 SIDE = 224
@@ -26,6 +28,10 @@ def random_model() -> torch.nn.Module:
 
 def random_pixels(count: int) -> torch.Tensor:
     return torch.randn(count, 3, SIDE, SIDE)
+
+
+def cost(device: str, dtype: torch.dtype, images: int) -> Cost:
+    return encoder_cost(device, dtype, images, (SIDE // 16) ** 2)
 
 
 class Peer(torch.nn.Module):

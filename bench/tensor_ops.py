@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 import wick
+from ceilings import Cost
 from table import OURS, Row, figure, print_table, timed_row
 from timing import DTYPE_NAMES, TOLERANCES, medians, require_close, settle
 
@@ -87,7 +88,8 @@ class Bench:
         x = inputs[0]
         layout = "" if x.is_contiguous() else ", transposed"
         work = f"{name} {'x'.join(map(str, x.shape))}, {DTYPE_NAMES[x.dtype]}{layout}"
-        return timed_row(work, self.race(name, *inputs)[0], must, "us")
+        seconds, moved = self.race(name, *inputs)
+        return timed_row(work, seconds, must, "us", cost=Cost(self.device, moved))
 
 
 def cpu_rows(bench: Bench) -> Iterator[Row]:
@@ -109,7 +111,8 @@ def bandwidth_rows(bench: Bench) -> Iterator[Row]:
         seconds, moved = bench.race(name, *inputs)
         ours, theirs, limit = (rate / 1e12 for rate in (moved / seconds[OURS], moved / seconds["PyTorch"], copy))
         peer = f"copy {figure(limit, 'TB/s')}; PyTorch {figure(theirs, 'TB/s')}"
-        return Row(f"{work} 65536x4096, bf16", figure(ours, "TB/s"), peer, ours / limit, must)
+        share = Cost("cuda", moved).share(seconds[OURS])
+        return Row(f"{work} 65536x4096, bf16", figure(ours, "TB/s"), peer, ours / limit, must, share)
 
     yield row("add", 0.9, "add", x, y)
     for name in ("gelu", "sum", "sum over axis 0"):
@@ -138,7 +141,8 @@ def sort_rows(bench: Bench) -> Iterator[Row]:
 def gemm_rows(bench: Bench) -> Iterator[Row]:
     for size in (4096, 8192):
         seconds, _ = bench.race("matmul", *bench.random(2, size, size, dtype=torch.bfloat16))
-        yield timed_row(f"GEMM {size}, bf16", seconds, 0.97, "TFLOP/s", 2 * size**3)
+        cost = Cost("cuda", operations=2 * size**3, dtype=torch.bfloat16)
+        yield timed_row(f"GEMM {size}, bf16", seconds, 0.97, "TFLOP/s", cost.operations, cost)
 
 
 GROUPS = {"cpu": [cpu_rows], "cuda": [bandwidth_rows, small_rows, sort_rows, gemm_rows]}

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 import wick
+from ceilings import Cost
 from table import OURS, Row, print_table, timed_row
 from tensor_ops import Bench
 from timing import TOLERANCES, medians, require_close
@@ -85,8 +86,9 @@ def mlp_rows(bench: Bench) -> Iterator[Row]:
     ours = Trainer(wick, data)
     peers = {"PyTorch": Trainer(torch, data), "PyTorch, fused": Trainer(torch, data, fused=True)}
 
+    cost = Cost(bench.device, operations=2 * BATCH * HIDDEN * (2 * IN + 3 * OUT))
     seconds = race(bench, MLP, ours.step, {name: peer.step for name, peer in peers.items()})
-    yield timed_row(MLP, seconds, 1.5 if bench.device == "cpu" else 3.0, "us")
+    yield timed_row(MLP, seconds, 1.5 if bench.device == "cpu" else 3.0, "us", cost=cost)
     if bench.device == "cpu":
         return
 
@@ -101,7 +103,7 @@ def mlp_rows(bench: Bench) -> Iterator[Row]:
             each.step()
     torch.cuda.synchronize()
     seconds = race(bench, MLP, ours.captured_step(), {name: peer.captured_step() for name, peer in peers.items()})
-    yield timed_row(f"{MLP}, captured", seconds, 1.0, "us")
+    yield timed_row(f"{MLP}, captured", seconds, 1.0, "us", cost=cost)
 
 
 def update_row(bench: Bench, work: str, shapes: list[Any]) -> Row:
@@ -120,7 +122,10 @@ def update_row(bench: Bench, work: str, shapes: list[Any]) -> Row:
 
         return update
 
-    return timed_row(work, race(bench, work, prepare(wick), {"PyTorch, fused": prepare(torch, fused=True)}), None, "us")
+    # A weight and its two moments are read and written, and its gradient read.
+    cost = Cost(bench.device, 7 * sum(each[0].nbytes for each in values))
+    seconds = race(bench, work, prepare(wick), {"PyTorch, fused": prepare(torch, fused=True)})
+    return timed_row(work, seconds, None, "us", cost=cost)
 
 
 def rows(device: str) -> Iterator[Row]:
