@@ -80,12 +80,14 @@ static inline __attribute__((always_inline)) double repeat(words (*add)(words, w
     sink = (words)((floats){0} + 0.5f);
     const words factor = sink;
     words sums[CHAINS];
+#pragma GCC unroll 24
     for (int i = 0; i < CHAINS; i++) sums[i] = sink;
 
     for (int round = 0; round < rounds; round++) {
 #pragma GCC unroll 24
         for (int i = 0; i < CHAINS; i++) sums[i] = add(sums[i], factor);
     }
+#pragma GCC unroll 24
     for (int i = 0; i < CHAINS; i++) sink = sums[i];
     return (double)rounds * CHAINS * LANES;
 }
