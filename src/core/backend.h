@@ -8,6 +8,8 @@
 #include "core/pool.h"
 #include "core/trace/hooks.h"
 
+enum { WK_MOST_READ_AHEAD = 256 << 10 };
+
 // Any thread may call any of these. A failure returns a status from wk_fail. Work takes effect in the order in which
 // it was handed over, which is what lets the pool reuse a buffer as soon as its tensor dies.
 typedef struct wk_backend {
@@ -30,6 +32,11 @@ typedef struct wk_backend {
     wk_status (*record)(wk_device *device, const wk_call *calls, size_t count, void **recording);
     wk_status (*replay)(wk_device *device, void *recording);
     void (*discard)(wk_device *device, void *recording);
+
+    // With `record`: a download of a contiguous view, of 1 to WK_MOST_READ_AHEAD bytes, which calls `queue` to hand
+    // over more work before it waits, and does not wait for that work.
+    wk_status (*download_ahead)(wk_device *device, const wk_view *view, void *data, wk_status (*queue)(void *context),
+                                void *context);
 
     // Optional: a handle over host memory that is aligned to 16, or NULL. Once `free` returns, no work uses it.
     void *(*borrow)(wk_device *device, void *start, size_t bytes);

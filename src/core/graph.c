@@ -47,14 +47,33 @@ static wk_status run(wk_graph *graph) {
     return status;
 }
 
+static wk_status run_in_span(void *graph) {
+    const wk_span_id span = wk_activity_begin("graph", "graph");
+    const wk_status status = run(graph);
+    wk_span_end(span);
+    return status;
+}
+
 wk_status wk_graph_run(wk_graph *graph) {
     if (!graph) return wk_fail_null("wk_graph_run", "graph");
     if (wk_is_capturing()) return wk_fail(WK_INVALID, "wk_graph_run: a graph cannot run during a capture");
 
     wk_lock_take(&graph->running);
-    const wk_span_id span = wk_activity_begin("graph", "graph");
-    const wk_status status = run(graph);
-    wk_span_end(span);
+    const wk_status status = run_in_span(graph);
+    wk_lock_give(&graph->running);
+    return status;
+}
+
+// A trace reads its marks after a wait, when the device must be idle.
+bool wk_graph_can_follow_read(const wk_graph *graph, const wk_view *view) {
+    const size_t bytes = wk_dtype_bytes(view->dtype, wk_view_numel(view));
+    return can_record(graph) && !wk_is_watched_by(WK_WATCHED_BY_TRACE) && bytes > 0 && bytes <= WK_MOST_READ_AHEAD &&
+           wk_view_is_contiguous(view) && !wk_is_quantized(view->dtype);
+}
+
+wk_status wk_graph_follow_read(wk_graph *graph, const wk_view *view, void *data) {
+    wk_lock_take(&graph->running);
+    const wk_status status = graph->device->backend->download_ahead(graph->device, view, data, run_in_span, graph);
     wk_lock_give(&graph->running);
     return status;
 }

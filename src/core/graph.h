@@ -73,6 +73,10 @@ wk_status wk_graph_fuse_chains(wk_graph *graph);
 // Gives memory to every result that needs it.
 wk_status wk_graph_plan(wk_graph *graph);
 
+// Whether a run can be queued behind the download of a view without a wait between them; and that.
+bool wk_graph_can_follow_read(const wk_graph *graph, const wk_view *view);
+wk_status wk_graph_follow_read(wk_graph *graph, const wk_view *view, void *data);
+
 // The graph of this thread's open capture. NULL, with the cause set, if an op in it has failed.
 wk_graph *wk_capture_graph(void);
 

@@ -315,6 +315,40 @@ static wk_status replay(wk_device *device, void *recorded) {
     return leave(gpu, status == WK_OK ? gpu->driver->replay(gpu, ((recording *)recorded)->native) : status);
 }
 
+static wk_status post(wk_gpu *gpu, const wk_view *view) {
+    wk_storage storage = {
+        .device = gpu->device, .buffer = {.handle = gpu->mailbox.handle}, .start = gpu->mailbox.offset};
+    const wk_view mailbox = wk_packed_view(&storage, view->dtype, view->rank, view->sizes);
+    const wk_status status = run(gpu->device, &(wk_call){.op = WK_OP_COPY, .inputs = {view}, .outputs = {&mailbox}});
+    return status == WK_OK ? gpu->driver->put_fence(gpu) : status;
+}
+
+// Only bad news makes this wait for everything.
+static wk_status collect(wk_gpu *gpu, void *data, size_t bytes) {
+    const wk_span_id span = wk_activity_begin("wait", "download %zu bytes", bytes);
+    const wk_status waited = gpu->driver->await_fence(gpu);
+    wk_span_end(span);
+    if (waited == WK_OK) memcpy(data, gpu->mailbox_on_host, bytes);
+    if (waited == WK_OK && !wk_gpu_has_news(gpu)) return WK_OK;
+
+    const wk_status drained = gpu->driver->wait(gpu);
+    return wk_gpu_report(gpu, drained == WK_OK ? waited : drained);
+}
+
+static wk_status download_ahead(wk_device *device, const wk_view *view, void *data, wk_status (*queue)(void *),
+                                void *context) {
+    wk_gpu *gpu = device->state;
+    wk_status status = enter(gpu);
+    if (status != WK_OK) return status;
+
+    status = post(gpu, view);
+    if (status != WK_OK) return leave(gpu, status);
+
+    const wk_status queued = queue(context);
+    status = collect(gpu, data, wk_dtype_bytes(view->dtype, wk_view_numel(view)));
+    return leave(gpu, status == WK_OK ? queued : status);
+}
+
 static void discard(wk_device *device, void *recorded) {
     wk_gpu *gpu = device->state;
     recording *ended = recorded;
@@ -340,6 +374,7 @@ static const wk_backend backend = {
     .record = record,
     .replay = replay,
     .discard = discard,
+    .download_ahead = download_ahead,
     .borrow = borrow,
     .busy_seconds = busy_seconds,
     .run_timed = run_timed,

@@ -82,6 +82,11 @@ typedef struct wk_gpu_driver {
     wk_status (*launch)(wk_gpu *gpu, void *pipeline, const wk_gpu_launch *launch);
     wk_status (*wait)(wk_gpu *gpu);
 
+    // A fence behind the work queued so far, and the wait for it alone, which follows if the first succeeds. One is
+    // open at a time.
+    wk_status (*put_fence)(wk_gpu *gpu);
+    wk_status (*await_fence)(wk_gpu *gpu);
+
     // Between these two, work is recorded instead of queued. With `keep` false the recording is thrown away.
     wk_status (*begin_recording)(wk_gpu *gpu);
     wk_status (*end_recording)(wk_gpu *gpu, bool keep, void **recording);
@@ -181,6 +186,8 @@ struct wk_gpu {
     void *stream;          // what other libraries know the queue by
     wk_gpu_pointer fault;
     volatile wk_fault *fault_on_host; // the same memory, zeroed
+    wk_gpu_pointer mailbox;           // WK_MOST_READ_AHEAD bytes, which kernels write and the host reads
+    const void *mailbox_on_host;
 
     wk_device *device;
     int process_depth; // of the process that opened it, which alone can use it

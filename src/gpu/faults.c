@@ -65,3 +65,8 @@ wk_status wk_gpu_report(wk_gpu *gpu, wk_status waited) {
     if (news.failure != WK_OK) return wk_fail(news.failure, "%s", news.reason);
     return waited != WK_OK ? waited : wk_fail_index(news.fault.op, news.fault.index, news.fault.limit);
 }
+
+bool wk_gpu_has_news(const wk_gpu *gpu) {
+    const wk_gpu_client *own = own_entry(&gpu->faults);
+    return gpu->fault_on_host->op != 0 || (own && (own->fault.op != 0 || own->failure != WK_OK));
+}

@@ -10,4 +10,7 @@ wk_status wk_gpu_note_work(wk_gpu *gpu, bool checks_indices);
 // Comes after a wait, and takes its outcome. Fails, once, for that or for what this thread's work met earlier.
 wk_status wk_gpu_report(wk_gpu *gpu, wk_status waited);
 
+// Whether a wait would have something to report, as far as can be told while work is still running.
+bool wk_gpu_has_news(const wk_gpu *gpu);
+
 #endif

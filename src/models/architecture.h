@@ -27,6 +27,10 @@ typedef struct wk_pass {
     bool recomputes;       // each layer is checkpointed
     int64_t padded_logits; // this many logits of minus infinity follow the vocabulary's
 
+    // May be NULL. Is given each layer's input, as a reference, and gives one to the same values.
+    wk_tensor *(*before_layer)(void *context, int64_t layer, wk_tensor *x);
+    void *context;
+
     const wk_kv_memory *caches; // one for each layer; NULL for whole sequences, which need none of what follows
     int64_t first_sequence;
     int64_t span;           // how much of the cache is looked at

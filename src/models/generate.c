@@ -2,6 +2,7 @@
 #include "models/generate.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -27,14 +28,13 @@ typedef struct byte_buffer {
     size_t room;
 } byte_buffer;
 
-// One prompt's continuation. The sampler and the decoder last only while it is generated.
+// One prompt's continuation. The decoder lasts only while it is generated.
 typedef struct continuation {
     size_t prompt_length;
     byte_buffer tokens;
     byte_buffer text;
     size_t told; // how much of the text the caller has been given
     wk_finish finish;
-    wk_sampler *sampler;
     wk_decoder *decoder;
 } continuation;
 
@@ -52,7 +52,8 @@ typedef struct generator {
     wk_text_rules rules;
     int32_t tokenizer_end_token;
     wk_generation *result;
-    int32_t *next_tokens; // for each of the state's sequences: its token for the next step, or WK_NO_TOKEN
+    int32_t *next_tokens;  // for each of the state's sequences: its token for the next step, or WK_NO_TOKEN
+    wk_sampler **samplers; // for each of the state's sequences, or NULL for one that has no prompt
     size_t unfinished;
     double callback_seconds;
 } generator;
@@ -189,7 +190,7 @@ static wk_status prefill_one(generator *run, size_t index, wk_prompt prompt) {
                                       WK_OPTIONS(wk_feed_options, .sequence = (int64_t)index));
     const int32_t *history = wk_state_tokens(run->state, (int64_t)index, &count);
     int32_t token = WK_NO_TOKEN;
-    const wk_status status = wk_sample(run->result->continuations[index].sampler, logits, history, count, &token);
+    const wk_status status = wk_sample(run->samplers[index], logits, history, count, &token);
     wk_scope_end(scope);
 
     return status == WK_OK ? accept(run, index, token) : status;
@@ -207,37 +208,43 @@ static wk_status prefill(generator *run, const wk_prompt *prompts) {
     return status;
 }
 
-static wk_status decode_step(generator *run, int64_t shortlist_size, float *shortlists, size_t bytes) {
-    wk_step_results step = {0};
-    wk_status status = wk_state_advance(run->state, run->next_tokens, shortlist_size, &step);
-    if (status == WK_OK && shortlist_size) status = wk_read(step.shortlist, shortlists, bytes);
-    run->result->tokens_fed[WK_PHASE_DECODE] += (int64_t)run->unfinished;
-
+static wk_status pick_tokens(generator *run) {
+    wk_status status = WK_OK;
     for (size_t index = 0; index < run->result->count && status == WK_OK; index++) {
-        const continuation *output = &run->result->continuations[index];
-        if (output->finish) continue;
+        if (run->result->continuations[index].finish) continue;
 
-        const int64_t row = (int64_t)index;
-        const wk_logits_row source = {step.logits, row, shortlist_size ? shortlists + 2 * shortlist_size * row : NULL};
+        const wk_logits_row source = wk_state_logits(run->state, (int64_t)index);
         size_t count;
-        const int32_t *history = wk_state_tokens(run->state, row, &count);
+        const int32_t *history = wk_state_tokens(run->state, (int64_t)index, &count);
 
         int32_t token = WK_NO_TOKEN;
-        status = wk_sampler_pick(output->sampler, source, history, count, &token);
+        status = wk_sampler_pick(run->samplers[index], source, history, count, &token);
         if (status == WK_OK) status = accept(run, index, token);
     }
     return status;
 }
 
+// A GPU that has run ahead works during the callbacks, and that part of their time is not theirs. No step is taken to
+// need longer than the quickest round did.
 static wk_status decode(generator *run) {
-    const int64_t size = wk_sampler_shortlist_size(run->result->continuations[0].sampler, run->model->vocabulary);
-    const size_t bytes = (size_t)(wk_state_batch(run->state) * 2 * size) * sizeof(float);
-    float *shortlists = size ? malloc(bytes) : NULL;
-    if (size && !shortlists) return wk_fail(WK_NO_MEMORY, "wk_generate: out of memory");
+    double quickest = INFINITY;
+    double overlapped = 0; // the most that may have been, in the last round's callbacks
+    double last_end = wk_seconds_now();
 
     wk_status status = WK_OK;
-    while (run->unfinished && status == WK_OK) status = decode_step(run, size, shortlists, bytes);
-    free(shortlists);
+    for (int64_t made = 2; run->unfinished && status == WK_OK; made++) {
+        status = wk_state_decode(run->state, run->next_tokens, run->samplers, made < run->options.max_tokens);
+        run->result->tokens_fed[WK_PHASE_DECODE] += (int64_t)run->unfinished;
+
+        const double round = wk_seconds_now() - last_end;
+        last_end += round;
+        quickest = fmin(quickest, round);
+        run->callback_seconds -= fmax(0, quickest - (round - overlapped));
+
+        const double before = run->callback_seconds;
+        if (status == WK_OK) status = pick_tokens(run);
+        overlapped = wk_state_is_ahead(run->state) ? run->callback_seconds - before : 0;
+    }
     return status;
 }
 
@@ -276,9 +283,9 @@ static wk_prompt last_text_of(wk_prompt prompt) {
 static wk_status begin(const generator *run, size_t index, const wk_tokenizer *tokenizer, wk_prompt prompt) {
     continuation *output = &run->result->continuations[index];
     output->prompt_length = prompt.count;
-    output->sampler = wk_sampler_new(run->options.sampling);
-    if (!output->sampler) return wk_last_status();
-    if (run->options.seeds) wk_sampler_seed(output->sampler, run->options.seeds[index]);
+    run->samplers[index] = wk_sampler_new(run->options.sampling);
+    if (!run->samplers[index]) return wk_last_status();
+    if (run->options.seeds) wk_sampler_seed(run->samplers[index], run->options.seeds[index]);
 
     if (tokenizer) {
         const wk_prompt before = run->rules.start == WK_TEXT_AFTER_PROMPT ? last_text_of(prompt) : (wk_prompt){0};
@@ -307,7 +314,7 @@ static wk_status generate(generator *run, const wk_tokenizer *tokenizer, const w
     }
 
     for (size_t index = 0; index < result->count; index++) {
-        wk_sampler_free(result->continuations[index].sampler);
+        wk_sampler_free(run->samplers[index]);
         wk_decoder_free(result->continuations[index].decoder);
     }
     return status == WK_OK ? WK_OK : wk_state_recover(run->state, status);
@@ -322,11 +329,14 @@ wk_generation *wk_generate_as(wk_text_rules rules, wk_state *state, const wk_tok
 
     run.model = wk_state_model(state);
     run.next_tokens = malloc((size_t)wk_state_batch(state) * sizeof *run.next_tokens);
+    run.samplers = calloc((size_t)wk_state_batch(state), sizeof(wk_sampler *));
     run.result = calloc(1, sizeof *run.result + count * sizeof(continuation));
     if (run.result) run.result->count = count;
 
-    const wk_status status = run.result && run.next_tokens ? generate(&run, tokenizer, prompts)
-                                                           : wk_fail(WK_NO_MEMORY, "wk_generate: out of memory");
+    const wk_status status = run.result && run.next_tokens && run.samplers
+                                 ? generate(&run, tokenizer, prompts)
+                                 : wk_fail(WK_NO_MEMORY, "wk_generate: out of memory");
+    free(run.samplers);
     free(run.next_tokens);
     if (status == WK_OK) return run.result;
 

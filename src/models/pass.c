@@ -91,6 +91,8 @@ wk_tensor *wk_run_layers(const wk_model *model, const wk_pass *pass, wk_model_la
                          wk_tensor *x) {
     wk_retain(x);
     for (int64_t index = 0; index < model->layers; index++) {
+        if (pass->before_layer) x = pass->before_layer(pass->context, index, x);
+
         const wk_span_id span = wk_span_begin("layer %d", (int)index);
         const wk_scope scope = wk_scope_begin();
         wk_tensor *input = x;

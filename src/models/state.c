@@ -1,5 +1,5 @@
-// A batch of sequences with its KV cache, and the two kinds of pass that extend them: a feed, which runs a graph once
-// for each chunk of one sequence, and a step, whose graph is captured once and replayed.
+// A batch of sequences with its KV cache, and the feed, which extends one of them by a graph that runs once for each
+// chunk. step.c extends them all by a token.
 #include "models/state.h"
 
 #include <inttypes.h>
@@ -13,8 +13,7 @@
 
 #include "core/last_error.h"
 #include "core/options.h"
-#include "models/architecture.h"
-#include "text/sampler.h"
+#include "models/state_parts.h"
 
 enum {
     // Tokens in one pass. More would not run faster, and would hold more activations.
@@ -22,43 +21,8 @@ enum {
     GPU_CHUNK = 4096,
 };
 
-// The rows of a step's one input tensor, which a single write refreshes. Inputs are i64, as the ops take them: a cast
-// in each layer would stand between calls that fuse.
-enum { INPUT_IDS, INPUT_POSITIONS, INPUT_STARTS, INPUT_KEY_LENGTHS, INPUT_ROWS };
-
-typedef struct token_sequence {
-    int32_t *tokens;
-    int64_t length;
-    int64_t room;
-} token_sequence;
-
-typedef struct captured_step {
-    wk_graph *graph;
-    int64_t shortlist_size;
-    wk_tensor *inputs; // [INPUT_ROWS, batch]
-    wk_step_results results;
-} captured_step;
-
-struct wk_state {
-    wk_model *model;
-    int64_t batch;
-    int64_t capacity; // above every length, so that a sequence that sits a step out has a place to write to
-    token_sequence *sequences;
-    wk_kv_memory *caches;
-    int64_t *step_inputs;
-    captured_step step;
-};
-
 static int64_t smaller(int64_t a, int64_t b) {
     return a < b ? a : b;
-}
-
-static void forget_step(captured_step *step) {
-    wk_graph_free(step->graph);
-    wk_release(step->inputs);
-    wk_release(step->results.logits);
-    wk_release(step->results.shortlist);
-    *step = (captured_step){0};
 }
 
 // The cache
@@ -77,7 +41,7 @@ static wk_status grow(wk_state *state, int64_t capacity) {
     for (int64_t index = 0; index < state->batch; index++)
         if (state->sequences[index].length > used) used = state->sequences[index].length;
 
-    forget_step(&state->step);
+    wk_step_forget(&state->step);
     const wk_shape shape = WK_SHAPE(state->batch, model->kv_heads, capacity, model->head_dim);
     for (int64_t layer = 0; layer < model->layers && status == WK_OK; layer++) {
         status = wk_kv_enlarge(&state->caches[layer], model->device, model->dtype, shape, used);
@@ -106,7 +70,7 @@ static wk_status check_sequence(const char *function, const wk_state *state, int
 }
 
 // Copies tokens, which may be the sequence's own, to just past its end. NULL stands for as many WK_NO_TOKEN.
-static wk_status store(token_sequence *target, const int32_t *tokens, int64_t count) {
+static wk_status store(wk_token_sequence *target, const int32_t *tokens, int64_t count) {
     int32_t *storage = target->tokens;
     if (target->length + count > target->room) {
         const int64_t room = 2 * (target->length + count);
@@ -123,9 +87,7 @@ static wk_status store(token_sequence *target, const int32_t *tokens, int64_t co
     return WK_OK;
 }
 
-// Readies new tokens, or with NULL the places of embeddings, for a pass. They join the sequence only when its length is
-// raised.
-static wk_status stage(wk_state *state, token_sequence *target, const int32_t *tokens, size_t count) {
+wk_status wk_state_stage(wk_state *state, wk_token_sequence *target, const int32_t *tokens, size_t count) {
     const wk_model *model = state->model;
     if (count > (size_t)(model->context - target->length))
         return wk_fail(WK_INVALID, "%zu tokens after %" PRId64 " would pass the model's context of %" PRId64, count,
@@ -157,8 +119,7 @@ static wk_tensor *chunk_inputs(wk_device *device, const int32_t *tokens, int64_t
     return inputs;
 }
 
-// Ends a capture whose last op gave `result`.
-static wk_graph *end_capture(wk_scope scope, wk_tensor *result) {
+wk_graph *wk_end_pass(wk_scope scope, wk_tensor *result) {
     wk_retain(result);
     wk_scope_end(scope);
     wk_graph *graph = wk_capture_end();
@@ -170,6 +131,45 @@ static wk_graph *end_capture(wk_scope scope, wk_tensor *result) {
     }
     wk_release(result);
     return graph;
+}
+
+// A pass that is captured in pieces, so that a GPU runs one while the host captures the next.
+typedef struct pieces {
+    wk_device *device;
+    wk_tensor *handover; // a reference to what each piece leaves for the next
+    bool has_failed;     // and then no capture is open
+    wk_earlier_error cause;
+} pieces;
+
+static wk_status run_once(wk_graph *graph) {
+    const wk_status status = graph ? wk_graph_run(graph) : wk_last_status();
+    wk_graph_free(graph);
+    return status;
+}
+
+// The pieces double in length, from two layers on: one alone would be planned in other buffers than the rest. A layer's
+// result is copied out, since it may lie in one buffer with the temporaries.
+static wk_tensor *cut_before(void *context, int64_t layer, wk_tensor *x) {
+    pieces *pass = context;
+    if (pass->has_failed || (layer & (layer - 1)) != 0 || layer == 1) return x;
+
+    const wk_scope scope = wk_scope_begin();
+    wk_tensor *next = wk_retain(layer ? wk_copy_(pass->handover, x) : x);
+    wk_release(x);
+    wk_status status = run_once(wk_end_pass(scope, next));
+
+    if (status == WK_OK && !layer) {
+        const wk_scope inner = wk_scope_begin();
+        pass->handover = wk_retain(wk_empty(pass->device, wk_dtype_of(next), wk_shape_of(next)));
+        wk_scope_end(inner);
+        status = wk_check(pass->handover);
+    }
+    if (status == WK_OK && wk_capture_begin(pass->device) == WK_OK) return next;
+
+    pass->has_failed = true;
+    pass->cause = wk_remember_error();
+    wk_release(next);
+    return wk_retain(wk_error_tensor());
 }
 
 // Runs the tokens that stand at `start` and after, or `embeddings` [1, count, width] in their place, and writes the
@@ -184,32 +184,33 @@ static wk_status run_chunk(wk_state *state, int64_t index, int64_t start, int64_
         return wk_last_status();
     }
 
+    pieces cut = {.device = model->device};
     const wk_pass pass = {.ids = wk_narrow(inputs, 0, 0, 1),
                           .positions = wk_narrow(inputs, 0, 1, 1),
                           .outputs = wk_size(logits, 0),
                           .embeddings = embeddings,
+                          .before_layer = wk_is_on_host(model) ? NULL : cut_before,
+                          .context = &cut,
                           .caches = state->caches,
                           .first_sequence = index,
                           .span = start + count,
                           .starts = wk_narrow(wk_select(inputs, 0, 1), 0, 0, 1)};
     wk_tensor *results = wk_squeeze(wk_infer(model, &pass), 0);
-    wk_graph *graph = end_capture(scope, wk_copy_(logits, results));
-    if (!graph) return wk_last_status();
+    wk_release(cut.handover);
+    if (!cut.has_failed) return run_once(wk_end_pass(scope, wk_copy_(logits, results)));
 
-    const wk_span_id span = wk_span_begin("prefill");
-    const wk_status status = wk_graph_run(graph);
-    wk_span_end(span);
-    wk_graph_free(graph);
-    return status;
+    wk_scope_end(scope);
+    return wk_fail(cut.cause.status, "%s", cut.cause.message);
 }
 
 // Either `tokens` or `embeddings` is NULL.
 static wk_tensor *feed(wk_state *state, const int32_t *tokens, wk_tensor *embeddings, size_t token_count,
                        const wk_feed_options *options) {
     const wk_model *model = state->model;
-    token_sequence *target = &state->sequences[options->sequence];
-    if (stage(state, target, tokens, token_count) != WK_OK) return wk_error_tensor();
+    wk_token_sequence *target = &state->sequences[options->sequence];
+    if (wk_state_stage(state, target, tokens, token_count) != WK_OK) return wk_error_tensor();
     const int64_t count = (int64_t)token_count;
+    wk_step_note_feed(&state->step);
 
     // Chunks of one size reuse each other's buffers, and leave no short one to run slowly at the end.
     const int64_t most = strcmp(wk_device_name(model->device), "cpu") == 0 ? CPU_CHUNK : GPU_CHUNK;
@@ -223,9 +224,12 @@ static wk_tensor *feed(wk_state *state, const int32_t *tokens, wk_tensor *embedd
         const int64_t size = smaller(chunk, count - done);
         wk_tensor *rows = options->all_logits ? wk_narrow(logits, 0, done, size) : logits;
         wk_tensor *part = embeddings ? wk_narrow(embeddings, 1, done, size) : NULL;
-        if (wk_check(rows) != WK_OK || (part && wk_check(part) != WK_OK) ||
-            run_chunk(state, options->sequence, target->length + done, size, part, rows) != WK_OK)
-            return wk_error_tensor();
+        if (wk_check(rows) != WK_OK || (part && wk_check(part) != WK_OK)) return wk_error_tensor();
+
+        const wk_span_id span = wk_span_begin("prefill");
+        const wk_status status = run_chunk(state, options->sequence, target->length + done, size, part, rows);
+        wk_span_end(span);
+        if (status != WK_OK) return wk_error_tensor();
     }
 
     if (!options->all_logits) logits = wk_select(logits, 0, 0);
@@ -276,85 +280,6 @@ wk_tensor *wk_state_feed_embeddings(wk_state *state, wk_tensor *embeddings, cons
     return wk_scope_keep(scope, feed(state, NULL, inputs, (size_t)wk_size(embeddings, 0), &options));
 }
 
-static wk_status capture_step(wk_state *state, int64_t shortlist_size) {
-    const wk_model *model = state->model;
-    captured_step *step = &state->step;
-    forget_step(step);
-
-    wk_scope scope = wk_scope_begin();
-    step->inputs = wk_retain(wk_empty(model->device, WK_I64, WK_SHAPE(INPUT_ROWS, state->batch)));
-    if (wk_check(step->inputs) != WK_OK || wk_capture_begin(model->device) != WK_OK) {
-        wk_scope_end(scope);
-        return wk_last_status();
-    }
-
-    const wk_pass pass = {.ids = wk_unsqueeze(wk_select(step->inputs, 0, INPUT_IDS), 1),
-                          .positions = wk_unsqueeze(wk_select(step->inputs, 0, INPUT_POSITIONS), 1),
-                          .outputs = 1,
-                          .caches = state->caches,
-                          .span = state->capacity,
-                          .starts = wk_select(step->inputs, 0, INPUT_STARTS),
-                          .key_lengths = wk_select(step->inputs, 0, INPUT_KEY_LENGTHS)};
-    wk_step_results *results = &step->results;
-    results->logits = wk_retain(wk_squeeze(wk_infer(model, &pass), 1));
-    if (shortlist_size) results->shortlist = wk_retain(wk_shortlist(results->logits, shortlist_size));
-
-    step->shortlist_size = shortlist_size;
-    step->graph = end_capture(scope, shortlist_size ? results->shortlist : results->logits);
-    return step->graph ? WK_OK : wk_last_status();
-}
-
-wk_status wk_state_advance(wk_state *state, const int32_t *tokens, int64_t shortlist_size, wk_step_results *results) {
-    const int64_t batch = state->batch;
-    int64_t *inputs = state->step_inputs;
-
-    // A sequence that sits the step out writes past its end, and attends to its first key alone, which is cheap.
-    for (int64_t index = 0; index < batch; index++) {
-        token_sequence *target = &state->sequences[index];
-        const bool active = tokens[index] != WK_NO_TOKEN;
-        if (active && stage(state, target, &tokens[index], 1) != WK_OK) return wk_last_status();
-
-        const int64_t position = active ? target->length : 0;
-        inputs[INPUT_IDS * batch + index] = active ? target->tokens[position] : 0;
-        inputs[INPUT_POSITIONS * batch + index] = position;
-        inputs[INPUT_STARTS * batch + index] = target->length;
-        inputs[INPUT_KEY_LENGTHS * batch + index] = position + 1;
-    }
-
-    captured_step *step = &state->step;
-    wk_status status = wk_state_reserve(state, 0);
-    if (status == WK_OK && (!step->graph || step->shortlist_size != shortlist_size))
-        status = capture_step(state, shortlist_size);
-    if (status == WK_OK) status = wk_write(step->inputs, inputs, INPUT_ROWS * (size_t)batch * sizeof *inputs);
-    const wk_span_id span = wk_span_begin("decode");
-    if (status == WK_OK) status = wk_graph_run(step->graph);
-    wk_span_end(span);
-    if (status != WK_OK) return status;
-
-    for (int64_t index = 0; index < batch; index++) state->sequences[index].length += tokens[index] != WK_NO_TOKEN;
-    *results = step->results;
-    return WK_OK;
-}
-
-wk_tensor *wk_state_step(wk_state *state, const int32_t *tokens, size_t count) {
-    if (check_sequence("wk_state_step", state, 0) != WK_OK) return wk_error_tensor();
-    if (!tokens || count != (size_t)state->batch) {
-        wk_fail(WK_INVALID, "wk_state_step: got %zu tokens for a batch of %" PRId64, tokens ? count : 0, state->batch);
-        return wk_error_tensor();
-    }
-
-    wk_scope scope = wk_scope_begin();
-    wk_tensor *logits = wk_empty(state->model->device, WK_F32, WK_SHAPE(state->batch, state->model->vocabulary));
-    wk_step_results results = {0};
-    if (wk_check(logits) != WK_OK || wk_state_advance(state, tokens, 0, &results) != WK_OK)
-        return wk_scope_keep(scope, wk_error_tensor());
-
-    logits = wk_copy_(logits, results.logits);
-    for (int64_t index = 0; index < state->batch && wk_check(logits) != WK_OK; index++)
-        state->sequences[index].length = state->step_inputs[INPUT_STARTS * state->batch + index];
-    return wk_scope_keep(scope, logits);
-}
-
 // The state itself
 
 static wk_status check_options(const wk_model *model, const wk_state_options *options) {
@@ -378,10 +303,9 @@ wk_state *wk_state_new(wk_model *model, const wk_state_options *given) {
         state->batch = options.batch ? options.batch : 1;
         state->sequences = calloc((size_t)state->batch, sizeof *state->sequences);
         state->caches = calloc((size_t)model->layers, sizeof *state->caches);
-        state->step_inputs = calloc(INPUT_ROWS * (size_t)state->batch, sizeof *state->step_inputs);
     }
 
-    if (!state || !state->sequences || !state->caches || !state->step_inputs)
+    if (!state || !state->sequences || !state->caches)
         wk_fail(WK_NO_MEMORY, "wk_state_new: out of memory");
     else if (!options.capacity || wk_state_reserve(state, options.capacity) == WK_OK)
         return state;
@@ -393,13 +317,12 @@ wk_state *wk_state_new(wk_model *model, const wk_state_options *given) {
 void wk_state_free(wk_state *state) {
     if (!state) return;
 
-    forget_step(&state->step);
+    wk_step_forget(&state->step);
     for (int64_t layer = 0; state->caches && layer < state->model->layers; layer++)
         wk_kv_release(&state->caches[layer]);
     for (int64_t index = 0; state->sequences && index < state->batch; index++) free(state->sequences[index].tokens);
 
     wk_model_close(state->model);
-    free(state->step_inputs);
     free(state->caches);
     free(state->sequences);
     free(state);
@@ -408,7 +331,7 @@ void wk_state_free(wk_state *state) {
 wk_status wk_state_recover(wk_state *state, wk_status failure) {
     const wk_earlier_error first = wk_remember_error();
     if (wk_synchronize(state->model->device) == WK_DEVICE || failure == WK_DEVICE) {
-        forget_step(&state->step);
+        wk_step_forget(&state->step);
         for (int64_t index = 0; index < state->batch; index++) state->sequences[index].length = 0;
     }
 
@@ -430,7 +353,7 @@ const int32_t *wk_state_tokens(const wk_state *state, int64_t sequence, size_t *
     if (count) *count = 0;
     if (check_sequence("wk_state_tokens", state, sequence) != WK_OK) return NULL;
 
-    const token_sequence *found = &state->sequences[sequence];
+    const wk_token_sequence *found = &state->sequences[sequence];
     if (count) *count = (size_t)found->length;
     return found->tokens ? found->tokens : none;
 }
@@ -438,7 +361,7 @@ const int32_t *wk_state_tokens(const wk_state *state, int64_t sequence, size_t *
 wk_status wk_state_rewind(wk_state *state, int64_t sequence, size_t count) {
     if (check_sequence("wk_state_rewind", state, sequence) != WK_OK) return wk_last_status();
 
-    token_sequence *target = &state->sequences[sequence];
+    wk_token_sequence *target = &state->sequences[sequence];
     if (count > (size_t)target->length)
         return wk_fail(WK_INVALID, "wk_state_rewind: cannot keep %zu tokens of %" PRId64, count, target->length);
     target->length = (int64_t)count;

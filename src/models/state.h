@@ -4,20 +4,24 @@
 
 #include <wick/model.h>
 
+#include "text/sampler.h"
+
 const wk_model *wk_state_model(const wk_state *state);
 int64_t wk_state_batch(const wk_state *state);
 
 // Makes room for `length` tokens in every sequence, or for the model's context if that is less.
 wk_status wk_state_reserve(wk_state *state, int64_t length);
 
-// A step's results. They belong to the state, and its next step overwrites them.
-typedef struct wk_step_results {
-    wk_tensor *logits;    // [batch, vocabulary], in the model's dtype
-    wk_tensor *shortlist; // wk_shortlist of the logits, or NULL
-} wk_step_results;
+// wk_state_step for generation. The first sequence has a sampler, as has any with a token, and they differ only in
+// their seeds. With `may_go_on`, a GPU may start on the next step with its own guess of the tokens, which that step
+// then checks.
+wk_status wk_state_decode(wk_state *state, const int32_t *tokens, wk_sampler *const *samplers, bool may_go_on);
 
-// wk_state_step with no copy of the logits, and with a shortlist of that size, unless 0, made in the same graph.
-wk_status wk_state_advance(wk_state *state, const int32_t *tokens, int64_t shortlist_size, wk_step_results *results);
+// What the last of those gave a sequence, until the next.
+wk_logits_row wk_state_logits(const wk_state *state, int64_t sequence);
+
+// Whether it started on the next step.
+bool wk_state_is_ahead(const wk_state *state);
 
 // After a call that failed, with its status, which is returned. If the device has failed, the cache cannot be trusted,
 // and the sequences are emptied.

@@ -3,6 +3,8 @@
 #include "core/array.h"
 #include "core/backend.h"
 #include "core/capture.h"
+#include "core/graph.h"
+#include "core/last_error.h"
 #include "ops/numbers.h"
 #include "ops/quantized.h"
 
@@ -169,6 +171,21 @@ wk_status wk_read(wk_tensor *tensor, void *out, size_t bytes) {
     if (status == WK_OK) status = download(packed, out);
     wk_scope_end(scope);
     return status;
+}
+
+wk_status wk_graph_run_after_read(wk_graph *graph, wk_tensor *tensor, void *out, size_t bytes) {
+    const char *function = "wk_graph_run_after_read";
+    if (!graph) return wk_fail_null(function, "graph");
+
+    wk_status status = check_access(function, tensor, out, bytes);
+    if (status != WK_OK) return status;
+    if (wk_device_of(tensor) != graph->device)
+        return wk_fail(WK_INVALID, "%s: the tensor is on %s, and the graph on %s", function, wk_device_of(tensor)->name,
+                       graph->device->name);
+    if (wk_graph_can_follow_read(graph, &tensor->view)) return wk_graph_follow_read(graph, &tensor->view, out);
+
+    status = wk_read(tensor, out, bytes);
+    return status == WK_OK ? wk_graph_run(graph) : status;
 }
 
 wk_status wk_write(wk_tensor *tensor, const void *data, size_t bytes) {

@@ -29,6 +29,9 @@ enum {
     BUCKETS = (0x3f800000 >> BUCKET_SHIFT) + 1,
 };
 
+// A device's sums of weights are trusted to this share of their total, which is some ten times their rounding.
+static const double SUM_ERROR = 1e-5;
+
 typedef struct candidate {
     int32_t id;
     float value; // a logit at first, and later a weight
@@ -92,6 +95,12 @@ wk_sampler *wk_sampler_new(const wk_sampler_options *given) {
     return sampler;
 }
 
+wk_sampler_options wk_sampler_settings(const wk_sampler *sampler) {
+    wk_sampler_options settings = sampler->options;
+    settings.seed = sampler->random;
+    return settings;
+}
+
 void wk_sampler_seed(wk_sampler *sampler, uint64_t seed) {
     sampler->random = seed;
 }
@@ -116,6 +125,12 @@ int64_t wk_sampler_shortlist_size(const wk_sampler *sampler, int64_t vocabulary)
     if (!is_greedy(sampler)) size += TIE_MARGIN;
     if (options->repeat_penalty > 1) size += PENALTY_MARGIN;
     return size <= WK_MAX_SHORTLIST && size < vocabulary ? size : 0;
+}
+
+int64_t wk_sampler_summed_size(const wk_sampler *sampler, int64_t vocabulary) {
+    const wk_sampler_options *options = &sampler->options;
+    if (options->top_k || options->repeat_penalty != 1 || vocabulary <= WK_MAX_SHORTLIST) return 0;
+    return options->top_p < 1 ? WK_MAX_SHORTLIST : 1;
 }
 
 // wk_topk for k = 1 by way of the quicker wk_argmax. The value is needed too, to tell whether it is NaN.
@@ -284,22 +299,63 @@ static double drop_tail(wk_sampler *sampler, candidate_list list, double spare, 
     return dropped;
 }
 
-static int32_t draw(wk_sampler *sampler, candidate_list list, candidate best) {
+// Turns the logits into weights, and returns their sum.
+static double weigh(const wk_sampler *sampler, candidate_list list, candidate best) {
     const double temperature = sampler->options.temperature;
     double total = 0;
     for (size_t i = 0; i < list.count; i++) {
         list.items[i].value = expf((float)(((double)list.items[i].value - best.value) / temperature));
         total += list.items[i].value;
     }
+    return total;
+}
 
-    if (sampler->options.top_p < 1) total -= drop_tail(sampler, list, (1 - sampler->options.top_p) * total, best.id);
-
+static int32_t draw_by_weight(wk_sampler *sampler, candidate_list list, double total, int32_t best) {
     double left = wk_next_uniform(&sampler->random) * total;
     for (size_t i = 0; i < list.count; i++) {
         left -= list.items[i].value;
         if (left < 0) return list.items[i].id;
     }
-    return best.id; // rounding left a sliver
+    return best; // rounding left a sliver
+}
+
+static int32_t draw(wk_sampler *sampler, candidate_list list, candidate best) {
+    double total = weigh(sampler, list, best);
+    if (sampler->options.top_p < 1) total -= drop_tail(sampler, list, (1 - sampler->options.top_p) * total, best.id);
+    return draw_by_weight(sampler, list, total, best.id);
+}
+
+// The next two draw only if no error in the device's sums could change the token. A NaN among those fails each test.
+
+static bool draw_between_sums(wk_sampler *sampler, const wk_weight_sums *sums, int32_t *token) {
+    uint64_t random = sampler->random;
+    const double place = wk_next_uniform(&random) * sums->total;
+    const double error = SUM_ERROR * sums->total;
+    if (!(sums->before + error < place && place < sums->through - error)) return false;
+
+    sampler->random = random;
+    *token = (int32_t)sums->token;
+    return true;
+}
+
+// Top-p must drop all that is off the list, and so all that weighs no more than the list's last.
+static bool draw_from_nucleus(wk_sampler *sampler, candidate_list list, wk_logits_row source, int32_t *token) {
+    const candidate best = {(int32_t)source.shortlist[list.count], source.shortlist[0]};
+    const double listed = weigh(sampler, list, best);
+    const double error = SUM_ERROR * source.sums->total;
+    const double spare = listed - sampler->options.top_p * source.sums->total - error;
+    if (!(spare >= 0)) return false;
+
+    float least = 1;
+    for (size_t i = 0; i < list.count; i++) least = fminf(least, list.items[i].value);
+
+    const double dropped = drop_tail(sampler, list, spare, best.id);
+    if (drop_tail(sampler, list, spare + 2 * error - dropped, best.id) > 0) return false;
+    for (size_t i = 0; least > 0 && i < list.count; i++)
+        if (list.items[i].value == least) return false;
+
+    *token = draw_by_weight(sampler, list, listed - dropped, best.id);
+    return true;
 }
 
 static wk_status choose(wk_sampler *sampler, candidate_list list, int32_t *token) {
@@ -317,7 +373,14 @@ static wk_status choose(wk_sampler *sampler, candidate_list list, int32_t *token
 static wk_status pick(wk_sampler *sampler, wk_logits_row source, const int32_t *history, size_t count, int32_t *token) {
     candidate_list list = {0};
 
-    if (source.shortlist) {
+    if (source.sums) {
+        const size_t size = (size_t)wk_sampler_summed_size(sampler, wk_size(source.logits, 1));
+        const wk_status status = load_shortlist(sampler, source.shortlist, size, &list);
+        if (status != WK_OK) return status;
+        if (size == 1 ? draw_between_sums(sampler, source.sums, token)
+                      : draw_from_nucleus(sampler, list, source, token))
+            return WK_OK;
+    } else if (source.shortlist) {
         const size_t size = (size_t)wk_sampler_shortlist_size(sampler, wk_size(source.logits, 1));
         const wk_status status = load_shortlist(sampler, source.shortlist, size, &list);
         if (status != WK_OK) return status;

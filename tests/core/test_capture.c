@@ -60,6 +60,44 @@ static void ops_in_place_take_effect_at_each_run_and_not_before(void) {
     EXPECT_VALUES(history, WK_I32, WK_SHAPE(3), 5050, 4950, 4851);
 }
 
+// The strided and the large tensor are read without running ahead.
+static void a_read_before_a_run_sees_the_last_run_alone(void) {
+    enum { LARGE = 70000 };
+    static int32_t values[LARGE];
+    wk_tensor *counts = wk_zeros(device, WK_I32, WK_SHAPE(LARGE));
+    wk_tensor *parts[] = {wk_narrow(counts, 0, 5, 3), wk_select(wk_reshape(counts, WK_SHAPE(2, -1)), 1, 0), counts};
+
+    const wk_scope scope = begin_capture();
+    wk_add_(counts, wk_integer(1));
+    wk_graph *graph = end_capture(scope, NULL);
+
+    for (int run = 0; run < 3 * RUNS; run++) {
+        const int64_t count = wk_numel(parts[run / RUNS]);
+        expect_ok(wk_graph_run_after_read(graph, parts[run / RUNS], values, (size_t)count * sizeof *values));
+        assert_int_equal(values[0], run);
+        assert_int_equal(values[count - 1], run);
+    }
+
+    expect_status(wk_graph_run_after_read(graph, parts[0], values, 8), WK_INVALID, "takes 12 bytes");
+    expect_status(wk_graph_run_after_read(NULL, parts[0], values, 12), WK_INVALID, "graph");
+    wk_graph_free(graph);
+    EXPECT_VALUES(parts[0], WK_I32, WK_SHAPE(3), 3 * RUNS, 3 * RUNS, 3 * RUNS);
+}
+
+static void a_read_before_a_run_reports_an_earlier_index_error(void) {
+    wk_tensor *table = wk_ones(device, WK_F32, WK_SHAPE(2, 1));
+    const wk_scope scope = begin_capture();
+    wk_add_(table, table);
+    wk_graph *graph = end_capture(scope, NULL);
+
+    float values[2];
+    wk_status status = wk_check(wk_embedding(VECTOR(WK_I64, 77)->tensor, table));
+    if (status == WK_OK) status = wk_graph_run_after_read(graph, table, values, sizeof values);
+    expect_status(status, WK_INVALID, "77");
+    expect_ok(wk_graph_run_after_read(graph, table, values, sizeof values));
+    wk_graph_free(graph);
+}
+
 static void a_temporary_can_be_filled_piece_by_piece(void) {
     wk_tensor *x = VECTOR(WK_F32, 1, 2)->tensor;
 
@@ -352,6 +390,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(replay_reads_new_inputs),
         TEST(ops_in_place_take_effect_at_each_run_and_not_before),
+        TEST(a_read_before_a_run_sees_the_last_run_alone),
+        TEST(a_read_before_a_run_reports_an_earlier_index_error),
         TEST(a_temporary_can_be_filled_piece_by_piece),
         TEST(small_lasting_temporaries_leave_large_buffers_free),
         TEST(held_results_lie_where_a_temporary_did),

@@ -79,10 +79,11 @@ def test_instantiations_compile_with_nvrtc(tmp_path, monkeypatch):
     assert [run.stderr for run in runs if run.returncode != 0] == []
 
 
+def custom_prelude():
+    return re.sub(r"(?s)#ifdef __CUDACC_RTC__.*?#endif", "", (ROOT / "src/gpu/custom/custom_prelude.metal").read_text())
+
+
 def test_the_prelude_of_custom_ops_keeps_to_the_dialect():
-    prelude = re.sub(
-        r"(?s)#ifdef __CUDACC_RTC__.*?#endif", "", (ROOT / "src/gpu/custom/custom_prelude.metal").read_text()
-    )
     uses = """
     struct Factor { float value; };
     void use(__wick::Tensor<const float> x, __wick::Tensor<float> y, constant Factor &factor) {
@@ -91,4 +92,14 @@ def test_the_prelude_of_custom_ops_keeps_to_the_dialect():
     void call(device float *data, constant long *layout, constant uchar *bytes) {
         use({data, 2, layout}, {data, 2, layout}, __wick::__parameters<4>{bytes});
     }"""
-    assert find_faults(prelude + uses) == []
+    assert find_faults(custom_prelude() + uses) == []
+
+
+def test_the_models_own_custom_op_keeps_to_the_dialect():
+    uses = """
+    void call(device const bfloat *logits, device long *longs, device float *floats, device int *ints,
+              constant Sizes &sizes, Thread t) {
+        guess(logits, longs, floats, floats, longs, floats, ints, sizes, t);
+    }"""
+    kernel = (ROOT / "src/models/guess.metal").read_text()
+    assert find_faults(f"{custom_prelude()} namespace __wick {{ {kernel} {uses} }}") == []

@@ -162,7 +162,7 @@ CUresult cuMemFree(CUdeviceptr address) {
 
 CUresult cuMemHostAlloc(void **memory, size_t bytes, unsigned flags) {
     if (refuses(true)) return CUDA_ERROR_OUT_OF_MEMORY;
-    static uint64_t mapped[8];
+    static uint64_t mapped[(256 << 10) / 8 + 8];
     *memory = mapped;
     return bytes <= sizeof mapped && flags == CU_MEMHOSTALLOC_DEVICEMAP ? in_context() : CUDA_ERROR_INVALID_VALUE;
 }

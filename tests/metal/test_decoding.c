@@ -7,13 +7,13 @@
 #include "hub/scratch.h"
 #include "sim.h"
 
-static wk_state *open_llama(int layers) {
+static wk_state *open_llama(int layers, int vocabulary) {
     FILE *file = fopen("config.json", "w");
     assert_non_null(file);
     fprintf(file,
             "{\"model_type\": \"llama\", \"num_hidden_layers\": %d, \"hidden_size\": 8, \"intermediate_size\": 8, "
-            "\"num_attention_heads\": 1, \"vocab_size\": 8, \"max_position_embeddings\": 32}",
-            layers);
+            "\"num_attention_heads\": 1, \"vocab_size\": %d, \"max_position_embeddings\": 32}",
+            layers, vocabulary);
     assert_int_equal(fclose(file), 0);
 
     wk_device *device = wk_device_open("metal-sim");
@@ -43,7 +43,7 @@ static wk_sim_counters take_steps(wk_state *state, int count) {
 
 static void a_step_of_32_layers_takes_a_few_command_buffers(void **unused) {
     (void)unused;
-    wk_state *state = open_llama(32);
+    wk_state *state = open_llama(32, 8);
     take_steps(state, 2);
     const wk_sim_counters before = take_steps(state, 1);
     assert_in_range(wk_sim_read_counters().command_buffers - before.command_buffers, 1, 3);
@@ -52,7 +52,7 @@ static void a_step_of_32_layers_takes_a_few_command_buffers(void **unused) {
 
 static void ten_thousand_steps_leave_the_counts_flat(void **unused) {
     (void)unused;
-    wk_state *state = open_llama(1);
+    wk_state *state = open_llama(1, 8);
     take_steps(state, 2);
     const wk_sim_counters before = take_steps(state, 10000);
     const wk_sim_counters after = wk_sim_read_counters();
@@ -62,10 +62,56 @@ static void ten_thousand_steps_leave_the_counts_flat(void **unused) {
     wk_state_free(state);
 }
 
+enum { NEW_TOKENS = 28 };
+
+typedef struct tally {
+    int count;
+    int64_t dispatches[NEW_TOKENS]; // that had been encoded when each token came
+} tally;
+
+static bool note_dispatches(void *context, size_t prompt, int32_t token, const char *text, size_t length) {
+    (void)prompt;
+    (void)token;
+    (void)text;
+    (void)length;
+    tally *seen = context;
+    seen->dispatches[seen->count++] = wk_sim_read_counters().dispatches;
+    return true;
+}
+
+// The second token comes after two steps, and the last after none. A wrong guess would add one.
+static void generation_stays_a_step_ahead(void **unused) {
+    (void)unused;
+    const wk_sampler_options *samplings[] = {
+        NULL,
+        WK_OPTIONS(wk_sampler_options, .temperature = 0.1, .top_k = 9, .top_p = 0.7, .seed = 1),
+        WK_OPTIONS(wk_sampler_options, .temperature = 1, .top_k = 5, .repeat_penalty = 1.5, .repeat_last_n = 6),
+        WK_OPTIONS(wk_sampler_options, .temperature = 0.1),
+        WK_OPTIONS(wk_sampler_options, .temperature = 0.02, .top_p = 0.7),
+    };
+    wk_state *state = open_llama(1, 300);
+
+    for (size_t i = 0; i < sizeof samplings / sizeof(void *); i++) {
+        tally seen = {0};
+        wk_generation_free(
+            wk_generate(state, NULL, &(wk_prompt){(int32_t[]){3, 1, 4}, 3}, 1,
+                        WK_OPTIONS(wk_generate_options, .max_tokens = NEW_TOKENS, .sampling = samplings[i],
+                                   .ignore_end_tokens = true, .on_token = note_dispatches, .on_token_context = &seen)));
+        assert_int_equal(seen.count, NEW_TOKENS);
+
+        const int64_t *at = seen.dispatches;
+        for (int token = 2; token < NEW_TOKENS - 1; token++)
+            assert_in_range(at[token] - at[token - 1], 1, (at[1] - at[0]) * 2 / 3);
+        assert_int_equal(at[NEW_TOKENS - 1], at[NEW_TOKENS - 2]);
+    }
+    wk_state_free(state);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(a_step_of_32_layers_takes_a_few_command_buffers, enter_scratch, leave_scratch),
         cmocka_unit_test_setup_teardown(ten_thousand_steps_leave_the_counts_flat, enter_scratch, leave_scratch),
+        cmocka_unit_test_setup_teardown(generation_stays_a_step_ahead, enter_scratch, leave_scratch),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

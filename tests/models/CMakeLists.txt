@@ -7,6 +7,8 @@ wick_test(state wick-models test_state.c reference_llama.c ${tiny_model})
 wick_test(encoder wick-models test_encoder.c ${tiny_model})
 wick_test(sampler wick-models test_sampler.c ../hub/scratch.c)
 wick_test(generate wick-models test_generate.c reference_llama.c ${tiny_model})
+wick_test(running_ahead wick-models test_running_ahead.c ${tiny_model})
+wick_sampled_test(running_ahead 1)
 wick_test(vision wick-models test_vision.c reference_llama.c ${tiny_model})
 
 set(trial ${PROJECT_SOURCE_DIR}/cli/selftest/trial.c)

@@ -65,6 +65,21 @@ static wk_status wait_for_all(wk_gpu *gpu) {
     return check(gpu, wk_cu.cuCtxSynchronize(), "running queued work");
 }
 
+static wk_status put_fence(wk_gpu *gpu) {
+    wk_cuda *cuda = wk_cuda_of(gpu);
+    cuda->fence = NULL;
+    CUresult result = wk_cu.cuEventCreate(&cuda->fence, CU_EVENT_DISABLE_TIMING);
+    if (result == CUDA_SUCCESS) result = wk_cu.cuEventRecord(cuda->fence, cuda->queue);
+    if (result != CUDA_SUCCESS && cuda->fence) wk_cu.cuEventDestroy(cuda->fence);
+    return check(gpu, result, "copying to the host");
+}
+
+static wk_status await_fence(wk_gpu *gpu) {
+    const CUresult result = wk_cu.cuEventSynchronize(wk_cuda_of(gpu)->fence);
+    wk_cu.cuEventDestroy(wk_cuda_of(gpu)->fence);
+    return check(gpu, result, "running queued work");
+}
+
 // CUDA keeps an event for as long as a stream waits for it.
 static wk_status lead(wk_gpu *gpu, void *stream) {
     if (stream == gpu->stream) return WK_OK;
@@ -197,6 +212,8 @@ static const wk_gpu_driver driver = {
     .compile = compile,
     .launch = launch,
     .wait = wait_for_queue,
+    .put_fence = put_fence,
+    .await_fence = await_fence,
     .begin_recording = begin_recording,
     .end_recording = end_recording,
     .replay = replay,
@@ -232,12 +249,13 @@ static uint64_t bus_place(CUdevice handle) {
     return 1 + (domain << 32 | bus << 16 | slot);
 }
 
-// Makes the streams and the fault record, inside the context. On failure none is left.
+// Makes the streams, the mailbox and the fault record, inside the context. On failure none is left.
 static CUresult create_resources(wk_cuda *cuda) {
-    void *fault = NULL;
+    void *mapped = NULL;
     CUresult result = wk_cu.cuStreamCreate(&cuda->queue, CU_STREAM_NON_BLOCKING);
     if (result == CUDA_SUCCESS) result = wk_cu.cuStreamCreate(&cuda->recorder, CU_STREAM_NON_BLOCKING);
-    if (result == CUDA_SUCCESS) result = wk_cu.cuMemHostAlloc(&fault, sizeof(wk_fault), CU_MEMHOSTALLOC_DEVICEMAP);
+    if (result == CUDA_SUCCESS)
+        result = wk_cu.cuMemHostAlloc(&mapped, WK_MOST_READ_AHEAD + sizeof(wk_fault), CU_MEMHOSTALLOC_DEVICEMAP);
     if (result != CUDA_SUCCESS) {
         if (cuda->queue) wk_cu.cuStreamDestroy(cuda->queue);
         if (cuda->recorder) wk_cu.cuStreamDestroy(cuda->recorder);
@@ -247,8 +265,10 @@ static CUresult create_resources(wk_cuda *cuda) {
     cuda->stream = cuda->queue;
     cuda->gpu.stream = cuda->queue;
     cuda->gpu.device->native = cuda->context;
-    cuda->gpu.fault_on_host = memset(fault, 0, sizeof(wk_fault));
-    cuda->gpu.fault.handle = fault; // mapped memory has one address on both sides
+
+    // Mapped memory has one address on both sides.
+    cuda->gpu.mailbox_on_host = cuda->gpu.mailbox.handle = mapped;
+    cuda->gpu.fault_on_host = cuda->gpu.fault.handle = memset((char *)mapped + WK_MOST_READ_AHEAD, 0, sizeof(wk_fault));
     return CUDA_SUCCESS;
 }
 

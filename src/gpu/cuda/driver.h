@@ -18,6 +18,7 @@ typedef struct wk_cuda {
     struct wk_cuda_blas *blas;
     CUevent marks[WK_GPU_STRETCHES][2]; // each made when a trace first needs it
     CUevent anchor;
+    CUevent fence; // while one is open
 } wk_cuda;
 
 static inline wk_cuda *wk_cuda_of(wk_gpu *gpu) {

@@ -40,6 +40,8 @@ static const wk_gpu_driver driver = {
     .compile = wk_metal_compile,
     .launch = wk_metal_launch,
     .wait = wk_metal_wait,
+    .put_fence = wk_metal_put_fence,
+    .await_fence = wk_metal_await_fence,
     .begin_recording = wk_metal_begin_recording,
     .end_recording = wk_metal_end_recording,
     .replay = wk_metal_replay,
@@ -110,8 +112,10 @@ static wk_status start(wk_metal *metal) {
     const wk_status status = wk_metal_probe(metal, apple_family(metal) >= FIRST_M_SERIES);
     if (status != WK_OK) return status;
 
-    if (wk_metal_allocate(gpu, sizeof(wk_fault), &gpu->fault.handle) != WK_OK)
+    if (wk_metal_allocate(gpu, WK_MOST_READ_AHEAD, &gpu->mailbox.handle) != WK_OK ||
+        wk_metal_allocate(gpu, sizeof(wk_fault), &gpu->fault.handle) != WK_OK)
         return wk_fail(WK_NO_MEMORY, "cannot open %s: it is out of memory", gpu->device->name);
+    gpu->mailbox_on_host = ((wk_metal_buffer *)gpu->mailbox.handle)->contents;
     gpu->fault_on_host = (wk_fault *)((wk_metal_buffer *)gpu->fault.handle)->contents;
     return WK_OK;
 }
@@ -131,6 +135,7 @@ static wk_status open_in(const wk_metal_runtime *runtime, wk_device *device, int
     const wk_status status = start(metal);
     if (status != WK_OK) {
         wk_metal_finish(metal, UINT64_MAX);
+        if (metal->gpu.mailbox.handle) wk_metal_free(&metal->gpu, metal->gpu.mailbox.handle);
         WK_SEND(runtime, metal->precompiled, release);
         WK_SEND(runtime, metal->queue.object, release);
     }

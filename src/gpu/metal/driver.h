@@ -53,6 +53,7 @@ typedef struct wk_metal_queue {
     wk_stretch *stretch;                       // the open batch's
     uint64_t committed;
     uint64_t finished;
+    uint64_t fenced; // the last before the fence
     double busy_seconds;
 
     // The first failure of a batch that has not been reported.
@@ -92,6 +93,8 @@ wk_status wk_metal_encode_copy(wk_metal *metal, wk_gpu_pointer destination, wk_g
 void wk_metal_commit(wk_metal *metal);
 void wk_metal_finish(wk_metal *metal, uint64_t batch); // a failure is kept for the next wk_metal_wait
 wk_status wk_metal_wait(wk_gpu *gpu);
+wk_status wk_metal_put_fence(wk_gpu *gpu);
+wk_status wk_metal_await_fence(wk_gpu *gpu);
 uint64_t wk_metal_fence(wk_metal *metal); // a batch that comes after all that anyone has committed to the queue
 
 // interop.c

@@ -76,6 +76,19 @@ wk_status wk_metal_wait(wk_gpu *gpu) {
                : wk_fail(failure, "%s failed while running queued work: %s", gpu->device->name, queue->reason);
 }
 
+wk_status wk_metal_put_fence(wk_gpu *gpu) {
+    wk_metal *metal = wk_metal_of(gpu);
+    wk_metal_commit(metal);
+    metal->queue.fenced = metal->queue.committed;
+    return WK_OK;
+}
+
+wk_status wk_metal_await_fence(wk_gpu *gpu) {
+    wk_metal *metal = wk_metal_of(gpu);
+    wk_metal_finish(metal, metal->queue.fenced);
+    return metal->queue.failure == WK_OK ? WK_OK : wk_metal_wait(gpu);
+}
+
 // Command buffers and encoders outlive the pool that they come from.
 static wk_id open_commands(wk_metal *metal) {
     const wk_metal_runtime *runtime = metal->runtime;
