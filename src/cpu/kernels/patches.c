@@ -46,14 +46,8 @@ void ISA(find_taps)(const staging *plan, bool mirrored, int64_t *offsets) {
 INLINE floats load_spaced(wk_dtype dtype, const char *from, int64_t stride, int64_t count, int64_t readable) {
     if (stride == 1) return load_until(dtype, from, 0, readable);
 
-    if (stride == 2 && readable >= (int64_t)2 * LANES) {
-        typedef uint64_t pairs __attribute__((vector_size(2 * VECTOR_BYTES)));
-        const union {
-            floats halves[2];
-            pairs whole;
-        } both = {{load_as(dtype, from, 0), load_as(dtype, from, LANES)}};
-        return (floats) __builtin_convertvector(both.whole, words);
-    }
+    if (stride == 2 && readable >= (int64_t)2 * LANES)
+        return evens(load_as(dtype, from, 0), load_as(dtype, from, LANES));
 
     char packed[VECTOR_BYTES] = {0};
     for (int64_t i = 0; i < least(count, LANES); i++)

@@ -20,7 +20,13 @@ INLINE void move_sized(run to, run from, int64_t count, int64_t bytes) {
         return;
     }
 
-    for (int64_t i = 0; i < count; i++)
+    // The last element is left to the plain loop, since nothing may follow it.
+    int64_t done = 0;
+    for (; bytes == 4 && from.stride == 2 && to.stride == 1 && done + LANES < count; done += LANES) {
+        const char *pairs = from.data + 2 * done * bytes;
+        store(to.data + done * bytes, evens(load(pairs), load(pairs + VECTOR_BYTES)));
+    }
+    for (int64_t i = done; i < count; i++)
         memcpy(to.data + i * to.stride * bytes, from.data + i * from.stride * bytes, (size_t)bytes);
 }
 

@@ -10,11 +10,13 @@
 //   larger(a, b), smaller(a, b)  NaN if b is; if only a is NaN, either of the two
 //   any(mask)                    whether a comparison held in some lane
 //   zip_low(a, b), zip_high      the first or second halves of a and b, interleaved
+//   evens(a, b), odds(a, b)      every other lane of a and then of b, from lane 0 or from lane 1
 //   load_u16, store_u16          LANES 16-bit values, one in each 32-bit lane
 //   load_f16, store_f16
 //
-// A set may also replace a portable routine with its own: load_bytes and store_bytes (HAS_MASKS),
-// native_dot_pairs (HAS_BF16_DOT), store_past_cache (HAS_BYPASS), and scale_by in functions.h (HAS_SCALING).
+// A set may also replace a portable routine with its own: load_bytes and store_bytes (HAS_MASKS), transpose
+// (HAS_TRANSPOSE), native_dot_pairs (HAS_BF16_DOT), store_past_cache (HAS_BYPASS), and scale_by in functions.h
+// (HAS_SCALING).
 #ifndef WICK_CPU_SIMD_H
 #define WICK_CPU_SIMD_H
 
@@ -45,7 +47,7 @@ INLINE void store(void *to, floats value) {
 }
 
 #ifndef HAS_MASKS
-// Less than a vector, with zeros after it.
+// An even number of bytes that is less than a vector, with zeros after it.
 INLINE floats load_bytes(const void *from, int64_t bytes) {
     floats value = {0};
     memcpy(&value, from, (size_t)bytes);
@@ -135,6 +137,7 @@ INLINE floats sum_lanes_of_four(floats a, floats b, floats c, floats d) {
     return sums.whole;
 }
 
+#ifndef HAS_TRANSPOSE
 // Each round of interleaving moves one bit of the row number into the lane number.
 INLINE void transpose(floats rows[LANES]) {
     UNROLLED for (int left = LANES; left > 1; left /= 2) {
@@ -146,6 +149,7 @@ INLINE void transpose(floats rows[LANES]) {
         UNROLLED for (int i = 0; i < LANES; i++) rows[i] = zipped[i];
     }
 }
+#endif
 
 // Rounds to nearest even, and leaves the bf16 in the upper half of each lane. The CPUs' own instruction for this
 // flushes subnormals to zero.
