@@ -1,6 +1,8 @@
 // wk_linear and wk_matmul.
 #include <math.h>
 
+#include <wick/random.h>
+
 #include "support/expect.h"
 #include "support/reference.h"
 
@@ -134,9 +136,9 @@ static void check_matmul(wk_dtype dtype, wk_shape left, layout left_layout, wk_s
 
 static void matmul_of_many_sizes_in_both_orders(void) {
     static const int64_t sizes[][3] = {
-        {1, 1, 1},     {1, 70, 33},     {2, 64, 128},  {5, 3, 1},      {33, 70, 1},   {8, 129, 65},
-        {17, 1, 19},   {64, 64, 64},    {65, 31, 130}, {130, 257, 49}, {1, 4104, 24}, {12, 4104, 20},
-        {3, 40, 2100}, {200, 136, 264}, {0, 4, 5},     {4, 0, 5},      {4, 5, 0},
+        {1, 1, 1},    {1, 70, 33},   {2, 64, 128},   {5, 3, 1},     {33, 70, 1},    {8, 129, 65},  {17, 1, 19},
+        {64, 64, 64}, {65, 31, 130}, {130, 257, 49}, {1, 4104, 24}, {12, 4104, 20}, {3, 40, 2100}, {200, 136, 264},
+        {70, 133, 1}, {63, 127, 61}, {0, 4, 5},      {4, 0, 5},     {4, 5, 0},
     };
 
     for (wk_dtype dtype = WK_F16; dtype <= WK_F32; dtype++)
@@ -148,12 +150,12 @@ static void matmul_of_many_sizes_in_both_orders(void) {
 
 // The CPU packs a large operand in several rounds, and writes an output of over 8 MiB past the cache.
 static void matmul_with_large_operands_and_outputs(void) {
-    static const int64_t sizes[][3] = {{1030, 3, 2064}, {1030, 3, 2050}, {193, 8200, 193}};
+    static const int64_t sizes[][3] = {{1030, 3, 2064}, {1030, 3, 2050}, {193, 8200, 193}, {198, 40, 1100}};
 
     for (int i = 0; i < COUNT(sizes); i++)
         for (int order = 0; order < 2; order++)
-            check_matmul(WK_F32, WK_SHAPE(sizes[i][0], sizes[i][1]), PACKED, WK_SHAPE(sizes[i][1], sizes[i][2]),
-                         order ? TRANSPOSED : PACKED);
+            check_matmul(WK_F32, WK_SHAPE(sizes[i][0], sizes[i][1]), i % 2 ? TRANSPOSED : PACKED,
+                         WK_SHAPE(sizes[i][1], sizes[i][2]), order ? TRANSPOSED : PACKED);
 }
 
 static void matmul_in_every_layout(void) {
@@ -214,6 +216,29 @@ static void results_repeat_at_any_thread_count(void) {
     }
 }
 
+// With many threads and few results, the CPU shares out the depth. The last of these sums take it several rounds.
+static void deep_products_do_not_depend_on_the_threads(void) {
+    static const int64_t sizes[][3] = {{33, 9001, 21}, {133, 4100, 70}, {193, 25000, 193}};
+
+    for (int i = 0; i < COUNT(sizes) * 3 && device == cpu; i++) {
+        const int64_t *size = sizes[i / 3];
+        if (!affords(size[0] * size[1] * size[2])) continue;
+
+        begin_case("deep product %d", i);
+        const wk_dtype dtype = i % 3 == 2 ? WK_BF16 : WK_F32;
+        wk_tensor *generator = wk_generator(cpu, (uint64_t)i);
+        wk_tensor *a = wk_uniform(generator, dtype, WK_SHAPE(size[0], size[1]), -1, 1);
+        wk_tensor *b = wk_uniform(generator, dtype, WK_SHAPE(size[1], size[2]), -1, 1);
+        if (i % 3) b = wk_transpose(wk_reshape(b, WK_SHAPE(size[2], size[1])), 0, 1);
+
+        expect_ok(wk_set_num_threads(1));
+        const array *alone = download(wk_matmul(a, b));
+        expect_ok(wk_set_num_threads(7));
+        if (alone) expect_array(wk_matmul(a, b), alone);
+    }
+    expect_ok(wk_set_num_threads(0));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(linear_at_every_row_count),
@@ -230,6 +255,7 @@ int main(void) {
         TEST(matmul_broadcasts_its_batches),
         TEST(matmul_drops_the_axis_of_a_vector),
         TEST(results_repeat_at_any_thread_count),
+        TEST(deep_products_do_not_depend_on_the_threads),
     };
     const int status = open_devices();
     return status ? status : cmocka_run_group_tests(tests, NULL, NULL);

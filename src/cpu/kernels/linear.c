@@ -8,6 +8,9 @@
 // Tiles win sooner in f32, where they need no conversion and the tokens take twice the cache.
 enum { MOST_DOT_TOKENS = LANES * 3 / 2, MOST_F32_DOT_TOKENS = LANES >= 16 ? 10 : 6, MOST_MIXED_TOKENS = 8 };
 
+// A matrix product within these sizes is packed whole, and done by one thread.
+enum { SMALL_SIDE = 64, SMALL_DEPTH = 128 };
+
 // A block's rows of the output lie far apart, where the CPU would not fetch them ahead by itself.
 enum { TOKENS_AHEAD = 8 };
 
@@ -25,36 +28,36 @@ INLINE floats biased(wk_dtype dtype, const float *sums, const char *bias, stretc
     return bias ? sum + load_until(dtype, bias, place.first + i, place.first + place.count) : sum;
 }
 
-INLINE void finish_token(wk_dtype dtype, const product *work, stretch place, const float *sums, const float *up_sums) {
-    const int64_t start = place.token * work->weights[place.output].lines + place.first;
-    const int64_t end = start + place.count;
+INLINE void finish_as(wk_dtype dtype, const product *work, stretch place, const float *sums, const float *up_sums,
+                      int64_t stride) {
+    const int64_t width = work->weights[place.output].lines;
     const char *bias = work->biases[place.output];
     const char *up_bias = work->biases[1];
     const char *residual = work->residual;
     const bool gated = work->gated;
     char *out = work->outputs[place.output];
     const bool bypass = bypasses_cache(dtype, work, place.output);
-    const int64_t ahead = place.tokens > TOKENS_AHEAD ? TOKENS_AHEAD * work->weights[place.output].lines : 0;
+    const int64_t ahead = place.tokens > TOKENS_AHEAD ? TOKENS_AHEAD * width : 0;
 
-    for (int64_t i = 0; i < place.count; i += LANES) {
-        floats value = biased(dtype, sums, bias, place, i);
-        if (gated) value = silu(round_as(dtype, value)) * round_as(dtype, biased(dtype, up_sums, up_bias, place, i));
-        if (residual) value = round_as(dtype, value) + load_until(dtype, residual, start + i, end);
+    for (int64_t token = 0; token < place.tokens; token++, sums += stride, up_sums += stride) {
+        const int64_t start = (place.token + token) * width + place.first;
+        const int64_t end = start + place.count;
 
-        if (bypass) {
-            store_past_cache(out + (start + i) * float_bytes(dtype), value);
-        } else {
-            __builtin_prefetch(out + (start + ahead + i) * float_bytes(dtype), 1);
-            store_until(dtype, out, start + i, end, value);
+        for (int64_t i = 0; i < place.count; i += LANES) {
+            floats value = biased(dtype, sums, bias, place, i);
+            if (gated)
+                value = silu(round_as(dtype, value)) * round_as(dtype, biased(dtype, up_sums, up_bias, place, i));
+            if (residual) value = round_as(dtype, value) + load_until(dtype, residual, start + i, end);
+
+            if (bypass) {
+                store_past_cache(out + (start + i) * float_bytes(dtype), value);
+            } else {
+                __builtin_prefetch(out + (start + ahead + i) * float_bytes(dtype), 1);
+                store_until(dtype, out, start + i, end, value);
+            }
         }
     }
-}
-
-INLINE void finish_as(wk_dtype dtype, const product *work, stretch place, const float *sums, const float *up_sums,
-                      int64_t stride) {
-    for (int64_t i = 0; i < place.tokens; i++, place.token++)
-        finish_token(dtype, work, place, sums + i * stride, up_sums + i * stride);
-    if (bypasses_cache(dtype, work, place.output)) end_stores_past_cache();
+    if (bypass) end_stores_past_cache();
 }
 
 void ISA(finish)(const product *work, const stretch *place, const float *sums, const float *up_sums, int64_t stride) {
@@ -84,6 +87,13 @@ static bool pack_lines(matrix *x, wk_dtype dtype) {
 }
 
 static wk_status multiply(product *work) {
+    // A single column of results is also a single row, which the other side can stream past.
+    const matrix x = work->x;
+    if (work->weights[0].lines == 1 && x.lines > 1 && work->output_count == 1 && !work->gated && !work->biases[0]) {
+        work->x = work->weights[0];
+        work->weights[0] = x;
+    }
+
     const bool along_depth = work->weights[0].depth_stride == 1;
     const int64_t most_dot_tokens = work->weights[0].dtype == WK_F32 ? MOST_F32_DOT_TOKENS : MOST_DOT_TOKENS;
     if (work->x.lines > (along_depth ? most_dot_tokens : MOST_MIXED_TOKENS)) return ISA(gemm)(work);
@@ -126,12 +136,12 @@ wk_status ISA(linear)(const wk_call *call) {
     return quantized ? ISA(block_product)(&work, weights) : multiply(&work);
 }
 
-// One matrix of a batch, with the lines along `axis`, -1 or -2, and the depth along the other.
-static matrix matrix_of_batch(const wk_view *batch, int64_t index, int axis) {
+// The first matrix of a batch, with the lines along `axis`, -1 or -2, and the depth along the other.
+static matrix first_matrix(const wk_view *batch, int axis) {
     const int along = batch->rank + axis;
     const int other = batch->rank - 3 - axis;
     return (matrix){
-        .data = matrix_at(batch, index),
+        .data = element_at(batch, 0),
         .dtype = batch->dtype,
         .lines = batch->sizes[along],
         .depth = batch->sizes[other],
@@ -140,18 +150,41 @@ static matrix matrix_of_batch(const wk_view *batch, int64_t index, int axis) {
     };
 }
 
-static bool matmul_task(const void *context, int64_t begin, int64_t end) {
-    const wk_call *call = context;
+typedef struct batch_job {
+    const wk_call *call;
+    product first;
+    bool is_small;
+} batch_job;
 
+// For a product that is not worth a plan. `room` holds the sums and both operands.
+static void multiply_small(const product *work, float *room) {
+    const matrix weight = work->weights[0];
+    const int64_t stride = round_up(weight.lines, LANES);
+    float *panels = room + round_up(work->x.lines, TILE_ROWS) * stride;
+
+    ISA(pack)(panels, weight, PANEL);
+    ISA(multiply_panels)(room, stride, false, ISA(as_scalars)(work->x, panels + stride * weight.depth), panels, stride);
+    ISA(finish)(work, &(stretch){.tokens = work->x.lines, .count = weight.lines}, room, room, stride);
+}
+
+static bool matmul_task(const void *context, int64_t begin, int64_t end) {
+    const batch_job *job = context;
+    const int64_t room_words = (int64_t)(SMALL_SIDE + TILE_ROWS + 2 * SMALL_DEPTH) * SMALL_SIDE;
+    float *room = job->is_small ? scratch_floats(WK_SCRATCH_TASK, room_words) : NULL;
+    if (job->is_small && !room) return false;
+
+    product work = job->first;
     for (int64_t i = begin; i < end; i++) {
-        product work = {
-            .x = matrix_of_batch(call->inputs[0], i, -2),
-            .weights = {matrix_of_batch(call->inputs[1], i, -1)},
-            .biases = {data_or_null(call->inputs[2])},
-            .outputs = {matrix_at(call->outputs[0], i)},
-            .output_count = 1,
-        };
-        if (multiply(&work) != WK_OK) return false;
+        work.x = job->first.x;
+        work.x.data = matrix_at(job->call->inputs[0], i);
+        work.weights[0] = job->first.weights[0];
+        work.weights[0].data = matrix_at(job->call->inputs[1], i);
+        work.outputs[0] = matrix_at(job->call->outputs[0], i);
+
+        if (job->is_small)
+            multiply_small(&work, room);
+        else if (multiply(&work) != WK_OK)
+            return false;
     }
     return true;
 }
@@ -161,12 +194,18 @@ wk_status ISA(matmul)(const wk_call *call) {
     const wk_view *out = call->outputs[0];
     if (!is_float(out->dtype)) return ISA(wide_matmul)(call);
 
-    const int64_t elements = out->sizes[out->rank - 2] * out->sizes[out->rank - 1];
-    const int64_t count = wk_view_numel(out) / elements;
-    const int64_t cycles = MATRIX_CYCLES + elements / LANES * call->inputs[0]->sizes[out->rank - 1];
+    const matrix x = first_matrix(call->inputs[0], -2);
+    const matrix weight = first_matrix(call->inputs[1], -1);
+    batch_job job = {call, .first = {x, {weight}, {data_or_null(call->inputs[2])}, .output_count = 1}};
+    const int64_t count = wk_view_numel(out) / (x.lines * weight.lines);
+    const int64_t cycles = MATRIX_CYCLES + x.lines * divide_up(weight.lines, LANES) * x.depth;
+
+    // A matrix and a vector are better streamed, unless both are tiny.
+    job.is_small = most(x.lines, weight.lines) <= SMALL_SIDE && x.depth <= SMALL_DEPTH &&
+                   (least(x.lines, weight.lines) > 1 || x.lines * weight.lines * x.depth <= SMALL_SIDE);
 
     // Threads take whole matrices if those are many or small, and else share each one.
-    if (count >= (int64_t)MATRICES_PER_THREAD * wk_get_num_threads() || cycles < SMALL_CYCLES)
-        return wk_parallel(matmul_task, call, count, cycles);
-    return matmul_task(call, 0, count) ? WK_OK : wk_fail_scratch();
+    job.first.unshared = count >= (int64_t)MATRICES_PER_THREAD * wk_get_num_threads() || cycles < SMALL_CYCLES;
+    if (job.first.unshared || job.is_small) return wk_parallel(matmul_task, &job, count, cycles);
+    return matmul_task(&job, 0, count) ? WK_OK : wk_fail_scratch();
 }

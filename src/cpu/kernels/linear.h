@@ -14,6 +14,7 @@ typedef struct product {
     int output_count;
     bool gated; // weights 0 and 1 make output 0
     const char *residual;
+    bool unshared; // one thread does all of it
 } product;
 
 // Part of an output: `count` features from `first` on, for `tokens` tokens from `token` on. `first` is a multiple of

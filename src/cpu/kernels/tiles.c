@@ -125,6 +125,7 @@ typedef struct tile {
     int64_t steps;
     int64_t step_bytes;
     const char *upcoming;
+    int64_t upcoming_rows; // 1, half of TILE_ROWS, or all
     int64_t upcoming_row_bytes;
     int64_t upcoming_advance; // for each STEPS_PER_LINE steps
     const float *panel;
@@ -155,8 +156,10 @@ INLINE void multiply_tile_of(bool paired, int64_t vectors, tile work) {
     int64_t offset = 0;
 
     for (int64_t left = work.steps; left > 0; left -= STEPS_PER_LINE) {
-        UNROLLED for (int i = 0; i < TILE_ROWS; i++)
+        UNROLLED for (int i = 0; i < TILE_ROWS; i++) {
+            if ((i == 1 || i == TILE_ROWS / 2) && i == work.upcoming_rows) break;
             __builtin_prefetch(work.upcoming + i * work.upcoming_row_bytes, 0, 2);
+        }
         work.upcoming += work.upcoming_advance;
         if (left < STEPS_PER_LINE) break;
 
@@ -201,13 +204,17 @@ void ISA(multiply_panels)(float *sums, int64_t stride, bool add, scalars rows, c
     work.upcoming_row_bytes = rows.upcoming.line_stride * float_bytes(rows.upcoming.dtype);
     work.upcoming_advance = STEPS_PER_LINE * (rows.paired ? 4 : float_bytes(rows.upcoming.dtype));
 
-    for (int64_t row = 0; row < rows.rows; row += TILE_ROWS) {
-        work.upcoming = rows.upcoming.data + row * work.upcoming_row_bytes;
+    // The tiles of a row share out what is upcoming. With a stride that is a power of two, all of it lies in the sets
+    // of L1 that their own rows are using, and would evict those if each tile fetched it whole.
+    work.upcoming_rows = columns <= PANEL ? TILE_ROWS : columns <= (int64_t)(TILE_ROWS - 1) * PANEL ? TILE_ROWS / 2 : 1;
 
+    for (int64_t row = 0; row < rows.rows; row += TILE_ROWS) {
         // A tile that hangs over the edge repeats the last row.
         for (int i = 0; i < TILE_ROWS; i++) work.rows[i] = rows.data + least(row + i, rows.rows - 1) * rows.row_bytes;
 
-        for (int64_t column = 0; column < columns; column += PANEL) {
+        for (int64_t column = 0, fetched = 0; column < columns; column += PANEL, fetched += work.upcoming_rows) {
+            work.upcoming =
+                rows.upcoming.data + (row + least(fetched, TILE_ROWS - work.upcoming_rows)) * work.upcoming_row_bytes;
             work.panel = panels + column * rows.steps;
             work.sums = sums + row * stride + column;
             multiply_tile(rows.paired, least(PANEL_VECTORS, divide_up(columns - column, LANES)), &work);
