@@ -1,8 +1,10 @@
 // The blocked product of f64 and of integers. A block's operands are copied a slab of the depth at a time, integers of
 // under 32 bits widened on the way. Tiles are those of tiles.c, and as there the multipliers bound them.
+//
+// Memory bounds a product with rows for one tile only, so its other side is streamed where it lies.
 #include "cpu/kernels/wide_gemm.h"
 
-enum { SLAB = LANES >= 16 ? 128 : 256, GROUP_ROWS = 8 * TILE_ROWS, GAP = CACHE_LINE };
+enum { SLAB = LANES >= 16 ? 128 : 256, STREAMED_SLAB = 8, GROUP_ROWS = 8 * TILE_ROWS, GAP = CACHE_LINE };
 
 // From here on, `kind` is the dtype of the sums: f64, i64 or u32. Vectors of any of them are held as f64s.
 
@@ -26,7 +28,7 @@ INLINE f64s multiply_add_kind(wk_dtype kind, f64s a, f64s b, f64s sum) {
     return multiply_add_f64(a, b, sum);
 }
 
-// Strides are in bytes, and the columns have the same one as the sums.
+// Strides are in bytes.
 typedef struct slab {
     wk_dtype kind;
     const char *rows;
@@ -34,6 +36,8 @@ typedef struct slab {
     int64_t row_stride;
     int64_t step_stride;
     const char *columns;
+    int64_t column_stride;
+    int64_t ahead; // from columns that are streamed to those of the next slab, or 0
     int64_t vectors;
     int64_t steps;
     char *sums;
@@ -51,7 +55,12 @@ INLINE void add_tile(wk_dtype kind, int vectors, const slab *work, int64_t row, 
     }
 
     const char *line = work->columns + vector * VECTOR_BYTES;
-    for (int64_t step = 0, offset = 0; step < work->steps; step++, line += work->stride, offset += work->step_stride) {
+    for (int64_t step = 0, offset = 0; step < work->steps;
+         step++, line += work->column_stride, offset += work->step_stride) {
+        if (work->ahead)
+            UNROLLED for (int64_t j = 0; j < (int64_t)vectors * VECTOR_BYTES; j += CACHE_LINE)
+                __builtin_prefetch(line + work->ahead + j, 0, 2);
+
         f64s columns[PANEL_VECTORS];
         UNROLLED for (int64_t j = 0; j < vectors; j++) columns[j] = (f64s)load(line + j * VECTOR_BYTES);
         UNROLLED for (int i = 0; i < TILE_ROWS; i++) {
@@ -126,10 +135,14 @@ static void add_rows(slab work, matrix rows, char *room) {
 }
 
 bool ISA(multiply_wide_block)(const wide_block *block) {
-    const wk_dtype dtype = block->a.dtype;
-    const int64_t rows = block->a.lines;
-    const int64_t columns = block->b.lines;
-    const int64_t steps = least(SLAB, block->a.depth);
+    // Lines that are packed along the depth are read in place only as rows, so then the sums are transposed.
+    const bool turned = block->a.lines <= TILE_ROWS && block->b.lines > TILE_ROWS && block->b.depth_stride == 1;
+    const matrix a = turned ? block->b : block->a;
+    const matrix b = turned ? block->a : block->b;
+    const wk_dtype dtype = a.dtype;
+    const int64_t rows = a.lines;
+    const int64_t columns = b.lines;
+    const int64_t steps = least(SLAB, a.depth);
 
     slab work = {.kind = element_bytes(dtype) == 8 ? dtype : WK_U32};
     const int64_t bytes = kind_bytes(work.kind);
@@ -143,20 +156,29 @@ bool ISA(multiply_wide_block)(const wide_block *block) {
 
     // Lanes past the last column are zeroed too, since a stray subnormal would be slow.
     char *column_room = work.sums + sum_bytes;
-    work.columns = column_room;
-    memset(work.sums, 0, (size_t)(sum_bytes + (columns * bytes % VECTOR_BYTES ? column_bytes : 0)));
+    const bool is_ragged = columns * bytes % VECTOR_BYTES != 0;
+    memset(work.sums, 0, (size_t)(sum_bytes + (is_ragged ? column_bytes : 0)));
     if (block->bias)
-        copy_lines(work.sums, work.kind, work.stride / bytes,
-                   (matrix){block->bias, dtype, rows, columns, block->bias_strides[0], block->bias_strides[1]});
+        copy_lines(
+            work.sums, work.kind, work.stride / bytes,
+            (matrix){block->bias, dtype, rows, columns, block->bias_strides[turned], block->bias_strides[!turned]});
 
-    for (int64_t step = 0; step < block->a.depth; step += SLAB) {
-        work.steps = least(SLAB, block->a.depth - step);
-        copy_lines(column_room, work.kind, work.stride / bytes, transposed(part_of(block->b, 0, columns, step, SLAB)));
-        add_rows(work, part_of(block->a, 0, rows, step, SLAB), column_room + column_bytes);
+    const bool streams = rows <= TILE_ROWS && b.line_stride == 1 && element_bytes(dtype) == bytes && !is_ragged;
+    const int64_t slab_steps = streams ? STREAMED_SLAB : SLAB;
+    work.column_stride = streams ? b.depth_stride * bytes : work.stride;
+    work.ahead = streams ? STREAMED_SLAB * work.column_stride : 0;
+
+    for (int64_t step = 0; step < a.depth; step += slab_steps) {
+        const matrix part = part_of(b, 0, columns, step, slab_steps);
+        if (!streams) copy_lines(column_room, work.kind, work.stride / bytes, transposed(part));
+
+        work.columns = streams ? part.data : column_room;
+        work.steps = part.depth;
+        add_rows(work, part_of(a, 0, rows, step, slab_steps), column_room + column_bytes);
     }
 
-    copy_lines(block->out, dtype, block->out_stride,
-               (matrix){work.sums, work.kind, rows, columns, work.stride / bytes, 1});
+    const matrix sums = {work.sums, work.kind, rows, columns, work.stride / bytes, 1};
+    copy_lines(block->out, dtype, block->out_stride, turned ? transposed(sums) : sums);
     return true;
 }
 
