@@ -1,6 +1,8 @@
 // Convolution, pooling, resizing, and the products of f64 and integers.
 #include <math.h>
 
+#include <wick/autograd.h>
+
 #include "support/expect.h"
 #include "support/tolerance.h"
 
@@ -128,6 +130,51 @@ static void pooling_in_lanes_and_one_by_one(void) {
     }
 }
 
+// A row of windows is {width, kernel, stride, padding, dilation}. Small whole numbers give ties, and exact sums.
+static void check_maxima_along(wk_dtype dtype, const int64_t row[5]) {
+    const int64_t count = (row[0] + 2 * row[3] - (row[1] - 1) * row[4] - 1) / row[2] + 1;
+    array *x = new_array(dtype, WK_SHAPE(9, row[0]));
+    array *slopes = new_array(dtype, x->shape);
+    array *maxima = new_array(dtype, WK_SHAPE(9, count));
+    array *g = new_array(dtype, maxima->shape);
+    for (int64_t i = 0; i < x->count; i++) x->values[i] = i % 41 < 6 ? -INFINITY : (double)random_below(9) - 8;
+    x->values[row[0] - 1] = x->values[row[0] - 2] = NAN;
+
+    for (int64_t i = 0; i < maxima->count; i++) {
+        int64_t best = -1;
+        for (int64_t tap = 0; tap < row[1]; tap++) {
+            const int64_t column = i % count * row[2] - row[3] + tap * row[4];
+            const int64_t at = i / count * row[0] + column;
+            if (column >= 0 && column < row[0] && (best < 0 || x->values[at] > x->values[best] || isnan(x->values[at])))
+                best = at;
+        }
+        maxima->values[i] = x->values[best];
+        g->values[i] = (double)random_below(5);
+        slopes->values[best] += g->values[i];
+    }
+
+    upload(x, PACKED);
+    upload(g, PACKED);
+    wk_tensor *out = wk_max_pool1d(wk_requires_grad_(x->tensor, true), WK_SHAPE(row[1]),
+                                   WK_OPTIONS(wk_pool_options, .stride = WK_SHAPE(row[2]), .padding = WK_SHAPE(row[3]),
+                                              .dilation = WK_SHAPE(row[4])));
+    expect_array(wk_detach(out), maxima);
+    expect_ok(wk_backward(out, WK_OPTIONS(wk_backward_options, .gradient = g->tensor)));
+    expect_array(wk_grad(x->tensor), slopes);
+}
+
+static void maxima_of_long_rows_and_their_gradients(void) {
+    static const int64_t rows[][5] = {{530, 5, 1, 2, 3}, {1061, 3, 2, 1, 1},   {67, 2, 2, 0, 1},  {100, 3, 3, 1, 2},
+                                      {131, 4, 4, 2, 1}, {300, 64, 16, 32, 1}, {310, 9, 17, 4, 1}};
+
+    for (wk_dtype dtype = WK_F16; dtype <= WK_F32; dtype++) {
+        for (int i = 0; i < COUNT(rows); i++) {
+            begin_case("max_pool1d %d, %s", i, wk_dtype_name(dtype));
+            check_maxima_along(dtype, rows[i]);
+        }
+    }
+}
+
 static wk_tensor *resize(const array *x, int64_t width, wk_interpolate_mode mode, bool antialias) {
     wk_tensor *rows = wk_expand(x->tensor, WK_SHAPE(1, 1, 5, x->count));
     const wk_interpolate_options *options = WK_OPTIONS(wk_interpolate_options, .mode = mode, .antialias = antialias);
@@ -151,7 +198,7 @@ static void resizing_places_its_samples(void) {
 
 static void wide_products_in_both_orders(void) {
     static const wk_dtype dtypes[] = {WK_F64, WK_I64, WK_I32, WK_U8};
-    static const int64_t sizes[][3] = {{7, 5, 3}, {197, 3, 131}, {8, 260, 37}, {50, 9, 1}};
+    static const int64_t sizes[][3] = {{7, 5, 3}, {197, 3, 131}, {8, 260, 37}, {50, 9, 1}, {1, 21, 131}, {6, 9, 32}};
 
     for (int i = 0; i < COUNT(dtypes) * COUNT(sizes) * 2; i++) {
         const wk_dtype dtype = dtypes[i / 2 / COUNT(sizes)];
@@ -249,9 +296,13 @@ static void errors_name_their_cause(void) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(convolutions_on_every_path),  TEST(pooling_in_lanes_and_one_by_one),
-        TEST(resizing_places_its_samples), TEST(wide_products_in_both_orders),
-        TEST(matmul_copies_no_operand),    TEST(a_captured_convolution_follows_its_input),
+        TEST(convolutions_on_every_path),
+        TEST(pooling_in_lanes_and_one_by_one),
+        TEST(maxima_of_long_rows_and_their_gradients),
+        TEST(resizing_places_its_samples),
+        TEST(wide_products_in_both_orders),
+        TEST(matmul_copies_no_operand),
+        TEST(a_captured_convolution_follows_its_input),
         TEST(errors_name_their_cause),
     };
     const int status = open_devices();

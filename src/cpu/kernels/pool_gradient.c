@@ -1,18 +1,6 @@
 // POOL_GRADIENT. A thread takes whole planes, in f64. It goes through a row of windows one tap at a time, in loops that
 // the compiler makes vectors of.
-#include "cpu/kernels/runs.h"
-
-// The taps of a window, or the windows of a tap, that lie within the input.
-typedef struct range {
-    int64_t first;
-    int64_t end;
-} range;
-
-// Which of `count` positions, `step` apart from `start` on, lie from 0 to below `size`.
-static range within(int64_t start, int64_t step, int64_t count, int64_t size) {
-    return (range){start < 0 ? divide_up(-start, step) : 0,
-                   start < size ? least(count, divide_up(size - start, step)) : 0};
-}
+#include "cpu/kernels/max_pool.h"
 
 typedef struct plane {
     const wk_sliding *axes;
@@ -127,5 +115,9 @@ static bool planes_task(const void *context, int64_t begin, int64_t end) {
 
 wk_status ISA(pool_gradient)(const wk_call *call) {
     const int64_t *sizes = call->outputs[0]->sizes;
+    if (call->inputs[WK_BACK_X] && sizes[1] * sizes[2] < 1 << 30 &&
+        has_close_windows(call->outputs[0]->dtype, call->attributes.spatial.resample.axes[1]))
+        return ISA(max_pool_gradient)(call);
+
     return wk_parallel(planes_task, call, sizes[0], 4 * sizes[1] * sizes[2]);
 }

@@ -4,6 +4,7 @@
 // f64, a few long rows and very large windows take a scalar loop that sums in double.
 #include <math.h>
 
+#include "cpu/kernels/max_pool.h"
 #include "cpu/kernels/patches.h"
 
 enum { MOST_COLUMNS = 256, WANTED_SPAN = 512, MOST_SPAN = 8192, MOST_TAPS = 4096, FEWEST_ROWS = 4 };
@@ -170,8 +171,7 @@ static void combine_one_by_one(const resample_job *job, const block *at) {
 }
 
 INLINE floats combine(bool maximum, floats so_far, floats value, float weight) {
-    return maximum ? choose((value > so_far) | is_nan(value), value, so_far)
-                   : multiply_add(value, splat(weight), so_far);
+    return maximum ? choose(beats(value, so_far), value, so_far) : multiply_add(value, splat(weight), so_far);
 }
 
 INLINE void combine_rows(wk_dtype dtype, bool maximum, const resample_job *job, const block *at) {
@@ -346,6 +346,10 @@ wk_status ISA(resample)(const wk_call *call) {
         .x = x, .out = out, .attributes = &call->attributes.spatial, .rows = out->sizes[0] * out->sizes[1]};
     job.end = view_end(x);
     job.filter = job.attributes->resample.filter;
+    if (job.filter == WK_FILTER_MAX && out->sizes[2] >= LANES &&
+        has_close_windows(x->dtype, job.attributes->resample.axes[1]))
+        return ISA(max_pool)(call);
+
     job.row_groups = divide_up(job.rows, LANES);
     job.chunk = least(MOST_COLUMNS, round_up(WANTED_SPAN * out->sizes[2] / x->sizes[2] + 1, LANES));
 
