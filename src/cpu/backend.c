@@ -52,6 +52,7 @@ static wk_status synchronize(wk_device *device) {
 // ROPE_AND_CACHE saves launches, which cost nothing here.
 static bool accepts(wk_device *device, const wk_call *call) {
     (void)device;
+    if (call->op == WK_OP_LAYER_NORM) return call->inputs[WK_NORM_RESIDUAL] && call->inputs[WK_NORM_X]->dtype != WK_F64;
     return call->op == WK_OP_LINEAR && !wk_has_then(call);
 }
 

@@ -5,13 +5,14 @@
 #include "cpu/kernels/folds.h"
 #include "cpu/kernels/runs.h"
 
-enum { SUM_BLOCK = 64 * LANES, ROW_CYCLES = 60 };
+enum { SUMS = 4, SUM_BLOCK = 64 * LANES, ROW_CYCLES = 60 };
 
 typedef struct rows_job {
     bool centered;
     const wk_view *x;
     const wk_view *weight;
     const wk_view *bias;
+    const wk_view *residual;
     double epsilon;
     char *out;
 } rows_job;
@@ -29,35 +30,52 @@ INLINE void prefetch_row(wk_dtype dtype, row at, int64_t i) {
     __builtin_prefetch(at.out + (at.width + i) * float_bytes(dtype), 1, 2);
 }
 
-// The mean of x - center, or of its square.
-INLINE double moment(const float *x, int64_t width, float center, bool squared) {
-    double total = 0;
-    for (int64_t start = 0; start < width; start += SUM_BLOCK) {
-        floats sum = {0};
-        for (int64_t i = start; i < least(width, start + SUM_BLOCK); i += LANES) {
-            const floats offset = first_lanes(load_until(WK_F32, x, i, width) - center, width - i, 0);
-            sum = squared ? multiply_add(offset, offset, sum) : sum + offset;
+// The means of x - center and of its square. Inlining drops the one that is not used.
+typedef struct moments {
+    double first;
+    double second;
+} moments;
+
+INLINE moments moments_of(const float *x, int64_t width, float center) {
+    moments total = {0};
+    for (int64_t i = 0; i < width;) {
+        const int64_t end = least(width, i + SUM_BLOCK);
+        floats sums[SUMS] = {0};
+        floats squares[SUMS] = {0};
+        while (i + (int64_t)SUMS * LANES <= end) {
+            UNROLLED for (int j = 0; j < SUMS; j++, i += LANES) {
+                const floats offset = load(x + i) - center;
+                sums[j] += offset;
+                squares[j] = multiply_add(offset, offset, squares[j]);
+            }
         }
-        total += sum_lanes(sum);
+        for (; i < end; i += LANES) {
+            const floats offset = first_lanes(load_until(WK_F32, x, i, width) - center, width - i, 0);
+            sums[0] += offset;
+            squares[0] = multiply_add(offset, offset, squares[0]);
+        }
+
+        total.first += sum_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
+        total.second += sum_lanes((squares[0] + squares[1]) + (squares[2] + squares[3]));
     }
-    return total / (double)width;
+    return (moments){total.first / (double)width, total.second / (double)width};
 }
 
 static double scale_for(double variance, double epsilon) {
     return 1 / sqrt((variance < 0 ? 0 : variance) + epsilon);
 }
 
-INLINE void norm_row(wk_dtype dtype, row at, const rows_job *job) {
+INLINE void norm_row(wk_dtype dtype, wk_dtype weight_dtype, row at, const rows_job *job) {
     const float *x = at.x;
     const int64_t width = at.width;
     const void *weight = data_or_null(job->weight);
     const void *bias = data_or_null(job->bias);
-    const wk_dtype weight_dtype = weight ? job->weight->dtype : bias ? job->bias->dtype : dtype;
 
     // The mean is held in two parts, since its rounding to f32 may be as large as the spread.
-    const float center = job->centered ? (float)moment(x, width, 0, false) : 0;
-    const double drift = job->centered ? moment(x, width, center, false) : 0;
-    const float scale = (float)scale_for(moment(x, width, center, true) - drift * drift, (float)job->epsilon);
+    const float center = job->centered ? (float)moments_of(x, width, 0).first : 0;
+    const moments around = moments_of(x, width, center);
+    const double drift = job->centered ? around.first : 0;
+    const float scale = (float)scale_for(around.second - drift * drift, (float)job->epsilon);
 
     for (int64_t i = 0; i < width; i += LANES) {
         floats value = (load_until(WK_F32, x, i, width) - center - (float)drift) * scale;
@@ -68,22 +86,38 @@ INLINE void norm_row(wk_dtype dtype, row at, const rows_job *job) {
     }
 }
 
+static const float *sum_of_rows(const rows_job *job, int64_t index, float *room) {
+    const wk_dtype dtype = job->x->dtype;
+    const int64_t width = job->x->sizes[1];
+    const char *x = element_at(job->x, index * job->x->strides[0]);
+    const char *residual = element_at(job->residual, index * job->residual->strides[0]);
+
+    for (int64_t i = 0; i < width; i += LANES)
+        store(room + i, load_until(dtype, x, i, width) + load_until(dtype, residual, i, width));
+    return room;
+}
+
 static bool rows_task(const void *context, int64_t begin, int64_t end) {
     const rows_job *job = context;
     const wk_dtype dtype = job->x->dtype;
+    const wk_dtype weight_dtype = job->weight ? job->weight->dtype : job->bias ? job->bias->dtype : dtype;
     const int64_t width = job->x->sizes[1];
 
     float *room = scratch_floats(WK_SCRATCH_TASK, round_up(width, LANES));
     if (!room) return false;
 
     for (int64_t i = begin; i < end; i++) {
+        const run x = {element_at(job->x, i * job->x->strides[0]), dtype, 1};
         const row at = {
-            .x = packed_as(WK_F32, (run){element_at(job->x, i * job->x->strides[0]), dtype, 1}, width, room),
+            .x = job->residual ? sum_of_rows(job, i, room) : packed_as(WK_F32, x, width, room),
             .out = job->out + i * width * float_bytes(dtype),
             .next = element_at(job->x, least(i + 1, end - 1) * job->x->strides[0]),
             .width = width,
         };
-        norm_row(dtype, at, job);
+        if (dtype == WK_F32 && weight_dtype == WK_F32)
+            norm_row(WK_F32, WK_F32, at, job);
+        else
+            norm_row(dtype, weight_dtype, at, job);
     }
     return true;
 }
@@ -129,6 +163,7 @@ wk_status ISA(row_norm)(const wk_call *call) {
         .x = call->inputs[WK_NORM_X],
         .weight = call->inputs[WK_NORM_WEIGHT],
         .bias = call->inputs[WK_NORM_BIAS],
+        .residual = call->inputs[WK_NORM_RESIDUAL],
         .epsilon = call->attributes.reduce.epsilon,
         .out = element_at(call->outputs[0], 0),
     });
