@@ -43,6 +43,9 @@ static inline double double_from_bits(uint64_t bits) {
 
 enum { BLOCKS = 64, WORDS = 4 * BLOCKS, BATCH_CYCLES = 600 };
 
+// Each round waits for the last, so this many vectors go through them side by side.
+enum { CHAINS = REGISTERS / 8 };
+
 // Random words, and then the values that are made from them.
 typedef union batch {
     uint32_t words[WORDS];
@@ -60,6 +63,15 @@ typedef struct draw_job {
     wk_dtype made; // f32, f64 or i64
 } draw_job;
 
+INLINE void mix(word_pairs x[4], const word_pairs keys[2]) {
+    const word_pairs first = multiply_wide(x[0], WK_PHILOX_FIRST_FACTOR);
+    const word_pairs second = multiply_wide(x[2], WK_PHILOX_SECOND_FACTOR);
+    x[0] = second >> 32 ^ (x[1] ^ keys[0]);
+    x[1] = second;
+    x[2] = first >> 32 ^ (x[3] ^ keys[1]);
+    x[3] = first;
+}
+
 // A lane holds one block, with each word in the lower half of a pair. The upper halves hold anything.
 static void make_words(batch *values, int blocks, uint64_t seed, uint64_t counter) {
     word_pairs keys[WK_PHILOX_ROUNDS][2];
@@ -67,21 +79,24 @@ static void make_words(batch *values, int blocks, uint64_t seed, uint64_t counte
         for (int i = 0; i < 2; i++) keys[turn][i] = (word_pairs)((words){0} + wk_philox_key(seed, turn, i));
 
     word_pairs counters = ((word_pairs)lane_numbers() >> 33) + counter;
-    for (int64_t block = 0; block < blocks; block += LANES / 2, counters += LANES / 2) {
-        word_pairs x[4] = {counters, counters >> 32};
-        UNROLLED for (int turn = 0; turn < WK_PHILOX_ROUNDS; turn++) {
-            const word_pairs first = multiply_wide(x[0], WK_PHILOX_FIRST_FACTOR);
-            const word_pairs second = multiply_wide(x[2], WK_PHILOX_SECOND_FACTOR);
-            x[0] = second >> 32 ^ (x[1] ^ keys[turn][0]);
-            x[1] = second;
-            x[2] = first >> 32 ^ (x[3] ^ keys[turn][1]);
-            x[3] = first;
+    for (int64_t block = 0; block < blocks;) {
+        word_pairs x[CHAINS][4];
+        UNROLLED for (int i = 0; i < CHAINS; i++, counters += LANES / 2) {
+            x[i][0] = counters;
+            x[i][1] = counters >> 32;
+            x[i][2] = x[i][3] = (word_pairs){0};
         }
 
-        const floats even = (floats)((x[0] & UINT32_MAX) | x[2] << 32);
-        const floats odd = (floats)((x[1] & UINT32_MAX) | x[3] << 32);
-        store(values->words + 4 * block, zip_low(even, odd));
-        store(values->words + 4 * block + LANES, zip_high(even, odd));
+        UNROLLED for (int turn = 0; turn < WK_PHILOX_ROUNDS; turn++) {
+            UNROLLED for (int i = 0; i < CHAINS; i++) mix(x[i], keys[turn]);
+        }
+
+        UNROLLED for (int i = 0; i < CHAINS; i++, block += LANES / 2) {
+            const floats even = (floats)((x[i][0] & UINT32_MAX) | x[i][2] << 32);
+            const floats odd = (floats)((x[i][1] & UINT32_MAX) | x[i][3] << 32);
+            store(values->words + 4 * block, zip_low(even, odd));
+            store(values->words + 4 * block + LANES, zip_high(even, odd));
+        }
     }
 }
 
