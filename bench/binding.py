@@ -16,6 +16,7 @@ import torch
 BUILD = Path(os.environ.get("WICK_BUILD", Path(__file__).parent.parent / "build")).resolve()
 COMMAND = BUILD / "wick"
 MAX_RANK = 8
+WK_PHASE_DECODE = 1
 
 
 class WickError(Exception):
@@ -32,6 +33,21 @@ class Scope(ctypes.Structure):
 
 class ModelOptions(ctypes.Structure):
     _fields_ = (("size", c_size_t), ("device", c_void_p), ("dtype", c_int))
+
+
+class Prompt(ctypes.Structure):
+    _fields_ = (("tokens", ctypes.POINTER(c_int32)), ("count", c_size_t))
+
+
+class GenerateOptions(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("max_tokens", c_int64),
+        ("sampling", c_void_p),
+        ("end_tokens", c_void_p),
+        ("end_token_count", c_size_t),
+        ("ignore_end_tokens", ctypes.c_bool),
+    )
 
 
 # Each function's result, then its arguments.
@@ -61,6 +77,10 @@ MODEL_SIGNATURES: Signatures = {
     "wk_state_feed": (c_void_p, c_void_p, c_void_p, c_size_t, c_void_p),
     "wk_state_step": (c_void_p, c_void_p, c_void_p, c_size_t),
     "wk_state_rewind": (c_int, c_void_p, c_int64, c_size_t),
+    "wk_generate": (c_void_p, c_void_p, c_void_p, ctypes.POINTER(Prompt), c_size_t, ctypes.POINTER(GenerateOptions)),
+    "wk_generation_tokens": (ctypes.POINTER(c_int32), c_void_p, c_size_t, c_void_p),
+    "wk_generation_seconds": (ctypes.c_double, c_void_p, c_int),
+    "wk_generation_free": (None, c_void_p),
 }
 
 
@@ -136,6 +156,16 @@ class Model:
     def step(self, token: int) -> torch.Tensor:
         with self.wick.scope():
             return self.wick.read(self.c.wk_state_step(self.state, (c_int32 * 1)(token), 1))[0]
+
+    def generate(self, prompt: Sequence[int], steps: int) -> tuple[list[int], float]:
+        """The greedy tokens of the prefill and of so many steps after it, and the seconds of those steps."""
+        given = Prompt((c_int32 * len(prompt))(*prompt), len(prompt))
+        options = GenerateOptions(ctypes.sizeof(GenerateOptions), max_tokens=steps + 1, ignore_end_tokens=True)
+        generation = self.wick.require(self.c.wk_generate(self.state, None, given, 1, options))
+        tokens = self.c.wk_generation_tokens(generation, 0, None)[: steps + 1]
+        seconds = self.c.wk_generation_seconds(generation, WK_PHASE_DECODE)
+        self.c.wk_generation_free(generation)
+        return tokens, seconds
 
     def rewind(self, count: int) -> None:
         self.wick.require(self.c.wk_state_rewind(self.state, 0, count) == 0)

@@ -16,7 +16,7 @@ from binding import Model, Wick, WickError, load_library
 from gpu_peer import CompiledDecoder, eager_prefill, exact_logits, random_llama
 from shapes import LLAMA_1B, LLAMA_8B, LlamaShape
 from table import OURS, Row, figure, print_table, timed_row
-from timing import drift, race
+from timing import drift, race, race_reported
 
 DECODE_PROMPT = 256
 DECODE_STEPS = 32
@@ -29,24 +29,17 @@ WK_MEMORY_PEAK = 4
 SIGNATURES = {
     "wk_device_memory": (ctypes.c_size_t, ctypes.c_void_p, ctypes.c_int),
     "wk_reset_peak_memory": (None, ctypes.c_void_p),
-    "wk_argmax": (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int, ctypes.c_bool),
 }
 core = load_library("wick", SIGNATURES)
 notes: list[str] = []
 
 
-def best_token(wick: Wick, forward: Callable[[], int]) -> int:
-    token = ctypes.c_int64()
-    with wick.scope():
-        wick.require(wick.c.wk_read(core.wk_argmax(forward(), -1, False), ctypes.byref(token), 8) == 0)
-    return token.value
-
-
-def decode(model: Model, token: int) -> None:
-    model.rewind(DECODE_PROMPT)
-    last = (ctypes.c_int32 * 1)(token)
-    for _ in range(DECODE_STEPS):
-        last[0] = best_token(model.wick, lambda: model.c.wk_state_step(model.state, last, 1))
+def require_greedy(work: str, model: Model, prompt: list[int]) -> None:
+    """wk_generate's tokens must be those of the steps whose logits are compared."""
+    tokens, _ = model.generate(prompt, DECODE_STEPS)
+    model.rewind(len(prompt))
+    if [int(model.step(token).argmax()) for token in tokens[:-1]] != tokens[1:]:
+        sys.exit(f"{work}: the generated tokens are not the likeliest of single steps")
 
 
 def require_as_exact(work: str, ours: torch.Tensor, theirs: torch.Tensor, exact: torch.Tensor) -> None:
@@ -73,10 +66,14 @@ def decode_rows(shape: LlamaShape, model: Model, peer: torch.nn.Module, must: fl
     decoder.feed(prompt)
     model.feed(prompt)
     require_as_exact(work, model.step(token), decoder.logits_after(token), exact)
+    require_greedy(work, model, prompt)
 
-    seconds = race(
-        {OURS: lambda: decode(model, token), "compiled, in a graph": lambda: decoder.decode(token, DECODE_STEPS)}
-    )
+    decoders: dict[str, Callable[[], float]] = {
+        OURS: lambda: model.generate(prompt, DECODE_STEPS)[1],
+        "compiled, in a graph": lambda: decoder.decode(token, DECODE_STEPS),
+        "compiled, running ahead": lambda: decoder.decode_ahead(token, DECODE_STEPS),
+    }
+    seconds = race_reported(decoders)
     step = {name: total / DECODE_STEPS for name, total in seconds.items()}
     yield timed_row(f"{work}, a step", step, must, "ms", cost=shape.cost("cuda", 1, DECODE_PROMPT))
     yield memory_row(work, model.wick)

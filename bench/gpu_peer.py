@@ -1,6 +1,7 @@
 """transformers' Llama on an NVIDIA GPU, at its fastest for each phase."""
 
 import copy
+import time
 
 import torch
 from transformers import AutoModelForCausalLM, LlamaConfig, StaticCache
@@ -36,6 +37,8 @@ class CompiledDecoder:
         self.model = model
         self.cache = StaticCache(config=model.config, max_cache_len=capacity)
         self.token = torch.zeros(1, 1, dtype=torch.long, device="cuda")
+        self.token_on_host = self.token.cpu().pin_memory()
+        self.copied = torch.Event("cuda")
         self.graph = torch.cuda.CUDAGraph()
         self.prompt_length = 0
 
@@ -66,9 +69,28 @@ class CompiledDecoder:
         self.graph.replay()
         return self.logits[0, 0].float().cpu()
 
-    def decode(self, token: int, steps: int) -> None:
-        """Each token reaches the host before the next step starts, as in streaming."""
+    def _start_timing(self, token: int) -> float:
         self._start_from(token)
+        torch.cuda.synchronize()
+        return time.perf_counter()
+
+    def decode(self, token: int, steps: int) -> float:
+        """The seconds of steps whose tokens each reach the host before the next one starts."""
+        start = self._start_timing(token)
         for _ in range(steps):
             self.graph.replay()
             self.token.item()
+        return time.perf_counter() - start
+
+    def decode_ahead(self, token: int, steps: int) -> float:
+        """The same with the next step queued before the host waits for a token, as Wick does."""
+        start = self._start_timing(token)
+        self.graph.replay()
+        for left in reversed(range(steps)):
+            self.token_on_host.copy_(self.token, non_blocking=True)
+            self.copied.record()
+            if left:
+                self.graph.replay()
+            self.copied.synchronize()
+            self.token_on_host.item()
+        return time.perf_counter() - start

@@ -48,6 +48,17 @@ def race(contenders: Mapping[str, Callable[[], object]], rounds: int = ROUNDS) -
     return medians({name: partial(time_turn, work) for name, work in contenders.items()}, rounds)
 
 
+def race_reported(contenders: Mapping[str, Callable[[], float]], rounds: int = ROUNDS) -> dict[str, float]:
+    """The same for calls that give the seconds of the part of them that counts."""
+
+    def turn(work: Callable[[], float]) -> float:
+        reported: list[float] = []
+        time_turn(lambda: reported.append(work()))
+        return statistics.median(reported[1:])
+
+    return medians({name: partial(turn, work) for name, work in contenders.items()}, rounds)
+
+
 def drift(values: torch.Tensor, exact: torch.Tensor) -> float:
     """The norm of the difference over the norm of the exact values."""
     return float((values - exact).norm() / exact.norm())
