@@ -73,7 +73,7 @@ static void check_argmax(const array *x, sorted order, int axis) {
 }
 
 static void check(const array *x, int axis) {
-    static const int64_t counts[] = {0, 1, 2, 50, 513, 1025, 3000};
+    static const int64_t counts[] = {0, 1, 2, 50, 128, 513, 1025, 3000};
     const int64_t width = x->shape.sizes[axis];
 
     for (int largest = 1; largest >= 0; largest--) {
@@ -109,6 +109,22 @@ static void every_dtype(void) {
                 x->values[i] = (double)(random_below(5) - 2) * 0x1p45 + (double)random_below(width);
             check(upload(x, PADDED), 1);
         }
+    }
+}
+
+// A GPU's threads each take every 256th value, so here a few of them hold all the best. Qwen's width takes three
+// passes.
+static void the_best_lie_a_stride_apart(void) {
+    static const int64_t widths[] = {4096 + 3, 151936};
+
+    for (int i = 0; i < COUNT(widths); i++) {
+        begin_case("selection");
+        array *x = new_array(WK_F32, WK_SHAPE(1, widths[i]));
+        for (int64_t at = 0; at < x->count; at++) x->values[at] = (double)(at % 256 * 4 + random_below(4));
+
+        const sorted order = sort_along(upload(x, PACKED), 1, true);
+        check_topk(x, order, 127, 1, true);
+        check_topk(x, order, 128, 1, true);
     }
 }
 
@@ -166,11 +182,8 @@ static void the_first_nan_wins(void) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(every_width),
-        TEST(every_dtype),
-        TEST(every_axis_and_layout),
-        TEST(many_rows_and_none),
-        TEST(ties_and_special_values),
+        TEST(every_width),           TEST(every_dtype),        TEST(the_best_lie_a_stride_apart),
+        TEST(every_axis_and_layout), TEST(many_rows_and_none), TEST(ties_and_special_values),
         TEST(the_first_nan_wins),
     };
     const int status = open_devices();

@@ -10,6 +10,13 @@ enum {
     WK_SORT_SEARCHES = 8,                             // that a thread of merge_many makes side by side
 };
 
+enum {
+    WK_SELECT_ITEMS = 16, // that a thread holds
+    WK_SELECT_TILE = WK_SORT_THREADS * WK_SELECT_ITEMS,
+    WK_SELECT_MOST = WK_SORT_THREADS / 2,               // that may be kept
+    WK_SELECT_SLOTS = WK_SELECT_MOST * WK_SELECT_ITEMS, // of threadgroup memory, before the counts and the bar
+};
+
 // A pass joins the sorted runs of each row, `ways` at a time, and keeps the start of each new run. Only a row's last
 // run may be short.
 typedef struct wk_sort_parameters {
@@ -18,7 +25,7 @@ typedef struct wk_sort_parameters {
     int64_t stride; // of x
     int64_t read;   // items in a row before the pass,
     int64_t kept;   // and after it
-    int64_t run;    // the runs' length before the pass,
+    int64_t run;    // the runs' length before the pass, which is 0 for the first,
     int64_t keep;   // and after it
     uint64_t sign;  // these three are wk_key_format's
     uint64_t infinity;

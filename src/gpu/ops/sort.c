@@ -1,5 +1,5 @@
 // Launching sort and top-k: one pass sorts tiles, and more passes merge them. Each drops what cannot be among the first
-// k.
+// k. For a small k, each pass only selects from its tiles.
 #include "gpu/ops/indices.h"
 
 enum {
@@ -8,6 +8,9 @@ enum {
     SCRATCH_BYTES = (WK_SORT_SLOTS + 2) * sizeof(uint64_t),
 };
 
+_Static_assert(SCRATCH_BYTES >= (WK_SELECT_SLOTS + 1) * sizeof(uint64_t) + WK_SIMD_WIDTH * sizeof(uint32_t),
+               "selection has room too");
+
 static const wk_gpu_kernel sort_tiles = {"sort.metal", "sort_tiles", "wk_sort_parameters", .types = 1, .buffers = 5};
 
 // With no claim on registers, the compiler makes the searches wait for one another in order to save some.
@@ -15,6 +18,9 @@ static const wk_gpu_kernel merge_many = {"sort.metal", "merge_many", "wk_sort_pa
                                          .types = 1,   .buffers = 5, .groups_per_core = 1};
 
 static const wk_gpu_kernel merge_pairs = {"sort.metal", "merge_pairs", "wk_sort_parameters", .types = 1, .buffers = 5};
+
+static const wk_gpu_kernel select_tiles = {"select.metal", "select_tiles", "wk_sort_parameters", .types = 1,
+                                           .buffers = 5};
 
 // The state between passes.
 typedef struct sorter {
@@ -84,10 +90,23 @@ static wk_status merge_runs(sorter *s) {
     return run_pass(s, many ? &merge_many : &merge_pairs, pass->rows * pass->groups_per_row);
 }
 
+static wk_status select_from_tiles(sorter *s) {
+    wk_sort_parameters *pass = &s->pass;
+    pass->run = pass->keep;
+    pass->read = pass->run ? pass->kept : pass->width;
+    pass->groups_per_row = (uint32_t)wk_divide_up(pass->read, WK_SELECT_TILE);
+    pass->keep = s->job->keep;
+    pass->kept = pass->groups_per_row * pass->keep;
+    pass->is_last = pass->groups_per_row == 1;
+    pass->has_values = pass->is_last && s->job->values.handle;
+    return run_pass(s, &select_tiles, pass->rows * pass->groups_per_row);
+}
+
 static wk_status run_round(sorter *s, const wk_gpu_sorting *job) {
     s->job = job;
-    wk_status status = sort_in_tiles(s);
-    while (status == WK_OK && !s->pass.is_last) status = merge_runs(s);
+    const bool selects = !job->wide_keys && job->keep <= WK_SELECT_MOST && job->width > WK_SORT_TILE / 2;
+    wk_status status = selects ? select_from_tiles(s) : sort_in_tiles(s);
+    while (status == WK_OK && !s->pass.is_last) status = selects ? select_from_tiles(s) : merge_runs(s);
     return status;
 }
 
