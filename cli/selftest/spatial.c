@@ -36,6 +36,33 @@ static void try_convolution(trial *run, const void *settings) {
                               size->dtype == WK_F64 ? error * 0x1p-29 : error));
 }
 
+static wk_tensor *weight_gradient(const convolution_case *size, wk_tensor *x, wk_tensor *weight, wk_tensor *g) {
+    wk_tensor *gradient = NULL;
+    weight = wk_requires_grad_(wk_detach(weight), true);
+    wk_gradients(convolve(size, x, weight, NULL), &weight, 1, WK_OPTIONS(wk_backward_options, .gradient = g),
+                 &gradient);
+    return gradient;
+}
+
+static void try_weight_gradient(trial *run, const void *settings) {
+    const convolution_case *size = settings;
+    const wk_shape shape = WK_SHAPE(size->outputs, size->channels / size->groups, size->kernel, size->kernel);
+    wk_tensor *x = random_operand(run, size->dtype, WK_SHAPE(2, size->channels, 8, 11));
+    wk_tensor *weight = random_operand(run, size->dtype, shape);
+    wk_tensor *g = random_operand(run, size->dtype, WK_SHAPE(2, size->outputs, 8, 11));
+    add_result(run, weight_gradient(size, x, weight, g));
+    if (!run->is_reference) return;
+
+    const double error = sum_error(wk_numel(g) / size->outputs);
+    allow_error(run, share_of(weight_gradient(size, wk_abs(x), weight, wk_abs(g)), error));
+}
+
+// Their results are as large as their inputs.
+static const convolution_case weight_gradient_cases[] = {
+    {"conv2d's weight gradient, depthwise", WK_BF16, 5, 10, 3, 1, 5, false},
+    {"conv2d's weight gradient", WK_F32, 3, 9, 3, 1, 1, false},
+};
+
 static const convolution_case convolution_cases[] = {
     {"conv2d", WK_BF16, 6, 18, 3, 2, 2, false},
     {"conv2d, pointwise", WK_F16, 16, 24, 1, 1, 1, false},
@@ -106,6 +133,9 @@ void check_spatial(suite *all) {
     for (const convolution_case *size = convolution_cases; size < convolution_cases + COUNT_OF(convolution_cases);
          size++)
         check(all, try_convolution, size, "%s, %s", size->name, wk_dtype_name(size->dtype));
+    for (const convolution_case *size = weight_gradient_cases;
+         size < weight_gradient_cases + COUNT_OF(weight_gradient_cases); size++)
+        check(all, try_weight_gradient, size, "%s, %s", size->name, wk_dtype_name(size->dtype));
     check(all, try_pooling, NULL, "max, average and adaptive pooling, f16");
     for (size_t i = 0; i < COUNT_OF(resizings); i++)
         check(all, try_resizing, &resizings[i].options, "%s resizing, f32", resizings[i].name);

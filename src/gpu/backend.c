@@ -1,6 +1,7 @@
 // The GPU back end's function table: locking, temporaries and recording, for any driver.
 #include "core/array.h"
 #include "core/lock.h"
+#include "core/ops/convolution.h"
 #include "gpu/faults.h"
 #include "gpu/ops.h"
 #include "gpu/timer.h"
@@ -203,6 +204,7 @@ static bool is_drivers_product(wk_gpu *gpu, const wk_call *call) {
 static wk_status run_call(wk_gpu *gpu, const wk_call *call) {
     gpu->scratch.in_use = 0;
     if (is_drivers_product(gpu, call)) return gpu->driver->product(gpu, call);
+    if (wk_is_transposed_convolution(call->op)) return wk_gpu_convolution(gpu, call);
     if (call->op != WK_OP_COLLECTIVE) return ops[call->op](gpu, call);
 
     const wk_status status = wk_gpu_before_work(gpu);
@@ -272,6 +274,7 @@ static bool accepts(wk_device *device, const wk_call *call) {
     wk_gpu *gpu = device->state;
     if (is_drivers_product(gpu, call)) return true;
     if (wk_has_then(call)) return false;
+    if (wk_is_convolution(call->op)) return wk_gpu_accepts_convolution(gpu, call);
     if (call->op == WK_OP_LAYER_NORM) return wk_gpu_accepts_residual(gpu, call->inputs[WK_NORM_X]);
     return call->op != WK_OP_LINEAR || wk_gpu_accepts_linear(gpu, call);
 }

@@ -66,6 +66,7 @@ typedef struct wk_gpu_gemm {
 typedef struct wk_gpu wk_gpu;
 typedef struct wk_gpu_attention_plan wk_gpu_attention_plan;
 typedef struct wk_gpu_attention_pass wk_gpu_attention_pass;
+typedef struct wk_gpu_windows wk_gpu_windows;
 
 // The shared layer holds the device's lock, and calls everything else between `enter` and `leave`.
 typedef struct wk_gpu_driver {
@@ -128,6 +129,10 @@ typedef struct wk_gpu_driver {
     // lack.
     bool (*takes_product)(wk_gpu *gpu, const wk_call *call);
     wk_status (*product)(wk_gpu *gpu, const wk_call *call);
+
+    // Optional: its own kernels for some convolutions, in any of their forms.
+    bool (*takes_convolution)(wk_gpu *gpu, const wk_gpu_windows *work);
+    wk_status (*convolution)(wk_gpu *gpu, const wk_gpu_windows *work);
 
     // Optional: picks a kernel of the driver's own for a pass of attention's gradient, and returns whether it has one.
     bool (*choose_attention_pass)(wk_gpu *gpu, const wk_gpu_attention_plan *plan, wk_gpu_attention_pass *pass);

@@ -15,6 +15,7 @@ WK_KERNEL_OPS(DECLARE_OP)
 wk_gpu_op wk_gpu_custom;
 
 bool wk_gpu_accepts_linear(const wk_gpu *gpu, const wk_call *call);
+bool wk_gpu_accepts_convolution(wk_gpu *gpu, const wk_call *call);
 bool wk_gpu_accepts_residual(const wk_gpu *gpu, const wk_view *x); // in a layer norm
 
 // LINEAR with quantized weights.

@@ -1,5 +1,6 @@
-// Convolutions. A transposed one is made of plain ones.
+// Convolutions. A transposed one is made of plain ones, unless the back end takes it whole.
 #include "autograd/record.h"
+#include "core/backend.h"
 #include "core/options.h"
 #include "ops/spatial.h"
 
@@ -121,6 +122,23 @@ static wk_tensor *as_pixels(wk_tensor *x) {
     return by_rows || by_columns ? x : wk_contiguous(x);
 }
 
+wk_tensor *wk_offer_convolution(wk_application call, wk_shape shape) {
+    wk_tensor *x = call.inputs[WK_CONV_X];
+    const wk_view out = wk_packed_view(NULL, wk_dtype_of(x), shape.rank, shape.sizes);
+    wk_call question = {.op = call.op, .outputs = {&out}, .attributes = call.attributes};
+    for (int i = 0; i <= WK_CONV_RESPONSES; i++) {
+        if (call.inputs[i] && wk_check(call.inputs[i]) != WK_OK) return call.inputs[i];
+        question.inputs[i] = call.inputs[i] ? &call.inputs[i]->view : NULL;
+    }
+
+    wk_device *device = wk_device_of(x);
+    if (!device->backend->accepts(device, &question)) return NULL;
+
+    call.inputs[WK_CONV_BIAS] = wk_contiguous_or_null(call.inputs[WK_CONV_BIAS]);
+    call.outputs[0] = wk_empty_as(x, shape);
+    return wk_apply(&call);
+}
+
 static wk_tensor *convolve(const convolution *plan, wk_tensor *x, wk_tensor *weight, wk_tensor *bias, bool mirrored) {
     if (wk_check(weight) != WK_OK) return weight;
 
@@ -131,13 +149,18 @@ static wk_tensor *convolve(const convolution *plan, wk_tensor *x, wk_tensor *wei
         return wk_reshape(wk_linear(rows, wk_reshape(weight, WK_SHAPE(plan->outputs, -1)), bias), shape);
     }
 
-    wk_tensor *out = wk_empty_as(x, shape);
     wk_application call = {
         .op = plan->function.axes == 1 ? WK_OP_CONV1D : WK_OP_CONV2D,
-        .inputs = {x, wk_contiguous(weight), wk_contiguous_or_null(bias)},
-        .outputs = {out},
+        .inputs = {x, weight, bias},
         .attributes.spatial.convolution = {{plan->axes[0], plan->axes[1]}, mirrored},
     };
+    wk_tensor *out = wk_offer_convolution(call, shape);
+    if (out) return out;
+
+    out = wk_empty_as(x, shape);
+    call.inputs[WK_CONV_WEIGHT] = wk_contiguous(weight);
+    call.inputs[WK_CONV_BIAS] = wk_contiguous_or_null(bias);
+    call.outputs[0] = out;
     if (has_plain_windows(plan, x, false)) {
         call.attributes.spatial.convolution.axes[1].stride = 1;
         call.inputs[0] = as_pixels(x);
@@ -245,6 +268,12 @@ static wk_tensor *spread(wk_tensor *canvas, const phasing axes[2], const phases 
 }
 
 static wk_tensor *convolve_transposed(const convolution *plan, wk_tensor *x, wk_tensor *weight, wk_tensor *bias) {
+    const wk_application call = {plan->function.op,
+                                 {x, weight, bias},
+                                 .attributes.spatial.convolution = {{plan->axes[0], plan->axes[1]}, false}};
+    wk_tensor *out = wk_offer_convolution(call, WK_SHAPE(wk_size(x, 0), plan->outputs, plan->sizes[0], plan->sizes[1]));
+    if (out) return out;
+
     const phasing axes[] = {phasing_of(plan->axes[0], plan->sizes[0]), phasing_of(plan->axes[1], plan->sizes[1])};
     if (plan->axes[0].stride == 1 && plan->axes[1].stride == 1)
         return convolve_phases(*plan, axes, (phases[]){phases_of(axes[0], false), phases_of(axes[1], false)}, x, weight,

@@ -4,6 +4,7 @@
 
 #include <wick/ops.h>
 
+#include "core/ops/convolution.h"
 #include "ops/operands.h"
 
 // A public function. Its settings and sizes are held for two axes; with one, the first is a height of 1.
@@ -62,5 +63,8 @@ static inline wk_status wk_fail_window(wk_spatial_function function, const wk_te
     return wk_fail(WK_INVALID, "%s: a window that spans %" PRId64 " does not fit input %s with padding %" PRId64,
                    function.name, wk_window_reach(axis), WK_SIZES_TEXT(x), axis.padding);
 }
+
+// Applies a form of core/ops/convolution.h, into a new result of this shape. NULL if the back end does not accept it.
+wk_tensor *wk_offer_convolution(wk_application call, wk_shape shape);
 
 #endif

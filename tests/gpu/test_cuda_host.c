@@ -229,6 +229,22 @@ static void small_batch_kernels_compile(void **state) {
     expect_launches(wk_linear(x, wk_empty(gpu, WK_Q6_K, WK_SHAPE(40, 256)), NULL), 1);
 }
 
+// One launch copies the operands and one multiplies. The weight's gradient is in parts, which a third joins.
+static void convolution_kernels_compile(void **state) {
+    (void)state;
+    if (!has_own_products()) skip();
+
+    for (wk_dtype dtype = WK_BF16; dtype <= WK_F32; dtype++) {
+        wk_tensor *weight = wk_requires_grad_(wk_empty(gpu, dtype, WK_SHAPE(8, 3, 2, 2)), true);
+        wk_tensor *y = wk_conv2d(wk_empty(gpu, dtype, WK_SHAPE(2, 3, 9, 9)), weight, NULL, NULL);
+        expect_launches(y, 2);
+        if (dtype == WK_F32) continue;
+
+        wk_gradients(y, &weight, 1, WK_OPTIONS(wk_backward_options, .gradient = wk_detach(y)), &y);
+        expect_launches(y, 3);
+    }
+}
+
 // A product that fills the GPU, then its GELU. `copied` has a bit for each operand that one more step makes.
 static wk_graph *activated_product(unsigned copied, bool holds_product) {
     enum { SIDE = 2048 };
@@ -436,6 +452,7 @@ int main(int count, char **arguments) {
         TEST(linear_attention_kernels_compile),
         TEST(a_graph_is_fused_and_replayed),
         TEST(small_batch_kernels_compile),
+        TEST(convolution_kernels_compile),
         TEST(an_op_joins_a_product_unless_that_takes_more_memory),
         TEST(the_tiled_product_compiles),
         TEST(steady_work_allocates_and_loads_nothing),

@@ -74,10 +74,8 @@ static wk_tensor *ungrouped_weight_gradient(const wk_step *step, wk_tensor *imag
 }
 
 // With the batch as the channels, the responses are a kernel that slides over the image, one step for each tap.
-static wk_tensor *weight_gradient(const wk_step *step, wk_tensor *image, wk_tensor *responses) {
+static wk_tensor *grouped_weight_gradient(const wk_step *step, wk_tensor *image, wk_tensor *responses) {
     const wk_convolution_settings *how = step->settings;
-    if (how->groups == 1) return ungrouped_weight_gradient(step, image, responses);
-
     const wk_shape shape = wk_input_shape(step, WEIGHT);
     const int64_t batch = wk_size(image, 0);
     const int64_t height = wk_size(image, 2);
@@ -90,6 +88,16 @@ static wk_tensor *weight_gradient(const wk_step *step, wk_tensor *image, wk_tens
     options.dilation = options.stride;
     options.stride = options_of(how).dilation;
     return wk_transpose(cropped(wk_conv2d(image, wk_transpose(responses, 0, 1), NULL, &options), shape), 0, 1);
+}
+
+static wk_tensor *weight_gradient(const wk_step *step, wk_tensor *image, wk_tensor *responses) {
+    const wk_convolution_settings *how = step->settings;
+    const wk_application call = {WK_OP_CONV2D,
+                                 {image, [WK_CONV_RESPONSES] = responses},
+                                 .attributes.spatial.convolution = {{how->axes[0], how->axes[1]}, false}};
+    wk_tensor *whole = wk_offer_convolution(call, wk_input_shape(step, WEIGHT));
+    if (whole) return whole;
+    return (how->groups == 1 ? ungrouped_weight_gradient : grouped_weight_gradient)(step, image, responses);
 }
 
 static void convolution(const wk_step *step) {

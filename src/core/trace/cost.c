@@ -1,5 +1,6 @@
 // The bytes and the arithmetic of a call. As a rule each operand is read or written once. The exceptions are the ops
 // that touch only a part of one, and those that both read and write an output.
+#include "core/ops/convolution.h"
 #include "core/trace/describe.h"
 
 static double element_bytes(wk_dtype dtype) {
@@ -124,6 +125,14 @@ static double update_correction(const wk_call *call) {
     return bytes;
 }
 
+// Each element on the side that has one for every window meets one entry of the weight's first axis.
+static double convolution_flops(const wk_call *call) {
+    const wk_view *responses = call->inputs[WK_CONV_RESPONSES];
+    const wk_view *weight = responses ? call->outputs[0] : call->inputs[WK_CONV_WEIGHT];
+    if (!responses) responses = wk_is_transposed_convolution(call->op) ? call->inputs[WK_CONV_X] : call->outputs[0];
+    return 2 * count_of(responses) * count_of(weight) / (double)weight->sizes[0];
+}
+
 wk_call_cost wk_cost_of(const wk_call *call, const int64_t *lengths) {
     const wk_view *const *in = call->inputs;
     const wk_view *const *out = call->outputs;
@@ -138,7 +147,9 @@ wk_call_cost wk_cost_of(const wk_call *call, const int64_t *lengths) {
         break;
     case WK_OP_CONV1D:
     case WK_OP_CONV2D:
-        cost.flops = 2 * count_of(out[0]) * count_of(in[1]) / (double)in[1]->sizes[0];
+    case WK_OP_CONV_TRANSPOSE1D:
+    case WK_OP_CONV_TRANSPOSE2D:
+        cost.flops = convolution_flops(call);
         break;
     case WK_OP_ATTENTION:
     case WK_OP_ATTENTION_BACKWARD:

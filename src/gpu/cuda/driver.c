@@ -227,6 +227,8 @@ static const wk_gpu_driver driver = {
     .gemm = wk_cuda_gemm,
     .takes_product = wk_cuda_takes_product,
     .product = wk_cuda_product,
+    .takes_convolution = wk_cuda_takes_convolution,
+    .convolution = wk_cuda_convolution,
     .attention = wk_cuda_attention,
     .choose_attention_pass = wk_cuda_choose_attention_pass,
 };

@@ -145,12 +145,15 @@ template <int PENDING, int COUNT> void await_products(float (&results)[COUNT]) {
 #define RESULTS_FOR_96 RESULTS_FOR_64, RESULTS_16(32)
 #define RESULTS_FOR_128 RESULTS_FOR_96, RESULTS_16(48)
 #define RESULTS_FOR_192 RESULTS_FOR_128, RESULTS_16(64), RESULTS_16(80)
+#define RESULTS_FOR_256 RESULTS_FOR_192, RESULTS_16(96), RESULTS_16(112)
 #define PLACES_FOR_32 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
 #define PLACES_FOR_64 PLACES_FOR_32 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
 #define PLACES_FOR_96 PLACES_FOR_64 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
 #define PLACES_FOR_128 PLACES_FOR_96 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
 #define PLACES_FOR_160 PLACES_FOR_128 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79"
 #define PLACES_FOR_192 PLACES_FOR_160 ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
+#define PLACES_FOR_224 PLACES_FOR_192 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111"
+#define PLACES_FOR_256 PLACES_FOR_224 ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
 
 #define WGMMA_OF(types, columns, rest, ...)                                                                            \
     asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32" types " {" PLACES_FOR_##columns "}, " rest     \
@@ -163,15 +166,18 @@ template <int PENDING, int COUNT> void await_products(float (&results)[COUNT]) {
 // After the factors come: whether to add to c, the signs of a and b, and which of those in shared memory are
 // transposed.
 
-#define SHARED_FACTORS "l"(a), "l"(b), "n"(ADDS), "n"(int(!TRANSPOSED))
+#define SHARED_FACTORS "l"(a), "l"(b), "n"(ADDS), "n"(int(A_TRANSPOSED)), "n"(int(!TRANSPOSED))
 
-// c [64, COLUMNS] = a [64, 16] b, plus c if ADDS. b is [16, COLUMNS], or if TRANSPOSED lies the other way.
-template <typename T, int COLUMNS, int ADDS, bool TRANSPOSED> void multiply_tiles(float *c, ulong a, ulong b) {
-    static_assert(COLUMNS == 32 || (COLUMNS % 64 == 0 && COLUMNS <= 192), "no instruction is listed for this width");
-    WGMMA(32, "%16, %17, %18, 1, 1, 0, %19;", SHARED_FACTORS);
-    WGMMA(64, "%32, %33, %34, 1, 1, 0, %35;", SHARED_FACTORS);
-    WGMMA(128, "%64, %65, %66, 1, 1, 0, %67;", SHARED_FACTORS);
-    WGMMA(192, "%96, %97, %98, 1, 1, 0, %99;", SHARED_FACTORS);
+// c [64, COLUMNS] = a [64, 16] b, plus c if ADDS. b is [16, COLUMNS], or if TRANSPOSED lies the other way, as
+// a does if A_TRANSPOSED.
+template <typename T, int COLUMNS, int ADDS, bool TRANSPOSED, bool A_TRANSPOSED = false>
+void multiply_tiles(float *c, ulong a, ulong b) {
+    static_assert(COLUMNS == 32 || (COLUMNS % 64 == 0 && COLUMNS <= 256), "no instruction is listed for this width");
+    WGMMA(32, "%16, %17, %18, 1, 1, %19, %20;", SHARED_FACTORS);
+    WGMMA(64, "%32, %33, %34, 1, 1, %35, %36;", SHARED_FACTORS);
+    WGMMA(128, "%64, %65, %66, 1, 1, %67, %68;", SHARED_FACTORS);
+    WGMMA(192, "%96, %97, %98, 1, 1, %99, %100;", SHARED_FACTORS);
+    WGMMA(256, "%128, %129, %130, 1, 1, %131, %132;", SHARED_FACTORS);
 }
 
 #define OWN_FACTORS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b)

@@ -1,5 +1,5 @@
-// Convolution: unfolding patches for a matrix product, and the direct sum for groups with few outputs. Both are bound
-// by the nearest cache, from which each input comes once for every tap. Index is signed.
+// Unfolding a convolution's patches for a matrix product. Bound by the nearest cache, from which each input comes once
+// for every tap. Index is signed.
 #include "common.metal"
 #include "spatial_parameters.h"
 
@@ -43,60 +43,4 @@ void unfold_patches(device const T *x, device T *patches, constant wk_convolutio
         }
         store(patches + tap * pitch, chunk);
     }
-}
-
-// A thread makes a few outputs of one channel, `pitch` pixels apart.
-template <typename T, typename Sum, typename Index>
-void direct_convolution(device const T *x, device const T *weight, device const T *bias, device T *out,
-                        constant wk_convolution_parameters &p, Thread t) {
-    const Index id = Index(t.group) * Index(t.count) + Index(t.index);
-    if (id >= Index(p.threads)) return;
-
-    const Index width = Index(p.axes[1].outputs);
-    const Index pixels = Index(p.axes[0].outputs) * width;
-    const Index share = Index(p.pitch);
-    const Index plane = id / share;
-    const Index output = plane % Index(p.outputs);
-    const Index channels = Index(p.channels);
-    x += plane / Index(p.outputs) * Index(p.x_strides[0]) +
-         output / Index(p.group_outputs) * channels * Index(p.x_strides[1]);
-    weight += output * channels * Index(p.axes[0].kernel_size) * Index(p.axes[1].kernel_size);
-
-    Index tops[SHARE];
-    Index lefts[SHARE];
-    Sum sums[SHARE];
-#pragma unroll
-    for (int i = 0; i < SHARE; i++) {
-        const Index pixel = min(id % share + i * share, pixels - 1);
-        tops[i] = pixel / width * Index(p.axes[0].stride) + Index(p.axes[0].start);
-        lefts[i] = pixel % width * Index(p.axes[1].stride) + Index(p.axes[1].start);
-        sums[i] = Sum(0);
-    }
-
-    for (Index channel = 0; channel < channels; channel++) {
-        for (Index down = 0; down < Index(p.axes[0].kernel_size); down++) {
-            Index rows[SHARE]; // offsets, or -1 in the padding
-#pragma unroll
-            for (int i = 0; i < SHARE; i++) {
-                const Index y = tops[i] + down * Index(p.axes[0].dilation);
-                const bool inside = y >= 0 && y < Index(p.axes[0].size);
-                rows[i] = inside ? channel * Index(p.x_strides[1]) + y * Index(p.x_strides[2]) : -1;
-            }
-
-            for (Index across = 0; across < Index(p.axes[1].kernel_size); across++) {
-                const Sum factor = Sum(*weight++);
-#pragma unroll
-                for (int i = 0; i < SHARE; i++) {
-                    const Index column = lefts[i] + across * Index(p.axes[1].dilation);
-                    const bool inside = rows[i] >= 0 && column >= 0 && column < Index(p.axes[1].size);
-                    sums[i] += factor * (inside ? Sum(x[rows[i] + column * Index(p.x_strides[3])]) : Sum(0));
-                }
-            }
-        }
-    }
-
-    const Sum shift = p.has_bias ? Sum(bias[output]) : Sum(0);
-#pragma unroll
-    for (int i = 0; i < SHARE; i++)
-        if (id % share + i * share < pixels) out[plane * pixels + id % share + i * share] = T(sums[i] + shift);
 }

@@ -19,13 +19,10 @@ typedef struct wk_spatial_axis {
 typedef struct wk_convolution_parameters {
     wk_spatial_axis axes[2];
     int64_t x_strides[4];
-    int64_t threads;  // that have work
-    int64_t channels; // of x, for unfolding; else of a group
-    int64_t outputs;  // channels in all
-    int64_t group_outputs;
+    int64_t threads; // that have work
+    int64_t channels;
     int64_t first_pixel; // of the piece being unfolded
-    int64_t pitch;       // of its rows; else the threads of a plane
-    uint32_t has_bias;
+    int64_t pitch;       // of its rows
 } wk_convolution_parameters;
 
 typedef struct wk_resample_parameters {

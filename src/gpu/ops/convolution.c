@@ -1,10 +1,11 @@
-// Launching convolutions: a matrix product of the weights and the input's patches, which are unfolded a bounded piece
-// at a time, or the direct kernel for groups with too few outputs to repay that.
+// Launching convolutions: the driver's own, else the direct kernels for groups with few outputs, else a matrix product
+// of the weights and the input's patches, which are unfolded a bounded piece at a time.
 #include <stdint.h>
 #include <stdlib.h>
 
 #include "gpu/kernels/spatial_parameters.h"
 #include "gpu/ops/gemm.h"
+#include "gpu/ops/windows.h"
 
 enum {
     THREADS = 256,
@@ -16,8 +17,6 @@ enum {
 
 static const wk_gpu_kernel unfold_patches = {"convolution.metal", "unfold_patches", "wk_convolution_parameters",
                                              .types = 2, .buffers = 2};
-static const wk_gpu_kernel direct_convolution = {"convolution.metal", "direct_convolution", "wk_convolution_parameters",
-                                                 .types = 3, .buffers = 4};
 
 static wk_convolution_parameters parameters_of(const wk_call *call) {
     const wk_view *x = call->inputs[0];
@@ -48,32 +47,6 @@ static const char *index_type(const wk_call *call, const wk_convolution_paramete
                 llabs(along.dilation) * along.kernel_size;
     }
     return wk_gpu_type(bits <= INT32_MAX / 4 ? WK_I32 : WK_I64);
-}
-
-static wk_status run_direct(wk_gpu *gpu, const wk_call *call, int64_t group_outputs) {
-    const wk_view *weight = call->inputs[1];
-    const wk_view *out = call->outputs[0];
-
-    wk_convolution_parameters parameters = parameters_of(call);
-    parameters.channels = weight->sizes[1];
-    parameters.outputs = out->sizes[1];
-    parameters.group_outputs = group_outputs;
-    parameters.pitch = wk_divide_up(out->sizes[2] * out->sizes[3], WK_SPATIAL_SHARE);
-    parameters.threads = out->sizes[0] * out->sizes[1] * parameters.pitch;
-    parameters.has_bias = call->inputs[2] != NULL;
-
-    const wk_gpu_launch launch = {
-        .variant = {&direct_convolution,
-                    {wk_gpu_type(out->dtype), wk_gpu_product_type(out->dtype), index_type(call, &parameters, 0)},
-                    .threads = THREADS},
-        .buffers = {wk_gpu_pointer_to(call->inputs[0]), wk_gpu_pointer_to(weight), wk_gpu_pointer_to(call->inputs[2]),
-                    wk_gpu_pointer_to(out)},
-        .parameters = &parameters,
-        .parameter_bytes = sizeof parameters,
-        .groups = wk_divide_up(parameters.threads, THREADS),
-        .products = (double)wk_view_numel(out) * (double)wk_view_numel(weight) / (double)weight->sizes[0],
-    };
-    return wk_gpu_dispatch(gpu, &launch);
 }
 
 // Multiplies the weights by `patches` [images, groups, depth, pixels], into the output from this image and pixel on.
@@ -158,12 +131,30 @@ static wk_status run_unfolded(wk_gpu *gpu, const wk_call *call, int64_t groups) 
     return status;
 }
 
+static bool is_direct(const wk_gpu_windows *work) {
+    return work->shape.outputs < FEWEST_PRODUCT_OUTPUTS &&
+           (!work->for_weight || (work->x.dtype != WK_F64 && wk_gpu_windows_are_small(work)));
+}
+
+static bool is_drivers(wk_gpu *gpu, const wk_gpu_windows *work) {
+    return gpu->driver->takes_convolution && gpu->driver->takes_convolution(gpu, work);
+}
+
+bool wk_gpu_accepts_convolution(wk_gpu *gpu, const wk_call *call) {
+    wk_gpu_windows work;
+    return wk_gpu_find_windows(call, &work) && (is_direct(&work) || is_drivers(gpu, &work));
+}
+
 wk_status wk_gpu_convolution(wk_gpu *gpu, const wk_call *call) {
+    wk_gpu_windows work;
+    wk_gpu_find_windows(call, &work);
+    if (is_drivers(gpu, &work)) return gpu->driver->convolution(gpu, &work);
+    if (is_direct(&work)) return wk_gpu_convolve_directly(gpu, work);
+
     const wk_view *x = call->inputs[0];
     const wk_view *out = call->outputs[0];
-    const int64_t channels = call->inputs[1]->sizes[1];
-    const int64_t groups = x->sizes[1] / channels;
-    if (out->sizes[1] / groups < FEWEST_PRODUCT_OUTPUTS) return run_direct(gpu, call, out->sizes[1] / groups);
+    const int64_t channels = work.shape.channels;
+    const int64_t groups = work.shape.groups;
     if (!wk_is_pointwise(call->attributes.spatial.convolution.axes, x, out)) return run_unfolded(gpu, call, groups);
 
     const wk_view pixels = {x->storage,
