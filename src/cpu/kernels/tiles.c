@@ -4,6 +4,9 @@
 
 enum { STEPS_PER_LINE = CACHE_LINE / sizeof(float), PACK_AHEAD = 8 };
 
+// With 16 registers, two steps at a time make the compiler move sums about.
+enum { UNROLLED_STEPS = REGISTERS / 16 };
+
 // A vector of words from a line that is packed along the depth.
 INLINE floats load_steps(wk_dtype dtype, bool paired, const char *line, int64_t step, int64_t depth) {
     if (!paired) return load_until(dtype, line, step, depth);
@@ -163,8 +166,10 @@ INLINE void multiply_tile_of(bool paired, int64_t vectors, tile work) {
         work.upcoming += work.upcoming_advance;
         if (left < STEPS_PER_LINE) break;
 
-        for (int i = 0; i < STEPS_PER_LINE; i++, panel += vectors * LANES, offset += work.step_bytes)
-            multiply_step(paired, vectors, sums, &work, offset, panel);
+        for (int i = 0; i < STEPS_PER_LINE; i += UNROLLED_STEPS) {
+            UNROLLED for (int j = 0; j < UNROLLED_STEPS; j++, panel += vectors * LANES, offset += work.step_bytes)
+                multiply_step(paired, vectors, sums, &work, offset, panel);
+        }
     }
 
     for (const float *end = work.panel + work.steps * vectors * LANES; panel < end; panel += vectors * LANES) {
