@@ -37,7 +37,7 @@ INLINE void finish_as(wk_dtype dtype, const product *work, stretch place, const 
     const bool gated = work->gated;
     char *out = work->outputs[place.output];
     const bool bypass = bypasses_cache(dtype, work, place.output);
-    const int64_t ahead = place.tokens > TOKENS_AHEAD ? TOKENS_AHEAD * width : 0;
+    const int64_t ahead = place.tokens >= TOKENS_AHEAD ? TOKENS_AHEAD * width : 0;
 
     for (int64_t token = 0; token < place.tokens; token++, sums += stride, up_sums += stride) {
         const int64_t start = (place.token + token) * width + place.first;
