@@ -225,6 +225,15 @@ static void wide_products_in_both_orders(void) {
     }
 }
 
+static void long_dot_product_of_f64(void) {
+    if (!holds(WK_F64)) return;
+
+    begin_case("dot product");
+    const double count = 9003;
+    wk_tensor *x = wk_arange(device, WK_F64, 1, count + 1, 1);
+    EXPECT_VALUES(wk_matmul(x, x), WK_F64, WK_SHAPE(), count * (count + 1) * (2 * count + 1) / 6);
+}
+
 static size_t steps_of_matmul(wk_tensor *a, wk_tensor *b) {
     expect_ok(wk_capture_begin(device));
     expect_ok(wk_check(wk_matmul(a, b)));
@@ -301,6 +310,7 @@ int main(void) {
         TEST(maxima_of_long_rows_and_their_gradients),
         TEST(resizing_places_its_samples),
         TEST(wide_products_in_both_orders),
+        TEST(long_dot_product_of_f64),
         TEST(matmul_copies_no_operand),
         TEST(a_captured_convolution_follows_its_input),
         TEST(errors_name_their_cause),

@@ -86,10 +86,19 @@ static bool pack_lines(matrix *x, wk_dtype dtype) {
     return true;
 }
 
+static wk_status multiply_vectors(const product *work) {
+    double total = 0;
+    const wk_status status = ISA(long_dot)(&total, work->x, work->weights[0]);
+    const float sums[LANES] = {(float)total};
+    ISA(finish)(work, &(stretch){.tokens = 1, .count = 1}, sums, sums, 0);
+    return status;
+}
+
 static wk_status multiply(product *work) {
     // A single column of results is also a single row, which the other side can stream past.
     const matrix x = work->x;
-    if (work->weights[0].lines == 1 && x.lines > 1 && work->output_count == 1 && !work->gated && !work->biases[0]) {
+    const bool is_column = work->weights[0].lines == 1 && work->output_count == 1 && !work->gated;
+    if (is_column && x.lines > 1 && !work->biases[0]) {
         work->x = work->weights[0];
         work->weights[0] = x;
     }
@@ -99,6 +108,7 @@ static wk_status multiply(product *work) {
     if (work->x.lines > (along_depth ? most_dot_tokens : MOST_MIXED_TOKENS)) return ISA(gemm)(work);
 
     if (!pack_lines(&work->x, along_depth ? work->x.dtype : WK_F32)) return wk_fail_scratch();
+    if (along_depth && is_column && x.lines == 1 && x.depth >= LONG_DOT) return multiply_vectors(work);
     return along_depth ? ISA(gemv)(work) : ISA(gemv_across)(work);
 }
 

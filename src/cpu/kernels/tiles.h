@@ -89,4 +89,8 @@ void ISA(dot_lines)(float *sums, int64_t stride, matrix weight, matrix x);
 // For a weight packed across its lines, and an f32 x packed along the depth.
 void ISA(mix_lines)(float *sums, int64_t stride, matrix weight, matrix x);
 
+// For one line on each side, of one real dtype and packed along a depth of at least LONG_DOT (long_dot.c).
+enum { LONG_DOT = 8192 };
+wk_status ISA(long_dot)(double *result, matrix a, matrix b);
+
 #endif

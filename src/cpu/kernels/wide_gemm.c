@@ -219,7 +219,13 @@ wk_status ISA(wide_matmul)(const wk_call *call) {
     const wk_view *out = call->outputs[0];
     const int64_t m = out->sizes[out->rank - 2];
     const int64_t n = out->sizes[out->rank - 1];
-    const int64_t k = call->inputs[0]->sizes[out->rank - 1];
+    const wk_view *a = call->inputs[0];
+    const wk_view *b = call->inputs[1];
+    const int64_t k = a->sizes[out->rank - 1];
+    if (out->dtype == WK_F64 && wk_view_numel(out) == 1 && k >= LONG_DOT && !call->inputs[2] &&
+        a->strides[out->rank - 1] == 1 && b->strides[out->rank - 2] == 1)
+        return ISA(long_dot)((double *)element_at(out, 0), (matrix){element_at(a, 0), WK_F64, 1, k, k, 1},
+                             (matrix){element_at(b, 0), WK_F64, 1, k, k, 1});
 
     const int64_t blocks = wk_view_numel(out) / (m * n) * divide_up(m, WIDE_ROWS) * divide_up(n, WIDE_COLUMNS);
     const int64_t cycles = least(m, WIDE_ROWS) * divide_up(least(n, WIDE_COLUMNS), LANES) * k;
