@@ -175,6 +175,10 @@ typedef struct channels_job {
     int64_t statistics;
     norm *norms;    // for each statistic
     pair *row_sums; // of g and of g * c
+
+    // For the short rows of a batch norm, an image is one row, with a norm for each of its columns.
+    int64_t pitch;
+    float *columns; // [COLUMN_PARTS][pitch]
 } channels_job;
 
 static int64_t statistic_of(const channels_job *job, int64_t index) {
@@ -244,11 +248,105 @@ static bool channels_task(const void *context, int64_t begin, int64_t end) {
     return true;
 }
 
+// In `row_sums`, a band of BAND_IMAGES stands for one image.
+enum { CENTRES, DRIFTS, SCALES, PULLS, TILTS, WEIGHTS, COLUMN_PARTS };
+enum { SHORT_ROW = 32, BAND_IMAGES = 32, STRIP_CHANNELS = 64 };
+
+static void spread_over_columns(const channels_job *job) {
+    const int64_t width = job->call->inputs[WK_BACK_X]->sizes[2];
+    memset(job->columns, 0, (size_t)(COLUMN_PARTS * job->pitch) * sizeof *job->columns);
+    for (int64_t channel = 0; channel < job->channels; channel++) {
+        const norm by = job->norms[channel];
+        const float weight = (float)real_at(job->call->inputs[WK_BACK_WEIGHT], channel, 1);
+        const float parts[COLUMN_PARTS] = {by.centre, by.drift, by.scale, by.pull, by.tilt, weight};
+        for (int part = 0; part < COLUMN_PARTS; part++)
+            for (int64_t i = 0; i < width; i++) job->columns[part * job->pitch + channel * width + i] = parts[part];
+    }
+}
+
+// An item is a strip of channels over a band of images.
+static bool column_sums_task(const void *context, int64_t begin, int64_t end) {
+    const channels_job *job = context;
+    const wk_view *x = job->call->inputs[WK_BACK_X];
+    const int64_t width = x->sizes[2];
+    const int64_t strips = divide_up(job->channels, STRIP_CHANNELS);
+
+    for (int64_t item = begin; item < end; item++) {
+        const int64_t band = item / strips;
+        const int64_t first = item % strips * STRIP_CHANNELS;
+        const int64_t count = least(STRIP_CHANNELS, job->channels - first);
+        const float *centres = job->columns + CENTRES * job->pitch + first * width;
+        float sums[2][STRIP_CHANNELS * SHORT_ROW];
+        for (int i = 0; i < 2; i++) memset(sums[i], 0, (size_t)round_up(count * width, LANES) * sizeof(float));
+
+        for (int64_t image = band * BAND_IMAGES; image < least((band + 1) * BAND_IMAGES, x->sizes[0]); image++) {
+            const row at = channel_at(job->call, image * job->channels + first);
+            for (int64_t i = 0; i < count * width; i += LANES) {
+                const floats g = load_until(x->dtype, at.g, i, count * width);
+                const floats c = load_until(x->dtype, at.x, i, count * width) - load(centres + i);
+                store(sums[0] + i, load(sums[0] + i) + g);
+                store(sums[1] + i, multiply_add(g, c, load(sums[1] + i)));
+            }
+        }
+
+        for (int64_t channel = 0; channel < count; channel++) {
+            pair total = {0};
+            for (int64_t i = channel * width; i < (channel + 1) * width; i++)
+                total = (pair){total.pull + sums[0][i], total.tilt + sums[1][i]};
+            total.tilt -= job->norms[first + channel].drift * total.pull;
+            job->row_sums[band * job->channels + first + channel] = total;
+        }
+    }
+    return true;
+}
+
+// An item is an image.
+static bool columns_task(const void *context, int64_t begin, int64_t end) {
+    const channels_job *job = context;
+    const wk_dtype dtype = job->call->inputs[WK_BACK_X]->dtype;
+    const bool fixed = job->call->attributes.gradient.fixed;
+    const int64_t width = job->channels * job->call->inputs[WK_BACK_X]->sizes[2];
+    const int64_t pitch = job->pitch;
+    const float *columns = job->columns;
+
+    for (int64_t image = begin; image < end; image++) {
+        const row at = channel_at(job->call, image * job->channels);
+        for (int64_t i = 0; i < width; i += LANES) {
+            floats by[COLUMN_PARTS];
+            UNROLLED for (int part = 0; part < COLUMN_PARTS; part++) by[part] = load(columns + part * pitch + i);
+
+            const floats c = fixed ? splat(0) : load_until(dtype, at.x, i, width) - by[CENTRES] - by[DRIFTS];
+            const floats u = load_until(dtype, at.g, i, width) * by[WEIGHTS];
+            store_until(dtype, at.out, i, width, (u - by[PULLS] - c * by[TILTS]) * by[SCALES]);
+        }
+    }
+    return true;
+}
+
+static wk_status go_by_columns(channels_job *job, int64_t bands) {
+    const int64_t *sizes = job->call->inputs[WK_BACK_X]->sizes;
+    job->pitch = round_up(sizes[1] * sizes[2], LANES) + LANES;
+    job->columns = scratch_floats(WK_SCRATCH_TASK, COLUMN_PARTS * job->pitch);
+    if (!job->columns) return wk_fail_scratch();
+
+    spread_over_columns(job);
+    const wk_status status = wk_parallel(column_sums_task, job, bands * divide_up(sizes[1], STRIP_CHANNELS),
+                                         BAND_IMAGES * least(sizes[1], STRIP_CHANNELS) * sizes[2] / 2);
+    if (status != WK_OK) return status;
+
+    join_channels(job, bands * sizes[1], job->row_sums + bands * sizes[1]);
+    spread_over_columns(job);
+    return wk_parallel(columns_task, job, sizes[0], job->pitch);
+}
+
 wk_status ISA(channel_norm_gradient)(const wk_call *call) {
     const wk_view *const *in = call->inputs;
     const int64_t *sizes = in[WK_BACK_X]->sizes;
-    const int64_t rows = sizes[0] * sizes[1];
     channels_job job = {.call = call, .channels = sizes[1], .statistics = in[WK_BACK_MEANS]->sizes[0]};
+    const bool by_columns =
+        sizes[2] <= SHORT_ROW && job.statistics == job.channels && call->attributes.gradient.group == 1;
+    const int64_t images = by_columns ? divide_up(sizes[0], BAND_IMAGES) : sizes[0];
+    const int64_t rows = images * sizes[1];
     job.norms = wk_scratch(WK_SCRATCH_OPERAND, (size_t)job.statistics * sizeof(norm));
     job.row_sums = wk_scratch(WK_SCRATCH_SHARED, (size_t)(rows + job.statistics + job.channels) * sizeof(pair));
     if (!job.norms || !job.row_sums) return wk_fail_scratch();
@@ -259,6 +357,8 @@ wk_status ISA(channel_norm_gradient)(const wk_call *call) {
             .drift = (float)real_at(in[WK_BACK_DRIFTS], i, 0),
             .scale = (float)(1 / sqrt(real_at(in[WK_BACK_VARIANCES], i, 1) + call->attributes.gradient.epsilon)),
         };
+
+    if (by_columns) return go_by_columns(&job, images);
 
     const wk_status status = wk_parallel(channel_sums_task, &job, rows, ROW_CYCLES + sizes[2] / 2);
     if (status != WK_OK) return status;
