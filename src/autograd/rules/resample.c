@@ -52,9 +52,18 @@ static wk_tensor *filter_rows(const wk_step *step, int axis, wk_tensor *x) {
     return wk_transpose(wk_squeeze(wk_apply(&call), 1), 0, 1);
 }
 
+// Whether each input just comes twice, which no rounding of the step can upset.
+static bool is_doubled(const wk_spatial_attributes *how, int axis, int64_t size, int64_t outputs) {
+    return how->resample.filter == WK_FILTER_NEAREST && how->resample.steps[axis] == 0.5 && outputs == 2 * size &&
+           size <= MOST_TEETH;
+}
+
 static wk_tensor *unfilter(const wk_step *step, int axis, wk_tensor *grad) {
     wk_shape shape = wk_shape_of(grad);
     const int64_t size = wk_input_layout(step, 0)->sizes[1 + axis];
+    if (is_doubled(step->settings, axis, size, shape.sizes[1 + axis]))
+        return wk_add(wk_slice(grad, 1 + axis, 0, INT64_MAX, 2), wk_slice(grad, 1 + axis, 1, INT64_MAX, 2));
+
     const int64_t widest = widest_window(step->settings, axis, size, shape.sizes[1 + axis]);
     const int64_t width = widest < size ? widest : size;
     if (size / width > MOST_TEETH) {
@@ -85,7 +94,11 @@ static wk_tensor *unfilter(const wk_step *step, int axis, wk_tensor *grad) {
 
 static void filter(const wk_step *step) {
     wk_tensor *grad = wk_numel(step->grad) > 0 ? wk_widened(step->grad) : wk_zeros_for(step, 0);
-    for (int axis = 1; axis >= 0 && wk_numel(step->grad) > 0 && wk_check(grad) == WK_OK; axis--) {
+
+    // Rows are added whole, and columns one by one, so the columns go when there are fewest rows.
+    const bool rows_first = wk_size(step->grad, 1) > wk_input_layout(step, 0)->sizes[1];
+    for (int turn = 0; turn < 2 && wk_numel(step->grad) > 0 && wk_check(grad) == WK_OK; turn++) {
+        const int axis = rows_first ? turn : 1 - turn;
         const bool is_absent = axis == 0 && wk_size(grad, 1) == 1 && wk_input_layout(step, 0)->sizes[1] == 1;
         const wk_scope scope = wk_scope_begin();
         grad = wk_scope_keep(scope, is_absent ? grad : unfilter(step, axis, grad));
