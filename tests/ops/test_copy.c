@@ -92,6 +92,11 @@ static void edges_of_casts(void) {
         EXPECT_VALUES(wk_cast(VECTOR(WK_F64, 1e-300, -0.0, NAN)->tensor, WK_BOOL), WK_BOOL, WK_SHAPE(3), 1, 0, 1);
     EXPECT_VALUES(wk_cast(VECTOR(WK_I64, 256, 0x1p32, 0)->tensor, WK_BOOL), WK_BOOL, WK_SHAPE(3), 1, 1, 0);
     EXPECT_VALUES(wk_cast(VECTOR(WK_F32, -0.9, 2.9, 0x1p62)->tensor, WK_I64), WK_I64, WK_SHAPE(3), 0, 2, 0x1p62);
+    wk_tensor *halves = wk_arange(device, WK_F32, -8.5, 8, 1);
+    EXPECT_VALUES(wk_cast(halves, WK_I64), WK_I64, WK_SHAPE(17), -8, -7, -6, -5, -4, -3, -2, -1, 0, 0, 1, 2, 3, 4, 5, 6,
+                  7);
+    EXPECT_VALUES(wk_narrow(wk_cast(wk_mul(halves, wk_number(0x1p28)), WK_I64), 0, 0, 2), WK_I64, WK_SHAPE(2),
+                  -17 * 0x1p27, -15 * 0x1p27);
     EXPECT_VALUES(wk_cast(VECTOR(WK_F32, 4e9)->tensor, WK_U32), WK_U32, WK_SHAPE(1), 4e9);
 
     // None of these survives a detour through f32.

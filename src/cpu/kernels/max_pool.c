@@ -124,32 +124,37 @@ typedef struct plane {
 // For LANES windows, whose first taps are in `columns` of the lines at `offset`.
 INLINE ints find_largest(int64_t stride, bool at_edge, const plane *at, int64_t offset, int64_t lines, ints columns) {
     floats best = splat(-INFINITY);
-    ints places = (ints){0} - 1;
+    ints places = at_edge ? (ints){0} - 1 : columns + (int32_t)offset;
     for (int64_t line = 0; line < lines; line++, offset += at->down.dilation * at->width) {
         for (int64_t tap = 0, shift = 0; tap < at->across.kernel; tap++, shift += at->across.dilation) {
             const floats value = load_taps(at->x + offset + shift + columns[0], stride);
-            ints wins = beats(value, best) | (places < 0);
-            if (at_edge) wins &= (columns + (int32_t)shift >= 0) & (columns + (int32_t)shift < (int32_t)at->width);
+            const ints own = columns + (int32_t)shift;
+            ints wins = beats(value, best);
+            if (at_edge) wins = (wins | (places < 0)) & (own >= 0) & (own < (int32_t)at->width);
 
             best = choose(wins, value, best);
-            places = (ints)choose(wins, (floats)(columns + (int32_t)(offset + shift)), (floats)places);
+            places = (ints)choose(wins, (floats)(own + (int32_t)offset), (floats)places);
         }
     }
     return places;
 }
 
 INLINE void spread_plane(int64_t stride, const plane at) {
-    const int64_t reach = (LANES - 1) * stride + (at.across.kernel - 1) * at.across.dilation;
+    const int64_t reach = (at.across.kernel - 1) * at.across.dilation;
     for (int64_t row = 0; row < at.rows; row++) {
         const int64_t top = row * at.down.stride - at.down.padding;
         const range lines = within(top, at.down.dilation, at.down.kernel, at.height);
+        const int64_t count = lines.end - lines.first;
         const int64_t offset = (top + lines.first * at.down.dilation) * at.width;
 
         for (int64_t i = 0; i < at.columns; i += LANES) {
             const int64_t left = i * stride - at.across.padding;
             const ints columns = lane_numbers() * (int32_t)stride + (int32_t)left;
-            const bool at_edge = left < 0 || left + reach >= at.width;
-            store(at.places + i, (floats)find_largest(stride, at_edge, &at, offset, lines.end - lines.first, columns));
+            const int64_t right = left + (least(LANES, at.columns - i) - 1) * stride + reach;
+            const ints places = left < 0 || right >= at.width || count <= 0
+                                    ? find_largest(stride, true, &at, offset, count, columns)
+                                    : find_largest(stride, false, &at, offset, count, columns);
+            store(at.places + i, (floats)places);
         }
 
         const float *g = at.g + row * at.columns;

@@ -116,6 +116,8 @@ static bool rows_task(const void *context, int64_t begin, int64_t end) {
         };
         if (dtype == WK_F32 && weight_dtype == WK_F32)
             norm_row(WK_F32, WK_F32, at, job);
+        else if (dtype == WK_BF16 && weight_dtype == WK_BF16)
+            norm_row(WK_BF16, WK_BF16, at, job);
         else
             norm_row(dtype, weight_dtype, at, job);
     }

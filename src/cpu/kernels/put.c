@@ -42,6 +42,12 @@ INLINE void put_element(wk_dtype sum, int bytes, char *restrict to, const char *
 
 // Puts `count` elements that lie `steps` apart in each operand.
 INLINE void put_line(wk_dtype sum, int bytes, strip s, int64_t count, const int64_t *steps, int64_t x_step) {
+    if (s.indices.is_wide && steps[INDICES] == 1 && s.down[X] == 1 && x_step == 0) {
+        for (int64_t i = 0; i < count; i++)
+            put_element(sum, bytes, s.x + index_at(s.indices, i) * bytes, s.source + i * steps[SOURCE] * bytes);
+        return;
+    }
+
     for (int64_t i = 0; i < count; i++)
         put_element(sum, bytes, s.x + (index_at(s.indices, i * steps[INDICES]) * s.down[X] + i * x_step) * bytes,
                     s.source + i * steps[SOURCE] * bytes);

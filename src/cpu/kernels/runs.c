@@ -85,12 +85,29 @@ INLINE void cast_floats(void *to, wk_dtype to_dtype, const void *from, wk_dtype 
 VECTORIZED_CASTS(DEFINE_CAST)
 // NOLINTEND(bugprone-macro-parentheses, bugprone-signed-char-misuse)
 
+// Nearly all values fit the conversion that vectors have.
+static void truncate_floats(void *to, const float *from, int64_t count) {
+    for (int64_t i = 0; i < count; i += LANES) {
+        const floats values = load_until(WK_F32, from, i, count);
+        if (i + LANES > count || any(~(magnitude(values) < 0x1p31f))) {
+            wk_convert((int64_t *)to + i, WK_I64, from + i, WK_F32, least(LANES, count - i));
+            continue;
+        }
+
+        const ints whole = __builtin_convertvector(values, ints);
+        store((int64_t *)to + i, zip_low((floats)whole, (floats)(whole >> 31)));
+        store((int64_t *)to + i + LANES / 2, zip_high((floats)whole, (floats)(whole >> 31)));
+    }
+}
+
 #define CAST_ROW(to_id, from_id, ...) [WK_##to_id][WK_##from_id] = cast_##from_id##_to_##to_id,
 static void (*const casts[WK_F64 + 1][WK_F64 + 1])(void *, const void *, int64_t) = {VECTORIZED_CASTS(CAST_ROW)};
 
 static void cast(void *to, wk_dtype to_dtype, const void *from, wk_dtype from_dtype, int64_t count) {
     if (casts[to_dtype][from_dtype])
         casts[to_dtype][from_dtype](to, from, count);
+    else if (to_dtype == WK_I64 && from_dtype == WK_F32)
+        truncate_floats(to, from, count);
     else if (!is_float(to_dtype) || !is_float(from_dtype))
         wk_convert(to, to_dtype, from, from_dtype, count);
     else if (from_dtype == WK_BF16 && to_dtype == WK_F32)

@@ -10,6 +10,17 @@ static bool all_below(const int64_t *indices, int64_t count, int64_t end) {
     return signs >> 63 == 0;
 }
 
+typedef struct check_job {
+    index_reader reader;
+    atomic_bool *has_doubts;
+} check_job;
+
+static bool check_task(const void *context, int64_t begin, int64_t end) {
+    const check_job *job = context;
+    if (!all_below((const int64_t *)job->reader.data + begin, end - begin, job->reader.size)) *job->has_doubts = true;
+    return true;
+}
+
 wk_status ISA(check_range)(const wk_view *indices, const wk_index_attributes *attributes) {
     wk_view distinct = *indices;
     for (int axis = 0; axis < distinct.rank; axis++)
@@ -20,6 +31,12 @@ wk_status ISA(check_range)(const wk_view *indices, const wk_index_attributes *at
     wk_coalesce_in_memory_order((const wk_view *[]){&distinct}, 1, &walk);
     const int64_t length = walk.sizes[walk.rank - 1];
     const int64_t step = walk.strides[0][walk.rank - 1];
+
+    if (reader.is_wide && step == 1 && walk.rank == 1) {
+        atomic_bool has_doubts = false;
+        const wk_status status = wk_parallel(check_task, &(check_job){reader, &has_doubts}, length, 0);
+        if (!has_doubts) return status;
+    }
 
     cursor at = cursor_at(&walk, 1, 0);
     for (int64_t left = wk_view_numel(&distinct); left > 0; left -= length, advance(&walk, 1, &at, length)) {
