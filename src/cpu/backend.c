@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "core/custom.h"
+#include "core/ops/convolution.h"
 #include "cpu/isa.h"
 #include "cpu/memory.h"
 #include "cpu/scratch.h"
@@ -35,7 +36,8 @@ static void prepare_output(const wk_view *out) {
 
 static wk_status run(wk_device *device, const wk_call *call) {
     const wk_kernels *kernels = device->state;
-    wk_kernel *kernel = call->op == WK_OP_CUSTOM ? call->attributes.custom.work->run_on_cpu : kernels->by_op[call->op];
+    const wk_op op = wk_is_convolution(call->op) ? WK_OP_CONV2D : call->op;
+    wk_kernel *kernel = op == WK_OP_CUSTOM ? call->attributes.custom.work->run_on_cpu : kernels->by_op[op];
     if (!kernel) return wk_fail(WK_UNSUPPORTED, "the CPU has no kernel for %s", wk_op_table[call->op].name);
 
     if (call->op != WK_OP_CACHE_WRITE) prepare_output(call->outputs[0]);
@@ -49,9 +51,32 @@ static wk_status synchronize(wk_device *device) {
     return WK_OK;
 }
 
+// Only narrow groups have kernels of their own. The op layer makes plain convolutions and products of the rest.
+static bool accepts_convolution(const wk_call *call) {
+    enum { MOST_OUTPUTS = 32, MOST_SPREAD = 4, MOST_REACH = 64 };
+    const wk_view *x = call->inputs[WK_CONV_X];
+    const wk_view *g = call->inputs[WK_CONV_RESPONSES];
+    const wk_view *out = call->outputs[0];
+    if (x->dtype == WK_F64) return false;
+
+    if (g) {
+        const int64_t groups = x->sizes[1] / out->sizes[1];
+        const bool is_packed =
+            x->strides[3] == 1 && g->strides[3] == 1 && (g->sizes[2] == 1 || g->strides[2] == g->sizes[3]);
+        return is_packed && groups > 1 && out->sizes[0] / groups <= MOST_OUTPUTS;
+    }
+    if (!wk_is_transposed_convolution(call->op)) return false;
+
+    const wk_sliding across = call->attributes.spatial.convolution.axes[1];
+    const int64_t groups = out->sizes[1] / call->inputs[WK_CONV_WEIGHT]->sizes[1];
+    return across.stride == 2 && x->sizes[1] / groups <= MOST_SPREAD && out->sizes[1] / groups <= MOST_SPREAD &&
+           (across.kernel - 1) * across.dilation < MOST_REACH && across.padding < MOST_REACH;
+}
+
 // ROPE_AND_CACHE saves launches, which cost nothing here.
 static bool accepts(wk_device *device, const wk_call *call) {
     (void)device;
+    if (wk_is_convolution(call->op)) return accepts_convolution(call);
     if (call->op == WK_OP_LAYER_NORM) return call->inputs[WK_NORM_RESIDUAL] && call->inputs[WK_NORM_X]->dtype != WK_F64;
     return call->op == WK_OP_LINEAR && !wk_has_then(call);
 }

@@ -1,6 +1,7 @@
 // Convolution, a tile of pixels at a time. The weights are the rows of the GEMM's tiles and are read in place; the
 // staged input (patches.h) is packed into its panels, a slab of the depth at a time, so unfolded patches never leave
 // L2. A group with too few outputs to fill a tile is summed straight from the staged input.
+#include "core/ops/convolution.h"
 #include "cpu/kernels/patches.h"
 #include "cpu/kernels/wide_gemm.h"
 
@@ -28,8 +29,7 @@ typedef struct conv_job {
     int64_t taps;
     int64_t depth;
 
-    int64_t tile_sizes[2];
-    int64_t tile_counts[2];
+    tiling tiles;
     int64_t block_rows; // output channels of an item
     int64_t blocks;
     int64_t slab_depth;
@@ -60,22 +60,22 @@ typedef struct rooms {
 static tile tile_of(const conv_job *job, int64_t item) {
     const int64_t *sizes = job->out->sizes;
     const int64_t first = item % job->blocks * job->block_rows;
-    const int64_t place = item / job->blocks % (job->tile_counts[0] * job->tile_counts[1]);
-    const int64_t plane = item / job->blocks / (job->tile_counts[0] * job->tile_counts[1]);
+    const int64_t place = item / job->blocks % (job->tiles.counts[0] * job->tiles.counts[1]);
+    const int64_t plane = item / job->blocks / (job->tiles.counts[0] * job->tiles.counts[1]);
     const int64_t image = plane / job->groups;
     const int64_t group = plane % job->groups;
     const int64_t output = group * job->outputs + first;
 
     tile at = {
         .x = element_at(job->x, image * job->x->strides[0] + group * job->weight->sizes[1] * job->x->strides[1]),
-        .top = place / job->tile_counts[1] * job->tile_sizes[0],
-        .left = place % job->tile_counts[1] * job->tile_sizes[1],
+        .top = place / job->tiles.counts[1] * job->tiles.sizes[0],
+        .left = place % job->tiles.counts[1] * job->tiles.sizes[1],
         .weights = {element_at(job->weight, output * job->depth), job->weight->dtype,
                     least(job->block_rows, job->outputs - first), job->depth, job->depth, 1},
         .bias = job->bias ? element_at(job->bias, output) : NULL,
     };
-    const int64_t rows = least(job->tile_sizes[0], sizes[2] - at.top);
-    const int64_t columns = least(job->tile_sizes[1], sizes[3] - at.left);
+    const int64_t rows = least(job->tiles.sizes[0], sizes[2] - at.top);
+    const int64_t columns = least(job->tiles.sizes[1], sizes[3] - at.left);
     at.pixels = rows * columns;
     at.stretch = (rows - 1) * job->input.across.extent + columns;
     at.out = element_at(job->out, ((image * sizes[1] + output) * sizes[2] + at.top) * sizes[3] + at.left);
@@ -87,7 +87,7 @@ INLINE void finish_as(wk_dtype dtype, const conv_job *job, const tile *at, const
     const int64_t plane_bytes = job->out->sizes[2] * job->out->sizes[3] * float_bytes(dtype);
     const int64_t pixels = at->pixels;
     const int64_t pitch = job->input.across.extent;
-    const int64_t length = job->tile_sizes[0] > 1 && pitch > job->tile_sizes[1] ? job->tile_sizes[1] : pixels;
+    const int64_t length = job->tiles.sizes[0] > 1 && pitch > job->tiles.sizes[1] ? job->tiles.sizes[1] : pixels;
 
     // Where the sums have gaps, what runs over the end of one row is overwritten by the next.
     for (int64_t row = first; row < first + count; row++) {
@@ -232,7 +232,7 @@ static void unfold_doubles(const conv_job *job, const tile *at, double *patches)
     const wk_view *x = job->x;
     const wk_sliding down = job->axes[0];
     const wk_sliding across = job->axes[1];
-    const int64_t columns = least(at->pixels, job->tile_sizes[1]);
+    const int64_t columns = least(at->pixels, job->tiles.sizes[1]);
 
     for (int64_t step = 0; step < job->depth; step++) {
         const int64_t tap = job->mirrored ? job->taps - 1 - step % job->taps : step % job->taps;
@@ -251,8 +251,8 @@ static void unfold_doubles(const conv_job *job, const tile *at, double *patches)
 
 static bool double_task(const void *context, int64_t begin, int64_t end) {
     const conv_job *job = context;
-    double *patches =
-        wk_scratch(WK_SCRATCH_OPERAND, (size_t)(job->depth * job->tile_sizes[0] * job->tile_sizes[1]) * sizeof(double));
+    double *patches = wk_scratch(WK_SCRATCH_OPERAND,
+                                 (size_t)(job->depth * job->tiles.sizes[0] * job->tiles.sizes[1]) * sizeof(double));
     if (!patches) return false;
 
     for (int64_t item = begin; item < end; item++) {
@@ -272,18 +272,10 @@ static bool double_task(const void *context, int64_t begin, int64_t end) {
     return true;
 }
 
-// Cuts the output's planes into even tiles of at most `limit` pixels.
-static void plan_tiles(conv_job *job, int64_t limit) {
-    const int64_t height = job->out->sizes[2];
-    const int64_t width = job->out->sizes[3];
-
-    job->tile_sizes[0] = divide_up(height, divide_up(height, most(1, limit / width)));
-    job->tile_sizes[1] = width <= limit ? width : round_up(divide_up(width, divide_up(width, limit)), PANEL);
-    job->tile_counts[0] = divide_up(height, job->tile_sizes[0]);
-    job->tile_counts[1] = divide_up(width, job->tile_sizes[1]);
-}
-
 wk_status ISA(convolution)(const wk_call *call) {
+    if (call->inputs[WK_CONV_RESPONSES]) return ISA(grouped_weight_gradient)(call);
+    if (wk_is_transposed_convolution(call->op)) return ISA(grouped_transposed_convolution)(call);
+
     conv_job job = {
         .x = call->inputs[0],
         .weight = call->inputs[1],
@@ -300,9 +292,9 @@ wk_status ISA(convolution)(const wk_call *call) {
     job.direct = job.outputs < TILE_ROWS && (job.x->strides[3] == 1 || job.x->sizes[3] == 1);
 
     const bool wide = job.x->dtype == WK_F64;
-    plan_tiles(&job, wide ? WIDE_COLUMNS : job.direct ? DIRECT_PIXELS : TILE_PIXELS);
-    const int64_t pixels = job.tile_sizes[0] * job.tile_sizes[1];
-    const int64_t tiles = job.x->sizes[0] * job.groups * job.tile_counts[0] * job.tile_counts[1];
+    job.tiles = plan_tiles(job.out, wide ? WIDE_COLUMNS : job.direct ? DIRECT_PIXELS : TILE_PIXELS);
+    const int64_t pixels = job.tiles.sizes[0] * job.tiles.sizes[1];
+    const int64_t tiles = job.x->sizes[0] * job.groups * job.tiles.counts[0] * job.tiles.counts[1];
 
     // Each block packs the tile again, so there are only as many as the threads and the cache need.
     const int threads = wk_get_num_threads();
@@ -315,8 +307,8 @@ wk_status ISA(convolution)(const wk_call *call) {
     const int64_t cycles = (least(job.block_rows, job.outputs) + 2) * divide_up(pixels, LANES) * job.depth;
     if (wide) return wk_parallel(double_task, &job, tiles * job.blocks, 4 * cycles);
 
-    job.input = ISA(plan_staging)(job.x, job.axes, job.tile_sizes, job.direct);
-    const int64_t stretch = (job.tile_sizes[0] - 1) * job.input.across.extent + job.tile_sizes[1];
+    job.input = ISA(plan_staging)(job.x, job.axes, job.tiles.sizes, job.direct);
+    const int64_t stretch = (job.tiles.sizes[0] - 1) * job.input.across.extent + job.tiles.sizes[1];
 
     // An odd number of vectors spreads a column of the sums over the cache's sets.
     job.stride = round_up(stretch, (int64_t)4 * LANES) + LANES;

@@ -21,6 +21,20 @@ static inline double real_at(wk_dtype dtype, const char *base, int64_t i) {
                            : wk_bf16_to_float(((const uint16_t *)base)[i]);
 }
 
+typedef struct tiling {
+    int64_t sizes[2];
+    int64_t counts[2];
+} tiling;
+
+// Cuts the output's planes into even tiles of at most `limit` pixels, which is a multiple of PANEL.
+static inline tiling plan_tiles(const wk_view *out, int64_t limit) {
+    const int64_t height = out->sizes[2];
+    const int64_t width = out->sizes[3];
+    const int64_t rows = divide_up(height, divide_up(height, most(1, limit / width)));
+    const int64_t columns = width <= limit ? width : round_up(divide_up(width, divide_up(width, limit)), PANEL);
+    return (tiling){{rows, columns}, {divide_up(height, rows), divide_up(width, columns)}};
+}
+
 // Along one axis, taps that are `period` apart read the same inputs, `shift` outputs later, and share a copy of them.
 typedef struct staged_axis {
     wk_sliding along;
@@ -48,5 +62,9 @@ void ISA(find_taps)(const staging *plan, bool mirrored, int64_t *offsets);
 
 // For the tile whose first output is at `top` and `left`.
 void ISA(stage)(const staging *plan, float *room, const char *channel, int64_t top, int64_t left);
+
+// The forms of core/ops/convolution.h that backend.c accepts (grouped_gradients.c).
+wk_status ISA(grouped_weight_gradient)(const wk_call *call);
+wk_status ISA(grouped_transposed_convolution)(const wk_call *call);
 
 #endif
