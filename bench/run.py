@@ -17,6 +17,7 @@ import cpu_encoders
 import cpu_limits
 import cpu_models
 import cpu_ops
+import cpu_shapes
 import cpu_vision
 import gpu_fusion
 import gpu_tracing
@@ -31,6 +32,7 @@ from table import Row, print_table
 
 CPU_GROUPS: dict[str, Callable[[Wick], Iterator[Row]]] = {
     "gemm": lambda _: cpu_ops.gemm_rows(),
+    "shapes": lambda _: cpu_shapes.rows(),
     "small-ops": lambda _: tensor_ops.rows("cpu"),
     "fusion": lambda _: gpu_fusion.cpu_rows(),
     "tracing": lambda _: gpu_tracing.rows("cpu"),

@@ -33,6 +33,8 @@ static const layer layers[] = {
     {3, 1, 16, 24, {8, 8}, {1, 1}, {1, 1}, {0, 0}, {1, 1}},  // and over aligned ones
     {2, 1, 8, 16, {9, 8}, {1, 1}, {2, 2}, {0, 0}, {1, 1}},   // skips pixels
     {2, 1, 8, 8, {1, 60}, {1, 19}, {1, 17}, {0, 1}, {1, 1}}, // more phases than a GPU takes at once
+    {1, 2, 2, 3, {70, 75}, {3, 4}, {2, 2}, {1, 5}, {1, 3}},  // narrow groups, in two of the CPU's tiles
+    {1, 2, 1, 1, {1, 2101}, {1, 2}, {1, 2}, {0, 0}, {1, 2}}, // and in two along a row, with no odd outputs
 };
 
 static int64_t spare_room(const layer *l, int axis) {
