@@ -91,6 +91,7 @@ static const index_case index_cases[] = {
     {"sort in two rounds", try_sort, WK_I64, .rows = 2, .width = 2100},
     {"sort", try_sort, WK_F32, .rows = 2, .width = 9000},
     {"topk 50", try_topk, WK_F32, .rows = 2, .width = 4500, .count = 50},
+    {"topk 200", try_topk, WK_F32, .rows = 2, .width = 4500, .count = 200},
     {"topk 1500", try_topk, WK_F32, .rows = 2, .width = 4000, .count = 1500},
     {"index_select", try_index_select, WK_BF16, .rows = 5, .width = 72, .count = 9},
     {"index", try_index, WK_F32, .rows = 5, .width = 37, .count = 9},
