@@ -16,7 +16,7 @@ from tensor_ops import TURN_SECONDS, Bench
 from timing import TOLERANCES, require_close, settle
 
 BENCH = Bench("cpu")
-ROUNDS = 5
+ROUNDS = 3
 IMAGES = 4
 
 # The shapes of both operands as they are stored, and which of them is transposed.

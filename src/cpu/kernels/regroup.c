@@ -3,7 +3,7 @@
 #include "cpu/kernels/runs.h"
 
 enum { OUT, IN, VIEWS };
-enum { MOST_ENTRIES = 512, RUN_ELEMENTS = 4096 };
+enum { MOST_ENTRIES = 512, RUN_ELEMENTS = 4096, SHORTEST_COPIED = 9 };
 
 typedef struct regroup_job {
     const wk_view *views[VIEWS];
@@ -57,9 +57,18 @@ static int closest_axis(const wk_walk *walk) {
     return closest;
 }
 
+// A copy is quicker where both views are packed along an axis that is not so short, as with a plain transpose.
+static bool suits_a_copy(const wk_view *out, const wk_walk *walk) {
+    bool has_long_runs = false;
+    for (int axis = 0; axis < walk->rank; axis++)
+        has_long_runs |= walk->strides[IN][axis] == 1 && walk->sizes[axis] >= SHORTEST_COPIED;
+    return has_long_runs && walk->sizes[walk->rank - 1] >= SHORTEST_COPIED && wk_view_is_contiguous(out);
+}
+
 wk_status ISA(regroup)(const wk_call *call) {
     regroup_job job = {.views = {call->outputs[0], call->inputs[0]}, .entries = 1, .length = 1};
     job.rest = wk_coalesce(job.views, VIEWS);
+    if (suits_a_copy(call->outputs[0], &job.rest)) return ISA(copy)(call);
 
     for (int axis = closest_axis(&job.rest); axis >= 0 && job.length == 1; axis = closest_axis(&job.rest)) {
         const int64_t size = job.rest.sizes[axis];
