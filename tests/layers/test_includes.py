@@ -22,6 +22,7 @@ LAYERS = {
     "python": ("python/*", "whole-api* ops*"),
     "cli": ("cli/*", "whole-api* helpers op-list"),
     "examples": ("examples/*", "whole-api*"),
+    "bench": ("bench/*", "whole-api*"),
     "sim": ("sim/*", "helpers"),
     "whole-api": (public("wick"), "models-api*"),
     "models": ("src/models/*", "models-api* files*"),

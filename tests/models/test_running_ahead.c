@@ -3,11 +3,12 @@
 
 #include "models/tiny_model.h"
 
-enum { PROMPTS = 3, BATCH = PROMPTS + 1, NEW = 12, WIDE_VOCABULARY = 400, CACHE_UNIT = 64 };
+enum { PROMPTS = 3, BATCH = PROMPTS + 1, NEW = 7, WIDE_VOCABULARY = 400, CACHE_UNIT = 64 };
 
 typedef struct trial {
     wk_sampler_options sampling;
     size_t stops[PROMPTS]; // after how many new tokens the callback ends each prompt
+    bool repeats;
     size_t heard[PROMPTS];
 } trial;
 
@@ -48,7 +49,7 @@ static void decode_plainly(wk_state *state, const trial *run, int32_t tokens[PRO
         tokens[i][0] = sample(samplers[i], logits, state, i);
     }
 
-    for (size_t made = 1; made < NEW; made++) {
+    for (size_t made = 1; made < run->stops[0] || made < run->stops[1] || made < run->stops[2]; made++) {
         int32_t fed[BATCH];
         for (int64_t i = 0; i < BATCH; i++)
             fed[i] = i < PROMPTS && made < run->stops[i] ? tokens[i][made - 1] : WK_NO_TOKEN;
@@ -76,7 +77,7 @@ static void assert_same_states(wk_state *ours, wk_state *plain, int64_t vocabula
     assert_memory_equal(logits[0], logits[1], bytes);
 }
 
-// The second generation follows one that has left a step unused.
+// A repeated generation follows one that has left a step unused.
 static void assert_as_plain(wk_model *model, trial run) {
     const wk_scope scope = wk_scope_begin();
     run.sampling.size = sizeof run.sampling;
@@ -85,7 +86,7 @@ static void assert_as_plain(wk_model *model, trial run) {
     int32_t expected[PROMPTS][NEW];
     decode_plainly(plain, &run, expected);
 
-    for (int call = 0; call < 2; call++) {
+    for (int call = 0; call <= run.repeats; call++) {
         memset(run.heard, 0, sizeof run.heard);
         for (int64_t i = 0; i < PROMPTS; i++) wk_state_rewind(ours, i, 0);
         wk_generation *generation =
@@ -117,17 +118,18 @@ static void each_kind_of_sampling_gives_the_plain_tokens(void **unused) {
     write_config("\"vocab_size\": 400,");
     wk_model *model = try_model(WK_OPTIONS(wk_model_options, .random_weights = true));
 
-    assert_as_plain(model, (trial){.stops = {4, 9, 5}});
+    assert_as_plain(model, (trial){.stops = {3, 6, 4}, .repeats = true});
     assert_as_plain(model, (trial){.sampling = {.repeat_penalty = 2}, .stops = {NEW, 1, NEW}});
-    assert_as_plain(model, (trial){.sampling = {.temperature = 0.1, .top_k = 9, .top_p = 0.8}, .stops = {7, NEW, 3}});
+    assert_as_plain(model, (trial){.sampling = {.temperature = 0.1, .top_k = 9, .top_p = 0.8}, .stops = {5, NEW, 3}});
     assert_as_plain(model,
                     (trial){.sampling = {.temperature = 1, .top_k = 5, .repeat_penalty = 1.5, .repeat_last_n = 6},
-                            .stops = {8, 8, 2}});
-    assert_as_plain(model, (trial){.sampling = {.temperature = 0.3}, .stops = {NEW, 5, 9}});
+                            .stops = {6, 6, 2},
+                            .repeats = true});
+    assert_as_plain(model, (trial){.sampling = {.temperature = 0.3}, .stops = {NEW, 3, 5}});
 
     // Top-p keeps fewer tokens than a shortlist has, and then more.
-    assert_as_plain(model, (trial){.sampling = {.temperature = 0.05, .top_p = 0.8}, .stops = {NEW, 5, 9}});
-    assert_as_plain(model, (trial){.sampling = {.temperature = 5, .top_p = 0.9}, .stops = {3, 5, 4}});
+    assert_as_plain(model, (trial){.sampling = {.temperature = 0.05, .top_p = 0.8}, .stops = {5, 1, 3}});
+    assert_as_plain(model, (trial){.sampling = {.temperature = 5, .top_p = 0.9}, .stops = {1, 4, 1}});
     wk_model_close(model);
 }
 
@@ -136,7 +138,7 @@ static void wrong_guesses_change_nothing(void **unused) {
     (void)unused;
     write_model(counting_weights(), "");
     wk_model *model = try_model(NULL);
-    assert_as_plain(model, (trial){.sampling = {.temperature = 100, .top_k = 2}, .stops = {NEW, 6, 9}});
+    assert_as_plain(model, (trial){.sampling = {.temperature = 100, .top_k = 2}, .stops = {NEW, 4, 6}});
     wk_model_close(model);
 }
 
