@@ -1,5 +1,7 @@
-// The thread pool. Threads claim shrinking shares of a job from one counter, and the caller works too. Nobody waits
-// for a thread that has claimed nothing, so a worker that is asleep, has lost its core or never started costs no time.
+// The thread pool. A job is cut into a portion for each thread, the caller included. A thread claims shrinking shares
+// of its own portion, and then of the others'. So it reads one long stretch of memory, and until the end it shares no
+// counter. Nobody waits for a thread that has claimed nothing, so a worker that is asleep, has lost its core or never
+// started costs no time.
 #include "cpu/threads.h"
 
 #include <pthread.h>
@@ -14,25 +16,32 @@ enum {
     MAX_THREADS = 1024,
     CACHE_LINE = 128,
     SHARE_CYCLES = 4000, // a smaller share costs more to hand over than to do
+    SHARES_OF_REST = 3,  // a claim takes one of these, which leaves the others most of a slow thread's work
     SPIN_NANOSECONDS = 300000,
     PAUSES_PER_CHECK = 64,
 };
 
-static struct {
-    // Whoever lowers `unclaimed` may read the job, which cannot end before that share is done.
+// Whoever lowers `unclaimed` may read the rest, since the job cannot end before that share is done.
+typedef struct portion {
     _Alignas(CACHE_LINE) _Atomic int64_t unclaimed;
+    _Atomic int64_t unfinished;
     _Atomic int64_t least_share;
-    _Atomic int64_t shares;
+    int64_t end;
     wk_task *task;
     const void *job;
-    int64_t count;
-    atomic_bool stopping;
+} portion;
 
-    _Alignas(CACHE_LINE) _Atomic int64_t unfinished;
+static struct {
+    portion portions[MAX_THREADS]; // the caller's, then each worker's
+
+    // These seldom change, so every core keeps a copy.
+    _Alignas(CACHE_LINE) atomic_int threads;
+    atomic_bool stopping;
     atomic_bool failed;
 
     // The thread that sets `taken` owns the job and the list of workers.
     _Alignas(CACHE_LINE) atomic_bool taken;
+    atomic_uint jobs; // so far
     int sized_for;
     int worker_count;
     pthread_t workers[MAX_THREADS];
@@ -40,7 +49,7 @@ static struct {
 
 // Where threads sleep until a condition holds.
 typedef struct gate {
-    pthread_mutex_t lock;
+    _Alignas(CACHE_LINE) pthread_mutex_t lock;
     pthread_cond_t opened;
     atomic_int sleepers;
 } gate;
@@ -83,11 +92,13 @@ static void pause_briefly(void) {
 #endif
 }
 
-static bool spin_until(bool (*ready)(void)) {
+typedef bool condition(const portion *part);
+
+static bool spin_until(condition *ready, const portion *part) {
     int64_t deadline = 0;
     for (;;) {
         for (int i = 0; i < PAUSES_PER_CHECK; i++) {
-            if (ready()) return true;
+            if (ready(part)) return true;
             pause_briefly();
         }
 
@@ -97,13 +108,11 @@ static bool spin_until(bool (*ready)(void)) {
     }
 }
 
-static void wait_until(gate *at, bool (*ready)(void)) {
-    if (spin_until(ready)) return;
-
-    // One sleep only: a worker that wakes too late for a job should spin for the next, which is usually close behind.
+// One sleep only: a worker that wakes too late for a job should spin for the next, which is usually close behind.
+static void sleep_unless(gate *at, condition *ready, const portion *part) {
     pthread_mutex_lock(&at->lock);
     at->sleepers++;
-    if (!ready()) pthread_cond_wait(&at->opened, &at->lock);
+    if (!ready(part)) pthread_cond_wait(&at->opened, &at->lock);
     pthread_mutex_unlock(&at->lock);
 }
 
@@ -116,38 +125,54 @@ static void wake(gate *at) {
     pthread_cond_broadcast(&at->opened);
 }
 
-static bool has_work(void) {
-    return pool.unclaimed > 0 || pool.stopping;
+static bool has_work(const portion *part) {
+    return part->unclaimed > 0 || pool.stopping;
 }
 
-static bool is_finished(void) {
-    return pool.unfinished == 0;
+static bool is_finished(const portion *part) {
+    return part->unfinished == 0;
 }
 
-static void work_on_job(void) {
+static void work_on_portion(portion *part) {
     int64_t done = 0;
-    int64_t left = pool.unclaimed;
+    int64_t left = part->unclaimed;
     while (left > 0) {
-        int64_t share = left / pool.shares;
-        if (share < pool.least_share) share = pool.least_share;
-        if (share > left) share = left;
-        if (!atomic_compare_exchange_weak(&pool.unclaimed, &left, left - share)) continue;
+        const int64_t least_share = part->least_share;
+        int64_t share = left / SHARES_OF_REST;
+        if (share < least_share) share = left < 2 * least_share ? left : least_share;
+        if (!atomic_compare_exchange_weak(&part->unclaimed, &left, left - share)) continue;
 
-        const int64_t begin = pool.count - left;
-        if (!pool.task(pool.job, begin, begin + share)) pool.failed = true;
+        const int64_t begin = part->end - left;
+        if (!part->task(part->job, begin, begin + share)) pool.failed = true;
         done += share;
-        left = pool.unclaimed;
+        left = part->unclaimed;
     }
 
-    if (done && atomic_fetch_sub(&pool.unfinished, done) == done) wake(&finish_gate);
+    if (done && atomic_fetch_sub(&part->unfinished, done) == done) wake(&finish_gate);
 }
 
-static void *run_worker(void *unused) {
+// If a worker's own portion fills again meanwhile, the next job has begun.
+static void work_on_job(portion *own) {
+    const portion *end = pool.portions + pool.threads;
+    portion *part = own;
+    do {
+        work_on_portion(part);
+        part = part + 1 < end ? part + 1 : pool.portions;
+    } while (part != own && !has_work(own));
+}
+
+// A worker stays awake through jobs that are too small to have a portion for it, since each would wake it again.
+static void *run_worker(void *own) {
+    unsigned jobs_seen = 0;
     while (!pool.stopping) {
-        wait_until(&work_gate, has_work);
-        work_on_job();
+        if (!spin_until(has_work, own)) {
+            const unsigned jobs = pool.jobs;
+            if (jobs == jobs_seen) sleep_unless(&work_gate, has_work, own);
+            jobs_seen = jobs;
+        }
+        work_on_job(own);
     }
-    return unused;
+    return NULL;
 }
 
 // A forked child has none of the workers, and its locks may have been copied while held.
@@ -159,7 +184,8 @@ static void reset_after_fork(void) {
         gates[i]->sleepers = 0;
     }
 
-    pool.unclaimed = 0;
+    for (int i = 0; i < pool.threads; i++) pool.portions[i].unclaimed = 0;
+    pool.failed = false;
     pool.stopping = false;
     pool.taken = false;
     pool.sized_for = 0;
@@ -191,8 +217,9 @@ static void resize(int threads) {
     sigdelset(&blocked, SIGSEGV);
     pthread_sigmask(SIG_BLOCK, &blocked, &previous);
 
-    while (pool.worker_count < threads - 1 &&
-           pthread_create(&pool.workers[pool.worker_count], NULL, run_worker, NULL) == 0)
+    pool.threads = threads;
+    while (pool.worker_count < threads - 1 && pthread_create(&pool.workers[pool.worker_count], NULL, run_worker,
+                                                             &pool.portions[pool.worker_count + 1]) == 0)
         pool.worker_count++;
 
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
@@ -200,19 +227,31 @@ static void resize(int threads) {
 }
 
 static bool share_out(wk_task *task, const void *job, int64_t count, int64_t least_share) {
-    pool.task = task;
-    pool.job = job;
-    pool.count = count;
-    atomic_store_explicit(&pool.least_share, least_share, memory_order_relaxed);
-    atomic_store_explicit(&pool.shares, 2 * (int64_t)(pool.worker_count + 1), memory_order_relaxed);
-    atomic_store_explicit(&pool.failed, false, memory_order_relaxed);
-    atomic_store_explicit(&pool.unfinished, count, memory_order_relaxed);
-    pool.unclaimed = count;
+    const int64_t portions = count / least_share < pool.sized_for ? count / least_share : pool.sized_for;
+    const int64_t size = count / portions;
+    const int64_t larger = count % portions;
+
+    atomic_store_explicit(&pool.jobs, pool.jobs + 1, memory_order_relaxed);
+    int64_t end = 0;
+    for (int64_t i = 0; i < portions; i++) {
+        portion *part = &pool.portions[i];
+        const int64_t items = size + (i < larger);
+        part->end = end += items;
+        part->task = task;
+        part->job = job;
+        atomic_store_explicit(&part->least_share, least_share, memory_order_relaxed);
+        atomic_store_explicit(&part->unfinished, items, memory_order_relaxed);
+        atomic_store_explicit(&part->unclaimed, items, memory_order_release);
+    }
+
+    // Adding nothing is a fence: a worker that is going to sleep either sees its portion or is seen here.
+    work_gate.sleepers += 0;
     wake(&work_gate);
 
-    work_on_job();
-    while (!is_finished()) wait_until(&finish_gate, is_finished);
-    return !pool.failed;
+    work_on_job(pool.portions);
+    for (const portion *part = pool.portions; part < pool.portions + portions; part++)
+        while (!spin_until(is_finished, part)) sleep_unless(&finish_gate, is_finished, part);
+    return !pool.failed || !atomic_exchange(&pool.failed, false);
 }
 
 wk_status wk_parallel(wk_task *task, const void *job, int64_t count, int64_t item_cycles) {
