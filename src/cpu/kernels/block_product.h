@@ -7,6 +7,7 @@
 #include "cpu/kernels/panels.h"
 
 enum { STRIP = 32, STRIP_WORDS = STRIP / 4, TILE_PANELS = 2, TILE_TOKENS = REGISTERS > 16 ? 6 : 4 };
+enum { SUMS_STRIDE = 64 };
 
 // A strip of one token, rounded to scale * code. The sums of codes are of the whole strip, then of each half.
 typedef struct rounded_strip {
@@ -22,19 +23,38 @@ typedef struct wide_strip {
     floats scalings[2][2];
 } wide_strip;
 
+// A panel by one token.
+typedef struct dot_product {
+    const char *panel;
+    const rounded_strip *x;
+    float *sums; // a vector, which the product is added to
+} dot_product;
+
+// A slab of TILE_PANELS decoded panels by some tiles of tokens.
+typedef struct slab_product {
+    const wide_strip *weights; // [strips][TILE_PANELS]
+    const rounded_strip *x;    // each tile is [strips][TILE_TOKENS]
+    int64_t tile_stride;
+    int64_t tiles;
+    int64_t strips;
+    float *sums; // [tokens][SUMS_STRIDE], which the product is added to
+
+    // What to fetch meanwhile: at each strip of each tile, this many more bytes of each stretch.
+    const char *upcoming[TILE_PANELS];
+    int64_t fetch_bytes;
+} slab_product;
+
 typedef struct block_routines {
     // Rounds `count` strips of packed floats to out[0], out[step] and so on.
     void (*round)(rounded_strip *out, int64_t step, const char *x, wk_dtype dtype, int64_t count);
 
     struct {
-        // For few tokens: a panel by one token.
-        floats (*dot)(const char *panel, const rounded_strip *x, int64_t count);
+        // For few tokens: the products advance together, a block at a time.
+        void (*dot)(const dot_product *products, int64_t count, int64_t strips);
 
         // For many: decodes a panel to out[0], out[TILE_PANELS] and so on.
         void (*widen)(wide_strip *out, const char *panel, int64_t count);
-
-        // Adds the product of [count][TILE_PANELS] by [count][TILE_TOKENS] to sums[token * stride + row].
-        void (*multiply)(float *sums, int64_t stride, const wide_strip *weights, const rounded_strip *x, int64_t count);
+        void (*multiply)(const slab_product *slab);
     } by_type[WK_BLOCK_TYPE_COUNT];
 } block_routines;
 

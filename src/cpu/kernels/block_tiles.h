@@ -4,7 +4,7 @@
 // strip takes less time than fetching it from memory. With many, a tile is bound by the integer multipliers.
 #include "cpu/kernels/strips.h"
 
-enum { STRIP_VECTORS = STRIP / LANES, PREFETCH_BYTES = 2048 };
+enum { STRIP_VECTORS = STRIP / LANES, PREFETCH_BYTES = 1024 };
 
 INLINE int32_t negated_sum(float first_pairs, float second_pairs) {
     const int32_t first = -(int32_t)first_pairs;
@@ -74,35 +74,41 @@ INLINE floats add_group(strip_form form, floats total, ints sum, scaling by, con
     return multiply_add(scaled, splat(x->scale), total);
 }
 
-INLINE floats dot_panel(wk_dtype dtype, const char *block, const rounded_strip *x, int64_t count) {
+INLINE floats dot_block(wk_dtype dtype, floats total, const char *block, const rounded_strip *x) {
     const strip_form form = form_of(dtype);
     const int64_t strips = block_values(dtype) / STRIP;
-    const int64_t strip_bytes = block_bytes(dtype) * LANES / strips;
+    const int64_t lines = divide_up(block_bytes(dtype) * LANES, CACHE_LINE);
     const int group_words = STRIP_WORDS / form.groups;
 
     // A block's fields are not read in order, so the distance is counted from its end.
     const int64_t ahead = block_bytes(dtype) * LANES + PREFETCH_BYTES;
 
-    floats total = {0};
-    for (const rounded_strip *end = x + count; x < end; x += strips, block += block_bytes(dtype) * LANES) {
-        const scaling whole = block_scaling(dtype, block);
-        UNROLLED for (int64_t s = 0; s < strips; s++) {
-            // The compiler would move all of a block's prefetches to its start, more than the CPU can have under way.
-            __asm__ volatile("" : "+r"(block));
-            UNROLLED for (int64_t line = 0; line < strip_bytes; line += CACHE_LINE)
-                __builtin_prefetch(block + ahead + s * strip_bytes + line);
+    const scaling whole = block_scaling(dtype, block);
+    UNROLLED for (int64_t s = 0; s < strips; s++) {
+        // The compiler would move all of a block's prefetches to its start, more than the CPU can have under way.
+        __asm__ volatile("" : "+r"(block), "+r"(x));
+        UNROLLED for (int64_t i = 0; i < divide_up(lines, strips); i++) {
+            const int64_t line = s * lines / strips + i;
+            if (line < (s + 1) * lines / strips) __builtin_prefetch(block + ahead + line * CACHE_LINE);
+        }
 
-            UNROLLED for (int g = 0; g < form.groups; g++) {
-                ints sum = first_sum(form, x + s, g);
-                UNROLLED for (int i = 0; i < group_words; i++) {
-                    const int word = g * group_words + i;
-                    sum = next_sum(form, sum, codes_at(dtype, block, s, word), everywhere(x[s].codes[word]));
-                }
-                total = add_group(form, total, sum, group_scaling(dtype, block, whole, s * form.groups + g), x + s, g);
+        UNROLLED for (int g = 0; g < form.groups; g++) {
+            ints sum = first_sum(form, x + s, g);
+            UNROLLED for (int i = 0; i < group_words; i++) {
+                const int word = g * group_words + i;
+                sum = next_sum(form, sum, codes_at(dtype, block, s, word), everywhere(x[s].codes[word]));
             }
+            total = add_group(form, total, sum, group_scaling(dtype, block, whole, s * form.groups + g), x + s, g);
         }
     }
     return total;
+}
+
+INLINE void dot_panels(wk_dtype dtype, const dot_product *products, int64_t count, int64_t strips) {
+    const int64_t bytes = block_bytes(dtype) * LANES;
+    for (int64_t s = 0, offset = 0; s < strips; s += block_values(dtype) / STRIP, offset += bytes)
+        for (const dot_product *each = products; each < products + count; each++)
+            store(each->sums, dot_block(dtype, load(each->sums), each->panel + offset, each->x + s));
 }
 
 INLINE void widen_panel(wk_dtype dtype, wide_strip *out, const char *block, int64_t count) {
@@ -145,29 +151,41 @@ INLINE void multiply_group(strip_form form, tile_totals totals, const wide_strip
     }
 }
 
-INLINE void multiply_tile(strip_form form, float *sums, int64_t stride, const wide_strip *weights,
-                          const rounded_strip *x, int64_t count) {
-    tile_totals totals;
-    UNROLLED for (int64_t t = 0; t < TILE_TOKENS; t++) UNROLLED for (int64_t p = 0; p < TILE_PANELS; p++) totals[t][p] =
-        load(sums + t * stride + p * LANES);
+INLINE void fetch_upcoming(const slab_product *slab, int64_t step) {
+    const int64_t end = (step + 1) * slab->fetch_bytes;
+    for (int64_t at = (step * slab->fetch_bytes + CACHE_LINE - 1) & -CACHE_LINE; at < end; at += CACHE_LINE)
+        UNROLLED for (int p = 0; p < TILE_PANELS; p++) __builtin_prefetch(slab->upcoming[p] + at, 0, 2);
+}
 
-    for (; count > 0; count--, weights += TILE_PANELS, x += TILE_TOKENS)
-        UNROLLED for (int g = 0; g < form.groups; g++) multiply_group(form, totals, weights, x, g);
+INLINE void multiply_tiles(strip_form form, const slab_product *slab) {
+    for (int64_t tile = 0; tile < slab->tiles; tile++) {
+        const rounded_strip *x = slab->x + tile * slab->tile_stride;
+        float *sums = slab->sums + tile * TILE_TOKENS * SUMS_STRIDE;
 
-    UNROLLED for (int64_t t = 0; t < TILE_TOKENS; t++) UNROLLED for (int64_t p = 0; p < TILE_PANELS; p++)
-        store(sums + t * stride + p * LANES, totals[t][p]);
+        tile_totals totals;
+        UNROLLED for (int64_t t = 0; t < TILE_TOKENS; t++) UNROLLED for (int64_t p = 0; p < TILE_PANELS; p++)
+            totals[t][p] = load(sums + t * SUMS_STRIDE + p * LANES);
+
+        for (int64_t s = 0; s < slab->strips; s++) {
+            fetch_upcoming(slab, tile * slab->strips + s);
+            UNROLLED for (int g = 0; g < form.groups; g++)
+                multiply_group(form, totals, slab->weights + s * TILE_PANELS, x + s * TILE_TOKENS, g);
+        }
+
+        UNROLLED for (int64_t t = 0; t < TILE_TOKENS; t++) UNROLLED for (int64_t p = 0; p < TILE_PANELS; p++)
+            store(sums + t * SUMS_STRIDE + p * LANES, totals[t][p]);
+    }
 }
 
 #define DEFINE_ROUTINES(id, name, values)                                                                              \
-    static floats dot_##name(const char *panel, const rounded_strip *x, int64_t count) {                               \
-        return dot_panel(WK_##id, panel, x, count);                                                                    \
+    static void dot_##name(const dot_product *products, int64_t count, int64_t strips) {                               \
+        dot_panels(WK_##id, products, count, strips);                                                                  \
     }                                                                                                                  \
     static void widen_##name(wide_strip *out, const char *panel, int64_t count) {                                      \
         widen_panel(WK_##id, out, panel, count);                                                                       \
     }                                                                                                                  \
-    static void multiply_##name(float *sums, int64_t stride, const wide_strip *weights, const rounded_strip *x,        \
-                                int64_t count) {                                                                       \
-        multiply_tile(form_of(WK_##id), sums, stride, weights, x, count);                                              \
+    static void multiply_##name(const slab_product *slab) {                                                            \
+        multiply_tiles(form_of(WK_##id), slab);                                                                        \
     }
 WK_BLOCK_TYPES(DEFINE_ROUTINES)
 
