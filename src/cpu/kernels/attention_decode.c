@@ -91,5 +91,5 @@ static bool span_task(const void *context, int64_t begin, int64_t end) {
 }
 
 wk_status ISA(decode_attention)(const attention *job) {
-    return ISA(attend_by_spans)(ISA(cut_keys)(job, SPAN), span_task, SPAN * job->dim / 2);
+    return ISA(attend_by_spans)(ISA(cut_keys)(job, SPAN), span_task, SPAN * job->dim);
 }

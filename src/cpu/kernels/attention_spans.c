@@ -39,10 +39,11 @@ static void merge_spans(const key_spans *job, int64_t head, int64_t query) {
         store_until(problem->out->dtype, out, i * LANES, problem->dim, sums[i] * inverse);
 }
 
+// An item is one query of one head.
 static bool merge_task(const void *context, int64_t begin, int64_t end) {
     const key_spans *job = context;
-    for (int64_t head = begin; head < end; head++)
-        for (int64_t query = 0; query < job->problem->queries; query++) merge_spans(job, head, query);
+    const int64_t queries = job->problem->queries;
+    for (int64_t item = begin; item < end; item++) merge_spans(job, item / queries, item % queries);
     return true;
 }
 
@@ -54,5 +55,7 @@ wk_status ISA(attend_by_spans)(key_spans spans, wk_task *task, int64_t span_cycl
 
     const wk_status status = wk_parallel(task, &spans, job->heads * spans.count, span_cycles);
     if (status != WK_OK) return status;
-    return wk_parallel(merge_task, &spans, job->heads, head_floats / 4);
+
+    // The partial results come from other cores' caches, at about a float in each cycle.
+    return wk_parallel(merge_task, &spans, job->heads * job->queries, spans.count * spans.stride);
 }

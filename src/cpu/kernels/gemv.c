@@ -1,7 +1,7 @@
 // Products with few tokens: sharing out the weights so that each thread streams long stretches of memory.
 #include "cpu/kernels/linear.h"
 
-enum { GROUP = 16, BLOCK_GROUPS = 64, BLOCK = GROUP * BLOCK_GROUPS, BYTES_PER_CYCLE = 8 };
+enum { GROUP = 16, BLOCK_GROUPS = 64, BLOCK = GROUP * BLOCK_GROUPS, BYTES_PER_CYCLE = 4 };
 
 static int64_t streaming_cycles(const product *work, int64_t elements) {
     return elements * float_bytes(work->weights[0].dtype) / BYTES_PER_CYCLE + elements * work->x.lines / LANES;

@@ -36,16 +36,17 @@ wk_status ISA(embedding)(const wk_call *call) {
     return wk_parallel(embedding_task, call, ids->sizes[0], ROW_CYCLES + row_bytes(table) / BYTES_PER_CYCLE);
 }
 
-// An item is one head of one sequence.
+// An item is one position of one head of one sequence.
 static bool cache_write_task(const void *context, int64_t begin, int64_t end) {
     const wk_call *call = context;
     const wk_view *values = call->inputs[0];
     const int64_t *starts = (const int64_t *)element_at(call->inputs[1], 0);
+    const int64_t length = values->sizes[2];
 
-    for (int64_t item = begin; item < end; item++) {
-        const int64_t sequence = item / values->sizes[1];
-        const int64_t head = item % values->sizes[1];
-        for (int64_t position = 0; position < values->sizes[2]; position++)
+    while (begin < end) {
+        const int64_t sequence = begin / length / values->sizes[1];
+        const int64_t head = begin / length % values->sizes[1];
+        for (int64_t position = begin % length; position < length && begin < end; position++, begin++)
             memcpy(row_at(call->outputs[0], sequence, head, starts[sequence] + position),
                    row_at(values, sequence, head, position), (size_t)row_bytes(values));
     }
@@ -58,6 +59,6 @@ wk_status ISA(cache_write)(const wk_call *call) {
     const wk_status status = ISA(check_indices)(call->op, call->inputs[1], call->outputs[0]->sizes[2] - length);
     if (status != WK_OK) return status;
 
-    const int64_t cycles = length * (ROW_CYCLES + row_bytes(values) / BYTES_PER_CYCLE);
-    return wk_parallel(cache_write_task, call, values->sizes[0] * values->sizes[1], cycles);
+    const int64_t cycles = ROW_CYCLES + row_bytes(values) / BYTES_PER_CYCLE;
+    return wk_parallel(cache_write_task, call, values->sizes[0] * values->sizes[1] * length, cycles);
 }
