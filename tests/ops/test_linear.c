@@ -33,9 +33,10 @@ static void linear_at_every_row_count(void) {
 
 static void linear_with_long_sums_and_many_outputs(void) {
     static const int64_t sizes[][3] = {
-        {1, 35, 4096},  {1, 16, 4104},  {2, 9, 4099},   {5, 18, 4104},   {8, 32, 4096},  {33, 40, 4104},
-        {1, 24, 14336}, {4, 9, 14336},  {8, 10, 14336}, {17, 16, 14336}, {1, 20011, 16}, {3, 4100, 40},
-        {20, 4100, 24}, {1, 1024, 512}, {530, 70, 48},  {260, 264, 520}, {1, 1, 9003},   {1, 1, 8192},
+        {1, 35, 4096},   {1, 16, 4104},  {2, 9, 4099},   {5, 18, 4104},   {8, 32, 4096},
+        {33, 40, 4104},  {1, 24, 14336}, {4, 9, 14336},  {8, 10, 14336},  {17, 16, 14336},
+        {1, 20011, 16},  {3, 4100, 40},  {20, 4100, 24}, {1, 1024, 512},  {530, 70, 48},
+        {260, 264, 520}, {1, 1, 9003},   {1, 1, 8192},   {109, 32, 4096},
     };
 
     for (wk_dtype dtype = WK_F16; dtype <= WK_F32; dtype++)
@@ -218,7 +219,7 @@ static void results_repeat_at_any_thread_count(void) {
 
 // With many threads and few results, the CPU shares out the depth. The last of these sums take it several rounds.
 static void deep_products_do_not_depend_on_the_threads(void) {
-    static const int64_t sizes[][3] = {{33, 9001, 21}, {133, 4100, 70}, {193, 25000, 193}};
+    static const int64_t sizes[][3] = {{33, 9001, 21}, {133, 4100, 70}, {100, 10240, 80}, {193, 25000, 193}};
 
     for (int i = 0; i < COUNT(sizes) * 3 && device == cpu; i++) {
         const int64_t *size = sizes[i / 3];

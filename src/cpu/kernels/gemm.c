@@ -8,6 +8,7 @@
 //
 // A few tokens past the last whole vector would cost a tile as much as a full one. These loose tokens are not packed:
 // their sums are dot products, taken while each group of weights is still in the cache.
+#include "cpu/kernels/amx_tiles.h"
 #include "cpu/kernels/linear.h"
 
 enum {
@@ -330,6 +331,8 @@ static wk_status multiply_by_slabs(gemm_job *job, matrix columns) {
 }
 
 static int64_t count_loose_tokens(matrix x) {
+    if (suits_amx(x)) return 0;
+
     const int64_t left = x.lines % LANES;
     return x.lines > LANES && left <= MOST_LOOSE_TOKENS && x.depth_stride == 1 && steps_of(x) >= LEAST_LOOSE_STEPS
                ? left

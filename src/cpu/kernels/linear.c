@@ -1,12 +1,14 @@
 // LINEAR, with its fused forms, and MATMUL: stating them as products, choosing a routine, and finishing the sums.
 #include "cpu/kernels/linear.h"
 
+#include "cpu/kernels/amx_tiles.h"
 #include "cpu/kernels/wide_gemm.h"
 #include "cpu/simd/functions.h"
 
 // Up to these counts of tokens, streaming the weights past them beats tiles whose lanes or rows they would not fill.
 // Tiles win sooner in f32, where they need no conversion and the tokens take twice the cache.
 enum { MOST_DOT_TOKENS = LANES * 3 / 2, MOST_F32_DOT_TOKENS = LANES >= 16 ? 10 : 6, MOST_MIXED_TOKENS = 8 };
+enum { MOST_DOT_TOKENS_WITH_AMX = 3 };
 
 // A matrix product within these sizes is packed whole, and done by one thread.
 enum { SMALL_SIDE = 64, SMALL_DEPTH = 128 };
@@ -94,6 +96,14 @@ static wk_status multiply_vectors(const product *work) {
     return status;
 }
 
+static bool prefers_tiles(const product *work) {
+    const matrix weight = work->weights[0];
+    const int64_t tokens = work->x.lines;
+    if (weight.depth_stride != 1) return tokens > MOST_MIXED_TOKENS;
+    if (weight.dtype == WK_F32) return tokens > MOST_F32_DOT_TOKENS;
+    return tokens > MOST_DOT_TOKENS || (tokens > MOST_DOT_TOKENS_WITH_AMX && suits_amx(weight));
+}
+
 static wk_status multiply(product *work) {
     // A single column of results is also a single row, which the other side can stream past.
     const matrix x = work->x;
@@ -104,8 +114,7 @@ static wk_status multiply(product *work) {
     }
 
     const bool along_depth = work->weights[0].depth_stride == 1;
-    const int64_t most_dot_tokens = work->weights[0].dtype == WK_F32 ? MOST_F32_DOT_TOKENS : MOST_DOT_TOKENS;
-    if (work->x.lines > (along_depth ? most_dot_tokens : MOST_MIXED_TOKENS)) return ISA(gemm)(work);
+    if (prefers_tiles(work)) return ISA(gemm)(work);
 
     if (!pack_lines(&work->x, along_depth ? work->x.dtype : WK_F32)) return wk_fail_scratch();
     if (along_depth && is_column && x.lines == 1 && x.depth >= LONG_DOT) return multiply_vectors(work);

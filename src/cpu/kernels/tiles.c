@@ -2,6 +2,8 @@
 // registers. Each step makes 24 multiply-adds from 10 loads, so the multipliers bound it even with the panel in L2.
 #include "cpu/kernels/tiles.h"
 
+#include "cpu/kernels/amx_tiles.h"
+
 enum { STEPS_PER_LINE = CACHE_LINE / sizeof(float), PACK_AHEAD = 8 };
 
 // With 16 registers, two steps at a time make the compiler move sums about.
@@ -205,6 +207,9 @@ __attribute__((noinline)) static void multiply_tile(bool paired, int64_t vectors
 }
 
 void ISA(multiply_panels)(float *sums, int64_t stride, bool add, scalars rows, const float *panels, int64_t columns) {
+#ifdef WK_ISA_AVX512
+    if (ISA(multiply_panels_on_amx)(sums, stride, add, rows, panels, columns)) return;
+#endif
     tile work = {.steps = rows.steps, .step_bytes = rows.step_bytes, .stride = stride, .add = add};
     work.upcoming_row_bytes = rows.upcoming.line_stride * float_bytes(rows.upcoming.dtype);
     work.upcoming_advance = STEPS_PER_LINE * (rows.paired ? 4 : float_bytes(rows.upcoming.dtype));
