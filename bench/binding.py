@@ -7,7 +7,7 @@ import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from ctypes import c_char_p, c_int, c_int32, c_int64, c_size_t, c_void_p
+from ctypes import c_bool, c_char_p, c_int, c_int32, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -46,8 +46,16 @@ class GenerateOptions(ctypes.Structure):
         ("sampling", c_void_p),
         ("end_tokens", c_void_p),
         ("end_token_count", c_size_t),
-        ("ignore_end_tokens", ctypes.c_bool),
+        ("ignore_end_tokens", c_bool),
     )
+
+
+class StateOptions(ctypes.Structure):
+    _fields_ = (("size", c_size_t), ("batch", c_int64), ("capacity", c_int64))
+
+
+class FeedOptions(ctypes.Structure):
+    _fields_ = (("size", c_size_t), ("sequence", c_int64), ("all_logits", c_bool))
 
 
 # Each function's result, then its arguments.
@@ -59,6 +67,7 @@ SIGNATURES: Signatures = {
     "wk_device_description": (c_char_p, c_void_p),
     "wk_synchronize": (c_int, c_void_p),
     "wk_get_num_threads": (c_int,),
+    "wk_set_num_threads": (c_int, c_int),
     "wk_scope_begin": (Scope,),
     "wk_scope_end": (None, Scope),
     "wk_dtype_from_name": (c_int, c_char_p),
@@ -72,9 +81,9 @@ MODEL_SIGNATURES: Signatures = {
     "wk_source_close": (None, c_void_p),
     "wk_model_open": (c_void_p, c_void_p, ctypes.POINTER(ModelOptions)),
     "wk_model_close": (None, c_void_p),
-    "wk_state_new": (c_void_p, c_void_p, c_void_p),
+    "wk_state_new": (c_void_p, c_void_p, ctypes.POINTER(StateOptions)),
     "wk_state_free": (None, c_void_p),
-    "wk_state_feed": (c_void_p, c_void_p, c_void_p, c_size_t, c_void_p),
+    "wk_state_feed": (c_void_p, c_void_p, c_void_p, c_size_t, ctypes.POINTER(FeedOptions)),
     "wk_state_step": (c_void_p, c_void_p, c_void_p, c_size_t),
     "wk_state_rewind": (c_int, c_void_p, c_int64, c_size_t),
     "wk_generate": (c_void_p, c_void_p, c_void_p, ctypes.POINTER(Prompt), c_size_t, ctypes.POINTER(GenerateOptions)),
@@ -137,25 +146,31 @@ class Wick:
 
 
 class Model:
-    """A model with one sequence. `feed` and `step` give the logits of the token that follows."""
+    """A model with some sequences. `feed` and `step` give the logits of the token that follows in the last of them."""
 
-    def __init__(self, wick: Wick, folder: Path) -> None:
+    def __init__(self, wick: Wick, folder: Path, batch: int = 1) -> None:
         self.wick = wick
+        self.batch = batch
         self.c = load_library("wick-models", MODEL_SIGNATURES)
 
         source = wick.require(self.c.wk_source_open(bytes(folder), None))
         model = wick.require(self.c.wk_model_open(source, ModelOptions(ctypes.sizeof(ModelOptions), wick.device)))
-        self.state = wick.require(self.c.wk_state_new(model, None))
+        self.state = wick.require(self.c.wk_state_new(model, StateOptions(ctypes.sizeof(StateOptions), batch)))
         self.c.wk_model_close(model)
         self.c.wk_source_close(source)
 
     def feed(self, tokens: Sequence[int]) -> torch.Tensor:
+        ids = (c_int32 * len(tokens))(*tokens)
         with self.wick.scope():
-            return self.wick.read(self.c.wk_state_feed(self.state, (c_int32 * len(tokens))(*tokens), len(tokens), None))
+            for sequence in range(self.batch):
+                options = FeedOptions(ctypes.sizeof(FeedOptions), sequence)
+                logits = self.wick.require(self.c.wk_state_feed(self.state, ids, len(ids), options))
+            return self.wick.read(logits)
 
-    def step(self, token: int) -> torch.Tensor:
+    def step(self, *tokens: int) -> torch.Tensor:
+        """Takes a token for each sequence."""
         with self.wick.scope():
-            return self.wick.read(self.c.wk_state_step(self.state, (c_int32 * 1)(token), 1))[0]
+            return self.wick.read(self.c.wk_state_step(self.state, (c_int32 * len(tokens))(*tokens), len(tokens)))[-1]
 
     def generate(self, prompt: Sequence[int], steps: int) -> tuple[list[int], float]:
         """The greedy tokens of the prefill and of so many steps after it, and the seconds of those steps."""
@@ -168,7 +183,11 @@ class Model:
         return tokens, seconds
 
     def rewind(self, count: int) -> None:
-        self.wick.require(self.c.wk_state_rewind(self.state, 0, count) == 0)
+        for sequence in range(self.batch):
+            self.wick.require(self.c.wk_state_rewind(self.state, sequence, count) == 0)
+
+    def set_threads(self, count: int) -> None:
+        self.wick.require(self.wick.c.wk_set_num_threads(count) == 0)
 
     def close(self) -> None:
         self.c.wk_state_free(self.state)

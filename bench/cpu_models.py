@@ -1,44 +1,28 @@
-"""Prefill and decode of Llama models on the CPU, beside llama.cpp: in bf16, and from the files that it quantizes."""
+"""Prefill and decode of Llama models on the CPU, beside llama.cpp: in bf16, and quantized."""
 
 import tempfile
+import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
 import torch
 from huggingface_hub import hf_hub_download
 from huggingface_hub.utils import disable_progress_bars
-from safetensors.torch import save_file
 
 import llama_files
-import llama_peer
-from binding import Model, Wick
+import llama_gguf
+from binding import Wick
 from exact_logits import exact_logits
+from llama_race import LOGIT_TOLERANCE, Contenders, opened, prefills, race, steps, with_faster_peer
 from shapes import LLAMA_1B, LLAMA_135M, SMOLLM2, LlamaShape
 from table import OURS, Row, figure, timed_row
-from timing import drift, race, require_close
-
-AnyModel = Model | llama_peer.Model
+from timing import drift, require_close
 
 PROMPT_TOKENS = 256
-STEPS = 8
 QUANTIZED = ("Q8_0", "Q4_0", "Q4_K_M")
-
-# From the logits in f32. In bf16 Wick rounds every activation, as PyTorch does, and llama.cpp keeps them in f32.
-LOGIT_TOLERANCE = 2**-4
-
-
-def prefill(model: AnyModel, tokens: list[int]) -> torch.Tensor:
-    model.rewind(0)
-    return model.feed(tokens[:PROMPT_TOKENS])
-
-
-def decode(model: AnyModel, tokens: list[int]) -> torch.Tensor:
-    model.rewind(PROMPT_TOKENS)
-    for token in tokens[PROMPT_TOKENS:]:
-        logits = model.step(token)
-    return logits
+ROW_SECONDS = 3
+LEAST_ROUNDS = 3
 
 
 def drift_row(work: str, logits: Mapping[str, torch.Tensor], exact: torch.Tensor) -> Row:
@@ -51,68 +35,54 @@ def drift_row(work: str, logits: Mapping[str, torch.Tensor], exact: torch.Tensor
     return Row(f"{work}, drift", figure(ours, "%"), f"{peer} {figure(theirs, '%')}", theirs / ours, None)
 
 
-def compare(shape: LlamaShape, kind: str, path: Path, models: Mapping[str, AnyModel]) -> Iterator[Row]:
-    tokens = torch.randint(shape.vocabulary, (PROMPT_TOKENS + STEPS,)).tolist()
-    cost = partial(shape.cost, "cpu", stored=None if kind == "bf16" else path.stat().st_size)
-    phases = {
-        f"prefill of {PROMPT_TOKENS}": (prefill, PROMPT_TOKENS, 1.0, cost(PROMPT_TOKENS)),
-        "decode": (decode, STEPS, 1.05, cost(1, PROMPT_TOKENS) * STEPS),
-    }
-    exact = exact_logits(path, shape, tokens, [PROMPT_TOKENS - 1, len(tokens) - 1])
-
-    for (phase, (run, count, must, least)), expected in zip(phases.items(), exact, strict=True):
-        work = f"{shape.name}, {kind}, {phase}"
-        contenders = {name: partial(run, model, tokens) for name, model in models.items()}
-
-        yield drift_row(work, {name: contender() for name, contender in contenders.items()}, expected)
-        yield timed_row(work, race(contenders), must, "tokens/s", count, least)
+def first_calls(contenders: Contenders) -> tuple[dict[str, torch.Tensor], dict[str, float]]:
+    """Each contender's logits, and its seconds."""
+    logits, seconds = {}, {}
+    for name, contender in contenders.items():
+        start = time.perf_counter()
+        logits[name] = contender()
+        seconds[name] = time.perf_counter() - start
+    return logits, seconds
 
 
 def rows_for(wick: Wick, shape: LlamaShape, kind: str, ours: Path, theirs: Path) -> Iterator[Row]:
-    """llama.cpp repacks the types that it can, as it does by default."""
-    open_peer = partial(llama_peer.Model, theirs, shape, PROMPT_TOKENS + STEPS, wick.c.wk_get_num_threads())
-    with ExitStack() as stack:
-        models: dict[str, AnyModel] = {
-            OURS: Model(wick, ours),
-            "llama.cpp": open_peer(flash_attention=False),
-            "llama.cpp (flash)": open_peer(flash_attention=True),
-        }
-        for model in models.values():
-            stack.enter_context(closing(model))
-        yield from compare(shape, kind, theirs, models)
+    tokens = torch.randint(shape.vocabulary, (PROMPT_TOKENS + 1,)).tolist()
+    exact = exact_logits(theirs, shape, tokens, [PROMPT_TOKENS - 1, PROMPT_TOKENS])
+    cost = partial(shape.cost, "cpu", stored=None if kind == "bf16" else theirs.stat().st_size)
 
+    with opened(wick, ours, theirs, len(tokens)) as models:
+        work = f"{shape.name}, {kind}, prefill of {PROMPT_TOKENS}"
+        contenders = prefills(models, tokens[:PROMPT_TOKENS])
+        logits, seconds = first_calls(contenders)
+        yield drift_row(work, logits, exact[0])
 
-def model_rows(wick: Wick, shape: LlamaShape, folder: Path, quantized: bool) -> Iterator[Row]:
-    with tempfile.TemporaryDirectory() as scratch:
-        converted = Path(scratch) / "model.gguf"
-        llama_peer.write_gguf(converted, shape, folder / "model.safetensors")
-        if not quantized:
-            yield from rows_for(wick, shape, "bf16", folder, converted)
+        # A prefill takes long, so only the faster of llama.cpp's two settings goes on.
+        seconds = race(with_faster_peer(contenders, seconds), ROW_SECONDS, LEAST_ROUNDS)
+        yield timed_row(work, seconds, 1.0, "tokens/s", PROMPT_TOKENS, cost(PROMPT_TOKENS))
 
-        for kind in QUANTIZED if quantized else ():
-            path = llama_files.quantize(converted, Path(scratch) / f"{kind}.gguf", kind, wick.c.wk_get_num_threads())
-            yield from rows_for(wick, shape, kind, path, path)
-            path.unlink()
-
-
-def write_random_model(folder: Path, shape: LlamaShape) -> None:
-    """With the spread that transformers gives new weights."""
-    weights = {
-        name: (torch.ones(sizes) if len(sizes) == 1 else torch.empty(sizes).normal_(std=0.02)).bfloat16()
-        for name, sizes in shape.weight_shapes().items()
-    }
-    save_file(weights, folder / "model.safetensors")
-    shape.write_config(folder)
+        work = f"{shape.name}, {kind}, decode"
+        contenders = steps(models, tokens[PROMPT_TOKENS:], PROMPT_TOKENS)
+        yield drift_row(work, first_calls(contenders)[0], exact[1])
+        yield timed_row(work, race(contenders, ROW_SECONDS, LEAST_ROUNDS), 1.05, "tokens/s", 1, cost(1, PROMPT_TOKENS))
 
 
 def small_rows(wick: Wick, quantized: bool = False) -> Iterator[Row]:
+    """Real weights, which llama.cpp quantizes."""
     disable_progress_bars()
     hf_hub_download(SMOLLM2, "config.json")
     weights = Path(hf_hub_download(SMOLLM2, "model.safetensors"))
-    yield from model_rows(wick, LLAMA_135M, weights.parent, quantized)
+
+    with tempfile.TemporaryDirectory() as folder:
+        converted = llama_gguf.convert(Path(folder) / "model.gguf", LLAMA_135M, weights)
+        if not quantized:
+            yield from rows_for(wick, LLAMA_135M, "bf16", weights.parent, converted)
+
+        for kind in QUANTIZED if quantized else ():
+            path = llama_files.quantize(converted, Path(folder) / f"{kind}.gguf", kind, wick.c.wk_get_num_threads())
+            yield from rows_for(wick, LLAMA_135M, kind, path, path)
 
 
 def large_rows(wick: Wick, quantized: bool = False) -> Iterator[Row]:
-    with tempfile.TemporaryDirectory() as folder:
-        write_random_model(Path(folder), LLAMA_1B)
-        yield from model_rows(wick, LLAMA_1B, Path(folder), quantized)
+    for kind in QUANTIZED if quantized else ("bf16",):
+        with llama_gguf.random_file(LLAMA_1B, kind) as path:
+            yield from rows_for(wick, LLAMA_1B, kind, path, path)

@@ -5,6 +5,7 @@ from ctypes import c_bool, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 
 import gguf
+import numpy as np
 import torch
 
 import llama_peer
@@ -47,6 +48,14 @@ def quantize(matrix: torch.Tensor, kind: str) -> torch.Tensor:
     number = gguf.GGMLQuantizationType[kind]
     library().ggml_quantize_chunk(number, matrix.data_ptr(), blocks.data_ptr(), 0, *matrix.shape, None)
     return blocks
+
+
+def dequantize(blocks: np.ndarray, kind: str) -> torch.Tensor:
+    """The f32 values of a matrix that has a row of bytes for each row."""
+    values = torch.empty(gguf.quant_shape_from_byte_shape(blocks.shape, gguf.GGMLQuantizationType[kind]))
+    convert = library()["ggml_bf16_to_fp32_row" if kind == "BF16" else f"dequantize_row_q{kind[1:]}"]
+    convert(c_void_p(blocks.ctypes.data), c_void_p(values.data_ptr()), c_int64(values.numel()))
+    return values
 
 
 class Products:

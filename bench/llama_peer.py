@@ -12,11 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import gguf
 import torch
-from safetensors.torch import load_file
-
-from shapes import LlamaShape
 
 DISTRIBUTION = "llama-cpp-python"
 VERSION = "0.3.38"
@@ -51,47 +47,17 @@ def describe() -> str:
     return f"{DISTRIBUTION} {package().__version__}: {package().llama_print_system_info().decode().strip(' |')}"
 
 
-def write_gguf(path: Path, shape: LlamaShape, safetensors: Path) -> None:
-    """Converts bf16 weights. The file has no tokenizer."""
-    writer = gguf.GGUFWriter(path, "llama")
-    writer.add_block_count(shape.layers)
-    writer.add_context_length(shape.context)
-    writer.add_embedding_length(shape.hidden)
-    writer.add_feed_forward_length(shape.feed_forward)
-    writer.add_head_count(shape.heads)
-    writer.add_head_count_kv(shape.kv_heads)
-    writer.add_rope_freq_base(shape.rope_theta)
-    writer.add_layer_norm_rms_eps(shape.epsilon)
-    writer.add_vocab_size(shape.vocabulary)
-    writer.add_tokenizer_model("none")
-
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, shape.layers)
-    for name, values in load_file(safetensors).items():
-        # llama.cpp's RoPE pairs neighbouring channels, where transformers' pairs the halves of a head.
-        if "q_proj" in name or "k_proj" in name:
-            values = values.view(-1, 2, shape.head_dim // 2, shape.hidden).transpose(1, 2).reshape(values.shape)
-
-        new_name = names.get_name(name, try_suffixes=[".weight"])
-        if values.dim() == 1:
-            writer.add_tensor(new_name, values.float().numpy())
-        else:
-            writer.add_tensor(new_name, values.view(torch.uint8).numpy(), raw_dtype=gguf.GGMLQuantizationType.BF16)
-
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-
-
 class Model:
-    """The counterpart of binding.Model."""
+    """The counterpart of binding.Model, with room for `length` tokens in each sequence."""
 
-    def __init__(self, path: Path, shape: LlamaShape, length: int, threads: int, flash_attention: bool) -> None:
+    def __init__(self, path: Path, length: int, threads: int, flash_attention: bool, batch: int = 1) -> None:
         self.c = package()
-        self.vocabulary = shape.vocabulary
+        self.batch = batch
+        self.length = 0
 
         options = self.c.llama_context_default_params()
-        options.n_ctx = length
+        options.n_ctx = options.n_batch = length * batch
+        options.n_seq_max = batch
         options.n_threads = options.n_threads_batch = threads
         options.flash_attn_type = int(flash_attention)
 
@@ -99,21 +65,38 @@ class Model:
         self.context = self.model and self.c.llama_init_from_model(self.model, options)
         if not self.context:
             raise SystemExit(f"llama.cpp cannot load {path}")
+        self.vocabulary = self.c.llama_vocab_n_tokens(self.c.llama_model_get_vocab(self.model))
+        self.inputs = self.c.llama_batch_init(length * batch, 0, 1)
 
     def feed(self, tokens: Sequence[int]) -> torch.Tensor:
-        ids = (ctypes.c_int32 * len(tokens))(*tokens)
-        if self.c.llama_decode(self.context, self.c.llama_batch_get_one(ids, len(ids))):
+        return self._extend([tokens] * self.batch)
+
+    def step(self, *tokens: int) -> torch.Tensor:
+        return self._extend([[token] for token in tokens])
+
+    def rewind(self, count: int) -> None:
+        self.c.llama_memory_seq_rm(self.c.llama_get_memory(self.context), -1, count, -1)
+        self.length = count
+
+    def set_threads(self, count: int) -> None:
+        self.c.llama_set_n_threads(self.context, count, count)
+
+    def close(self) -> None:
+        self.c.llama_batch_free(self.inputs)
+        self.c.llama_free(self.context)
+        self.c.llama_model_free(self.model)
+
+    def _extend(self, sequences: Sequence[Sequence[int]]) -> torch.Tensor:
+        inputs, count = self.inputs, len(sequences[0])
+        inputs.n_tokens = count * len(sequences)
+        for at in range(inputs.n_tokens):
+            sequence, place = divmod(at, count)
+            inputs.token[at], inputs.pos[at] = sequences[sequence][place], self.length + place
+            inputs.n_seq_id[at], inputs.seq_id[at][0], inputs.logits[at] = 1, sequence, place == count - 1
+
+        if self.c.llama_decode(self.context, inputs):
             raise SystemExit("llama_decode failed")
+        self.length += count
 
         address = ctypes.addressof(self.c.llama_get_logits_ith(self.context, -1).contents)
         return torch.frombuffer((ctypes.c_float * self.vocabulary).from_address(address), dtype=torch.float32)
-
-    def step(self, token: int) -> torch.Tensor:
-        return self.feed([token])
-
-    def rewind(self, count: int) -> None:
-        self.c.llama_memory_seq_rm(self.c.llama_get_memory(self.context), 0, count, -1)
-
-    def close(self) -> None:
-        self.c.llama_free(self.context)
-        self.c.llama_model_free(self.model)

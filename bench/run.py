@@ -24,6 +24,7 @@ import gpu_tracing
 import images
 import linear_attention
 import llama_peer
+import llama_scaling
 import tensor_ops
 import tokenizing
 import training
@@ -45,6 +46,8 @@ CPU_GROUPS: dict[str, Callable[[Wick], Iterator[Row]]] = {
     "llama-1b": cpu_models.large_rows,
     "llama-135m-quantized": lambda wick: cpu_models.small_rows(wick, quantized=True),
     "llama-1b-quantized": lambda wick: cpu_models.large_rows(wick, quantized=True),
+    "llama-sizes": llama_scaling.size_rows,
+    "scaling": llama_scaling.scaling_rows,
     "quantizers": lambda _: cpu_ops.quantizer_rows(),
     "siglip": cpu_vision.rows,
     "deberta": cpu_encoders.rows,
@@ -69,7 +72,7 @@ GPU_GROUPS = {
     "gpu-deberta": "gpu_encoders.py",
     "gpu-siglip": "gpu_vision.py",
 }
-BESIDE_LLAMA_CPP = {"gemv", "llama-135m", "llama-1b", "llama-135m-quantized", "llama-1b-quantized", "quantizers"}
+BESIDE_LLAMA_CPP = {"gemv", "quantizers", "scaling", *(group for group in CPU_GROUPS if group.startswith("llama-"))}
 
 
 def cpu_rows(wick: Wick, groups: list[str]) -> Iterator[Row]:
