@@ -1,62 +1,75 @@
-"""Quantized products on an NVIDIA GPU, beside PyTorch's with the same weights in bf16, and a quantized decode step."""
+"""Quantized products on an NVIDIA GPU, beside ggml's and PyTorch's in bf16, and a quantized decode step."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
 import torch
 
+import ggml_cuda
 import wick
 from binding import run_command
-from gpu_attention import BENCH, batch_rows, multiply_each, race
+from ceilings import Cost
+from gpu_attention import BENCH, batch_rows, multiply_each
 from shapes import LLAMA_8B
-from table import OURS, Row, figure, print_table, timed_row
-from timing import ROUNDS, medians
+from table import OURS, Row, print_table, timed_row
+from timing import ROUNDS, medians, require_close
 
 OUTPUTS, INPUTS = 14336, 4096
 MATRICES = 32  # in turn, so that none is found in the cache
-DTYPES = ("q8_0", "q4_0", "q4_k", "q6_k")
+DTYPES = ("Q8_0", "Q4_0", "Q4_K", "Q6_K")
+ROW_COUNTS = (1, 4, 8, 16, 32, 128, 512)
+MUSTS = {1: 1.0, 512: 1.5}
+
+# Two roundings to bf16, or one and ggml's of x to 8 bits.
+TOLERANCE = 2**-6
+
+Work = Callable[[], object]
+
+
+def product_row(
+    name: str, x: torch.Tensor, weights: list[wick.Tensor], peer: str, theirs: Work, result: torch.Tensor
+) -> Row:
+    """`result` is the peer's last."""
+    work = f"{name} {OUTPUTS}x{INPUTS}, {len(x)} rows"
+    ours = partial(multiply_each, wick, wick.from_dlpack(x), weights)
+    require_close(work, torch.from_dlpack(ours()), result.cuda(), TOLERANCE)
+
+    turns = medians({OURS: BENCH.turn(wick, ours), peer: BENCH.turn(torch, theirs)}, ROUNDS)
+    seconds = {who: total / MATRICES for who, total in turns.items()}
+    cost = Cost("cuda", weights[0].nbytes, 2 * len(x) * OUTPUTS * INPUTS, x.dtype)
+    return timed_row(work, seconds, MUSTS.get(len(x)) if peer == "ggml" else None, "us", cost=cost)
 
 
 def product_rows(name: str) -> Iterator[Row]:
-    dense = BENCH.random(MATRICES, OUTPUTS, INPUTS, dtype=torch.bfloat16)
-    weights = [wick.from_dlpack(each).quantize(getattr(wick, name)) for each in dense]
-    theirs = [torch.from_dlpack(each.dequantize(wick.bfloat16)) for each in weights]
+    dtype = getattr(wick, name.lower())
+    weights = [wick.randn(OUTPUTS, INPUTS, device="cuda").quantize(dtype) for _ in range(MATRICES)]
+    xs = [BENCH.random(rows, INPUTS, dtype=torch.bfloat16) for rows in ROW_COUNTS]
 
-    for rows in (1, 4, 8, 32, 512):
-        work = f"{name} {OUTPUTS}x{INPUTS}, {rows} rows"
-        x = BENCH.random(rows, INPUTS, dtype=torch.bfloat16)
-        ours = partial(multiply_each, wick, wick.from_dlpack(x), weights)
-        turns = race(work, ours, {"PyTorch in bf16": partial(multiply_each, torch, x, theirs)})
-        seconds = {who: total / MATRICES for who, total in turns.items()}
+    if c := ggml_cuda.library():
+        with closing(ggml_cuda.Products(c, name, OUTPUTS, [each.tobytes() for each in weights], xs)) as peer:
+            for x in xs:
+                yield product_row(name, x, weights, "ggml", partial(peer.queue, len(x)), peer.last_result(len(x)))
 
-        row = timed_row(work, seconds, None, "us")
-        rate = (
-            figure(2 * rows * OUTPUTS * INPUTS / seconds[OURS] / 1e12, "TFLOP/s")
-            if rows > 1
-            else figure(weights[0].nbytes / seconds[OURS] / 1e12, "TB/s")
-        )
-        yield Row(work, f"{row.ours}, {rate}", row.peer, row.ratio, None)
-
-
-def copy_rate() -> float:
-    x = BENCH.random(1 << 28)
-    return 2 * x.nbytes / medians({"copy": BENCH.turn(torch, x.clone)}, ROUNDS)["copy"]
+    dense = [torch.from_dlpack(each.dequantize(wick.bfloat16)) for each in weights]
+    for x in xs:
+        theirs = partial(multiply_each, torch, x, dense)
+        yield product_row(name, x, weights, "PyTorch in bf16", theirs, theirs())
 
 
 def decode_row() -> Row:
-    """The floor is the time in which a copy moves as many bytes as a step reads: all weights but the embeddings."""
+    """It has no peer, so the ratio is to the time in which a copy moves as many bytes as a step reads."""
     with tempfile.TemporaryDirectory() as folder:
         LLAMA_8B.write_config(Path(folder))
         flags = ("--random-weights", "--quantize", "Q4_K_M", "--device", "cuda", "--dtype", "bf16")
         report = run_command("bench", "-m", folder, *flags, "--prompt-tokens", "256", "--new-tokens", "64")[0]
 
     embeddings = wick.zeros(1, LLAMA_8B.hidden).quantize(wick.q4_k).nbytes * LLAMA_8B.vocabulary
-    floor = 1e3 * (report["weight_bytes"] - embeddings) / copy_rate()
-    step = report["decode_step_ms"]
-    work = f"{LLAMA_8B.name}, Q4_K_M, a decode step"
-    return Row(work, figure(step, "ms"), f"the floor {figure(floor, 'ms')}", floor / step, None)
+    cost = Cost("cuda", report["weight_bytes"] - embeddings)
+    seconds = {OURS: report["decode_step_ms"] / 1e3, "the floor": cost.floors()["copying"]}
+    return timed_row(f"{LLAMA_8B.name}, Q4_K_M, a decode step", seconds, None, "ms", cost=cost)
 
 
 def gpu_rows() -> Iterator[Row]:
@@ -69,3 +82,5 @@ def gpu_rows() -> Iterator[Row]:
 if __name__ == "__main__":
     torch.manual_seed(0)
     print_table(gpu_rows())
+    if not ggml_cuda.library():
+        print(f"\n{ggml_cuda.HOW_TO_GET}")

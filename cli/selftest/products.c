@@ -110,6 +110,35 @@ static void try_siblings(trial *run, const void *settings) {
     end_replay(run, captured);
 }
 
+// Each row of x is a sequence's one position, with heads of 16. No table's value passes 1.
+static void try_heads(trial *run, const void *settings) {
+    enum { HEAD = 16, CAPACITY = 3 };
+    const product_case *size = settings;
+    wk_tensor *x = random_input(run, size);
+    wk_tensor *starts = wk_from_data(run->device, WK_I64, WK_SHAPE(size->m), (int64_t[]){2, 0});
+    layer linears[3];
+    wk_tensor *tables[2];
+    wk_tensor *caches[2];
+    for (int i = 0; i < 3; i++) linears[i] = random_layer(run, size, size->n);
+    for (int i = 0; i < 2; i++) {
+        tables[i] = random_operand(run, WK_F32, WK_SHAPE(size->m, 1, 1, HEAD / 2));
+        caches[i] = random_operand(run, size->dtype, WK_SHAPE(size->m, size->n / HEAD, CAPACITY, HEAD));
+    }
+
+    const replay captured = begin_replay(run, &x);
+    wk_tensor *heads[3];
+    for (int i = 0; i < 3; i++) heads[i] = wk_reshape(apply(linears[i], x), WK_SHAPE(size->m, -1, 1, HEAD));
+    for (int i = 0; i < 2; i++) heads[i] = wk_rope(heads[i], tables[0], tables[1], WK_ROPE_HALVES);
+    for (int i = 0; i < 3; i++) {
+        wk_tensor *result = add_result(run, i == 0 ? heads[0] : wk_cache_write_(caches[i - 1], heads[i], starts));
+        if (!run->is_reference) continue;
+
+        wk_tensor *worst = wk_max(stored_product_error(size, linears[i], x), WK_ALL_AXES, false);
+        allow_error(run, wk_expand(share_of(worst, 2), wk_shape_of(result)));
+    }
+    end_replay(run, captured);
+}
+
 static void try_gate(trial *run, const void *settings) {
     const product_case *size = settings;
     wk_tensor *x = random_input(run, size);
@@ -173,6 +202,7 @@ static const product_case product_cases[] = {
     {"replay of three linears", try_siblings, WK_F16, SIZES(1, 38, 72), .biased = true},
     {"replay of a norm and three linears", try_siblings, WK_F32, SIZES(2, 38, 1100), .normed = true},
     {"replay of a norm and three linears", try_siblings, WK_BF16, SIZES(1, 38, 24), .normed = true},
+    {"replay of three linears, rope and cache writes", try_heads, WK_BF16, SIZES(2, 32, 72), .biased = true},
     {"replay of a gate", try_gate, WK_BF16, SIZES(2, 37, 72)},
     {"replay of a norm and a gate", try_gate, WK_F32, SIZES(1, 37, 75), .normed = true, .biased = true},
     {"replay of a residual", try_residual, WK_BF16, SIZES(1, 37, 576)},
@@ -190,6 +220,7 @@ static const product_case product_cases[] = {
      .blocks = WK_Q4_K, .last_blocks = WK_Q6_K},
     {"replay of three linears of Q5_1 and Q2_K", try_siblings, WK_F32, SIZES(1, 38, 256), .blocks = WK_Q5_1,
      .last_blocks = WK_Q2_K},
+    {"replay of three linears of Q8_0, rope and cache writes", try_heads, WK_F16, SIZES(1, 32, 96), .blocks = WK_Q8_0},
     {"replay of a residual and Q4_0", try_residual, WK_BF16, SIZES(6, 37, 96), .blocks = WK_Q4_0},
     {"replay of a gate of Q5_K", try_gate, WK_F32, SIZES(2, 37, 256), .blocks = WK_Q5_K},
     {"replay of a residual and Q8_0", try_residual, WK_BF16, SIZES(1, 37, 96), .blocks = WK_Q8_0},

@@ -39,6 +39,9 @@
 //   LINEAR          With NORM, x first goes through RMS_NORM with that weight and `epsilon`. There may be up to three
 //                   weights, each with its own bias and output. With `gated` there are two weights and one output,
 //                   swiglu(first, second). RESIDUAL [m, n], contiguous, comes with one weight, and is added last.
+//                   With COSINES, SINES and STARTS, the three products are the q, k and v of a ROPE_AND_CACHE, and the
+//                   outputs are that op's. Each row of x is then a sequence's one position, and all of a head turns. A
+//                   head's size is a multiple of 16 up to WK_MAX_HEAD_DIM, and a power of two if it turns by halves.
 //   LINEAR, MATMUL  With `then`, and nothing else fused, output 0 is an elementwise op of the product, and of OTHER if
 //                   that op has two operands. The product itself goes to (output 1). All three are contiguous, with as
 //                   many elements, in any shape. OTHER may be the very memory of output 0.
@@ -52,7 +55,7 @@
 #include "core/op_table.h"
 #include "core/view.h"
 
-enum { WK_MAX_INPUTS = 9, WK_MAX_OUTPUTS = 5 };
+enum { WK_MAX_INPUTS = 11, WK_MAX_OUTPUTS = 5 };
 
 // LINEAR's inputs. Weight i is at WK_LINEAR_WEIGHT + i, and its bias at WK_LINEAR_BIAS + i.
 enum {
@@ -63,6 +66,9 @@ enum {
     WK_LINEAR_NORM = WK_LINEAR_BIAS + WK_LINEAR_MAX_WEIGHTS,
     WK_LINEAR_RESIDUAL,
     WK_PRODUCT_OTHER = WK_LINEAR_RESIDUAL,
+    WK_LINEAR_COSINES = WK_LINEAR_RESIDUAL,
+    WK_LINEAR_SINES,
+    WK_LINEAR_STARTS,
 };
 
 // ATTENTION's inputs, the two more of ATTENTION_BACKWARD, and the two that only ATTENTION has.
@@ -97,6 +103,7 @@ typedef union wk_attributes {
     struct {
         float epsilon;
         bool gated;
+        wk_rope_pairing pairing;
         wk_then then;
     } linear; // and MATMUL
     struct {
@@ -124,6 +131,10 @@ typedef struct wk_call {
 
 static inline bool wk_has_then(const wk_call *call) {
     return (call->op == WK_OP_LINEAR || call->op == WK_OP_MATMUL) && call->attributes.linear.then.is_set;
+}
+
+static inline bool wk_turns_heads(const wk_call *call) {
+    return call->op == WK_OP_LINEAR && call->inputs[WK_LINEAR_STARTS];
 }
 
 // The op's name, which for a custom op is the user's. It lasts as long as the process.

@@ -229,9 +229,32 @@ static bool match_rope_and_cache(const wk_graph *graph, const wk_call *calls, wk
     return true;
 }
 
+// Three sibling linears, then the RoPE and the cache writes of their results.
+static bool match_heads(const wk_graph *graph, const wk_call *calls, wk_call *fused) {
+    const wk_call *rope = &calls[1];
+    if (open_weights(&calls[0]) != WK_LINEAR_MAX_WEIGHTS || rope->op != WK_OP_ROPE_AND_CACHE) return false;
+
+    const int64_t size = rope->inputs[WK_ROPE_Q]->sizes[3];
+    if (size != 2 * rope->inputs[WK_ROPE_COSINES]->sizes[3] || size % 16 != 0 || size > WK_MAX_HEAD_DIM) return false;
+    if (rope->attributes.pairing == WK_ROPE_HALVES && (size & (size - 1)) != 0) return false;
+
+    *fused = calls[0];
+    for (int i = 0; i < WK_LINEAR_MAX_WEIGHTS; i++) {
+        const wk_view *heads = rope->inputs[WK_ROPE_Q + i];
+        if (!only_feeds(graph, calls[0].outputs[i], heads) || reads_from(&calls[0], rope->outputs[i])) return false;
+        if (heads->sizes[0] != calls[0].outputs[i]->sizes[0] || heads->sizes[2] != 1) return false;
+        fused->outputs[i] = rope->outputs[i];
+    }
+    fused->inputs[WK_LINEAR_COSINES] = rope->inputs[WK_ROPE_COSINES];
+    fused->inputs[WK_LINEAR_SINES] = rope->inputs[WK_ROPE_SINES];
+    fused->inputs[WK_LINEAR_STARTS] = rope->inputs[WK_ROPE_STARTS];
+    fused->attributes.linear.pairing = rope->attributes.pairing;
+    return true;
+}
+
 static const fusion_rule rules[] = {
-    {2, match_siblings}, {2, match_norm}, {2, match_gate},
-    {2, match_residual}, {2, match_then}, {4, match_rope_and_cache},
+    {2, match_siblings}, {2, match_norm},           {2, match_gate},  {2, match_residual},
+    {2, match_then},     {4, match_rope_and_cache}, {2, match_heads},
 };
 
 static void count_uses(const wk_graph *graph, const wk_call *call, bool adding) {

@@ -78,7 +78,7 @@ static bool accepts(wk_device *device, const wk_call *call) {
     (void)device;
     if (wk_is_convolution(call->op)) return accepts_convolution(call);
     if (call->op == WK_OP_LAYER_NORM) return call->inputs[WK_NORM_RESIDUAL] && call->inputs[WK_NORM_X]->dtype != WK_F64;
-    return call->op == WK_OP_LINEAR && !wk_has_then(call);
+    return call->op == WK_OP_LINEAR && !wk_has_then(call) && !wk_turns_heads(call);
 }
 
 wk_status wk_cpu_open(wk_device *device, int ordinal) {

@@ -214,7 +214,8 @@ static wk_status run_call(wk_gpu *gpu, const wk_call *call) {
 static bool checks_indices(const wk_call *call) {
     const bool attends =
         call->op == WK_OP_ATTENTION || call->op == WK_OP_ATTENTION_BACKWARD || call->op == WK_OP_LINEAR_ATTENTION;
-    return wk_op_table[call->op].traits & WK_CHECKS_INDICES || (attends && call->inputs[WK_ATTENTION_LENGTHS]);
+    return wk_op_table[call->op].traits & WK_CHECKS_INDICES || (attends && call->inputs[WK_ATTENTION_LENGTHS]) ||
+           wk_turns_heads(call);
 }
 
 // Kernels, recordings and vendor libraries need memory too, and do not take it from the pool. No call fails for lack of

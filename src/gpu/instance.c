@@ -64,7 +64,7 @@ bool wk_gpu_parse_instance(const char *line, wk_gpu_instance *instance) {
     char numbers[3][8];
     char rest[2];
     *instance = (wk_gpu_instance){0};
-    if (sscanf(line, "%63[^\t]\t%159[^\t]\t%63[^\t]\t%4[0-9]\t%4[0-9]\t%1[01]\t%12[-a-l]%1s", instance->file,
+    if (sscanf(line, "%63[^\t]\t%159[^\t]\t%63[^\t]\t%4[0-9]\t%4[0-9]\t%1[01]\t%16[-a-p]%1s", instance->file,
                instance->call, instance->parameters, numbers[0], numbers[1], numbers[2], instance->bindings, rest) != 7)
         return false;
 

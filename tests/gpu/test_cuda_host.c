@@ -227,6 +227,7 @@ static void small_batch_kernels_compile(void **state) {
     wk_tensor *x = halves(WK_SHAPE(7, 256));
     expect_launches(wk_linear(x, halves(WK_SHAPE(40, 256)), NULL), 1);
     expect_launches(wk_linear(x, wk_empty(gpu, WK_Q6_K, WK_SHAPE(40, 256)), NULL), 1);
+    expect_launches(wk_linear(halves(WK_SHAPE(9, 256)), wk_empty(gpu, WK_Q4_K, WK_SHAPE(40, 256)), NULL), 2);
 }
 
 // One launch copies the operands and one multiplies. The weight's gradient is in parts, which a third joins.

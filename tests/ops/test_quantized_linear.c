@@ -90,8 +90,8 @@ static void linear_at_every_row_count(void) {
 }
 
 static void linear_with_long_sums_and_many_outputs(void) {
-    static const int64_t sizes[][3] = {{1, 19, 14336}, {2, 4300, 256},  {6, 18, 4352},
-                                       {7, 2200, 256}, {20, 150, 1280}, {270, 35, 256}};
+    static const int64_t sizes[][3] = {{1, 19, 14336},  {2, 4300, 256}, {6, 18, 4352}, {7, 2200, 256},
+                                       {20, 150, 1280}, {130, 70, 768}, {270, 35, 256}};
 
     for (wk_dtype type = WK_Q4_0; type <= WK_Q6_K; type++)
         for (int i = 0; i < COUNT(sizes); i++)
@@ -341,6 +341,7 @@ static void fused_forms_equal_their_steps(void) {
 static void fused_forms_of_large_weights(void) {
     for (int i = 1; i < 8; i += 3)
         if (affords((int64_t)2150 * 2304)) check_fused_forms(i, i, 2150, i == 7 ? 4352 : 2304);
+    if (affords((int64_t)40 * 2150 * 2304)) check_fused_forms(9, 40, 2150, 2304);
 }
 
 static void cpu_results_depend_on_no_thread_count_batch_or_layout(void) {

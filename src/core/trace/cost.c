@@ -144,6 +144,8 @@ wk_call_cost wk_cost_of(const wk_call *call, const int64_t *lengths) {
         break;
     case WK_OP_LINEAR:
         cost.flops = linear_flops(call);
+        for (int i = 1; wk_turns_heads(call) && i < WK_LINEAR_MAX_WEIGHTS; i++)
+            cost.bytes += instead_of_all(out[i], count_of(out[i]) / (double)out[i]->sizes[2]);
         break;
     case WK_OP_CONV1D:
     case WK_OP_CONV2D:

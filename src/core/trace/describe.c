@@ -29,7 +29,11 @@ static void name_linear(line *out, const wk_call *call) {
 
     append(out, "%slinear", call->inputs[WK_LINEAR_NORM] ? "rms_norm+" : "");
     if (weights > 1) append(out, "*%d", weights);
-    append(out, "%s%s", call->attributes.linear.gated ? "+swiglu" : "", call->inputs[WK_LINEAR_RESIDUAL] ? "+add" : "");
+    if (call->attributes.linear.gated) append(out, "+swiglu");
+    if (wk_turns_heads(call))
+        append(out, "+%s", wk_op_table[WK_OP_ROPE_AND_CACHE].name);
+    else if (call->inputs[WK_LINEAR_RESIDUAL])
+        append(out, "+add");
 }
 
 static void name_chain(line *out, const wk_chain *chain) {

@@ -4,22 +4,27 @@
 
 #include "block_groups.metal"
 #include "fragments.cu"
+#include "gemv_steps.metal"
 
 enum { TILE = 16, SLICE = WK_LONG_BLOCK };
 
-// A group's values in T, as the upper or the lower rows of the left operands of four products.
-template <typename T, typename Row> void make_operands(uint (&a)[4][4], int side, Group group) {
+// A fourth of a group's values in T, as the upper or the lower rows of a product's left operand.
+template <typename T, typename Row> void make_operand(uint (&a)[4], int side, Group group, int fourth) {
     const float base = fma(-float(Row::EXCESS), group.scale, group.least);
+    const auto value = [&](int i) { return fma(Row::raised(group, 4 * fourth + i), group.scale, base); };
+    for (int i = 0; i < 4; i += 2) a[side + i] = pack<T>(value(i), value(i + 1));
+}
+
+template <typename T, typename Row> void make_operands(uint (&a)[4][4], int side, Group group) {
 #pragma unroll
-    for (int i = 0; i < GROUP; i += 2)
-        a[i / 4][side + i % 4] =
-            pack<T>(fma(Row::raised(group, i), group.scale, base), fma(Row::raised(group, i + 1), group.scale, base));
+    for (int i = 0; i < 4; i++) make_operand<T, Row>(a[i], side, group, i);
 }
 
 // A block's TILES tiles of a matrix, or half as many from each of a gated pair, which have one stride and skew. If
 // ALIGNED, every row starts a chunk.
-template <typename Block, bool ALIGNED, int TILES, bool GATED, int STAGES> struct BlockStream {
+template <typename Block, bool ALIGNED, int TILES, int ENDING, int STAGES> struct BlockStream {
     typedef BlockRow<Block, ALIGNED> Row;
+    static constexpr bool GATED = ENDING == WK_GEMV_GATED;
     static constexpr int EACH = GATED ? TILES / 2 : TILES;
     static constexpr int BYTES = LONG_PIECES / Row::Layout::PIECES * sizeof(Block);
     static constexpr bool WHOLE = ALIGNED && BYTES % 16 == 0;
@@ -28,15 +33,17 @@ template <typename Block, bool ALIGNED, int TILES, bool GATED, int STAGES> struc
     static constexpr int STAGE_BYTES = TILE * PITCH;
     static constexpr int COPIES = round_up(TILE * CHUNKS, SIMD_WIDTH) / SIMD_WIDTH;
 
-    const uchar *data[2]; // at the block's first row, less the skew
+    const wk_gemv_parameters &p;
+    uint skipped;         // rows before the block's first, in a head that turns by halves
+    const uchar *data[2]; // at the first of those, less the skew
     uint skew;
     uint stride;
     int row_bytes;
-    int rows; // from the block's first to the matrix's end, but at most one more than the block has
-    uchar *stages;
+    int rows;      // from the block's first to the matrix's end, but at most one more than the block has
+    uchar *stages; // the warp's own
     Thread t;
 
-    // Of this lane's chunks of a step. Tiles and rounds lie whole chunks apart, so these never change.
+    // Of this lane's chunks of a step, but for where its tile and its round start.
     uint sources[COPIES];
     uint destinations[COPIES];
 
@@ -45,16 +52,19 @@ template <typename Block, bool ALIGNED, int TILES, bool GATED, int STAGES> struc
     int along = 0;
     uint stage = 0;
 
-    BlockStream(const uchar *weight, const uchar *up_weight, const wk_gemv_matrix &matrix, long first, uint k,
-                uchar *memory, Thread own)
-        : data{weight + first * matrix.stride, up_weight + first * matrix.stride}, skew(ALIGNED ? 0 : matrix.skew),
-          stride(matrix.stride), row_bytes(k / (Row::Layout::PIECES * PIECE) * sizeof(Block)),
-          rows(min(matrix.rows - first, EACH * TILE + 1l)), stages(memory + own.simdgroup * STAGES * STAGE_BYTES),
-          t(own) {
+    BlockStream(const uchar *weight, const uchar *up_weight, const wk_gemv_matrix &matrix, long first, uchar *memory,
+                const wk_gemv_parameters &shape, Thread own)
+        : p(shape),
+          skipped(ENDING == WK_GEMV_TURNED ? first & p.heads.halves : 0), data{weight +
+                                                                                   (first - skipped) * matrix.stride,
+                                                                               up_weight + first * matrix.stride},
+          skew(ALIGNED ? 0 : matrix.skew), stride(matrix.stride),
+          row_bytes(uint(p.k) / (Row::Layout::PIECES * PIECE) * sizeof(Block)),
+          rows(min(matrix.rows - first, EACH * TILE + 1l)), stages(memory), t(own) {
 #pragma unroll
         for (int i = 0; i < COPIES; i++) {
             const uint chunk = i * SIMD_WIDTH + t.lane;
-            sources[i] = (start(chunk / CHUNKS) & ~15u) + chunk % CHUNKS * 16;
+            sources[i] = (start(chunk / CHUNKS) & (drifts() ? ~0u : ~15u)) + chunk % CHUNKS * 16;
             destinations[i] = chunk / CHUNKS * PITCH + chunk % CHUNKS * 16;
         }
     }
@@ -63,25 +73,41 @@ template <typename Block, bool ALIGNED, int TILES, bool GATED, int STAGES> struc
         return t.count / SIMD_WIDTH * BYTES;
     }
 
-    // Of the warp's slice of a row of a tile.
+    // Tiles lie whole chunks apart. Rounds may not if they have under 8 slices, which goes with a single tile.
+    bool drifts() const {
+        return round_bytes() % 16 != 0;
+    }
+
+    uint drift(int along) const {
+        return drifts() ? along & 15 : 0;
+    }
+
+    // Of a row of a tile.
+    uint row_start(uint row) const {
+        return skew + line_of<ENDING>(row, p) * stride;
+    }
+
+    // Of the warp's slice of it.
     uint start(uint row) const {
-        return skew + row * stride + t.simdgroup * BYTES;
+        return row_start(row) + t.simdgroup * BYTES;
     }
 
     static int first_row(uint tile) {
         return (GATED && tile >= EACH ? tile - EACH : tile) * TILE;
     }
 
+    // Less the drift.
     const uchar *corner(uint tile, int along) const {
-        return (GATED && tile >= EACH ? data[1] : data[0]) + (first_row(tile) * stride + along);
+        return (GATED && tile >= EACH ? data[1] : data[0]) +
+               (line_of<ENDING>(skipped + first_row(tile), p) * stride + along - drift(along));
     }
 
-    // Asks the cache for every warp's share of a step.
-    void ask(uint step) const {
+    // Asks the cache for every warp's share of one row of a step. Each such request holds up its warp for a while.
+    void ask(uint step, uint row) const {
         const int place = step / TILES * round_bytes();
         const int bytes = min(row_bytes - place, round_bytes()) & ~15;
-        if (bytes > 0 && t.lane < TILE && first_row(step % TILES) + int(t.lane) < rows)
-            prefetch(corner(step % TILES, place) + ((skew + t.lane * stride) & ~15u), bytes);
+        if (bytes > 0 && first_row(step % TILES) + int(row) < rows)
+            prefetch(corner(step % TILES, place) + (row_start(row) & ~15u), bytes);
     }
 
     static void start_chunk(uint destination, const uchar *source, int bytes) {
@@ -100,14 +126,15 @@ template <typename Block, bool ALIGNED, int TILES, bool GATED, int STAGES> struc
             for (int i = 0; i < COPIES; i++)
                 if (int(t.lane) < TILE * CHUNKS - i * SIMD_WIDTH)
                     start_chunk(destination + (PITCH == 16 * CHUNKS ? (i * SIMD_WIDTH + t.lane) * 16 : destinations[i]),
-                                source + sources[i], 16);
+                                source + (drifts() ? (sources[i] + drift(along)) & ~15u : sources[i]), 16);
         } else if (left > 0) {
 #pragma unroll 1
             for (uint chunk = t.lane; chunk < TILE * CHUNKS; chunk += SIMD_WIDTH) {
                 const int row = chunk / CHUNKS;
                 const int place = chunk % CHUNKS * 16;
-                const int bytes = row < rows_left ? clamp(int(start(row) & 15) + left - place, 0, 16) : 0;
-                start_chunk(destination + row * PITCH + place, bytes ? source + ((start(row) & ~15u) + place) : data[0],
+                const uint first = start(row) + drift(along);
+                const int bytes = row < rows_left ? clamp(int(first & 15) + left - place, 0, 16) : 0;
+                start_chunk(destination + row * PITCH + place, bytes ? source + ((first & ~15u) + place) : data[0],
                             bytes);
             }
         }
@@ -132,6 +159,7 @@ template <typename Block, bool ALIGNED, int TILES, bool GATED, int STAGES> struc
 
     // A row of the present step.
     Row row_at(uint row) const {
-        return Row{stages + stage * STAGE_BYTES + row * PITCH, WHOLE ? 0 : start(row) & (16 - Row::ALIGN)};
+        const uint first = start(row) + drift(along - STAGES * round_bytes());
+        return Row{stages + stage * STAGE_BYTES + row * PITCH, WHOLE ? 0 : first & (16 - Row::ALIGN)};
     }
 };

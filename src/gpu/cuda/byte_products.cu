@@ -6,7 +6,6 @@
 #pragma once
 
 #include "block_stream.cu"
-#include "gemv_steps.metal"
 
 enum { STRIP = 2 * GROUP, LANE_VALUES = SLICE / SIMD_WIDTH };
 

@@ -39,6 +39,8 @@ bool wk_cuda_map_tensor(CUtensorMap *map, const wk_view *view, int rows);
 
 bool wk_cuda_takes_product(wk_gpu *gpu, const wk_call *call);
 wk_status wk_cuda_product(wk_gpu *gpu, const wk_call *call);
+bool wk_cuda_takes_quantized(wk_gpu *gpu, const wk_call *call);
+wk_status wk_cuda_quantized_linear(wk_gpu *gpu, const wk_call *call);
 bool wk_cuda_takes_product_then(wk_gpu *gpu, const wk_call *call);
 wk_status wk_cuda_product_then(wk_gpu *gpu, const wk_call *call);
 bool wk_cuda_takes_convolution(wk_gpu *gpu, const wk_gpu_windows *work);

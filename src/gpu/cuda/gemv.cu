@@ -12,31 +12,40 @@ enum { WIDTH = 8, TILE = 8, PREFETCH_BYTES_PER_ROW = 1024 };
 typedef Chunk<uint, 4> Words;
 
 // A lane has LOADS chunks on their way from each of its weight rows, and from row lane / 4 of x.
-template <typename T, int LOADS, int ROWS, int OUTPUTS, bool NORMED, bool GATED>
+template <typename T, int LOADS, int ROWS, int OUTPUTS, bool NORMED, int ENDING>
 void gemv_in_warps(const T *x, const T *, const T *residual, const T *weight0, const T *bias0, T *out0,
                    const T *weight1, const T *bias1, T *out1, const T *weight2, const T *bias2, T *out2,
+                   const float *cosines, const float *sines, const long *starts, wk_fault *fault,
                    const wk_gemv_parameters &p, Thread t) {
     static_assert(!NORMED, "the norm is a step of its own");
-    constexpr int EACH = GATED ? OUTPUTS / 2 : OUTPUTS;
+    constexpr int EACH = ENDING == WK_GEMV_GATED ? OUTPUTS / 2 : OUTPUTS;
     constexpr int TILES = OUTPUTS / TILE;
     constexpr int GAP = 4 * WIDTH;
     const uint k = uint(p.k);
     const uint warps = t.count / SIMD_WIDTH;
-    Results<T, ROWS, OUTPUTS, GATED> results(p, t);
+    Results<T, ROWS, OUTPUTS, ENDING> results(p, t);
+    const Ending<T> ending = {results.pick(bias0, bias1, bias2),
+                              bias1,
+                              residual,
+                              results.pick(out0, out1, out2),
+                              cosines,
+                              sines,
+                              starts,
+                              fault};
     const wk_gemv_matrix &chosen = p.matrices[results.which];
 
     // Past the matrix's end the last row is read again, and the result dropped.
     const T *lines[TILES];
 #pragma unroll
     for (int tile = 0; tile < TILES; tile++) {
-        const long line = min(results.first + TILE * tile % EACH + t.lane / 4, chosen.rows - 1);
+        const long line = line_of<ENDING>(min(results.first + TILE * tile % EACH + t.lane / 4, chosen.rows - 1), p);
         lines[tile] = TILE * tile < EACH ? results.pick(weight0, weight1, weight2) + line * chosen.stride
                                          : weight1 + line * p.matrices[1].stride;
         if (t.simdgroup == tile % warps && t.lane % 4 == 0)
             prefetch(lines[tile], min(k * uint(sizeof(T)), uint(PREFETCH_BYTES_PER_ROW)));
     }
     await_inputs();
-    results.load_addends(results.pick(bias0, bias1, bias2), bias1, residual, p);
+    results.load_addends(ending, p);
 
     float sums[TILES][4] = {};
     x += t.lane / 4 * p.x_stride;
@@ -66,5 +75,5 @@ void gemv_in_warps(const T *x, const T *, const T *residual, const T *weight0, c
         const uint output = i / 2 * TILE + t.lane % 4 * 2 + i % 2;
         if (t.lane / 4 < ROWS) results.shared(t)[t.simdgroup].at[t.lane / 4][output] = sums[i / 2][i % 2];
     }
-    results.finish(results.pick(out0, out1, out2), p, t);
+    results.finish(ending, p, t);
 }

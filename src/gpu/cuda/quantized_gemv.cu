@@ -52,9 +52,10 @@ template <typename T, typename Row, int ROWS> struct HalfProducts {
 };
 
 template <typename T, typename Block0, typename Block1, typename Block2, int STAGES, int ROWS, int OUTPUTS, bool NORMED,
-          bool GATED, bool ALIGNED, bool IN_BYTES>
+          int ENDING, bool ALIGNED, bool IN_BYTES>
 void streamed_gemv(const T *x, const T *norm, const T *residual, const uchar *weight0, const T *bias0, T *out0,
                    const uchar *weight1, const T *bias1, T *out1, const uchar *weight2, const T *bias2, T *out2,
+                   const float *cosines, const float *sines, const long *starts, wk_fault *fault,
                    const wk_gemv_parameters &p, Thread t) {
     static_assert(IN_BYTES || !NORMED, "for more rows, the norm is a step of its own");
     __builtin_assume(t.index < t.count);
@@ -62,24 +63,34 @@ void streamed_gemv(const T *x, const T *norm, const T *residual, const uchar *we
     const uint warps = t.count / SIMD_WIDTH;
     const uint k = uint(p.k);
 
-    Results<T, ROWS, OUTPUTS, GATED> results(p, t);
+    Results<T, ROWS, OUTPUTS, ENDING> results(p, t);
+    const Ending<T> ending = {results.pick(bias0, bias1, bias2),
+                              bias1,
+                              residual,
+                              results.pick(out0, out1, out2),
+                              cosines,
+                              sines,
+                              starts,
+                              fault};
     Sums<ROWS, OUTPUTS> &totals = results.shared(t)[t.simdgroup];
     Factors *factors = (Factors *)(results.shared(t) + warps);
     for (uint i = t.lane; i < ROWS * OUTPUTS; i += SIMD_WIDTH) totals.at[i / OUTPUTS][i % OUTPUTS] = 0.0f;
 
     const auto multiply = [&](auto block) {
         typedef BlockRow<decltype(block), ALIGNED> Row;
-        BlockStream<decltype(block), ALIGNED, OUTPUTS / TILE, GATED, STAGES> weights(
-            results.pick(weight0, weight1, weight2), weight1, p.matrices[results.which], results.first, k,
-            (uchar *)(factors + IN_BYTES * warps * ROWS), t);
-        if (t.simdgroup < p.rows_ahead / TILE) weights.ask(t.simdgroup);
+        typedef BlockStream<decltype(block), ALIGNED, OUTPUTS / TILE, ENDING, STAGES> Stream;
+        uchar *stages = (uchar *)(factors + IN_BYTES * warps * ROWS) + t.simdgroup * STAGES * Stream::STAGE_BYTES;
+        Stream weights(results.pick(weight0, weight1, weight2), weight1, p.matrices[results.which], results.first,
+                       stages, p, t);
+        const uint asked = t.lane * warps + t.simdgroup;
+        if (asked < p.rows_ahead) weights.ask(asked / TILE, asked % TILE);
         if (NORMED && t.group == 0 && t.index == 0) prefetch(norm, k * sizeof(T));
         await_inputs();
 
         // The weights come last, or x would wait behind them.
         typename conditional<IN_BYTES, ByteProducts<T, Row, ROWS, NORMED>, HalfProducts<T, Row, ROWS>>::type products =
             {{x, norm, p.x_stride}, factors + t.simdgroup * ROWS, t.lane};
-        results.load_addends(results.pick(bias0, bias1, bias2), bias1, residual, p);
+        results.load_addends(ending, p);
         products.begin(p, t);
         weights.fill();
 
@@ -101,5 +112,12 @@ void streamed_gemv(const T *x, const T *norm, const T *residual, const uchar *we
         multiply(Block2());
     else
         multiply(Block0());
-    results.finish(results.pick(out0, out1, out2), p, t);
+    results.finish(ending, p, t);
+
+    // The larger batches have more results than threads.
+    for (t.index += t.count; t.index < ROWS * results.EACH; t.index += t.count) {
+        results = decltype(results)(p, t);
+        results.load_addends(ending, p);
+        results.sum_and_write(ending, p, t);
+    }
 }

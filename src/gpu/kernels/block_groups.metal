@@ -160,12 +160,12 @@ template <int ALIGN> Group nibble_group(Bytes<ALIGN> block, uint low, uint piece
     const uint first = head.at[1] >> shift;
     const uint second = head.at[2] >> shift;
     const uint third = head.at[3] >> shift;
-    const uint factors = piece < 4 ? first & 0x3f3f : (third & 0x0f0f) | (first >> 2 & 0x3030);
-    const uint drops = piece < 4 ? second & 0x3f3f : (third >> 4 & 0x0f0f) | (second >> 2 & 0x3030);
+    const uint factors = piece / 4 == 0 ? first & 0x3f3f : (third & 0x0f0f) | (first >> 2 & 0x3030);
+    const uint drops = piece / 4 == 0 ? second & 0x3f3f : (third >> 4 & 0x0f0f) | (second >> 2 & 0x3030);
 
     return Group{field<4, 0>(block.template words<4>(low + piece * GROUP), 4 * side),
-                 float(as_type<half>(ushort(head.at[0]))) * float(factors >> 8 * side & 255),
-                 -float(as_type<half>(ushort(head.at[0] >> 16))) * float(drops >> 8 * side & 255)};
+                 float(as_type<half>(ushort(head.at[0]))) * float(with_byte(0, 0, factors, side)),
+                 -float(as_type<half>(ushort(head.at[0] >> 16))) * float(with_byte(0, 0, drops, side))};
 }
 
 template <> struct Format<wk_q4_k> {

@@ -87,6 +87,11 @@ inline bool check_index(long index, long limit, uint op, device wk_fault *fault)
     return false;
 }
 
+// One value of a pair that RoPE turns. The sine is negated for the first.
+inline float turned(float value, float partner, float cosine, float sine) {
+    return fma(value, cosine, partner * sine);
+}
+
 inline float silu(float x) {
     return fast::divide(x, 1.0f + exp(-x));
 }

@@ -53,18 +53,46 @@ template <typename T, int WIDTH, int ROWS, bool NORMED> struct Input {
     }
 };
 
-// A threadgroup's results. One thread finishes each.
-template <typename T, int ROWS, int OUTPUTS, bool GATED> struct Results {
-    enum { EACH = GATED ? OUTPUTS / 2 : OUTPUTS };
+// The row of a matrix that gives a result. In a head that turns by halves, the results take the two halves in turn, so
+// that partners are neighbours either way.
+template <int ENDING, typename Index> Index line_of(Index result, constant wk_gemv_parameters &p) {
+    if (ENDING != WK_GEMV_TURNED) return result;
+
+    const uint within = uint(result) & p.heads.halves;
+    return result - Index(within) + Index(within / 2 + within % 2 * (p.heads.halves + 1) / 2);
+}
+
+// The buffers of the steps after the products.
+template <typename T> struct Ending {
+    device const T *bias; // of the threadgroup's matrix, as is `out`
+    device const T *up_bias;
+    device const T *residual;
+    device T *out;
+    device const float *cosines;
+    device const float *sines;
+    device const long *starts;
+    device wk_fault *fault;
+};
+
+// A threadgroup's results. One thread finishes each, from its own sum and perhaps an other: the one that it gates, or
+// its partner in turning.
+template <typename T, int ROWS, int OUTPUTS, int ENDING> struct Results {
+    enum { GATED = ENDING == WK_GEMV_GATED, TURNED = ENDING == WK_GEMV_TURNED, EACH = GATED ? OUTPUTS / 2 : OUTPUTS };
 
     int which;  // matrix
-    long first; // of its rows
+    long first; // of its results
     uint row;
     uint output;
     bool finishes;
     T added;
-    T added_to_up;
+    T added_to_other;
     T skipped;
+    float cosine;
+    float sine;
+    long start;
+
+    Results() thread {
+    }
 
     Results(constant wk_gemv_parameters &p, Thread t) thread {
         which = GATED || t.group < p.matrices[1].first_group ? 0 : t.group < p.matrices[2].first_group ? 1 : 2;
@@ -78,16 +106,50 @@ template <typename T, int ROWS, int OUTPUTS, bool GATED> struct Results {
         return which == 0 ? a : which == 1 ? b : c;
     }
 
+    uint other() const thread {
+        return GATED ? EACH + output : output ^ 1;
+    }
+
     long place(constant wk_gemv_parameters &p) const thread {
-        return row * p.matrices[which].rows + first + output;
+        if (!TURNED) return row * p.matrices[which].rows + first + output;
+
+        const uint line = line_of<ENDING>(uint(first) + output, p);
+        constant int64_t *strides = p.heads.strides[which];
+        return row * strides[0] + line / p.heads.size * strides[1] + start * strides[2] + line % p.heads.size;
+    }
+
+    void load_biases(Ending<T> ending, constant wk_gemv_parameters &p) thread {
+        const bool has_bias = finishes && p.matrices[which].has_bias;
+        added = has_bias ? ending.bias[line_of<ENDING>(first + output, p)] : T(0.0f);
+        added_to_other = T(0.0f);
+        if (GATED && finishes && p.matrices[1].has_bias) added_to_other = ending.up_bias[first + output];
+        if (TURNED && has_bias) added_to_other = ending.bias[line_of<ENDING>(first + other(), p)];
+    }
+
+    void load_for_row(Ending<T> ending, constant wk_gemv_parameters &p) thread {
+        if (!TURNED) skipped = finishes && p.has_residual ? ending.residual[place(p)] : T(0.0f);
+        if (!TURNED || !finishes) return;
+
+        const long angle = row * p.heads.table_stride + (uint(first) + output) % p.heads.size / 2;
+        cosine = ending.cosines[angle];
+        sine = ending.sines[angle];
+        start = which > 0 ? ending.starts[row] : 0;
     }
 
     // They arrive while the products are made.
-    void load_addends(device const T *bias, device const T *up_bias, device const T *residual,
-                      constant wk_gemv_parameters &p) thread {
-        added = finishes && p.matrices[which].has_bias ? bias[first + output] : T(0.0f);
-        added_to_up = GATED && finishes && p.matrices[1].has_bias ? up_bias[first + output] : T(0.0f);
-        skipped = finishes && p.has_residual ? residual[place(p)] : T(0.0f);
+    void load_addends(Ending<T> ending, constant wk_gemv_parameters &p) thread {
+        load_biases(ending, p);
+        load_for_row(ending, p);
+    }
+
+    void write(float sum, float other_sum, Ending<T> ending, constant wk_gemv_parameters &p) const thread {
+        if (TURNED && !check_index(start, p.heads.last_start, p.heads.op, ending.fault)) return;
+
+        float result = rounded<T>(sum + float(added));
+        const float second = rounded<T>(other_sum + float(added_to_other));
+        if (GATED) result = silu(result) * second;
+        if (TURNED && which < 2) result = turned(result, second, cosine, output % 2 ? sine : -sine);
+        ending.out[place(p)] = T(!TURNED && p.has_residual ? result + float(skipped) : result);
     }
 
     // Where each SIMD-group leaves its sums, after the norm's slots.
@@ -101,13 +163,13 @@ template <typename T, int ROWS, int OUTPUTS, bool GATED> struct Results {
         return sum;
     }
 
-    void finish(device T *out, constant wk_gemv_parameters &p, Thread t) const thread {
-        threadgroup_barrier(mem_flags::mem_threadgroup);
-        if (!finishes) return;
+    void sum_and_write(Ending<T> ending, constant wk_gemv_parameters &p, Thread t) const thread {
+        if (finishes) write(total(output, t), ENDING == WK_GEMV_PLAIN ? 0.0f : total(other(), t), ending, p);
+    }
 
-        float result = rounded<T>(total(output, t) + float(added));
-        if (GATED) result = silu(result) * rounded<T>(total(EACH + output, t) + float(added_to_up));
-        out[place(p)] = T(p.has_residual ? result + float(skipped) : result);
+    void finish(Ending<T> ending, constant wk_gemv_parameters &p, Thread t) const thread {
+        threadgroup_barrier(mem_flags::mem_threadgroup);
+        sum_and_write(ending, p, t);
     }
 };
 

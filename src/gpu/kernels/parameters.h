@@ -51,11 +51,26 @@ typedef struct wk_gemv_matrix {
     uint32_t has_bias;
 } wk_gemv_matrix;
 
+// What becomes of a GEMV's products, beside the bias and the residual.
+enum { WK_GEMV_PLAIN, WK_GEMV_GATED, WK_GEMV_TURNED };
+
+// Where TURNED products go, as heads.
+typedef struct wk_gemv_heads {
+    int64_t strides[3][3]; // of each output, for its sequences, heads and positions
+    int64_t table_stride;
+    int64_t last_start;
+    uint32_t size;
+    uint32_t halves; // the size less 1 if a head turns by halves, and else 0
+    uint32_t op;
+} wk_gemv_heads;
+
 typedef struct wk_gemv_parameters {
     wk_gemv_matrix matrices[3];
+    wk_gemv_heads heads;
     int64_t k;
     int64_t x_stride;
     float epsilon;
+    uint32_t rows; // of x
     uint32_t has_residual;
     uint32_t rows_ahead; // of quantized weights, that are asked for before they are needed
 } wk_gemv_parameters;

@@ -49,8 +49,9 @@ inline float sum_four(thread const float *numbers, uint lane) {
 }
 
 // A threadgroup's COUNT rows of a matrix. Past its end, the last row is read again.
-template <typename Row, int COUNT> struct Weights {
+template <typename Row, int COUNT, int ENDING> struct Weights {
     Row first;
+    uint skipped; // rows from `first`, which starts a head that turns by halves, to the threadgroup's own
     uint stride;
     uint last;
     uint ahead; // how many rows are asked for before they are needed
@@ -58,30 +59,34 @@ template <typename Row, int COUNT> struct Weights {
 
     Weights(device const uchar *data, int which, long line, constant wk_gemv_parameters &p) thread {
         constant wk_gemv_matrix &chosen = p.matrices[which];
-        first = Row::at(data, chosen.skew + line * chosen.stride);
+        skipped = ENDING == WK_GEMV_TURNED ? uint(line) & p.heads.halves : 0;
+        first = Row::at(data, chosen.skew + (line - skipped) * chosen.stride);
         stride = uint(chosen.stride);
         last = uint(min(chosen.rows - line, long(COUNT))) - 1;
         ahead = p.rows_ahead;
         bytes = uint(p.k) / (Row::Layout::PIECES * PIECE) * Row::SIZE & ~15u;
     }
 
-    void ask(uint row, uint count, Thread t) const thread {
-        if (t.index < count && row + t.index <= last)
-            prefetch(first.base + ((first.start + (row + t.index) * stride) & ~15u), bytes);
+    uint start(uint row, constant wk_gemv_parameters &p) const thread {
+        return first.start + line_of<ENDING>(skipped + row, p) * stride;
+    }
+
+    void ask(uint row, uint count, constant wk_gemv_parameters &p, Thread t) const thread {
+        if (t.index < count && row + t.index <= last) prefetch(first.base + (start(row + t.index, p) & ~15u), bytes);
     }
 
     // Into `sums`, from column `column` on: they are set at the first step along k, and added to after it.
     template <int SIDES, int ROWS, int OUTPUTS>
     void multiply(threadgroup Sums<ROWS, OUTPUTS> &sums, uint column, thread const Factors<ROWS> *factors, uint group,
-                  bool exists, bool starts, Thread t) const thread {
+                  bool exists, bool starts, constant wk_gemv_parameters &p, Thread t) const thread {
 #pragma unroll 1
         for (uint set = 0; set < COUNT; set += SET) {
-            if (starts) ask(set + ahead, SET, t);
+            if (starts) ask(set + ahead, SET, p, t);
 
             float products[ROWS][SET] = {};
 #pragma unroll
             for (uint output = 0; output < SET; output++) {
-                const Row line = {first.base, first.start + min(set + output, last) * stride};
+                const Row line = {first.base, start(min(set + output, last), p)};
 #pragma unroll
                 for (int i = 0; i < SIDES; i++) {
                     const Group own = line.read(group / 2, SIDES == 2 ? i : group % 2);
@@ -100,20 +105,20 @@ template <typename Row, int COUNT> struct Weights {
     }
 };
 
-template <typename Row, int COUNT>
+template <typename Row, int COUNT, int ENDING>
 void ask_for_first_rows(device const uchar *data, int which, long line, constant wk_gemv_parameters &p, Thread t) {
-    const Weights<Row, COUNT> lines(data, which, line, p);
-    lines.ask(0, p.rows_ahead, t);
+    const Weights<Row, COUNT, ENDING> lines(data, which, line, p);
+    lines.ask(0, p.rows_ahead, p, t);
 }
 
 // One matrix, or a gated pair of one type. The registers hold both sides of a piece for two rows of x, and one side for
 // more.
-template <typename Row, int OUTPUTS, typename T, int WIDTH, int ROWS, bool NORMED, bool GATED>
+template <typename Row, int OUTPUTS, typename T, int WIDTH, int ROWS, bool NORMED, int ENDING>
 void multiply(device const uchar *weight, device const uchar *up_weight,
-              thread const Results<T, ROWS, OUTPUTS, GATED> &results, thread const Input<T, WIDTH, ROWS, NORMED> &input,
-              constant wk_gemv_parameters &p, Thread t) {
+              thread const Results<T, ROWS, OUTPUTS, ENDING> &results,
+              thread const Input<T, WIDTH, ROWS, NORMED> &input, constant wk_gemv_parameters &p, Thread t) {
     const int SIDES = ROWS > 2 ? 1 : 2;
-    const int EACH = GATED ? OUTPUTS / 2 : OUTPUTS;
+    const int EACH = ENDING == WK_GEMV_GATED ? OUTPUTS / 2 : OUTPUTS;
     const uint groups = uint(p.k) / GROUP;
 
 #pragma unroll 1
@@ -125,41 +130,50 @@ void multiply(device const uchar *weight, device const uchar *up_weight,
         for (int i = 0; i < SIDES; i++) factors[i].read(input, Row::column(group / 2, SIDES == 2 ? i : group % 2));
 
 #pragma unroll 1
-        for (int up = 0; up <= GATED; up++) {
-            const Weights<Row, EACH> lines(up ? up_weight : weight, up ? 1 : results.which, results.first, p);
+        for (int up = 0; up < OUTPUTS / EACH; up++) {
+            const Weights<Row, EACH, ENDING> lines(up ? up_weight : weight, up ? 1 : results.which, results.first, p);
             lines.template multiply<SIDES>(results.shared(t)[t.simdgroup], up * EACH, factors, group, exists, step == 0,
-                                           t);
+                                           p, t);
         }
     }
 }
 
 template <typename T, typename Block0, typename Block1, typename Block2, int WIDTH, int ROWS, int OUTPUTS, bool NORMED,
-          bool GATED, bool ALIGNED>
+          int ENDING, bool ALIGNED>
 void quantized_gemv(device const T *x, device const T *norm, device const T *residual, device const uchar *weight0,
                     device const T *bias0, device T *out0, device const uchar *weight1, device const T *bias1,
                     device T *out1, device const uchar *weight2, device const T *bias2, device T *out2,
-                    constant wk_gemv_parameters &p, Thread t) {
+                    device const float *cosines, device const float *sines, device const long *starts,
+                    device wk_fault *fault, constant wk_gemv_parameters &p, Thread t) {
     typedef BlockRow<Block0, ALIGNED> Row0;
     typedef BlockRow<Block1, ALIGNED> Row1;
     typedef BlockRow<Block2, ALIGNED> Row2;
-    Results<T, ROWS, OUTPUTS, GATED> results(p, t);
-    const int EACH = GATED ? OUTPUTS / 2 : OUTPUTS;
+    Results<T, ROWS, OUTPUTS, ENDING> results(p, t);
+    const Ending<T> ending = {results.pick(bias0, bias1, bias2),
+                              bias1,
+                              residual,
+                              results.pick(out0, out1, out2),
+                              cosines,
+                              sines,
+                              starts,
+                              fault};
+    const int EACH = ENDING == WK_GEMV_GATED ? OUTPUTS / 2 : OUTPUTS;
     const int which = results.which;
     device const uchar *weight = results.pick(weight0, weight1, weight2);
 
     // Matrices of one type share their code.
     const int kind = which == 1 && !Same<Block0, Block1>::TYPE ? 1 : which == 2 && !Same<Block0, Block2>::TYPE ? 2 : 0;
-    if (kind == 0) ask_for_first_rows<Row0, EACH>(weight, which, results.first, p, t);
-    if (kind == 1 || GATED) ask_for_first_rows<Row1, EACH>(weight1, 1, results.first, p, t);
-    if (kind == 2) ask_for_first_rows<Row2, EACH>(weight2, 2, results.first, p, t);
+    if (kind == 0) ask_for_first_rows<Row0, EACH, ENDING>(weight, which, results.first, p, t);
+    if (kind == 1 || ENDING == WK_GEMV_GATED) ask_for_first_rows<Row1, EACH, ENDING>(weight1, 1, results.first, p, t);
+    if (kind == 2) ask_for_first_rows<Row2, EACH, ENDING>(weight2, 2, results.first, p, t);
     await_inputs();
 
-    results.load_addends(results.pick(bias0, bias1, bias2), bias1, residual, p);
+    results.load_addends(ending, p);
     Input<T, WIDTH, ROWS, NORMED> input = {x, norm, p.x_stride};
     if (NORMED) input.measure(p, t);
 
     if (kind == 0) multiply<Row0>(weight, weight1, results, input, p, t);
     if (kind == 1) multiply<Row1>(weight, weight1, results, input, p, t);
     if (kind == 2) multiply<Row2>(weight, weight1, results, input, p, t);
-    results.finish(results.pick(out0, out1, out2), p, t);
+    results.finish(ending, p, t);
 }

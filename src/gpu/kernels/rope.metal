@@ -16,8 +16,8 @@ void turn(device const T *source, device T *destination, device const float *cos
         const int b_at = ADJACENT ? 2 * i + 1 : WIDTH + i;
         const float a = values[a_at / WIDTH].at[a_at % WIDTH];
         const float b = values[b_at / WIDTH].at[b_at % WIDTH];
-        values[a_at / WIDTH].at[a_at % WIDTH] = a * cosine.at[i] - b * sine.at[i];
-        values[b_at / WIDTH].at[b_at % WIDTH] = b * cosine.at[i] + a * sine.at[i];
+        values[a_at / WIDTH].at[a_at % WIDTH] = turned(a, b, cosine.at[i], -sine.at[i]);
+        values[b_at / WIDTH].at[b_at % WIDTH] = turned(b, a, cosine.at[i], sine.at[i]);
     }
     store_floats(destination + first, values[0]);
     store_floats(destination + second, values[1]);

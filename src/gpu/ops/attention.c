@@ -65,7 +65,7 @@ static wk_attention_parameters describe(const wk_call *call, const wk_view *out)
 }
 
 static int64_t most_parts(const wk_attention_parameters *shape) {
-    return wk_clamp(wk_gpu_attention_most_keys(shape) / MIN_PART_KEYS, 1, MAX_PARTS);
+    return wk_clamp(wk_divide_up(wk_gpu_attention_most_keys(shape), MIN_PART_KEYS), 1, MAX_PARTS);
 }
 
 // The number that ends soonest, if `slots` threadgroups run at a time. Two rounds at most keep the partial sums few.
@@ -120,11 +120,14 @@ static wk_status run_general(wk_gpu *gpu, wk_gpu_attention_plan *plan) {
                            wk_gpu_attention_blocks(shape, queries) * most_parts(shape) < gpu->cores))
         queries /= 2;
 
+    // Each pass waits for memory, so the shortest part should take one, unless there are many sums to merge.
+    const int threads = queries == 1 && THREADS / lanes * in_flight < MIN_PART_KEYS ? 2 * THREADS : THREADS;
+
     wk_gpu_launch *launch = &plan->launch;
     launch->variant = (wk_gpu_variant){
-        &attend, {plan->type, plan->mask_type}, {plan->head_dim, plan->width, lanes, queries, in_flight}, THREADS};
+        &attend, {plan->type, plan->mask_type}, {plan->head_dim, plan->width, lanes, queries, in_flight}, threads};
     launch->groups = wk_gpu_attention_blocks(shape, queries);
-    launch->scratch_bytes = (size_t)(THREADS / WK_SIMD_WIDTH) * queries * running_bytes(plan->head_dim);
+    launch->scratch_bytes = (size_t)(threads / WK_SIMD_WIDTH) * queries * running_bytes(plan->head_dim);
     return wk_gpu_attend_in_parts(gpu, plan, (int64_t)GROUPS_PER_CORE * gpu->cores);
 }
 

@@ -4,16 +4,27 @@
 
 #include "gpu/ops.h"
 
-// After x, the norm and the residual, each matrix has its weight, its bias and its output.
+enum { WK_GEMV_BUFFERS = 16 };
+
+// After x, the norm and the residual, each matrix has its weight, its bias and its output. RoPE's buffers come last.
 static inline int wk_gemv_weight_buffer(int matrix) {
     return 3 + 3 * matrix;
 }
 
+static inline int wk_gemv_ending(const wk_call *call) {
+    return call->attributes.linear.gated ? WK_GEMV_GATED : wk_turns_heads(call) ? WK_GEMV_TURNED : WK_GEMV_PLAIN;
+}
+
+// How many threadgroups make all the results, if each reads `outputs` weight rows.
+int64_t wk_gpu_gemv_groups(const wk_call *call, int outputs);
+
 // A launch whose threadgroups read `outputs` weight rows each. It lacks its kernel and its first value, the width.
-wk_gpu_launch wk_gpu_plan_gemv(const wk_call *call, int outputs, int threads, wk_gemv_parameters *parameters);
+wk_gpu_launch wk_gpu_plan_gemv(const wk_gpu *gpu, const wk_call *call, int outputs, int threads,
+                               wk_gemv_parameters *parameters);
 
 // The same for quantized weights, with their block types.
-wk_gpu_launch wk_gpu_plan_quantized_gemv(const wk_call *call, int outputs, int threads, wk_gemv_parameters *parameters);
+wk_gpu_launch wk_gpu_plan_quantized_gemv(const wk_gpu *gpu, const wk_call *call, int outputs, int threads,
+                                         wk_gemv_parameters *parameters);
 
 // The threadgroup memory of such a launch: a slot for each row's norm, and each SIMD-group's sums.
 static inline size_t wk_gpu_gemv_scratch(int rows, int outputs, int threads) {

@@ -12,8 +12,10 @@ enum {
 };
 
 // Left to itself, the compiler saves registers by waiting for one weight before it asks for the next.
-static const wk_gpu_kernel gemv = {"gemv.metal", "gemv",        "wk_gemv_parameters", .types = 1,
-                                   .values = 5,  .buffers = 12, .groups_per_core = 1, .awaits_inputs = true};
+static const wk_gpu_kernel gemv = {"gemv.metal",         "gemv",
+                                   "wk_gemv_parameters", .types = 1,
+                                   .values = 5,          .buffers = WK_GEMV_BUFFERS,
+                                   .groups_per_core = 1, .awaits_inputs = true};
 
 static wk_status multiply(wk_gpu *gpu, wk_view a, wk_view b, const wk_view *bias, wk_view out) {
     wk_gpu_gemm gemm = {.a = a, .b = b, .out = out};
@@ -30,23 +32,57 @@ wk_status wk_gpu_matmul(wk_gpu *gpu, const wk_call *call) {
     return multiply(gpu, *call->inputs[0], *call->inputs[1], call->inputs[2], *call->outputs[0]);
 }
 
-wk_gpu_launch wk_gpu_plan_gemv(const wk_call *call, int outputs, int threads, wk_gemv_parameters *parameters) {
+static int64_t groups_for(const wk_call *call, int matrix, int outputs) {
+    const wk_view *weight = call->inputs[WK_LINEAR_WEIGHT + matrix];
+    const int each = call->attributes.linear.gated ? outputs / 2 : outputs;
+    return weight && call->outputs[matrix] ? wk_divide_up(weight->sizes[0], each) : 0;
+}
+
+int64_t wk_gpu_gemv_groups(const wk_call *call, int outputs) {
+    int64_t groups = 0;
+    for (int i = 0; i < WK_LINEAR_MAX_WEIGHTS; i++) groups += groups_for(call, i, outputs);
+    return groups;
+}
+
+static void add_heads(const wk_gpu *gpu, const wk_call *call, wk_gpu_launch *launch, wk_gemv_heads *heads) {
+    const wk_view *cache = call->outputs[1];
+    const uint32_t size = (uint32_t)cache->sizes[3];
+    *heads = (wk_gemv_heads){
+        .table_stride = call->inputs[WK_LINEAR_COSINES]->strides[0],
+        .last_start = cache->sizes[2] - 1,
+        .size = size,
+        .halves = call->attributes.linear.pairing == WK_ROPE_HALVES ? size - 1 : 0,
+        .op = WK_OP_CACHE_WRITE,
+    };
+    for (int i = 0; i < WK_LINEAR_MAX_WEIGHTS; i++)
+        for (int axis = 0; axis < 3; axis++) heads->strides[i][axis] = call->outputs[i]->strides[axis];
+
+    wk_gpu_pointer *buffers = &launch->buffers[wk_gemv_weight_buffer(WK_LINEAR_MAX_WEIGHTS)];
+    for (int i = WK_LINEAR_COSINES; i <= WK_LINEAR_STARTS; i++) *buffers++ = wk_gpu_pointer_to(call->inputs[i]);
+    *buffers = gpu->fault;
+}
+
+wk_gpu_launch wk_gpu_plan_gemv(const wk_gpu *gpu, const wk_call *call, int outputs, int threads,
+                               wk_gemv_parameters *parameters) {
     const wk_view *const *in = call->inputs;
     const wk_view *const *weights = &in[WK_LINEAR_WEIGHT];
     const wk_view *x = in[WK_LINEAR_X];
-    const bool gated = call->attributes.linear.gated;
+    const wk_view *residual = wk_turns_heads(call) ? NULL : in[WK_LINEAR_RESIDUAL];
     const int rows = (int)x->sizes[0];
 
     *parameters = (wk_gemv_parameters){
         .k = x->sizes[1],
         .x_stride = x->strides[0],
         .epsilon = call->attributes.linear.epsilon,
-        .has_residual = in[WK_LINEAR_RESIDUAL] != NULL,
+        .rows = (uint32_t)rows,
+        .has_residual = residual != NULL,
     };
     wk_gpu_launch launch = {
-        .variant = {NULL, {wk_gpu_type(x->dtype)}, {0, rows, outputs, in[WK_LINEAR_NORM] != NULL, gated}, threads},
-        .buffers = {wk_gpu_pointer_to(x), wk_gpu_pointer_to(in[WK_LINEAR_NORM]),
-                    wk_gpu_pointer_to(in[WK_LINEAR_RESIDUAL])},
+        .variant = {NULL,
+                    {wk_gpu_type(x->dtype)},
+                    {0, rows, outputs, in[WK_LINEAR_NORM] != NULL, wk_gemv_ending(call)},
+                    threads},
+        .buffers = {wk_gpu_pointer_to(x), wk_gpu_pointer_to(in[WK_LINEAR_NORM]), wk_gpu_pointer_to(residual)},
         .parameters = parameters,
         .parameter_bytes = sizeof *parameters,
         .scratch_bytes = wk_gpu_gemv_scratch(rows, outputs, threads),
@@ -58,14 +94,14 @@ wk_gpu_launch wk_gpu_plan_gemv(const wk_call *call, int outputs, int threads, wk
             .first_group = (uint32_t)launch.groups,
             .has_bias = in[WK_LINEAR_BIAS + i] != NULL,
         };
-        if (call->outputs[i])
-            launch.groups += wk_divide_up(parameters->matrices[i].rows, gated ? outputs / 2 : outputs);
+        launch.groups += groups_for(call, i, outputs);
 
         wk_gpu_pointer *buffers = &launch.buffers[wk_gemv_weight_buffer(i)];
         buffers[0] = wk_gpu_pointer_to(weights[i]);
         buffers[1] = wk_gpu_pointer_to(in[WK_LINEAR_BIAS + i]);
         buffers[2] = wk_gpu_pointer_to(call->outputs[i]);
     }
+    if (wk_turns_heads(call)) add_heads(gpu, call, &launch, &parameters->heads);
     return launch;
 }
 
@@ -87,7 +123,7 @@ static wk_status run_gemv(wk_gpu *gpu, const wk_call *call) {
     const int width = wk_gpu_gemv_width(call);
     const int threads = wk_power_of_two(x->sizes[1] / width / gpu->gemv_steps, WK_SIMD_WIDTH, GEMV_MAX_THREADS);
     wk_gemv_parameters parameters;
-    wk_gpu_launch launch = wk_gpu_plan_gemv(call, GEMV_OUTPUTS, threads, &parameters);
+    wk_gpu_launch launch = wk_gpu_plan_gemv(gpu, call, GEMV_OUTPUTS, threads, &parameters);
     launch.variant.kernel = &gemv;
     launch.variant.values[0] = width;
     return wk_gpu_dispatch(gpu, &launch);

@@ -24,8 +24,8 @@ enum {
 };
 
 static const wk_gpu_kernel gemv = {
-    "quantized_gemv.metal", "quantized_gemv",     "wk_gemv_parameters", .types = 4, .values = 6,
-    .buffers = 12,          .groups_per_core = 1, .awaits_inputs = true};
+    "quantized_gemv.metal",     "quantized_gemv",     "wk_gemv_parameters", .types = 4, .values = 6,
+    .buffers = WK_GEMV_BUFFERS, .groups_per_core = 1, .awaits_inputs = true};
 static const wk_gpu_kernel small_batch = {"quantized_gemm.cu",  "quantized_gemm", "wk_quantized_gemm_parameters",
                                           .types = 2,           .values = 3,      .buffers = 4,
                                           .awaits_inputs = true};
@@ -49,10 +49,10 @@ static int choose_outputs(const wk_gpu *gpu, const wk_call *call, int threads) {
     return unit * (int)wk_clamp(wk_divide_up(lines, slots * unit), 1, most);
 }
 
-wk_gpu_launch wk_gpu_plan_quantized_gemv(const wk_call *call, int outputs, int threads,
+wk_gpu_launch wk_gpu_plan_quantized_gemv(const wk_gpu *gpu, const wk_call *call, int outputs, int threads,
                                          wk_gemv_parameters *parameters) {
     const wk_view *const *weights = &call->inputs[WK_LINEAR_WEIGHT];
-    wk_gpu_launch launch = wk_gpu_plan_gemv(call, outputs, threads, parameters);
+    wk_gpu_launch launch = wk_gpu_plan_gemv(gpu, call, outputs, threads, parameters);
     for (int i = 0; i < WK_LINEAR_MAX_WEIGHTS; i++) {
         launch.variant.types[1 + i] = wk_gpu_block_type(weights[weights[i] ? i : 0]->dtype);
         if (!weights[i]) continue;
@@ -75,7 +75,8 @@ static wk_status run_gemv(wk_gpu *gpu, const wk_call *call) {
     const int threads = (int)wk_round_up(wk_divide_up(units, steps), WK_SIMD_WIDTH);
 
     wk_gemv_parameters parameters;
-    wk_gpu_launch launch = wk_gpu_plan_quantized_gemv(call, choose_outputs(gpu, call, threads), threads, &parameters);
+    wk_gpu_launch launch =
+        wk_gpu_plan_quantized_gemv(gpu, call, choose_outputs(gpu, call, threads), threads, &parameters);
     launch.variant.kernel = &gemv;
     parameters.rows_ahead = GEMV_SET;
 
@@ -170,10 +171,12 @@ static wk_status run_on_slabs(wk_gpu *gpu, const wk_call *call) {
     return status;
 }
 
+// The offsets of heads that turn count from a head's first row.
 static bool has_near_rows(const wk_call *call) {
+    const int64_t farthest = GEMV_MAX_STRIDE / (wk_turns_heads(call) ? call->outputs[0]->sizes[3] : 1);
     for (int i = 0; i < WK_LINEAR_MAX_WEIGHTS; i++) {
         const wk_view *weight = call->inputs[WK_LINEAR_WEIGHT + i];
-        if (weight && (weight->sizes[0] > 1 ? weight->strides[0] : weight->sizes[1]) > GEMV_MAX_STRIDE) return false;
+        if (weight && (weight->sizes[0] > 1 ? weight->strides[0] : weight->sizes[1]) > farthest) return false;
     }
     return true;
 }
