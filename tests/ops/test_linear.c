@@ -135,6 +135,20 @@ static void check_matmul(wk_dtype dtype, wk_shape left, layout left_layout, wk_s
     expect_array(wk_matmul(a->tensor, b->tensor), reference_matmul(a, b));
 }
 
+// An H100 has a kernel for these, and takes another of its tiles for each.
+static void matmul_of_small_aligned_floats(void) {
+    static const int64_t sizes[][4] = {
+        {1, 20, 700, 36}, {1, 92, 332, 412}, {3, 100, 36, 236}, {1, 196, 164, 900}, {2, 332, 20, 484}};
+
+    for (int i = 0; i < COUNT(sizes); i++) {
+        const int64_t *size = sizes[i];
+        for (int pair = 0; pair < 4; pair++)
+            check_matmul(WK_F32, WK_SHAPE(size[0], size[1], size[2]), pair / 2 ? TRANSPOSED : SPACED,
+                         WK_SHAPE(size[0], size[2], size[3]), pair % 2 ? TRANSPOSED : PACKED);
+        check_sizes(WK_F32, size[0] * size[1], size[3], size[2], true);
+    }
+}
+
 static void matmul_of_many_sizes_in_both_orders(void) {
     static const int64_t sizes[][3] = {
         {1, 1, 1},    {1, 70, 33},   {2, 64, 128},   {5, 3, 1},     {33, 70, 1},    {8, 129, 65},  {17, 1, 19},
@@ -251,6 +265,7 @@ int main(void) {
         TEST(linear_keeps_large_and_special_values_to_their_rows),
         TEST(sums_are_kept_in_f32),
         TEST(matmul_of_many_sizes_in_both_orders),
+        TEST(matmul_of_small_aligned_floats),
         TEST(matmul_with_large_operands_and_outputs),
         TEST(matmul_in_every_layout),
         TEST(matmul_broadcasts_its_batches),

@@ -201,6 +201,12 @@ static void discard(wk_gpu *gpu, void *recording) {
     wk_cu.cuGraphExecDestroy(recording);
 }
 
+static wk_status multiply(wk_gpu *gpu, const wk_gpu_gemm *gemm, bool *done) {
+    *done = false;
+    const wk_status status = wk_cuda_small_gemm(gpu, gemm, done);
+    return *done ? status : wk_cuda_gemm(gpu, gemm, done);
+}
+
 static const wk_gpu_driver driver = {
     .enter = enter,
     .leave = leave,
@@ -224,7 +230,7 @@ static const wk_gpu_driver driver = {
     .lead = lead,
     .wait_for_all = wait_for_all,
     .launch_stream = launch_stream,
-    .gemm = wk_cuda_gemm,
+    .gemm = multiply,
     .takes_product = wk_cuda_takes_product,
     .product = wk_cuda_product,
     .takes_convolution = wk_cuda_takes_convolution,
