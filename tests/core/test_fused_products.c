@@ -1,4 +1,4 @@
-// A large product and the elementwise op after it, which Hopper runs as one step, give the results of the two steps.
+// A product and the elementwise op after it, which Hopper runs as one step, give the results of the two steps.
 #include <stdlib.h>
 #include <string.h>
 
@@ -145,8 +145,17 @@ static void products_then_ops(void) {
                 check_form(&forms[i], (i + j) % 2 ? WK_F16 : WK_BF16, sizes[j], transposed, (i + transposed) % 3 > 0);
 }
 
+// With the smallest tile and the largest.
+static void small_f32_products_then_ops(void) {
+    static const int64_t sizes[][3] = {{12, 24, 16}, {500, 900, 36}};
+
+    for (int i = 0; i < COUNT(forms); i++)
+        for (int j = 0; j < (is_hopper() ? COUNT(sizes) : 1); j++)
+            check_form(&forms[i], WK_F32, sizes[j], (i + j) % 2, (i + j) % 3 > 0);
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {TEST(products_then_ops)};
+    const struct CMUnitTest tests[] = {TEST(products_then_ops), TEST(small_f32_products_then_ops)};
     const int status = open_devices();
     return status ? status : cmocka_run_group_tests(tests, NULL, NULL);
 }

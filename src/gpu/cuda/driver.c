@@ -202,7 +202,6 @@ static void discard(wk_gpu *gpu, void *recording) {
 }
 
 static wk_status multiply(wk_gpu *gpu, const wk_gpu_gemm *gemm, bool *done) {
-    *done = false;
     const wk_status status = wk_cuda_small_gemm(gpu, gemm, done);
     return *done ? status : wk_cuda_gemm(gpu, gemm, done);
 }

@@ -46,6 +46,8 @@ wk_status wk_cuda_product_then(wk_gpu *gpu, const wk_call *call);
 bool wk_cuda_takes_convolution(wk_gpu *gpu, const wk_gpu_windows *work);
 wk_status wk_cuda_convolution(wk_gpu *gpu, const wk_gpu_windows *given);
 wk_status wk_cuda_small_gemm(wk_gpu *gpu, const wk_gpu_gemm *gemm, bool *done);
+bool wk_cuda_takes_small_gemm_then(wk_gpu *gpu, const wk_call *call);
+wk_status wk_cuda_small_gemm_then(wk_gpu *gpu, const wk_call *call);
 wk_status wk_cuda_gemm(wk_gpu *gpu, const wk_gpu_gemm *gemm, bool *done);
 wk_status wk_cuda_attention(wk_gpu *gpu, wk_gpu_attention_plan *plan, bool *done);
 bool wk_cuda_choose_attention_pass(wk_gpu *gpu, const wk_gpu_attention_plan *plan, wk_gpu_attention_pass *pass);

@@ -96,12 +96,16 @@ static bool pays(const wk_gpu *gpu, const plan *work) {
 }
 
 bool wk_cuda_takes_product_then(wk_gpu *gpu, const wk_call *call) {
+    if (call->inputs[0]->dtype == WK_F32) return wk_cuda_takes_small_gemm_then(gpu, call);
+
     plan work;
     return wk_cuda_of(gpu)->architecture == WK_HOPPER && make_plan(gpu, call, &work) && is_in_chunks(&work, call) &&
            pays(gpu, &work);
 }
 
 wk_status wk_cuda_product_then(wk_gpu *gpu, const wk_call *call) {
+    if (call->inputs[0]->dtype == WK_F32) return wk_cuda_small_gemm_then(gpu, call);
+
     plan work;
     mapped_product mapped;
     if (!make_plan(gpu, call, &work) || !wk_cuda_map_tensor(&mapped.maps[0], &work.a, ROWS) ||

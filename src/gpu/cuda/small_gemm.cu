@@ -1,9 +1,10 @@
-// A product of f32 matrices whose result gives each core at most one tile.
+// A product of f32 matrices whose result gives each core at most one tile, and an elementwise op of it.
 //
 // A thread keeps an 8 by 4 patch of the tile, and the block has several sets of such threads, which share out k and add
 // their sums at the end. So even a tile of 16 by 16 keeps all lanes busy. Stages of both factors arrive by cp.async, in
 // whichever layout they have. The multipliers bound the larger tiles, and the L2 cache the smaller.
-#include "common.metal"
+#include "formulas.metal"
+#include "slopes.metal"
 
 enum { THREADS = 256, PATCH_ROWS = 8, PATCH_COLUMNS = 4, STEP = 4, STAGES = 5 };
 
@@ -131,9 +132,11 @@ template <int HEIGHT, int BREADTH, bool A_ALONG_K, bool B_ALONG_K> struct Tiling
     }
 };
 
-// There is one batch axis. The bias may be null.
-template <int HEIGHT, int BREADTH, bool A_ALONG_K, bool B_ALONG_K, int BYTES>
-void small_gemm(const float *a, const float *b, const float *bias, float *out, const wk_gemm_parameters &p, Thread t) {
+// There is one batch axis. The bias may be null, as may `kept`, which gets the product itself. SIDE is the product's
+// place among the op's two operands, or -1 if the op has only one.
+template <typename Op, int SIDE, int HEIGHT, int BREADTH, bool A_ALONG_K, bool B_ALONG_K, int BYTES>
+void small_gemm(const float *a, const float *b, const float *bias, const float *other, float *out, float *kept,
+                const wk_gemm_parameters &p, Thread t) {
     typedef Tiling<HEIGHT, BREADTH, A_ALONG_K, B_ALONG_K> Tile;
     constexpr int STAGE = Tile::A::FLOATS + Tile::B::FLOATS;
     static_assert(STAGES * STAGE * sizeof(float) <= BYTES, "the stages must fit");
@@ -174,6 +177,12 @@ void small_gemm(const float *a, const float *b, const float *bias, float *out, c
                 bias[matrix * p.batch_strides[0][2] + row * p.bias_strides[0] + column * p.bias_strides[1]];
         });
 
+    Four others[Tile::ROUNDS] = {};
+    if constexpr (SIDE >= 0)
+        Tile::each_result(top, left, p, t, [&](int round, int j, int row, int column) {
+            others[round].at[j] = other[row * p.out_stride + column];
+        });
+
     Four sums[PATCH_ROWS] = {};
 #pragma unroll 1
     for (int first = 0, stage = 0; first < k; first += Tile::DEPTH, stage = stage + 1 < STAGES ? stage + 1 : 0) {
@@ -186,6 +195,12 @@ void small_gemm(const float *a, const float *b, const float *bias, float *out, c
     Four totals[Tile::ROUNDS] = {};
     Tile::add_sets(totals, sums, t);
     Tile::each_result(top, left, p, t, [&](int round, int j, int row, int column) {
-        out[row * p.out_stride + column] = totals[round].at[j] + biases[round].at[j];
+        const long place = row * p.out_stride + column;
+        const float product = totals[round].at[j] + biases[round].at[j];
+        if (kept) kept[place] = product;
+        if constexpr (SIDE < 0)
+            out[place] = Op::of(product);
+        else
+            out[place] = SIDE == 0 ? Op::of(product, others[round].at[j]) : Op::of(others[round].at[j], product);
     });
 }
