@@ -20,6 +20,9 @@ Contenders = Mapping[str, Callable[[], torch.Tensor]]
 # From the logits in f32. In bf16 Wick rounds every activation, as PyTorch does, and llama.cpp keeps them in f32.
 LOGIT_TOLERANCE = 2**-4
 
+# From each other. With random weights in Q4_K_M, llama.cpp's own logits are about 0.09 from those in f32.
+PEER_TOLERANCE = LOGIT_TOLERANCE + 0.09
+
 TURN_SECONDS = 0.06
 SETTLE_SECONDS = 0.02  # longer than either side's threads spin
 
@@ -80,8 +83,8 @@ def with_faster_peer(contenders: Contenders, seconds: Mapping[str, float]) -> Co
 
 
 def require_agreement(work: str, contenders: Contenders) -> torch.Tensor:
-    """Gives our logits. Each side may be a whole tolerance from those in f32."""
+    """Gives our logits."""
     logits = {name: contender() for name, contender in contenders.items()}
     for peer in logits.keys() - {OURS}:
-        require_close(work, logits[OURS], logits[peer], 2 * LOGIT_TOLERANCE)
+        require_close(work, logits[OURS], logits[peer], PEER_TOLERANCE)
     return logits[OURS]
