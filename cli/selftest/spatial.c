@@ -64,7 +64,7 @@ static const convolution_case weight_gradient_cases[] = {
 };
 
 static const convolution_case convolution_cases[] = {
-    {"conv2d", WK_BF16, 6, 18, 3, 2, 2, false},
+    {"conv2d", WK_BF16, 6, 34, 3, 2, 2, false},
     {"conv2d, pointwise", WK_F16, 16, 24, 1, 1, 1, false},
     {"conv2d, depthwise", WK_F32, 5, 10, 3, 1, 5, false},
     {"conv_transpose2d", WK_BF16, 5, 9, 3, 2, 1, true},

@@ -5,16 +5,17 @@
 
 enum { CHUNK = 8 };
 
-// Three bf16 that add up to x exactly, the largest first. The last meets only the other factor's first, which has that
-// factor's sign and is zero only with it. So that is the place for an infinity or a NaN.
+// Three bf16 that add up to x exactly: the smallest, the largest and the middle one, as the products need them. The
+// smallest meets only the other factor's largest, which has that factor's sign and is zero only with it. So that is the
+// place for an infinity or a NaN.
 inline void split_in_three(float x, ushort &first, ushort &second, ushort &third) {
     constexpr float LARGEST_BFLOAT = 0x1.fep127f;
     const bool is_finite = fabsf(x) < INFINITY;
     const bfloat high = bfloat(is_finite ? clamp(x, -LARGEST_BFLOAT, LARGEST_BFLOAT) : copysignf(1.0f, x));
     const bfloat middle = bfloat(is_finite ? x - high : 0.0f);
-    first = high.bits;
-    second = middle.bits;
-    third = bfloat(x - high - middle).bits;
+    first = bfloat(x - high - middle).bits;
+    second = high.bits;
+    third = middle.bits;
 }
 
 inline void store_parts(ushort *to, ulong, Chunk<ushort, CHUNK> channels) {

@@ -14,7 +14,7 @@ enum {
 
     // In clock cycles, or for each of them.
     CORE_PRODUCTS = 1900,
-    CORE_BYTES = 44,
+    CORE_BYTES = 34,
     CORE_RESULTS = 12,
     TILE_CYCLES = 500,
     JOIN_CYCLES = 4000,
@@ -23,8 +23,8 @@ enum {
     // The fewest products for each copied element that repay splitting an f32.
     FEWEST_SPLIT_PRODUCTS = 96,
 
-    // A tile's rows are mostly empty for a group with few outputs, unless its channels make up for that.
-    FEWEST_OUTPUTS = 8,
+    // For a group with few outputs, a tile of halves still beats the direct kernel with so many of either.
+    FEWEST_OUTPUTS = 9,
     FEWEST_CHANNELS = 32,
 };
 
@@ -229,7 +229,8 @@ static wk_status multiply_tiles(wk_gpu *gpu, const wk_gpu_windows *work) {
 // Phases with no taps are left to a fill, which writes whole lines of the cache.
 static bool fills_tiles(const wk_gpu_windows *work) {
     const wk_window_parameters *shape = &work->shape;
-    if (shape->outputs < FEWEST_OUTPUTS) return shape->channels >= FEWEST_CHANNELS && work->x.dtype != WK_F32;
+    if (wk_gpu_has_few_outputs(work))
+        return work->x.dtype != WK_F32 && (shape->outputs >= FEWEST_OUTPUTS || shape->channels >= FEWEST_CHANNELS);
 
     const wk_window_axis *across = &shape->axes[1];
     for (int i = 0; i < across->phase_count; i++)

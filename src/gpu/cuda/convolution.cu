@@ -2,8 +2,8 @@
 //
 // The rows are a group's output channels. The columns are pixels, and the sum runs over a patch: its taps, and each
 // tap's channels. For the weight's gradient those two change places. One block stays on each core and takes tiles in
-// turn. One warpgroup gathers the operands, eight channels of a pixel at a time, and two multiply. Bound by the rate at
-// which the L2 cache feeds a core, and for f32 by the tensor cores.
+// turn. One warpgroup gathers the operands, eight channels of a pixel at a time, and two multiply. Bound by the rate of
+// those copies, and for f32 by the tensor cores.
 #include "hopper.cu"
 #include "window_parameters.h"
 
@@ -280,8 +280,8 @@ template <typename T, typename Memory> struct Multiplier {
     uint passed = 0;
 
     // The tensor cores read shared memory by another way than the copies wrote it.
-    void await_parts() {
-        for (int part = 0; part < Memory::PARTS; part++) shared.ring.take(shared.inputs, passed + part);
+    void await_parts(int first, int last) {
+        for (int part = first; part <= last; part++) shared.ring.take(shared.inputs, passed + part);
         asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
     }
 
@@ -304,7 +304,7 @@ template <typename T, typename Memory> struct Multiplier {
         pin(sums);
 #pragma unroll 1
         for (uint step = 0; step < steps; step++, passed++) {
-            await_parts();
+            await_parts(0, 0);
             begin_products();
             start_product<T, true>(sums, 0, 0);
             end_products();
@@ -318,21 +318,31 @@ template <typename T, typename Memory> struct Multiplier {
     // Of the nine products of the parts, three are too small for an f32 to show. The unit's own sums are cut off, not
     // rounded, so it gets one step at a time, and the largest product last.
     void add_floats(Sums &sums, uint steps) {
+        enum { LOW, HIGH, MIDDLE };
 #pragma unroll 1
         for (uint step = 0; step < steps; step++, passed += Memory::PARTS) {
             Sums own;
-            await_parts();
+            await_parts(LOW, HIGH);
             begin_products();
-            start_product<bfloat, false>(own, 1, 1);
-            start_product<bfloat, true>(own, 1, 0);
-            start_product<bfloat, true>(own, 0, 1);
-            start_product<bfloat, true>(own, 2, 0);
-            start_product<bfloat, true>(own, 0, 2);
-            start_product<bfloat, true>(own, 0, 0);
+            start_product<bfloat, false>(own, LOW, HIGH);
+            start_product<bfloat, true>(own, HIGH, LOW);
+            end_products();
+
+            await_parts(MIDDLE, MIDDLE);
+            begin_products();
+            start_product<bfloat, true>(own, MIDDLE, MIDDLE);
+            end_products();
+            asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
+            shared.ring.release(passed + LOW, lane);
+
+            begin_products();
+            start_product<bfloat, true>(own, MIDDLE, HIGH);
+            start_product<bfloat, true>(own, HIGH, MIDDLE);
+            start_product<bfloat, true>(own, HIGH, HIGH);
             end_products();
             await_products<0>(own);
-
-            for (int part = 0; part < Memory::PARTS; part++) shared.ring.release(passed + part, lane);
+            shared.ring.release(passed + HIGH, lane);
+            shared.ring.release(passed + MIDDLE, lane);
 #pragma unroll
             for (int i = 0; i < Memory::OWN_COLUMNS / 2; i++) sums[i] += own[i];
         }

@@ -213,32 +213,3 @@ void direct_weight_gradient(device const T *x, device const T *responses, device
     const long filter = (split * p.groups + group) * p.outputs + output;
     parts[((filter * rows + row) * columns + column) * p.channels + channel] = sum;
 }
-
-// A thread takes SHARE elements. Past the end it reads the last again, so that no load waits behind a branch.
-template <typename T, int SHARE>
-void join_parts(device const float *parts, device T *out, constant wk_join_parameters &p, Thread t) {
-    const uint first = t.group * SHARE * t.count + t.index;
-    uint places[SHARE];
-#pragma unroll
-    for (int i = 0; i < SHARE; i++) {
-        const uint id = min(first + i * t.count, p.count - 1);
-        const uint filter = id / p.taps;
-        places[i] = p.taps == 1 && p.pitch == p.channels
-                        ? id
-                        : (filter / p.channels * p.taps + id % p.taps) * p.pitch + filter % p.channels;
-    }
-
-    const uint BATCH = 16 / SHARE;
-    float sums[SHARE] = {};
-    for (uint split = 0; split < p.splits; split += BATCH) {
-        float terms[BATCH * SHARE];
-#pragma unroll
-        for (uint i = 0; i < BATCH * SHARE; i++)
-            terms[i] = parts[ulong(min(split + i / SHARE, p.splits - 1)) * p.part_size + places[i % SHARE]];
-#pragma unroll
-        for (uint i = 0; i < BATCH * SHARE; i++) sums[i % SHARE] += split + i / SHARE < p.splits ? terms[i] : 0.0f;
-    }
-#pragma unroll
-    for (int i = 0; i < SHARE; i++)
-        if (first + i * t.count < p.count) out[first + i * t.count] = T(sums[i]);
-}

@@ -7,6 +7,9 @@ enum { WK_MOST_PHASES = 16 };
 // How many outputs along the first axis one thread of the direct kernels takes.
 enum { WK_STRIP = 8 };
 
+// How many terms one thread asks for at once, as it joins the parts of sums.
+enum { WK_JOINED_TERMS = 16 };
+
 typedef struct wk_phase {
     int64_t start;
     int32_t first_tap;
@@ -47,7 +50,7 @@ typedef struct wk_window_parameters {
 
 // A result [any, channels, taps] is the sum of `splits` parts, which are [any, taps, pitch].
 typedef struct wk_join_parameters {
-    uint32_t count; // of the result's elements
+    uint32_t filters; // the first two axes together
     uint32_t channels;
     uint32_t taps;
     uint32_t pitch;

@@ -9,7 +9,6 @@
 
 enum {
     THREADS = 256,
-    FEWEST_PRODUCT_OUTPUTS = 8,
     PIECE_BYTES = 32 << 20,
     PIXEL_MULTIPLE = 8, // keeps the rows of patches aligned
     FEWEST_PIXELS = 64,
@@ -132,7 +131,7 @@ static wk_status run_unfolded(wk_gpu *gpu, const wk_call *call, int64_t groups) 
 }
 
 static bool is_direct(const wk_gpu_windows *work) {
-    return work->shape.outputs < FEWEST_PRODUCT_OUTPUTS &&
+    return wk_gpu_has_few_outputs(work) &&
            (!work->for_weight || (work->x.dtype != WK_F64 && wk_gpu_windows_are_small(work)));
 }
 

@@ -23,11 +23,6 @@ static const wk_gpu_kernel direct_weight_gradient = {"direct_convolution.metal",
                                                      .values = 4,
                                                      .buffers = 3};
 
-// The size of the fewest equal blocks of at most `most` that hold `count`.
-static int even_block(int64_t count, int most) {
-    return (int)wk_divide_up(count, wk_divide_up(count, most));
-}
-
 // Neighbouring threads read neighbouring columns.
 static wk_status pack_rows(wk_gpu *gpu, wk_storage *storage, wk_view *view) {
     if (view->strides[WK_BY_COLUMN] <= 1) return WK_OK;
@@ -59,7 +54,7 @@ static wk_window_parameters parameters_of(const wk_gpu_windows *work) {
 // Sets the kernels' TAPS and STEP. Outputs share inputs only if the stride is a multiple of the dilation.
 static void choose_line(const wk_window_axis *axis, int values[2]) {
     const bool shares = axis->stride % axis->dilation == 0 && axis->stride / axis->dilation <= MOST_STEP;
-    values[0] = shares ? even_block(wk_gpu_most_taps(axis), MOST_TAPS) : 1;
+    values[0] = shares ? wk_even_block(wk_gpu_most_taps(axis), MOST_TAPS) : 1;
     values[1] = values[0] > 1 ? (int)(axis->stride / axis->dilation) : 1;
 }
 
@@ -71,7 +66,7 @@ static int64_t count_strips(const wk_window_parameters *shape) {
 static wk_status convolve(wk_gpu *gpu, const wk_gpu_windows *work) {
     const wk_window_parameters shape = parameters_of(work);
     const wk_dtype dtype = work->out->dtype;
-    const int outputs = even_block(shape.outputs, MOST_OUTPUTS);
+    const int outputs = wk_even_block(shape.outputs, MOST_OUTPUTS);
     const int64_t threads = count_strips(&shape) * shape.groups * wk_divide_up(shape.outputs, outputs);
     const bool is_small = wk_gpu_windows_are_small(work) && threads <= INT32_MAX / 2;
 
@@ -96,7 +91,7 @@ static wk_status find_weight_gradient(wk_gpu *gpu, const wk_gpu_windows *work) {
     wk_gpu_launch launch = {
         .variant = {&direct_weight_gradient,
                     {wk_gpu_type(work->out->dtype)},
-                    {[3] = even_block(shape.axes[1].phases[0].taps, MOST_COLUMNS)},
+                    {[3] = wk_even_block(shape.axes[1].phases[0].taps, MOST_COLUMNS)},
                     THREADS},
         .buffers = {wk_gpu_pointer_to(&work->x), wk_gpu_pointer_to(&work->factor)},
         .parameters = &shape,
@@ -105,7 +100,7 @@ static wk_status find_weight_gradient(wk_gpu *gpu, const wk_gpu_windows *work) {
     };
     int *values = launch.variant.values;
     choose_line(&shape.axes[0], values);
-    values[2] = even_block(shape.outputs, (int)wk_clamp(MOST_SUMS / (values[0] * values[3]), 1, MOST_OUTPUTS));
+    values[2] = wk_even_block(shape.outputs, (int)wk_clamp(MOST_SUMS / (values[0] * values[3]), 1, MOST_OUTPUTS));
 
     const int64_t blocks = shape.groups * wk_divide_up(shape.outputs, values[2]) * shape.channels *
                            wk_divide_up(shape.axes[0].phases[0].taps, values[0]) *

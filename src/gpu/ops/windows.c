@@ -3,10 +3,10 @@
 
 #include <stdlib.h>
 
-enum { THREADS = 128, THREADS_PER_CORE = 2048, LARGE_SHARE = 8, MOST_SMALL_INDEX = INT32_MAX / 4 };
+enum { THREADS = 256, MOST_JOINED_TAPS = 9, MOST_SMALL_INDEX = INT32_MAX / 4 };
 
-static const wk_gpu_kernel join_parts = {
-    "direct_convolution.metal", "join_parts", "wk_join_parameters", .types = 1, .values = 1, .buffers = 2};
+static const wk_gpu_kernel join_parts = {"join_parts.metal", "join_parts", "wk_join_parameters",
+                                         .types = 1,         .values = 2,  .buffers = 2};
 
 static void slide(wk_window_axis *axis, wk_sliding along, bool mirrored) {
     axis->points = axis->outputs;
@@ -124,19 +124,22 @@ wk_status wk_gpu_join_parts(wk_gpu *gpu, const wk_gpu_windows *work, wk_gpu_poin
     const uint32_t count = (uint32_t)wk_view_numel(out);
     wk_join_parameters parameters = {count, count, 1, count, (uint32_t)splits, count};
     if (work->for_weight) {
+        parameters.filters = (uint32_t)(out->sizes[0] * out->sizes[1]);
         parameters.channels = (uint32_t)out->sizes[1];
         parameters.taps = (uint32_t)(out->sizes[2] * out->sizes[3]);
         parameters.pitch = (uint32_t)pitch;
         parameters.part_size = count / parameters.channels * parameters.pitch;
     }
 
-    const int share = splits < LARGE_SHARE || count > (int64_t)THREADS_PER_CORE * gpu->cores ? LARGE_SHARE : 1;
+    const int taps = wk_even_block(parameters.taps, MOST_JOINED_TAPS);
+    const int share = WK_JOINED_TERMS / wk_power_of_two(splits, 2, WK_JOINED_TERMS);
     const wk_gpu_launch launch = {
-        .variant = {&join_parts, {wk_gpu_type(out->dtype)}, {share}, THREADS},
+        .variant = {&join_parts, {wk_gpu_type(out->dtype)}, {taps, share}, THREADS},
         .buffers = {parts, wk_gpu_pointer_to(out)},
         .parameters = &parameters,
         .parameter_bytes = sizeof parameters,
-        .groups = wk_divide_up(count, (int64_t)THREADS * share),
+        .groups = wk_divide_up(parameters.filters, share * THREADS / taps) * wk_divide_up(parameters.taps, taps),
+        .scratch_bytes = wk_dtype_bytes(WK_F32, (int64_t)share * THREADS),
     };
     return wk_gpu_dispatch(gpu, &launch);
 }

@@ -15,6 +15,17 @@ struct wk_gpu_windows {
     bool for_weight; // the result is the weight's gradient
 };
 
+// The size of the fewest equal blocks of at most `most` that hold `count`.
+static inline int wk_even_block(int64_t count, int most) {
+    return (int)wk_divide_up(count, wk_divide_up(count, most));
+}
+
+// Whether a group has too few outputs to repay a matrix product. The products of several groups are smaller still.
+static inline bool wk_gpu_has_few_outputs(const wk_gpu_windows *work) {
+    enum { FEW = 7, FEW_IN_GROUPS = 16 };
+    return work->shape.outputs <= (work->shape.groups > 1 ? FEW_IN_GROUPS : FEW);
+}
+
 // False if there are too many phases.
 bool wk_gpu_find_windows(const wk_call *call, wk_gpu_windows *work);
 
