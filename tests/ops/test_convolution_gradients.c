@@ -28,6 +28,7 @@ static const layer layers[] = {
     {2, 2, 3, 5, {11, 9}, {2, 5}, {3, 1}, {2, 1}, {2, 2}},   // lines that share nothing, and a phase with no taps
     {3, 1, 3, 9, {13, 11}, {5, 5}, {2, 2}, {2, 2}, {1, 1}},  // less than a chunk of channels
     {2, 2, 17, 18, {9, 8}, {3, 2}, {2, 3}, {1, 2}, {3, 2}},  // groups that end within a chunk
+    {2, 9, 3, 8, {6, 6}, {3, 3}, {1, 1}, {1, 1}, {1, 1}},    // groups that share a tile
     {2, 1, 72, 70, {4, 4}, {3, 3}, {1, 1}, {1, 1}, {1, 1}},  // few tiles, with long sums
     {3, 1, 16, 136, {7, 7}, {1, 1}, {1, 1}, {0, 0}, {1, 1}}, // pointwise, over unaligned planes
     {3, 1, 16, 24, {8, 8}, {1, 1}, {1, 1}, {0, 0}, {1, 1}},  // and over aligned ones

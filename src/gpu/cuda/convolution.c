@@ -5,6 +5,7 @@
 
 enum {
     DEPTH = 64,
+    FEWEST_ROWS = 64,
     THREADS = 384,
     ELEMENT_BYTES = 2,
     OTHER_BYTES = 22 << 10, // the warps' patches, the barriers, and room to align the tiles
@@ -23,8 +24,9 @@ enum {
     // The fewest products for each copied element that repay splitting an f32.
     FEWEST_SPLIT_PRODUCTS = 96,
 
-    // For a group with few outputs, a tile of halves still beats the direct kernel with so many of either.
+    // For a group with few outputs, a tile of halves still beats the direct kernel with so many of one kind.
     FEWEST_OUTPUTS = 9,
+    FEWEST_MERGED_OUTPUTS = 8,
     FEWEST_CHANNELS = 32,
 };
 
@@ -186,6 +188,33 @@ static void drop_skipped_pixels(wk_gpu_windows *work) {
     }
 }
 
+// For a weight's gradient, narrow groups fill a tile together. Their products with one another are then dropped.
+static void merge_groups(wk_gpu_windows *work) {
+    wk_window_parameters *shape = &work->shape;
+    int64_t count = FEWEST_ROWS / (shape->channels > shape->outputs ? shape->channels : shape->outputs);
+    while (count > 1 && shape->groups % count != 0) count--;
+    if (count <= 1) return;
+
+    shape->groups /= count;
+    shape->channels *= count;
+    shape->outputs *= count;
+    wk_view *const views[] = {&work->x, &work->factor};
+    for (int i = 0; i < 2; i++) {
+        wk_view *view = views[i];
+        view->strides[WK_BY_CHANNEL] = view->strides[WK_BY_GROUP] / view->sizes[WK_BY_CHANNEL];
+        view->strides[WK_BY_GROUP] *= count;
+        view->sizes[WK_BY_CHANNEL] *= count;
+        view->sizes[WK_BY_GROUP] /= count;
+    }
+}
+
+static wk_gpu_windows for_tiles(const wk_gpu_windows *given) {
+    wk_gpu_windows work = *given;
+    drop_skipped_pixels(&work);
+    if (work.for_weight) merge_groups(&work);
+    return work;
+}
+
 static bool stores_in_pieces(const wk_gpu_windows *work) {
     const wk_window_axis *axes = work->shape.axes;
     return work->for_weight ||
@@ -229,8 +258,9 @@ static wk_status multiply_tiles(wk_gpu *gpu, const wk_gpu_windows *work) {
 // Phases with no taps are left to a fill, which writes whole lines of the cache.
 static bool fills_tiles(const wk_gpu_windows *work) {
     const wk_window_parameters *shape = &work->shape;
+    const int fewest = work->for_weight ? FEWEST_MERGED_OUTPUTS : FEWEST_OUTPUTS;
     if (wk_gpu_has_few_outputs(work))
-        return work->x.dtype != WK_F32 && (shape->outputs >= FEWEST_OUTPUTS || shape->channels >= FEWEST_CHANNELS);
+        return work->x.dtype != WK_F32 && (shape->outputs >= fewest || shape->channels >= FEWEST_CHANNELS);
 
     const wk_window_axis *across = &shape->axes[1];
     for (int i = 0; i < across->phase_count; i++)
@@ -242,9 +272,10 @@ bool wk_cuda_takes_convolution(wk_gpu *gpu, const wk_gpu_windows *work) {
     if (!gpu->has_tensor_cores || wk_cuda_of(gpu)->architecture != WK_HOPPER || work->x.dtype == WK_F64) return false;
     if (!wk_gpu_windows_are_small(work) || !fills_tiles(work)) return false;
 
-    const product size = product_of(work);
+    const wk_gpu_windows tiled = for_tiles(work);
+    const product size = product_of(&tiled);
     const int64_t padded_results = size.count * size.rows * size.columns;
-    return (wk_cuda_reordered_size(&work->x) | wk_cuda_reordered_size(&work->factor) | padded_results) <= INT32_MAX;
+    return (wk_cuda_reordered_size(&tiled.x) | wk_cuda_reordered_size(&tiled.factor) | padded_results) <= INT32_MAX;
 }
 
 wk_status wk_cuda_convolution(wk_gpu *gpu, const wk_gpu_windows *given) {
@@ -254,9 +285,8 @@ wk_status wk_cuda_convolution(wk_gpu *gpu, const wk_gpu_windows *given) {
         if (status != WK_OK || done) return status;
     }
 
-    wk_gpu_windows work = *given;
+    wk_gpu_windows work = for_tiles(given);
     wk_storage copies[2];
-    drop_skipped_pixels(&work);
     const wk_status status = wk_cuda_put_channels_last(gpu, &work, copies);
     return status == WK_OK ? multiply_tiles(gpu, &work) : status;
 }

@@ -18,6 +18,7 @@ void join_parts(device const float *parts, device T *out, constant wk_join_param
         const uint filter = min(first_filter + slot % filters, p.filters - 1);
         const uint tap = min(first_tap + slot / filters, p.taps - 1);
         places[i] = (filter / p.channels * p.taps + tap) * p.pitch + filter % p.channels;
+        if (p.merged > 1) places[i] += filter / p.channels / p.outputs % p.merged * p.channels;
     }
 
     const uint BATCH = WK_JOINED_TERMS / SHARE;

@@ -56,6 +56,8 @@ typedef struct wk_join_parameters {
     uint32_t pitch;
     uint32_t splits;
     uint32_t part_size;
+    uint32_t merged;  // how many groups' channels lie side by side in the pitch
+    uint32_t outputs; // of each such group
 } wk_join_parameters;
 
 // One operand's copy to [groups, items, rows, columns, channels], with zeros that fill each group's last chunk.

@@ -122,13 +122,15 @@ wk_status wk_gpu_join_parts(wk_gpu *gpu, const wk_gpu_windows *work, wk_gpu_poin
                             int64_t pitch) {
     const wk_view *out = work->out;
     const uint32_t count = (uint32_t)wk_view_numel(out);
-    wk_join_parameters parameters = {count, count, 1, count, (uint32_t)splits, count};
+    wk_join_parameters parameters = {count, count, 1, count, (uint32_t)splits, count, .merged = 1};
     if (work->for_weight) {
         parameters.filters = (uint32_t)(out->sizes[0] * out->sizes[1]);
         parameters.channels = (uint32_t)out->sizes[1];
         parameters.taps = (uint32_t)(out->sizes[2] * out->sizes[3]);
         parameters.pitch = (uint32_t)pitch;
         parameters.part_size = count / parameters.channels * parameters.pitch;
+        parameters.merged = (uint32_t)(work->shape.channels / out->sizes[1]);
+        parameters.outputs = (uint32_t)work->shape.outputs / parameters.merged;
     }
 
     const int taps = wk_even_block(parameters.taps, MOST_JOINED_TAPS);

@@ -41,7 +41,7 @@ bool wk_gpu_windows_are_small(const wk_gpu_windows *work);
 double wk_gpu_window_products(const wk_gpu_windows *work);
 
 // Adds up parts in f32 into the result. Those of a weight's gradient are [outputs, taps, pitch], and any other's are
-// laid out as the result is.
+// laid out as the result is. If the work has merged groups, each output keeps the channels of its own.
 wk_status wk_gpu_join_parts(wk_gpu *gpu, const wk_gpu_windows *work, wk_gpu_pointer parts, int64_t splits,
                             int64_t pitch);
 
