@@ -161,40 +161,62 @@ template <typename T, typename Op, int SIDE> uint4 apply(uint4 product, uint4 ot
     return as_type<uint4>(pairs);
 }
 
-// A warp takes four rows of a panel at a time, and asks for the other operand AHEAD such pieces before it needs it.
+// Without a branch, which would keep the compiler from interleaving the work for several stores.
+inline void store_if(bool wanted, void *place, uint4 words) {
+    asm volatile(
+        "{ .reg .pred wanted; setp.ne.u32 wanted, %0, 0; @wanted st.global.v4.u32 [%1], {%2,%3,%4,%5}; }" ::"r"(
+            uint(wanted)),
+        "l"(place), "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w));
+}
+
+// A warp takes four rows at a time, and asks for the other operand's next four meanwhile. Asking further ahead would
+// not help, since a wait for one load is a wait for the later ones too; the cache is told of those instead.
 template <typename Op, int SIDE, typename T, typename Memory>
 void finish(Memory &shared, const T *other, T *out, T *kept, const wk_product_then_parameters &p, int warp, int lane) {
     constexpr int PANELS = Memory::COLUMNS / PANEL_COLUMNS;
-    constexpr int AHEAD = SIDE < 0 ? 1 : 7;
+    constexpr int STEP = 4 * FINISHER_WARPS;
+    const int column = lane % 8 * 8;
 
     Corner corner;
     for (uint round = 0; find_tile<Memory::COLUMNS>(corner, round, p); round++) {
-        const long start = long(corner.row) * p.n + corner.column;
         const int rows = min(p.m - corner.row, ROWS);
-        const auto row = [&](uint piece) { return int(piece / PANELS * 4) + lane / 8; };
-        const auto column = [&](uint piece) { return int(piece % PANELS * PANEL_COLUMNS) + lane % 8 * 8; };
-        const auto exists = [&](uint piece) { return row(piece) < rows && column(piece) < p.n - corner.column; };
-        const auto place = [&](uint piece) { return start + uint(row(piece) * p.n + column(piece)); };
+        const int columns = p.n - corner.column - column;
+        int row = 4 * warp + lane / 8;
+        long place = long(corner.row + row) * p.n + corner.column + column;
 
-        uint4 others[AHEAD] = {};
-        const auto ask = [&](int slot, uint piece) {
-            if (SIDE >= 0 && exists(piece)) others[slot] = load_once((const uint4 *)(other + place(piece)));
-        };
+        uint4 next[PANELS] = {};
+        const auto ask = [&](int ahead) {
 #pragma unroll
-        for (int slot = 0; slot < AHEAD; slot++) ask(slot, warp + slot * FINISHER_WARPS);
+            for (int panel = 0; panel < PANELS; panel++)
+                if (SIDE >= 0 && row + ahead < rows && panel * PANEL_COLUMNS < columns)
+                    next[panel] = load_once((const uint4 *)(other + place + ahead * p.n) + panel * 8);
+        };
+        ask(0);
+        if (SIDE >= 0 && lane % 8 < PANELS && 7 * column < columns) {
+#pragma unroll
+            for (int ahead = STEP; ahead < ROWS; ahead += STEP)
+                if (row + ahead < rows)
+                    asm volatile("prefetch.global.L2 [%0];" ::"l"(other + place + ahead * p.n + 7 * column));
+        }
         shared.product_filled.await_phase(round);
 
 #pragma unroll 1
-        for (uint first = warp; first < ROWS / 4 * PANELS; first += AHEAD * FINISHER_WARPS) {
+        for (; row < rows; row += STEP, place += STEP * p.n) {
+            uint4 products[PANELS];
+            uint4 others[PANELS];
 #pragma unroll
-            for (int slot = 0; slot < AHEAD; slot++) {
-                const uint piece = first + slot * FINISHER_WARPS;
-                if (exists(piece)) {
-                    const uint4 product = *(const uint4 *)shared.product.at(row(piece), column(piece));
-                    if (p.keeps_product) *(uint4 *)(kept + place(piece)) = product;
-                    *(uint4 *)(out + place(piece)) = apply<T, Op, SIDE>(product, others[slot]);
-                }
-                ask(slot, piece + AHEAD * FINISHER_WARPS);
+            for (int panel = 0; panel < PANELS; panel++) {
+                products[panel] = *(const uint4 *)shared.product.at(row, panel * PANEL_COLUMNS + column);
+                others[panel] = next[panel];
+            }
+            ask(STEP);
+
+#pragma unroll
+            for (int panel = 0; panel < PANELS; panel++) {
+                const bool exists = panel * PANEL_COLUMNS < columns;
+                store_if(exists && p.keeps_product, kept + place + panel * PANEL_COLUMNS, products[panel]);
+                store_if(exists, out + place + panel * PANEL_COLUMNS,
+                         apply<T, Op, SIDE>(products[panel], others[panel]));
             }
         }
         __syncwarp();
