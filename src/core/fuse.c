@@ -252,9 +252,30 @@ static bool match_heads(const wk_graph *graph, const wk_call *calls, wk_call *fu
     return true;
 }
 
+// A norm's gradient, then its sum with the gradient that went around the norm. That may be in place on either.
+static bool match_bypass(const wk_graph *graph, const wk_call *calls, wk_call *fused) {
+    if (calls[0].op != WK_OP_ROW_NORM_GRADIENT || calls[0].inputs[WK_BACK_VARIANCES] || calls[1].op != WK_OP_ADD)
+        return false;
+
+    const wk_view *own = calls[0].outputs[WK_FOR_X];
+    const wk_view *out = calls[1].outputs[0];
+    const int side = is_all_of(own, calls[1].inputs[0]) ? 0 : 1;
+    const wk_view *other = calls[1].inputs[1 - side];
+    if (!is_all_of(own, calls[1].inputs[side]) || !(is_passing(graph, own) || is_all_of(own, out))) return false;
+    if (!is_packed_like(other, own) || !is_packed_like(out, own)) return false;
+    if (reads_from(&calls[0], out)) return false;
+    for (int i = WK_FOR_X; i <= WK_FOR_BIAS; i++)
+        if (calls[0].outputs[i] && wk_views_overlap(calls[0].outputs[i], other)) return false;
+
+    *fused = calls[0];
+    fused->inputs[WK_BACK_VARIANCES] = other;
+    fused->outputs[WK_FOR_X] = out;
+    return true;
+}
+
 static const fusion_rule rules[] = {
     {2, match_siblings}, {2, match_norm},           {2, match_gate},  {2, match_residual},
-    {2, match_then},     {4, match_rope_and_cache}, {2, match_heads},
+    {2, match_then},     {4, match_rope_and_cache}, {2, match_heads}, {2, match_bypass},
 };
 
 static void count_uses(const wk_graph *graph, const wk_call *call, bool adding) {

@@ -19,6 +19,8 @@ foreach(name fused_heads fused_linears fused_rope)
     wick_sampled_test(${name} 40)
 endforeach()
 wick_device_test(fused_products)
+wick_device_test(fused_gradients)
+wick_sampled_test(fused_gradients 3)
 wick_kernel_test(fused_chains program.c)
 wick_device_test(graph_memory program.c)
 

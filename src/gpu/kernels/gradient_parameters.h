@@ -9,6 +9,7 @@ enum {
     WK_BACK_BIAS_SUMS = 8,
     WK_BACK_DRIFTED = 16,
     WK_BACK_FIXED = 32,
+    WK_BACK_BYPASSED = 64,
 };
 
 // The chunks that a thread of gated_gradient takes, and the columns that a threadgroup of join_bands does.

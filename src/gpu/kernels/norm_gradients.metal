@@ -79,10 +79,12 @@ template <int WIDTH, int COUNT> struct Columns {
         for (int i = 0; i < 2 * COUNT; i++) sums[i / COUNT][i % COUNT] = filled<WIDTH>(0.0f);
     }
 
-    // Also writes x's gradient.
+    // Also writes x's gradient, or its sum with the bypass.
     template <int FLAGS, typename T, typename W>
     void add(thread const Batch<T, WIDTH, COUNT> &gs, thread const Batch<T, WIDTH, COUNT> &xs, device const W *weight,
-             device T *out, Norm norm, Reach reach) thread {
+             device const T *bypass, device T *out, Norm norm, Reach reach) thread {
+        Batch<T, WIDTH, COUNT> others;
+        if (FLAGS & WK_BACK_BYPASSED) others.read(bypass, reach);
 #pragma unroll
         for (int i = 0; i < COUNT; i++) {
             if (!reach.has(i)) continue;
@@ -93,6 +95,7 @@ template <int WIDTH, int COUNT> struct Columns {
             for (int j = 0; j < WIDTH; j++) {
                 const float c = norm.centred(xs.at(i, j));
                 results.at[j] = norm.gradient(gs.at(i, j) * weights.template at<float>(j), c);
+                if (FLAGS & WK_BACK_BYPASSED) results.at[j] = fma(float(T(results.at[j])), 1.0f, others.at(i, j));
                 sums[0][i].at[j] += gs.at(i, j) * (c * norm.scale);
                 sums[1][i].at[j] += gs.at(i, j);
             }
@@ -120,7 +123,7 @@ inline long band_offset(int which, uint band, Back p) {
 // and have the next one fetched meanwhile.
 template <typename T, typename W, int FLAGS, int WIDTH, int COUNT, int TEAM>
 void row_norm_gradient(device const T *g, device const T *x, device const W *weight, device T *out,
-                       device float *partials, Back p, Thread t) {
+                       device float *partials, device const T *bypass, Back p, Thread t) {
     const uint teams = t.count / TEAM;
     const uint slot = t.index / TEAM;
     const long step = long(p.bands) * teams;
@@ -142,12 +145,15 @@ void row_norm_gradient(device const T *g, device const T *x, device const W *wei
             prefetch(g + (row + step) * p.strides[0], p.width * uint(sizeof(T)));
         }
 
+        if ((FLAGS & WK_BACK_BYPASSED) != 0 && WIDTH > 1 && reach.first == 0 && row < p.rows)
+            prefetch(bypass + row * p.width, p.width * uint(sizeof(T)));
+
         float centre = 0.0f;
         if (FLAGS & WK_BACK_CENTRED)
             centre = team_join<Sums>(filled<1>(sum_of(xs)), TEAM, turn, t).at[0] / float(p.width);
         const Chunk<float, MOMENTS> own = moments_of<FLAGS>(gs, xs, weight, centre, reach);
         const Norm norm = norm_of<FLAGS>(centre, team_join<Sums>(own, TEAM, turn + 1, t), p);
-        columns.template add<FLAGS>(gs, xs, weight, out + row * p.width, norm, reach);
+        columns.template add<FLAGS>(gs, xs, weight, bypass + row * p.width, out + row * p.width, norm, reach);
     }
 
     reach.end = p.width;
@@ -209,7 +215,7 @@ void measure_long_rows(device const T *g, device const T *x, device const W *wei
 // And here a thread takes one chunk of each row of a band.
 template <typename T, typename W, int FLAGS, int WIDTH>
 void long_row_gradient(device const T *g, device const T *x, device const W *weight, device T *out,
-                       device float *partials, device const float *norms, Back p, Thread t) {
+                       device float *partials, device const T *bypass, device const float *norms, Back p, Thread t) {
     const uint band = t.group % p.bands;
     const Reach reach = {(t.group / p.bands * t.count + t.index) * WIDTH, 0, p.width};
     Columns<WIDTH, 1> columns;
@@ -221,7 +227,8 @@ void long_row_gradient(device const T *g, device const T *x, device const W *wei
         Batch<T, WIDTH, 1> xs;
         xs.read(x + row * p.strides[1], reach);
         gs.read(g + row * p.strides[0], reach);
-        columns.template add<FLAGS>(gs, xs, weight, out + row * p.width, ((device const Norm *)norms)[row], reach);
+        columns.template add<FLAGS>(gs, xs, weight, bypass + row * p.width, out + row * p.width,
+                                    ((device const Norm *)norms)[row], reach);
     }
 #pragma unroll
     for (int which = 0; which < 2; which++)

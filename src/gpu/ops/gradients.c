@@ -17,14 +17,14 @@ enum { NORM_FLOATS = 5 };
 static const wk_gpu_kernel gated[] = WK_TEAM_KERNEL("gradients.metal", "gated_gradient", PARAMETERS, 3, 1, 5);
 static const wk_gpu_kernel softmax[] = WK_TEAM_KERNEL("gradients.metal", "softmax_gradient", PARAMETERS, 1, 2, 3);
 static const wk_gpu_kernel measure_long_rows[] = NORM_KERNEL("measure_long_rows", 2, 2, 4);
-static const wk_gpu_kernel long_row_gradient[] = NORM_KERNEL("long_row_gradient", 2, 2, 6);
+static const wk_gpu_kernel long_row_gradient[] = NORM_KERNEL("long_row_gradient", 2, 2, 7);
 static const wk_gpu_kernel join_bands[] = NORM_KERNEL("join_bands", 1, 0, 3);
 static const wk_gpu_kernel sum_channels[] = NORM_KERNEL("sum_channels", 1, 1, 5);
 static const wk_gpu_kernel join_channels[] = NORM_KERNEL("join_channels", 1, 0, 6);
 static const wk_gpu_kernel channel_gradient[] = NORM_KERNEL("channel_gradient", 2, 1, 8);
 static const wk_gpu_kernel row_norm_gradient[] = {
-    {"norm_gradients.metal", "row_norm_gradient", PARAMETERS, 2, 4, 5, .groups_per_core = 2},
-    {"norm_gradients.metal", "row_norm_gradient", PARAMETERS, 2, 4, 5, .groups_per_core = 1},
+    {"norm_gradients.metal", "row_norm_gradient", PARAMETERS, 2, 4, 6, .groups_per_core = 2},
+    {"norm_gradients.metal", "row_norm_gradient", PARAMETERS, 2, 4, 6, .groups_per_core = 1},
 };
 
 typedef struct gradient_job {
@@ -149,7 +149,8 @@ static wk_status hold_rows(gradient_job *job, int team, wk_gpu_pointer *partials
                     {job->type, job->weight_type},
                     {(int)p->flags, job->width, count, team},
                     threads},
-        .buffers = {job->in[WK_BACK_G], job->in[WK_BACK_X], job->in[WK_BACK_WEIGHT], job->out[WK_FOR_X], *partials},
+        .buffers = {job->in[WK_BACK_G], job->in[WK_BACK_X], job->in[WK_BACK_WEIGHT], job->out[WK_FOR_X], *partials,
+                    job->in[WK_BACK_VARIANCES]},
         .groups = p->bands,
         .scratch_bytes = sum_bytes > join_bytes ? sum_bytes : join_bytes,
     };
@@ -179,7 +180,8 @@ static wk_status stream_rows(gradient_job *job, wk_gpu_pointer *partials) {
     launch.variant.threads = WK_LINE_THREADS;
     launch.buffers[3] = job->out[WK_FOR_X];
     launch.buffers[4] = *partials;
-    launch.buffers[5] = norms;
+    launch.buffers[5] = job->in[WK_BACK_VARIANCES];
+    launch.buffers[6] = norms;
     launch.groups = tiles * p->bands;
     launch.scratch_bytes = 0;
     return status == WK_OK ? run(job, &launch) : status;
@@ -187,6 +189,10 @@ static wk_status stream_rows(gradient_job *job, wk_gpu_pointer *partials) {
 
 wk_status wk_gpu_row_norm_gradient(wk_gpu *gpu, const wk_call *call) {
     gradient_job job = job_of(gpu, call, 3);
+    const wk_view *const summed[] = {call->inputs[WK_BACK_VARIANCES], call->outputs[WK_FOR_X]};
+    if (summed[0]) job.parameters.flags |= WK_BACK_BYPASSED;
+    if (summed[0] && wk_gpu_chunk_width(summed, 2) == 1) job.width = 1;
+
     const int held = job.width == 1                             ? HELD_ELEMENTS
                      : call->inputs[WK_BACK_X]->dtype == WK_F32 ? HELD_CHUNKS
                                                                 : HELD_HALF_CHUNKS;
