@@ -162,6 +162,20 @@ def prefill_rows() -> Iterator[Row]:
         yield attention_row(f"{name}, head 128", replace(PREFILL, causal=False, mask=mask))
 
 
+def shape_rows() -> Iterator[Row]:
+    encoder = Problem(heads=12, kv_heads=12, head_dim=64, causal=False)
+    for batch, length in ((64, 197), (32, 577), (256, 77), (512, 32)):
+        problem = replace(encoder, batch=batch, length=length, keys=length)
+        yield attention_row(f"no mask, {batch}x12x{length}x64", problem)
+    yield attention_row("causal, batch 8, length 1000", replace(PREFILL, batch=8, length=1000, keys=1000))
+
+    long = replace(PREFILL, batch=1, heads=8, length=32768, keys=32768)
+    yield attention_row("causal, 8 heads, length 32768", long)
+    for batch, length, keys in ((1, 8, 32768), (1, 128, 32768), (8, 64, 4096)):
+        problem = replace(DECODE, batch=batch, length=length, keys=keys)
+        yield attention_row(f"batch {batch}, {length} queries, {keys} keys", problem)
+
+
 def decode_rows() -> Iterator[Row]:
     for head_dim in (64, 256, 512):
         yield attention_row(f"decode, batch 32, head {head_dim}", replace(DECODE, head_dim=head_dim))
@@ -195,6 +209,7 @@ def batch_rows(*weights: str) -> Iterator[Row]:
 GROUPS = {
     "targets": target_rows,
     "prefill": prefill_rows,
+    "shapes": shape_rows,
     "decode": decode_rows,
     "backward": backward_rows,
     "batch": batch_rows,

@@ -64,7 +64,7 @@ if(cuda_is_recent)
     message(STATUS "CUDA driver: built, with the headers in ${WICK_CUDA_INCLUDE}")
     target_sources(wick-gpu PRIVATE cuda/attention.c cuda/driver.c cuda/gemm.c cuda/linear.c cuda/marks.c
                                     cuda/product_then.c cuda/quantized_linear.c cuda/small_gemm.c cuda/tensor_map.c)
-    target_sources(wick-gpu PRIVATE cuda/channels_last.c cuda/convolution.c)
+    target_sources(wick-gpu PRIVATE cuda/attention_backward.c cuda/channels_last.c cuda/convolution.c)
     target_sources(wick-gpu-text PRIVATE cuda/compile.c cuda/libraries.c)
     if(EXISTS ${WICK_CUDA_INCLUDE}/nvtx3/nvToolsExt.h)
         set(WICK_HAS_NVTX ON PARENT_SCOPE)

@@ -124,6 +124,7 @@ typedef struct wk_gpu_driver {
     // product comes with one batch axis.
     wk_status (*gemm)(wk_gpu *gpu, const wk_gpu_gemm *gemm, bool *done);
     wk_status (*attention)(wk_gpu *gpu, wk_gpu_attention_plan *plan, bool *done);
+    wk_status (*attention_backward)(wk_gpu *gpu, const wk_gpu_attention_plan *plan, bool *done);
 
     // Optional: the driver's own kernels for some calls of LINEAR and MATMUL, with fused forms that the shared ones
     // lack.

@@ -160,6 +160,28 @@ static void attention_kernels_compile(void **state) {
     expect_launches(wk_attention(odd, odd, odd, NULL), 1);
 }
 
+static void attention_in_warpgroups_compiles(void **state) {
+    (void)state;
+    skip_if_emulated();
+
+    wk_tensor *x = halves(WK_SHAPE(1, 1, 70, 32));
+    wk_tensor *table = halves(WK_SHAPE(1, 139, 32));
+    expect_launches(
+        wk_attention(x, x, x, WK_OPTIONS(wk_attention_options, .relative_keys = table, .relative_queries = table)), 1);
+
+    wk_tensor *q = wk_requires_grad_(wk_detach(x), true);
+    wk_tensor *y = wk_attention(q, x, x, NULL);
+    expect_launches(y, 1);
+    wk_gradients(y, &q, 1, WK_OPTIONS(wk_backward_options, .gradient = x), &y);
+    expect_launches(y, 2);
+
+    // The heads share a block, and the keys are split.
+    wk_tensor *cache = halves(WK_SHAPE(1, 1, 4096, 32));
+    wk_tensor *mask = wk_empty(gpu, WK_BOOL, WK_SHAPE(4096));
+    expect_launches(
+        wk_attention(halves(WK_SHAPE(1, 4, 20, 32)), cache, cache, WK_OPTIONS(wk_attention_options, .mask = mask)), 2);
+}
+
 static void gradient_and_quantized_kernels_compile(void **state) {
     (void)state;
     skip_if_emulated();
@@ -449,6 +471,7 @@ int main(int count, char **arguments) {
         TEST(a_chain_is_one_kernel_for_any_sizes_and_numbers),
         TEST(a_small_matrix_takes_one_launch_either_way),
         TEST(attention_kernels_compile),
+        TEST(attention_in_warpgroups_compiles),
         TEST(gradient_and_quantized_kernels_compile),
         TEST(linear_attention_kernels_compile),
         TEST(a_graph_is_fused_and_replayed),

@@ -63,6 +63,15 @@ static void long_contexts(void) {
     check_attention(WK_F16, &(attention_problem){4, 1, 98, 1748, 128, .causal = true});
 }
 
+// On Hopper the heads of a group then share a block, which they may not fill, and the keys are split.
+static void few_queries_over_many_keys(void) {
+    check_attention(WK_BF16,
+                    &(attention_problem){6, 2, 30, 1100, 64, .batch = 3, .causal = true, .length_dtype = WK_I64,
+                                         .key_lengths = {1100, 0, 130}, .marked = true});
+    check_attention(WK_F16, &(attention_problem){5, 1, 64, 700, 64, .mask = BOOL_MASK});
+    check_attention(WK_BF16, &(attention_problem){1, 1, 130, 1300, 64, .window = 400, .marked = true});
+}
+
 // On a GPU of 132 cores, these fill it in one round with blocks of 192 queries, and of 256.
 static void many_short_sequences(void) {
     CHECK(70, 7, 150, 40, 24, .marked = true);
@@ -148,6 +157,7 @@ static void many_blocks_of_queries(void) {
                                      .key_lengths = {300, 0, 1, 140, 257}};
         check_attention(dim == 64 ? WK_F16 : WK_BF16, &p);
     }
+    check_attention(WK_F16, &(attention_problem){43, 1, 260, 260, 8, .batch = 2, .causal = true, .marked = true});
     check_attention(WK_BF16, &(attention_problem){140, 1, 65, 65, 64, .causal = true});
     check_attention(WK_BF16, &(attention_problem){140, 2, 130, 70, 32, .batch = 2, .causal = true});
 }
@@ -252,6 +262,7 @@ int main(void) {
         TEST(every_length),
         TEST(every_count_of_keys_across_tiles),
         TEST(long_contexts),
+        TEST(few_queries_over_many_keys),
         TEST(many_short_sequences),
         TEST(windows),
         TEST(windows_on_both_sides),

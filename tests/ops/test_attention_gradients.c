@@ -27,6 +27,26 @@ static void many_heads(void) {
                   .length_dtype = WK_I64, .key_lengths = {101, 0, 33});
 }
 
+// More blocks than a GPU has cores, of unequal cost and some with no keys, so that a core takes several.
+static void many_blocks(void) {
+    check_attention(WK_F16,
+                    &(attention_problem){17, 17, 270, 270, 8, .batch = 5, .causal = true, .length_dtype = WK_I64,
+                                         .key_lengths = {270, 0, 1, 140, 257}, .differentiated = true});
+    check_attention(WK_BF16, &(attention_problem){4, 2, 300, 420, 8, .window = 70, .differentiated = true});
+}
+
+static void large_heads_with_many_queries(void) {
+    static const int64_t dims[] = {72, 136, 256};
+    for (size_t i = 0; i < COUNT(dims); i++)
+        check_attention(WK_F16 + i % 2,
+                        &(attention_problem){2, 1, 130, 150, dims[i], .causal = true, .differentiated = true});
+}
+
+// Their logarithms of totals cannot take in the largest score without losing precision.
+static void scores_in_the_thousands(void) {
+    check_attention(WK_BF16, &(attention_problem){1, 1, 70, 70, 64, .scale = 40, .differentiated = true});
+}
+
 static void any_layout_of_the_gradient(void) {
     for (layout kind = PACKED; kind < LAYOUT_COUNT; kind++)
         DIFFERENTIATE(2, .kv_heads = 2, .batch = 2, .length = 20, .keys = 20, .dim = 64, .grad_layout = kind);
@@ -38,8 +58,14 @@ static void a_mask_of_the_lowest_float(void) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {TEST(lengths_across_the_edges), TEST(odd_heads), TEST(many_heads),
-                                       TEST(any_layout_of_the_gradient), TEST(a_mask_of_the_lowest_float)};
+    const struct CMUnitTest tests[] = {TEST(lengths_across_the_edges),
+                                       TEST(odd_heads),
+                                       TEST(many_heads),
+                                       TEST(many_blocks),
+                                       TEST(large_heads_with_many_queries),
+                                       TEST(scores_in_the_thousands),
+                                       TEST(any_layout_of_the_gradient),
+                                       TEST(a_mask_of_the_lowest_float)};
     const int status = open_devices();
     return status ? status : cmocka_run_group_tests(tests, NULL, NULL);
 }

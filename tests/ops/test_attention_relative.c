@@ -36,6 +36,14 @@ static void with_each_other_option(void) {
     CHECK(1, 1, 2, 1700, 16, BOTH);
 }
 
+// On Hopper the tables pass through a ring of several tiles, and a core takes more than one block of queries.
+static void many_tiles(void) {
+    check_attention(WK_F16, &(attention_problem){2, 2, 260, 450, 64, BOTH, .buckets = 50});
+    check_attention(WK_BF16, &(attention_problem){1, 1, 300, 290, 24, BOTH, .window = 100});
+    check_attention(WK_F16, &(attention_problem){25, 25, 130, 140, 16, BOTH, .batch = 4, .causal = true,
+                                                 .length_dtype = WK_I32, .key_lengths = {140, 0, 1, 77}});
+}
+
 static void tables_of_every_layout(void) {
     for (layout kind = PACKED; kind < LAYOUT_COUNT; kind++)
         CHECK(2, 2, 18, 20, 16, BOTH, .table_layout = kind, .layouts = {kind, kind, kind});
@@ -71,6 +79,7 @@ int main(void) {
         TEST(head_sizes),
         TEST(each_term_alone),
         TEST(with_each_other_option),
+        TEST(many_tiles),
         TEST(tables_of_every_layout),
         TEST(mistakes_are_named),
     };

@@ -76,12 +76,10 @@ template <typename T, typename Mask, int HEAD, int WIDTH, int ROWS, int LINES, i
 void query_gradient(const T *q, const T *k, const T *v, const long *lengths, const Mask *mask, const T *out,
                     const T *grad, wk_fault *fault, Summary *summaries, T *q_grad, AttentionBackward all, Thread t) {
     typedef Pass<T, HEAD, WIDTH, ROWS, LINES, SLICES, IN_FOURS> Work;
+    constexpr float DAMPING = damping<T>();
     Attention p = all.shape;
     Work &shared = Work::in(t);
     __builtin_assume(t.index < t.count);
-
-    // The softmax's lag lets weights pass 1, which could take their products out of f16's range.
-    constexpr float DAMPING = IS_HALF<T> ? 1.0f / (1 << int(Softmax<ADJUSTED>::LAG)) : 1.0f;
 
     const Block block(t.group / SLICES, ROWS, LINES, lengths, fault, p);
     const int slice_start = t.group % SLICES * Work::BREADTH;
@@ -93,8 +91,8 @@ void query_gradient(const T *q, const T *k, const T *v, const long *lengths, con
     const auto gradient = [&](int row) { return grad + block.offset(row, all.grad_strides, p); };
     const auto mask_row = [&](int row) { return mask + block.offset(row, p.mask_strides, p); };
     const auto start_tile = [&](int stage, int key) {
-        shared.scored[stage].template start_group<WIDTH>(k, p.k_strides[2], key, block.keys.end, HEAD, t);
-        shared.valued[stage].template start_group<WIDTH>(v, p.v_strides[2], key, block.keys.end, HEAD, t);
+        shared.scored[stage].template start_rows<WIDTH>(k, p.k_strides[2], key, block.keys.end, HEAD, t);
+        shared.valued[stage].template start_rows<WIDTH>(v, p.v_strides[2], key, block.keys.end, HEAD, t);
     };
 
     if (block.keys.begin < block.keys.end) {
@@ -146,7 +144,7 @@ void query_gradient(const T *q, const T *k, const T *v, const long *lengths, con
 #pragma unroll
     for (int side = 0; side < 2; side++) {
         const float total = softmax.total(side);
-        T *result = rows[side] < block.rows ? q_grad + block.offset(rows[side], p.out_strides, p) : nullptr;
+        T *result = rows[side] < block.rows ? q_grad + block.offset(rows[side], all.query_grad_strides, p) : nullptr;
         write_row<HEAD>(sums[0], side, normalizer(total) * whole_scale(p) / DAMPING, result, slice_start, t.lane);
         if (result && slice_start == 0 && t.lane % 4 == 0)
             summaries[rows[side]] = Summary::of(softmax.largest[side], total, means[side]);
@@ -181,8 +179,8 @@ void key_gradients(const T *q, const T *k, const T *v, const long *lengths, cons
     if (block.rows.begin < block.rows.end) {
         k += block.key_offset(0, p.k_strides);
         v += block.key_offset(0, p.v_strides);
-        shared.scoring.template start_group<WIDTH>(k, p.k_strides[2], block.first, block.count, HEAD, t);
-        shared.valuing.template start_group<WIDTH>(v, p.v_strides[2], block.first, block.count, HEAD, t);
+        shared.scoring.template start_rows<WIDTH>(k, p.k_strides[2], block.first, block.count, HEAD, t);
+        shared.valuing.template start_rows<WIDTH>(v, p.v_strides[2], block.first, block.count, HEAD, t);
         start_tile(0, block.rows.begin);
     }
 

@@ -1,16 +1,15 @@
 // Flash attention on Hopper, for f16 and bf16.
 //
-// One block stays on each core and takes blocks of queries in turn. A single thread keeps the copy engine bringing
-// tiles of KEYS keys and values. Each of two to four warpgroups reads them for 64 of the queries or, where a head's
-// sums would not fit in registers, for a slice of the sums of the same 64. Bound by the tensor cores, so the softmax is
-// hidden twice over: a reader weighs one tile while its product with the last one's values runs, and the readers take
-// turns to start their products.
+// Tiles of KEYS keys and values pass by. Each of two to four warpgroups reads them for 64 of the queries or, where a
+// head's sums would not fit in registers, for a slice of the sums of the same 64. Bound by the tensor cores, so the
+// softmax is hidden twice over: a reader weighs one tile while its product with the last one's values runs, and the
+// readers take turns to start their products.
 //
-// Tiles are counted back from the last key that a block sees. So nothing past a sequence's length is read, and a causal
-// mask cuts one tile only.
-#include "hopper.cu"
+// Where the queries are too few to fill the blocks or the GPU, they are SPREAD: a block has that many of each of
+// several heads that share their keys, and may have only a part of those.
+#include "readers.cu"
 
-enum { STAGES = 2, READER_ROWS = 64, READER_WARPS = WARPGROUP / SIMD_WIDTH };
+enum { STAGES = 2 };
 
 struct MappedAttention {
     TensorMap q;
@@ -19,11 +18,13 @@ struct MappedAttention {
     wk_attention_parameters shape;
 };
 
-template <int HEAD_, int QUERIES_, int KEYS_, int SLICES_> struct alignas(1024) Shared {
+template <int HEAD_, int QUERIES_, int KEYS_, int SLICES_, int SPREAD_> struct alignas(1024) Shared {
     static constexpr int HEAD = HEAD_;
     static constexpr int QUERIES = QUERIES_;
     static constexpr int KEYS = KEYS_;
     static constexpr int SLICES = SLICES_;
+    static constexpr int SPREAD = SPREAD_;
+    static constexpr int SPAN = SPREAD ? SPREAD : QUERIES; // of the rows that are of one head
     static constexpr int READERS = QUERIES / READER_ROWS * SLICES;
     static constexpr int QUERY_STAGES = HEAD <= 128 ? STAGES : 1;
     static constexpr int COLUMNS = round_up(HEAD, SLICES *PANEL_COLUMNS);
@@ -35,42 +36,49 @@ template <int HEAD_, int QUERIES_, int KEYS_, int SLICES_> struct alignas(1024) 
     Ring<QUERY_STAGES> query_ring;
     Ring<STAGES> key_ring;
     Ring<STAGES> value_ring;
-};
+    Jobs jobs;
 
-template <int QUERIES, int KEYS> struct QueryBlock {
-    int sequence;
-    int head;
-    int first;
-    int key_count;
-    Span unmasked; // the keys that all its queries see
-    int end;       // of the keys that any sees
-    int tiles;
-
-    int first_key(int tile) const {
-        return end - (tile + 1) * KEYS;
+    void start(uint readers) {
+        query_ring.start(readers);
+        key_ring.start(readers);
+        value_ring.start(readers);
     }
 };
 
-// The blocks are ranked from the last queries, which under a causal mask have the most keys, to the first, and are
-// dealt to the cores back and forth, which evens out their work.
-template <int QUERIES, int KEYS>
-bool find_block(QueryBlock<QUERIES, KEYS> &block, uint round, const long *lengths, wk_fault *fault, Attention p) {
-    const uint heads = p.kv_heads * p.group;
-    const uint blocks = (p.length + QUERIES - 1) / QUERIES;
-    const uint rank = round * gridDim.x + (round % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
-    if (rank >= p.batch * blocks * heads) return false;
+template <typename Memory> struct Share : QueryBlock<Memory::QUERIES, Memory::KEYS> {
+    static constexpr uint HEADS = Memory::QUERIES / Memory::SPAN;
+    int kv_head;
+    int part;
 
-    block.head = rank % heads;
-    block.first = (blocks - 1 - rank / heads % blocks) * QUERIES;
-    block.sequence = rank / heads / blocks;
-    block.key_count = key_count(lengths, block.sequence, fault, p);
+    static uint count_packs(Attention p) {
+        return (p.group + HEADS - 1) / HEADS;
+    }
 
-    const Span earliest = visible_keys(block.first, block.key_count, p);
-    const Span latest = visible_keys(min(block.first + QUERIES, p.length) - 1, block.key_count, p);
-    block.unmasked = Span{latest.begin, earliest.end};
-    block.end = latest.end;
-    block.tiles = (max(latest.end - earliest.begin, 0) + KEYS - 1) / KEYS;
-    return true;
+    bool find(const Jobs &jobs, uint round, const long *lengths, wk_fault *fault, Attention p) {
+        if (!QueryBlock<Memory::QUERIES, Memory::KEYS>::find(jobs, round, lengths, fault, p)) return false;
+
+        const uint packs = count_packs(p);
+        const uint parts = Memory::SPREAD ? p.parts : 1;
+        const uint pack = this->head / parts;
+        part = this->head % parts;
+        kv_head = pack / packs;
+        this->head = HEADS > 1 ? kv_head * p.group + pack % packs * HEADS : pack;
+        if constexpr (Memory::SPREAD > 0) {
+            const int each = (this->tiles + parts - 1) / parts;
+            this->end -= part * each * Memory::KEYS;
+            this->tiles = clamp(this->tiles - part * each, 0, each);
+        }
+        return true;
+    }
+};
+
+template <typename Memory>
+void bring_queries(Memory &shared, uint number, const TensorMap &map, const Share<Memory> &block) {
+    auto &tile = shared.queries[number % Memory::QUERY_STAGES];
+    Barrier &filled = shared.query_ring.expect(number, sizeof tile);
+#pragma unroll 1
+    for (int i = 0; i < block.HEADS; i++)
+        start_panels(tile, map, block.first, block.head + i, block.sequence, filled, i * Memory::SPAN);
 }
 
 // In the order in which the readers need them.
@@ -78,13 +86,14 @@ template <typename Memory>
 void bring_tiles(Memory &shared, const long *lengths, wk_fault *fault, const MappedAttention &p) {
     uint blocks = 0;
     uint passed = 0;
-    QueryBlock<Memory::QUERIES, Memory::KEYS> block;
-    for (uint round = 0; find_block(block, round, lengths, fault, p.shape); round++) {
+    Share<Memory> block;
+    for (uint round = 0; block.find(shared.jobs, round, lengths, fault, p.shape); round++) {
         if (block.tiles == 0) continue;
 
-        const int kv_head = block.head / p.shape.group;
+        const int kv_head = block.kv_head;
         shared.key_ring.fill(shared.keys, passed, p.k, block.first_key(0), kv_head, block.sequence);
-        shared.query_ring.fill(shared.queries, blocks++, p.q, block.first, block.head, block.sequence);
+        bring_queries(shared, blocks++, p.q, block);
+#pragma unroll 1
         for (int tile = 0; tile < block.tiles; tile++, passed++) {
             if (tile + 1 < block.tiles)
                 shared.key_ring.fill(shared.keys, passed + 1, p.k, block.first_key(tile + 1), kv_head, block.sequence);
@@ -93,18 +102,56 @@ void bring_tiles(Memory &shared, const long *lengths, wk_fault *fault, const Map
     }
 }
 
-// Two readers meet at each barrier: the one whose turn it is, and the one before it.
-inline void await_turn(uint reader) {
-    asm volatile("bar.sync %0, %1;" ::"r"(1 + reader), "n"(2 * WARPGROUP));
-}
+template <typename Mask> constexpr bool FITS_IN_PAIRS = sizeof(Mask) <= 2;
+template <> constexpr bool FITS_IN_PAIRS<Unmasked> = false;
 
-inline void give_turn(uint reader) {
-    asm volatile("bar.arrive %0, %1;" ::"r"(1 + reader), "n"(2 * WARPGROUP));
-}
+// A tile's part of a mask. Where a register holds a pair of it, it is asked for before the products are made.
+template <typename Mask, int KEYS, bool CAPPED> struct MaskTile {
+    const Mask *rows[2];
+    int first_key;
+    uint pairs[KEYS / 4];
 
-template <bool ADJUSTED, typename T, typename Mask, typename Memory>
-void read_tiles(Memory &shared, const long *lengths, const Mask *mask, T *out, wk_fault *fault, Attention p, uint warp,
-                uint lane) {
+    void ask(int key, uint lane, Attention p) {
+        first_key = key;
+        if constexpr (FITS_IN_PAIRS<Mask>) {
+            const auto bits = [](const Mask *place, int bytes) -> uint {
+                return bytes == 1 ? *(const uchar *)place : bytes == 2 ? *(const ushort *)place : *(const uint *)place;
+            };
+            const int own_key = key + lane % 4 * 2;
+            if (has_whole_pairs(key, KEYS, p)) {
+#pragma unroll
+                for (int i = 0; i < KEYS / 2; i += 2)
+                    pairs[i / 2] = bits(rows[side_of(i)] + own_key + column_of(i), 2 * sizeof(Mask));
+                return;
+            }
+
+            // No tile ends past the last key.
+#pragma unroll
+            for (int i = 0; i < KEYS / 2; i++) {
+                const Mask *place = rows[side_of(i)] + max(own_key + column_of(i), 0) * p.mask_strides[3];
+                pairs[i / 2] =
+                    i % 2 ? pairs[i / 2] | bits(place, sizeof(Mask)) << 8 * sizeof(Mask) : bits(place, sizeof(Mask));
+            }
+        }
+    }
+
+    void apply(float (&scores)[KEYS / 2], uint lane, Attention p) const {
+        if constexpr (FITS_IN_PAIRS<Mask>) {
+            scale_and_cap<CAPPED>(scores, p);
+#pragma unroll
+            for (int i = 0; i < KEYS / 2; i++) {
+                const auto pair = as_type<Chunk<Mask, 4 / sizeof(Mask)>>(pairs[i / 2]);
+                scores[i] = masked(scores[i], &pair.at[i % 2]);
+            }
+        } else {
+            adjust<Mask, CAPPED>(scores, rows, first_key, lane, p);
+        }
+    }
+};
+
+template <bool ADJUSTED, bool CAPPED, typename T, typename Mask, typename Memory>
+void read_tiles(Memory &shared, const long *lengths, const Mask *mask, T *out, wk_fault *fault,
+                Running<Memory::HEAD> *partials, Attention p, uint warp, uint lane) {
     constexpr int HEAD = Memory::HEAD;
     constexpr int KEYS = Memory::KEYS;
     const uint reader = warp / READER_WARPS;
@@ -115,30 +162,34 @@ void read_tiles(Memory &shared, const long *lengths, const Mask *mask, T *out, w
 
     uint blocks = 0;
     uint passed = 0;
-    QueryBlock<Memory::QUERIES, Memory::KEYS> block;
-    for (uint round = 0; find_block(block, round, lengths, fault, p); round++) {
-        const int row = block.first + 16 * warp % Memory::QUERIES + lane / 4;
+    Share<Memory> block;
+    for (uint round = 0; block.find(shared.jobs, round, lengths, fault, p); round++) {
+        const int row = block.first + 16 * warp % Memory::SPAN + lane / 4;
+        bool has_head = true;
+        if constexpr (Share<Memory>::HEADS > 1) {
+            const int own = block.head + 16 * warp % Memory::QUERIES / Memory::SPAN;
+            has_head = own < (block.kv_head + 1) * p.group;
+            if (has_head) block.head = own;
+        }
+
         float scores[KEYS / 2];
         uint weights[KEYS / 4];
         float sums[Memory::BREADTH / 2] = {};
         Softmax<ADJUSTED> softmax;
 
-        const auto offset = [&](int side, const long *strides) {
-            return block.sequence * strides[0] + block.head * strides[1] +
-                   min(row + 8 * side, p.length - 1) * strides[2];
+        const auto offset = [&](int side, const long *strides) { return block.offset(row + 8 * side, strides, p); };
+        MaskTile<Mask, KEYS, CAPPED> mask_tile = {{mask + offset(0, p.mask_strides), mask + offset(1, p.mask_strides)}};
+        const auto ask_mask = [&](int tile) {
+            if constexpr (ADJUSTED) mask_tile.ask(block.first_key(tile), lane, p);
         };
         const auto weigh = [&](int tile) {
-            const int key = block.first_key(tile);
-            if constexpr (ADJUSTED)
-                adjust<Mask>(scores, {mask + offset(0, p.mask_strides), mask + offset(1, p.mask_strides)}, key, lane,
-                             p);
-            if (key < block.unmasked.begin || key + KEYS > block.unmasked.end)
-                hide_outside(scores, {visible_keys(row, block.key_count, p), visible_keys(row + 8, block.key_count, p)},
-                             key, lane);
+            if constexpr (ADJUSTED) mask_tile.apply(scores, lane, p);
+            block.hide_unseen(scores, tile, row, lane, p);
             softmax.weigh(scores, p);
         };
 
         if (block.tiles > 0) {
+            ask_mask(0);
             const auto &queries = shared.query_ring.take(shared.queries, blocks);
             start_scoring<T, HEAD>(scores, queries, first_row, shared.key_ring.take(shared.keys, passed));
             await_products<0>(scores);
@@ -148,6 +199,7 @@ void read_tiles(Memory &shared, const long *lengths, const Mask *mask, T *out, w
 
 #pragma unroll 1
             for (int tile = 1; tile < block.tiles; tile++, passed++) {
+                ask_mask(tile);
                 const auto &keys = shared.key_ring.take(shared.keys, passed + 1);
                 await_turn(reader);
                 start_scoring<T, HEAD>(scores, queries, first_row, keys);
@@ -157,6 +209,7 @@ void read_tiles(Memory &shared, const long *lengths, const Mask *mask, T *out, w
                 await_products<1>(scores);
                 shared.key_ring.release(passed + 1, lane);
                 weigh(tile);
+                if constexpr (Memory::READERS == 2 && HEAD <= 128) finish_weights(scores, shared.value_ring, passed);
 
                 await_products<0>(sums);
                 shared.value_ring.release(passed, lane);
@@ -172,38 +225,30 @@ void read_tiles(Memory &shared, const long *lengths, const Mask *mask, T *out, w
 
 #pragma unroll
         for (int side = 0; side < 2; side++) {
-            T *result = row + 8 * side < p.length ? out + offset(side, p.out_strides) : nullptr;
-            softmax.template write<HEAD>(sums, side, result, slice_start, lane);
+            const bool exists = has_head && row + 8 * side < p.length;
+            if (Memory::SPREAD && p.parts > 1) {
+                Running<HEAD> *part = partials + offset(side, p.out_strides) / HEAD * p.parts + block.part;
+                softmax.write(sums, side, exists ? part : nullptr, slice_start, lane, p);
+            } else {
+                T *result = exists ? out + offset(side, p.out_strides) : nullptr;
+                softmax.template write<HEAD>(sums, side, result, slice_start, lane);
+            }
         }
     }
     if (reader == 0) await_turn(reader);
 }
 
-template <typename T, typename Mask, int HEAD, int QUERIES, int KEYS, int SLICES, bool ADJUSTED, int SCRATCH_BYTES>
-void attend_in_warpgroups(const long *lengths, const Mask *mask, T *out, wk_fault *fault, const MappedAttention &p,
-                          Thread t) {
-    typedef Shared<HEAD, QUERIES, KEYS, SLICES> Memory;
-    static_assert(sizeof(Memory) + alignof(Memory) <= SCRATCH_BYTES, "the launch must leave room to align the tiles");
-    Memory &shared = *(Memory *)(t.scratch + -shared_address(t.scratch) % uint(alignof(Memory)));
-
-    if (t.index == 0) {
-        shared.query_ring.start(Memory::READERS * READER_WARPS);
-        shared.key_ring.start(Memory::READERS * READER_WARPS);
-        shared.value_ring.start(Memory::READERS * READER_WARPS);
-        asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-    }
-    __syncthreads();
-    await_inputs();
-
-    // The shuffle shows the compiler that a whole warp has one number. The first warpgroup gives its registers away.
-    const int warp = __shfl_sync(~0u, t.simdgroup, 0) - WARPGROUP / SIMD_WIDTH;
-    if (warp < 0) {
-        asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Memory::READERS == 2 ? 40 : 32));
-        if (t.index == 0) bring_tiles(shared, lengths, fault, p);
-    } else {
-        asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Memory::READERS == 2   ? 232
-                                                                 : Memory::READERS == 3 ? 160
-                                                                                        : 112));
-        read_tiles<ADJUSTED>(shared, lengths, mask, out, fault, p.shape, warp, t.lane);
-    }
+// ADJUSTMENTS is 0 for bare products, 1 for adjusted scores, and 2 if they have a soft cap too.
+template <typename T, typename Mask, int HEAD, int QUERIES, int KEYS, int SLICES, int SPREAD, int ADJUSTMENTS,
+          int SCRATCH_BYTES>
+void attend_in_warpgroups(const long *lengths, const Mask *mask, T *out, wk_fault *fault, Running<HEAD> *partials,
+                          const MappedAttention &p, Thread t) {
+    typedef Shared<HEAD, QUERIES, KEYS, SLICES, SPREAD> Memory;
+    const uint heads = p.shape.kv_heads * Share<Memory>::count_packs(p.shape) * p.shape.parts;
+    take_roles<Memory, SCRATCH_BYTES>(
+        t, heads, Share<Memory>::count(p.shape), p.shape, [&](auto &shared) { bring_tiles(shared, lengths, fault, p); },
+        [&](auto &shared, uint warp) {
+            read_tiles<(ADJUSTMENTS > 0), (ADJUSTMENTS > 1)>(shared, lengths, mask, out, fault, partials, p.shape, warp,
+                                                             t.lane);
+        });
 }

@@ -235,6 +235,7 @@ static const wk_gpu_driver driver = {
     .takes_convolution = wk_cuda_takes_convolution,
     .convolution = wk_cuda_convolution,
     .attention = wk_cuda_attention,
+    .attention_backward = wk_cuda_attention_backward,
     .choose_attention_pass = wk_cuda_choose_attention_pass,
 };
 

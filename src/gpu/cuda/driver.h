@@ -50,6 +50,7 @@ bool wk_cuda_takes_small_gemm_then(wk_gpu *gpu, const wk_call *call);
 wk_status wk_cuda_small_gemm_then(wk_gpu *gpu, const wk_call *call);
 wk_status wk_cuda_gemm(wk_gpu *gpu, const wk_gpu_gemm *gemm, bool *done);
 wk_status wk_cuda_attention(wk_gpu *gpu, wk_gpu_attention_plan *plan, bool *done);
+wk_status wk_cuda_attention_backward(wk_gpu *gpu, const wk_gpu_attention_plan *plan, bool *done);
 bool wk_cuda_choose_attention_pass(wk_gpu *gpu, const wk_gpu_attention_plan *plan, wk_gpu_attention_pass *pass);
 
 #endif

@@ -42,27 +42,44 @@ constexpr int column_of(int entry) {
     return entry / 4 * 8 + entry % 2;
 }
 
+// A bit for each of a side's entries that lies under so many columns after the lane's first.
+inline uint entries_before(int columns) {
+    const int count = max(columns, 0) / 8 * 2 + min(max(columns, 0) % 8, 2);
+    return count < 32 ? (1u << count) - 1 : ~0u;
+}
+
+// One instruction turns several bits into predicates, where a comparison gives only one.
 template <int COUNT> void hide_outside(float (&scores)[COUNT], const Span (&visible)[2], int first_key, uint lane) {
+    static_assert(COUNT <= 64, "a side's entries are the bits of a word");
     const int own_key = first_key + lane % 4 * 2;
 #pragma unroll
-    for (int i = 0; i < COUNT; i++) {
-        const Span span = visible[side_of(i)];
-        if (!Span{span.begin - own_key, span.end - own_key}.holds(column_of(i))) scores[i] = -INFINITY;
+    for (int side = 0; side < 2; side++) {
+        const uint seen = entries_before(visible[side].end - own_key) & ~entries_before(visible[side].begin - own_key);
+#pragma unroll
+        for (int bit = 0; bit < COUNT / 2; bit++)
+            if (!(seen & 1u << bit)) scores[bit / 2 * 4 + 2 * side + bit % 2] = -INFINITY;
     }
 }
 
-// Turns products into scores, with the scale, the soft cap and the mask.
-template <typename Mask, int COUNT>
-void adjust(float (&scores)[COUNT], const Mask *const (&rows)[2], int first_key, uint lane, Attention p) {
+template <bool MAY_CAP, int COUNT> void scale_and_cap(float (&scores)[COUNT], Attention p) {
 #pragma unroll
     for (int i = 0; i < COUNT; i++) scores[i] *= p.scale;
-    if (p.softcap > 0.0f) {
+    if (MAY_CAP && p.softcap > 0.0f) {
 #pragma unroll
         for (int i = 0; i < COUNT; i++) scores[i] = p.softcap * precise::tanh(scores[i]);
     }
+}
 
+inline bool has_whole_pairs(int first_key, int keys, Attention p) {
+    return p.mask_in_pairs && first_key % 2 == 0 && first_key >= 0 && first_key + keys <= p.keys;
+}
+
+// Turns products into scores, with the scale, the soft cap and the mask.
+template <typename Mask, bool MAY_CAP = true, int COUNT>
+void adjust(float (&scores)[COUNT], const Mask *const (&rows)[2], int first_key, uint lane, Attention p) {
+    scale_and_cap<MAY_CAP>(scores, p);
     const int own_key = first_key + lane % 4 * 2;
-    if (p.mask_in_pairs && first_key % 2 == 0 && first_key >= 0 && first_key + 2 * COUNT <= p.keys) {
+    if (has_whole_pairs(first_key, 2 * COUNT, p)) {
 #pragma unroll
         for (int i = 0; i < COUNT; i += 2) {
             const Chunk<Mask, 2> pair = load<2>(rows[side_of(i)] + own_key + column_of(i));
@@ -108,43 +125,52 @@ template <bool ADJUSTED> struct Softmax {
     static constexpr float ORDINARY = 1024.0f; // the largest reference whose scaling rounds off too little to matter
 
     float largest[2] = {-INFINITY, -INFINITY};
-    float totals[2] = {}; // this lane's share of each row's
+    float totals[2] = {};     // this lane's share of each row's
+    float references[2] = {}; // that are left to subtract in the exponential, with the scale
     float shrinks[2];
+    bool has_risen; // in any of the warp's rows, with the last scores
+    bool subtracts_first = ADJUSTED;
 
-    // Turns scores into weights.
-    template <int COUNT> void weigh(float (&scores)[COUNT], Attention p) {
-        const float scale = ADJUSTED ? M_LOG2E_F : p.scale * M_LOG2E_F;
-        float tops[2] = {largest[0], largest[1]};
-#pragma unroll
-        for (int i = 0; i < COUNT; i++) tops[side_of(i)] = max(tops[side_of(i)], scores[i]);
-
-        float references[2];
+    void raise(const float (&tops)[2], float scale) {
 #pragma unroll
         for (int side = 0; side < 2; side++) {
             float top = max(tops[side], simd_shuffle_xor(tops[side], 1));
             top = max(top, simd_shuffle_xor(top, 2));
-            if ((top - largest[side]) * scale <= LAG) top = largest[side];
-            references[side] = reference_for(top);
-            shrinks[side] = fast::exp2((largest[side] - references[side]) * scale);
+            if (!((top - largest[side]) * scale > LAG)) top = largest[side];
+            shrinks[side] = fast::exp2((largest[side] - reference_for(top)) * scale);
             totals[side] *= shrinks[side];
             largest[side] = top;
+            references[side] = reference_for(top) * scale;
         }
+        subtracts_first = ADJUSTED || __any_sync(~0u, max(abs(references[0]), abs(references[1])) > ORDINARY);
+        if (subtracts_first) references[0] = references[1] = 0.0f;
+    }
 
-        if (ADJUSTED || __any_sync(~0u, max(abs(references[0]), abs(references[1])) * scale > ORDINARY)) {
+    // Turns scores into weights.
+    template <int COUNT> void weigh(float (&scores)[COUNT], Attention p) {
+        const float scale = ADJUSTED ? M_LOG2E_F : p.scale * M_LOG2E_F;
+        float peaks[4] = {scores[0], scores[1], scores[2], scores[3]};
 #pragma unroll
-            for (int i = 0; i < COUNT; i++) scores[i] -= references[side_of(i)];
-            references[0] = references[1] = 0.0f;
+        for (int i = 4; i < COUNT; i++) peaks[i % 4] = max(peaks[i % 4], scores[i]);
+
+        const float tops[] = {max(peaks[0], peaks[1]), max(peaks[2], peaks[3])};
+        has_risen = __any_sync(~0u, max(tops[0] - largest[0], tops[1] - largest[1]) * scale > LAG);
+        if (has_risen) raise(tops, scale);
+
+        if (ADJUSTED || subtracts_first) {
+#pragma unroll
+            for (int i = 0; i < COUNT; i++) scores[i] -= reference_for(largest[side_of(i)]);
         }
 #pragma unroll
         for (int i = 0; i < COUNT; i++) {
-            scores[i] = fast::exp2(fma(scores[i], scale, -references[side_of(i)] * scale));
+            scores[i] = fast::exp2(ADJUSTED ? scores[i] * scale : fma(scores[i], scale, -references[side_of(i)]));
             totals[side_of(i)] += scores[i];
         }
     }
 
     // Brings what was summed before the last `weigh` to its maximum.
     template <int COUNT> void shrink(float (&sums)[COUNT]) const {
-        if (__all_sync(~0u, shrinks[0] == 1.0f && shrinks[1] == 1.0f)) return;
+        if (!has_risen) return;
 #pragma unroll
         for (int i = 0; i < COUNT; i++) sums[i] *= shrinks[side_of(i)];
     }
@@ -166,9 +192,11 @@ template <bool ADJUSTED> struct Softmax {
         if (!part) return;
 
 #pragma unroll
-        for (int i = 0; i < COUNT; i++) {
+        for (int i = 2 * side; i < COUNT; i += 4) {
             const int channel = first + lane % 4 * 2 + column_of(i);
-            if (side_of(i) == side && channel < HEAD) part->sums[channel] = sums[i];
+            if (HEAD % 2 == 0 && channel < HEAD) store(&part->sums[channel], Chunk<float, 2>{{sums[i], sums[i + 1]}});
+            for (int j = 0; HEAD % 2 && j < 2; j++)
+                if (channel + j < HEAD) part->sums[channel + j] = sums[i + j];
         }
         if (first == 0 && lane % 4 == 0) {
             part->largest = ADJUSTED ? largest[side] : largest[side] * p.scale;
@@ -176,3 +204,8 @@ template <bool ADJUSTED> struct Softmax {
         }
     }
 };
+
+// For the gradient. The softmax's lag lets weights pass 1, which could take their products out of f16's range.
+template <typename T> constexpr float damping() {
+    return IS_HALF<T> ? 1.0f / (1 << int(Softmax<false>::LAG)) : 1.0f;
+}

@@ -14,11 +14,11 @@ struct alignas(64) TensorMap {
 template <typename T, int ROWS, int COLUMNS> ulong operand(const Tile<T, ROWS, COLUMNS> &tile, int row, int column) {
     constexpr uint BLOCK_ADDRESSES = 1 << 18; // the bits above tell the blocks of a cluster apart
     constexpr ulong SWAPS_CHUNKS = 1ul << 62;
-    constexpr ulong PANELS_APART = ulong(sizeof tile.panels[0] / 16) << 16;
+    constexpr uint PANELS_APART = sizeof tile.panels[0] / 16 << 16;
     constexpr ulong EIGHT_ROWS_APART = ulong(8 * sizeof tile.panels[0][0] / 16) << 32;
     const uint offset = sizeof(T) * ((column / PANEL_COLUMNS * ROWS + row) * PANEL_COLUMNS + column % PANEL_COLUMNS);
-    return (SWAPS_CHUNKS | PANELS_APART | EIGHT_ROWS_APART) +
-           (shared_address(&tile) % BLOCK_ADDRESSES / 16 + offset / 16);
+    return SWAPS_CHUNKS | EIGHT_ROWS_APART |
+           (shared_address(&tile) % BLOCK_ADDRESSES / 16 + (offset / 16 + PANELS_APART));
 }
 
 // Completes a phase each time it has had all its arrivals, and all the bytes that it was told to expect.
@@ -73,6 +73,28 @@ inline void start_box_for_pair(void *destination, const TensorMap &map, int colu
                  : "memory");
 }
 
+// Starts copying whole chunks that lie in a row.
+inline void start_bytes(void *destination, const void *source, uint bytes, Barrier &filled) {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+                     shared_address(destination)),
+                 "l"(source), "r"(bytes), "r"(shared_address(&filled))
+                 : "memory");
+}
+
+// Asks the cache for one of the map's boxes.
+inline void prefetch_box(const TensorMap &map, int column, int row, int head, int sequence) {
+    asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map), "r"(column),
+                 "r"(row), "r"(head), "r"(sequence));
+}
+
+// Starts copying a box to each of a tile's panels, from their row `first` on.
+template <typename Tile>
+void start_panels(Tile &tile, const TensorMap &map, int row, int head, int sequence, Barrier &filled, int first = 0) {
+#pragma unroll 2
+    for (int panel = 0; panel < Tile::PANELS; panel++)
+        start_box(tile.panels[panel][first], map, panel * PANEL_COLUMNS, row, head, sequence, filled);
+}
+
 // The opposite of load_matrices.
 inline void store_matrices(void *row, const uint (&words)[4]) {
     asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(shared_address(row)),
@@ -101,10 +123,7 @@ template <int STAGES> struct Ring {
 
     template <typename Tile>
     void fill(Tile *tiles, uint number, const TensorMap &map, int row, int head, int sequence) {
-        Barrier &barrier = expect(number, sizeof *tiles);
-#pragma unroll 2
-        for (int panel = 0; panel < Tile::PANELS; panel++)
-            start_box(tiles[number % STAGES].panels[panel], map, panel * PANEL_COLUMNS, row, head, sequence, barrier);
+        start_panels(tiles[number % STAGES], map, row, head, sequence, expect(number, sizeof *tiles));
     }
 
     template <typename Tile> const Tile &take(const Tile *tiles, uint number) {
@@ -182,7 +201,8 @@ void multiply_tiles(float *c, ulong a, ulong b) {
 
 #define OWN_FACTORS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b)
 
-// c [64, COLUMNS] += a [64, 16] b [16, COLUMNS], with a in registers.
+// c [64, COLUMNS] += a [64, 16] b [16, COLUMNS], with a in registers. Those must be made anew for each product: the
+// assembler of CUDA 13.0 may overwrite them afterwards, although a loop needs them again.
 template <typename T, int COLUMNS> void multiply_and_add(float *c, const uint *a, ulong b) {
     static_assert(COLUMNS % 32 == 0 && COLUMNS <= 128, "no instruction is listed for this width");
     WGMMA(32, "{%16,%17,%18,%19}, %20, 1, 1, 1, 1;", OWN_FACTORS);
@@ -191,11 +211,12 @@ template <typename T, int COLUMNS> void multiply_and_add(float *c, const uint *a
     WGMMA(128, "{%64,%65,%66,%67}, %68, 1, 1, 1, 1;", OWN_FACTORS);
 }
 
-template <typename T, int HEAD, typename Bits, int QUERIES, int KEYS, int COLUMNS>
+template <typename T, int HEAD, bool ADDS = false, typename Bits, int QUERIES, int KEYS, int COLUMNS>
 void start_scoring(float (&scores)[KEYS / 2], const Tile<Bits, QUERIES, COLUMNS> &queries, int row,
                    const Tile<Bits, KEYS, COLUMNS> &keys) {
+    if constexpr (ADDS) pin(scores);
     begin_products();
-    multiply_tiles<T, KEYS, false, true>(scores, operand(queries, row, 0), operand(keys, 0, 0));
+    multiply_tiles<T, KEYS, ADDS, true>(scores, operand(queries, row, 0), operand(keys, 0, 0));
 #pragma unroll
     for (int column = 16; column < HEAD; column += 16)
         multiply_tiles<T, KEYS, true, true>(scores, operand(queries, row, column), operand(keys, 0, column));

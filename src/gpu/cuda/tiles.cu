@@ -32,6 +32,8 @@ template <typename T, int ROWS, int COLUMNS> struct Tile {
 #pragma unroll(WIDTH > 1 ? ROWS : 4)
         for (uint first_row = 0; first_row < ROWS; first_row += t.count / ALONG_ROW) {
             const int row = first_row + t.index / ALONG_ROW;
+            if (t.count / ALONG_ROW > ROWS && row >= ROWS) break;
+
             const T *source = row_start(row);
 #pragma unroll
             for (uint first_column = 0; first_column < COLUMNS; first_column += ALONG_ROW * WIDTH) {
@@ -42,10 +44,14 @@ template <typename T, int ROWS, int COLUMNS> struct Tile {
         }
     }
 
-    // The keys or values from `first` up to `end`, if there are any, as one group of copies.
-    template <int WIDTH> void start_group(const T *source, long stride, int first, int end, int length, Thread t) {
+    // The keys or values from `first` up to `end`, if there are any.
+    template <int WIDTH> void start_rows(const T *source, long stride, int first, int end, int length, Thread t) {
         source += first * stride;
         if (first < end) start_copy<WIDTH>([=](int row) { return source + row * stride; }, end - first, length, t);
-        asm volatile("cp.async.commit_group;" ::: "memory");
     }
 };
+
+// Makes one group of the copies that were started since the last, which can be waited for.
+inline void end_copies() {
+    asm volatile("cp.async.commit_group;" ::: "memory");
+}

@@ -147,17 +147,21 @@ void attend(device const T *q, device const T *k, device const T *v, device cons
 }
 
 // A threadgroup merges 32 channels of one row. Its SIMD-groups share the parts, a batch at a time so that their loads
-// overlap.
+// overlap. If one batch is all, each takes 32 channels of its own.
 template <typename T, int HEAD>
 void join_parts(device const Running<HEAD> *partials, device T *out, Attention p, Thread t) {
     const int BATCH = WK_ATTENTION_JOIN_BATCH;
     const uint PIECES = (HEAD + SIMD_WIDTH - 1) / SIMD_WIDTH;
-    const long row = t.group / PIECES;
-    const uint channel = t.group % PIECES * SIMD_WIDTH + t.lane;
+    const bool apart = t.count > SIMD_WIDTH && p.parts <= BATCH;
+    const uint piece = apart ? t.group * (t.count / SIMD_WIDTH) + t.simdgroup : t.group;
+    const uint member = apart ? 0 : t.simdgroup;
+    const long row = piece / PIECES;
+    const uint channel = piece % PIECES * SIMD_WIDTH + t.lane;
+    if (apart && row >= long(p.batch) * p.kv_heads * p.group * p.length) return;
     partials += row * p.parts;
 
     Running<1> state = {{0.0f}, -INFINITY, 0.0f};
-    for (int first = t.simdgroup * BATCH; first < p.parts; first += t.count / SIMD_WIDTH * BATCH) {
+    for (int first = member * BATCH; first < p.parts; first += t.count / SIMD_WIDTH * BATCH) {
         Running<1> parts[BATCH];
         float largest = state.largest;
         for (int i = 0; i < BATCH; i++) {
@@ -174,7 +178,7 @@ void join_parts(device const Running<HEAD> *partials, device T *out, Attention p
         }
     }
 
-    if (t.count > SIMD_WIDTH) {
+    if (t.count > SIMD_WIDTH && !apart) {
         threadgroup Running<SIMD_WIDTH> *shared = (threadgroup Running<SIMD_WIDTH> *)t.scratch;
         shared[t.simdgroup].sums[t.lane] = state.sums[0];
         if (t.lane == 0) shared[t.simdgroup].largest = state.largest;
@@ -182,5 +186,5 @@ void join_parts(device const Running<HEAD> *partials, device T *out, Attention p
         threadgroup_barrier(mem_flags::mem_threadgroup);
         state = merged(shared, 1, t.lane, t);
     }
-    if (t.simdgroup == 0 && channel < HEAD) out[row * HEAD + channel] = T(state.sums[0] * normalizer(state.total));
+    if (member == 0 && channel < HEAD) out[row * HEAD + channel] = T(state.sums[0] * normalizer(state.total));
 }

@@ -245,7 +245,7 @@ void query_gradient(device const T *q, device const T *k, device const T *v, dev
     total = fragment_row_sum(total);
     if (row >= block.rows) return;
 
-    sums.write(q_grad + block.offset(row, p.out_strides, p) + channel, HEAD - channel,
+    sums.write(q_grad + block.offset(row, all.query_grad_strides, p) + channel, HEAD - channel,
                normalizer(total) * whole_scale(p));
     if (channel == 0)
         summaries[first_summary(block.sequence, block.kv_head, p) + block.first + row] =

@@ -45,6 +45,12 @@ inline float slope_of(float product, Attention p) {
     return 1.0f - ratio * ratio;
 }
 
+// visible_keys, turned around, for one of the `count` keys that exist.
+inline Span watching_queries(int key, int count, Attention p) {
+    const int next = key + 1 - (p.from_first_key ? 0 : count - p.length);
+    return Span{clamp(next - p.ahead, 0, p.length), clamp(next + p.behind, 0, p.length)};
+}
+
 // A threadgroup's work in the second pass: some of one head's keys. Its spans are of rows, counted as in a Block.
 struct KeyBlock {
     int sequence;
@@ -70,12 +76,12 @@ struct KeyBlock {
         common = first + most_keys <= count ? Span{latest.begin, earliest.end} : Span{0, 0};
     }
 
-    // The rows that see a key: visible_keys, turned around.
+    // The rows that see a key.
     Span watchers(int key, Attention p) const thread {
         if (key >= count) return Span{0, 0};
 
-        const int next = key + 1 - (p.from_first_key ? 0 : count - p.length);
-        return Span{clamp(next - p.ahead, 0, p.length) * p.group, clamp(next + p.behind, 0, p.length) * p.group};
+        const Span queries = watching_queries(key, count, p);
+        return Span{queries.begin * p.group, queries.end * p.group};
     }
 
     // Where a row starts in q, in the mask or in the result's gradient.

@@ -154,10 +154,10 @@ typedef struct wk_attention_parameters {
     float softcap;
 } wk_attention_parameters;
 
-// The queries' gradient lies as the result does.
 typedef struct wk_attention_backward_parameters {
     wk_attention_parameters shape;
-    int64_t grad_strides[3];     // of the result's gradient
+    int64_t grad_strides[3]; // of the result's gradient
+    int64_t query_grad_strides[3];
     int64_t key_grad_strides[3]; // of the keys' gradient, and the values'
 } wk_attention_backward_parameters;
 

@@ -81,30 +81,36 @@ static size_t running_bytes(int channels) {
     return (size_t)(channels + 2) * sizeof(float);
 }
 
-wk_status wk_gpu_attend_in_parts(wk_gpu *gpu, wk_gpu_attention_plan *plan, int64_t slots) {
-    wk_gpu_launch *launch = &plan->launch;
-    const int64_t parts = choose_parts(&plan->shape, launch->groups, slots);
+wk_status wk_gpu_attend_and_join(wk_gpu *gpu, wk_gpu_attention_plan *plan, int64_t parts, wk_gpu_launch *launch) {
     if (parts == 1) return wk_gpu_dispatch(gpu, launch);
 
     const int64_t rows = wk_view_numel(plan->call->outputs[0]) / plan->head_dim;
-    wk_gpu_pointer *partials = &launch->buffers[WK_ATTENTION_PARTIALS];
+    wk_gpu_pointer *partials = &launch->buffers[launch->variant.kernel->buffers - 1];
     plan->shape.parts = (int32_t)parts;
-    launch->groups *= parts;
 
     wk_status status = wk_gpu_temporary(gpu, (size_t)(rows * parts) * running_bytes(plan->head_dim), partials);
     if (status == WK_OK) status = wk_gpu_dispatch(gpu, launch);
     if (status != WK_OK) return status;
 
-    const int simdgroups = parts > WK_ATTENTION_JOIN_BATCH ? MAX_JOIN_SIMDGROUPS : 1;
+    // Threadgroups of one SIMD-group take longer to start than to run, where there are many.
+    const int64_t pieces = rows * wk_divide_up(plan->head_dim, WK_SIMD_WIDTH);
+    const bool apart = parts <= WK_ATTENTION_JOIN_BATCH;
+    const int simdgroups = !apart || pieces > (int64_t)MAX_JOIN_SIMDGROUPS * gpu->cores ? MAX_JOIN_SIMDGROUPS : 1;
     const wk_gpu_launch join = {
         .variant = {&join_parts, {launch->variant.types[0]}, {plan->head_dim}, simdgroups * WK_SIMD_WIDTH},
-        .buffers = {*partials, launch->buffers[WK_ATTENTION_OUT]},
+        .buffers = {*partials, plan->launch.buffers[WK_ATTENTION_OUT]},
         .parameters = &plan->shape,
         .parameter_bytes = sizeof plan->shape,
-        .groups = rows * wk_divide_up(plan->head_dim, WK_SIMD_WIDTH),
+        .groups = apart ? wk_divide_up(pieces, simdgroups) : pieces,
         .scratch_bytes = simdgroups * running_bytes(WK_SIMD_WIDTH),
     };
     return wk_gpu_dispatch(gpu, &join);
+}
+
+wk_status wk_gpu_attend_in_parts(wk_gpu *gpu, wk_gpu_attention_plan *plan, int64_t slots) {
+    const int64_t parts = choose_parts(&plan->shape, plan->launch.groups, slots);
+    plan->launch.groups *= parts;
+    return wk_gpu_attend_and_join(gpu, plan, parts, &plan->launch);
 }
 
 static wk_status run_general(wk_gpu *gpu, wk_gpu_attention_plan *plan) {

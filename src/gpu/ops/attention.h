@@ -38,6 +38,9 @@ static inline int64_t wk_gpu_attention_most_keys(const wk_attention_parameters *
     return wk_clamp((int64_t)shape->behind + shape->ahead, 1, shape->keys);
 }
 
+// Runs a launch that splits the keys into so many parts, and joins their sums. Its last buffer is set for those.
+wk_status wk_gpu_attend_and_join(wk_gpu *gpu, wk_gpu_attention_plan *plan, int64_t parts, wk_gpu_launch *launch);
+
 // Runs a plan whose launch is complete, with the keys split if that makes better use of `slots` threadgroups at a time.
 wk_status wk_gpu_attend_in_parts(wk_gpu *gpu, wk_gpu_attention_plan *plan, int64_t slots);
 

@@ -57,6 +57,7 @@ wk_status wk_gpu_attention_backward(wk_gpu *gpu, const wk_call *call) {
 
     wk_attention_backward_parameters parameters = {.shape = plan.shape};
     wk_gpu_copy_strides(parameters.grad_strides, grad, 3);
+    wk_gpu_copy_strides(parameters.query_grad_strides, call->outputs[WK_ATTENTION_Q], 3);
     wk_gpu_copy_strides(parameters.key_grad_strides, call->outputs[WK_ATTENTION_K], 3);
     if (wk_gpu_chunk_width((const wk_view *[]){out, grad}, 2) == 1) plan.width = 1;
 
@@ -68,6 +69,10 @@ wk_status wk_gpu_attention_backward(wk_gpu *gpu, const wk_call *call) {
     launch->buffers[WK_ATTENTION_GRAD] = wk_gpu_pointer_to(grad);
     launch->buffers[FAULT] = gpu->fault;
     launch->buffers[GRADIENT] = wk_gpu_pointer_to(call->outputs[WK_ATTENTION_Q]);
+
+    bool done = false;
+    if (gpu->driver->attention_backward) status = gpu->driver->attention_backward(gpu, &plan, &done);
+    if (status != WK_OK || done) return status;
 
     const size_t rows = (size_t)(wk_view_numel(out) / plan.head_dim);
     status = wk_gpu_temporary(gpu, rows * WK_ATTENTION_SUMMARY_BYTES, &launch->buffers[SUMMARIES]);
