@@ -29,16 +29,6 @@ static wk_status clear_out_to(wk_running_sum *sum, int64_t first, int64_t end) {
     return status;
 }
 
-wk_status wk_sum_settle(wk_running_sum *sum) {
-    if (!sum->has_gaps) return WK_OK;
-
-    sum->has_gaps = false;
-    const wk_scope scope = wk_scope_begin();
-    const wk_status status = clear_out_to(sum, 0, wk_size(sum->total, sum->axis));
-    wk_scope_end(scope);
-    return status;
-}
-
 static wk_status replace_total(wk_running_sum *sum, wk_tensor *total) {
     if (wk_check(total) != WK_OK) return wk_last_status();
 
@@ -46,6 +36,33 @@ static wk_status replace_total(wk_running_sum *sum, wk_tensor *total) {
     wk_release(sum->total);
     sum->total = total;
     return WK_OK;
+}
+
+static wk_tensor *room_like(wk_device *device, const wk_view *layout) {
+    wk_tensor *room = wk_empty(device, layout->dtype, wk_make_shape(layout->sizes, layout->rank));
+    if (wk_check(room) == WK_OK && wk_is_dense(layout))
+        memcpy(room->view.strides, layout->strides, sizeof layout->strides);
+    return room;
+}
+
+static wk_status stop_borrowing(wk_running_sum *sum) {
+    if (!sum->is_borrowed) return WK_OK;
+
+    wk_tensor *arrived = entries(sum, sum->first, sum->end);
+    if (replace_total(sum, room_like(wk_device_of(sum->total), &sum->total->view)) != WK_OK) return wk_last_status();
+    sum->is_borrowed = false;
+    return wk_check(wk_copy_(entries(sum, sum->first, sum->end), arrived));
+}
+
+wk_status wk_sum_settle(wk_running_sum *sum) {
+    if (!sum->has_gaps) return WK_OK;
+
+    sum->has_gaps = false;
+    const wk_scope scope = wk_scope_begin();
+    wk_status status = stop_borrowing(sum);
+    if (status == WK_OK) status = clear_out_to(sum, 0, wk_size(sum->total, sum->axis));
+    wk_scope_end(scope);
+    return status;
 }
 
 wk_status wk_sum_add(wk_running_sum *sum, wk_tensor *gradient) {
@@ -78,20 +95,54 @@ static wk_status write_beside(wk_running_sum *sum, const wk_part *part, wk_tenso
     return status == WK_OK ? wk_check(wk_copy_(entries(sum, part->start, end), gradient)) : status;
 }
 
-static wk_status add_part(wk_running_sum *sum, const wk_form *whole, const wk_part *part, wk_tensor *gradient) {
+// Whether a part's gradient is that same part of a storage which is laid out as the whole.
+static bool lies_in_place(const wk_view *whole, const wk_part *part, const wk_view *gradient) {
+    if (part->length == 0 || (part->step != 1 && part->length > 1) || gradient->dtype != whole->dtype ||
+        gradient->storage->bytes != wk_dtype_bytes(whole->dtype, wk_view_numel(whole)) || !wk_is_dense(whole))
+        return false;
+    return gradient->offset == part->start * whole->strides[part->axis] && wk_same_strides(gradient, whole);
+}
+
+// Parts that already lie side by side are not copied. Returns whether the sum has taken this one so.
+static bool borrow(wk_running_sum *sum, const wk_form *whole, const wk_part *part, const wk_view *gradient) {
+    if ((sum->total && !sum->is_borrowed) || !lies_in_place(&whole->layout, part, gradient)) return false;
+
+    const int64_t end = part->start + part->length;
     if (!sum->total) {
-        const wk_view *layout = &whole->layout;
-        wk_tensor *total = wk_empty(whole->device, layout->dtype, wk_make_shape(layout->sizes, layout->rank));
+        wk_view all = whole->layout;
+        all.storage = gradient->storage;
+        all.offset = 0;
+        if (replace_total(sum, wk_tensor_from_view(&all)) != WK_OK) return false;
+        *sum = (wk_running_sum){.total = sum->total, .axis = part->axis, .first = end, .end = end};
+    }
+    if (sum->total->view.storage != gradient->storage || sum->axis != part->axis) return false;
+
+    if (end == sum->first)
+        sum->first = part->start;
+    else if (part->start == sum->end)
+        sum->end = end;
+    else
+        return false;
+    sum->has_gaps = sum->is_borrowed = sum->end - sum->first < whole->layout.sizes[sum->axis];
+    return true;
+}
+
+static wk_status add_part(wk_running_sum *sum, const wk_form *whole, const wk_part *part, wk_tensor *gradient) {
+    if (part->drops_axis) gradient = wk_unsqueeze(gradient, part->axis);
+    if (wk_check(gradient) != WK_OK) return wk_last_status();
+    if (borrow(sum, whole, part, &gradient->view)) return WK_OK;
+    if (stop_borrowing(sum) != WK_OK) return wk_last_status();
+
+    if (!sum->total) {
+        wk_tensor *total = room_like(whole->device, &whole->layout);
         if (wk_check(total) != WK_OK) return wk_last_status();
-        if (wk_is_dense(layout)) memcpy(total->view.strides, layout->strides, sizeof layout->strides);
         const int64_t start = part->length > 0 ? part->start : 0;
-        *sum = (wk_running_sum){wk_retain(total), true, part->axis, start, start};
+        *sum = (wk_running_sum){wk_retain(total), true, false, part->axis, start, start};
     } else if (!sum->has_gaps && !wk_is_ours_alone(sum->total) && replace_total(sum, wk_clone(sum->total)) != WK_OK) {
         return wk_last_status();
     }
     if (part->length == 0) return WK_OK;
 
-    if (part->drops_axis) gradient = wk_unsqueeze(gradient, part->axis);
     const int64_t end = part->start + (part->length - 1) * part->step + 1;
     const bool is_run = end - part->start == part->length;
     if (sum->has_gaps && sum->axis == part->axis && is_run && (end <= sum->first || part->start >= sum->end))

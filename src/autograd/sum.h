@@ -10,6 +10,7 @@ typedef struct wk_running_sum {
 
     // While parts of one axis arrive side by side, only entries `first` to `end` - 1 of it have been written.
     bool has_gaps;
+    bool is_borrowed; // those came in this very memory, and the gaps may belong to others
     int axis;
     int64_t first;
     int64_t end;

@@ -1,4 +1,5 @@
 // What the walk costs: long chains, what is kept and when it is freed, and how many kernels a gradient takes.
+#include <wick/attention.h>
 #include <wick/loss.h>
 
 #include "autograd/leaves.h"
@@ -157,6 +158,39 @@ static void the_parts_of_a_split_share_one_buffer(void) {
     EXPECT_VALUES(wk_grad(x), WK_F32, WK_SHAPE(2, 3), 1, 1, 1, 1, 1, 1);
 }
 
+// The gradient of a join gives its parts views of one buffer. Only where each lies in its own place does that serve.
+static void parts_that_lie_side_by_side_are_not_copied(void) {
+    static const struct {
+        int order[3];
+        double wanted[3];
+    } cases[] = {{{0, 1, 2}, {1, 2, 3}}, {{1, 0, 2}, {2, 1, 3}}, {{0, 2, 1}, {1, 3, 2}}, {{0, 2, 2}, {1, 0, 5}},
+                 {{1, 1, 2}, {0, 3, 3}}, {{0, 0, 0}, {6, 0, 0}}, {{0, 1, 1}, {1, 5, 0}}};
+
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        begin_case("case %zu", i);
+        wk_tensor *x = leaf(0, 0, 0);
+        wk_tensor *parts[3];
+        for (int j = 0; j < 3; j++) parts[j] = wk_narrow(x, 0, cases[i].order[j], 1);
+
+        wk_tensor *given = constant(1, 2, 3);
+        expect_ok(wk_backward(wk_cat(parts, 3, 0), WK_OPTIONS(wk_backward_options, .gradient = given)));
+        EXPECT_GRAD(x, cases[i].wanted[0], cases[i].wanted[1], cases[i].wanted[2]);
+        EXPECT_VALUES(given, WK_F32, WK_SHAPE(3), 1, 2, 3);
+    }
+}
+
+// With zeros for the queries and keys, each of 5 values has a fifth of the weight of 2 heads of 5 queries.
+static void attention_writes_the_gradient_of_one_projection(void) {
+    wk_tensor *x = wk_requires_grad_(wk_zeros(device, WK_F32, WK_SHAPE(2, 5, 32)), true);
+    wk_tensor *parts[3];
+    expect_ok(wk_split(x, 2, (int64_t[]){16, 8, 8}, 3, parts));
+
+    wk_tensor *result = wk_attention(parts[0], parts[1], parts[2], WK_OPTIONS(wk_attention_options, .heads = 2));
+    assert_int_equal(kernels_in_backward(result), 1);
+    wk_tensor *sums = wk_sum(wk_reshape(wk_grad(x), WK_SHAPE(10, 4, 8)), WK_AXES(0, 2), false);
+    EXPECT_VALUES(wk_round(sums), WK_F32, WK_SHAPE(4), 0, 0, 0, 160);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(a_long_chain_differentiates_and_dies),
@@ -166,6 +200,8 @@ int main(void) {
         TEST(memory_is_flat),
         TEST(a_weight_takes_one_product_in_its_own_layout),
         TEST(the_parts_of_a_split_share_one_buffer),
+        TEST(parts_that_lie_side_by_side_are_not_copied),
+        TEST(attention_writes_the_gradient_of_one_projection),
     };
     const int status = open_devices();
     return status ? status : cmocka_run_group_tests(tests, NULL, NULL);

@@ -71,8 +71,31 @@ static void attention_by_definition(const wk_step *step) {
             wk_affine_(wk_sum_over_groups(wk_matmul(wk_transpose(score_grad, 2, 3), q), kv_heads), scale, 0);
 }
 
-static wk_tensor *empty_with_heads_last(const wk_tensor *x) {
-    return wk_transpose(wk_empty_as(x, WK_SHAPE(wk_size(x, 0), wk_size(x, 2), wk_size(x, 1), wk_size(x, 3))), 1, 2);
+static wk_tensor *empty_with_heads_last(const wk_tensor *x, int64_t heads) {
+    return wk_transpose(wk_empty_as(x, WK_SHAPE(wk_size(x, 0), wk_size(x, 2), heads, wk_size(x, 3))), 1, 2);
+}
+
+// Whether q, k and v follow one another in the rows of one projection.
+static bool are_side_by_side(wk_tensor *const *in, int64_t heads) {
+    const int64_t dim = wk_size(in[Q], 3);
+    int64_t offset = in[Q]->view.offset;
+    for (int i = Q; i <= V; offset += wk_size(in[i++], 1) * dim)
+        if (in[i]->view.storage != in[Q]->view.storage || in[i]->view.offset != offset ||
+            wk_size(in[i], 2) != wk_size(in[Q], 2) || wk_stride(in[i], 2) != heads * dim)
+            return false;
+    return true;
+}
+
+// The gradients of parts of one projection lie as those do, which saves joining them.
+static void make_room(wk_tensor **gradients, wk_tensor *const *in) {
+    const int64_t all = wk_size(in[Q], 1) + 2 * wk_size(in[K], 1);
+    wk_tensor *joined = are_side_by_side(in, all) ? empty_with_heads_last(in[Q], all) : NULL;
+    int64_t first = 0;
+    for (int i = Q; i <= V; i++) {
+        const int64_t heads = wk_size(in[i], 1);
+        gradients[i] = joined ? wk_narrow(joined, 1, first, heads) : empty_with_heads_last(in[i], heads);
+        first += heads;
+    }
 }
 
 static void attention_by_kernel(const wk_step *step) {
@@ -86,10 +109,8 @@ static void attention_by_kernel(const wk_step *step) {
                    [WK_ATTENTION_GRAD] = wk_with_packed_rows(step->grad)},
         .attributes = *(const wk_attributes *)step->settings,
     };
-    for (int i = Q; i <= V; i++) {
-        backward.inputs[i] = wk_with_packed_rows(in[i]);
-        backward.outputs[i] = empty_with_heads_last(in[i]);
-    }
+    for (int i = Q; i <= V; i++) backward.inputs[i] = wk_with_packed_rows(in[i]);
+    make_room(backward.outputs, in);
 
     wk_tensor *outcome = wk_apply(&backward);
     for (int i = Q; i <= V; i++) step->grads[i] = wk_check(outcome) == WK_OK ? backward.outputs[i] : outcome;
