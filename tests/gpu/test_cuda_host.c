@@ -155,7 +155,8 @@ static void attention_kernels_compile(void **state) {
         wk_attention(halves(WK_SHAPE(1, 8, 20, 128)), cache, cache, WK_OPTIONS(wk_attention_options, .mask = mask)), 2);
 
     wk_tensor *widest = wk_empty(gpu, WK_F16, WK_SHAPE(1, 1, 70, 512));
-    expect_launches(wk_attention(widest, widest, widest, NULL), 1);
+    wk_tensor *unsplit = wk_narrow(widest, 2, 0, 64);
+    expect_launches(wk_attention(widest, unsplit, unsplit, NULL), 1);
     wk_tensor *odd = wk_empty(gpu, WK_F32, WK_SHAPE(1, 1, 40, 37));
     expect_launches(wk_attention(odd, odd, odd, NULL), 1);
 }
@@ -170,7 +171,8 @@ static void attention_in_warpgroups_compiles(void **state) {
         wk_attention(x, x, x, WK_OPTIONS(wk_attention_options, .relative_keys = table, .relative_queries = table)), 1);
 
     wk_tensor *q = wk_requires_grad_(wk_detach(x), true);
-    wk_tensor *y = wk_attention(q, x, x, NULL);
+    wk_tensor *unsplit = wk_narrow(x, 2, 0, 64);
+    wk_tensor *y = wk_attention(q, unsplit, unsplit, NULL);
     expect_launches(y, 1);
     wk_gradients(y, &q, 1, WK_OPTIONS(wk_backward_options, .gradient = x), &y);
     expect_launches(y, 2);
