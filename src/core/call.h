@@ -18,7 +18,7 @@
 //                   dim], with a packed last axis; with either, kv_heads equals heads.
 //   ATTENTION_BACKWARD
 //                   ATTENTION's inputs; its result; that result's gradient, with a packed last axis -> the gradients of
-//                   q, k and v, each laid out as that result is.
+//                   q, k and v, each laid out as that result is, or as its own heads of one such tensor.
 //   LINEAR_ATTENTION
 //                   q, k and (lengths) as for ATTENTION; v [batch, kv_heads, keys, width] -> out [batch, heads, length,
 //                   width], laid out as there; (state f32 [batch, kv_heads, width + 1, dim], contiguous), in place.

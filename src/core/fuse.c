@@ -254,7 +254,7 @@ static bool match_heads(const wk_graph *graph, const wk_call *calls, wk_call *fu
 
 // A norm's gradient, then its sum with the gradient that went around the norm. That may be in place on either.
 static bool match_bypass(const wk_graph *graph, const wk_call *calls, wk_call *fused) {
-    if (calls[0].op != WK_OP_ROW_NORM_GRADIENT || calls[0].inputs[WK_BACK_VARIANCES] || calls[1].op != WK_OP_ADD)
+    if (calls[0].op != WK_OP_ROW_NORM_GRADIENT || calls[0].inputs[WK_BACK_BYPASS] || calls[1].op != WK_OP_ADD)
         return false;
 
     const wk_view *own = calls[0].outputs[WK_FOR_X];
@@ -268,7 +268,7 @@ static bool match_bypass(const wk_graph *graph, const wk_call *calls, wk_call *f
         if (calls[0].outputs[i] && wk_views_overlap(calls[0].outputs[i], other)) return false;
 
     *fused = calls[0];
-    fused->inputs[WK_BACK_VARIANCES] = other;
+    fused->inputs[WK_BACK_BYPASS] = other;
     fused->outputs[WK_FOR_X] = out;
     return true;
 }

@@ -4,6 +4,8 @@
 //   GATED_GRADIENT         g, gate, up as rows -> the gate's; up's.
 //   SOFTMAX_GRADIENT       g, and the forward op's result, as rows -> x's.
 //   ROW_NORM_GRADIENT      g, x as rows; (weight [width], contiguous) -> x's; (the weight's); (the bias's).
+//                          Fusion may give it (BYPASS), which is added to x's once that is rounded. Both are then
+//                          contiguous, in any shape, and may be the very same memory.
 //   CHANNEL_NORM_GRADIENT  g, x [batch, channels, width]; (weight); variances, means, (drifts), all as for CHANNEL_NORM
 //                          -> x's; (the weight's); (the bias's).
 //   POOL_GRADIENT          g [planes, height', width']; for the maximum, (x); both contiguous -> x's. The attributes
@@ -25,7 +27,7 @@
 
 // The inputs, and the norms' outputs.
 enum { WK_BACK_G, WK_BACK_X, WK_BACK_WEIGHT, WK_BACK_VARIANCES, WK_BACK_MEANS, WK_BACK_DRIFTS };
-enum { WK_BACK_UP = WK_BACK_WEIGHT };
+enum { WK_BACK_UP = WK_BACK_WEIGHT, WK_BACK_BYPASS = WK_BACK_VARIANCES };
 enum { WK_FOR_X, WK_FOR_WEIGHT, WK_FOR_BIAS };
 
 typedef struct wk_gradient_attributes {

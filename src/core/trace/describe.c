@@ -48,7 +48,7 @@ static void name_call(line *out, const wk_call *call) {
         append(out, "%s+%s", wk_call_name(call), wk_op_table[call->attributes.linear.then.op].name);
     else if (call->op == WK_OP_LINEAR)
         name_linear(out, call);
-    else if (call->op == WK_OP_ROW_NORM_GRADIENT && call->inputs[WK_BACK_VARIANCES])
+    else if (call->op == WK_OP_ROW_NORM_GRADIENT && call->inputs[WK_BACK_BYPASS])
         append(out, "%s+add", wk_call_name(call));
     else if (call->op == WK_OP_CHAIN)
         name_chain(out, call->attributes.chain.steps);

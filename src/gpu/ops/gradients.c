@@ -150,7 +150,7 @@ static wk_status hold_rows(gradient_job *job, int team, wk_gpu_pointer *partials
                     {(int)p->flags, job->width, count, team},
                     threads},
         .buffers = {job->in[WK_BACK_G], job->in[WK_BACK_X], job->in[WK_BACK_WEIGHT], job->out[WK_FOR_X], *partials,
-                    job->in[WK_BACK_VARIANCES]},
+                    job->in[WK_BACK_BYPASS]},
         .groups = p->bands,
         .scratch_bytes = sum_bytes > join_bytes ? sum_bytes : join_bytes,
     };
@@ -180,7 +180,7 @@ static wk_status stream_rows(gradient_job *job, wk_gpu_pointer *partials) {
     launch.variant.threads = WK_LINE_THREADS;
     launch.buffers[3] = job->out[WK_FOR_X];
     launch.buffers[4] = *partials;
-    launch.buffers[5] = job->in[WK_BACK_VARIANCES];
+    launch.buffers[5] = job->in[WK_BACK_BYPASS];
     launch.buffers[6] = norms;
     launch.groups = tiles * p->bands;
     launch.scratch_bytes = 0;
@@ -189,7 +189,7 @@ static wk_status stream_rows(gradient_job *job, wk_gpu_pointer *partials) {
 
 wk_status wk_gpu_row_norm_gradient(wk_gpu *gpu, const wk_call *call) {
     gradient_job job = job_of(gpu, call, 3);
-    const wk_view *const summed[] = {call->inputs[WK_BACK_VARIANCES], call->outputs[WK_FOR_X]};
+    const wk_view *const summed[] = {call->inputs[WK_BACK_BYPASS], call->outputs[WK_FOR_X]};
     if (summed[0]) job.parameters.flags |= WK_BACK_BYPASSED;
     if (summed[0] && wk_gpu_chunk_width(summed, 2) == 1) job.width = 1;
 
