@@ -58,6 +58,7 @@ CPU_GROUPS: dict[str, Callable[[Wick], Iterator[Row]]] = {
 }
 GPU_GROUPS = {
     "gpu-ops": "tensor_ops.py",
+    "gpu-shapes": "gpu_shapes.py",
     "gpu-custom": "gpu_custom.py",
     "gpu-fusion": "gpu_fusion.py",
     "gpu-tracing": "gpu_tracing.py",

@@ -1,4 +1,4 @@
-// The GEMV on tensor cores, for up to eight rows of f16 or bf16, from Ampere on. It fuses all but the norm, which every
+// The GEMV on tensor cores, for up to 16 rows of f16 or bf16, from Ampere on. It fuses all but the norm, which every
 // block would have to apply to every row.
 //
 // A block takes OUTPUTS weight rows, eight to a product, and its warps split the k axis. The order of k within a
@@ -11,7 +11,7 @@ enum { WIDTH = 8, TILE = 8, PREFETCH_BYTES_PER_ROW = 1024 };
 
 typedef Chunk<uint, 4> Words;
 
-// A lane has LOADS chunks on their way from each of its weight rows, and from row lane / 4 of x.
+// A lane has LOADS chunks on their way from each of its weight rows, and from rows lane / 4 and 8 + lane / 4 of x.
 template <typename T, int LOADS, int ROWS, int OUTPUTS, bool NORMED, int ENDING>
 void gemv_in_warps(const T *x, const T *, const T *residual, const T *weight0, const T *bias0, T *out0,
                    const T *weight1, const T *bias1, T *out1, const T *weight2, const T *bias2, T *out2,
@@ -52,18 +52,22 @@ void gemv_in_warps(const T *x, const T *, const T *residual, const T *weight0, c
 #pragma unroll 1
     for (uint start = t.simdgroup * LOADS * GAP; start < k; start += warps * LOADS * GAP) {
         Words weights[LOADS][TILES] = {};
-        Words values[LOADS] = {};
+        Words values[LOADS][2] = {};
 #pragma unroll
         for (int i = 0; i < LOADS; i++) {
             const uint column = start + i * GAP + t.lane % 4 * WIDTH;
 #pragma unroll
             for (int tile = 0; tile < TILES; tile++)
                 if (column < k) weights[i][tile] = load_once((const Words *)(lines[tile] + column));
-            if (column < k && t.lane / 4 < ROWS) values[i] = *(const Words *)(x + column);
+#pragma unroll
+            for (int side = 0; 8 * side < ROWS; side++)
+                if (column < k && 8 * side + t.lane / 4 < ROWS)
+                    values[i][side] = *(const Words *)(x + 8 * side * p.x_stride + column);
         }
 #pragma unroll
         for (int i = 0; i < 2 * LOADS; i++) {
-            const uint a[] = {values[i / 2].at[i % 2 * 2], 0, values[i / 2].at[i % 2 * 2 + 1], 0};
+            uint a[4];
+            for (int j = 0; j < 4; j++) a[j] = values[i / 2][j % 2].at[i % 2 * 2 + j / 2];
 #pragma unroll
             for (int tile = 0; tile < TILES; tile++)
                 add_unit_product<T>(sums[tile], a, &weights[i / 2][tile].at[i % 2 * 2]);
@@ -71,9 +75,9 @@ void gemv_in_warps(const T *x, const T *, const T *residual, const T *weight0, c
     }
 
 #pragma unroll
-    for (int i = 0; i < 2 * TILES; i++) {
-        const uint output = i / 2 * TILE + t.lane % 4 * 2 + i % 2;
-        if (t.lane / 4 < ROWS) results.shared(t)[t.simdgroup].at[t.lane / 4][output] = sums[i / 2][i % 2];
+    for (int i = 0; i < 4 * TILES; i++) {
+        const uint row = 8 * side_of(i) + t.lane / 4;
+        if (row < ROWS) results.shared(t)[t.simdgroup].at[row][t.lane % 4 * 2 + column_of(i)] = sums[i / 4][i % 4];
     }
     results.finish(ending, p, t);
 }

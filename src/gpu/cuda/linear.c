@@ -18,23 +18,32 @@ enum {
 
     // Rows of x. The shared kernel is faster for fewer, and cuBLASLt for more.
     FEWEST_DENSE_ROWS = 3,
-    MOST_DENSE_ROWS = 8,
+    MOST_DENSE_ROWS = 16,
     DENSE_TILE = 8,
     DENSE_THREADS = 512,
     DENSE_LOADS = 4, // chunks of weights that a lane has on their way
+
+    // With more rows than a tile, cuBLASLt reads a large matrix faster by more than fusing saves.
+    SMALL_MATRIX = 1 << 25,
 };
 
 static bool suits_warps(const wk_call *call) {
     const int64_t rows = call->inputs[WK_LINEAR_X]->sizes[0];
-    return rows >= FEWEST_DENSE_ROWS && rows <= MOST_DENSE_ROWS && !call->inputs[WK_LINEAR_NORM] &&
+    const int most = wk_view_numel(call->inputs[WK_LINEAR_WEIGHT]) <= SMALL_MATRIX ? MOST_DENSE_ROWS : DENSE_TILE;
+    return rows >= FEWEST_DENSE_ROWS && rows <= most && !call->inputs[WK_LINEAR_NORM] &&
            wk_gpu_gemv_width(call) == HALF_CHUNK;
 }
 
+// A block reads all of x, so it takes at least as many rows of each matrix. With twice as many it has half the threads,
+// each with twice the loads.
 static wk_status run_in_warps(wk_gpu *gpu, const wk_call *call) {
-    const int tiles = call->attributes.linear.gated ? 2 : 1;
-    const int loads = DENSE_LOADS / tiles;
+    const int scale = call->inputs[WK_LINEAR_X]->sizes[0] > DENSE_TILE ? 2 : 1;
+    const int matrices = call->attributes.linear.gated ? 2 : 1;
+    const int tiles = matrices * scale;
+    const int loads = DENSE_LOADS / matrices;
     const int64_t chunks = call->inputs[WK_LINEAR_X]->sizes[1] / HALF_CHUNK;
-    const int threads = wk_power_of_two(chunks * DENSE_TILE / loads, MOST_DENSE_ROWS * DENSE_TILE, DENSE_THREADS);
+    const int results = scale * DENSE_TILE * scale * DENSE_TILE;
+    const int threads = wk_power_of_two(chunks * DENSE_TILE / loads, results, DENSE_THREADS / scale);
 
     wk_gemv_parameters parameters;
     wk_gpu_launch launch = wk_gpu_plan_gemv(gpu, call, tiles * DENSE_TILE, threads, &parameters);

@@ -1,0 +1,75 @@
+"""Ops and products on an NVIDIA GPU in shapes that could hide a cliff, beside PyTorch's."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import torch
+
+import wick
+from ceilings import Cost
+from gpu_attention import BENCH, multiply_each
+from table import OURS, Row, print_table, timed_row
+from tensor_ops import EXPRESSIONS, Expression
+from timing import DTYPE_NAMES, TOLERANCES, medians, require_close
+
+ROUNDS = 3
+CLIFF = 0.7
+BF16 = torch.bfloat16
+
+# Rows that start off every alignment, very short ones, and a few very long ones.
+MATRICES = ((8191, 4097), (1000003, 17), (17, 1000003), (4096, 50257))
+ON_MATRICES = ("sum", "sum over axis 0", "argmin", "softmax", "transposed copy")
+
+# The sizes m, n and k, with a batch before them or without.
+PRODUCTS = ((1023, 1025, 1027), (4097, 4095, 4099), (4096, 50257, 768), (64, 64, 65536), (4096, 17, 17, 17))
+WEIGHTS = ((14336, 4096), (4099, 4097), (2048, 2048))
+ROW_COUNTS = (1, 2, 3, 8, 9, 16)
+PAST_THE_CACHE = 256 << 20
+
+
+def row(work: str, expression: Expression, *inputs: torch.Tensor, operations: float = 0) -> Row:
+    ours, theirs = expression(wick, *map(wick.from_dlpack, inputs)), expression(torch, *inputs)
+    expected = theirs()
+    require_close(work, torch.from_dlpack(ours()), expected, 2 * TOLERANCES[expected.dtype])
+
+    seconds = medians({OURS: BENCH.turn(wick, ours), "PyTorch": BENCH.turn(torch, theirs)}, ROUNDS)
+    cost = Cost("cuda", sum(each.nbytes for each in (*inputs, expected)), operations, inputs[0].dtype)
+    return timed_row(f"{work}, {DTYPE_NAMES[inputs[0].dtype]}", seconds, CLIFF, "us", cost=cost)
+
+
+def op_rows(rows: int, width: int) -> Iterator[Row]:
+    x, (weight, bias) = BENCH.random(rows, width, dtype=BF16), BENCH.random(2, width, dtype=BF16)
+    for name in ON_MATRICES:
+        yield row(f"{name} {rows}x{width}", EXPRESSIONS[name], x)
+    yield row(f"add a row to {rows}x{width}", EXPRESSIONS["add"], x, bias)
+    yield row(f"layer norm {rows}x{width}", EXPRESSIONS["layer norm"], x, weight, bias)
+
+
+def product_row(dtype: torch.dtype, *sizes: int) -> Row:
+    *batch, m, n, k = sizes
+    a, b = BENCH.random(*batch, m, k, dtype=dtype), BENCH.random(*batch, k, n, dtype=dtype)
+    return row(f"matmul {'x'.join(map(str, sizes))}", EXPRESSIONS["matmul"], a, b, operations=2 * a.numel() * n)
+
+
+def linear_rows(outputs: int, inputs: int) -> Iterator[Row]:
+    weights = [BENCH.random(outputs, inputs, dtype=BF16) for _ in range(PAST_THE_CACHE // (2 * outputs * inputs) + 1)]
+    for rows in ROW_COUNTS:
+        work = f"{rows} rows by {len(weights)} weights of {outputs}x{inputs}"
+        x = BENCH.random(rows, inputs, dtype=BF16)
+        yield row(work, lambda library, x, *each: partial(multiply_each, library, x, list(each)), x, *weights)
+
+
+def gpu_rows() -> Iterator[Row]:
+    for shape in MATRICES:
+        yield from op_rows(*shape)
+    for sizes in PRODUCTS:
+        for dtype in (BF16, torch.float32):
+            yield product_row(dtype, *sizes)
+    for shape in WEIGHTS:
+        yield from linear_rows(*shape)
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
+    print_table(gpu_rows())
