@@ -59,7 +59,20 @@ def linear_rows(outputs: int, inputs: int) -> Iterator[Row]:
         yield row(work, lambda library, x, *each: partial(multiply_each, library, x, list(each)), x, *weights)
 
 
+def other_rows() -> Iterator[Row]:
+    x = BENCH.random(4097, 4099)
+    rows, columns = (torch.randint(4097, shape, device="cuda") for shape in ((4097,), x.shape))
+    images = BENCH.random(32, 64, 57, 57, dtype=BF16)
+    yield row("running sum of 16793603", lambda _, x: partial(x.cumsum, 0), x.flatten())
+    yield row("sort of 16793603", lambda _, x: lambda: x.sort(0)[0], x.flatten())
+    yield row("top-1000 of 4097x4099", lambda _, x: lambda: x.topk(1000)[0], x)
+    yield row("index_add of 4097x4099", lambda _, x, ids: partial(x.index_add, 0, ids, x), x, rows)
+    yield row("scatter_add of 4097x4099", lambda _, x, ids: partial(x.scatter_add, 1, ids, x), x, columns)
+    yield row("padding 32x64x57x57", lambda library, x: partial(library.nn.functional.pad, x, (1, 1, 1, 1)), images)
+
+
 def gpu_rows() -> Iterator[Row]:
+    yield from other_rows()
     for shape in MATRICES:
         yield from op_rows(*shape)
     for sizes in PRODUCTS:

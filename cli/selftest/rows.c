@@ -70,6 +70,7 @@ static const row_case row_cases[] = {
     {"softmax", try_softmax, WK_F32, .rows = 3, .width = 9000},
     {"softmax", try_softmax, WK_F16, .rows = 150, .width = 64},
     {"softmax", try_softmax, WK_BF16, .rows = 3, .width = 301},
+    {"softmax", try_softmax, WK_BF16, .rows = 9, .width = 1027},
     {"rms_norm", try_rms_norm, WK_F32, .rows = 3, .width = 301},
     {"rms_norm with weight", try_rms_norm, WK_BF16, .rows = 5, .width = 576, .weighted = true},
     {"layer_norm", try_layer_norm, WK_BF16, .rows = 3, .width = 37},

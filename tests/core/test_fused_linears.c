@@ -1,7 +1,7 @@
 // Linears fused with norms, gates and residuals give the results of the separate steps, as do those that must not fuse.
 #include "core/scenario.h"
 
-static const int64_t row_counts[] = {1, 2, 5, 8, 40};
+static const int64_t row_counts[] = {1, 2, 5, 13, 40};
 
 struct operands {
     int64_t rows;

@@ -52,6 +52,7 @@ static void many_rows_and_none(void) {
     for (wk_dtype dtype = WK_F16; dtype <= WK_F32; dtype++) {
         check_all(dtype, WK_SHAPE(66000, 2), PACKED, PACKED, 3);
         check_all(dtype, WK_SHAPE(3, 131, 128), PACKED, PACKED, 1);
+        check_all(dtype, WK_SHAPE(3, 7, 1501), PACKED, PACKED, 3);
         check_all(dtype, WK_SHAPE(0, 8), PACKED, PACKED, 3);
         check_all(dtype, WK_SHAPE(8, 0), PACKED, PACKED, 3);
     }
@@ -78,7 +79,7 @@ static void softmax_on_every_axis(void) {
 
 // Each row has its own trouble, which must not reach the others.
 static void softmax_of_special_values(void) {
-    static const int64_t widths[] = {3, 40, 1500, 20000};
+    static const int64_t widths[] = {3, 40, 1500, 4099, 20000};
 
     for (wk_dtype dtype = WK_F16; dtype <= WK_F32; dtype++) {
         for (int i = 0; i < COUNT(widths); i++) {

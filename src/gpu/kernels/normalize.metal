@@ -211,6 +211,28 @@ void normalize_long(device const T *x, device T *out, device const W *weight, de
     rescale_part<KIND>(lines, x, out, weight, bias, KIND >= WK_RMS_NORM ? p.flags : 0, at, p);
 }
 
+// Whole rows that lie alike in x and in `out`, but start anywhere. The chunks in a row's middle go as a long line's do,
+// and a thread may also have one of the elements before or after them.
+template <typename T, typename V, int KIND, int WIDTH>
+void softmax_between_chunks(device const T *x, device T *out, Lines p, Thread t) {
+    typedef typename ReducerOf<WK_FOLD_EXPONENTIALS, V, T>::type R;
+    Place<WIDTH, false> middle = place_of<WIDTH, false, true>(p, t);
+    const bool exists = middle.end > 0;
+    const uint before = uint(-middle.offsets.x) % WIDTH;
+    const uint inside = (middle.length - before) / WIDTH * WIDTH;
+    const uint outside = middle.member < before ? middle.member : middle.member + inside;
+    const Place<1, false> edge = {
+        middle.line, middle.offsets, outside, 1, exists && outside < middle.length, 0, 0, 0, 1};
+    middle.begin = before;
+    middle.end = exists ? inside : 0;
+
+    Chunk<typename R::State, 1> states = fold_part<R, false>(x, middle, p);
+    states.at[0] = R::join(states.at[0], fold_part<R, false>(x, edge, p).at[0]);
+    const Rescaling<V> line = rescaling_of<KIND>(join_team<R>(states, middle, 0, p, t).at[0], p);
+    rescale_part<KIND>(&line, x, out, x, x, 0, middle, p);
+    rescale_part<KIND>(&line, x, out, x, x, 0, edge, p);
+}
+
 // Each line is one channel of one batch item, and its statistics are given.
 template <typename T, typename V, typename W, int WIDTH>
 void normalize_channels(device const T *x, device T *out, device const W *weight, device const W *bias,

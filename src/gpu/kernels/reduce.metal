@@ -50,6 +50,25 @@ template <typename V, int LINES> Chunk<V, LINES> exchange(Chunk<V, LINES> sums, 
     return shared[t.index ^ gap];
 }
 
+// Deals out a team's batches again. A thread has elements that lie a team apart, and gets NEIGHBOURS; or the reverse.
+template <bool NEIGHBOURS, typename V, int BATCH>
+Chunk<V, BATCH> dealt(Chunk<V, BATCH> values, uint member, uint team, Thread t) {
+    threadgroup V *shared = (threadgroup V *)(t.scratch + WK_ROW_JOIN_BYTES);
+#pragma unroll
+    for (int step = 0; step < 2; step++) {
+        threadgroup_barrier(mem_flags::mem_threadgroup);
+#pragma unroll
+        for (int i = 0; i < BATCH; i++) {
+            const bool apart = NEIGHBOURS == (step == 0);
+            const uint place = (t.index - member) * BATCH + (apart ? i * team + member : member * BATCH + i);
+            threadgroup V &slot = shared[place + place / SIMD_WIDTH];
+            if (step == 0) slot = values.at[i];
+            if (step == 1) values.at[i] = slot;
+        }
+    }
+    return values;
+}
+
 // In each round a thread sums a batch of neighbouring chunks, and learns what the team's earlier threads add to them.
 // A part starts from the sums of those before it, which `reduce` has left in `partials`.
 template <typename T, typename V, typename Out, int WIDTH, bool COLUMNS>
@@ -65,12 +84,23 @@ void running_sums(device const T *x, device Out *out, device const V *partials, 
 
     const uint nearest = COLUMNS ? 1u << p.slot_bits : 1;
     for (uint round = 0; round < at.length; round += at.team * BATCH * DEPTH) {
-        const uint first = round + at.member * BATCH * DEPTH;
+        // Single elements of a row are read and written a team apart, so that neighbouring threads meet neighbours.
+        const bool DEALS = WIDTH == 1 && !COLUMNS;
+        const uint first = round + at.member * (DEALS ? 1 : BATCH * DEPTH);
+        const uint step = DEALS ? at.team : DEPTH;
         Loaded<T, WIDTH> chunks[BATCH];
 #pragma unroll
-        for (int i = 0; i < BATCH; i++) chunks[i] = at.template read_or<false>(0.0f, x, first + i * DEPTH, p);
+        for (int i = 0; i < BATCH; i++) chunks[i] = at.template read_or<false>(0.0f, x, first + i * step, p);
 
-        Chunk<V, LINES> totals = add_chunks<R, BATCH>(filled<LINES>(V(0)), chunks, 0, 0, p);
+        Chunk<V, BATCH * WIDTH> values;
+#pragma unroll
+        for (int i = 0; i < BATCH * WIDTH; i++) values.at[i] = chunks[i / WIDTH].template at<V>(i % WIDTH);
+        if constexpr (DEALS) values = dealt<true>(values, at.member, at.team, t);
+
+        Chunk<V, LINES> totals = filled<LINES>(V(0));
+#pragma unroll
+        for (int i = 0; i < BATCH * WIDTH; i++) values.at[i] = totals.at[i % LINES] += values.at[i];
+
         Chunk<V, LINES> sums = filled<LINES>(V(0));
         for (uint gap = nearest; gap < nearest * at.team; gap *= 2) {
             const Chunk<V, LINES> others = exchange(totals, gap, t);
@@ -81,13 +111,15 @@ void running_sums(device const T *x, device Out *out, device const V *partials, 
         }
 
 #pragma unroll
+        for (int i = 0; i < BATCH * WIDTH; i++)
+            values.at[i] = carry.at[i % LINES] + (sums.at[i % LINES] + values.at[i]);
+        if constexpr (DEALS) values = dealt<false>(values, at.member, at.team, t);
+
+#pragma unroll
         for (int i = 0; i < BATCH; i++) {
             Chunk<V, WIDTH> results;
-            for (int j = 0; j < WIDTH; j++) {
-                sums.at[j % LINES] += chunks[i].template at<V>(j);
-                results.at[j] = carry.at[j % LINES] + sums.at[j % LINES];
-            }
-            if (first + i * DEPTH < at.end) at.write(out, first + i * DEPTH, results, p);
+            for (int j = 0; j < WIDTH; j++) results.at[j] = values.at[i * WIDTH + j];
+            if (first + i * step < at.end) at.write(out, first + i * step, results, p);
         }
         for (int i = 0; i < LINES; i++) carry.at[i] += totals.at[i];
     }

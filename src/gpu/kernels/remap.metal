@@ -1,5 +1,5 @@
-// Flips, rolls, padding and triangles. A thread writes one chunk of the flat output, so stores are whole unless a row
-// ends inside it. It loads a chunk at once where the input allows, and else leaves the gathering to the cache.
+// Flips, rolls, padding and triangles. A thread writes one chunk of the flat output, so stores are whole unless rows
+// are shorter than that. It loads a chunk at once where the input allows, and else leaves the gathering to the cache.
 #include "common.metal"
 #include "shape_parameters.h"
 
@@ -68,10 +68,14 @@ void remap(device const T *x, device T *out, Remap p, Thread t) {
             for (int i = 0; i < WIDTH; i++) read.at[i] = from[i * stride];
 
         for (int i = 0; i < WIDTH; i++) chunk.at[i] = reversed ? read.at[WIDTH - 1 - i] : read.at[i];
-    } else if (column + WIDTH <= width) {
+    } else if (width >= WIDTH && first + WIDTH <= Unsigned(p.count)) {
+        Row<Index> next = row;
+        if (column + WIDTH > width) next = row_at<Index>(number + 1, p);
         for (int i = 0; i < WIDTH; i++) {
-            const Index entry = source_entry(column + i, 0, p);
-            chunk.at[i] = entry >= row.begin && entry < row.end ? x[row.offset + entry * stride] : T(p.fill);
+            const bool is_past = column + i >= width;
+            const Row<Index> own = is_past ? next : row;
+            const Index entry = source_entry(is_past ? column + i - width : column + i, 0, p);
+            chunk.at[i] = entry >= own.begin && entry < own.end ? x[own.offset + entry * stride] : T(p.fill);
         }
     } else {
         for (Unsigned place = first; place < min(first + WIDTH, Unsigned(p.count)); place++, column++) {

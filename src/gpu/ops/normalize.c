@@ -7,7 +7,15 @@ enum { MOST_REGISTERS = 32 };
 // With no more lines than cores, twice the threads finish sooner.
 enum { CHUNKS_WHEN_IDLE = 2 };
 
+// From this length on, reading a row twice in chunks beats holding it in single elements. Its team then also has a
+// thread for each element outside the chunks.
+enum { LONG_UNALIGNED_ROW = 1024 };
+
+// The sums of a longer one would lose accuracy in one team.
+enum { LONGEST_WHOLE_ROW = 1 << 20 };
+
 static const wk_gpu_kernel softmax[] = WK_LINE_KERNEL("normalize.metal", "softmax", 2, 4, 2);
+static const wk_gpu_kernel between_chunks[] = WK_LINE_KERNEL("normalize.metal", "softmax_between_chunks", 2, 2, 2);
 static const wk_gpu_kernel row_norm[] = WK_LINE_KERNEL("normalize.metal", "row_norm", 3, 4, 5);
 static const wk_gpu_kernel normalize_long[] = WK_LINE_KERNEL("normalize.metal", "normalize_long", 3, 4, 5);
 static const wk_gpu_kernel normalize_channels[] = WK_LINE_KERNEL("normalize.metal", "normalize_channels", 3, 1, 7);
@@ -25,6 +33,12 @@ static int hold_lines(const wk_gpu *gpu, wk_gpu_lines *lines) {
 
     while (count < most_chunks && chunks > (int64_t)count * most_threads) count *= 2;
     if (chunks > (int64_t)count * most_threads) return 0;
+
+    // A large team's registers leave a core room for no other, so it had better be smaller, and its threads full.
+    if (lines->width == 1 && !lines->columns && chunks > (int64_t)count * WK_LINE_THREADS) {
+        const int team = wk_power_of_two(wk_divide_up(chunks, most_chunks), 1, most_threads);
+        count = (int)wk_round_up(wk_divide_up(chunks, team), 2);
+    }
 
     // Few long columns would leave a threadgroup too narrow a strip of memory.
     const int team = wk_power_of_two(wk_divide_up(chunks, count), 1, most_threads);
@@ -73,12 +87,41 @@ static wk_status stream_lines(wk_gpu *gpu, const wk_call *call, wk_gpu_lines *li
     return wk_gpu_dispatch(gpu, &launch);
 }
 
+// Gives long, unaligned rows chunks and a team each, unless they are too few for that.
+static bool share_unaligned_rows(const wk_gpu *gpu, const wk_call *call, wk_gpu_lines *lines) {
+    const wk_view *x = call->inputs[0];
+    wk_gpu_lines chunked = *lines;
+    chunked.width = WK_CHUNK_BYTES / (int)wk_dtype_bytes(x->dtype, 1);
+    if (lines->width > 1 || lines->columns || lines->parameters.length < LONG_UNALIGNED_ROW) return false;
+    if (lines->parameters.step != 1 || !wk_view_is_contiguous(x) ||
+        (x->offset | call->outputs[0]->offset) % chunked.width != 0)
+        return false;
+
+    wk_gpu_share_lines(gpu, &chunked);
+    const wk_line_parameters *p = &chunked.parameters;
+    const bool fills_cores = p->tiles >= (uint32_t)gpu->cores && p->length <= LONGEST_WHOLE_ROW;
+    if (p->length - p->part_length >= chunked.width && !fills_cores) return false;
+
+    *lines = chunked;
+    wk_gpu_set_teams(lines, 1 << lines->parameters.team_bits);
+    return true;
+}
+
 wk_status wk_gpu_softmax(wk_gpu *gpu, const wk_call *call) {
     const bool logarithm = call->op == WK_OP_LOG_SOFTMAX;
     wk_gpu_lines lines = wk_gpu_lines_of(call->inputs[0], call->attributes.reduce.axes, false);
+    const int kind = logarithm ? WK_LOG_SOFTMAX : WK_SOFTMAX;
+    if (share_unaligned_rows(gpu, call, &lines)) {
+        wk_gpu_variant variant = variant_of(between_chunks, call);
+        variant.values[0] = kind;
+        variant.values[1] = lines.width;
+
+        const wk_gpu_launch launch = launch_of(call, &lines, variant, WK_FOLD_EXPONENTIALS, 1);
+        return wk_gpu_dispatch(gpu, &launch);
+    }
+
     const int count = hold_lines(gpu, &lines);
-    if (count == 0)
-        return stream_lines(gpu, call, &lines, logarithm ? WK_LOG_SOFTMAX : WK_SOFTMAX, WK_FOLD_EXPONENTIALS);
+    if (count == 0) return stream_lines(gpu, call, &lines, kind, WK_FOLD_EXPONENTIALS);
 
     wk_gpu_variant variant = variant_of(softmax, call);
     variant.values[0] = logarithm;

@@ -131,7 +131,10 @@ wk_status wk_gpu_cumsum(wk_gpu *gpu, const wk_call *call) {
         {lines.width, lines.columns},
         0,
     };
-    wk_gpu_launch launch = wk_gpu_line_launch(&lines, variant, wk_gpu_fold_bytes(WK_FOLD_SUM, x->dtype), 1);
+    const size_t sum_bytes = wk_gpu_fold_bytes(WK_FOLD_SUM, x->dtype);
+    wk_gpu_launch launch = wk_gpu_line_launch(&lines, variant, sum_bytes, 1);
+    if (lines.width == 1 && !lines.columns)
+        launch.scratch_bytes += sum_bytes * (WK_ELEMENT_BATCH + 1) * (size_t)lines.threads;
     launch.buffers[1] = wk_gpu_pointer_to(out);
     launch.buffers[2] = partials;
     return wk_gpu_dispatch(gpu, &launch);
