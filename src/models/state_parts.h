@@ -36,6 +36,7 @@ typedef struct wk_step {
     bool has_sums;
     wk_tensor *earlier_logits; // which outlast the run ahead, for a shortlist that may not settle the token; or NULL
     bool has_history;          // the guesser has been given the sequences' tokens
+    int distrust;              // steps to go without a wrong guess, before one runs ahead again
     wk_step_progress progress;
 } wk_step;
 

@@ -10,6 +10,9 @@
 #include "models/state.h"
 #include "models/state_parts.h"
 
+// A wrong guess wastes a whole step, and a right one saves only the pause between two: some 3% of a step.
+enum { STEPS_TO_REGAIN_TRUST = 32 };
+
 // What a step gives besides logits.
 typedef struct step_kind {
     int64_t shortlist_size;
@@ -232,13 +235,16 @@ static wk_status read_shortlists(wk_state *state, bool runs_ahead) {
     return WK_OK;
 }
 
-// One wrong guess makes the next likelier, so the step after it does not run ahead.
+// Guesses are checked whether or not a step has run on them, and steps run ahead only while wrong ones are rare.
 wk_status wk_state_decode(wk_state *state, const int32_t *tokens, wk_sampler *const *samplers, bool may_go_on) {
     wk_step *step = &state->step;
     wk_status status = prepare(state, tokens, samplers[0]);
     if (status != WK_OK) return status;
 
     const bool missed = step->progress != WK_NO_GUESS && !guessed_right(state);
+    if (step->distrust) step->distrust--;
+    if (missed) step->distrust = STEPS_TO_REGAIN_TRUST;
+
     if (missed || step->progress != WK_RAN_AHEAD) {
         if (step->guesser.settings) status = brief_guesser(state, samplers);
         if (status == WK_OK) status = run(state);
@@ -247,7 +253,7 @@ wk_status wk_state_decode(wk_state *state, const int32_t *tokens, wk_sampler *co
     if (status != WK_OK) return status;
 
     lengthen(state);
-    return step->shortlists ? read_shortlists(state, may_go_on && !missed && can_run_ahead(state)) : WK_OK;
+    return step->shortlists ? read_shortlists(state, may_go_on && !step->distrust && can_run_ahead(state)) : WK_OK;
 }
 
 wk_logits_row wk_state_logits(const wk_state *state, int64_t sequence) {

@@ -79,7 +79,28 @@ static bool note_dispatches(void *context, size_t prompt, int32_t token, const c
     return true;
 }
 
-// The second token comes after two steps, and the last after none. A wrong guess would add one.
+static tally generate(wk_state *state, const wk_sampler_options *sampling) {
+    tally seen = {0};
+    wk_generation_free(
+        wk_generate(state, NULL, &(wk_prompt){(int32_t[]){3, 1, 4}, 3}, 1,
+                    WK_OPTIONS(wk_generate_options, .max_tokens = NEW_TOKENS, .sampling = sampling,
+                               .ignore_end_tokens = true, .on_token = note_dispatches, .on_token_context = &seen)));
+    assert_int_equal(seen.count, NEW_TOKENS);
+    return seen;
+}
+
+// The second token comes after two steps, and each later one after one, unless running ahead starts anew.
+static void assert_one_start(tally seen) {
+    const int64_t *at = seen.dispatches;
+    for (int token = 2; token < NEW_TOKENS - 1; token++)
+        assert_in_range(at[token] - at[token - 1], 1, (at[1] - at[0]) * 2 / 3);
+}
+
+// Then the last token needs no step.
+static bool ends_ahead(tally seen) {
+    return seen.dispatches[NEW_TOKENS - 1] == seen.dispatches[NEW_TOKENS - 2];
+}
+
 static void generation_stays_a_step_ahead(void **unused) {
     (void)unused;
     const wk_sampler_options *samplings[] = {
@@ -92,18 +113,22 @@ static void generation_stays_a_step_ahead(void **unused) {
     wk_state *state = open_llama(1, 300);
 
     for (size_t i = 0; i < sizeof samplings / sizeof(void *); i++) {
-        tally seen = {0};
-        wk_generation_free(
-            wk_generate(state, NULL, &(wk_prompt){(int32_t[]){3, 1, 4}, 3}, 1,
-                        WK_OPTIONS(wk_generate_options, .max_tokens = NEW_TOKENS, .sampling = samplings[i],
-                                   .ignore_end_tokens = true, .on_token = note_dispatches, .on_token_context = &seen)));
-        assert_int_equal(seen.count, NEW_TOKENS);
-
-        const int64_t *at = seen.dispatches;
-        for (int token = 2; token < NEW_TOKENS - 1; token++)
-            assert_in_range(at[token] - at[token - 1], 1, (at[1] - at[0]) * 2 / 3);
-        assert_int_equal(at[NEW_TOKENS - 1], at[NEW_TOKENS - 2]);
+        const tally seen = generate(state, samplings[i]);
+        assert_one_start(seen);
+        assert_true(ends_ahead(seen));
     }
+    wk_state_free(state);
+}
+
+// At first top-p keeps a few more tokens than the device looks at, so some guesses are right and some wrong.
+static void wrong_guesses_stop_the_running_ahead_for_a_while(void **unused) {
+    (void)unused;
+    wk_state *state = open_llama(1, 300);
+    assert_one_start(generate(state, WK_OPTIONS(wk_sampler_options, .temperature = 100, .top_p = 0.86)));
+
+    const wk_sampler_options *sharp = WK_OPTIONS(wk_sampler_options, .temperature = 0.02, .top_p = 0.7);
+    assert_false(ends_ahead(generate(state, sharp)));
+    assert_true(ends_ahead(generate(state, sharp)));
     wk_state_free(state);
 }
 
@@ -112,6 +137,7 @@ int main(void) {
         cmocka_unit_test_setup_teardown(a_step_of_32_layers_takes_a_few_command_buffers, enter_scratch, leave_scratch),
         cmocka_unit_test_setup_teardown(ten_thousand_steps_leave_the_counts_flat, enter_scratch, leave_scratch),
         cmocka_unit_test_setup_teardown(generation_stays_a_step_ahead, enter_scratch, leave_scratch),
+        cmocka_unit_test_setup_teardown(wrong_guesses_stop_the_running_ahead_for_a_while, enter_scratch, leave_scratch),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
