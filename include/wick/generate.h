@@ -76,8 +76,8 @@ typedef enum wk_phase {
     WK_PHASE_DECODE = 1,  // feeding new tokens, and picking the next
 } wk_phase;
 
-// How many tokens a phase fed to the model, over all prompts, and how long it took, without the time in on_token
-// for which the device was idle.
+// How many tokens a phase fed to the model, over all prompts, and how long it took, without the time in on_token.
+// A GPU may work during on_token, and that work's time is counted, by an estimate that errs on the long side.
 WK_API int64_t wk_generation_tokens_fed(const wk_generation *generation, wk_phase phase);
 WK_API double wk_generation_seconds(const wk_generation *generation, wk_phase phase);
 

@@ -32,7 +32,8 @@ WK_API wk_status wk_graph_run(wk_graph *graph);
 
 // wk_read of a tensor on the graph's device, and then wk_graph_run, with the same results. But a GPU is given the run
 // before the caller waits for the values, so in a loop it works on while the host looks at the last run's results. For
-// that the tensor must be contiguous, and of at most 256 KiB. After a failure the graph may have run or not.
+// that the tensor must be contiguous, not quantized, and of at most 256 KiB; any other is read first. An error in the
+// run may be reported here or by the next wait. After a failure the graph may have run or not.
 WK_API wk_status wk_graph_run_after_read(wk_graph *graph, wk_tensor *tensor, void *out, size_t bytes);
 
 // How many steps the graph has after fusion.

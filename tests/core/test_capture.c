@@ -80,6 +80,12 @@ static void a_read_before_a_run_sees_the_last_run_alone(void) {
 
     expect_status(wk_graph_run_after_read(graph, parts[0], values, 8), WK_INVALID, "takes 12 bytes");
     expect_status(wk_graph_run_after_read(NULL, parts[0], values, 12), WK_INVALID, "graph");
+    expect_status(wk_graph_run_after_read(graph, NULL, values, 12), WK_INVALID, "NULL");
+    expect_status(wk_graph_run_after_read(graph, parts[0], NULL, 12), WK_INVALID, "NULL");
+
+    expect_ok(wk_capture_begin(device));
+    expect_status(wk_graph_run_after_read(graph, parts[0], values, 12), WK_INVALID, "during a capture");
+    wk_graph_free(wk_capture_end());
     wk_graph_free(graph);
     EXPECT_VALUES(parts[0], WK_I32, WK_SHAPE(3), 3 * RUNS, 3 * RUNS, 3 * RUNS);
 }
