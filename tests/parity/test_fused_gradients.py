@@ -190,7 +190,12 @@ def batch_norm(T, F, x, *vectors):
 
 @ALSO_SIMULATED
 def test_channel_norms(device):
-    shapes = [(4, 6, width) for width in (1, 7, 8, 1032, 8200, 40_001)] + [(300, 12), (2, 6, 5, 8), (1, 900, 16), (33, 69, 3)]
+    shapes = [(4, 6, width) for width in (1, 7, 8, 1032, 8200, 40_001)] + [
+        (300, 12),
+        (2, 6, 5, 8),
+        (1, 900, 16),
+        (33, 69, 3),
+    ]
     for norm, shape, count, dtype, layout in cases(device, [group_norm, batch_norm], shapes, [0, 2], dtypes=FUSED):
         inputs = [values(shape, dtype, shift=1), *(values(shape[1:2], dtype) for _ in range(count))]
         check(device, layout, norm, inputs, floor=10)
