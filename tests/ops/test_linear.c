@@ -248,8 +248,9 @@ static void deep_products_do_not_depend_on_the_threads(void) {
 
         expect_ok(wk_set_num_threads(1));
         const array *alone = download(wk_matmul(a, b));
+        assert_non_null(alone);
         expect_ok(wk_set_num_threads(7));
-        if (alone) expect_array(wk_matmul(a, b), alone);
+        expect_array(wk_matmul(a, b), alone);
     }
     expect_ok(wk_set_num_threads(0));
 }

@@ -92,6 +92,27 @@ static void convolutions_on_every_path(void) {
     }
 }
 
+// The CPU cuts the outputs of a small image into a block for each thread. In bf16, a sum's last bits show only where it
+// cancels, so the second half of the channels undoes the first.
+static void convolutions_do_not_depend_on_the_threads(void) {
+    for (wk_dtype dtype = WK_BF16; dtype <= WK_F32 && device == cpu; dtype++) {
+        begin_case("128 outputs, %s", wk_dtype_name(dtype));
+        wk_tensor *image = random_array(dtype, WK_SHAPE(1, 32, 6, 6), PACKED)->tensor;
+        wk_tensor *kernels = random_array(dtype, WK_SHAPE(128, 32, 3, 3), PACKED)->tensor;
+        wk_tensor *x = wk_cat((wk_tensor *[]){image, wk_neg(image)}, 2, 1);
+        wk_tensor *weight = wk_cat((wk_tensor *[]){kernels, kernels}, 2, 1);
+
+        expect_ok(wk_set_num_threads(1));
+        const array *alone = download(wk_conv2d(x, weight, NULL, NULL));
+        assert_non_null(alone);
+        for (int threads = 2; threads <= 3; threads++) {
+            expect_ok(wk_set_num_threads(threads));
+            expect_array(wk_conv2d(x, weight, NULL, NULL), alone);
+        }
+    }
+    expect_ok(wk_set_num_threads(0));
+}
+
 // Windows of 3 by 3, two apart, with a padding of 1.
 static array *reference_pool(const array *x, bool maximum) {
     const int64_t height = x->shape.sizes[1];
@@ -306,6 +327,7 @@ static void errors_name_their_cause(void) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(convolutions_on_every_path),
+        TEST(convolutions_do_not_depend_on_the_threads),
         TEST(pooling_in_lanes_and_one_by_one),
         TEST(maxima_of_long_rows_and_their_gradients),
         TEST(resizing_places_its_samples),

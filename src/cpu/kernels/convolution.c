@@ -2,6 +2,7 @@
 // staged input (patches.h) is packed into its panels, a slab of the depth at a time, so unfolded patches never leave
 // L2. A group with too few outputs to fill a tile is summed straight from the staged input.
 #include "core/ops/convolution.h"
+#include "cpu/amx.h"
 #include "cpu/kernels/patches.h"
 #include "cpu/kernels/wide_gemm.h"
 
@@ -301,7 +302,10 @@ wk_status ISA(convolution)(const wk_call *call) {
     const int64_t wanted = threads > 1 ? divide_up((int64_t)ITEMS_PER_THREAD * threads, tiles) : 1;
     const int64_t blocks = most(least(tiles == 1 ? threads : wanted, divide_up(job.outputs, GROUP_ROWS)),
                                 divide_up(job.outputs, wide ? WIDE_ROWS : MOST_ROWS));
-    job.block_rows = round_up(divide_up(job.outputs, blocks), TILE_ROWS);
+
+    // AMX rounds in its own way and takes only groups that fill its registers, so the threads must not move the groups.
+    const bool on_amx = !job.direct && is_paired(job.x->dtype) && wk_cpu_has_amx();
+    job.block_rows = round_up(divide_up(job.outputs, blocks), on_amx ? GROUP_ROWS : TILE_ROWS);
     job.blocks = divide_up(job.outputs, job.block_rows);
 
     const int64_t cycles = (least(job.block_rows, job.outputs) + 2) * divide_up(pixels, LANES) * job.depth;
