@@ -5,7 +5,7 @@
 #include "core/scenario.h"
 #include "support/blocks.h"
 
-enum { PARTS = 3, CAPACITY = 5 };
+enum { PARTS = 3, CACHED_HEADS = 2, CAPACITY = 5 };
 
 struct operands {
     array *x; // [sequences, positions, k]
@@ -35,7 +35,7 @@ void change_operands(const operands *in) {
 }
 
 static operands random_operands(wk_dtype dtype, sizes size, wk_rope_pairing pairing) {
-    static const int64_t heads[] = {3, 1, 1};
+    static const int64_t heads[] = {3, CACHED_HEADS, CACHED_HEADS};
     operands in = {.pairing = pairing};
     in.x = random_array(dtype, WK_SHAPE(size.sequences, size.positions, size.k), PACKED);
     in.norm = random_below(2) ? random_array(dtype, WK_SHAPE(size.k), PACKED) : NULL;
@@ -44,7 +44,8 @@ static operands random_operands(wk_dtype dtype, sizes size, wk_rope_pairing pair
         in.biases[i] = random_below(3) ? random_array(dtype, WK_SHAPE(heads[i] * size.head), PACKED) : NULL;
     }
     for (int i = 0; i < 2; i++)
-        in.caches[i] = random_array(dtype, WK_SHAPE(size.sequences, 1, CAPACITY, size.head), i ? PADDED : PACKED);
+        in.caches[i] =
+            random_array(dtype, WK_SHAPE(size.sequences, CACHED_HEADS, CAPACITY, size.head), i ? PADDED : PACKED);
 
     in.cosines =
         random_array(WK_F32, WK_SHAPE(random_below(4) ? size.sequences : 1, 1, size.positions, size.angles), PACKED);
@@ -93,8 +94,9 @@ static size_t check_heads(const scenario *what, wk_dtype dtype, sizes size, wk_r
 }
 
 static void projections_with_rope_and_cache_writes(void) {
-    static const sizes cases[] = {{1, 1, 64, 32, 96}, {2, 1, 16, 8, 40}, {4, 1, 128, 64, 64}, {7, 1, 32, 16, 64},
-                                  {1, 1, 48, 24, 40}, {1, 1, 32, 8, 40}, {1, 1, 10, 5, 40},   {1, 2, 16, 8, 40}};
+    static const sizes cases[] = {{1, 1, 64, 32, 96},   {2, 1, 16, 8, 40},  {4, 1, 128, 64, 64}, {7, 1, 32, 16, 64},
+                                  {1, 1, 48, 24, 40},   {1, 1, 32, 8, 40},  {1, 1, 10, 5, 40},   {1, 2, 16, 8, 40},
+                                  {1, 1, 512, 256, 40}, {13, 1, 32, 16, 72}};
     for (int i = 0; i < 2 * COUNT(cases); i++)
         check_heads(&fusable, WK_F16 + i / 2 % 3, cases[i / 2], (wk_rope_pairing)(i % 2));
 
