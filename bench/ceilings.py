@@ -26,6 +26,8 @@ PAST_EVERY_CACHE = 1 << 30
 # Carries the GPU's ceilings from `run.py` to its groups.
 GPU_VARIABLE = "BENCH_GPU_CEILINGS"
 
+best_read_rates: dict[int, float] = {}
+
 
 @dataclass(frozen=True)
 class Cost:
@@ -84,13 +86,17 @@ def best_cpu_rate(loop: Callable[[int], float]) -> float:
     return max(rates)
 
 
-@functools.cache
 def cpu_read_rate(size: int) -> float:
-    """For that many bytes read over and over, and so from whichever cache holds them."""
+    """For that many bytes read over and over, and so from whichever cache holds them.
+
+    A shared machine's memory is slow for whole minutes, so each row measures again, and takes the best so far.
+    """
     each = -(-size // torch.get_num_threads() // 4096) * 4096
     parts = torch.ones(torch.get_num_threads(), each, dtype=torch.uint8)
     read, rounds = cpu_loops().ceiling_read, max(1, 2 * PAST_EVERY_CACHE // parts.nbytes)
-    return best_cpu_rate(lambda thread: read(parts[thread].data_ptr(), each, rounds))
+    rate = best_cpu_rate(lambda thread: read(parts[thread].data_ptr(), each, rounds))
+    best_read_rates[size] = max(rate, best_read_rates.get(size, 0))
+    return best_read_rates[size]
 
 
 @functools.cache

@@ -5,10 +5,12 @@ import time
 from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
+from pydoc_data.topics import topics
 
 import torch
 from huggingface_hub import hf_hub_download
 from huggingface_hub.utils import disable_progress_bars
+from tokenizers import Tokenizer
 
 import llama_files
 import llama_gguf
@@ -45,8 +47,7 @@ def first_calls(contenders: Contenders) -> tuple[dict[str, torch.Tensor], dict[s
     return logits, seconds
 
 
-def rows_for(wick: Wick, shape: LlamaShape, kind: str, ours: Path, theirs: Path) -> Iterator[Row]:
-    tokens = torch.randint(shape.vocabulary, (PROMPT_TOKENS + 1,)).tolist()
+def rows_for(wick: Wick, shape: LlamaShape, kind: str, ours: Path, theirs: Path, tokens: list[int]) -> Iterator[Row]:
     exact = exact_logits(theirs, shape, tokens, [PROMPT_TOKENS - 1, PROMPT_TOKENS])
     cost = partial(shape.cost, "cpu", stored=None if kind == "bf16" else theirs.stat().st_size)
 
@@ -67,22 +68,25 @@ def rows_for(wick: Wick, shape: LlamaShape, kind: str, ours: Path, theirs: Path)
 
 
 def small_rows(wick: Wick, quantized: bool = False) -> Iterator[Row]:
-    """Real weights, which llama.cpp quantizes."""
+    """Real weights, which llama.cpp quantizes, and real text. Random tokens can give them outsize errors."""
     disable_progress_bars()
     hf_hub_download(SMOLLM2, "config.json")
     weights = Path(hf_hub_download(SMOLLM2, "model.safetensors"))
+    tokenizer = Tokenizer.from_file(hf_hub_download(SMOLLM2, "tokenizer.json"))
+    tokens = tokenizer.encode(topics["execmodel"]).ids[: PROMPT_TOKENS + 1]
 
     with tempfile.TemporaryDirectory() as folder:
         converted = llama_gguf.convert(Path(folder) / "model.gguf", LLAMA_135M, weights)
         if not quantized:
-            yield from rows_for(wick, LLAMA_135M, "bf16", weights.parent, converted)
+            yield from rows_for(wick, LLAMA_135M, "bf16", weights.parent, converted, tokens)
 
         for kind in QUANTIZED if quantized else ():
             path = llama_files.quantize(converted, Path(folder) / f"{kind}.gguf", kind, wick.c.wk_get_num_threads())
-            yield from rows_for(wick, LLAMA_135M, kind, path, path)
+            yield from rows_for(wick, LLAMA_135M, kind, path, path, tokens)
 
 
 def large_rows(wick: Wick, quantized: bool = False) -> Iterator[Row]:
     for kind in QUANTIZED if quantized else ("bf16",):
         with llama_gguf.random_file(LLAMA_1B, kind) as path:
-            yield from rows_for(wick, LLAMA_1B, kind, path, path)
+            tokens = torch.randint(LLAMA_1B.vocabulary, (PROMPT_TOKENS + 1,)).tolist()
+            yield from rows_for(wick, LLAMA_1B, kind, path, path, tokens)

@@ -40,14 +40,13 @@ def gemm_row(dtype: torch.dtype, transposed: bool) -> Row:
     stored = torch.randn(size, size).to(dtype)
     b = stored.T if transposed else stored
 
-    # PyTorch's own product goes to MKL in f32, and to oneDNN in bf16.
-    peers = {"PyTorch": lambda: a @ b}
-    if dtype == torch.float32:
-        peers["OpenBLAS"] = lambda: torch.from_numpy(a.numpy() @ b.numpy())
-    if torch.backends.mkldnn.is_available() and (
-        dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    ):
-        peers["oneDNN"] = lambda: torch.ops.mkldnn._linear_pointwise(a, b.T, None, "none", [], "")
+    # PyTorch's own product goes to MKL in f32, and to oneDNN in bf16. Where that lacks bf16, a call takes many seconds.
+    has_onednn = torch.backends.mkldnn.is_available()
+    peers = {"OpenBLAS": lambda: torch.from_numpy(a.float().numpy() @ b.float().numpy()).to(dtype)}
+    if dtype == torch.float32 or (has_onednn and torch.ops.mkldnn._is_mkldnn_bf16_supported()):
+        peers["PyTorch"] = lambda: a @ b
+        if has_onednn:
+            peers["oneDNN"] = lambda: torch.ops.mkldnn._linear_pointwise(a, b.T, None, "none", [], "")
 
     x = copy_of(a)
     y = copy_of(stored)
