@@ -54,10 +54,6 @@ INLINE floats evens(floats a, floats b) {
     return (floats)_mm256_permute4x64_pd((__m256d)_mm256_shuffle_ps(a, b, 0x88), 0xd8);
 }
 
-INLINE floats odds(floats a, floats b) {
-    return (floats)_mm256_permute4x64_pd((__m256d)_mm256_shuffle_ps(a, b, 0xdd), 0xd8);
-}
-
 INLINE words load_u16(const void *from) {
     return (words)_mm256_cvtepu16_epi32(_mm_loadu_si128(from));
 }

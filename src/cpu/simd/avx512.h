@@ -55,11 +55,6 @@ INLINE floats evens(floats a, floats b) {
     return _mm512_permutex2var_ps(a, order, b);
 }
 
-INLINE floats odds(floats a, floats b) {
-    const __m512i order = _mm512_setr_epi32(1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31);
-    return _mm512_permutex2var_ps(a, order, b);
-}
-
 INLINE words load_u16(const void *from) {
     return (words)_mm512_cvtepu16_epi32(_mm256_loadu_si256(from));
 }

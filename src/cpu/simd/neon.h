@@ -53,10 +53,6 @@ INLINE floats evens(floats a, floats b) {
     return vuzp1q_f32(a, b);
 }
 
-INLINE floats odds(floats a, floats b) {
-    return vuzp2q_f32(a, b);
-}
-
 // These go through bytes, which may alias anything.
 
 INLINE words load_u16(const void *from) {

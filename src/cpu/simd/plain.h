@@ -57,10 +57,6 @@ INLINE floats evens(floats a, floats b) {
     return (floats){a[0], a[2], b[0], b[2]};
 }
 
-INLINE floats odds(floats a, floats b) {
-    return (floats){a[1], a[3], b[1], b[3]};
-}
-
 INLINE words load_u16(const void *from) {
     uint16_t halves[LANES];
     memcpy(halves, from, sizeof halves);

@@ -10,7 +10,7 @@
 //   larger(a, b), smaller(a, b)  NaN if b is; if only a is NaN, either of the two
 //   any(mask)                    whether a comparison held in some lane
 //   zip_low(a, b), zip_high      the first or second halves of a and b, interleaved
-//   evens(a, b), odds(a, b)      every other lane of a and then of b, from lane 0 or from lane 1
+//   evens(a, b)                  every other lane of a and then of b
 //   load_u16, store_u16          LANES 16-bit values, one in each 32-bit lane
 //   load_f16, store_f16
 //
