@@ -151,6 +151,12 @@ static void work_once(void) {
         check_notes();
         holdings held = count_holdings();
 
+        // No op waits for the pool's new threads, which may hold memory while they start. A leak outlasts that.
+        if (growth(state->after_clean, held)) {
+            usleep(300000);
+            held = count_holdings();
+        }
+
         // While commands fail, Metal's driver tries its other probe too, whose code the simulator keeps.
         if (strcmp(device_name, "metal-sim") == 0 && current()->kind == COMMAND && current()->persists)
             held.counts[HEAP_BLOCKS] = 0;
