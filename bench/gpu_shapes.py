@@ -22,6 +22,13 @@ ON_MATRICES = ("sum", "sum over axis 0", "argmin", "softmax", "transposed copy")
 
 # The sizes m, n and k, with a batch before them or without.
 PRODUCTS = ((1023, 1025, 1027), (4097, 4095, 4099), (4096, 50257, 768), (64, 64, 65536), (4096, 17, 17, 17))
+SORTED = (
+    (torch.float32, (16793603,)),
+    (torch.float32, (1200007,)),
+    (torch.float32, (4097, 4099)),
+    (torch.float32, (8191, 2001)),
+    (BF16, (64, 128256)),
+)
 WEIGHTS = ((14336, 4096), (4099, 4097), (2048, 2048))
 ROW_COUNTS = (1, 2, 3, 8, 9, 16)
 PAST_THE_CACHE = 256 << 20
@@ -59,19 +66,37 @@ def linear_rows(outputs: int, inputs: int) -> Iterator[Row]:
         yield row(work, lambda library, x, *each: partial(multiply_each, library, x, list(each)), x, *weights)
 
 
-def other_rows() -> Iterator[Row]:
+def sort_rows() -> Iterator[Row]:
+    for dtype, shape in SORTED:
+        x, sizes = BENCH.random(*shape, dtype=dtype), "x".join(map(str, shape))
+        yield row(f"sort of {sizes}", lambda _, x: lambda: x.sort(-1)[0], x)
+        yield row(f"top-1000 of {sizes}", lambda _, x: lambda: x.topk(1000)[0], x)
+
+
+def put_rows() -> Iterator[Row]:
     x = BENCH.random(4097, 4099)
     rows, columns = (torch.randint(4097, shape, device="cuda") for shape in ((4097,), x.shape))
-    images = BENCH.random(32, 64, 57, 57, dtype=BF16)
-    yield row("running sum of 16793603", lambda _, x: partial(x.cumsum, 0), x.flatten())
-    yield row("sort of 16793603", lambda _, x: lambda: x.sort(0)[0], x.flatten())
-    yield row("top-1000 of 4097x4099", lambda _, x: lambda: x.topk(1000)[0], x)
+    shuffled = x.argsort(1)
     yield row("index_add of 4097x4099", lambda _, x, ids: partial(x.index_add, 0, ids, x), x, rows)
+    yield row("scatter of 4097x4099", lambda _, x, ids: partial(x.scatter, 1, ids, x), x, shuffled)
     yield row("scatter_add of 4097x4099", lambda _, x, ids: partial(x.scatter_add, 1, ids, x), x, columns)
+    yield row("the same down its columns", lambda _, x, ids: partial(x.scatter_add, 0, ids, x), x, columns)
+    for size in (1000, 1 << 20):
+        sums, ids = BENCH.random(size), torch.randint(size, (1 << 22,), device="cuda")
+        values = torch.randint(9, ids.shape, device="cuda").float()
+        work = f"index_add of {len(ids)} into {size}"
+        yield row(work, lambda _, x, ids, values: partial(x.index_add, 0, ids, values), sums.round(), ids, values)
+
+
+def other_rows() -> Iterator[Row]:
+    x, images = BENCH.random(16793603), BENCH.random(32, 64, 57, 57, dtype=BF16)
+    yield row("running sum of 16793603", lambda _, x: partial(x.cumsum, 0), x)
     yield row("padding 32x64x57x57", lambda library, x: partial(library.nn.functional.pad, x, (1, 1, 1, 1)), images)
 
 
 def gpu_rows() -> Iterator[Row]:
+    yield from sort_rows()
+    yield from put_rows()
     yield from other_rows()
     for shape in MATRICES:
         yield from op_rows(*shape)

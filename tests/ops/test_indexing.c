@@ -1,5 +1,6 @@
 // Picking and placing by index, and by mask, against loops over doubles.
 #include <math.h>
+#include <string.h>
 
 #include <wick/indexing.h>
 
@@ -103,6 +104,23 @@ static void long_runs_of_one_index(void) {
     check_along(WK_BF16, WK_SHAPE(3, 16), 0, 5000, PACKED, PACKED);
     check_along(WK_F16, WK_SHAPE(2, 3), 1, 5000, PACKED, PACKED);
     check_along(WK_U8, WK_SHAPE(2, 3, 2), 1, 700, PADDED, PACKED);
+}
+
+// A GPU holds a line in threadgroup memory, in up to four windows, and sorts the entries of a longer one.
+static void long_lines(void) {
+    check_along(WK_F32, WK_SHAPE(3, 8192), 1, 2048, PACKED, PACKED);
+    check_along(WK_BF16, WK_SHAPE(2, 8193), 1, 1999, PADDED, STEPPED);
+    check_along(WK_I64, WK_SHAPE(16384, 2), 0, 777, PACKED, PACKED);
+    check_along(WK_F32, WK_SHAPE(2, 32769), 1, 1500, PACKED, PACKED);
+    check_along(WK_F16, WK_SHAPE(140, 5), 1, 2049, PACKED, PACKED);
+    check_along(WK_I32, WK_SHAPE(256), 0, strncmp(wk_device_name(device), "cuda", 4) == 0 ? 1200000 : 66000, PACKED,
+                PACKED);
+}
+
+static void long_rows_without_aligned_chunks(void) {
+    check_along(WK_F32, WK_SHAPE(3, 129), 0, 200, PACKED, PACKED);
+    check_along(WK_BF16, WK_SHAPE(2, 5, 130), 1, 9, STEPPED, PADDED);
+    check_along(WK_I64, WK_SHAPE(5, 128), 0, 40, PACKED, STEPPED);
 }
 
 // With two threads the CPU has the last column in a strip of its own. In order, 1 + 2^30 - 2^30 is 0 in f32.
@@ -261,6 +279,8 @@ int main(void) {
         TEST(every_dtype),
         TEST(every_axis_and_layout),
         TEST(long_runs_of_one_index),
+        TEST(long_lines),
+        TEST(long_rows_without_aligned_chunks),
         TEST(sums_do_not_depend_on_the_threads),
         TEST(several_axes),
         TEST(operands_may_overlap),

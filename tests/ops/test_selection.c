@@ -1,6 +1,7 @@
 // wk_sort, wk_argsort, wk_topk and wk_argmax, against qsort.
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "support/expect.h"
 #include "support/reference.h"
@@ -128,6 +129,37 @@ static void the_best_lie_a_stride_apart(void) {
     }
 }
 
+// A GPU sorts by digits once it has 8192 elements for each core, and narrows rows once it has a piece for each.
+static void work_that_fills_the_cores(void) {
+    static const struct {
+        wk_dtype dtype;
+        int rows;
+        int width;
+    } cases[] = {{WK_F32, 1, 70001}, {WK_BF16, 17, 4099}, {WK_U8, 3, 24576}, {WK_I64, 2, 33000}, {WK_I32, 9, 1500}};
+    const int scale = strncmp(wk_device_name(device), "cuda", 4) == 0 ? 120 : 1;
+
+    for (int i = 0; i < COUNT(cases); i++) {
+        begin_case("selection");
+        const bool is_one_row = cases[i].rows == 1;
+        array *x = new_array(cases[i].dtype, WK_SHAPE(cases[i].rows * (is_one_row ? 1 : scale),
+                                                      cases[i].width * (is_one_row ? scale : 1)));
+        randomize(x, 1);
+
+        static const double special[] = {0, -0.0, NAN, -NAN, INFINITY, -INFINITY};
+        for (int64_t at = 0; at < x->count; at += 1 + random_below(40)) {
+            if (x->dtype == WK_F32 || x->dtype == WK_BF16) x->values[at] = special[random_below(COUNT(special))];
+            if (x->dtype == WK_I64) x->values[at] = (double)(random_below(5) - 2) * 0x1p45 + (double)random_below(9);
+        }
+        upload(x, PADDED);
+
+        const bool largest = i % 2 == 0;
+        const sorted order = sort_along(x, 1, largest);
+        check_topk(x, order, 700, 1, largest);
+        check_topk(x, order, x->shape.sizes[1] / 8 * (i % 2 ? 5 : 1), 1, largest);
+        check_sort(x, order, 1, largest);
+    }
+}
+
 static void every_axis_and_layout(void) {
     for (int axis = 0; axis < 3; axis++) {
         for (layout kind = PACKED; kind < LAYOUT_COUNT; kind++) {
@@ -182,9 +214,14 @@ static void the_first_nan_wins(void) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(every_width),           TEST(every_dtype),        TEST(the_best_lie_a_stride_apart),
-        TEST(every_axis_and_layout), TEST(many_rows_and_none), TEST(ties_and_special_values),
+        TEST(every_width),
+        TEST(every_dtype),
+        TEST(the_best_lie_a_stride_apart),
+        TEST(every_axis_and_layout),
+        TEST(many_rows_and_none),
+        TEST(ties_and_special_values),
         TEST(the_first_nan_wins),
+        TEST(work_that_fills_the_cores),
     };
     const int status = open_devices();
     return status ? status : cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,6 +1,7 @@
 // Keeping what a mask marks. A threadgroup takes one block of the mask, and lists the places of its marks in
 // threadgroup memory, so that neighbouring threads can then write neighbouring results.
 #include "indices.metal"
+#include "lanes.metal"
 
 typedef constant wk_compact_parameters &Compact;
 
@@ -9,8 +10,7 @@ enum { MARKS = WK_COMPACT_MARKS, BLOCK = WK_COMPACT_THREADS * MARKS };
 // A thread's marks, one bit each.
 struct Marks {
     uint bits;
-    uint before; // how many the block has ahead of them,
-    uint total;  // and in all
+    Tally tally; // of the block's
 };
 
 inline Marks read_marks(device const uchar *mask, Compact p, Thread t) {
@@ -23,7 +23,7 @@ inline Marks read_marks(device const uchar *mask, Compact p, Thread t) {
         for (int i = 0; i < MARKS; i++) bytes.at[i] = first + i < p.length ? mask[first + i] : uchar(0);
     }
 
-    Marks marks = {0, 0, 0};
+    Marks marks = {};
     uint count = 0;
 #pragma unroll
     for (int i = 0; i < MARKS; i++) {
@@ -31,25 +31,13 @@ inline Marks read_marks(device const uchar *mask, Compact p, Thread t) {
         count += uint(bytes.at[i] != 0);
     }
 
-    for (ushort gap = 1; gap < SIMD_WIDTH; gap *= 2) {
-        const uint other = simd_shuffle_xor(count, gap);
-        if (t.lane & gap) marks.before += other;
-        count += other;
-    }
-
-    threadgroup uint *counts = (threadgroup uint *)t.scratch;
-    if (t.lane == 0) counts[t.simdgroup] = count;
-    threadgroup_barrier(mem_flags::mem_threadgroup);
-    for (uint i = 0; i < t.count / SIMD_WIDTH; i++) {
-        if (i < t.simdgroup) marks.before += counts[i];
-        marks.total += counts[i];
-    }
+    marks.tally = tally_group(count, (threadgroup uint *)t.scratch, t);
     return marks;
 }
 
 inline void count_mask(device const uchar *mask, device long *counts, Compact p, Thread t) {
     const Marks marks = read_marks(mask, p, t);
-    if (t.index == 0) counts[t.group] = marks.total;
+    if (t.index == 0) counts[t.group] = marks.tally.total;
 }
 
 // Writes the marked elements of x or, with LOCATES, their coordinates.
@@ -62,11 +50,11 @@ void compact(device const uchar *mask, device const long *ends, device const T *
     Marks marks = read_marks(mask, p, t);
     threadgroup ushort *places = (threadgroup ushort *)(t.scratch + SIMD_WIDTH * sizeof(uint));
     for (int i = 0; i < MARKS; i++)
-        if (marks.bits >> i & 1) places[marks.before++] = ushort(t.index * MARKS + i);
+        if (marks.bits >> i & 1) places[marks.tally.before++] = ushort(t.index * MARKS + i);
     threadgroup_barrier(mem_flags::mem_threadgroup);
 
     // The two differ only if another thread wrote the mask after it was counted.
-    const uint count = min(marks.total, room);
+    const uint count = min(marks.tally.total, room);
     const int rank = int(p.walk.rank);
     for (uint i = t.index; i < count; i += t.count) {
         long position = long(t.group) * BLOCK + places[i];

@@ -17,15 +17,21 @@ enum {
     WK_SELECT_SLOTS = WK_SELECT_MOST * WK_SELECT_ITEMS, // of threadgroup memory, before the counts and the bar
 };
 
-// A pass joins the sorted runs of each row, `ways` at a time, and keeps the start of each new run. Only a row's last
-// run may be short.
+enum {
+    WK_RADIX_BITS = 8,
+    WK_RADIX_ITEMS = 12, // that a thread holds, so that a tile fits in Metal's threadgroup memory
+    WK_RADIX_TILE = WK_SORT_THREADS * WK_RADIX_ITEMS,
+};
+
+// A pass of the merge sort joins the sorted runs of each row, `ways` at a time, and keeps the start of each new run.
+// Only a row's last run may be short.
 typedef struct wk_sort_parameters {
     int64_t rows;
     int64_t width;  // of x
     int64_t stride; // of x
     int64_t read;   // items in a row before the pass,
     int64_t kept;   // and after it
-    int64_t run;    // the runs' length before the pass, which is 0 for the first,
+    int64_t run;    // the runs' length before the pass,
     int64_t keep;   // and after it
     uint64_t sign;  // these three are wk_key_format's
     uint64_t infinity;
@@ -34,6 +40,9 @@ typedef struct wk_sort_parameters {
     uint32_t groups_per_row;
     uint32_t span_bits; // a tile has 1 << span_bits places for each row, or piece of one
     uint32_t high_half; // the second round for 64-bit keys, which takes x in the order that the first left
+    uint32_t piece;     // how many items a threadgroup of radix.metal takes
+    uint32_t shift;     // of its digit in the keys
+    uint32_t has_items; // the pass reads items, not x
     uint32_t is_last;   // the pass writes positions, not items
     uint32_t has_values;
 } wk_sort_parameters;
@@ -65,6 +74,7 @@ typedef struct wk_take_parameters {
 } wk_take_parameters;
 
 enum { WK_PUT_FAN_BITS = 5, WK_PUT_MAX_LEVELS = 6 };
+enum { WK_PUT_WINDOW_BITS = 13, WK_PUT_BATCH = 8 }; // of put_lines: the most places at once, and a thread's entries
 
 // The walk covers every axis but the entries', for the source, the indices and x, with its last axis counted in chunks.
 // Threads go through `inner` of its columns, then the entries, and then its other columns.
@@ -76,11 +86,13 @@ typedef struct wk_put_parameters {
     int64_t entries;
     int64_t source_stride;
     int64_t index_stride;
+    int64_t row_length;                          // of the last axis in elements, where a chunk's are spread along it
     int64_t level_starts[WK_PUT_MAX_LEVELS + 1]; // where each level's partial sums lie, from level 1 on
     uint32_t levels;
     uint32_t level;  // that sum_blocks makes
     uint32_t sorted; // the indices have been checked and sorted
     uint32_t rivals; // else how many entries a thread compares its own with
+    uint32_t window; // the places that a threadgroup of put_lines takes
 } wk_put_parameters;
 
 enum { WK_COMPACT_THREADS = 256, WK_COMPACT_MARKS = 16 }; // the bytes of the mask that a thread reads

@@ -44,14 +44,43 @@ inline long own_index(device const int *indices, thread const Spot &spot, device
     return p.sorted ? given : checked(given, p.range, fault);
 }
 
-template <int WIDTH, typename T>
+// In a row that has no aligned chunks, a thread takes elements `inner` apart, and its first again in place of any that
+// is past the end.
+inline long spread_column(thread const Spot &spot, int i, Put p) {
+    return spot.inner + i * p.inner < p.row_length ? i * p.inner : 0;
+}
+
+template <int WIDTH, bool SPREAD, typename T>
+Chunk<T, WIDTH> load_columns(device const T *start, thread const Spot &spot, int view, Put p) {
+    if constexpr (SPREAD) {
+        Chunk<T, WIDTH> chunk;
+#pragma unroll
+        for (int i = 0; i < WIDTH; i++)
+            chunk.at[i] = start[spread_column(spot, i, p) * p.walk.strides[view][p.walk.rank - 1]];
+        return chunk;
+    } else {
+        return load<WIDTH>(start);
+    }
+}
+
+template <bool SPREAD, typename T, int WIDTH>
+void store_columns(device T *x, Chunk<T, WIDTH> chunk, thread const Spot &spot, Put p) {
+    if constexpr (SPREAD) {
+#pragma unroll
+        for (int i = 0; i < WIDTH; i++) x[spread_column(spot, i, p) * p.walk.strides[X][p.walk.rank - 1]] = chunk.at[i];
+    } else {
+        store(x, chunk);
+    }
+}
+
+template <int WIDTH, bool SPREAD, typename T>
 Chunk<T, WIDTH> load_entry(device const T *source, device const long *order, thread const Spot &spot, long entry,
                            Put p) {
     if (p.sorted) entry = order[spot.offsets.at[INDICES] + entry];
-    return load<WIDTH>(source + spot.offsets.at[SOURCE] + entry * p.source_stride);
+    return load_columns<WIDTH, SPREAD>(source + spot.offsets.at[SOURCE] + entry * p.source_stride, spot, SOURCE, p);
 }
 
-template <typename T, int WIDTH>
+template <typename T, int WIDTH, bool SPREAD>
 void put_last(device const T *source, device const int *indices, device const long *order, device T *x,
               device wk_fault *fault, Put p, Thread t) {
     Spot spot;
@@ -61,7 +90,8 @@ void put_last(device const T *source, device const int *indices, device const lo
     bool is_last = index >= 0;
     for (uint later = 1; later <= p.rivals; later++) is_last &= !has_index(indices, spot, spot.entry + later, index, p);
     if (is_last)
-        store(x + spot.offsets.at[X] + index * p.range.stride, load_entry<WIDTH>(source, order, spot, spot.entry, p));
+        store_columns<SPREAD>(x + spot.offsets.at[X] + index * p.range.stride,
+                              load_entry<WIDTH, SPREAD>(source, order, spot, spot.entry, p), spot, p);
 }
 
 template <typename Sum, typename T, int WIDTH> void add_to(thread Chunk<Sum, WIDTH> &sum, Chunk<T, WIDTH> chunk) {
@@ -73,7 +103,7 @@ inline long partial_offset(thread const Spot &spot, uint level, long block, Put 
 }
 
 // Adds some neighbouring blocks of a level. Those of level 0 are the sorted entries.
-template <typename T, typename Sum, int WIDTH>
+template <bool SPREAD, typename T, typename Sum, int WIDTH>
 void add_blocks(thread Chunk<Sum, WIDTH> &sum, device const T *source, device const long *order,
                 device const Sum *partials, thread const Spot &spot, uint level, long first, long end, Put p) {
     const int count = int(end - first);
@@ -81,7 +111,8 @@ void add_blocks(thread Chunk<Sum, WIDTH> &sum, device const T *source, device co
         order += spot.offsets.at[INDICES] + first;
         source += spot.offsets.at[SOURCE];
 #pragma unroll 4
-        for (int i = 0; i < count; i++) add_to(sum, load<WIDTH>(source + order[i] * p.source_stride));
+        for (int i = 0; i < count; i++)
+            add_to(sum, load_columns<WIDTH, SPREAD>(source + order[i] * p.source_stride, spot, SOURCE, p));
     } else {
         partials += partial_offset(spot, level, first, p) * WIDTH;
 #pragma unroll 4
@@ -89,7 +120,7 @@ void add_blocks(thread Chunk<Sum, WIDTH> &sum, device const T *source, device co
     }
 }
 
-template <typename T, typename Sum, int WIDTH>
+template <typename T, typename Sum, int WIDTH, bool SPREAD>
 void sum_blocks(device const T *source, device const int *indices, device const long *order, device Sum *partials,
                 Put p, Thread t) {
     const uint shift = p.level * WK_PUT_FAN_BITS;
@@ -103,7 +134,8 @@ void sum_blocks(device const T *source, device const int *indices, device const 
     // Adding to -0 changes no number, not even a zero's sign.
     Chunk<Sum, WIDTH> sum;
     for (int i = 0; i < WIDTH; i++) sum.at[i] = -Sum(0);
-    add_blocks(sum, source, order, (device const Sum *)partials, spot, p.level - 1, block * FAN, (block + 1) * FAN, p);
+    add_blocks<SPREAD>(sum, source, order, (device const Sum *)partials, spot, p.level - 1, block * FAN,
+                       (block + 1) * FAN, p);
     store(partials + partial_offset(spot, p.level, block, p) * WIDTH, sum);
 }
 
@@ -117,7 +149,7 @@ inline long end_of_run(device const int *indices, thread const Spot &spot, long 
     return last + 1;
 }
 
-template <typename T, typename Sum, int WIDTH>
+template <typename T, typename Sum, int WIDTH, bool SPREAD>
 void put_sums(device const T *source, device const int *indices, device const long *order, device T *x,
               device wk_fault *fault, device const Sum *partials, Put p, Thread t) {
     Spot spot;
@@ -129,7 +161,7 @@ void put_sums(device const T *source, device const int *indices, device const lo
     if (!is_first) return;
 
     x += spot.offsets.at[X] + index * p.range.stride;
-    Chunk<T, WIDTH> chunk = load<WIDTH>((device const T *)x);
+    Chunk<T, WIDTH> chunk = load_columns<WIDTH, SPREAD>((device const T *)x, spot, X, p);
     Chunk<Sum, WIDTH> sum;
     for (int i = 0; i < WIDTH; i++) sum.at[i] = Sum(chunk.at[i]);
 
@@ -141,19 +173,19 @@ void put_sums(device const T *source, device const int *indices, device const lo
             const long first_block = (first + FAN - 1) / FAN;
             const long end_block = end / FAN;
             const bool goes_on = level < p.levels && first_block < end_block;
-            add_blocks(sum, source, order, partials, spot, level, first, goes_on ? first_block * FAN : end, p);
+            add_blocks<SPREAD>(sum, source, order, partials, spot, level, first, goes_on ? first_block * FAN : end, p);
             if (!goes_on) break;
 
-            add_blocks(sum, source, order, partials, spot, level, end_block * FAN, end, p);
+            add_blocks<SPREAD>(sum, source, order, partials, spot, level, end_block * FAN, end, p);
             first = first_block;
             end = end_block;
         }
     } else {
         for (long entry = spot.entry; entry < p.entries; entry++)
             if (has_index(indices, spot, entry, index, p))
-                add_to(sum, load_entry<WIDTH>(source, order, spot, entry, p));
+                add_to(sum, load_entry<WIDTH, SPREAD>(source, order, spot, entry, p));
     }
 
     for (int i = 0; i < WIDTH; i++) chunk.at[i] = T(sum.at[i]);
-    store(x, chunk);
+    store_columns<SPREAD>(x, chunk, spot, p);
 }

@@ -1,9 +1,9 @@
-// Top-k of long rows for a small k, with the items of sort.metal and no sorting network.
+// Top-k of long rows for a small k, with no sorting network.
 //
 // A threadgroup takes a tile. Its k-th smallest item is no larger than the k-th smallest of its threads' smallest, and
 // few items but the first k pass that bar: at worst, all those of k threads. Each one's place is the count of the
 // smaller ones. Latency bounds it.
-#include "sort.metal"
+#include "sort_items.metal"
 
 typedef Chunk<ulong, WK_SELECT_ITEMS> Held;
 
@@ -42,65 +42,30 @@ inline uint gather_passing(thread const Held &held, ulong bar, Thread t) {
 #pragma unroll
     for (int i = 0; i < WK_SELECT_ITEMS; i++) own += uint(held.at[i] <= bar);
 
-    uint through = own;
-    for (uint gap = 1; gap < SIMD_WIDTH; gap *= 2) {
-        const uint earlier = simd_shuffle(through, ushort((t.lane - gap) % SIMD_WIDTH));
-        through += t.lane >= gap ? earlier : 0u;
-    }
-    if (t.lane == SIMD_WIDTH - 1) counts[t.simdgroup] = through;
-    threadgroup_barrier(mem_flags::mem_threadgroup);
-
-    uint place = through - own;
-    uint total = 0;
-#pragma unroll
-    for (uint other = 0; other < THREADS / SIMD_WIDTH; other++) {
-        place += other < t.simdgroup ? counts[other] : 0u;
-        total += counts[other];
-    }
-
+    Tally tally = tally_group(own, counts, t);
 #pragma unroll
     for (int i = 0; i < WK_SELECT_ITEMS; i++)
-        if (held.at[i] <= bar) slots[place++] = held.at[i];
-    if (t.index == 0 && total % 2 == 1) slots[total] = PADDING;
+        if (held.at[i] <= bar) slots[tally.before++] = held.at[i];
+    if (t.index == 0 && tally.total % 2 == 1) slots[tally.total] = PADDING;
     threadgroup_barrier(mem_flags::mem_threadgroup);
-    return total;
+    return tally.total;
 }
 
 // The tiles' results are interleaved, so that the next pass finds the smallest in different threads.
 template <typename T>
 void select_tiles(device const T *x, device const ulong *, device const ulong *items, device ulong *out,
                   device T *values, Pass p, Thread t) {
-    const long row = t.group / p.groups_per_row;
-    const uint tile = t.group % p.groups_per_row;
-    const uint start = tile * WK_SELECT_TILE;
-    const uint length = min(uint(WK_SELECT_TILE), uint(p.read) - start);
+    const Rows<T> rows = {x, nullptr, items, out, values};
+    const Piece tile = own_piece(WK_SELECT_TILE, p, t);
     const uint keep = uint(p.keep);
-    x += row * p.stride;
-
-    Held held;
-    if (p.run == 0) {
-#pragma unroll
-        for (int i = 0; i < WK_SELECT_ITEMS; i++) {
-            const uint position = start + min(i * THREADS + t.index, length - 1);
-            held.at[i] = ulong(key_of(x[position], p)) << 32 | position;
-        }
-    } else {
-#pragma unroll
-        for (int i = 0; i < WK_SELECT_ITEMS; i++)
-            held.at[i] = items[row * p.read + start + min(i * THREADS + t.index, length - 1)];
-    }
-#pragma unroll
-    for (int i = 0; i < WK_SELECT_ITEMS; i++) held.at[i] = i * THREADS + t.index < length ? held.at[i] : PADDING;
+    const Held held = read_items<WK_SELECT_ITEMS>(rows, tile, t.index, THREADS, p);
 
     const uint passing = gather_passing(held, find_bar(held, keep, t), t);
     threadgroup const ulong *slots = (threadgroup const ulong *)t.scratch;
     for (uint index = t.index; index < max(passing, keep); index += THREADS) {
         const ulong item = index < passing ? slots[index] : PADDING;
         const uint place = index < passing ? count_below(slots, passing + passing % 2, item) : index;
-        if (place >= keep) continue;
-
-        const long offset = row * p.kept + place * long(p.groups_per_row) + tile;
-        out[offset] = p.is_last ? ulong(uint(item)) : item;
-        if (p.has_values) values[offset] = x[uint(item)];
+        if (place < keep)
+            write_item(rows, tile.row, place * long(p.groups_per_row) + tile.start / WK_SELECT_TILE, item, p);
     }
 }

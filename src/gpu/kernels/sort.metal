@@ -1,38 +1,12 @@
-// Sorting and top-k: a merge sort of 64-bit items, each a key above its position. No two are equal, which makes the
-// sort stable, and the largest number is padding.
+// Sorting and top-k by a merge sort, which takes the fewest launches.
 //
 // A threadgroup sorts a tile with a bitonic network. Each thread holds neighbouring items, so of a full tile's 66
 // stages 30 stay in registers, 30 are shuffles, and 6 go through threadgroup memory. Integer instructions bound it.
-#include "common.metal"
-#include "index_parameters.h"
+#include "sort_items.metal"
 
-typedef constant wk_sort_parameters &Pass;
-
-enum { ITEMS = WK_SORT_ITEMS, THREADS = WK_SORT_THREADS, TILE = WK_SORT_TILE };
+enum { ITEMS = WK_SORT_ITEMS, TILE = WK_SORT_TILE };
 
 typedef Chunk<ulong, ITEMS> Items;
-
-constant constexpr ulong PADDING = ~ulong(0);
-
-template <typename T> uint key_of(T bits, Pass p) {
-    const T sign = T(p.sign);
-    const T size = T(bits & ~sign);
-    const T real = size > T(p.infinity) ? T(sign + T(p.infinity) + 1) : bits != size ? T(sign - size) : T(sign + size);
-    const T key = T((p.infinity ? real : T(bits ^ sign)) ^ T(p.flip));
-    return uint(sizeof(T) == 8 && p.high_half ? ulong(key) >> 32 : ulong(key));
-}
-
-// Where a pass's items go.
-template <typename T> struct Sink {
-    device const T *x;
-    device const ulong *earlier;
-    device ulong *out;
-    device T *values;
-};
-
-template <typename T> uint position_in_x(Sink<T> sink, long row, uint position, Pass p) {
-    return sizeof(T) == 8 && p.high_half ? uint(sink.earlier[row * p.width + position]) : position;
-}
 
 inline void order_pair(thread ulong &low, thread ulong &high) {
     const ulong a = low;
@@ -105,54 +79,29 @@ inline void share_items(thread const Items &items, Thread t) {
     threadgroup_barrier(mem_flags::mem_threadgroup);
 }
 
-// Writes out the tile in the threadgroup's slots: the first `kept` of each span, to one row after another. The values
-// are all asked for before anything is stored.
-template <typename T> void write_tile(Sink<T> sink, long first_row, long start, uint kept, Pass p, Thread t) {
-    Items items;
-    Chunk<T, ITEMS> values = {};
+// Writes out the tile in the threadgroup's slots: the first `kept` of each span, to one row after another.
+template <typename T> void write_tile(Rows<T> rows, long first_row, long start, uint kept, Pass p, Thread t) {
 #pragma unroll
-    for (int step = 0; step < 2; step++) {
-#pragma unroll
-        for (int i = 0; i < ITEMS; i++) {
-            const uint place = i * THREADS + t.index;
-            const uint column = place & ((1u << p.span_bits) - 1);
-            const long row = first_row + (place >> p.span_bits);
-            if (column >= kept || row >= p.rows) continue;
-
-            if (step == 0) {
-                items.at[i] = slot(place, t);
-                if (p.is_last) items.at[i] = position_in_x(sink, row, uint(items.at[i]), p);
-                if (p.has_values) values.at[i] = sink.x[row * p.stride + long(items.at[i])];
-            } else {
-                sink.out[row * p.kept + start + column] = items.at[i];
-                if (p.has_values) sink.values[row * p.kept + start + column] = values.at[i];
-            }
-        }
+    for (int i = 0; i < ITEMS; i++) {
+        const uint place = i * THREADS + t.index;
+        const uint column = place & ((1u << p.span_bits) - 1);
+        const long row = first_row + (place >> p.span_bits);
+        if (column < kept && row < p.rows) write_item(rows, row, start + column, slot(place, t), p);
     }
 }
 
 // Sorts a piece of a long row, or several short rows.
 template <typename T>
-void sort_tiles(device const T *x, device const ulong *earlier, device const ulong *, device ulong *out,
+void sort_tiles(device const T *x, device const ulong *earlier, device const ulong *unsorted, device ulong *out,
                 device T *values, Pass p, Thread t) {
-    const Sink<T> sink = {x, earlier, out, values};
-    const uint span = 1u << p.span_bits;
-    const uint piece = t.group % p.groups_per_row;
-    const long first_row = long(t.group / p.groups_per_row) * (TILE >> p.span_bits);
-    const uint length = uint(min(long(span), p.width - long(piece) * TILE));
+    const Rows<T> rows = {x, earlier, unsorted, out, values};
+    const uint threads = (1u << p.span_bits) / ITEMS;
+    Piece piece = own_piece(TILE, p, t);
+    const long first_row = piece.row * (TILE >> p.span_bits);
+    piece.row = min(first_row + (t.index * ITEMS >> p.span_bits), p.rows - 1);
 
     // The order within a span is free, so neighbouring threads read neighbouring elements.
-    const uint threads = span / ITEMS;
-    const long own_row = first_row + (t.index * ITEMS >> p.span_bits);
-    const long read_row = min(own_row, p.rows - 1);
-    Items items;
-#pragma unroll
-    for (int i = 0; i < ITEMS; i++) {
-        const uint column = i * threads + (t.index & (threads - 1));
-        const uint position = piece * TILE + min(column, length - 1);
-        const uint key = key_of(x[read_row * p.stride + position_in_x(sink, read_row, position, p)], p);
-        items.at[i] = column < length ? ulong(key) << 32 | position : PADDING;
-    }
+    Items items = read_items<ITEMS>(rows, piece, t.index & (threads - 1), threads, p);
 
     // Every other run must fall, so its items are inverted while it is being sorted.
     ulong inverted = 0;
@@ -169,7 +118,7 @@ void sort_tiles(device const T *x, device const ulong *earlier, device const ulo
     }
 
     share_items(items, t);
-    write_tile(sink, first_row, piece * p.keep, min(length, uint(p.keep)), p, t);
+    write_tile(rows, first_row, piece.start / TILE * p.keep, min(piece.length, uint(p.keep)), p, t);
 }
 
 // Joins many runs at once: a thread finds its item's place by counting the smaller ones in each, with binary searches
@@ -214,13 +163,7 @@ void merge_many(device const T *x, device const ulong *earlier, device const ulo
         for (int i = 0; i < WK_SORT_SEARCHES; i++) place += reached[i] - min(start + i * run, length);
     }
 
-    if (place >= p.keep) return;
-
-    const Sink<T> sink = {x, earlier, out, values};
-    const ulong result = p.is_last ? ulong(position_in_x(sink, row, uint(item), p)) : item;
-    const long offset = row * p.kept + family * p.keep + place;
-    out[offset] = result;
-    if (p.has_values) values[offset] = x[row * p.stride + long(result)];
+    if (place < p.keep) write_item(Rows<T>{x, earlier, items, out, values}, row, family * p.keep + place, item, p);
 }
 
 // How many of the `count` smallest items of two runs are the first's. Each lane tests one guess.
@@ -286,6 +229,5 @@ void merge_pairs(device const T *x, device const ulong *earlier, device const ul
     merge_across(THREADS / ITEMS, held, t);
     share_items(held, t);
 
-    const Sink<T> sink = {x, earlier, out, values};
-    write_tile(sink, row, pair * p.keep + begin, from_a + from_b, p, t);
+    write_tile(Rows<T>{x, earlier, items, out, values}, row, pair * p.keep + begin, from_a + from_b, p, t);
 }

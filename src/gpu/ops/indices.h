@@ -15,7 +15,7 @@ typedef struct wk_gpu_sorting {
     wk_gpu_pointer values;    // [rows, keep], or no handle
     wk_dtype dtype;
     wk_key_format format;
-    bool wide_keys; // the keys' high halves count too
+    int key_bits; // the low ones, in which keys can differ
     int64_t rows;
     int64_t width;
     int64_t stride;

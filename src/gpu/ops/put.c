@@ -2,14 +2,23 @@
 #include "gpu/ops/indices.h"
 
 enum { SOURCE, INDICES, X, VIEWS };
-enum { FEW_ENTRIES = 16 }; // which threads compare with one another, in place of a sort
+enum {
+    FEW_ENTRIES = 16,  // which threads compare with one another, in place of a sort
+    SPREAD_WIDTH = 4,  // the elements that a thread takes from a row that has no aligned chunks,
+    LONG_ROW = 128,    // if it has this many
+    SHORT_LINE = 2048, // so many entries take one threadgroup less time than a sort's launches
+    MOST_WINDOWS = 4,
+    WINDOW_BYTES = sizeof(float) << WK_PUT_WINDOW_BITS,
+};
 
 static const wk_gpu_kernel put_last = {"put.metal", "put_last",  "wk_put_parameters",
-                                       .types = 1,  .values = 1, .buffers = 5};
+                                       .types = 1,  .values = 2, .buffers = 5};
 static const wk_gpu_kernel put_sums = {"put.metal", "put_sums",  "wk_put_parameters",
-                                       .types = 2,  .values = 1, .buffers = 6};
+                                       .types = 2,  .values = 2, .buffers = 6};
 static const wk_gpu_kernel sum_blocks = {"put.metal", "sum_blocks", "wk_put_parameters",
-                                         .types = 2,  .values = 1,  .buffers = 4};
+                                         .types = 2,  .values = 2,  .buffers = 4};
+static const wk_gpu_kernel put_lines = {"put_lines.metal", "put_lines", "wk_put_parameters",
+                                        .types = 2,        .values = 1, .buffers = 4};
 
 // The operands of a put, with the entries in their own order or sorted.
 typedef struct put_job {
@@ -19,6 +28,7 @@ typedef struct put_job {
     wk_gpu_pointer partials;
     wk_put_parameters parameters;
     int width;
+    bool is_spread;
 } put_job;
 
 // Checks the indices, and sorts each distinct column of them into a packed row. Those out of range become -1.
@@ -35,7 +45,7 @@ static wk_status sort_entries(wk_gpu *gpu, wk_index_attributes attributes, put_j
     const int64_t entries = indices->sizes[0];
     wk_gpu_sorting sorting = {
         .dtype = WK_I64,
-        .wide_keys = attributes.size > UINT32_MAX,
+        .key_bits = 64 - __builtin_clzll((uint64_t)attributes.size | 1), // which leaves -1 the largest
         .rows = count / entries,
         .width = entries,
         .stride = entries,
@@ -74,23 +84,33 @@ static void plan_columns(put_job *job, bool may_use_chunks) {
     const wk_walk walk = wk_coalesce(views, VIEWS);
     p->walk = wk_gpu_index_walk(&walk);
     job->width = may_use_chunks ? wk_gpu_walk_in_chunks(&p->walk, views, VIEWS, p->source_stride | p->range.stride) : 1;
-    p->columns = wk_view_numel(views[X]) / job->width;
 
     // Neighbouring threads take the columns of one entry, where those share an index and lie closer than entries do.
     const int last = walk.rank - 1;
     const bool by_rows = walk.strides[INDICES][last] == 0 && walk.strides[X][last] <= p->range.stride;
+    p->row_length = walk.sizes[last];
+    job->is_spread = by_rows && job->width == 1 && p->row_length >= LONG_ROW;
+    if (job->is_spread) {
+        job->width = SPREAD_WIDTH;
+        p->walk.sizes[last] = wk_divide_up(p->row_length, SPREAD_WIDTH);
+    }
+    p->columns = wk_view_numel(views[X]) / p->row_length * p->walk.sizes[last];
     p->inner = by_rows ? p->walk.sizes[last] : 1;
+}
+
+static size_t sum_bytes(const put_job *job) {
+    return wk_dtype_bytes(job->views[X].dtype, 1) == 8 ? 8 : 4;
 }
 
 // Integers wrap alike whatever their sign.
 static wk_gpu_variant variant_of(const wk_gpu_kernel *kernel, const put_job *job) {
     const wk_dtype dtype = job->views[X].dtype;
     const char *bits = wk_gpu_bits_type(dtype);
-    if (kernel == &put_last) return (wk_gpu_variant){kernel, {bits}, {job->width}, WK_INDEX_THREADS};
+    if (kernel == &put_last) return (wk_gpu_variant){kernel, {bits}, {job->width, job->is_spread}, WK_INDEX_THREADS};
 
     const char *type = WK_INTEGERS >> dtype & 1 ? bits : wk_gpu_type(dtype);
     const char *sum = wk_dtype_bytes(dtype, 1) == 8 ? type : wk_gpu_type(WK_FLOATS >> dtype & 1 ? WK_F32 : WK_U32);
-    return (wk_gpu_variant){kernel, {type, sum}, {job->width}, WK_INDEX_THREADS};
+    return (wk_gpu_variant){kernel, {type, sum}, {job->width, job->is_spread}, WK_INDEX_THREADS};
 }
 
 static wk_status launch_kernel(wk_gpu *gpu, const wk_gpu_kernel *kernel, const put_job *job, int64_t entries) {
@@ -116,11 +136,39 @@ static wk_status sum_levels(wk_gpu *gpu, put_job *job) {
     }
     if (chunks == 0) return WK_OK;
 
-    const size_t sum_bytes = wk_dtype_bytes(job->views[X].dtype, 1) == 8 ? 8 : 4;
-    wk_status status = wk_gpu_temporary(gpu, (size_t)(chunks * job->width) * sum_bytes, &job->partials);
+    wk_status status = wk_gpu_temporary(gpu, (size_t)(chunks * job->width) * sum_bytes(job), &job->partials);
     for (p->level = 1; status == WK_OK && p->level <= p->levels; p->level++)
         status = launch_kernel(gpu, &sum_blocks, job, p->entries >> p->level * WK_PUT_FAN_BITS);
     return status;
+}
+
+// Takes the work if its lines of x fit in threadgroup memory, are not much longer than their entries, and keep the
+// cores busy. `job` is a copy.
+static wk_status put_by_lines(wk_gpu *gpu, put_job job, bool adds, bool *done) {
+    plan_columns(&job, false);
+    wk_put_parameters *p = &job.parameters;
+    const size_t place_bytes = adds ? sum_bytes(&job) : sizeof(uint32_t);
+    const int64_t windows = wk_divide_up(p->range.size, (int64_t)(WINDOW_BYTES / place_bytes));
+    *done = p->inner == 1 && windows >= 1 && windows <= MOST_WINDOWS && p->range.size <= p->entries * WK_SIMD_WIDTH &&
+            (p->entries <= SHORT_LINE || p->columns >= gpu->cores);
+    if (!*done) return WK_OK;
+
+    p->window = (uint32_t)wk_divide_up(p->range.size, windows);
+    const wk_gpu_variant sums = variant_of(&put_sums, &job);
+    const bool is_small = p->entries + p->window <= 2 * WK_PUT_BATCH * WK_SIMD_WIDTH;
+    const wk_gpu_launch launch = {
+        .variant = {&put_lines,
+                    {adds ? sums.types[0] : wk_gpu_bits_type(job.views[X].dtype),
+                     adds ? sums.types[1] : wk_gpu_type(WK_U32)},
+                    {adds},
+                    is_small ? WK_SIMD_WIDTH : WK_INDEX_THREADS},
+        .buffers = {wk_gpu_pointer_to(&job.views[SOURCE]), job.indices, wk_gpu_pointer_to(&job.views[X]), gpu->fault},
+        .parameters = p,
+        .parameter_bytes = sizeof *p,
+        .groups = p->columns * windows,
+        .scratch_bytes = (size_t)wk_round_up((int64_t)(p->window * place_bytes), WK_CHUNK_BYTES),
+    };
+    return wk_gpu_dispatch(gpu, &launch);
 }
 
 wk_status wk_gpu_put(wk_gpu *gpu, const wk_call *call) {
@@ -135,10 +183,14 @@ wk_status wk_gpu_put(wk_gpu *gpu, const wk_call *call) {
     // Where every entry brings the same value, it does not matter which is last.
     const bool entries_differ = attributes->adds || call->inputs[SOURCE]->strides[0] != 0;
     wk_status status = WK_OK;
-    if (entries_differ && entries > FEW_ENTRIES)
+    if (entries_differ && entries > FEW_ENTRIES) {
+        bool done;
+        status = put_by_lines(gpu, job, attributes->adds, &done);
+        if (done) return status;
         status = sort_entries(gpu, *attributes, &job);
-    else if (entries_differ)
+    } else if (entries_differ) {
         job.parameters.rivals = (uint32_t)entries - 1;
+    }
 
     plan_columns(&job, !attributes->adds || WK_REALS >> call->outputs[0]->dtype & 1);
     if (status == WK_OK && attributes->adds) status = sum_levels(gpu, &job);
