@@ -85,7 +85,11 @@ def put_rows() -> Iterator[Row]:
         sums, ids = BENCH.random(size), torch.randint(size, (1 << 22,), device="cuda")
         values = torch.randint(9, ids.shape, device="cuda").float()
         work = f"index_add of {len(ids)} into {size}"
-        yield row(work, lambda _, x, ids, values: partial(x.index_add, 0, ids, values), sums.round(), ids, values)
+        for is_fixed in (False, True):
+            torch.use_deterministic_algorithms(is_fixed)
+            named = f"{work}, with PyTorch's order {'fixed too' if is_fixed else 'free'}"
+            yield row(named, lambda _, x, ids, values: partial(x.index_add, 0, ids, values), sums.round(), ids, values)
+        torch.use_deterministic_algorithms(False)
 
 
 def other_rows() -> Iterator[Row]:

@@ -20,6 +20,7 @@ enum {
     // A shortlist reaches past top-k, for logits that tie with the last one kept and for those that a penalty lowers.
     TIE_MARGIN = 14,
     PENALTY_MARGIN = 64,
+    CHEAP_SHORTLIST = 128, // a GPU selects so many about as soon as fewer
 
     // Ids pass through f32.
     MAX_VOCABULARY = 1 << 24,
@@ -124,6 +125,10 @@ int64_t wk_sampler_shortlist_size(const wk_sampler *sampler, int64_t vocabulary)
     int64_t size = options->top_k;
     if (!is_greedy(sampler)) size += TIE_MARGIN;
     if (options->repeat_penalty > 1) size += PENALTY_MARGIN;
+
+    // The further down, the more 16-bit logits tie.
+    const int64_t roomy = 2 * options->top_k < CHEAP_SHORTLIST ? 2 * options->top_k : CHEAP_SHORTLIST;
+    if (!is_greedy(sampler) && size < roomy && roomy < vocabulary) size = roomy;
     return size <= WK_MAX_SHORTLIST && size < vocabulary ? size : 0;
 }
 

@@ -24,14 +24,8 @@ void gemv_in_warps(const T *x, const T *, const T *residual, const T *weight0, c
     const uint k = uint(p.k);
     const uint warps = t.count / SIMD_WIDTH;
     Results<T, ROWS, OUTPUTS, ENDING> results(p, t);
-    const Ending<T> ending = {results.pick(bias0, bias1, bias2),
-                              bias1,
-                              residual,
-                              results.pick(out0, out1, out2),
-                              cosines,
-                              sines,
-                              starts,
-                              fault};
+    const Ending<T> ending =
+        results.ending(residual, bias0, out0, bias1, out1, bias2, out2, cosines, sines, starts, fault);
     const wk_gemv_matrix &chosen = p.matrices[results.which];
 
     // Past the matrix's end the last row is read again, and the result dropped.

@@ -64,14 +64,8 @@ void streamed_gemv(const T *x, const T *norm, const T *residual, const uchar *we
     const uint k = uint(p.k);
 
     Results<T, ROWS, OUTPUTS, ENDING> results(p, t);
-    const Ending<T> ending = {results.pick(bias0, bias1, bias2),
-                              bias1,
-                              residual,
-                              results.pick(out0, out1, out2),
-                              cosines,
-                              sines,
-                              starts,
-                              fault};
+    const Ending<T> ending =
+        results.ending(residual, bias0, out0, bias1, out1, bias2, out2, cosines, sines, starts, fault);
     Sums<ROWS, OUTPUTS> &totals = results.shared(t)[t.simdgroup];
     Factors *factors = (Factors *)(results.shared(t) + warps);
     for (uint i = t.lane; i < ROWS * OUTPUTS; i += SIMD_WIDTH) totals.at[i / OUTPUTS][i % OUTPUTS] = 0.0f;

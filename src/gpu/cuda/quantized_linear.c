@@ -80,16 +80,19 @@ static bool fits(wk_gpu *gpu, const wk_call *call, stream_plan plan) {
     return usual + plan.bytes <= (size_t)wk_cuda_of(gpu)->most_scratch;
 }
 
+// It has no warps if the call does not suit.
 static stream_plan best_stream(wk_gpu *gpu, const wk_call *call) {
+    const int most = call->inputs[WK_LINEAR_NORM] ? MOST_BYTE_ROWS : MOST_STREAMED_ROWS;
+    if (call->inputs[WK_LINEAR_X]->sizes[0] > most) return (stream_plan){0};
+
     const bool is_long = call->inputs[WK_LINEAR_X]->sizes[1] > (int64_t)FEWEST_WARPS * SLICE;
-    stream_plan plan;
     for (int warps = is_long ? MOST_WARPS : FEWEST_WARPS; warps >= FEWEST_WARPS; warps /= 2) {
         for (int turns = 2; turns > 0; turns--) {
-            plan = plan_stream(gpu, call, warps, turns);
+            const stream_plan plan = plan_stream(gpu, call, warps, turns);
             if (fits(gpu, call, plan)) return plan;
         }
     }
-    return plan;
+    return (stream_plan){0};
 }
 
 // As the two matrices of a gated pair must, since they go through the same copies.
@@ -109,13 +112,7 @@ static bool can_stream(const wk_call *call) {
     return true;
 }
 
-static bool suits_stream(wk_gpu *gpu, const wk_call *call) {
-    const int most = call->inputs[WK_LINEAR_NORM] ? MOST_BYTE_ROWS : MOST_STREAMED_ROWS;
-    return call->inputs[WK_LINEAR_X]->sizes[0] <= most && fits(gpu, call, best_stream(gpu, call));
-}
-
-static wk_status run_stream(wk_gpu *gpu, const wk_call *call) {
-    const stream_plan plan = best_stream(gpu, call);
+static wk_status run_stream(wk_gpu *gpu, const wk_call *call, stream_plan plan) {
     wk_gemv_parameters parameters;
     wk_gpu_launch launch = wk_gpu_plan_quantized_gemv(gpu, call, plan.outputs, plan.warps * WK_SIMD_WIDTH, &parameters);
     parameters.rows_ahead = TILE * (uint32_t)(PREFETCH_BYTES / plan.stage_bytes);
@@ -249,9 +246,9 @@ static wk_status run_tiles(wk_gpu *gpu, const wk_call *call) {
 }
 
 bool wk_cuda_takes_quantized(wk_gpu *gpu, const wk_call *call) {
-    return can_stream(call) && (suits_stream(gpu, call) || suits_tiles(gpu, call));
+    return can_stream(call) && (suits_tiles(gpu, call) || best_stream(gpu, call).warps);
 }
 
 wk_status wk_cuda_quantized_linear(wk_gpu *gpu, const wk_call *call) {
-    return suits_stream(gpu, call) ? run_stream(gpu, call) : run_tiles(gpu, call);
+    return suits_tiles(gpu, call) ? run_tiles(gpu, call) : run_stream(gpu, call, best_stream(gpu, call));
 }

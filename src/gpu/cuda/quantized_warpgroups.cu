@@ -267,14 +267,8 @@ void multiply_in_warpgroups(const Quarter<BREADTH> *x, const T *, const T *resid
         parts.at[part][t.lane % 4 * 2 + column_of(i)][warp % WARPS * TILE + 8 * side_of(i) + t.lane / 4] = sums[i];
     parts.meet();
 
-    const Ending<T> ending = {results.pick(bias0, bias1, bias2),
-                              bias1,
-                              residual,
-                              results.pick(out0, out1, out2),
-                              cosines,
-                              sines,
-                              starts,
-                              fault};
+    const Ending<T> ending =
+        results.ending(residual, bias0, out0, bias1, out1, bias2, out2, cosines, sines, starts, fault);
     finish(parts, results, tile * BREADTH, ending, p);
     if (SPLIT > 1) parts.meet();
 }

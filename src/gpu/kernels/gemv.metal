@@ -37,14 +37,8 @@ void gemv(device const T *x, device const T *norm, device const T *residual, dev
           Thread t) {
     const int EACH = ENDING == WK_GEMV_GATED ? OUTPUTS / 2 : OUTPUTS;
     Results<T, ROWS, OUTPUTS, ENDING> results(p, t);
-    const Ending<T> ending = {results.pick(bias0, bias1, bias2),
-                              bias1,
-                              residual,
-                              results.pick(out0, out1, out2),
-                              cosines,
-                              sines,
-                              starts,
-                              fault};
+    const Ending<T> ending =
+        results.ending(residual, bias0, out0, bias1, out1, bias2, out2, cosines, sines, starts, fault);
     constant wk_gemv_matrix &chosen = p.matrices[results.which];
     device const T *weight = results.pick(weight0, weight1, weight2);
 

@@ -106,6 +106,14 @@ template <typename T, int ROWS, int OUTPUTS, int ENDING> struct Results {
         return which == 0 ? a : which == 1 ? b : c;
     }
 
+    // From a kernel's buffers, in their order.
+    Ending<T> ending(device const T *residual, device const T *bias0, device T *out0, device const T *bias1,
+                     device T *out1, device const T *bias2, device T *out2, device const float *cosines,
+                     device const float *sines, device const long *starts, device wk_fault *fault) const thread {
+        return Ending<T>{
+            pick(bias0, bias1, bias2), bias1, residual, pick(out0, out1, out2), cosines, sines, starts, fault};
+    }
+
     uint other() const thread {
         return GATED ? EACH + output : output ^ 1;
     }

@@ -21,6 +21,7 @@ enum {
     WK_RADIX_BITS = 8,
     WK_RADIX_ITEMS = 12, // that a thread holds, so that a tile fits in Metal's threadgroup memory
     WK_RADIX_TILE = WK_SORT_THREADS * WK_RADIX_ITEMS,
+    WK_RADIX_FEW_PIECES = 12, // of a row, whose counts take no launch to sum
 };
 
 // A pass of the merge sort joins the sorted runs of each row, `ways` at a time, and keeps the start of each new run.

@@ -13,9 +13,9 @@ template <int BITS> uint lanes_alike(uint value) {
     uint alike = ~0u;
 #pragma unroll
     for (int bit = 0; bit < BITS; bit++) {
-        const bool is_set = (value & 1u << bit) != 0;
-        const uint set = lanes_where(is_set);
-        alike &= is_set ? set : ~set;
+        // With the bit as a sign, this takes a third fewer instructions.
+        const int at_top = int(value << (31 - bit));
+        alike &= ~(lanes_where(at_top < 0) ^ uint(at_top >> 31));
     }
     return alike;
 }

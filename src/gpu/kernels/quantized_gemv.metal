@@ -149,14 +149,8 @@ void quantized_gemv(device const T *x, device const T *norm, device const T *res
     typedef BlockRow<Block1, ALIGNED> Row1;
     typedef BlockRow<Block2, ALIGNED> Row2;
     Results<T, ROWS, OUTPUTS, ENDING> results(p, t);
-    const Ending<T> ending = {results.pick(bias0, bias1, bias2),
-                              bias1,
-                              residual,
-                              results.pick(out0, out1, out2),
-                              cosines,
-                              sines,
-                              starts,
-                              fault};
+    const Ending<T> ending =
+        results.ending(residual, bias0, out0, bias1, out1, bias2, out2, cosines, sines, starts, fault);
     const int EACH = ENDING == WK_GEMV_GATED ? OUTPUTS / 2 : OUTPUTS;
     const int which = results.which;
     device const uchar *weight = results.pick(weight0, weight1, weight2);

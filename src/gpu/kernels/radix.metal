@@ -1,8 +1,8 @@
 // Sorting by digits, for work so large that memory bounds it, and narrowing rows to their first k in the same way.
 //
-// Each digit of the keys, from the lowest up, takes three launches: count_digits counts it in each piece of a row,
-// sum_counts makes running sums of those, and spread_digits moves the items. None waits for another threadgroup, which
-// Metal does not promise to be running. A thread stands for one value of the digit.
+// Each digit of the keys, from the lowest up, takes up to three launches: count_digits counts it in each piece of a
+// row, sum_counts makes running sums of those, and spread_digits moves the items. None waits for another threadgroup,
+// which Metal does not promise to be running. A thread stands for one value of the digit.
 #include "sort_items.metal"
 
 enum { DIGIT_BITS = WK_RADIX_BITS, DIGITS = 1 << DIGIT_BITS, SIMDGROUPS = THREADS / SIMD_WIDTH };
@@ -68,6 +68,19 @@ inline void sum_counts(device uint *table, Pass p, Thread t) {
     }
 }
 
+// A line of a few pieces has not been through sum_counts.
+inline Tally tally_pieces(device const uint *line, uint own, Pass p) {
+    if (p.groups_per_row > WK_RADIX_FEW_PIECES) return Tally{line[own], line[p.groups_per_row]};
+
+    Tally tally = {0, 0};
+#pragma unroll 4
+    for (uint piece = 0; piece < p.groups_per_row; piece++) {
+        tally.before += piece < own ? line[piece] : 0u;
+        tally.total += line[piece];
+    }
+    return tally;
+}
+
 // How many earlier items of the SIMD-group have each one's digit. `counts` ends with how many have each in all.
 inline Chunk<uint, HELD> rank_items(thread const Chunk<ulong, HELD> &items, threadgroup ushort *counts, Pass p,
                                     Thread t) {
@@ -100,8 +113,8 @@ void spread_digits(device const T *x, device const ulong *earlier, device const 
     threadgroup uint *shifts = (threadgroup uint *)(counts + SIMDGROUPS * DIGITS); // from a slot to its column
     threadgroup uint *tallies = shifts + DIGITS;
 
-    table += line_of_table(piece.row, t.index, p);
-    uint next_column = table[t.group % p.groups_per_row] + tally_group(table[p.groups_per_row], tallies, t).before;
+    const Tally pieces = tally_pieces(table + line_of_table(piece.row, t.index, p), t.group % p.groups_per_row, p);
+    uint next_column = pieces.before + tally_group(pieces.total, tallies, t).before;
 
     for (uint start = 0; start < piece.length; start += RADIX_TILE) {
         const uint first = start + t.simdgroup * HELD * SIMD_WIDTH + t.lane;

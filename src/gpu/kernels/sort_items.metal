@@ -69,6 +69,9 @@ Chunk<ulong, COUNT> read_items(Rows<T> rows, Piece piece, uint first, uint step,
 
 // An item's element of x. A whole key tells it, unless it is a zero or a NaN, which spares a scattered read.
 template <typename T> T value_of(Rows<T> rows, long row, ulong item, Pass p) {
+    // Only indices, and -1, are ordered by their low halves alone.
+    if (sizeof(T) == 8 && !p.high_half) return item >> 32 == ~0u ? T(~T(0)) : T(item >> 32);
+
     const T sign = T(p.sign);
     const T key = T(T(item >> 32) ^ T(p.flip));
     const T size = key < sign ? T(sign - key) : T(key - sign);

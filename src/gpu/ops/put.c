@@ -17,8 +17,8 @@ static const wk_gpu_kernel put_sums = {"put.metal", "put_sums",  "wk_put_paramet
                                        .types = 2,  .values = 2, .buffers = 6};
 static const wk_gpu_kernel sum_blocks = {"put.metal", "sum_blocks", "wk_put_parameters",
                                          .types = 2,  .values = 2,  .buffers = 4};
-static const wk_gpu_kernel put_lines = {"put_lines.metal", "put_lines", "wk_put_parameters",
-                                        .types = 2,        .values = 1, .buffers = 4};
+static const wk_gpu_kernel put_lines = {"put_lines.metal", "put_lines",  "wk_put_parameters", .types = 2,
+                                        .values = 1,       .buffers = 4, .groups_per_core = 4};
 
 // The operands of a put, with the entries in their own order or sorted.
 typedef struct put_job {

@@ -12,8 +12,9 @@ enum {
 enum {
     DIGITS = 1 << WK_RADIX_BITS,
     SIMDGROUPS = WK_SORT_THREADS / WK_SIMD_WIDTH,
-    RADIX_PER_CORE = 8192, // from so many items on, memory costs a sort more than its launches do
-    PIECES_PER_CORE = 16,
+    RADIX_PER_CORE = 8192,  // from so many items on, memory costs a sort more than its launches do
+    NARROWED_PER_CORE = 16, // pieces
+    SPREAD_PER_CORE = 64,   // short ones, so that the threadgroups that run together write beside one another
     COUNTS_BYTES = (DIGITS + 2 * SIMDGROUPS) * sizeof(uint32_t),
     SPREAD_BYTES = WK_RADIX_TILE * sizeof(uint64_t) + sizeof(uint16_t) * SIMDGROUPS * DIGITS + COUNTS_BYTES,
 };
@@ -129,10 +130,10 @@ static wk_status select_from_tiles(sorter *s) {
     return run_pass(s, &select_tiles, pass->rows * pass->groups_per_row, SCRATCH_BYTES);
 }
 
-// Cuts each row into pieces of a whole number of `unit`s, enough to keep the cores busy but none under `least`.
-static void plan_pieces(sorter *s, int64_t least, int64_t unit) {
+// Cuts each row into pieces of a whole number of `unit`s, about `per_core` for each core but none under `least`.
+static void plan_pieces(sorter *s, int per_core, int64_t least, int64_t unit) {
     wk_sort_parameters *pass = &s->pass;
-    const int64_t wanted = wk_divide_up((int64_t)s->gpu->cores * PIECES_PER_CORE, pass->rows);
+    const int64_t wanted = wk_divide_up((int64_t)s->gpu->cores * per_core, pass->rows);
     const int64_t pieces = wk_clamp(pass->read / least, 1, wanted);
     pass->piece = (uint32_t)wk_clamp(wk_round_up(wk_divide_up(pass->read, pieces), unit), 0, INT32_MAX / unit * unit);
     pass->groups_per_row = (uint32_t)wk_divide_up(pass->read, pass->piece);
@@ -155,7 +156,7 @@ static bool narrows(const sorter *s) {
 
 static wk_status narrow_rows(sorter *s) {
     wk_sort_parameters *pass = &s->pass;
-    plan_pieces(s, least_to_narrow(s), 1);
+    plan_pieces(s, NARROWED_PER_CORE, least_to_narrow(s), 1);
     plan_output(s, pass->piece);
     pass->is_last = pass->has_values = false;
     pass->shift = top_shift(s->job->key_bits);
@@ -164,7 +165,7 @@ static wk_status narrow_rows(sorter *s) {
 
 static wk_status sort_by_digits(sorter *s, int key_bits) {
     wk_sort_parameters *pass = &s->pass;
-    plan_pieces(s, WK_RADIX_TILE, WK_RADIX_TILE);
+    plan_pieces(s, SPREAD_PER_CORE, 1, WK_RADIX_TILE);
     const int64_t pieces = pass->rows * pass->groups_per_row;
     const size_t table_bytes = (size_t)(pieces + pass->rows) * DIGITS * sizeof(uint32_t);
     wk_status status = s->table.handle ? WK_OK : wk_gpu_temporary(s->gpu, table_bytes, &s->table);
@@ -183,7 +184,7 @@ static wk_status sort_by_digits(sorter *s, int key_bits) {
             .groups = pass->rows * DIGITS / SIMDGROUPS,
         };
         status = wk_gpu_dispatch(s->gpu, &count);
-        if (status == WK_OK) status = wk_gpu_dispatch(s->gpu, &sum);
+        if (status == WK_OK && pass->groups_per_row > WK_RADIX_FEW_PIECES) status = wk_gpu_dispatch(s->gpu, &sum);
         if (status == WK_OK) status = run_pass(s, &spread_digits, pieces, SPREAD_BYTES);
     }
     return status;
