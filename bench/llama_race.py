@@ -12,7 +12,7 @@ import torch
 import llama_peer
 from binding import Model, Wick
 from table import OURS
-from timing import ROUNDS, require_close
+from timing import ROUNDS, require_close, time_calls
 
 AnyModel = Model | llama_peer.Model
 Contenders = Mapping[str, Callable[[], torch.Tensor]]
@@ -57,15 +57,10 @@ def steps(models: Mapping[str, AnyModel], tokens: Sequence[int], after: int) -> 
     return {name: partial(step, model) for name, model in models.items()}
 
 
-def time_turn(work: Callable[[], object]) -> float:
-    """The median seconds of as many calls as fill a turn."""
+def short_turn(work: Callable[[], object]) -> float:
+    """With no call to warm up, since one may take seconds."""
     time.sleep(SETTLE_SECONDS)
-    times: list[float] = []
-    while sum(times) < TURN_SECONDS:
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
+    return time_calls(work, TURN_SECONDS)
 
 
 def race(contenders: Contenders, seconds: float, least_rounds: int = 1) -> dict[str, float]:
@@ -73,7 +68,7 @@ def race(contenders: Contenders, seconds: float, least_rounds: int = 1) -> dict[
     deadline = time.perf_counter() + seconds
     rounds: list[dict[str, float]] = []
     while len(rounds) < least_rounds or (len(rounds) < ROUNDS and time.perf_counter() < deadline):
-        rounds.append({name: time_turn(work) for name, work in contenders.items()})
+        rounds.append({name: short_turn(work) for name, work in contenders.items()})
     return {name: statistics.median(times[name] for times in rounds) for name in contenders}
 
 

@@ -23,18 +23,21 @@ def settle() -> None:
     time.sleep(SETTLE_SECONDS)
 
 
-def time_turn(work: Callable[[], object]) -> float:
-    """The median seconds of as many calls as fill a turn, after one call to warm up."""
-    settle()
-    work()
-
+def time_calls(work: Callable[[], object], seconds: float) -> float:
+    """The median seconds of as many calls as fill the time."""
     times: list[float] = []
-    deadline = time.perf_counter() + TURN_SECONDS
+    deadline = time.perf_counter() + seconds
     while not times or time.perf_counter() < deadline:
         start = time.perf_counter()
         work()
         times.append(time.perf_counter() - start)
     return statistics.median(times)
+
+
+def time_turn(work: Callable[[], object]) -> float:
+    settle()
+    work()
+    return time_calls(work, TURN_SECONDS)
 
 
 def medians(turns: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:

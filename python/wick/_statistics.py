@@ -22,7 +22,7 @@ def count_nonzero(input: Tensor, dim: Shape | None = None) -> Tensor:
 
 
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
-    if input.ndim != 1 or input.is_floating_point() or input.dtype is bool_ or (input < 0).any():
+    if input.ndim != 1 or input.is_floating_point() or input.dtype is bool_ or (len(input) and input.min() < 0):
         raise RuntimeError("bincount takes a vector of integers, with none negative")
     if minlength < 0 or (weights is not None and weights.shape != input.shape):
         raise RuntimeError("bincount: minlength cannot be negative, and weights must have the input's shape")

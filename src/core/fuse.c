@@ -24,6 +24,12 @@ static bool is_all_of(const wk_view *written, const wk_view *read) {
            is_packed_like(read, written);
 }
 
+// Which input of an elementwise call is all of `written`, if its result is laid out alike; or -1.
+static int side_taking(const wk_call *call, const wk_view *written) {
+    if (!is_packed_like(call->outputs[0], written)) return -1;
+    return is_all_of(written, call->inputs[0]) ? 0 : is_all_of(written, call->inputs[1]) ? 1 : -1;
+}
+
 // Whether a view's values are written once and read once.
 static bool is_passing(const wk_graph *graph, const wk_view *view) {
     const wk_graph_result *temporary = wk_graph_temporary(graph, view);
@@ -162,10 +168,10 @@ static bool match_then(const wk_graph *graph, const wk_call *calls, wk_call *fus
 
     const wk_view *product = calls[0].outputs[0];
     const wk_view *out = calls[1].outputs[0];
-    const int side = is_all_of(product, calls[1].inputs[0]) ? 0 : 1;
+    const int side = side_taking(&calls[1], product);
+    if (side < 0 || reads_from(&calls[0], out)) return false;
+
     const wk_view *other = calls[1].inputs[1 - side];
-    if (!is_all_of(product, calls[1].inputs[side]) || !is_packed_like(out, product) || reads_from(&calls[0], out))
-        return false;
     if (calls[1].attributes.elementwise.arity == 2 &&
         (!is_packed_like(other, product) || wk_views_overlap(other, product)))
         return false;
@@ -259,11 +265,11 @@ static bool match_bypass(const wk_graph *graph, const wk_call *calls, wk_call *f
 
     const wk_view *own = calls[0].outputs[WK_FOR_X];
     const wk_view *out = calls[1].outputs[0];
-    const int side = is_all_of(own, calls[1].inputs[0]) ? 0 : 1;
+    const int side = side_taking(&calls[1], own);
+    if (side < 0 || reads_from(&calls[0], out)) return false;
+
     const wk_view *other = calls[1].inputs[1 - side];
-    if (!is_all_of(own, calls[1].inputs[side]) || !(is_passing(graph, own) || is_all_of(own, out))) return false;
-    if (!is_packed_like(other, own) || !is_packed_like(out, own)) return false;
-    if (reads_from(&calls[0], out)) return false;
+    if (!is_packed_like(other, own) || !(is_passing(graph, own) || is_all_of(own, out))) return false;
     for (int i = WK_FOR_X; i <= WK_FOR_BIAS; i++)
         if (calls[0].outputs[i] && wk_views_overlap(calls[0].outputs[i], other)) return false;
 

@@ -205,6 +205,55 @@ static void f32_over_many_magnitudes(void) {
     }
 }
 
+// Within 3 ulp, and one more for the C library's own. Every seventh value is close to a multiple of pi / 2.
+static void f64_over_many_magnitudes(void) {
+    static const struct {
+        const char *name;
+        wk_tensor *(*op)(wk_tensor *);
+        double (*reference)(double);
+    } functions[] = {{"exp", wk_exp, exp},
+                     {"sin", wk_sin, sin},
+                     {"cos", wk_cos, cos},
+                     {"tanh", wk_tanh, tanh},
+                     {"erf", wk_erf, erf}};
+
+    for (int which = 0; which < COUNT(functions); which++) {
+        begin_case("%s of many magnitudes", functions[which].name);
+        if (!holds(WK_F64)) continue;
+
+        array *x = new_array(WK_F64, WK_SHAPE(20001));
+        array *wanted = new_array(WK_F64, x->shape);
+        for (int64_t i = 0; i < x->count; i++) {
+            x->values[i] = i < COUNT(special_values) ? special_values[i]
+                           : i % 7                   ? ldexp(random_real(), (int)(i % 50) - 25)
+                                                     : (double)i * M_PI_2;
+            wanted->values[i] = functions[which].reference(x->values[i]);
+            const double size = fabs(wanted->values[i]);
+            if (size > 0 && size < INFINITY) wanted->errors[i] = 4 * (nextafter(size, INFINITY) - size);
+        }
+        expect_array(functions[which].op(upload(x, PACKED)->tensor), wanted);
+    }
+}
+
+// The CPU divides numbers under 2^30 as doubles.
+static void integer_division_on_both_sides_of_30_bits(void) {
+    for (int bits = 30; bits <= 31; bits++) {
+        begin_case("%d bits", bits);
+        const double limit = ldexp(1, bits);
+        const double values[] = {-limit, 1 - limit, -3, 3, 7, limit / 2, limit - 2, limit - 1};
+        array *a = new_array(WK_I32, WK_SHAPE(COUNT(values), COUNT(values)));
+        array *b = new_array(WK_I32, a->shape);
+        for (int i = 0; i < a->count; i++) {
+            a->values[i] = values[i / COUNT(values)];
+            b->values[i] = values[i % COUNT(values)];
+        }
+        upload(a, PACKED);
+        upload(b, PACKED);
+        expect_array(wk_floor_divide(a->tensor, b->tensor), reference_binary(WK_OP_FLOOR_DIVIDE, a, b));
+        expect_array(wk_remainder(a->tensor, b->tensor), reference_binary(WK_OP_REMAINDER, a, b));
+    }
+}
+
 static void integers_wrap_at_their_limits(void) {
     for (wk_dtype dtype = WK_I8; dtype <= WK_I32; dtype++) {
         begin_case("limits");
@@ -309,6 +358,8 @@ int main(void) {
         TEST(special_values_and_their_pairs),
         TEST(every_normal_16_bit_float),
         TEST(f32_over_many_magnitudes),
+        TEST(f64_over_many_magnitudes),
+        TEST(integer_division_on_both_sides_of_30_bits),
         TEST(integers_wrap_at_their_limits),
         TEST(i64_keeps_all_its_bits),
         TEST(affine),

@@ -8,9 +8,8 @@
 //                          contiguous, in any shape, and may be the very same memory.
 //   CHANNEL_NORM_GRADIENT  g, x [batch, channels, width]; (weight); variances, means, (drifts), all as for CHANNEL_NORM
 //                          -> x's; (the weight's); (the bias's).
-//   POOL_GRADIENT          g [planes, height', width']; for the maximum, (x); both contiguous -> x's. The attributes
-//   are
-//                          those of the max or average pooling.
+//   POOL_GRADIENT          g [planes, height', width']; for the maximum, (x); both contiguous -> x's.
+//                          The attributes are those of the max or average pooling.
 //
 // A norm's weight and its last two outputs share a dtype, which is x's or f32.
 #ifndef WICK_CORE_OPS_GRADIENT_H

@@ -3,6 +3,7 @@
 #include "core/lines.h"
 #include "cpu/kernels/folds.h"
 #include "cpu/kernels/runs.h"
+#include "cpu/simd/f64_functions.h"
 #include "cpu/simd/functions.h"
 
 enum { SUM_BLOCK = 64 * LANES, TILE_LINES = 16, LINE_CYCLES = 60 };
@@ -72,18 +73,24 @@ static void log_softmax_floats(void *out, const void *x, int64_t length) {
 }
 
 INLINE void softmax_or_its_log(double *out, const double *x, int64_t length, bool logarithmic) {
-    double largest = x[0];
-    for (int64_t i = 1; i < length; i++) largest = x[i] > largest ? x[i] : largest;
+    f64s leaders = splat_f64(-INFINITY);
+    for (int64_t i = 0; i < length; i += F64_LANES) {
+        const f64s values = first_f64s(load_f64s(x, i, length), length - i, x[0]);
+        leaders = choose_f64(values > leaders, values, leaders);
+    }
+    double largest = leaders[0];
+    for (int lane = 1; lane < F64_LANES; lane++) largest = leaders[lane] > largest ? leaders[lane] : largest;
 
     double total = 0;
     for (int64_t start = 0; start < length; start += SUM_BLOCK) {
-        double sum = 0;
-        for (int64_t i = start; i < least(length, start + SUM_BLOCK); i++) {
-            const double weight = exp(x[i] - largest);
-            out[i] = logarithmic ? x[i] - largest : weight;
+        f64s sum = {0};
+        for (int64_t i = start; i < least(length, start + SUM_BLOCK); i += F64_LANES) {
+            const f64s shifted = load_f64s(x, i, length) - largest;
+            const f64s weight = first_f64s(exponential_f64(shifted), length - i, 0);
+            store_f64s(out, i, length, logarithmic ? shifted : weight);
             sum += weight;
         }
-        total += sum;
+        for (int lane = 0; lane < F64_LANES; lane++) total += sum[lane];
     }
 
     const double shift = log(total);

@@ -34,7 +34,13 @@ INLINE void double_loop(wk_op op, batch work) {
     const double *a = (const double *)work.data[A];
     const double *b = (const double *)work.data[B];
     const double *c = (const double *)work.data[C];
-    for (int64_t i = 0; i < work.count; i++) out[i] = double_formula(op, a[i], b[i], c[i]);
+
+    int64_t i = 0;
+    for (f64s result;
+         i < work.count && f64_formula(op, load_f64s(a, i, work.count), load_f64s(b, i, work.count), &result);
+         i += F64_LANES)
+        store_f64s(out, i, work.count, result);
+    for (; i < work.count; i++) out[i] = double_formula(op, a[i], b[i], c[i]);
 }
 
 INLINE int64_t integer_at(wk_dtype dtype, const void *data, int64_t index) {
@@ -42,17 +48,43 @@ INLINE int64_t integer_at(wk_dtype dtype, const void *data, int64_t index) {
     return dtype == WK_I32 ? ((const int32_t *)data)[index] : ((const int64_t *)data)[index];
 }
 
+INLINE void set_integer(wk_dtype dtype, void *data, int64_t index, uint64_t value) {
+    if (dtype == WK_U8)
+        ((uint8_t *)data)[index] = (uint8_t)value;
+    else if (dtype == WK_I32)
+        ((uint32_t *)data)[index] = (uint32_t)value;
+    else
+        ((uint64_t *)data)[index] = value;
+}
+
+// Numbers under 2^30 in size divide exactly as doubles, of which there are vectors. False if one is larger, or if a
+// divisor is 0.
+INLINE bool divide_as_doubles(wk_op op, wk_dtype dtype, batch work) {
+    uint64_t misfits = 0;
+    for (int64_t i = 0; i < work.count; i++) {
+        const uint64_t b = (uint64_t)integer_at(dtype, work.data[B], i);
+        misfits |= (((uint64_t)integer_at(dtype, work.data[A], i) + (1 << 30)) | (b + (1 << 30))) >> 31 | (b == 0);
+    }
+    if (misfits) return false;
+
+    for (int64_t i = 0; i < work.count; i++) {
+        const int32_t a = (int32_t)integer_at(dtype, work.data[A], i);
+        const int32_t b = (int32_t)integer_at(dtype, work.data[B], i);
+        const int32_t truncated = (int32_t)((double)a / b);
+        const int32_t quotient = truncated - ((truncated * b != a) & ((a ^ b) < 0));
+        set_integer(dtype, work.data[OUT], i, (uint64_t)(int64_t)(op == WK_OP_REMAINDER ? a - quotient * b : quotient));
+    }
+    return true;
+}
+
 // The compiler narrows the arithmetic to the dtype as it vectorizes.
 INLINE void integer_loop(wk_op op, wk_dtype dtype, batch work) {
+    if ((op == WK_OP_FLOOR_DIVIDE || op == WK_OP_REMAINDER) && divide_as_doubles(op, dtype, work)) return;
+
     for (int64_t i = 0; i < work.count; i++) {
         const uint64_t result = integer_formula(op, integer_at(dtype, work.data[A], i),
                                                 integer_at(dtype, work.data[B], i), integer_at(dtype, work.data[C], i));
-        if (dtype == WK_U8)
-            ((uint8_t *)work.data[OUT])[i] = (uint8_t)result;
-        else if (dtype == WK_I32)
-            ((uint32_t *)work.data[OUT])[i] = (uint32_t)result;
-        else
-            ((uint64_t *)work.data[OUT])[i] = result;
+        set_integer(dtype, work.data[OUT], i, result);
     }
 }
 

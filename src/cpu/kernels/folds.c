@@ -165,18 +165,32 @@ INLINE double fold_real_row(fold kind, const double *x, int64_t length, double c
     return total;
 }
 
-INLINE void fold_reals(fold kind, block x, const number *centers, number *restrict results) {
-    const double *data = x.data;
-    for (int64_t i = 0; i < x.lines; i++)
-        results[i].real = x.columns ? neutral(kind)
-                                    : fold_real_row(kind, data + i * x.stride, x.length, centers ? centers[i].real : 0);
-
-    for (int64_t row = 0; x.columns && row < x.length; row++) {
-        for (int64_t i = 0; i < x.lines; i++) {
-            const double value = real_term(kind, data[row * x.stride + i], centers ? centers[i].real : 0);
-            results[i].real = merge_reals(kind, results[i].real, value);
+// As fold_into. The compiler makes vectors of doubles, but not of the members of unions.
+INLINE void fold_reals_into(fold kind, block x, int64_t first, int rows, const double *centers,
+                            double *restrict totals) {
+    const double *data = (const double *)x.data + first * x.stride;
+    for (int64_t i = 0; i < x.lines; i++) {
+        double total = totals[i];
+        UNROLLED for (int row = 0; row < rows; row++) {
+            total = merge_reals(kind, total, real_term(kind, data[row * x.stride + i], centers[i]));
         }
+        totals[i] = total;
     }
+}
+
+INLINE void fold_reals(fold kind, block x, const number *centers, number *results) {
+    double totals[BLOCK_LINES];
+    double plain_centers[BLOCK_LINES];
+    for (int64_t i = 0; i < x.lines; i++) {
+        plain_centers[i] = centers ? centers[i].real : 0;
+        totals[i] = x.columns ? neutral(kind)
+                              : fold_real_row(kind, (const double *)x.data + i * x.stride, x.length, plain_centers[i]);
+    }
+
+    int64_t row = x.columns ? 0 : x.length;
+    for (; row + WAYS <= x.length; row += WAYS) fold_reals_into(kind, x, row, WAYS, plain_centers, totals);
+    for (; row < x.length; row++) fold_reals_into(kind, x, row, 1, plain_centers, totals);
+    for (int64_t i = 0; i < x.lines; i++) results[i].real = totals[i];
 }
 
 // Sums and products wrap.

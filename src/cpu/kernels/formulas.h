@@ -1,10 +1,11 @@
-// What each elementwise op computes: on vectors for f16, bf16 and f32, and a value at a time for f64 and the integers.
-// An op needs a case only for the dtypes of its row. True is 1 and false is 0.
+// What each elementwise op computes: on vectors for f16, bf16 and f32, and a value at a time for the integers and most
+// of f64. An op needs a case only for the dtypes of its row. True is 1 and false is 0.
 #ifndef WICK_CPU_KERNELS_FORMULAS_H
 #define WICK_CPU_KERNELS_FORMULAS_H
 
 #include "cpu/kernels/slopes.h"
 #include "cpu/simd/arithmetic.h"
+#include "cpu/simd/f64_functions.h"
 
 INLINE floats gelu_tanh(floats x) {
     return x * sigmoid(x * multiply_add(x * x, splat((float)GELU_CUBIC), splat((float)GELU_LINEAR)));
@@ -145,12 +146,49 @@ INLINE floats float_formula(wk_op op, floats a, floats b, floats c) {
     }
 }
 
-static inline double double_gelu(double x) {
-    return x * (erfc(-x * M_SQRT1_2) / 2);
+// x times the sigmoid of `gate`.
+INLINE f64s gated_f64(f64s x, f64s gate) {
+    return x / (1 + exponential_f64(-gate));
 }
 
-static inline double double_gelu_tanh(double x) {
-    return x / (1 + exp(-x * (GELU_LINEAR + GELU_CUBIC * x * x)));
+INLINE f64s gelu_tanh_f64(f64s x) {
+    return gated_f64(x, x * (GELU_LINEAR + GELU_CUBIC * x * x));
+}
+
+// False for an op that double_formula has instead.
+INLINE bool f64_formula(wk_op op, f64s a, f64s b, f64s *result) {
+    switch (op) {
+    case WK_OP_EXP:
+        *result = exponential_f64(a);
+        return true;
+    case WK_OP_SIN:
+    case WK_OP_COS:
+        *result = sine_or_cosine_f64(a, op == WK_OP_COS);
+        return true;
+    case WK_OP_TANH:
+        *result = hyperbolic_tangent_f64(a);
+        return true;
+    case WK_OP_ERF:
+        *result = error_function_f64(a);
+        return true;
+    case WK_OP_SIGMOID:
+        *result = gated_f64(splat_f64(1), a);
+        return true;
+    case WK_OP_SILU:
+    case WK_OP_SWIGLU:
+        *result = gated_f64(a, a) * (op == WK_OP_SILU ? splat_f64(1) : b);
+        return true;
+    case WK_OP_GELU:
+    case WK_OP_GEGLU:
+        *result = gelu_f64(a) * (op == WK_OP_GELU ? splat_f64(1) : b);
+        return true;
+    case WK_OP_GELU_TANH:
+    case WK_OP_GEGLU_TANH:
+        *result = gelu_tanh_f64(a) * (op == WK_OP_GELU_TANH ? splat_f64(1) : b);
+        return true;
+    default:
+        return false;
+    }
 }
 
 static inline double double_remainder(double a, double b) {
@@ -199,30 +237,12 @@ INLINE double double_formula(wk_op op, double a, double b, double c) {
         return sqrt(a);
     case WK_OP_RSQRT:
         return 1 / sqrt(a);
-    case WK_OP_EXP:
-        return exp(a);
     case WK_OP_EXPM1:
         return expm1(a);
     case WK_OP_LOG:
         return log(a);
     case WK_OP_LOG1P:
         return log1p(a);
-    case WK_OP_SIN:
-        return sin(a);
-    case WK_OP_COS:
-        return cos(a);
-    case WK_OP_TANH:
-        return tanh(a);
-    case WK_OP_ERF:
-        return erf(a);
-    case WK_OP_SIGMOID:
-        return 1 / (1 + exp(-a));
-    case WK_OP_SILU:
-        return a / (1 + exp(-a));
-    case WK_OP_GELU:
-        return double_gelu(a);
-    case WK_OP_GELU_TANH:
-        return double_gelu_tanh(a);
     case WK_OP_ADD:
         return a + b;
     case WK_OP_SUB:
@@ -241,12 +261,6 @@ INLINE double double_formula(wk_op op, double a, double b, double c) {
         return double_maximum(a, b);
     case WK_OP_MINIMUM:
         return double_minimum(a, b);
-    case WK_OP_SWIGLU:
-        return a / (1 + exp(-a)) * b;
-    case WK_OP_GEGLU:
-        return double_gelu(a) * b;
-    case WK_OP_GEGLU_TANH:
-        return double_gelu_tanh(a) * b;
     case WK_OP_ISNAN:
         return a != a;
     case WK_OP_ISINF:

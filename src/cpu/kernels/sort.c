@@ -1,6 +1,6 @@
-// SORT, ARGSORT and TOPK, on the keys of wk_key_format. 64-bit keys are sorted by their low half and then by their high
-// one. For a few of many, the row is instead scanned a vector at a time for keys below the worst one kept so far; after
-// the first few thousand elements almost no vector has one, so the scan runs at the cache's speed.
+// SORT, ARGSORT and TOPK, on the keys of wk_key_format. 64-bit keys are sorted by their high half, and each run of ties
+// then by the low one. For a few of many, the row is instead scanned a vector at a time for keys below the worst one
+// kept so far; after the first few thousand elements almost no vector has one, so the scan runs at the cache's speed.
 #include "cpu/kernels/sort.h"
 
 enum { HEAP_SHARE = 32, SMALL_HEAP = 8, SMALL_HEAP_SHARE = 12 };
@@ -41,6 +41,18 @@ INLINE int64_t vector_part(int bytes, row x) {
     return bytes == 2 || bytes == 4 ? x.width / LANES * LANES : 0;
 }
 
+// Orders the runs that begin among the first k items by the low halves of their 64-bit keys.
+static void break_ties(row x, item *items, item *spare, int64_t k) {
+    for (int64_t first = 0, end = 1; first < k; first = end++) {
+        while (end < x.width && items[end].key == items[first].key) end++;
+        if (end - first == 1) continue;
+
+        for (int64_t i = first; i < end; i++) items[i].key = (uint32_t)key_at(8, x, items[i].position);
+        if (ISA(sort_items)(items + first, spare, end - first) == spare)
+            memcpy(items + first, spare, (size_t)(end - first) * sizeof *items);
+    }
+}
+
 INLINE void sort_row(int bytes, row x, item *items, int64_t k, int64_t *indices) {
     const int64_t whole = vector_part(bytes, x);
     for (int64_t i = 0; i < whole; i += LANES) {
@@ -49,13 +61,11 @@ INLINE void sort_row(int bytes, row x, item *items, int64_t k, int64_t *indices)
         store(items + i, zip_low(keys, positions));
         store(items + i + LANES / 2, zip_high(keys, positions));
     }
-    for (int64_t i = whole; i < x.width; i++) items[i] = (item){(uint32_t)key_at(bytes, x, i), (uint32_t)i};
+    for (int64_t i = whole; i < x.width; i++)
+        items[i] = (item){(uint32_t)(key_at(bytes, x, i) >> (bytes == 8 ? 32 : 0)), (uint32_t)i};
 
     item *sorted = ISA(sort_items)(items, items + x.width, x.width);
-    if (bytes == 8) {
-        for (int64_t i = 0; i < x.width; i++) sorted[i].key = (uint32_t)(key_at(bytes, x, sorted[i].position) >> 32);
-        sorted = ISA(sort_items)(sorted, sorted == items ? items + x.width : items, x.width);
-    }
+    if (bytes == 8) break_ties(x, sorted, sorted == items ? items + x.width : items, k);
     for (int64_t i = 0; i < k; i++) indices[i] = sorted[i].position;
 }
 

@@ -6,8 +6,8 @@
 
 enum { STEPS_PER_LINE = CACHE_LINE / sizeof(float), PACK_AHEAD = 8 };
 
-// With 16 registers, two steps at a time make the compiler move sums about.
-enum { UNROLLED_STEPS = REGISTERS / 16 };
+// AVX2's steps are so short that a loop's own instructions count.
+enum { UNROLLED_STEPS = LANES == 8 ? STEPS_PER_LINE : REGISTERS / 16 };
 
 // A vector of words from a line that is packed along the depth.
 INLINE floats load_steps(wk_dtype dtype, bool paired, const char *line, int64_t step, int64_t depth) {
@@ -139,6 +139,14 @@ typedef struct tile {
     bool add;
 } tile;
 
+// With no register to spare, the compiler would move sums about between unrolled steps.
+INLINE floats kept_in_place(floats sum) {
+#ifdef WK_ISA_AVX2
+    __asm__ volatile("" : "+x"(sum));
+#endif
+    return sum;
+}
+
 INLINE void multiply_step(bool paired, int64_t vectors, floats sums[TILE_ROWS][PANEL_VECTORS], const tile *work,
                           int64_t offset, const float *panel) {
     floats columns[PANEL_VECTORS];
@@ -149,8 +157,8 @@ INLINE void multiply_step(bool paired, int64_t vectors, floats sums[TILE_ROWS][P
         memcpy(&word, work->rows[i] + offset, sizeof word);
         const floats row = splat(word);
         UNROLLED for (int64_t j = 0; j < vectors; j++) {
-            sums[i][j] =
-                paired ? dot_pairs(true, row, columns[j], sums[i][j]) : multiply_add(row, columns[j], sums[i][j]);
+            sums[i][j] = kept_in_place(paired ? dot_pairs(true, row, columns[j], sums[i][j])
+                                              : multiply_add(row, columns[j], sums[i][j]));
         }
     }
 }

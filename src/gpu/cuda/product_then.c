@@ -1,6 +1,6 @@
 // Choosing and launching the product that applies an elementwise op to its result. The sizes here mirror the kernel's.
 #include "gpu/cuda/driver.h"
-#include "gpu/ops.h"
+#include "gpu/ops/gemm.h"
 
 enum {
     ROWS = 128,
@@ -33,18 +33,6 @@ typedef struct plan {
     int columns;
 } plan;
 
-// A view's last two axes as the copy engine takes them.
-static wk_view as_rows(const wk_view *view, bool transposed) {
-    const int rows = view->rank - 2 + transposed;
-    const int columns = view->rank - 1 - transposed;
-    return (wk_view){view->storage,
-                     view->dtype,
-                     4,
-                     view->offset,
-                     {1, 1, view->sizes[rows], view->sizes[columns]},
-                     {0, 0, view->strides[rows], view->strides[columns]}};
-}
-
 static int64_t count_pairs(const plan *work, int columns) {
     return wk_divide_up(work->shape.m, (int64_t)PAIR * ROWS) * wk_divide_up(work->shape.n, columns);
 }
@@ -62,8 +50,8 @@ static bool make_plan(const wk_gpu *gpu, const wk_call *call, plan *work) {
         return false;
 
     work->along_k = is_linear || b->strides[b->rank - 1] != 1;
-    work->a = as_rows(a, false);
-    work->b = as_rows(b, !is_linear && work->along_k);
+    work->a = wk_gpu_lone_matrix(a, 4, false);
+    work->b = wk_gpu_lone_matrix(b, 4, !is_linear && work->along_k);
     work->bias = call->inputs[is_linear ? WK_LINEAR_BIAS : 2];
 
     const int64_t m = work->a.sizes[2];

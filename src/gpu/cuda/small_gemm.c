@@ -1,6 +1,6 @@
 // Choosing and launching the product of small f32 matrices, for which cuBLASLt's tiles leave most cores idle.
 #include "gpu/cuda/driver.h"
-#include "gpu/ops.h"
+#include "gpu/ops/gemm.h"
 
 enum {
     THREADS = 256,
@@ -86,23 +86,12 @@ wk_status wk_cuda_small_gemm(wk_gpu *gpu, const wk_gpu_gemm *gemm, bool *done) {
     return *done ? launch_product(gpu, gemm, NULL) : WK_OK;
 }
 
-// A view's last two axes, as a batch of one.
-static wk_view as_batch(const wk_view *view, bool transposed) {
-    const int rows = view->rank - 2 + transposed;
-    const int columns = view->rank - 1 - transposed;
-    return (wk_view){view->storage,
-                     view->dtype,
-                     3,
-                     view->offset,
-                     {1, view->sizes[rows], view->sizes[columns]},
-                     {0, view->strides[rows], view->strides[columns]}};
-}
-
 // Of the call's first pair of matrices.
 static wk_gpu_gemm product_of(const wk_call *call) {
     const bool is_linear = call->op == WK_OP_LINEAR;
     const wk_view *bias = call->inputs[is_linear ? WK_LINEAR_BIAS : 2];
-    wk_gpu_gemm gemm = {.a = as_batch(call->inputs[0], false), .b = as_batch(call->inputs[1], is_linear)};
+    wk_gpu_gemm gemm = {.a = wk_gpu_lone_matrix(call->inputs[0], 3, false),
+                        .b = wk_gpu_lone_matrix(call->inputs[1], 3, is_linear)};
 
     const int64_t sizes[] = {1, gemm.a.sizes[1], gemm.b.sizes[2]};
     gemm.out = wk_packed_view(call->outputs[0]->storage, WK_F32, 3, sizes);

@@ -142,19 +142,10 @@ bool wk_gpu_accepts_linear(const wk_gpu *gpu, const wk_call *call) {
     return is_gemv(gpu, call) && !(gpu->has_fast_gemm && norms_several);
 }
 
-// A matrix, or its transpose, as a batch of one.
-static wk_view as_batch(const wk_view *matrix, bool transposed) {
-    wk_view batch = {matrix->storage, matrix->dtype, 3, matrix->offset, {1}, {0}};
-    for (int axis = 0; axis < 2; axis++) {
-        batch.sizes[1 + axis] = matrix->sizes[axis ^ transposed];
-        batch.strides[1 + axis] = matrix->strides[axis ^ transposed];
-    }
-    return batch;
-}
-
 wk_status wk_gpu_linear_by_gemm(wk_gpu *gpu, const wk_view *x, const wk_view *weight, const wk_view *bias,
                                 const wk_view *out) {
-    return multiply(gpu, as_batch(x, false), as_batch(weight, true), bias, as_batch(out, false));
+    return multiply(gpu, wk_gpu_lone_matrix(x, 3, false), wk_gpu_lone_matrix(weight, 3, true), bias,
+                    wk_gpu_lone_matrix(out, 3, false));
 }
 
 wk_status wk_gpu_linear(wk_gpu *gpu, const wk_call *call) {
