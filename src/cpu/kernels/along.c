@@ -81,17 +81,23 @@ INLINE void softmax_or_its_log(double *out, const double *x, int64_t length, boo
     double largest = leaders[0];
     for (int lane = 1; lane < F64_LANES; lane++) largest = leaders[lane] > largest ? leaders[lane] : largest;
 
-    double total = 0;
+    // Each block starts from what rounding lost of the last.
+    f64s totals = {0};
+    f64s sum = {0};
     for (int64_t start = 0; start < length; start += SUM_BLOCK) {
-        f64s sum = {0};
         for (int64_t i = start; i < least(length, start + SUM_BLOCK); i += F64_LANES) {
             const f64s shifted = load_f64s(x, i, length) - largest;
             const f64s weight = first_f64s(exponential_f64(shifted), length - i, 0);
             store_f64s(out, i, length, logarithmic ? shifted : weight);
             sum += weight;
         }
-        for (int lane = 0; lane < F64_LANES; lane++) total += sum[lane];
+        const f64s before = totals;
+        totals += sum;
+        sum -= totals - before;
     }
+
+    double total = 0;
+    for (int lane = 0; lane < F64_LANES; lane++) total += totals[lane];
 
     const double shift = log(total);
     for (int64_t i = 0; i < length; i++) out[i] = logarithmic ? out[i] - shift : out[i] / total;
