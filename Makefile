@@ -108,7 +108,7 @@ lint: python configure
 sanitize:
 	@$(MAKE) --no-print-directory test BUILD="$(BUILD)-asan" \
 		CMAKE_FLAGS="$(CMAKE_FLAGS) -DWICK_SANITIZE=address,undefined -DCMAKE_C_FLAGS_RELEASE='-O1 -g1' \
-		-DWICK_CPU_ISAS='$(SANITIZED_ISAS)'"
+		-DWICK_CPU_ISAS='$(SANITIZED_ISAS)' -DWICK_TEST_CACHE='$(abspath $(BUILD))/tests/cache'"
 
 races: simulator
 	@scripts/install-packages.sh build

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Compiles and links the libraries and the command for both kinds of Mac, and the tests for Arm, on Debian, with zig's
-# compiler. Nothing is run. Usage, from the top folder: cross-macos.sh BUILD_FOLDER VENV_FOLDER JOBS
+# Compiles and links everything for an Arm Mac, and libwick for an Intel one, on Debian, with zig's compiler.
+# Nothing is run. Usage, from the top folder: cross-macos.sh BUILD_FOLDER VENV_FOLDER JOBS
 #
 # macOS's own headers and symbols come with zig. Wick's other dependencies are this machine's headers, with stand-in
 # libraries that export the same names, so a symbol that nothing defines still fails the link.
@@ -46,9 +46,12 @@ for processor in aarch64 x86_64; do
     stand_in "$tools" libwebpdemux webpdemux
     stand_in "$tools" libexif exif
 
+    # Only libwick has code that depends on the processor.
+    whole=$([ $processor = aarch64 ] && echo ON || echo OFF)
+
     # Unoptimized and with nothing inlined, since only the compiler's and the linker's verdicts count.
     PKG_CONFIG_LIBDIR=$tools PKG_CONFIG_PATH='' cmake -S . -B "$build/$processor" -G Ninja --log-level=WARNING \
-        "-DWICK_CPU_ISAS=avx512;neon" "-DWICK_TESTS=$([ $processor = aarch64 ] && echo ON || echo OFF)" \
+        "-DWICK_CPU_ISAS=avx512;neon" "-DWICK_TESTS=$whole" "-DWICK_MODELS=$whole" \
         -DWICK_WERROR=ON -DCMAKE_SYSTEM_NAME=Darwin -DCMAKE_SYSTEM_VERSION=23 -DCMAKE_SYSTEM_PROCESSOR=$processor \
         "-DCMAKE_C_COMPILER=$tools/cc" "-DCMAKE_AR=$tools/ar" -DCMAKE_RANLIB=/bin/true \
         -DCMAKE_INSTALL_NAME_TOOL=/bin/true \

@@ -30,5 +30,5 @@ mapfile -t programs < <(ctest --show-only | sed -n 's/^ *Test *#[0-9]*: \(.*\)\.
 cmake --build . --parallel "$jobs" --target "${programs[@]}"
 
 # The emulator computes floats in software, which takes minutes on the largest products.
-export WICK_TEST_MOST_PRODUCTS=${WICK_TEST_MOST_PRODUCTS:-3000000}
+export WICK_TEST_MOST_PRODUCTS=${WICK_TEST_MOST_PRODUCTS:-1500000}
 ctest --parallel "$jobs" --timeout 900 --output-on-failure --no-tests=error --tests-regex '\.neon$'

@@ -41,14 +41,14 @@ else()
 endif()
 
 wick_test_program(cuda_host "wick;fake-cuda" test_cuda_host.c)
-set(cache WICK_CACHE=${CMAKE_CURRENT_BINARY_DIR}/cache)
-add_test(NAME cuda_host.sm_90 COMMAND test_cuda_host 90)
-set_tests_properties(cuda_host.sm_90 PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT ${cache})
 
-# Nearly all of their time is NVRTC's, and the simulator takes the same host code through the sanitizers.
-if(WICK_SANITIZE)
-    set_property(TEST cuda_host.sm_90 APPEND PROPERTY ENVIRONMENT WICK_CUDA_QUICK_COMPILE=1)
-else()
+# Nearly all of their time is NVRTC's, and nothing runs its code.
+set(cache WICK_CACHE=${WICK_TEST_CACHE} WICK_CUDA_QUICK_COMPILE=1)
+add_test(NAME cuda_host.sm_90 COMMAND test_cuda_host 90)
+set_tests_properties(cuda_host.sm_90 PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT "${cache}")
+
+# The simulator takes the same host code through the sanitizers.
+if(NOT WICK_SANITIZE)
     add_test(NAME cuda_host.sm_75_portable COMMAND test_cuda_host 75)
     set_tests_properties(cuda_host.sm_75_portable PROPERTIES
         SKIP_RETURN_CODE 77 ENVIRONMENT "${cache};WICK_CUDA_PORTABLE=1")

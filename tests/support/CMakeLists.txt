@@ -33,7 +33,8 @@ file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/tests/kernels)
 
 # The tests share their kernels, with those in Python too. Most spend far longer compiling them than running them,
 # and the others set WICK_SIM_OPTIMIZE=1.
-set(simulator_settings WICK_CACHE=${PROJECT_BINARY_DIR}/tests/cache)
+set(WICK_TEST_CACHE ${PROJECT_BINARY_DIR}/tests/cache CACHE PATH "Where the tests keep their compiled kernels")
+set(simulator_settings WICK_CACHE=${WICK_TEST_CACHE})
 if(NOT WICK_TEST_EVERY_CASE)
     list(APPEND simulator_settings WICK_SIM_OPTIMIZE=0)
 endif()
@@ -51,7 +52,8 @@ function(wick_simulated_test name)
         return()
     endif()
 
-    if(WICK_SANITIZE MATCHES address)
+    # Sanitized kernels must be compiled anew, and slowly. The other tests are there for the host's code.
+    if(WICK_SANITIZE MATCHES address AND (name MATCHES "^selftest" OR WICK_TEST_EVERY_CASE))
         list(APPEND given_SETTINGS WICK_SIM_ASAN=1)
     endif()
     add_test(NAME ${name} COMMAND sh -c [[: >"$WICK_METAL_LOG" && exec env "$@"]] sh
@@ -65,7 +67,7 @@ function(wick_simulated_test name)
 endfunction()
 
 # wick_sampled_test(NAME SAMPLE [SETTING...]) registers test_NAME as NAME.metal-sim, where it runs one case in SAMPLE.
-# Under sanitizers every kernel is compiled anew, and slowly, so there the self-test stands in for the samples.
+# Under sanitizers the self-test stands in for the samples.
 function(wick_sampled_test name sample)
     if(WICK_TEST_EVERY_CASE)
         set(sample 1)
