@@ -86,14 +86,15 @@ static void try_masks(trial *run, const void *settings) {
     add_result(run, wk_nonzero(mask));
 }
 
+// A GPU sorts by digits, and narrows rows, only when that fills its cores. These are enough for 150.
 static const index_case index_cases[] = {
     {"sort of short rows", try_sort, WK_F16, .rows = 70, .width = 37},
     {"sort in two rounds", try_sort, WK_I64, .rows = 2, .width = 2100},
     {"sort", try_sort, WK_F32, .rows = 2, .width = 9000},
-    {"sort by digits", try_sort, WK_F16, .rows = 1, .width = 200000},
+    {"sort by digits", try_sort, WK_F16, .rows = 1, .width = 1300000},
     {"topk 50", try_topk, WK_F32, .rows = 2, .width = 4500, .count = 50},
     {"topk 200", try_topk, WK_F32, .rows = 2, .width = 4500, .count = 200},
-    {"topk 200 by narrowing", try_topk, WK_F16, .rows = 48, .width = 1100, .count = 200},
+    {"topk 200 by narrowing", try_topk, WK_F16, .rows = 160, .width = 1100, .count = 200},
     {"topk 1500", try_topk, WK_F32, .rows = 2, .width = 4000, .count = 1500},
     {"index_select", try_index_select, WK_BF16, .rows = 5, .width = 72, .count = 9},
     {"index", try_index, WK_F32, .rows = 5, .width = 37, .count = 9},

@@ -79,8 +79,7 @@ static void the_group_is_the_launchers(void) {
     assert_int_equal(size, told ? strtol(told, NULL, 10) : 1);
     assert_int_equal(wk_distributed_local_rank(), rank);
     assert_string_equal(wk_distributed_transport(cpu), told ? "mpi" : "none");
-    if (told && size == 1 && !getenv("WICK_NCCL_LIBRARY") && strncmp(wk_device_name(device), "cuda", 4) == 0)
-        assert_true(through_nccl);
+    if (told && size == 1 && !getenv("WICK_NCCL_LIBRARY") && on_cuda()) assert_true(through_nccl);
     expect_ok(wk_barrier());
 }
 

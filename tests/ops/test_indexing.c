@@ -1,6 +1,5 @@
 // Picking and placing by index, and by mask, against loops over doubles.
 #include <math.h>
-#include <string.h>
 
 #include <wick/indexing.h>
 
@@ -113,8 +112,7 @@ static void long_lines(void) {
     check_along(WK_I64, WK_SHAPE(16384, 2), 0, 777, PACKED, PACKED);
     check_along(WK_F32, WK_SHAPE(2, 32769), 1, 1500, PACKED, PACKED);
     check_along(WK_F16, WK_SHAPE(140, 5), 1, 2049, PACKED, PACKED);
-    check_along(WK_I32, WK_SHAPE(256), 0, strncmp(wk_device_name(device), "cuda", 4) == 0 ? 1200000 : 66000, PACKED,
-                PACKED);
+    check_along(WK_I32, WK_SHAPE(256), 0, on_cuda() ? 1200000 : 66000, PACKED, PACKED);
 }
 
 static void long_rows_without_aligned_chunks(void) {
@@ -203,6 +201,31 @@ static void an_index_out_of_range_is_an_error(void) {
     if (device == cpu) expect_storage(x);
 }
 
+// A GPU takes these within threadgroups, by a merge sort, and by a sort of as few digits as the size needs.
+static void bad_indices_among_many_spoil_no_others(void) {
+    const int64_t by_digits = on_cuda() ? 1300000 : 66000;
+    const int64_t cases[][2] = {{9000, 2000}, {255, 3000}, {255, by_digits}, {256, by_digits}};
+
+    for (int which = 0; which < COUNT(cases); which++) {
+        begin_case("bad indices");
+        const int64_t size = cases[which][0];
+        const wk_shape entries = WK_SHAPE(cases[which][1]);
+        array *x = small_values(WK_I32, WK_SHAPE(size), PADDED);
+        array *source = small_values(WK_I32, entries, PACKED);
+        array *good = random_indices(entries, 0, size, PACKED);
+
+        // The last place is the one that a bad index sorts next to.
+        for (int64_t i = 0; i < good->count; i += 2) good->values[i] = (double)(size - 1);
+        array *given = copy_of(good);
+        for (int64_t i = 0; i < given->count; i += 7) {
+            given->values[i] = i % 2 ? -1 : (double)size;
+            source->values[i] = 0; // on the host alone
+        }
+        expect_fault(wk_index_add_(x->tensor, 0, upload(given, PACKED)->tensor, source->tensor), "is out of range");
+        expect_storage(device == cpu ? x : put_into(x, 0, good, source, true));
+    }
+}
+
 static void bad_operands_are_refused(void) {
     wk_tensor *x = random_array(WK_U8, WK_SHAPE(3, 5), PACKED)->tensor;
     wk_tensor *two = VECTOR(WK_I64, 0, 1)->tensor;
@@ -285,6 +308,7 @@ int main(void) {
         TEST(several_axes),
         TEST(operands_may_overlap),
         TEST(an_index_out_of_range_is_an_error),
+        TEST(bad_indices_among_many_spoil_no_others),
         TEST(bad_operands_are_refused),
         TEST(masks),
         TEST(capture),

@@ -62,7 +62,7 @@ static const double *features_of(const problem *p, const array *x) {
 
 static bool on_tensor_cores(void) {
     const char *portable = getenv("WICK_CUDA_PORTABLE");
-    return strncmp(wk_device_name(device), "cuda", 4) == 0 && (!portable || strtol(portable, NULL, 10) == 0);
+    return on_cuda() && (!portable || strtol(portable, NULL, 10) == 0);
 }
 
 // The relative error that a term of the sums may have. A query's feature, a key's, and the sums or a score are the

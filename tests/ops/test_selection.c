@@ -1,7 +1,6 @@
 // wk_sort, wk_argsort, wk_topk and wk_argmax, against qsort.
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "support/expect.h"
 #include "support/reference.h"
@@ -136,7 +135,7 @@ static void work_that_fills_the_cores(void) {
         int rows;
         int width;
     } cases[] = {{WK_F32, 1, 70001}, {WK_BF16, 17, 4099}, {WK_U8, 3, 24576}, {WK_I64, 2, 33000}, {WK_I32, 9, 1500}};
-    const int scale = strncmp(wk_device_name(device), "cuda", 4) == 0 ? 120 : 1;
+    const int scale = on_cuda() ? 120 : 1;
 
     for (int i = 0; i < COUNT(cases); i++) {
         begin_case("selection");
@@ -158,6 +157,23 @@ static void work_that_fills_the_cores(void) {
         check_topk(x, order, x->shape.sizes[1] / 8 * (i % 2 ? 5 : 1), 1, largest);
         check_sort(x, order, 1, largest);
     }
+}
+
+// What narrowing leaves is still enough to sort by digits.
+static void half_of_each_of_many_rows(void) {
+    begin_case("selection");
+    const array *x = random_array(WK_F16, WK_SHAPE(on_cuda() ? 600 : 31, 4400), PACKED);
+    check_topk(x, sort_along(x, 1, true), 2200, 1, true);
+}
+
+// With 64 rows for each core, a threadgroup takes every tile of its row. The rows are alike, which spares the host.
+static void so_many_rows_that_none_is_shared(void) {
+    begin_case("selection");
+    const array *row = random_array(WK_F16, WK_SHAPE(1, 3500), PACKED);
+    wk_tensor *wanted = upload(sort_along(row, 1, false).indices, PACKED)->tensor;
+    wk_tensor *got = wk_argsort(wk_expand(row->tensor, WK_SHAPE(on_cuda() ? 10000 : 512, 3500)), 1, false);
+    expect_values(wk_sum(wk_reshape(wk_ne(got, wanted), WK_SHAPE(-1)), WK_AXES(0), true), WK_I64, WK_SHAPE(1),
+                  (double[]){0});
 }
 
 static void every_axis_and_layout(void) {
@@ -222,6 +238,8 @@ int main(void) {
         TEST(ties_and_special_values),
         TEST(the_first_nan_wins),
         TEST(work_that_fills_the_cores),
+        TEST(half_of_each_of_many_rows),
+        TEST(so_many_rows_that_none_is_shared),
     };
     const int status = open_devices();
     return status ? status : cmocka_run_group_tests(tests, NULL, NULL);

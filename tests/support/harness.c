@@ -157,6 +157,10 @@ static bool is_metal(wk_device *which) {
     return strncmp(wk_device_name(which), "metal", strlen("metal")) == 0;
 }
 
+bool on_cuda(void) {
+    return strncmp(wk_device_name(device), "cuda", 4) == 0;
+}
+
 bool on_metal(void) {
     return is_metal(device);
 }

@@ -57,6 +57,8 @@ void fail_case(const char *format, ...) WK_PRINTF(1);
 // Whether the device is Metal's, real or simulated.
 bool on_metal(void);
 
+bool on_cuda(void);
+
 // Whether the device has this dtype. If it refuses f64, as Metal does, that is printed as a skip.
 bool holds(wk_dtype dtype);
 
