@@ -1,5 +1,5 @@
-// The slowest of the C library's functions, on vectors of f64, good to 3 ulp. The polynomials are Chebyshev fits,
-// highest power first.
+// The slowest of the C library's functions, on vectors of f64, good to 3 ulp but for GELU's tail. The polynomials
+// are Chebyshev fits, highest power first.
 #ifndef WICK_CPU_SIMD_F64_FUNCTIONS_H
 #define WICK_CPU_SIMD_F64_FUNCTIONS_H
 
