@@ -6,7 +6,7 @@
 #include "cpu/simd/f64_functions.h"
 #include "cpu/simd/functions.h"
 
-enum { SUM_BLOCK = 64 * LANES, TILE_LINES = 16, LINE_CYCLES = 60 };
+enum { WAYS = 4, STRIP = WAYS * LANES, SUM_BLOCK = 64 * LANES, TILE_LINES = 16, LINE_CYCLES = 60 };
 
 // `out` may be x.
 typedef void line_function(void *out, const void *x, int64_t length);
@@ -29,16 +29,16 @@ typedef struct tile {
 
 // A NaN may be dropped here, and then reaches the result through the sum.
 static float largest_of(const float *x, int64_t length) {
-    floats even = splat(-INFINITY);
-    floats odd = even;
-
+    floats largest = splat(-INFINITY);
     int64_t i = 0;
-    for (; i + LANES + LANES <= length; i += LANES + LANES) {
-        even = larger(even, load(x + i));
-        odd = larger(odd, load(x + i + LANES));
+    for (; i + STRIP <= length; i += STRIP) {
+        floats own = load(x + i);
+        UNROLLED for (int64_t way = 1; way < WAYS; way++) own = larger(own, load(x + i + way * LANES));
+        largest = larger(largest, own);
     }
-    for (; i < length; i += LANES) even = larger(even, first_lanes(load_until(WK_F32, x, i, length), length - i, x[0]));
-    return largest_lane(larger(even, odd));
+    for (; i < length; i += LANES)
+        largest = larger(largest, first_lanes(load_until(WK_F32, x, i, length), length - i, x[0]));
+    return largest_lane(largest);
 }
 
 // The sum of exp(x - largest), whose terms go to `out` if they are `kept`. This pass also fetches what follows the two
@@ -46,11 +46,24 @@ static float largest_of(const float *x, int64_t length) {
 INLINE double sum_decays(float *out, const float *x, int64_t length, float largest, bool kept) {
     double total = 0;
     for (int64_t start = 0; start < length; start += SUM_BLOCK) {
+        const int64_t end = least(length, start + SUM_BLOCK);
         floats sum = {0};
-        for (int64_t i = start; i < least(length, start + SUM_BLOCK); i += LANES) {
+        int64_t i = start;
+        for (; i + STRIP <= end; i += STRIP) {
+            floats weights[WAYS];
+            UNROLLED for (int64_t way = 0; way < WAYS; way++) weights[way] = decay(load(x + i + way * LANES) - largest);
+            UNROLLED for (int64_t j = i; j < i + STRIP; j += CACHE_LINE / sizeof(float)) {
+                __builtin_prefetch(x + length + j, 0, 2);
+                __builtin_prefetch(out + length + j, 1, 2);
+            }
+            UNROLLED for (int64_t way = 0; way < WAYS; way++) {
+                if (kept) store(out + i + way * LANES, weights[way]);
+                sum += weights[way];
+            }
+        }
+
+        for (; i < end; i += LANES) {
             const floats weight = first_lanes(decay(load_until(WK_F32, x, i, length) - largest), length - i, 0);
-            __builtin_prefetch(x + length + i, 0, 2);
-            __builtin_prefetch(out + length + i, 1, 2);
             if (kept) store_until(WK_F32, out, i, length, weight);
             sum += weight;
         }
@@ -61,8 +74,7 @@ INLINE double sum_decays(float *out, const float *x, int64_t length, float large
 
 static void softmax_floats(void *out, const void *x, int64_t length) {
     const float scale = (float)(1 / sum_decays(out, x, length, largest_of(x, length), true));
-    for (int64_t i = 0; i < length; i += LANES)
-        store_until(WK_F32, out, i, length, load_until(WK_F32, out, i, length) * scale);
+    for (int64_t i = 0; i < length; i++) ((float *)out)[i] *= scale;
 }
 
 static void log_softmax_floats(void *out, const void *x, int64_t length) {
