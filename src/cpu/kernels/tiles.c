@@ -6,8 +6,8 @@
 
 enum { STEPS_PER_LINE = CACHE_LINE / sizeof(float), PACK_AHEAD = 8 };
 
-// AVX2's steps are so short that a loop's own instructions count.
-enum { UNROLLED_STEPS = LANES == 8 ? STEPS_PER_LINE : REGISTERS / 16 };
+// AVX2's steps are so short that a loop's own instructions count, and so does each wait for L2.
+enum { HAS_SHORT_STEPS = LANES == 8, UNROLLED_STEPS = HAS_SHORT_STEPS ? STEPS_PER_LINE : REGISTERS / 16 };
 
 // A vector of words from a line that is packed along the depth.
 INLINE floats load_steps(wk_dtype dtype, bool paired, const char *line, int64_t step, int64_t depth) {
@@ -139,12 +139,14 @@ typedef struct tile {
     bool add;
 } tile;
 
-// With no register to spare, the compiler would move sums about between unrolled steps.
-INLINE floats kept_in_place(floats sum) {
+// With no register to spare, the compiler would move sums about between unrolled steps, and spill some.
+INLINE floats multiply_add_in_place(floats a, floats b, floats sum) {
 #ifdef WK_ISA_AVX2
-    __asm__ volatile("" : "+x"(sum));
-#endif
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
     return sum;
+#else
+    return multiply_add(a, b, sum);
+#endif
 }
 
 INLINE void multiply_step(bool paired, int64_t vectors, floats sums[TILE_ROWS][PANEL_VECTORS], const tile *work,
@@ -157,10 +159,17 @@ INLINE void multiply_step(bool paired, int64_t vectors, floats sums[TILE_ROWS][P
         memcpy(&word, work->rows[i] + offset, sizeof word);
         const floats row = splat(word);
         UNROLLED for (int64_t j = 0; j < vectors; j++) {
-            sums[i][j] = kept_in_place(paired ? dot_pairs(true, row, columns[j], sums[i][j])
-                                              : multiply_add(row, columns[j], sums[i][j]));
+            sums[i][j] = paired ? dot_pairs(true, row, columns[j], sums[i][j])
+                                : multiply_add_in_place(row, columns[j], sums[i][j]);
         }
     }
+}
+
+// From L2 to L1: a line of the panel at each step, and one of each row in a line's worth of steps.
+INLINE void fetch_ahead(const tile *work, int step, int64_t offset, const float *panel) {
+    enum { PANEL_AHEAD = 12 * STEPS_PER_LINE, ROW_AHEAD = 2 * CACHE_LINE };
+    __builtin_prefetch(panel + PANEL_AHEAD);
+    if (step % 2 == 0 && step / 2 < TILE_ROWS) __builtin_prefetch(work->rows[step / 2] + offset + ROW_AHEAD);
 }
 
 INLINE void multiply_tile_of(bool paired, int64_t vectors, tile work) {
@@ -177,8 +186,10 @@ INLINE void multiply_tile_of(bool paired, int64_t vectors, tile work) {
         if (left < STEPS_PER_LINE) break;
 
         for (int i = 0; i < STEPS_PER_LINE; i += UNROLLED_STEPS) {
-            UNROLLED for (int j = 0; j < UNROLLED_STEPS; j++, panel += vectors * LANES, offset += work.step_bytes)
+            UNROLLED for (int j = 0; j < UNROLLED_STEPS; j++, panel += vectors * LANES, offset += work.step_bytes) {
+                if (HAS_SHORT_STEPS) fetch_ahead(&work, j, offset, panel);
                 multiply_step(paired, vectors, sums, &work, offset, panel);
+            }
         }
     }
 
