@@ -135,7 +135,7 @@ static void work_that_fills_the_cores(void) {
         int rows;
         int width;
     } cases[] = {{WK_F32, 1, 70001}, {WK_BF16, 17, 4099}, {WK_U8, 3, 24576}, {WK_I64, 2, 33000}, {WK_I32, 9, 1500}};
-    const int scale = on_cuda() ? 120 : 1;
+    const int64_t scale = on_cuda() ? 120 : 1;
 
     for (int i = 0; i < COUNT(cases); i++) {
         begin_case("selection");

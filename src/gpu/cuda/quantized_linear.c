@@ -250,5 +250,6 @@ bool wk_cuda_takes_quantized(wk_gpu *gpu, const wk_call *call) {
 }
 
 wk_status wk_cuda_quantized_linear(wk_gpu *gpu, const wk_call *call) {
-    return suits_tiles(gpu, call) ? run_tiles(gpu, call) : run_stream(gpu, call, best_stream(gpu, call));
+    const stream_plan plan = best_stream(gpu, call);
+    return plan.warps ? run_stream(gpu, call, plan) : run_tiles(gpu, call);
 }

@@ -7,6 +7,7 @@ enum {
     SPREAD_WIDTH = 4,  // the elements that a thread takes from a row that has no aligned chunks,
     LONG_ROW = 128,    // if it has this many
     SHORT_LINE = 2048, // so many entries take one threadgroup less time than a sort's launches
+    TINY_LINE = 512,   // entries and places together, which one SIMD-group takes
     MOST_WINDOWS = 4,
     WINDOW_BYTES = sizeof(float) << WK_PUT_WINDOW_BITS,
 };
@@ -155,7 +156,7 @@ static wk_status put_by_lines(wk_gpu *gpu, put_job job, bool adds, bool *done) {
 
     p->window = (uint32_t)wk_divide_up(p->range.size, windows);
     const wk_gpu_variant sums = variant_of(&put_sums, &job);
-    const bool is_small = p->entries + p->window <= 2 * WK_PUT_BATCH * WK_SIMD_WIDTH;
+    const bool is_small = p->entries + p->window <= TINY_LINE;
     const wk_gpu_launch launch = {
         .variant = {&put_lines,
                     {adds ? sums.types[0] : wk_gpu_bits_type(job.views[X].dtype),

@@ -135,7 +135,7 @@ static void plan_pieces(sorter *s, int per_core, int64_t least, int64_t unit) {
     wk_sort_parameters *pass = &s->pass;
     const int64_t wanted = wk_divide_up((int64_t)s->gpu->cores * per_core, pass->rows);
     const int64_t pieces = wk_clamp(pass->read / least, 1, wanted);
-    pass->piece = (uint32_t)wk_clamp(wk_round_up(wk_divide_up(pass->read, pieces), unit), 0, INT32_MAX / unit * unit);
+    pass->piece = (uint32_t)wk_clamp(wk_round_up(wk_divide_up(pass->read, pieces), unit), 1, INT32_MAX / unit * unit);
     pass->groups_per_row = (uint32_t)wk_divide_up(pass->read, pass->piece);
 }
 
