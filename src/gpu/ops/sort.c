@@ -22,9 +22,9 @@ enum {
 _Static_assert(SCRATCH_BYTES >= (WK_SELECT_SLOTS + 1) * sizeof(uint64_t) + WK_SIMD_WIDTH * sizeof(uint32_t),
                "selection has room too");
 
-static const wk_gpu_kernel sort_tiles = {"sort.metal", "sort_tiles", "wk_sort_parameters", .types = 1, .buffers = 5};
-
-// With no claim on registers, the compiler makes the searches wait for one another in order to save some.
+// With no claim on registers, the compiler makes these two slower in order to save some.
+static const wk_gpu_kernel sort_tiles = {"sort.metal", "sort_tiles", "wk_sort_parameters",
+                                         .types = 1,   .buffers = 5, .groups_per_core = 1};
 static const wk_gpu_kernel merge_many = {"sort.metal", "merge_many", "wk_sort_parameters",
                                          .types = 1,   .buffers = 5, .groups_per_core = 1};
 
