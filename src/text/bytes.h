@@ -89,11 +89,8 @@ static inline bool wk_span_is(wk_span text, const char *word) {
 
 // Whether `word` is one of `words`, which single spaces separate.
 static inline bool wk_span_is_among(wk_span word, const char *words) {
-    while (*words) {
-        const size_t length = strcspn(words, " ");
-        if (wk_span_equal(word, (wk_span){words, length})) return true;
-        words += length + (words[length] == ' ');
-    }
+    for (const char *at = words; word.length && *word.data && (at = strchr(at, *word.data)); at++)
+        if ((at == words || at[-1] == ' ') && wk_span_equal(word, (wk_span){at, strcspn(at, " ")})) return true;
     return false;
 }
 

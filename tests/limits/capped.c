@@ -1,6 +1,7 @@
 // Running a call under caps, and writing the large files that it is given.
 #include "limits/capped.h"
 
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -50,6 +51,8 @@ void assert_refused_cheaply(attempt run, const char *path, wk_status status, con
     const bool answered = read(ends[0], &outcome, sizeof outcome) == sizeof outcome;
     close(ends[0]);
     assert_int_equal(waitpid(child, &ending, 0), child);
+    if (WIFSIGNALED(ending) && WTERMSIG(ending) == SIGKILL)
+        fail_msg("no refusal with \"%s\" within %d s of CPU time", words, SECONDS);
     if (!answered) fail_msg("no refusal with \"%s\": the process ended with %#x", words, (unsigned)ending);
 
     wk_fail(outcome.status, "%s", outcome.message);

@@ -127,15 +127,18 @@ static void chat_templates(void **state) {
     write_repeating(TEMPLATE, "{{1", "+1", 100000, "}}");
     assert_template_refused(NULL, "nested more than 200 deep");
 
-    assert_template_refused(FOR_EVER(""), "more than 128 MiB");
+    assert_template_refused(FOR_EVER(""), "more than 4000000 steps");
     assert_template_refused(FOR_EVER("{% if a * b < 0 %}{% endif %}"), "steps");
     assert_template_refused(FOR_EVER("{% if messages.no is defined %}{% endif %}"), "steps");
     assert_template_refused(FOR_EVER("{{ '' | trim | lower | capitalize }}"), "steps");
-    assert_template_refused(FOR_EVER("{{ strftime_now('%Y') }}"), "MiB");
-    assert_template_refused(FOR_EVER("{% set c = [a] %}"), "MiB");
+    assert_template_refused(FOR_EVER("{{ strftime_now('%Y') }}"), "steps");
+    assert_template_refused(FOR_EVER("{% set c = [a] %}"), "steps");
+    assert_template_refused(FOR_EVER("{% set c = r[::-1] %}"), "needs more than 128 MiB");
     assert_template_refused("{% set s = range(100000)|join %}" FOR_EVER("{% set t = s|upper %}"), "steps");
     assert_template_refused("{% set s = range(100000)|join %}" FOR_EVER("{{ s }}"), "MiB");
     assert_template_refused(FOR_EVER("{% set t = r|selectattr('a', 'defined')|list %}"), "steps");
+    assert_template_refused("{% set s = 'a' ~ range(100000)|join %}" FOR_EVER("{{ []|selectattr(s, 'none')|first }}"),
+                            "steps");
     assert_template_refused("{{ range(100001) }}", "at most 100000");
 }
 

@@ -65,6 +65,16 @@ def test_family(path, tmp_path):
     assert_same_prompts(tmp_path)
 
 
+@pytest.mark.parametrize("path", TEMPLATES, ids=lambda path: path.stem)
+def test_a_million_tokens_of_talk_stay_within_the_limits(path, tmp_path):
+    write_model(tmp_path, chat_template=path.read_text())
+    messages = [{"role": ["user", "assistant"][i % 2], "content": f" Turn {i}. " + "word " * 200} for i in range(4001)]
+    prompt = AutoTokenizer.from_pretrained(tmp_path).apply_chat_template(
+        messages, tokenize=False, add_generation_prompt=True
+    )
+    assert Chat(tmp_path).render(messages) == prompt
+
+
 def test_real_smollm2():
     try:
         for name in ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"):

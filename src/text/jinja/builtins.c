@@ -65,7 +65,7 @@ static size_t find_parts(wk_span text, wk_span separator, wk_value *parts) {
 
 static wk_value split(wk_jinja *jinja, wk_span text, wk_span separator) {
     if (!separator.length) wk_jinja_fail(jinja, WK_UNSUPPORTED, "searching for an empty string is not supported");
-    wk_jinja_charge(jinja, text.length / 8);
+    wk_jinja_charge(jinja, 2 * text.length / WK_STEP_BYTES);
 
     const wk_value parts = wk_new_list(jinja, find_parts(text, separator, NULL));
     find_parts(text, separator, parts.items);
@@ -76,18 +76,22 @@ static wk_value split(wk_jinja *jinja, wk_span text, wk_span separator) {
 static wk_value change_case(wk_jinja *jinja, wk_span name, wk_span text) {
     const size_t raised = wk_span_is(name, "upper") ? text.length : wk_span_is(name, "capitalize");
     char *changed = wk_jinja_allocate(jinja, text.length, 1);
-    wk_jinja_charge(jinja, text.length / 16);
-    for (size_t i = 0; i < text.length; i++) {
-        const int32_t code = (unsigned char)text.data[i];
-        if (code >= 0x80) wk_jinja_fail(jinja, WK_UNSUPPORTED, "\"%.*s\" is supported only for ASCII", WK_SHOW(name));
+    wk_jinja_charge(jinja, text.length / WK_STEP_BYTES);
 
-        changed[i] = (char)(i < raised ? utf8proc_toupper(code) : utf8proc_tolower(code));
+    unsigned char bits = 0;
+    for (size_t i = 0; i < text.length; i++) {
+        const unsigned char code = (unsigned char)text.data[i];
+        const bool flips = (unsigned char)(code - (i < raised ? 'a' : 'A')) <= 'z' - 'a';
+        changed[i] = (char)(flips ? code ^ ('a' - 'A') : code);
+        bits |= code;
     }
+    if (bits >= 0x80) wk_jinja_fail(jinja, WK_UNSUPPORTED, "\"%.*s\" is supported only for ASCII", WK_SHOW(name));
     return wk_string_value((wk_span){changed, text.length});
 }
 
 static wk_value call_string_method(wk_jinja *jinja, wk_span name, wk_span text, wk_value arguments) {
     const wk_value *given = arguments.items;
+    wk_jinja_charge(jinja, WK_CALL_STEPS);
 
     if (matches(name, arguments, "strip lstrip rstrip", "") || matches(name, arguments, "strip lstrip rstrip", "s")) {
         const wk_span *characters = arguments.count ? &given[0].text : NULL;
@@ -96,7 +100,7 @@ static wk_value call_string_method(wk_jinja *jinja, wk_span name, wk_span text, 
     if (matches(name, arguments, "startswith endswith", "s")) {
         const wk_span part = given[0].text;
         const size_t start = *name.data == 'e' && part.length < text.length ? text.length - part.length : 0;
-        wk_jinja_charge(jinja, part.length / 16);
+        wk_jinja_charge(jinja, part.length / WK_STEP_BYTES);
         return wk_boolean_value(wk_span_starts_with(wk_span_part(text, start, text.length), part));
     }
     if (matches(name, arguments, "split", "s")) return split(jinja, text, given[0].text);
@@ -120,6 +124,7 @@ wk_value wk_call_method(wk_jinja *jinja, wk_span name, wk_value subject, wk_valu
 
 bool wk_call_test(wk_jinja *jinja, wk_span name, wk_value subject, wk_value arguments) {
     const wk_value_kind kind = subject.kind;
+    wk_jinja_charge(jinja, WK_CALL_STEPS);
 
     if (matches(name, arguments, "defined", "")) return kind != WK_VALUE_UNDEFINED;
     if (matches(name, arguments, "undefined", "")) return kind == WK_VALUE_UNDEFINED;
@@ -145,6 +150,7 @@ static wk_value select_by_attribute(wk_jinja *jinja, bool keeps, wk_value subjec
     const wk_value test_arguments = {.kind = WK_VALUE_LIST, .items = arguments.items + 2, .count = arguments.count - 2};
 
     // Jinja would read these as a path, or as an index.
+    wk_jinja_charge(jinja, attribute.length / WK_STEP_BYTES);
     if (!attribute.length || memchr(attribute.data, '.', attribute.length) || !isalpha((unsigned char)*attribute.data))
         wk_jinja_fail(jinja, WK_UNSUPPORTED, "selecting by \"%.*s\" is not supported", WK_SHOW(attribute));
 
@@ -163,13 +169,14 @@ static size_t length_of(wk_jinja *jinja, wk_value value) {
     if (value.kind != WK_VALUE_STRING) return wk_value_items(jinja, value).count;
 
     size_t length = 0;
-    wk_jinja_charge(jinja, value.text.length / 16);
+    wk_jinja_charge(jinja, value.text.length / WK_STEP_BYTES);
     for (size_t i = 0; i < value.text.length; i++) length += !wk_utf8_is_continuation(value.text.data[i]);
     return length;
 }
 
 wk_value wk_call_filter(wk_jinja *jinja, wk_span name, wk_value subject, wk_value arguments) {
     const wk_value *given = arguments.items;
+    wk_jinja_charge(jinja, WK_CALL_STEPS);
 
     if (matches(name, arguments, "list", "")) return wk_value_items(jinja, subject);
     if (matches(name, arguments, "join", "") || matches(name, arguments, "join", "s"))
@@ -236,6 +243,7 @@ static wk_value format_time(wk_jinja *jinja, wk_span format) {
 }
 
 wk_value wk_call_function(wk_jinja *jinja, wk_span name, wk_value arguments) {
+    wk_jinja_charge(jinja, WK_CALL_STEPS);
     if (matches(name, arguments, "raise_exception", "s"))
         wk_jinja_fail(jinja, WK_INVALID, "%.*s", WK_SHOW(arguments.items[0].text));
     if (matches(name, arguments, "strftime_now", "s")) return format_time(jinja, arguments.items[0].text);

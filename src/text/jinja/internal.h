@@ -50,7 +50,9 @@ _Noreturn void wk_jinja_fail(wk_jinja *jinja, wk_status status, const char *form
 // Ends the run because `action`, such as "adding", is not supported for this value.
 _Noreturn void wk_jinja_refuse(wk_jinja *jinja, const char *action, wk_value value);
 
-// Counts work against the limit.
+// Counts work against the limit. A step is as much work as evaluating a constant, and all else is charged in
+// proportion, so that no template can hold a program up for long.
+enum { WK_STEP_BYTES = 16, WK_ALLOCATION_STEPS = 4, WK_CALL_STEPS = 8 };
 void wk_jinja_charge(wk_jinja *jinja, size_t steps);
 
 // Goes one level deeper, within the limit. The caller lowers `depth` again.

@@ -37,6 +37,7 @@ static bool holds(renderer *state, const wk_node *condition) {
 static wk_value look_up(renderer *state, wk_span name) {
     wk_jinja *jinja = state->jinja;
     const int level = state->innermost->level;
+    wk_jinja_charge(jinja, (size_t)level / 2);
     for (const scope *place = state->innermost; place; place = place->outer) {
         const wk_value *value = wk_members_find(jinja, &place->variables, name);
         if (value) return *value;

@@ -51,6 +51,7 @@ void *wk_jinja_allocate(wk_jinja *jinja, size_t count, size_t size) {
     if (bytes > WK_JINJA_MAX_MEMORY - jinja->memory)
         wk_jinja_fail(jinja, WK_UNSUPPORTED, "it needs more than %d MiB", WK_JINJA_MAX_MEMORY >> 20);
 
+    wk_jinja_charge(jinja, WK_ALLOCATION_STEPS);
     struct wk_jinja_block *block = calloc(1, bytes);
     if (!block) wk_jinja_fail(jinja, WK_NO_MEMORY, "out of memory");
     block->previous = jinja->blocks;
@@ -69,7 +70,7 @@ wk_value wk_new_mapping(wk_jinja *jinja) {
 }
 
 wk_value *wk_members_find(wk_jinja *jinja, const wk_members *members, wk_span name) {
-    wk_jinja_charge(jinja, members->count * (16 + name.length) / 256);
+    wk_jinja_charge(jinja, members->count * (WK_STEP_BYTES + name.length) / (8 * (size_t)WK_STEP_BYTES));
     for (wk_member *member = members->first; member; member = member->next)
         if (wk_span_equal(member->name, name)) return &member->value;
     return NULL;

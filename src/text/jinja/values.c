@@ -14,9 +14,6 @@
     "rindex rjust rpartition rsplit rstrip sort split splitlines startswith strip swapcase title to_bytes translate "  \
     "upper zfill"
 
-// Comparing or searching this many bytes counts as one step.
-enum { BYTES_PER_STEP = 16 };
-
 void wk_jinja_refuse(wk_jinja *jinja, const char *action, wk_value value) {
     static const char *const kinds[] = {
         [WK_VALUE_NONE] = "none",
@@ -112,7 +109,7 @@ static bool equal(wk_jinja *jinja, wk_value left, wk_value right) {
     bool same = true;
     wk_jinja_descend(jinja);
     if (left.kind == WK_VALUE_STRING) {
-        if (left.text.length == right.text.length) wk_jinja_charge(jinja, left.text.length / BYTES_PER_STEP);
+        if (left.text.length == right.text.length) wk_jinja_charge(jinja, left.text.length / WK_STEP_BYTES);
         same = wk_span_equal(left.text, right.text);
     } else if (left.kind == WK_VALUE_LIST) {
         same = left.count == right.count;
@@ -136,7 +133,7 @@ static bool contains(wk_jinja *jinja, wk_value whole, wk_value part) {
         if (part.kind != WK_VALUE_STRING) wk_jinja_refuse(jinja, "searching for", part);
         if (whole.kind == WK_VALUE_MAPPING) return wk_members_find(jinja, whole.members, part.text) != NULL;
 
-        wk_jinja_charge(jinja, whole.text.length / BYTES_PER_STEP);
+        wk_jinja_charge(jinja, whole.text.length / WK_STEP_BYTES);
         return !part.text.length || memmem(whole.text.data, whole.text.length, part.text.data, part.text.length);
     }
 
@@ -215,7 +212,7 @@ wk_value wk_value_attribute(wk_jinja *jinja, wk_value value, wk_span name) {
 
     const bool is_mapping = value.kind == WK_VALUE_MAPPING;
     const char *builtins = is_mapping ? MAPPING_ATTRIBUTES : value.kind == WK_VALUE_NAMESPACE ? "" : OTHER_ATTRIBUTES;
-    wk_jinja_charge(jinja, strlen(builtins) / BYTES_PER_STEP);
+    wk_jinja_charge(jinja, strlen(builtins) / WK_STEP_BYTES);
     if (wk_span_starts_with(name, wk_span_of("_")) || wk_span_is_among(name, builtins))
         wk_jinja_fail(jinja, WK_UNSUPPORTED, "the attribute \"%.*s\" is not supported", WK_SHOW(name));
 
