@@ -105,7 +105,7 @@ static void add_tensor(walker *walk, const wk_pickled *call) {
 
     fputs("{\"tensor\":", walk->outline);
     write_scalar(walk, json_object_new_string(name), false);
-    fputc('}', walk->outline);
+    putc_unlocked('}', walk->outline);
 }
 
 // Extends the path by a key that is text or an integer, and otherwise by a position. Returns the old length.
@@ -125,11 +125,15 @@ static size_t enter(walker *walk, const wk_pickled *key, size_t position) {
 
 static void visit_items(walker *walk, const char *tag, const wk_pickled *container) {
     if (tag) fprintf(walk->outline, "{\"%s\":", tag);
-    fputc('[', walk->outline);
+    putc_unlocked('[', walk->outline);
     for (size_t i = 0; walk->status == WK_OK && i < container->count; i++) {
-        if (i) fputc(',', walk->outline);
-        const size_t length = enter(walk, NULL, i);
-        visit(walk, container->items[i], false);
+        if (i) putc_unlocked(',', walk->outline);
+
+        // The long lists are of numbers, and spelling out each one's place would take longer than writing it.
+        const wk_pickled *item = container->items[i];
+        const bool is_number = item->kind == WK_PICKLED_INTEGER || item->kind == WK_PICKLED_FLOAT;
+        const size_t length = is_number ? strlen(walk->path) : enter(walk, NULL, i);
+        visit(walk, item, false);
         walk->path[length] = '\0';
     }
     fputs(tag ? "]}" : "]", walk->outline);
@@ -141,10 +145,10 @@ static void visit_pairs(walker *walk, sequence pairs, size_t *done) {
         fputs(*done ? ",[" : "[", walk->outline);
         const size_t length = enter(walk, pairs.items[i], *done);
         visit(walk, pairs.items[i], false);
-        fputc(',', walk->outline);
+        putc_unlocked(',', walk->outline);
         visit(walk, pairs.items[i + 1], true);
         walk->path[length] = '\0';
-        fputc(']', walk->outline);
+        putc_unlocked(']', walk->outline);
     }
 }
 
@@ -261,7 +265,7 @@ wk_status wk_torch_add_contents(wk_weights *weights, const wk_torch_file *file, 
 
     fputs("{\"version\":1,\"value\":", walk.outline);
     visit(&walk, root, false);
-    fputc('}', walk.outline);
+    putc_unlocked('}', walk.outline);
 
     char *outline = wk_memory_stream_close(&stream);
     if (!outline && walk.status == WK_OK) walk.status = wk_fail_host_memory();
