@@ -22,6 +22,7 @@ enum { NAME_BYTES = 96 };
 
 bool wk_cpu_dots_pairs;
 bool wk_cpu_dots_bytes;
+bool wk_cpu_reads_one_stream;
 
 // Best first.
 static const char *const isa_names[ISA_COUNT] = {"avx512bf16", "avx512", "avx2", "neon", "plain"};
@@ -61,6 +62,15 @@ static bool has_byte_dots(int isa) {
     return isa == NEON && getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
 #elif defined(__APPLE__)
     return isa == NEON;
+#else
+    (void)isa;
+    return false;
+#endif
+}
+
+static bool reads_one_stream(int isa) {
+#if defined(__x86_64__)
+    return isa <= AVX512 && __builtin_cpu_is("amd");
 #else
     (void)isa;
     return false;
@@ -113,6 +123,7 @@ wk_status wk_choose_isa(const wk_kernels **kernels, char *description, size_t ro
     *kernels = built[isa];
     wk_cpu_dots_pairs = isa == AVX512BF16;
     wk_cpu_dots_bytes = has_byte_dots(isa);
+    wk_cpu_reads_one_stream = reads_one_stream(isa);
     describe(isa, description, room);
     return WK_OK;
 }

@@ -23,6 +23,10 @@ extern bool wk_cpu_dots_pairs;
 // dotprod.
 extern bool wk_cpu_dots_bytes;
 
+// Whether a core reads memory fastest as one stream that it prefetches far ahead, as Zen 5 does by up to a fifth. Zen 3
+// and Xeons get more from several distant streams. Results are the same either way.
+extern bool wk_cpu_reads_one_stream;
+
 // Picks the set that WICK_CPU_ISA names, or else the best that this CPU has, and describes the CPU and the choice.
 wk_status wk_choose_isa(const wk_kernels **kernels, char *description, size_t room);
 

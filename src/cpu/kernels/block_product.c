@@ -61,10 +61,11 @@ static size_t panel_room(int64_t strips) {
     return (size_t)strips * LANES * sizeof(wk_q8_0);
 }
 
-// A core gets more from memory through several distant streams than through one, so the rows are cut into runs that
+// Most cores get more from memory through several distant streams than through one, so the rows are cut into runs that
 // advance together. Long blocks are bursts of reads, of which the CPU can have fewer under way.
 static void dot_rows(const block_job *job, const wk_view *weight, stretch place, float *sums, char *room) {
-    const int64_t streams = !lies_in_panels(weight) ? 1 : block_values(weight->dtype) > STRIP ? 2 : MOST_STREAMS;
+    const bool is_lone = reads_one_stream() || !lies_in_panels(weight);
+    const int64_t streams = is_lone ? 1 : block_values(weight->dtype) > STRIP ? 2 : MOST_STREAMS;
     const int64_t spacing = round_up(divide_up(place.count, streams), LANES);
 
     for (int64_t first = 0; first < spacing; first += LANES) {

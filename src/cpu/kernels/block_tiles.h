@@ -4,7 +4,7 @@
 // strip takes less time than fetching it from memory. With many, a tile is bound by the integer multipliers.
 #include "cpu/kernels/strips.h"
 
-enum { STRIP_VECTORS = STRIP / LANES, PREFETCH_BYTES = 1024 };
+enum { STRIP_VECTORS = STRIP / LANES };
 
 INLINE int32_t negated_sum(float first_pairs, float second_pairs) {
     const int32_t first = -(int32_t)first_pairs;
@@ -74,14 +74,11 @@ INLINE floats add_group(strip_form form, floats total, ints sum, scaling by, con
     return multiply_add(scaled, splat(x->scale), total);
 }
 
-INLINE floats dot_block(wk_dtype dtype, floats total, const char *block, const rounded_strip *x) {
+INLINE floats dot_block(wk_dtype dtype, floats total, const char *block, const rounded_strip *x, int64_t ahead) {
     const strip_form form = form_of(dtype);
     const int64_t strips = block_values(dtype) / STRIP;
     const int64_t lines = divide_up(block_bytes(dtype) * LANES, CACHE_LINE);
     const int group_words = STRIP_WORDS / form.groups;
-
-    // A block's fields are not read in order, so the distance is counted from its end.
-    const int64_t ahead = block_bytes(dtype) * LANES + PREFETCH_BYTES;
 
     const scaling whole = block_scaling(dtype, block);
     UNROLLED for (int64_t s = 0; s < strips; s++) {
@@ -106,9 +103,12 @@ INLINE floats dot_block(wk_dtype dtype, floats total, const char *block, const r
 
 INLINE void dot_panels(wk_dtype dtype, const dot_product *products, int64_t count, int64_t strips) {
     const int64_t bytes = block_bytes(dtype) * LANES;
+
+    // A block's fields are not read in order, so the distance is counted from its end.
+    const int64_t ahead = bytes + (reads_one_stream() ? LONE_STREAM_AHEAD : STREAM_AHEAD);
     for (int64_t s = 0, offset = 0; s < strips; s += block_values(dtype) / STRIP, offset += bytes)
         for (const dot_product *each = products; each < products + count; each++)
-            store(each->sums, dot_block(dtype, load(each->sums), each->panel + offset, each->x + s));
+            store(each->sums, dot_block(dtype, load(each->sums), each->panel + offset, each->x + s, ahead));
 }
 
 INLINE void widen_panel(wk_dtype dtype, wide_strip *out, const char *block, int64_t count) {

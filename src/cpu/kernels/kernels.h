@@ -24,6 +24,13 @@ wk_status ISA(rms_norm_into)(void *out, const wk_view *x, const wk_view *weight,
 
 enum { CACHE_LINE = 64 };
 
+// The bytes by which prefetches lead a stream of weights: one of several, or the only one.
+enum { STREAM_AHEAD = 1024, LONE_STREAM_AHEAD = 4096, MAY_READ_ONE_STREAM = LANES == 16 };
+
+static inline bool reads_one_stream(void) {
+    return MAY_READ_ONE_STREAM && wk_cpu_reads_one_stream;
+}
+
 static inline int64_t least(int64_t a, int64_t b) {
     return a < b ? a : b;
 }

@@ -1,14 +1,15 @@
 // Products of a large matrix with a few vectors. Memory bounds them: the matrix streams past once, and the vectors stay
 // in the cache. The rows that are read together lie far apart, so that each starts a long, steady stream. Neighbouring
-// rows would share pages, which confuses the CPU's prefetcher and can halve the speed.
+// rows would share pages, which confuses the CPU's prefetcher and can halve the speed. A CPU that prefers one stream
+// does take neighbours if they are short, and meanwhile prefetches those that follow, in order.
 #include "cpu/kernels/tiles.h"
 
-enum { DOT_LINES = 4, DOT_TOKENS = REGISTERS / 8, MIX_ROWS = 8, AHEAD_BYTES = 1024 };
+enum { DOT_LINES = 4, DOT_TOKENS = REGISTERS / 8, MIX_ROWS = 8, LONGEST_SHORT_STREAM = 8 * STREAM_AHEAD };
 
 // How far ahead of its reads a stream prefetches. With several tokens the reads come in bursts, a row at a time.
 static int64_t distance_ahead(int64_t row_bytes, int64_t stride_bytes, int64_t tokens) {
-    if (tokens == 1 && row_bytes == stride_bytes) return AHEAD_BYTES;
-    return divide_up(tokens == 1 ? AHEAD_BYTES : 2 * AHEAD_BYTES, row_bytes) * stride_bytes;
+    if (tokens == 1 && row_bytes == stride_bytes) return STREAM_AHEAD;
+    return divide_up(tokens == 1 ? STREAM_AHEAD : 2 * STREAM_AHEAD, row_bytes) * stride_bytes;
 }
 
 // bf16 is multiplied in pairs on every CPU, since splitting a pair costs less than widening.
@@ -27,6 +28,7 @@ typedef struct dot_tile {
     int64_t depth;
     int64_t ahead;
     int64_t spacing;
+    bool is_one_stream;
 } dot_tile;
 
 INLINE void dot_step(wk_dtype dtype, bool native, int tokens, floats sums[DOT_TOKENS][DOT_LINES], const dot_tile *tile,
@@ -35,7 +37,12 @@ INLINE void dot_step(wk_dtype dtype, bool native, int tokens, floats sums[DOT_TO
     UNROLLED for (int t = 0; t < tokens; t++) x[t] = load_factors(dtype, tile->tokens[t], index, tile->depth, whole);
 
     UNROLLED for (int i = 0; i < DOT_LINES; i++) {
-        __builtin_prefetch(tile->lines[i] + index * float_bytes(dtype) + tile->ahead, 0, 2);
+        const int64_t in_order = index * DOT_LINES + i * elements_per_vector(dtype);
+        if (MAY_READ_ONE_STREAM && tile->is_one_stream)
+            __builtin_prefetch(tile->lines[0] + in_order * float_bytes(dtype) + tile->ahead);
+        else
+            __builtin_prefetch(tile->lines[i] + index * float_bytes(dtype) + tile->ahead, 0, 2);
+
         const floats weight = load_factors(dtype, tile->lines[i], index, tile->depth, whole);
         UNROLLED for (int t = 0; t < tokens; t++) {
             sums[t][i] =
@@ -60,10 +67,15 @@ INLINE void dot_tile_of(wk_dtype dtype, bool native, int tokens, float *out, int
 
 INLINE void dot_lines_as(wk_dtype dtype, bool native, float *sums, int64_t stride, matrix weight, matrix x) {
     const int64_t line_bytes = weight.line_stride * float_bytes(dtype);
-    dot_tile tile = {.depth = weight.depth, .spacing = divide_up(weight.lines, DOT_LINES)};
-    tile.ahead = distance_ahead(weight.depth * float_bytes(dtype), line_bytes, x.lines);
+    const int64_t tiles = divide_up(weight.lines, DOT_LINES);
+    dot_tile tile = {.depth = weight.depth};
+    tile.is_one_stream = reads_one_stream() && weight.line_stride == weight.depth && line_bytes <= LONE_STREAM_AHEAD;
+    tile.spacing = tile.is_one_stream ? 1 : tiles;
+    tile.ahead = tile.is_one_stream ? most(LONE_STREAM_AHEAD, DOT_LINES * line_bytes + STREAM_AHEAD)
+                                    : distance_ahead(weight.depth * float_bytes(dtype), line_bytes, x.lines);
 
-    for (int64_t line = 0; line < tile.spacing; line++) {
+    for (int64_t index = 0; index < tiles; index++) {
+        const int64_t line = tile.is_one_stream ? index * DOT_LINES : index;
         UNROLLED for (int i = 0; i < DOT_LINES; i++) {
             tile.lines[i] = weight.data + least(line + i * tile.spacing, weight.lines - 1) * line_bytes;
         }
@@ -134,7 +146,13 @@ INLINE void mix_rows(wk_dtype dtype, int rows, mix_pass pass, int64_t first) {
 
 INLINE void mix_lines_as(wk_dtype dtype, float *sums, int64_t stride, matrix weight, matrix x) {
     mix_pass pass = {weight, x, sums, stride, .spacing = weight.depth / MIX_ROWS};
-    pass.ahead = distance_ahead(weight.lines * float_bytes(dtype), weight.depth_stride * float_bytes(dtype), 1);
+    const int64_t stride_bytes = weight.depth_stride * float_bytes(dtype);
+
+    // A short stream would mostly prefetch the next, which is being read already. Such a matrix is one of many, as a
+    // span of a KV cache is, so the same place in the one that follows is fetched.
+    const bool is_short = pass.spacing * weight.lines * float_bytes(dtype) <= LONGEST_SHORT_STREAM;
+    pass.ahead =
+        is_short ? weight.depth * stride_bytes : distance_ahead(weight.lines * float_bytes(dtype), stride_bytes, 1);
 
     for (int64_t first = 0; first < pass.spacing; first++) mix_rows(dtype, MIX_ROWS, pass, first);
     for (int64_t first = pass.spacing * MIX_ROWS; first < weight.depth; first++) mix_rows(dtype, 1, pass, first);
