@@ -146,17 +146,38 @@ static void find_terms(const spread_job *job, terms *found, const float *rows, c
     }
 }
 
-INLINE void spread_row(wk_dtype dtype, char *out, int64_t width, const terms found, float bias) {
+// The terms' rows are read `shift` words further on.
+INLINE void spread_row(wk_dtype dtype, char *out, int64_t width, const terms found, int64_t shift, float bias) {
     for (int64_t i = 0; 2 * i < width; i += LANES) {
         floats sums[2];
         UNROLLED for (int phase = 0; phase < 2; phase++) {
             sums[phase] = splat(bias);
             for (const term *at = found.lists[phase]; at < found.lists[phase] + found.counts[phase]; at++)
-                sums[phase] = multiply_add(splat(at->weight), load(at->row + i), sums[phase]);
+                sums[phase] = multiply_add(splat(at->weight), load(at->row + shift + i), sums[phase]);
         }
 
         store_until(dtype, out, 2 * i, width, zip_low(sums[0], sums[1]));
         if (2 * i + LANES < width) store_until(dtype, out, 2 * i + LANES, width, zip_high(sums[0], sums[1]));
+    }
+}
+
+// Away from the edges, rows that are a stride apart have the same terms, a row of x apart.
+INLINE void spread_plane(wk_dtype dtype, const spread_job *job, char *plane, terms found, const float *rows,
+                         const float *weights, float bias) {
+    const wk_sliding down = job->down;
+    const int64_t height = job->out->sizes[2];
+    const int64_t row_bytes = job->out->strides[2] * float_bytes(dtype);
+    const int64_t first_repeated = (down.kernel - 1) * down.dilation - down.padding + down.stride;
+    const int64_t end_repeated = job->x->sizes[2] * down.stride - down.padding;
+
+    for (int64_t top = 0; top < least(down.stride, height); top++) {
+        for (int64_t y = top, shift = 0; y < height; y += down.stride, shift += job->pitch) {
+            if (y == top || y < first_repeated || y >= end_repeated) {
+                find_terms(job, &found, rows, weights, y);
+                shift = 0;
+            }
+            spread_row(dtype, plane + y * row_bytes, job->out->sizes[3], found, shift, bias);
+        }
     }
 }
 
@@ -189,7 +210,7 @@ static bool spread_task(const void *context, int64_t begin, int64_t end) {
     term *lists =
         wk_scratch(WK_SCRATCH_TASK, 2 * (size_t)taps * sizeof(term) + (size_t)(taps + row_words) * sizeof(float));
     if (!lists) return false;
-    terms found = {.lists = {lists, lists + taps}};
+    const terms found = {.lists = {lists, lists + taps}};
     float *weights = (float *)(lists + 2 * taps);
     float *rows = (float *)memset(weights + taps, 0, (size_t)row_words * sizeof(float)) + job->margin;
 
@@ -201,13 +222,10 @@ static bool spread_task(const void *context, int64_t begin, int64_t end) {
         if (item == begin || output % outputs == 0) copy_group(job, rows, image, first_channel);
         copy_weights(job, weights, first_channel, output % outputs);
 
-        for (int64_t y = 0; y < out->sizes[2]; y++) {
-            find_terms(job, &found, rows, weights, y);
-            if (out->dtype == WK_F32)
-                spread_row(WK_F32, row_at(out, image, output, y), out->sizes[3], found, bias);
-            else
-                spread_row(out->dtype, row_at(out, image, output, y), out->sizes[3], found, bias);
-        }
+        if (out->dtype == WK_F32)
+            spread_plane(WK_F32, job, row_at(out, image, output, 0), found, rows, weights, bias);
+        else
+            spread_plane(out->dtype, job, row_at(out, image, output, 0), found, rows, weights, bias);
     }
     return true;
 }
