@@ -22,6 +22,11 @@ def widened(input: Tensor) -> Tensor:
     return input.float() if input.element_size() == 2 and input.is_floating_point() else input
 
 
+def as_factor(number: float, *operands: Tensor) -> float:
+    """Among integers, PyTorch drops a factor's fraction, where a product with it would give floats."""
+    return number if any(each.is_floating_point() for each in operands) else int(number)
+
+
 def _rounded_once(formula: Callable[..., Tensor], *operands: Tensor) -> Tensor:
     # A tensor of no dimensions has a say only where no other one is of floats.
     deciding = [each for each in operands if each.ndim and each.is_floating_point()] or operands
@@ -72,11 +77,14 @@ def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
 
 @shared_keywords
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
-    return _rounded_once(lambda x, a, b: x + value * a * b, input, tensor1, tensor2)
+    factor = as_factor(value, input, tensor1, tensor2)
+    return _rounded_once(lambda x, a, b: x + factor * a * b, input, tensor1, tensor2)
 
 
 @shared_keywords
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
+    if not (tensor1.is_floating_point() or tensor2.is_floating_point()):
+        raise RuntimeError(f"addcdiv does not divide {tensor1.dtype} by {tensor2.dtype}; make one of them a float")
     return _rounded_once(lambda x, a, b: x + value * a / b, input, tensor1, tensor2)
 
 

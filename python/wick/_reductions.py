@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from . import _C
+from ._formulas import as_factor
 from ._keywords import shared_keywords
 from ._shapes import diagonal
 from ._types import DType, Operand, Selection, Shape, bool_
@@ -176,6 +177,7 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
 @shared_keywords
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     product = _product("addmm", mat1, mat2, (2, 2))
+    alpha, beta = as_factor(alpha, product), as_factor(beta, product)
     product = product if alpha == 1 else product * alpha
     return product.add(input.expand(product.shape), alpha=beta) if beta else product
 

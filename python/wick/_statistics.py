@@ -67,10 +67,11 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     if input.size(dim) == 0:
         raise OutOfRangeError(f"median: dimension {dim} of {list(input.shape)} is empty")
 
-    # NaNs sort last.
+    # NaNs sort last, and argmax finds the first of them.
     ordered, order = input.detach().sort(dim)
-    middle, last = (order.narrow(dim, at, 1) for at in ((input.size(dim) - 1) // 2, -1))
-    indices = _C._where(ordered.narrow(dim, -1, 1).isnan(), last, middle)
+    indices = order.narrow(dim, (input.size(dim) - 1) // 2, 1)
+    if input.is_floating_point():
+        indices = _C._where(ordered.narrow(dim, -1, 1).isnan(), input.detach().argmax(dim, True), indices)
     values = input.gather(dim, indices)
     return Selection(values, indices) if keepdim else Selection(values.squeeze(dim), indices.squeeze(dim))
 
