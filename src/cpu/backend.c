@@ -51,9 +51,9 @@ static wk_status synchronize(wk_device *device) {
     return WK_OK;
 }
 
-// Only narrow groups have kernels of their own. The op layer makes plain convolutions and products of the rest.
+// The forms that have kernels of their own. The op layer makes plain convolutions and products of the rest.
 static bool accepts_convolution(const wk_call *call) {
-    enum { MOST_OUTPUTS = 32, MOST_SPREAD = 4, MOST_REACH = 64 };
+    enum { MOST_OUTPUTS = 32, MOST_SPREAD = 4, MOST_REACH = 64, MOST_TAPS = 256, LEAST_PIXELS = 128 };
     const wk_view *x = call->inputs[WK_CONV_X];
     const wk_view *g = call->inputs[WK_CONV_RESPONSES];
     const wk_view *out = call->outputs[0];
@@ -63,7 +63,12 @@ static bool accepts_convolution(const wk_call *call) {
         const int64_t groups = x->sizes[1] / out->sizes[1];
         const bool is_packed =
             x->strides[3] == 1 && g->strides[3] == 1 && (g->sizes[2] == 1 || g->strides[2] == g->sizes[3]);
-        return is_packed && groups > 1 && out->sizes[0] / groups <= MOST_OUTPUTS;
+        if (groups > 1) return is_packed && out->sizes[0] / groups <= MOST_OUTPUTS;
+
+        // One product over the whole batch is quicker for small planes, and where bf16 is multiplied in pairs.
+        const bool is_paired = x->dtype == WK_BF16 && wk_cpu_dots_pairs;
+        return is_packed && !is_paired && g->sizes[2] * g->sizes[3] >= LEAST_PIXELS &&
+               out->sizes[2] * out->sizes[3] <= MOST_TAPS;
     }
     if (!wk_is_transposed_convolution(call->op)) return false;
 

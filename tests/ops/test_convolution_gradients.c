@@ -1,4 +1,4 @@
-// Convolutions of a batch with both of their gradients, at the edges of the GPUs' tiles and strips.
+// Convolutions of a batch with both of their gradients, at the edges of each device's tiles and strips.
 #include <float.h>
 #include <math.h>
 
@@ -23,19 +23,24 @@ typedef struct layer {
 } layer;
 
 static const layer layers[] = {
-    {3, 3, 1, 1, {19, 6}, {3, 3}, {2, 2}, {1, 1}, {1, 1}},   // depthwise
-    {9, 2, 1, 2, {1, 1000}, {1, 9}, {1, 1}, {0, 4}, {1, 1}}, // one row, in blocks of taps and in parts
-    {2, 2, 3, 5, {11, 9}, {2, 5}, {3, 1}, {2, 1}, {2, 2}},   // lines that share nothing, and a phase with no taps
-    {3, 1, 3, 9, {13, 11}, {5, 5}, {2, 2}, {2, 2}, {1, 1}},  // less than a chunk of channels
-    {2, 2, 17, 18, {9, 8}, {3, 2}, {2, 3}, {1, 2}, {3, 2}},  // groups that end within a chunk
-    {2, 9, 3, 8, {6, 6}, {3, 3}, {1, 1}, {1, 1}, {1, 1}},    // groups that share a tile
-    {2, 1, 72, 70, {4, 4}, {3, 3}, {1, 1}, {1, 1}, {1, 1}},  // few tiles, with long sums
-    {3, 1, 16, 136, {7, 7}, {1, 1}, {1, 1}, {0, 0}, {1, 1}}, // pointwise, over unaligned planes
-    {3, 1, 16, 24, {8, 8}, {1, 1}, {1, 1}, {0, 0}, {1, 1}},  // and over aligned ones
-    {2, 1, 8, 16, {9, 8}, {1, 1}, {2, 2}, {0, 0}, {1, 1}},   // skips pixels
-    {2, 1, 8, 8, {1, 60}, {1, 19}, {1, 17}, {0, 1}, {1, 1}}, // more phases than a GPU takes at once
-    {1, 2, 2, 3, {70, 75}, {3, 4}, {2, 2}, {1, 5}, {1, 3}},  // narrow groups, in two of the CPU's tiles
-    {1, 2, 1, 1, {1, 2101}, {1, 2}, {1, 2}, {0, 0}, {1, 2}}, // and in two along a row, with no odd outputs
+    {3, 3, 1, 1, {19, 6}, {3, 3}, {2, 2}, {1, 1}, {1, 1}},    // depthwise
+    {9, 2, 1, 2, {1, 1000}, {1, 9}, {1, 1}, {0, 4}, {1, 1}},  // one row, in blocks of taps and in parts
+    {2, 2, 3, 5, {11, 9}, {2, 5}, {3, 1}, {2, 1}, {2, 2}},    // lines that share nothing, and a phase with no taps
+    {3, 1, 3, 9, {13, 11}, {5, 5}, {2, 2}, {2, 2}, {1, 1}},   // less than a chunk of channels
+    {2, 2, 17, 18, {9, 8}, {3, 2}, {2, 3}, {1, 2}, {3, 2}},   // groups that end within a chunk
+    {2, 9, 3, 8, {6, 6}, {3, 3}, {1, 1}, {1, 1}, {1, 1}},     // groups that share a tile
+    {2, 1, 72, 70, {4, 4}, {3, 3}, {1, 1}, {1, 1}, {1, 1}},   // few tiles, with long sums
+    {3, 1, 16, 136, {7, 7}, {1, 1}, {1, 1}, {0, 0}, {1, 1}},  // pointwise, over unaligned planes
+    {3, 1, 16, 24, {8, 8}, {1, 1}, {1, 1}, {0, 0}, {1, 1}},   // and over aligned ones
+    {2, 1, 8, 16, {9, 8}, {1, 1}, {2, 2}, {0, 0}, {1, 1}},    // skips pixels
+    {2, 1, 8, 8, {1, 60}, {1, 19}, {1, 17}, {0, 1}, {1, 1}},  // more phases than a GPU takes at once
+    {1, 2, 2, 3, {70, 75}, {3, 4}, {2, 2}, {1, 5}, {1, 3}},   // narrow groups, in two of the CPU's tiles
+    {1, 2, 1, 1, {1, 2101}, {1, 2}, {1, 2}, {0, 0}, {1, 2}},  // and in two along a row, with no odd outputs
+    {1, 2, 1, 2, {23, 9}, {4, 3}, {3, 2}, {5, 1}, {2, 1}},    // rows that share their terms, between wide edges
+    {1, 1, 67, 2, {12, 11}, {3, 3}, {1, 1}, {1, 1}, {1, 1}},  // the CPU's weight gradient in two blocks of channels,
+    {1, 1, 2, 131, {13, 11}, {1, 1}, {1, 1}, {0, 0}, {1, 1}}, // in two of outputs,
+    {3, 1, 1, 3, {50, 25}, {3, 2}, {2, 1}, {1, 2}, {1, 3}},   // in chunks that end within an image,
+    {2, 1, 1, 2, {1, 1100}, {1, 3}, {1, 1}, {0, 1}, {1, 1}},  // and in tiles along a row
 };
 
 static int64_t spare_room(const layer *l, int axis) {

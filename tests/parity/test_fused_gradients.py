@@ -343,8 +343,8 @@ def test_convolution_weights(device):
 
 
 def test_a_convolution_whose_patches_come_in_pieces(device):
-    x, weight = torch.randint(-2, 3, (4, 40, 64, 64)).float(), torch.randint(-2, 3, (3, 40, 5, 5)).float()
-    g = torch.randint(-2, 3, (4, 3, 64, 64)).float()  # small whole numbers have exact sums
+    x, weight = torch.randint(-2, 3, (128, 40, 11, 11)).float(), torch.randint(-2, 3, (3, 40, 5, 5)).float()
+    g = torch.randint(-2, 3, (128, 3, 11, 11)).float()  # small whole numbers have exact sums
 
     def convolve(T, F, weight, x):
         return F.conv2d(x, weight, padding=2)
@@ -372,6 +372,7 @@ def test_results_do_not_depend_on_the_threads():
         (lambda T, F, x, ids: F.cross_entropy(x, ids) ** 2, [x], [ids]),
         (lambda T, F, x, y: F.mse_loss(x, y) ** 2, [x], [x.flip(0)]),
         (lambda T, F, x, ids: F.embedding(ids, x), [x], [ids % 3]),
+        (lambda T, F, weight, x: F.conv2d(x, weight), [wick.randn(5, 6, 3, 3)], [x.view(10, 6, 100, 103)]),
     ]
 
     def run(threads):

@@ -171,14 +171,16 @@ INLINE void widen_lines(wk_dtype dtype, float *out, int64_t stride, matrix m) {
 static scalars value_rows(matrix values, float *room) {
     if (is_paired(values.dtype)) return ISA(as_scalars)(transposed(values), room);
     if (values.dtype == WK_F32)
-        return (scalars){values.data, values.depth, values.lines, 4, 4 * values.line_stride, false, transposed(values)};
+        return (scalars){
+            values.data, values.depth, values.lines, 4, 4 * values.line_stride, false, .upcoming = transposed(values)};
 
     const int64_t stride = (divide_up(values.depth, LINE_FLOATS) | 1) * LINE_FLOATS;
     if (values.dtype == WK_F16)
         widen_lines(WK_F16, room, stride, values);
     else
         widen_lines(WK_BF16, room, stride, values);
-    return (scalars){(const char *)room, values.depth, values.lines, 4, 4 * stride, false, transposed(values)};
+    return (scalars){
+        (const char *)room, values.depth, values.lines, 4, 4 * stride, false, .upcoming = transposed(values)};
 }
 
 // `keys` are those of a block from its key number `skipped` on.

@@ -274,7 +274,7 @@ static bool double_task(const void *context, int64_t begin, int64_t end) {
 }
 
 wk_status ISA(convolution)(const wk_call *call) {
-    if (call->inputs[WK_CONV_RESPONSES]) return ISA(grouped_weight_gradient)(call);
+    if (call->inputs[WK_CONV_RESPONSES]) return ISA(weight_gradient)(call);
     if (wk_is_transposed_convolution(call->op)) return ISA(grouped_transposed_convolution)(call);
 
     conv_job job = {

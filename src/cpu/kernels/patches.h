@@ -63,7 +63,8 @@ void ISA(find_taps)(const staging *plan, bool mirrored, int64_t *offsets);
 // For the tile whose first output is at `top` and `left`.
 void ISA(stage)(const staging *plan, float *room, const char *channel, int64_t top, int64_t left);
 
-// The forms of core/ops/convolution.h that backend.c accepts (grouped_gradients.c).
+// The forms of core/ops/convolution.h that backend.c accepts (weight_gradient.c and grouped_gradients.c).
+wk_status ISA(weight_gradient)(const wk_call *call);
 wk_status ISA(grouped_weight_gradient)(const wk_call *call);
 wk_status ISA(grouped_transposed_convolution)(const wk_call *call);
 

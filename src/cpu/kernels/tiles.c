@@ -239,7 +239,10 @@ void ISA(multiply_panels)(float *sums, int64_t stride, bool add, scalars rows, c
 
     for (int64_t row = 0; row < rows.rows; row += TILE_ROWS) {
         // A tile that hangs over the edge repeats the last row.
-        for (int i = 0; i < TILE_ROWS; i++) work.rows[i] = rows.data + least(row + i, rows.rows - 1) * rows.row_bytes;
+        for (int i = 0; i < TILE_ROWS; i++) {
+            const int64_t own = least(row + i, rows.rows - 1);
+            work.rows[i] = rows.data + (rows.row_offsets ? 4 * rows.row_offsets[own] : own * rows.row_bytes);
+        }
 
         for (int64_t column = 0, fetched = 0; column < columns; column += PANEL, fetched += work.upcoming_rows) {
             work.upcoming =

@@ -69,7 +69,8 @@ typedef struct scalars {
     int64_t row_bytes;
     int64_t step_bytes;
     bool paired;
-    matrix upcoming; // what will be read after each row, and is prefetched while that row is multiplied
+    matrix upcoming;            // what will be read after each row, and is prefetched while that row is multiplied
+    const int64_t *row_offsets; // if not NULL, where each row starts, in words; not for pairs
 } scalars;
 
 // The matrix's lines as rows of words: in place if they are that already, else copied to `room`, which holds
