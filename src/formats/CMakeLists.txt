@@ -7,7 +7,7 @@ pkg_check_modules(WICK_ON_DEMAND REQUIRED libzip>=1.6 libjpeg libpng16>=1.6.32 l
 target_include_directories(wick-models SYSTEM PRIVATE ${WICK_ON_DEMAND_INCLUDE_DIRS})
 target_link_libraries(wick-models PRIVATE ${CMAKE_DL_LIBS})
 
-target_sources(wick-models PRIVATE archive.c json.c library.c libzip.c read_file.c)
+target_sources(wick-models PRIVATE archive.c forks.c json.c library.c libzip.c read_file.c)
 target_sources(wick-models PRIVATE load_tensor.c npy.c npz.c safetensors.c weights.c weights_file.c weights_open.c)
 target_sources(wick-models PRIVATE gguf_build.c gguf_header.c gguf_source.c gguf_tensors.c)
 target_sources(wick-models PRIVATE llama2c.c llama2c_tokenizer.c)

@@ -8,16 +8,26 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "formats/forks.h"
 #include "formats/library.h"
 #include "hub/paths.h"
 
 // Deflate cannot shrink anything by more.
 enum { BEST_RATIO = 1032 };
 
+bool wk_archive_describe(const wk_archive *archive, int64_t index, zip_stat_t *facts) {
+    wk_hold_forks();
+    const bool found = archive->library->zip_stat_index(archive->zip, (zip_uint64_t)index, 0, facts) == 0;
+    wk_allow_forks();
+    return found;
+}
+
 wk_status wk_archive_open_entry(const wk_archive *archive, int64_t index, const char *label, wk_archive_entry *entry) {
+    wk_hold_forks();
     errno = 0;
     *entry = (wk_archive_entry){archive->library,
                                 archive->library->zip_fopen_index(archive->zip, (zip_uint64_t)index, 0), label};
+    wk_allow_forks();
     if (entry->file) return WK_OK;
     if (wk_library_ran_out(label)) return WK_NO_MEMORY;
     return wk_fail(WK_CORRUPT, "cannot open %s: %s", label, archive->library->zip_strerror(archive->zip));
@@ -73,8 +83,10 @@ wk_status wk_archive_open(wk_weights_file *file, const char *noun) {
     int code = 0;
     const int descriptor = fcntl(file->descriptor, F_DUPFD_CLOEXEC, 0);
     if (descriptor < 0) return wk_fail(WK_IO, "cannot open %s: %s", file->path, strerror(errno));
+    wk_hold_forks();
     errno = 0;
     archive->zip = library->zip_fdopen(descriptor, 0, &code);
+    wk_allow_forks();
     if (archive->zip) return WK_OK;
 
     const bool ran_out = wk_library_ran_out(file->path);

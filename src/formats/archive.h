@@ -27,6 +27,9 @@ wk_status wk_archive_open(wk_weights_file *file, const char *noun);
 // NULL is allowed.
 void wk_archive_close(wk_archive *archive);
 
+// False, with libzip's error set but not Wick's, if the entry is damaged.
+bool wk_archive_describe(const wk_archive *archive, int64_t index, zip_stat_t *facts);
+
 // Refuses an entry that is encrypted, is packed by a rare method, or claims more bytes than the file could hold.
 wk_status wk_archive_check_packing(const wk_weights_file *file, const zip_stat_t *facts, const char *label);
 

@@ -2,8 +2,12 @@
 #include "formats/json.h"
 
 #include <errno.h>
+#include <locale.h>
 #include <stdlib.h>
 #include <string.h>
+#ifdef __APPLE__
+#include <xlocale.h>
+#endif
 
 #include "formats/read_file.h"
 #include "formats/utf8.h"
@@ -104,6 +108,28 @@ static bool can_be_strict(const char *text) {
     return !*text;
 }
 
+// json-c copies the thread's locale to parse in. glibc copies any but its own "C" under a lock, which a forked child
+// would never get back from another thread.
+static json_object *run_parser(json_tokener *parser, const char *text, size_t length) {
+    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    if (!plain) return NULL;
+
+    locale_t before = uselocale(plain);
+    json_object *value = json_tokener_parse_ex(parser, text, (int)length + 1);
+    uselocale(before);
+    freelocale(plain);
+    return value;
+}
+
+json_object *wk_json_literal(const char *text) {
+    json_tokener *parser = json_tokener_new();
+    if (!parser) return NULL;
+
+    json_object *value = run_parser(parser, text, strlen(text));
+    json_tokener_free(parser);
+    return value;
+}
+
 // Parses text that has a NUL after it and may be overwritten.
 static wk_status parse_in_place(const char *name, char *text, size_t length, json_object **root) {
     const size_t mark = wk_utf8_mark_length(text, length);
@@ -122,7 +148,7 @@ static wk_status parse_in_place(const char *name, char *text, size_t length, jso
     if (!parser) return wk_fail(WK_NO_MEMORY, "out of memory parsing %s", name);
     const bool is_strict = can_be_strict(text);
     json_tokener_set_flags(parser, is_strict ? JSON_TOKENER_STRICT : 0);
-    json_object *value = json_tokener_parse_ex(parser, text, (int)length + 1);
+    json_object *value = run_parser(parser, text, length);
     const enum json_tokener_error error = json_tokener_get_error(parser);
     const size_t end = json_tokener_get_parse_end(parser);
     json_tokener_free(parser);

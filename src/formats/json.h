@@ -23,6 +23,9 @@ wk_status wk_json_parse(const char *name, const char *text, size_t length, json_
 // Parses a file. A missing one is WK_NOT_FOUND.
 wk_status wk_json_read(const char *path, json_object **root);
 
+// Parses JSON of Wick's own. NULL, with no error set, for lack of memory.
+json_object *wk_json_literal(const char *text);
+
 // Finds a member, and fails, with `name` in the message, if it has another type. An integer passes for a double.
 // `*value` is NULL if the member is missing or null, or if `object` is NULL.
 wk_status wk_json_optional(const char *name, const json_object *object, const char *key, json_type type,

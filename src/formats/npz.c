@@ -38,7 +38,7 @@ wk_status wk_npz_add(wk_weights *weights, wk_weights_file *file) {
     const zip_int64_t count = archive->library->zip_get_num_entries(archive->zip, 0);
     for (zip_int64_t index = 0; status == WK_OK && index < count; index++) {
         zip_stat_t facts;
-        if (archive->library->zip_stat_index(archive->zip, (zip_uint64_t)index, 0, &facts) != 0)
+        if (!wk_archive_describe(archive, index, &facts))
             return wk_fail(WK_CORRUPT, "%s is damaged: %s", file->path, archive->library->zip_strerror(archive->zip));
 
         // The Finder keeps each file's attributes under a like name in this folder.

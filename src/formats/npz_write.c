@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "formats/forks.h"
 #include "formats/library.h"
 #include "formats/libzip.h"
 #include "formats/numpy.h"
@@ -25,7 +26,9 @@ typedef struct array_source {
 
 static zip_int64_t hand_over(array_source *array, void *out, size_t room) {
     if (array->handed_over == array->piece_bytes && array->done < wk_packed_bytes(array->tensor)) {
+        wk_allow_forks();
         *array->status = wk_read_piece(array->tensor, array->done, array->piece, &array->piece_bytes);
+        wk_hold_forks();
         if (*array->status != WK_OK) return -1;
         array->done += (int64_t)array->piece_bytes;
         array->handed_over = 0;
@@ -120,7 +123,9 @@ wk_status wk_npz_write(wk_saving *saving) {
     array_source *arrays = library ? wk_new((size_t)saving->count * sizeof *arrays) : NULL;
     if (!arrays) return wk_last_status();
 
+    wk_hold_forks();
     const wk_status status = write_archive(saving, library, arrays);
+    wk_allow_forks();
     free(arrays);
     return status == WK_OK ? wk_draft_reopen(&saving->draft) : status;
 }

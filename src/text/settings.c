@@ -214,7 +214,7 @@ static void list_special_tokens(wk_tokenizer_settings *settings, token_list *lis
 void wk_add_named_tokens(wk_tokenizer_settings *settings, json_object *extras, const char *overrides,
                          wk_tokenizer *tokenizer) {
     token_list list = {&settings->reader, json_object_new_array(), json_object_new_object()};
-    json_object *changes = json_tokener_parse(overrides ? overrides : "{}");
+    json_object *changes = wk_json_literal(overrides ? overrides : "{}");
     if (!list.entries || !list.by_content || !changes) wk_reader_fail(list.reader, WK_NO_MEMORY, "out of memory");
 
     list_numbered_tokens(settings, &list);

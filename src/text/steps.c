@@ -114,7 +114,7 @@ void wk_read_steps(wk_reader *reader, void (*read)(wk_reader *, json_object *, w
     vsnprintf(json, sizeof json, format, arguments);
     va_end(arguments);
 
-    json_object *part = json_tokener_parse(json);
+    json_object *part = wk_json_literal(json);
     if (part)
         read(reader, part, steps);
     else

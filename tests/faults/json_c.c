@@ -11,13 +11,11 @@
 
 #include "faults/trigger.h"
 
-static __typeof__(json_tokener_parse) *real_parse;
 static __typeof__(json_tokener_parse_ex) *real_parse_ex;
 static __typeof__(json_object_object_add) *real_add;
 static bool is_spared;
 
 __attribute__((constructor)) static void prepare(void) {
-    real_parse = (__typeof__(real_parse))dlsym(RTLD_NEXT, "json_tokener_parse");
     real_parse_ex = (__typeof__(real_parse_ex))dlsym(RTLD_NEXT, "json_tokener_parse_ex");
     real_add = (__typeof__(real_add))dlsym(RTLD_NEXT, "json_object_object_add");
     is_spared = !getenv("WICK_TEST_INSIDE_JSON");
@@ -30,13 +28,6 @@ static bool enters(trigger **held) {
     if (!is_spared) arm(*held);
     if (fails) errno = ENOMEM;
     return !fails;
-}
-
-json_object *json_tokener_parse(const char *str) {
-    trigger *held;
-    json_object *value = enters(&held) ? real_parse(str) : NULL;
-    arm(held);
-    return value;
 }
 
 json_object *json_tokener_parse_ex(json_tokener *tok, const char *str, int len) {

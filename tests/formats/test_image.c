@@ -8,8 +8,6 @@
 
 #include "../hub/scratch.h"
 
-#define SCRATCH_TEST(body) cmocka_unit_test_setup_teardown(body, enter_scratch, leave_scratch)
-
 enum { ROOM = 1 << 14 };
 
 // Each is stored 5 wide and 3 high, and stands upright after a quarter turn.

@@ -8,8 +8,6 @@
 
 #include "../hub/scratch.h"
 
-#define SCRATCH_TEST(body) cmocka_unit_test_setup_teardown(body, enter_scratch, leave_scratch)
-
 enum { ROOM = 1024 };
 
 // The values are the bytes 0, 1, 2 and so on.

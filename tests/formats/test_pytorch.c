@@ -7,7 +7,6 @@
 
 #include "../hub/scratch.h"
 
-#define SCRATCH_TEST(body) cmocka_unit_test_setup_teardown(body, enter_scratch, leave_scratch)
 #define BYTES(literal) literal, sizeof(literal) - 1
 
 // The older form's magic number, version and facts about the system.

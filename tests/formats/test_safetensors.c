@@ -16,7 +16,6 @@
 
 #define FILE_NAME "model.safetensors"
 #define INDEX "model.safetensors.index.json"
-#define SCRATCH_TEST(test) cmocka_unit_test_setup_teardown(test, enter_scratch, leave_scratch)
 
 // Headers are written with ' for ".
 #define TENSOR(name, dtype, shape, offsets)                                                                            \

@@ -15,8 +15,6 @@
 
 #include "../hub/scratch.h"
 
-#define SCRATCH_TEST(body) cmocka_unit_test_setup_teardown(body, enter_scratch, leave_scratch)
-
 enum { FORMATS = 3 };
 
 static const char *const paths[FORMATS] = {"a.safetensors", "a.npy", "a.NPZ"};

@@ -14,6 +14,7 @@
 // cmocka fixtures that make a new folder the working directory, and remove it.
 int enter_scratch(void **state);
 int leave_scratch(void **state);
+#define SCRATCH_TEST(test) cmocka_unit_test_setup_teardown(test, enter_scratch, leave_scratch)
 
 // These make the folders above `path`.
 void make_parents(const char *path);

@@ -8,7 +8,6 @@
 
 #include "hub/scratch.h"
 
-#define LIMIT_TEST(test) cmocka_unit_test_setup_teardown(test, enter_scratch, leave_scratch)
 #define LITERAL(text) text, sizeof(text) - 1
 
 // Says whether Wick took the file.

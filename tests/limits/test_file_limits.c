@@ -254,14 +254,14 @@ static void tensors(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        LIMIT_TEST(safetensors),
-        LIMIT_TEST(json),
-        LIMIT_TEST(gguf),
-        LIMIT_TEST(pickles),
-        LIMIT_TEST(archives_and_arrays),
-        LIMIT_TEST(nothing_is_saved_that_would_not_open),
-        LIMIT_TEST(images),
-        LIMIT_TEST(tensors),
+        SCRATCH_TEST(safetensors),
+        SCRATCH_TEST(json),
+        SCRATCH_TEST(gguf),
+        SCRATCH_TEST(pickles),
+        SCRATCH_TEST(archives_and_arrays),
+        SCRATCH_TEST(nothing_is_saved_that_would_not_open),
+        SCRATCH_TEST(images),
+        SCRATCH_TEST(tensors),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -174,11 +174,11 @@ static void configs(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        LIMIT_TEST(steps_cannot_multiply_a_text),
-        LIMIT_TEST(vocabularies),
-        LIMIT_TEST(texts),
-        LIMIT_TEST(chat_templates),
-        LIMIT_TEST(configs),
+        SCRATCH_TEST(steps_cannot_multiply_a_text),
+        SCRATCH_TEST(vocabularies),
+        SCRATCH_TEST(texts),
+        SCRATCH_TEST(chat_templates),
+        SCRATCH_TEST(configs),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -8,7 +8,6 @@
 #include "models/device.h"
 
 #define TINY "tiny"
-#define SCRATCH_TEST(test) cmocka_unit_test_setup_teardown(test, enter_scratch, leave_scratch)
 
 enum { VOCABULARY = 32, WIDTH = 32, INNER = 48, LAYERS = 2, HEADS = 4, KV_HEADS = 2, HEAD_DIM = 8, CONTEXT = 700 };
 

@@ -251,17 +251,17 @@ static int finish(void **state) {
     return leave_scratch(state);
 }
 
-#define SCRATCH_TEST(name) cmocka_unit_test_setup_teardown(name, enter_scratch, finish)
+#define FILES_TEST(name) cmocka_unit_test_setup_teardown(name, enter_scratch, finish)
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        SCRATCH_TEST(a_pair_with_its_details),
-        SCRATCH_TEST(windows_overlap),
-        SCRATCH_TEST(requests_that_are_refused),
-        SCRATCH_TEST(text_files_that_are_refused),
-        SCRATCH_TEST(a_named_vocabulary_is_not_replaced_by_its_neighbour),
-        SCRATCH_TEST(a_sentencepiece_model),
-        SCRATCH_TEST(damaged_sentencepiece_models),
+        FILES_TEST(a_pair_with_its_details),
+        FILES_TEST(windows_overlap),
+        FILES_TEST(requests_that_are_refused),
+        FILES_TEST(text_files_that_are_refused),
+        FILES_TEST(a_named_vocabulary_is_not_replaced_by_its_neighbour),
+        FILES_TEST(a_sentencepiece_model),
+        FILES_TEST(damaged_sentencepiece_models),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

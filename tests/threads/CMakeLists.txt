@@ -17,3 +17,9 @@ target_compile_definitions(test_fork PRIVATE IS_SANITIZED=${sanitized})
 if(NOT WICK_SANITIZE)
     wick_simulated_test(fork.metal-sim COMMAND $<TARGET_FILE:test_fork>)
 endif()
+
+# Sanitizers replace the same functions.
+if(CMAKE_SYSTEM_NAME STREQUAL Linux AND NOT WICK_SANITIZE)
+    wick_test(fork_locks wick-models test_fork_locks.c ../hub/scratch.c)
+    target_link_libraries(test_fork_locks PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+endif()

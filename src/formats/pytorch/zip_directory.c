@@ -158,8 +158,7 @@ static wk_status locate_packed(wk_weights_file *file, const wk_record *record, w
     if (status != WK_OK) return status;
 
     zip_stat_t facts;
-    if (file->archive->library->zip_stat_index(file->archive->zip, (zip_uint64_t)record->entry, 0, &facts) != 0 ||
-        facts.size != (uint64_t)record->bytes)
+    if (!wk_archive_describe(file->archive, record->entry, &facts) || facts.size != (uint64_t)record->bytes)
         return damaged(file, "its list of contents makes no sense");
 
     place->entry = record->entry;

@@ -7,6 +7,7 @@
 #include <xlocale.h>
 #endif
 
+#include "formats/forks.h"
 #include "text/jinja/internal.h"
 
 // `kinds` has a letter an argument: s for a string, i for an integer, and * for anything.
@@ -232,7 +233,10 @@ static wk_value format_time(wk_jinja *jinja, wk_span format) {
 
     struct tm fields;
     const time_t moment = (time_t)jinja->time;
-    if (!localtime_r(&moment, &fields)) wk_jinja_fail(jinja, WK_INVALID, "the time is out of range");
+    wk_hold_forks();
+    const bool is_in_range = localtime_r(&moment, &fields) != NULL;
+    wk_allow_forks();
+    if (!is_in_range) wk_jinja_fail(jinja, WK_INVALID, "the time is out of range");
 
     char *text = wk_jinja_allocate(jinja, format.length + 1, LONGEST_FIELD);
     locale_t plain = newlocale(LC_TIME_MASK, "C", (locale_t)0);
