@@ -2,7 +2,6 @@
 #include "formats/archive.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,14 +21,22 @@ bool wk_archive_describe(const wk_archive *archive, int64_t index, zip_stat_t *f
     return found;
 }
 
-wk_status wk_archive_open_entry(const wk_archive *archive, int64_t index, const char *label, wk_archive_entry *entry) {
+// Whether a call failed for lack of memory or at the disk, which libzip may take for damage. If so, the error is set.
+static bool failed_in_system(wk_archive *archive, const char *label) {
+    const int error = archive->read_error;
+    archive->read_error = 0;
+    if (error) wk_fail(WK_IO, "cannot read %s: %s", label, strerror(error));
+    return error || wk_library_ran_out(label);
+}
+
+wk_status wk_archive_open_entry(wk_archive *archive, int64_t index, const char *label, wk_archive_entry *entry) {
     wk_hold_forks();
     errno = 0;
-    *entry = (wk_archive_entry){archive->library,
-                                archive->library->zip_fopen_index(archive->zip, (zip_uint64_t)index, 0), label};
+    *entry =
+        (wk_archive_entry){archive, archive->library->zip_fopen_index(archive->zip, (zip_uint64_t)index, 0), label};
     wk_allow_forks();
     if (entry->file) return WK_OK;
-    if (wk_library_ran_out(label)) return WK_NO_MEMORY;
+    if (failed_in_system(archive, label)) return wk_last_status();
     return wk_fail(WK_CORRUPT, "cannot open %s: %s", label, archive->library->zip_strerror(archive->zip));
 }
 
@@ -37,15 +44,15 @@ wk_status wk_archive_open_entry(const wk_archive *archive, int64_t index, const 
 static wk_status read_expecting(const wk_archive_entry *entry, void *out, size_t bytes, size_t expected) {
     enum { MOST_AT_ONCE = 1 << 18 }; // so that the checksum finds it still in the cache
 
+    const wk_libzip *library = entry->archive->library;
     size_t done = 0;
     for (zip_int64_t count = 1; count > 0 && done < bytes; done += (size_t)count) {
         errno = 0;
-        count = entry->library->zip_fread(entry->file, (char *)out + done,
-                                          bytes - done < MOST_AT_ONCE ? bytes - done : MOST_AT_ONCE);
-        if (count < 0 && wk_library_ran_out(entry->label)) return WK_NO_MEMORY;
+        count = library->zip_fread(entry->file, (char *)out + done,
+                                   bytes - done < MOST_AT_ONCE ? bytes - done : MOST_AT_ONCE);
+        if (count < 0 && failed_in_system(entry->archive, entry->label)) return wk_last_status();
         if (count < 0)
-            return wk_fail(WK_CORRUPT, "%s is damaged: %s", entry->label,
-                           entry->library->zip_file_strerror(entry->file));
+            return wk_fail(WK_CORRUPT, "%s is damaged: %s", entry->label, library->zip_file_strerror(entry->file));
     }
     return done == expected
                ? WK_OK
@@ -68,38 +75,51 @@ wk_status wk_archive_check_packing(const wk_weights_file *file, const zip_stat_t
                    (uint64_t)facts->size);
 }
 
+static zip_int64_t answer_for_file(void *context, void *data, zip_uint64_t bytes, zip_source_cmd_t command) {
+    wk_archive *archive = context;
+    const zip_uint64_t size = (zip_uint64_t)archive->file->bytes;
+    if (command == ZIP_SOURCE_SUPPORTS) return ZIP_SOURCE_SUPPORTS_SEEKABLE;
+    if (command == ZIP_SOURCE_ERROR) return wk_zip_tell_error(data, ZIP_ER_EOF, 0); // as after a seek past the end
+    if (command == ZIP_SOURCE_STAT) return wk_zip_tell_size(data, size);
+    if (command == ZIP_SOURCE_TELL) return archive->place;
+    if (command == ZIP_SOURCE_SEEK) {
+        const zip_int64_t place =
+            archive->library->zip_source_seek_compute_offset((zip_uint64_t)archive->place, size, data, bytes, NULL);
+        if (place >= 0) archive->place = place;
+        return place < 0 ? -1 : 0;
+    }
+    if (command != ZIP_SOURCE_READ) return 0;
+
+    const ssize_t count = pread(archive->file->descriptor, data, bytes, archive->place);
+    if (count < 0) archive->read_error = errno;
+    if (count > 0) archive->place += count;
+    return count;
+}
+
 wk_status wk_archive_open(wk_weights_file *file, const char *noun) {
     const wk_libzip *library = wk_load_libzip();
     wk_archive *archive = library ? wk_new(sizeof *archive) : NULL;
     if (!archive) return wk_last_status();
 
     archive->library = library;
+    archive->file = file;
     archive->noun = noun;
     archive->process = getpid();
     pthread_mutex_init(&archive->lock, NULL);
     file->archive = archive;
 
-    // libzip takes the descriptor over.
-    int code = 0;
-    const int descriptor = fcntl(file->descriptor, F_DUPFD_CLOEXEC, 0);
-    if (descriptor < 0) return wk_fail(WK_IO, "cannot open %s: %s", file->path, strerror(errno));
+    zip_error_t error = {0};
     wk_hold_forks();
     errno = 0;
-    archive->zip = library->zip_fdopen(descriptor, 0, &code);
+    archive->zip = wk_zip_open(library, answer_for_file, archive, ZIP_RDONLY, &error);
     wk_allow_forks();
     if (archive->zip) return WK_OK;
+    if (failed_in_system(archive, file->path)) return wk_last_status();
 
-    const bool ran_out = wk_library_ran_out(file->path);
-    close(descriptor);
-    if (ran_out) return WK_NO_MEMORY;
-
-    zip_error_t error;
-    library->zip_error_init_with_code(&error, code);
-    if (code == ZIP_ER_NOZIP)
+    if (error.zip_err == ZIP_ER_NOZIP)
         wk_fail(WK_CORRUPT, "%s is cut off or damaged: its list of contents is missing", file->path);
     else
-        wk_fail(code == ZIP_ER_READ ? WK_IO : WK_CORRUPT, "cannot open %s: %s", file->path,
-                library->zip_error_strerror(&error));
+        wk_fail(WK_CORRUPT, "cannot open %s: %s", file->path, library->zip_error_strerror(&error));
     library->zip_error_fini(&error);
     return wk_last_status();
 }
@@ -134,7 +154,7 @@ wk_status wk_archive_unpack(const char *name, const wk_stored_tensor *tensor, vo
     wk_status status = wk_archive_open_entry(archive, tensor->entry, label, &entry);
     if (status == WK_OK) {
         status = read_values(&entry, tensor, values);
-        entry.library->zip_fclose(entry.file);
+        archive->library->zip_fclose(entry.file);
     }
     pthread_mutex_unlock(&archive->lock);
 

@@ -125,12 +125,6 @@ wk_status wk_draft_write(const wk_draft *draft, const void *data, size_t bytes) 
     return WK_OK;
 }
 
-wk_status wk_draft_reopen(wk_draft *draft) {
-    close(draft->descriptor);
-    draft->descriptor = open(draft->temporary, O_WRONLY | O_CLOEXEC);
-    return draft->descriptor >= 0 ? WK_OK : fail_with_errno(draft);
-}
-
 // As far as the user and the file system allow. The rights of a group that cannot be kept do not pass to another.
 static void keep_access(const wk_draft *draft) {
     const struct stat *old = &draft->replaced;

@@ -19,14 +19,10 @@ typedef struct wk_draft {
 // wk_draft_end must follow, whether or not this fails.
 wk_status wk_draft_begin(wk_draft *draft, const char *path);
 
-// Removes the drafts of the same file that killed processes have left. It reads the whole folder. A draft that a
-// library writes has no lock, so this is not for such a file.
+// Removes the drafts of the same file that killed processes have left. It reads the whole folder.
 void wk_draft_remove_abandoned(const wk_draft *draft);
 
 wk_status wk_draft_write(const wk_draft *draft, const void *data, size_t bytes);
-
-// Takes up the file that a library has put at `temporary`.
-wk_status wk_draft_reopen(wk_draft *draft);
 
 // Puts the file in its place if `status` is WK_OK, and else removes it. Returns the first failure.
 wk_status wk_draft_end(wk_draft *draft, wk_status status);

@@ -23,7 +23,7 @@ static wk_status add_array(wk_weights *weights, const wk_weights_file *file, con
     if (status == WK_OK) status = wk_npy_describe(label, read_next, &entry, (int64_t)facts->size, &tensor);
     if (status == WK_OK) status = wk_weights_add_tensor(weights, name, &tensor);
 
-    if (entry.file) entry.library->zip_fclose(entry.file);
+    if (entry.file) file->archive->library->zip_fclose(entry.file);
     free(label);
     free(name);
     return status;

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "formats/forks.h"
 #include "formats/library.h"
@@ -41,31 +42,51 @@ static zip_int64_t hand_over(array_source *array, void *out, size_t room) {
     return (zip_int64_t)bytes;
 }
 
-static zip_int64_t answer(void *context, void *data, zip_uint64_t room, zip_source_cmd_t command) {
+static zip_int64_t answer_for_array(void *context, void *data, zip_uint64_t room, zip_source_cmd_t command) {
     array_source *array = context;
     if (command == ZIP_SOURCE_READ) return hand_over(array, data, room);
     if (command == ZIP_SOURCE_SUPPORTS) return ZIP_SOURCE_SUPPORTS_READABLE;
+    if (command == ZIP_SOURCE_ERROR) return wk_zip_tell_error(data, ZIP_ER_READ, 0);
+
+    // Knowing the size, libzip turns to zip64 only where it must.
+    if (command == ZIP_SOURCE_STAT)
+        return wk_zip_tell_size(data,
+                                wk_npy_header_for(array->tensor).bytes + (zip_uint64_t)wk_packed_bytes(array->tensor));
 
     if (command == ZIP_SOURCE_OPEN) {
         const wk_npy_header header = wk_npy_header_for(array->tensor);
         memcpy(array->piece, header.text, header.bytes);
         *array = (array_source){array->tensor, array->piece, array->status, .piece_bytes = header.bytes};
-    } else if (command == ZIP_SOURCE_STAT) {
-        // Knowing the size, libzip turns to zip64 only where it must.
-        zip_stat_t *facts = data;
-        facts->size = wk_npy_header_for(array->tensor).bytes + (zip_uint64_t)wk_packed_bytes(array->tensor);
-        facts->valid |= ZIP_STAT_SIZE;
-        return sizeof *facts;
-    } else if (command == ZIP_SOURCE_ERROR) {
-        const int codes[] = {ZIP_ER_READ, 0};
-        memcpy(data, codes, sizeof codes);
-        return sizeof codes;
     }
     return 0;
 }
 
+typedef struct archive_file {
+    const wk_draft *draft;
+    wk_status *status;
+} archive_file;
+
+// The file starts empty, and the draft sees to putting it in place or removing it.
+static zip_int64_t answer_for_file(void *context, void *data, zip_uint64_t bytes, zip_source_cmd_t command) {
+    const archive_file *file = context;
+    if (command == ZIP_SOURCE_SUPPORTS) return ZIP_SOURCE_SUPPORTS_WRITABLE;
+    if (command == ZIP_SOURCE_ERROR) return wk_zip_tell_error(data, ZIP_ER_WRITE, errno);
+    if (command == ZIP_SOURCE_STAT) return wk_zip_tell_size(data, 0);
+    if (command == ZIP_SOURCE_TELL_WRITE) return lseek(file->draft->descriptor, 0, SEEK_CUR);
+    if (command == ZIP_SOURCE_SEEK_WRITE) {
+        const zip_source_args_seek_t *seek = data;
+        return lseek(file->draft->descriptor, seek->offset, seek->whence) < 0 ? -1 : 0;
+    }
+    if (command != ZIP_SOURCE_WRITE) return 0;
+
+    wk_allow_forks();
+    if (*file->status == WK_OK) *file->status = wk_draft_write(file->draft, data, bytes);
+    wk_hold_forks();
+    return *file->status == WK_OK ? (zip_int64_t)bytes : -1;
+}
+
 static bool add_array(const wk_libzip *library, zip_t *zip, const char *file_name, array_source *array) {
-    zip_source_t *source = library->zip_source_function(zip, answer, array);
+    zip_source_t *source = library->zip_source_function_create(answer_for_array, array, NULL);
     const zip_int64_t index = source ? library->zip_file_add(zip, file_name, source, ZIP_FL_ENC_UTF_8) : -1;
     if (index < 0) library->zip_source_free(source);
 
@@ -74,13 +95,14 @@ static bool add_array(const wk_libzip *library, zip_t *zip, const char *file_nam
 }
 
 static wk_status write_archive(const wk_saving *saving, const wk_libzip *library, array_source *arrays) {
-    int code = 0;
-    errno = 0;
-    zip_t *zip = library->zip_open(saving->draft.temporary, ZIP_CREATE | ZIP_TRUNCATE, &code);
-    if (!zip && wk_library_ran_out(saving->draft.path)) return WK_NO_MEMORY;
-    if (!zip) return wk_fail(WK_IO, "cannot write %s: libzip gave error %d", saving->draft.path, code);
-
     wk_status status = WK_OK;
+    archive_file file = {&saving->draft, &status};
+    zip_error_t error = {0};
+    errno = 0;
+    zip_t *zip = wk_zip_open(library, answer_for_file, &file, ZIP_TRUNCATE, &error);
+    if (!zip && wk_library_ran_out(saving->draft.path)) return WK_NO_MEMORY;
+    if (!zip) return wk_fail(WK_IO, "cannot write %s: libzip gave error %d", saving->draft.path, error.zip_err);
+
     bool added = true;
     for (int64_t i = 0; added && i < saving->count; i++) {
         char *file_name = wk_format_text("%s.npy", saving->names[i]);
@@ -90,7 +112,7 @@ static wk_status write_archive(const wk_saving *saving, const wk_libzip *library
         added = file_name && add_array(library, zip, file_name, &arrays[i]);
         free(file_name);
     }
-    if (added && library->zip_close(zip) == 0) return WK_OK;
+    if (added && library->zip_close(zip) == 0) return status;
 
     if (status == WK_OK && wk_library_ran_out(saving->draft.path)) status = WK_NO_MEMORY;
     if (status == WK_OK) status = wk_fail(WK_IO, "cannot write %s: %s", saving->draft.path, library->zip_strerror(zip));
@@ -127,5 +149,5 @@ wk_status wk_npz_write(wk_saving *saving) {
     const wk_status status = write_archive(saving, library, arrays);
     wk_allow_forks();
     free(arrays);
-    return status == WK_OK ? wk_draft_reopen(&saving->draft) : status;
+    return status;
 }

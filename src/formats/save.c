@@ -152,7 +152,7 @@ wk_status wk_save(const char *path, const char *const *names, wk_tensor *const *
     if (!saving.piece) return wk_out_of_memory();
 
     status = wk_draft_begin(&saving.draft, path);
-    if (status == WK_OK && format != NPZ && is_large(&saving)) wk_draft_remove_abandoned(&saving.draft);
+    if (status == WK_OK && is_large(&saving)) wk_draft_remove_abandoned(&saving.draft);
     if (status == WK_OK)
         status = format == NPY   ? write_npy(&saving)
                  : format == NPZ ? wk_npz_write(&saving)

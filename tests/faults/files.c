@@ -80,15 +80,6 @@ ssize_t pwrite(int descriptor, const void *data, size_t bytes, off_t offset) {
     return allowed < 0 ? -1 : REAL(pwrite)(descriptor, data, (size_t)allowed, offset);
 }
 
-// libc's streams do not write through the functions above. A stream goes on after a short write, so this has none.
-size_t fwrite(const void *data, size_t size, size_t count, FILE *stream) {
-    static void *_Atomic real;
-    if (!is_file(fileno(stream)) || !refuses(WRITE)) return REAL(fwrite)(data, size, count, stream);
-
-    stream->_flags |= _IO_ERR_SEEN;
-    return 0;
-}
-
 int ftruncate(int descriptor, off_t size) {
     static void *_Atomic real;
     return refuses(WRITE) ? -1 : REAL(ftruncate)(descriptor, size);

@@ -174,7 +174,6 @@ static bool is_known_flaw(const run_record *run) {
         const char *finding;
     } flaws[] = {
         {"libzip.", "1 heap blocks leaked"},         // 1.7, as it opens an entry
-        {"libzip.", "1 descriptors leaked"},         // and as it opens an archive
         {"ld-linux", "heap blocks leaked"},          // glibc 2.36, in dlopen
         {"libwebp.", CRASHED},                       // 1.2, in the lossless decoder
         {"libcurl.", "a call failed with status 8"}, // 7.88 blames the network

@@ -160,6 +160,9 @@ static void the_parts_of_killed_saves_do_not_pile_up(void **state) {
     const wk_scope scope = wk_scope_begin();
     wk_tensor *large = counting(1 << 20);
     for (int i = 0; i < 3; i++) kill_a_save("run", large);
+    kill_a_save("run.npz", large);
+    assert_int_equal(save("run.npz", large), WK_OK);
+    assert_int_equal(unlink("run.npz"), 0);
 
     glob_t parts;
     assert_int_equal(glob(".wick-*.part", 0, NULL, &parts), 0);

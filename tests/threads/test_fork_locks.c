@@ -4,6 +4,7 @@
 #include <locale.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -17,14 +18,28 @@
 
 enum { FORKS = 10, HELD_MICROSECONDS = 2000 };
 
+// So many that a fork can come while they are being saved.
+enum { VALUES = 1 << 20 };
+
 static pthread_mutex_t slow_lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool stopping;
 static atomic_int rounds;
+static bool writes_fork;
+static int forks_in_writes;
 
 static void hold_a_while(void) {
     pthread_mutex_lock(&slow_lock);
     usleep(HELD_MICROSECONDS);
     pthread_mutex_unlock(&slow_lock);
+}
+
+// The child flushes its streams, as exit() would.
+static bool child_finds_the_lock_free(void) {
+    const pid_t child = fork();
+    if (child == 0) _exit(fflush(NULL) != 0 || pthread_mutex_trylock(&slow_lock) != 0);
+
+    int status;
+    return waitpid(child, &status, 0) == child && status == 0;
 }
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): glibc's names are reserved.
@@ -42,6 +57,11 @@ REPLACES struct tm *localtime_r(const time_t *moment, struct tm *fields) {
     hold_a_while();
     return REAL(localtime_r)(moment, fields);
 }
+
+REPLACES ssize_t write(int descriptor, const void *data, size_t bytes) {
+    if (writes_fork) forks_in_writes += child_finds_the_lock_free();
+    return REAL(write)(descriptor, data, bytes);
+}
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
 
 typedef struct chore {
@@ -50,7 +70,7 @@ typedef struct chore {
 } chore;
 
 static bool saves(const char *path) {
-    wk_tensor *tensor = wk_zeros(wk_device_open("cpu"), WK_F32, WK_SHAPE(1));
+    wk_tensor *tensor = wk_zeros(wk_device_open("cpu"), WK_F32, WK_SHAPE(VALUES));
     const bool saved = wk_save(path, &(const char *){"a"}, &tensor, 1, NULL) == WK_OK;
     wk_release(tensor);
     return saved;
@@ -63,6 +83,10 @@ static bool loads(const char *path) {
     wk_release(tensor);
     wk_weights_close(weights);
     return loaded;
+}
+
+static bool saves_whole(const char *path) {
+    return saves(path) && loads(path);
 }
 
 static bool renders(const char *path) {
@@ -81,14 +105,6 @@ static void *repeat(void *argument) {
     bool succeeded = true;
     for (; !stopping; rounds++) succeeded &= work->run(work->path);
     return succeeded ? argument : NULL;
-}
-
-static bool child_finds_the_lock_free(void) {
-    const pid_t child = fork();
-    if (child == 0) _exit(pthread_mutex_trylock(&slow_lock) != 0);
-
-    int status;
-    return waitpid(child, &status, 0) == child && status == 0;
 }
 
 static void assert_forks_miss_the_lock(chore work) {
@@ -117,7 +133,16 @@ static void while_json_is_parsed(void **unused) {
 
 static void while_an_archive_is_written(void **unused) {
     (void)unused;
-    assert_forks_miss_the_lock((chore){saves, "a.npz"});
+    assert_forks_miss_the_lock((chore){saves_whole, "a.npz"});
+}
+
+static void while_an_archive_waits_for_the_disk(void **unused) {
+    (void)unused;
+    writes_fork = true;
+    const bool saved = saves_whole("a.npz");
+    writes_fork = false;
+    assert_true(saved);
+    assert_true(forks_in_writes > 0);
 }
 
 static void while_an_archive_is_read(void **unused) {
@@ -136,6 +161,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         SCRATCH_TEST(while_json_is_parsed),
         SCRATCH_TEST(while_an_archive_is_written),
+        SCRATCH_TEST(while_an_archive_waits_for_the_disk),
         SCRATCH_TEST(while_an_archive_is_read),
         SCRATCH_TEST(while_a_template_tells_the_time),
     };
