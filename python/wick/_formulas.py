@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from . import _C
 from ._creation import promote_types
 from ._keywords import shared_keywords
-from ._types import Operand, finfo
+from ._types import Operand, bool_, finfo, iinfo
 
 if TYPE_CHECKING:
     from ._tensor import Tensor
@@ -24,7 +24,19 @@ def widened(input: Tensor) -> Tensor:
 
 def as_factor(number: float, *operands: Tensor) -> float:
     """Among integers, PyTorch drops a factor's fraction, where a product with it would give floats."""
-    return number if any(each.is_floating_point() for each in operands) else int(number)
+    if any(each.is_floating_point() for each in operands):
+        return number
+
+    dtype = functools.reduce(promote_types, {each.dtype for each in operands})
+    if dtype is bool_:
+        return int(number)
+
+    # A negative int wraps around in an unsigned dtype, so that it subtracts.
+    limits = iinfo(dtype)
+    least = min(limits.min, -limits.max) if isinstance(number, int) else limits.min
+    if not least <= number <= limits.max:
+        raise RuntimeError(f"the factor {number} does not fit {dtype}")
+    return int(number)
 
 
 def _rounded_once(formula: Callable[..., Tensor], *operands: Tensor) -> Tensor:

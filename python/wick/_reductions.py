@@ -177,6 +177,9 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
 @shared_keywords
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     product = _product("addmm", mat1, mat2, (2, 2))
+    if input.dtype is not product.dtype:
+        raise RuntimeError(f"addmm: cannot add {input.dtype} to a product of {product.dtype}")
+
     alpha, beta = as_factor(alpha, product), as_factor(beta, product)
     product = product if alpha == 1 else product * alpha
     return product.add(input.expand(product.shape), alpha=beta) if beta else product
