@@ -24,7 +24,7 @@ extern bool wk_cpu_dots_pairs;
 extern bool wk_cpu_dots_bytes;
 
 // Whether a core reads memory fastest as one stream that it prefetches far ahead, as Zen 5 does by up to a fifth. Zen 3
-// and Xeons get more from several distant streams. Results are the same either way.
+// and Xeons get more from several distant streams. Zen 4, unmeasured, is treated as Zen 5. Results do not change.
 extern bool wk_cpu_reads_one_stream;
 
 // Picks the set that WICK_CPU_ISA names, or else the best that this CPU has, and describes the CPU and the choice.
