@@ -1,4 +1,5 @@
 // Loops that do nothing but read, or multiply, on one core. ceilings.py compiles them for the CPU at hand.
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -16,8 +17,7 @@ enum { BYTES = 32, CHAINS = 12 };
 enum { BYTES = 16, CHAINS = 24 };
 #endif
 
-// Several places are read side by side, which keeps more lines on their way than one does.
-enum { STREAMS = 4, LANES = BYTES / 4 };
+enum { SUMS = 4, LANES = BYTES / 4 };
 
 typedef float floats __attribute__((vector_size(BYTES)));
 typedef int32_t words __attribute__((vector_size(BYTES)));
@@ -25,21 +25,24 @@ typedef int32_t words __attribute__((vector_size(BYTES)));
 static volatile words sink;
 
 // Each returns the bytes that it read, or the operations that it did.
-double ceiling_read(const void *memory, size_t bytes, int rounds);
+double ceiling_read(const void *memory, size_t bytes, int rounds, bool apart);
 double ceiling_f32(int rounds);
 double ceiling_bf16(int rounds);
 double ceiling_i8(int rounds);
 
-double ceiling_read(const void *memory, size_t bytes, int rounds) {
-    const size_t count = bytes / BYTES / STREAMS;
+// Some CPUs keep more lines on their way when the sums read places far `apart`, and others when they share one stream.
+double ceiling_read(const void *memory, size_t bytes, int rounds, bool apart) {
+    const size_t count = bytes / BYTES / SUMS;
+    const size_t between = apart ? count : 1;
+    const size_t step = apart ? 1 : SUMS;
     const volatile words *data = memory;
-    words sums[STREAMS] = {0};
+    words sums[SUMS] = {0};
     for (int round = 0; round < rounds; round++)
         for (size_t i = 0; i < count; i++)
-            for (int stream = 0; stream < STREAMS; stream++) sums[stream] |= data[stream * count + i];
+            for (int sum = 0; sum < SUMS; sum++) sums[sum] |= data[sum * between + i * step];
 
-    for (int stream = 0; stream < STREAMS; stream++) sink = sums[stream];
-    return (double)rounds * (double)count * STREAMS * BYTES;
+    for (int sum = 0; sum < SUMS; sum++) sink = sums[sum];
+    return (double)rounds * (double)count * SUMS * BYTES;
 }
 
 static words add_f32(words sum, words factor) {

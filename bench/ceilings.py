@@ -68,7 +68,7 @@ def cpu_loops() -> ctypes.CDLL:
         )
         loops = ctypes.CDLL(str(library))
 
-    loops.ceiling_read.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+    loops.ceiling_read.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_bool)
     for name in ("read", "f32", "bf16", "i8"):
         getattr(loops, f"ceiling_{name}").restype = ctypes.c_double
     return loops
@@ -94,8 +94,11 @@ def cpu_read_rate(size: int) -> float:
     each = -(-size // torch.get_num_threads() // 4096) * 4096
     parts = torch.ones(torch.get_num_threads(), each, dtype=torch.uint8)
     read, rounds = cpu_loops().ceiling_read, max(1, 2 * PAST_EVERY_CACHE // parts.nbytes)
-    rate = best_cpu_rate(lambda thread: read(parts[thread].data_ptr(), each, rounds))
-    best_read_rates[size] = max(rate, best_read_rates.get(size, 0))
+
+    def rate(apart: bool) -> float:
+        return best_cpu_rate(lambda thread: read(parts[thread].data_ptr(), each, rounds, apart))
+
+    best_read_rates[size] = max(rate(apart=False), rate(apart=True), best_read_rates.get(size, 0))
     return best_read_rates[size]
 
 

@@ -1,9 +1,10 @@
-"""Products and convolutions on the CPU in shapes that could hide a cliff, beside PyTorch's."""
+"""Products, convolutions and ops on rows on the CPU in shapes that could hide a cliff, beside PyTorch's."""
 
 import math
 import statistics
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from ceilings import Cost
 from gpu_convolution import PARTS, RESNET, Layer, our_parts, their_parts
 from table import OURS, Row, timed_row
 from tensor_ops import TURN_SECONDS, Bench
-from timing import TOLERANCES, require_close, settle
+from timing import DTYPE_NAMES, TOLERANCES, require_close, settle
 
 BENCH = Bench("cpu")
 ROUNDS = 3
@@ -30,12 +31,24 @@ PRODUCTS = (
 )
 DEPTHWISE = (Layer(96, 96, 56, 3, groups=96), Layer(144, 144, 56, 3, 2, groups=144))
 
+# Of the rows into which a million elements are cut.
+WIDTHS = (8, 33, 200)
+ON_ROWS: dict[str, Callable[..., Any]] = {
+    "times a column": lambda _, x, row, column: x * column,
+    "a column times a row": lambda _, x, row, column: column * row,
+    "softmax": lambda f, x, row, column: f.softmax(x, -1),
+    "log_softmax": lambda f, x, row, column: f.log_softmax(x, -1),
+    "RMS norm": lambda f, x, row, column: f.rms_norm(x, row.shape, row, 1e-5),
+    "layer norm": lambda f, x, row, column: f.layer_norm(x, row.shape, row, row),
+}
+
 
 @dataclass(frozen=True)
 class Work:
     name: str
     calls: dict[str, Callable[[], Any]]
-    operations: int
+    operations: int = 0
+    bytes: int = 0
 
 
 def product(left: tuple[int, ...], right: tuple[int, ...], transposed: str) -> Work:
@@ -60,6 +73,17 @@ def convolutions(layer: Layer) -> Iterator[Work]:
         yield Work(f"{layer}: {part}", {OURS: ours, "PyTorch": theirs}, operations)
 
 
+def on_rows(width: int, dtype: torch.dtype) -> Iterator[Work]:
+    count = (1 << 20) // width
+    operands = [BENCH.random(*shape, dtype=dtype) for shape in ((count, width), (width,), (count, 1))]
+    for name, expression in ON_ROWS.items():
+        calls: dict[str, Callable[[], Any]] = {
+            OURS: partial(expression, wick.nn.functional, *map(wick.from_dlpack, operands)),
+            "PyTorch": partial(expression, torch.nn.functional, *operands),
+        }
+        yield Work(f"{count}x{width}, {DTYPE_NAMES[dtype]}: {name}", calls, bytes=operands[0].nbytes)
+
+
 def turn(works: list[Work], side: str) -> list[float]:
     """One side's turn covers every row, so that the other's threads need to settle only once."""
     settle()
@@ -73,11 +97,12 @@ def turn(works: list[Work], side: str) -> list[float]:
 def rows() -> Iterator[Row]:
     works = [product(*shapes) for shapes in PRODUCTS]
     works += [work for layer in RESNET + DEPTHWISE for work in convolutions(replace(layer, batch=IMAGES))]
+    works += [work for dtype in (torch.float32, torch.bfloat16) for width in WIDTHS for work in on_rows(width, dtype)]
     for work in works:
         ours, theirs = (call() for call in work.calls.values())
-        require_close(work.name, torch.from_dlpack(ours), theirs, TOLERANCES[torch.float32])
+        require_close(work.name, torch.from_dlpack(ours), theirs, TOLERANCES[theirs.dtype])
 
     rounds = [{side: turn(works, side) for side in (OURS, "PyTorch")} for _ in range(ROUNDS)]
     for index, work in enumerate(works):
         seconds = {side: statistics.median(times[side][index] for times in rounds) for side in work.calls}
-        yield timed_row(work.name, seconds, 0.7, "us", cost=Cost("cpu", operations=work.operations))
+        yield timed_row(work.name, seconds, 0.7, "us", cost=Cost("cpu", work.bytes, work.operations))

@@ -95,7 +95,8 @@ def diff(
     if n < 0:
         raise RuntimeError(f"diff: n cannot be {n}")
 
-    result = _C.cat([each for each in ((prepend, input, append) if n else (input,)) if each is not None], dim)
+    parts = [each for each in ((prepend, input, append) if n else (input,)) if each is not None]
+    result = input if len(parts) == 1 and n and input.ndim and input.size(dim) else _C.cat(parts, dim)
     for _ in range(min(n, result.size(dim))):
         later, earlier = (result.narrow(dim, start, result.size(dim) - 1) for start in (1, 0))
         result = later ^ earlier if result.dtype is bool_ else later - earlier

@@ -90,14 +90,14 @@ def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
 @shared_keywords
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
     factor = as_factor(value, input, tensor1, tensor2)
-    return _rounded_once(lambda x, a, b: x + factor * a * b, input, tensor1, tensor2)
+    return _rounded_once(lambda x, a, b: x + (a if factor == 1 else factor * a) * b, input, tensor1, tensor2)
 
 
 @shared_keywords
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
     if not (tensor1.is_floating_point() or tensor2.is_floating_point()):
         raise RuntimeError(f"addcdiv does not divide {tensor1.dtype} by {tensor2.dtype}; make one of them a float")
-    return _rounded_once(lambda x, a, b: x + value * a / b, input, tensor1, tensor2)
+    return _rounded_once(lambda x, a, b: x + (a if value == 1 else value * a) / b, input, tensor1, tensor2)
 
 
 @shared_keywords

@@ -142,6 +142,36 @@ static void broadcasting(void) {
     }
 }
 
+// The widths lie on both sides of a vector, and of the longest row that the CPU takes unpacked.
+static void arithmetic_on_broadcast_rows(void) {
+    static const elementwise_op arithmetic[] = {
+        {"add", WK_OP_ADD, .binary = wk_add},
+        {"sub", WK_OP_SUB, .binary = wk_sub},
+        {"mul", WK_OP_MUL, .binary = wk_mul},
+        {"div", WK_OP_DIV, .binary = wk_div},
+        {"maximum", WK_OP_MAXIMUM, .binary = wk_maximum},
+        {"minimum", WK_OP_MINIMUM, .binary = wk_minimum},
+    };
+    static const int64_t widths[] = {7, 8, 15, 16, 17, 200, 4096, 4097};
+
+    for (int i = 0; i < COUNT(widths); i++) {
+        for (wk_dtype dtype = WK_F16; dtype <= WK_F32; dtype++) {
+            const elementwise_op *op = device == cpu ? &arithmetic[(i + dtype) % COUNT(arithmetic)] : &subtraction;
+            begin_case("%s", op->name);
+            array *x = operand(dtype, WK_SHAPE(2, 5, widths[i]), PADDED);
+            const array *column = operand(dtype, WK_SHAPE(2, 5, 1), PACKED);
+            const array *row = operand(dtype, WK_SHAPE(2, 1, widths[i]), OFFSET);
+            check(op, x, column);
+            check(op, column, row);
+            check(op, row, x);
+
+            wk_sub_(x->tensor, column->tensor);
+            x->values = reference_binary(WK_OP_SUB, x, column)->values;
+            expect_storage(x);
+        }
+    }
+}
+
 static void mixed_dtypes(void) {
     static const wk_dtype promotions[][3] = {
         {WK_F16, WK_BF16, WK_F32}, {WK_BF16, WK_F32, WK_F32}, {WK_I16, WK_F16, WK_F16},   {WK_U8, WK_I8, WK_I16},
@@ -354,6 +384,7 @@ int main(void) {
         TEST(every_layout),
         TEST(every_pair_of_layouts),
         TEST(broadcasting),
+        TEST(arithmetic_on_broadcast_rows),
         TEST(mixed_dtypes),
         TEST(special_values_and_their_pairs),
         TEST(every_normal_16_bit_float),

@@ -6,7 +6,7 @@
 #include "cpu/simd/f64_functions.h"
 #include "cpu/simd/functions.h"
 
-enum { WAYS = 4, STRIP = WAYS * LANES, SUM_BLOCK = 64 * LANES, TILE_LINES = 16, LINE_CYCLES = 60 };
+enum { WAYS = 4, STRIP = WAYS * LANES, SUM_BLOCK = 64 * LANES, TILE_LINES = 16, PACKED_TILE = 2048, LINE_CYCLES = 60 };
 
 // `out` may be x.
 typedef void line_function(void *out, const void *x, int64_t length);
@@ -73,6 +73,12 @@ INLINE double sum_decays(float *out, const float *x, int64_t length, float large
 }
 
 static void softmax_floats(void *out, const void *x, int64_t length) {
+    if (length <= LANES) {
+        const floats weights = first_lanes(decay(load_until(WK_F32, x, 0, length) - largest_of(x, length)), length, 0);
+        store_until(WK_F32, out, 0, length, weights * (float)(1 / (double)sum_lanes(weights)));
+        return;
+    }
+
     const float scale = (float)(1 / sum_decays(out, x, length, largest_of(x, length), true));
     for (int64_t i = 0; i < length; i++) ((float *)out)[i] *= scale;
 }
@@ -162,7 +168,7 @@ static void move_tile(tile to, tile from, int64_t lines, int64_t length) {
     if (!is_float(from.dtype) || lines < LANES / 2 || !(gathers || scatters)) {
         for (int64_t i = 0; i < lines; i++) {
             const run source = {tile_element(from, i, 0), from.dtype, from.step};
-            ISA(copy_run)((run){tile_element(to, i, 0), to.dtype, to.step}, source, length);
+            copy_run((run){tile_element(to, i, 0), to.dtype, to.step}, source, length);
         }
         return;
     }
@@ -226,7 +232,10 @@ static wk_status map_lines(const wk_call *call, line_function *function) {
         .function = function,
     };
     const bool packed = wk_inner_stride(&job.lines.along, 0) == 1 && wk_inner_stride(&job.lines.along, 1) == 1;
-    job.tile_lines = packed ? 1 : least(TILE_LINES, wk_inner_size(&job.lines.kept));
+
+    // Short lines go through each step together even when they are packed, which spreads the cost of a tile.
+    const int64_t most_lines = packed ? least(TILE_LINES, 1 + PACKED_TILE / (job.lines.length + 1)) : TILE_LINES;
+    job.tile_lines = least(most_lines, wk_inner_size(&job.lines.kept));
     return wk_parallel(along_task, &job, divide_up(job.lines.count, job.tile_lines),
                        job.tile_lines * (LINE_CYCLES + job.lines.length));
 }

@@ -30,7 +30,7 @@ INLINE int64_t read_packed(wk_dtype dtype, float *added, const char *data, int64
 }
 
 static void read_any(float *added, run mask, int64_t count) {
-    ISA(copy_run)((run){(char *)added, WK_F32, 1}, mask, count);
+    copy_run((run){(char *)added, WK_F32, 1}, mask, count);
     for (int64_t i = 0; mask.dtype == WK_BOOL && i < count; i += LANES)
         store(added + i, choose(load(added + i) == 0, splat(-INFINITY), splat(0)));
 }

@@ -91,8 +91,7 @@ static char *take_room(char **next, wk_dtype dtype) {
 // A value's low bytes are the same value in a narrower integer.
 static char *room_of_copies(const chain_job *job, char **next, wk_dtype dtype, const uint64_t *value) {
     char *room = take_room(next, held_dtype(dtype));
-    ISA(copy_run)
-    ((run){room, held_dtype(dtype), 1}, (run){(char *)value, dtype, 0}, job->tile_rows * job->tile_columns);
+    copy_run((run){room, held_dtype(dtype), 1}, (run){(char *)value, dtype, 0}, job->tile_rows * job->tile_columns);
     return room;
 }
 
@@ -175,7 +174,7 @@ static void copy_tile(grid to, grid from, const tile *at) {
     const bool are_runs =
         to.row_stride == at->columns * to.first.stride && from.row_stride == at->columns * from.first.stride;
     if (are_runs || at->rows == 1)
-        ISA(copy_run)(to.first, from.first, at->rows * at->columns);
+        copy_run(to.first, from.first, at->rows * at->columns);
     else
         ISA(copy_grid)(to, from, at->rows, at->columns);
 }

@@ -28,7 +28,7 @@ static bool copy_runs_task(const void *context, int64_t begin, int64_t end) {
     cursor at = cursor_at(walk, VIEWS, begin * ITEM);
     for (int64_t left = least(end * ITEM, job->numel) - begin * ITEM; left > 0;) {
         const int64_t count = least(left, left_in_run(walk, &at));
-        ISA(copy_run)(run_at(walk, &at, job->out, OUT), source_at(job, &at), count);
+        copy_run(run_at(walk, &at, job->out, OUT), source_at(job, &at), count);
         advance(walk, VIEWS, &at, count);
         left -= count;
     }

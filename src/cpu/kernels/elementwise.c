@@ -181,7 +181,7 @@ static bool elementwise_task(const void *context, int64_t begin, int64_t end) {
         // A value's low bytes are the same value in a narrower integer.
         if (!job->views[i]) {
             const run value = {(char *)&job->call->attributes.elementwise.values[i - A], job->computed, 0};
-            ISA(copy_run)(room[i].first, value, least(left * job->width, BATCH));
+            copy_run(room[i].first, value, least(left * job->width, BATCH));
         }
     }
 
@@ -260,6 +260,9 @@ wk_status ISA(elementwise)(const wk_call *call) {
     job.met_zero = divides && job.views[B] ? &met_zero : NULL;
 
     wk_coalesce_in_memory_order(job.views, job.operands, &job.walk);
+    if (job.walk.rank > 1 && ISA(suits_broadcast)(call->op, job.views, &job.walk))
+        return ISA(broadcast)(call->op, job.views, &job.walk);
+
     cut_into_rows(&job);
     job.direct = 0;
     for (int i = 0; i < job.operands; i++) job.direct |= (unsigned)is_direct(&job, i) << i;

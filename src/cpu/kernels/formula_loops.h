@@ -20,6 +20,11 @@ typedef void formula_loop(const batch *work);
 
 formula_loop *ISA(loop_of)(wk_op op);
 
+// For the cheapest ops on rows of floats, with no packing. `views` are OUT's, A's and B's, and `walk` is over them,
+// with two axes or more.
+bool ISA(suits_broadcast)(wk_op op, const wk_view *const *views, const wk_walk *walk);
+wk_status ISA(broadcast)(wk_op op, const wk_view *const *views, const wk_walk *walk);
+
 static inline wk_dtype computed_dtype(wk_dtype dtype) {
     if (is_float(dtype)) return WK_F32;
     if (dtype == WK_BOOL) return WK_U8;

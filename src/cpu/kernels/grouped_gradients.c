@@ -195,7 +195,7 @@ static void copy_weights(const spread_job *job, float *to, int64_t first_channel
     for (int64_t channel = 0; channel < job->channels; channel++)
         for (int64_t line = 0; line < job->down.kernel; line++, to += job->across.kernel) {
             const run from = {row_at(weight, first_channel + channel, output, line), weight->dtype, weight->strides[3]};
-            ISA(copy_run)((run){(char *)to, WK_F32, 1}, from, job->across.kernel);
+            copy_run((run){(char *)to, WK_F32, 1}, from, job->across.kernel);
         }
 }
 

@@ -82,7 +82,7 @@ static bool pack_lines(matrix *x, wk_dtype dtype) {
 
     for (int64_t i = 0; i < x->lines; i++) {
         const run line = {(char *)some_lines(*x, i, 1).data, x->dtype, x->depth_stride};
-        ISA(copy_run)((run){room + i * line_bytes, dtype, 1}, line, x->depth);
+        copy_run((run){room + i * line_bytes, dtype, 1}, line, x->depth);
     }
     *x = (matrix){room, dtype, x->lines, x->depth, x->depth, 1};
     return true;

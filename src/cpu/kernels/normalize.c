@@ -86,14 +86,19 @@ INLINE void norm_row(wk_dtype dtype, wk_dtype weight_dtype, row at, const rows_j
     }
 }
 
-static const float *sum_of_rows(const rows_job *job, int64_t index, float *room) {
-    const wk_dtype dtype = job->x->dtype;
+// A row in f32, with any residual. `room` gets whole vectors, since reading one just after a part was written stalls.
+INLINE const float *widened_row(wk_dtype dtype, const rows_job *job, int64_t index, float *room) {
     const int64_t width = job->x->sizes[1];
     const char *x = element_at(job->x, index * job->x->strides[0]);
-    const char *residual = element_at(job->residual, index * job->residual->strides[0]);
+    const char *residual = job->residual ? element_at(job->residual, index * job->residual->strides[0]) : NULL;
+    if (dtype == WK_F32 && !residual) return (const float *)x;
 
-    for (int64_t i = 0; i < width; i += LANES)
-        store(room + i, load_until(dtype, x, i, width) + load_until(dtype, residual, i, width));
+    int64_t i = 0;
+    for (; !residual && i + LANES <= width; i += LANES) store(room + i, load_as(dtype, x, i));
+    for (; i < width; i += LANES) {
+        const floats value = load_until(dtype, x, i, width);
+        store(room + i, residual ? value + load_until(dtype, residual, i, width) : value);
+    }
     return room;
 }
 
@@ -107,9 +112,8 @@ static bool rows_task(const void *context, int64_t begin, int64_t end) {
     if (!room) return false;
 
     for (int64_t i = begin; i < end; i++) {
-        const run x = {element_at(job->x, i * job->x->strides[0]), dtype, 1};
         const row at = {
-            .x = job->residual ? sum_of_rows(job, i, room) : packed_as(WK_F32, x, width, room),
+            .x = dtype == WK_BF16 ? widened_row(WK_BF16, job, i, room) : widened_row(dtype, job, i, room),
             .out = job->out + i * width * float_bytes(dtype),
             .next = element_at(job->x, least(i + 1, end - 1) * job->x->strides[0]),
             .width = width,

@@ -258,7 +258,7 @@ static void finish(const reduce_job *job, tile at, const summary *totals, number
     for (int row = 0; row < (with_means ? 3 : 1); row++) {
         char *first = element_at(out, row * job->lines.count + at.out_offset);
         const run to = {first, out->dtype, wk_inner_stride(&job->lines.kept, 1)};
-        ISA(copy_run)(to, (run){(char *)results[row], dtype, 1}, at.lines);
+        copy_run(to, (run){(char *)results[row], dtype, 1}, at.lines);
     }
 }
 

@@ -118,16 +118,7 @@ static void cast(void *to, wk_dtype to_dtype, const void *from, wk_dtype from_dt
         cast_floats(to, to_dtype, from, from_dtype, count);
 }
 
-void ISA(copy_run)(run to, run from, int64_t count) {
-    if (to.dtype == from.dtype) {
-        move(to, from, count);
-        return;
-    }
-    if (to.stride == 1 && from.stride == 1) {
-        cast(to.data, to.dtype, from.data, from.dtype, count);
-        return;
-    }
-
+__attribute__((noinline)) static void cast_spaced(run to, run from, int64_t count) {
     _Alignas(CACHE_LINE) char gathered[BATCH * sizeof(int64_t)];
     _Alignas(CACHE_LINE) char converted[BATCH * sizeof(int64_t)];
     if (from.stride == 0) {
@@ -142,6 +133,16 @@ void ISA(copy_run)(run to, run from, int64_t count) {
         cast(converted, to.dtype, gathered, from.dtype, batch);
         move(skip(to, done), (run){converted, to.dtype, 1}, batch);
     }
+}
+
+void ISA(copy_spaced)(char *to, wk_dtype to_dtype, int64_t to_stride, char *from, wk_dtype from_dtype,
+                      int64_t from_stride, int64_t count) {
+    if (to_dtype == from_dtype)
+        move((run){to, to_dtype, to_stride}, (run){from, from_dtype, from_stride}, count);
+    else if (to_stride == 1 && from_stride == 1)
+        cast(to, to_dtype, from, from_dtype, count);
+    else
+        cast_spaced((run){to, to_dtype, to_stride}, (run){from, from_dtype, from_stride}, count);
 }
 
 // Rows of packed bytes. Where `spread` is not 0, a row of the source is one element of that size, which fills it.
@@ -208,7 +209,7 @@ INLINE void copy_rows_sized(grid to, grid from, int64_t rows, int64_t columns, i
         if (bytes)
             move_sized(to_row, from_row, columns, bytes);
         else
-            ISA(copy_run)(to_row, from_row, columns);
+            copy_run(to_row, from_row, columns);
     }
 }
 

@@ -15,8 +15,14 @@ static inline run skip(run whole, int64_t count) {
     return whole;
 }
 
-// Copies and casts. The two do not overlap.
-void ISA(copy_run)(run to, run from, int64_t count);
+void ISA(copy_spaced)(char *to, wk_dtype to_dtype, int64_t to_stride, char *from, wk_dtype from_dtype,
+                      int64_t from_stride, int64_t count);
+
+// Copies and casts. The two do not overlap. Their fields go one by one, since a struct goes through the stack, where
+// reading it whole waits for the writes of its parts.
+INLINE void copy_run(run to, run from, int64_t count) {
+    ISA(copy_spaced)(to.data, to.dtype, to.stride, from.data, from.dtype, from.stride, count);
+}
 
 // Evenly spaced runs.
 typedef struct grid {
@@ -29,14 +35,14 @@ void ISA(copy_grid)(grid to, grid from, int64_t rows, int64_t columns);
 
 // Copies and casts packed elements.
 static inline void copy_packed(void *to, wk_dtype to_dtype, const void *from, wk_dtype from_dtype, int64_t count) {
-    ISA(copy_run)((run){to, to_dtype, 1}, (run){(char *)from, from_dtype, 1}, count);
+    copy_run((run){to, to_dtype, 1}, (run){(char *)from, from_dtype, 1}, count);
 }
 
 // The run as packed elements of `dtype`: itself if it is that already, else a copy in `room`.
 static inline const void *packed_as(wk_dtype dtype, run from, int64_t count, void *room) {
     if (from.dtype == dtype && from.stride == 1) return from.data;
 
-    ISA(copy_run)((run){room, dtype, 1}, from, count);
+    copy_run((run){room, dtype, 1}, from, count);
     return room;
 }
 

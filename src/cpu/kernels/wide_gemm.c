@@ -106,15 +106,16 @@ static matrix part_of(matrix whole, int64_t line, int64_t lines, int64_t step, i
 static void copy_lines(char *to, wk_dtype dtype, int64_t stride, matrix from) {
     const int64_t bytes = element_bytes(from.dtype);
     if (from.depth < LANES && from.lines > from.depth) {
-        for (int64_t i = 0; i < from.depth; i++) ISA(copy_run)
-        ((run){to + i * element_bytes(dtype), dtype, stride},
-         (run){(char *)from.data + i * from.depth_stride * bytes, from.dtype, from.line_stride}, from.lines);
+        for (int64_t i = 0; i < from.depth; i++)
+            copy_run((run){to + i * element_bytes(dtype), dtype, stride},
+                     (run){(char *)from.data + i * from.depth_stride * bytes, from.dtype, from.line_stride},
+                     from.lines);
         return;
     }
 
-    for (int64_t i = 0; i < from.lines; i++) ISA(copy_run)
-    ((run){to + i * stride * element_bytes(dtype), dtype, 1},
-     (run){(char *)from.data + i * from.line_stride * bytes, from.dtype, from.depth_stride}, from.depth);
+    for (int64_t i = 0; i < from.lines; i++)
+        copy_run((run){to + i * stride * element_bytes(dtype), dtype, 1},
+                 (run){(char *)from.data + i * from.line_stride * bytes, from.dtype, from.depth_stride}, from.depth);
 }
 
 // Rows are read in place unless they need widening, or each step would be in a new cache line.

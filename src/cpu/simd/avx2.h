@@ -102,6 +102,10 @@ INLINE void store_bytes(void *to, floats value, int64_t bytes) {
     if (bytes & 2) memcpy((char *)to + (bytes & 28), &rest, 2);
 }
 
+INLINE floats load_half(const void *from) {
+    return _mm256_castps128_ps256(_mm_loadu_ps(from));
+}
+
 #define HAS_TRANSPOSE
 
 // Squares of four are turned within each half of a vector, so that only the last round crosses the halves.

@@ -87,6 +87,10 @@ INLINE void store_bytes(void *to, floats value, int64_t bytes) {
     _mm512_mask_storeu_epi8(to, (UINT64_C(1) << bytes) - 1, (__m512i)value);
 }
 
+INLINE floats load_half(const void *from) {
+    return _mm512_castps256_ps512(_mm256_loadu_ps(from));
+}
+
 #define HAS_BYPASS
 
 INLINE void store_past_cache(void *to, floats value) {

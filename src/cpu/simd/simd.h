@@ -14,9 +14,9 @@
 //   load_u16, store_u16          LANES 16-bit values, one in each 32-bit lane
 //   load_f16, store_f16
 //
-// A set may also replace a portable routine with its own: load_bytes and store_bytes (HAS_MASKS), transpose
-// (HAS_TRANSPOSE), native_dot_pairs (HAS_BF16_DOT), store_past_cache (HAS_BYPASS), and scale_by in functions.h
-// (HAS_SCALING).
+// A set may also replace a portable routine with its own: load_bytes, store_bytes and load_half (HAS_MASKS),
+// transpose (HAS_TRANSPOSE), native_dot_pairs (HAS_BF16_DOT), store_past_cache (HAS_BYPASS), and scale_by in
+// functions.h (HAS_SCALING).
 #ifndef WICK_CPU_SIMD_H
 #define WICK_CPU_SIMD_H
 
@@ -56,6 +56,11 @@ INLINE floats load_bytes(const void *from, int64_t bytes) {
 
 INLINE void store_bytes(void *to, floats value, int64_t bytes) {
     memcpy(to, &value, (size_t)bytes);
+}
+
+// Fills the first half of a vector, and reads no more: a load that is wider than the store before it stalls.
+INLINE floats load_half(const void *from) {
+    return load_bytes(from, VECTOR_BYTES / 2);
 }
 #endif
 
@@ -193,9 +198,12 @@ INLINE void store_until(wk_dtype dtype, void *base, int64_t index, int64_t end, 
         return;
     }
 
-    floats raw = {0};
-    store_as(dtype, &raw, 0, value);
-    store_bytes((char *)base + index * float_bytes(dtype), raw, (end - index) * float_bytes(dtype));
+    if (dtype != WK_F32) {
+        uint16_t halves[LANES];
+        store_as(dtype, halves, 0, value);
+        value = load_half(halves);
+    }
+    store_bytes((char *)base + index * float_bytes(dtype), value, (end - index) * float_bytes(dtype));
 }
 
 // What x would be after a store and a load.
