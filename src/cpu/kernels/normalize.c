@@ -5,7 +5,7 @@
 #include "cpu/kernels/folds.h"
 #include "cpu/kernels/runs.h"
 
-enum { SUMS = 4, SUM_BLOCK = 64 * LANES, ROW_CYCLES = 60 };
+enum { SUMS = 4, SUM_BLOCK = 64 * LANES, ROW_CYCLES = 60, SHORT_ROW = 128, GROUP = 16 };
 
 typedef struct rows_job {
     bool centered;
@@ -22,6 +22,7 @@ typedef struct row {
     char *out;
     const char *next; // the next row of the input
     int64_t width;
+    float center;
 } row;
 
 // One pass over each row fetches the next, so that memory and arithmetic overlap.
@@ -30,7 +31,7 @@ INLINE void prefetch_row(wk_dtype dtype, row at, int64_t i) {
     __builtin_prefetch(at.out + (at.width + i) * float_bytes(dtype), 1, 2);
 }
 
-// The means of x - center and of its square. Inlining drops the one that is not used.
+// The sums of x - center and of its square. Inlining drops the one that is not used.
 typedef struct moments {
     double first;
     double second;
@@ -58,27 +59,22 @@ INLINE moments moments_of(const float *x, int64_t width, float center) {
         total.first += sum_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
         total.second += sum_lanes((squares[0] + squares[1]) + (squares[2] + squares[3]));
     }
-    return (moments){total.first / (double)width, total.second / (double)width};
+    return total;
 }
 
 static double scale_for(double variance, double epsilon) {
     return 1 / sqrt((variance < 0 ? 0 : variance) + epsilon);
 }
 
-INLINE void norm_row(wk_dtype dtype, wk_dtype weight_dtype, row at, const rows_job *job) {
+// The mean is held as a center and a drift, since its rounding to f32 may be as large as the spread.
+INLINE void write_row(wk_dtype dtype, wk_dtype weight_dtype, row at, float drift, float scale, const rows_job *job) {
     const float *x = at.x;
     const int64_t width = at.width;
     const void *weight = data_or_null(job->weight);
     const void *bias = data_or_null(job->bias);
 
-    // The mean is held in two parts, since its rounding to f32 may be as large as the spread.
-    const float center = job->centered ? (float)moments_of(x, width, 0).first : 0;
-    const moments around = moments_of(x, width, center);
-    const double drift = job->centered ? around.first : 0;
-    const float scale = (float)scale_for(around.second - drift * drift, (float)job->epsilon);
-
     for (int64_t i = 0; i < width; i += LANES) {
-        floats value = (load_until(WK_F32, x, i, width) - center - (float)drift) * scale;
+        floats value = (load_until(WK_F32, x, i, width) - at.center - drift) * scale;
         if (weight) value *= load_until(weight_dtype, weight, i, width);
         if (bias) value += load_until(weight_dtype, bias, i, width);
         store_until(dtype, at.out, i, width, value);
@@ -102,28 +98,55 @@ INLINE const float *widened_row(wk_dtype dtype, const rows_job *job, int64_t ind
     return room;
 }
 
+// Each step is taken for all `count` rows before the next, so that their sums overlap and their roots make vectors.
+INLINE void norm_rows(wk_dtype dtype, wk_dtype weight_dtype, const rows_job *job, int64_t first, int64_t count,
+                      float *room) {
+    const int64_t width = job->x->sizes[1];
+    row rows[GROUP];
+    for (int64_t i = 0; i < count; i++) {
+        rows[i].x = widened_row(dtype, job, first + i, room + i * round_up(width, LANES));
+        rows[i].out = job->out + (first + i) * width * float_bytes(dtype);
+        rows[i].next = element_at(job->x, least(first + i + 1, job->x->sizes[0] - 1) * job->x->strides[0]);
+        rows[i].width = width;
+        rows[i].center = job->centered ? (float)(moments_of(rows[i].x, width, 0).first / (double)width) : 0;
+    }
+
+    double sums[GROUP];
+    double squares[GROUP];
+    for (int64_t i = 0; i < count; i++) {
+        const moments around = moments_of(rows[i].x, width, rows[i].center);
+        sums[i] = job->centered ? around.first : 0;
+        squares[i] = around.second;
+    }
+
+    float drifts[GROUP];
+    float scales[GROUP];
+    for (int64_t i = 0; i < count; i++) {
+        const double drift = sums[i] / (double)width;
+        drifts[i] = (float)drift;
+        scales[i] = (float)scale_for(squares[i] / (double)width - drift * drift, (float)job->epsilon);
+    }
+    for (int64_t i = 0; i < count; i++) write_row(dtype, weight_dtype, rows[i], drifts[i], scales[i], job);
+}
+
 static bool rows_task(const void *context, int64_t begin, int64_t end) {
     const rows_job *job = context;
     const wk_dtype dtype = job->x->dtype;
     const wk_dtype weight_dtype = job->weight ? job->weight->dtype : job->bias ? job->bias->dtype : dtype;
     const int64_t width = job->x->sizes[1];
+    const int64_t group = width <= SHORT_ROW ? GROUP : 1;
 
-    float *room = scratch_floats(WK_SCRATCH_TASK, round_up(width, LANES));
+    float *room = scratch_floats(WK_SCRATCH_TASK, group * round_up(width, LANES));
     if (!room) return false;
 
-    for (int64_t i = begin; i < end; i++) {
-        const row at = {
-            .x = dtype == WK_BF16 ? widened_row(WK_BF16, job, i, room) : widened_row(dtype, job, i, room),
-            .out = job->out + i * width * float_bytes(dtype),
-            .next = element_at(job->x, least(i + 1, end - 1) * job->x->strides[0]),
-            .width = width,
-        };
+    for (int64_t i = begin; i < end; i += group) {
+        const int64_t count = least(group, end - i);
         if (dtype == WK_F32 && weight_dtype == WK_F32)
-            norm_row(WK_F32, WK_F32, at, job);
+            norm_rows(WK_F32, WK_F32, job, i, count, room);
         else if (dtype == WK_BF16 && weight_dtype == WK_BF16)
-            norm_row(WK_BF16, WK_BF16, at, job);
+            norm_rows(WK_BF16, WK_BF16, job, i, count, room);
         else
-            norm_row(dtype, weight_dtype, at, job);
+            norm_rows(dtype, weight_dtype, job, i, count, room);
     }
     return true;
 }
