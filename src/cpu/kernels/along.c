@@ -15,8 +15,8 @@ typedef struct along_job {
     const wk_view *x;
     const wk_view *out;
     wk_lines lines;
-    wk_dtype dtype; // to compute in
-    line_function *function;
+    wk_dtype dtype;          // to compute in
+    line_function *function; // or NULL for log_softmax_tile
     int64_t tile_lines;
 } along_job;
 
@@ -83,11 +83,22 @@ static void softmax_floats(void *out, const void *x, int64_t length) {
     for (int64_t i = 0; i < length; i++) ((float *)out)[i] *= scale;
 }
 
-static void log_softmax_floats(void *out, const void *x, int64_t length) {
-    const float largest = largest_of(x, length);
-    const float shift = (float)log(sum_decays(out, x, length, largest, false));
-    for (int64_t i = 0; i < length; i += LANES)
-        store_until(WK_F32, out, i, length, load_until(WK_F32, x, i, length) - largest - shift);
+// Each step is taken for all of a tile's lines before the next, or a short line would wait for each in turn.
+static void log_softmax_tile(tile out, tile x, int64_t lines, int64_t length) {
+    float largest[TILE_LINES];
+    double totals[TILE_LINES];
+    float shifts[TILE_LINES];
+    float *to = (float *)out.data;
+    const float *from = (const float *)x.data;
+
+    for (int64_t i = 0; i < lines; i++) largest[i] = largest_of(from + i * x.line_stride, length);
+    for (int64_t i = 0; i < lines; i++)
+        totals[i] = sum_decays(to + i * out.line_stride, from + i * x.line_stride, length, largest[i], false);
+    for (int64_t i = 0; i < lines; i++) shifts[i] = (float)log(totals[i]);
+
+    for (int64_t i = 0; i < lines; i++, to += out.line_stride, from += x.line_stride)
+        for (int64_t j = 0; j < length; j += LANES)
+            store_until(WK_F32, to, j, length, load_until(WK_F32, from, j, length) - largest[i] - shifts[i]);
 }
 
 INLINE void softmax_or_its_log(double *out, const double *x, int64_t length, bool logarithmic) {
@@ -210,11 +221,13 @@ static bool along_task(const void *context, int64_t begin, int64_t end) {
         const int64_t lines = least(least(job->tile_lines, last - line), left_in_run(kept, &at));
         const tile x = tile_of(job, job->x, &at, 0);
         const tile out = tile_of(job, job->out, &at, 1);
+        const tile from = reads_in_place ? x : room;
+        const tile to = writes_in_place ? out : room;
 
         if (!reads_in_place) move_tile(room, x, lines, length);
-        for (int64_t i = 0; i < lines; i++)
-            job->function(tile_element(writes_in_place ? out : room, i, 0),
-                          tile_element(reads_in_place ? x : room, i, 0), length);
+        if (!job->function) log_softmax_tile(to, from, lines, length);
+        for (int64_t i = 0; job->function && i < lines; i++)
+            job->function(tile_element(to, i, 0), tile_element(from, i, 0), length);
         if (!writes_in_place) move_tile(out, room, lines, length);
 
         advance(kept, 2, &at, lines);
@@ -243,7 +256,7 @@ static wk_status map_lines(const wk_call *call, line_function *function) {
 wk_status ISA(softmax)(const wk_call *call) {
     const bool wide = call->inputs[0]->dtype == WK_F64;
     if (call->op == WK_OP_SOFTMAX) return map_lines(call, wide ? softmax_reals : softmax_floats);
-    return map_lines(call, wide ? log_softmax_reals : log_softmax_floats);
+    return map_lines(call, wide ? log_softmax_reals : NULL);
 }
 
 wk_status ISA(cumsum)(const wk_call *call) {

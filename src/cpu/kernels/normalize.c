@@ -5,7 +5,7 @@
 #include "cpu/kernels/folds.h"
 #include "cpu/kernels/runs.h"
 
-enum { SUMS = 4, SUM_BLOCK = 64 * LANES, ROW_CYCLES = 60, SHORT_ROW = 128, GROUP = 16 };
+enum { SUMS = 4, SUM_BLOCK = 64 * LANES, ROW_CYCLES = 60, GROUP = 16, GROUP_FLOATS = 4096 };
 
 typedef struct rows_job {
     bool centered;
@@ -134,7 +134,7 @@ static bool rows_task(const void *context, int64_t begin, int64_t end) {
     const wk_dtype dtype = job->x->dtype;
     const wk_dtype weight_dtype = job->weight ? job->weight->dtype : job->bias ? job->bias->dtype : dtype;
     const int64_t width = job->x->sizes[1];
-    const int64_t group = width <= SHORT_ROW ? GROUP : 1;
+    const int64_t group = least(GROUP, 1 + GROUP_FLOATS / (width + 1));
 
     float *room = scratch_floats(WK_SCRATCH_TASK, group * round_up(width, LANES));
     if (!room) return false;
