@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
+import numbers
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from . import _C
 from ._creation import promote_types
 from ._keywords import shared_keywords
-from ._types import Operand, bool_, finfo, iinfo
+from ._types import DType, Operand, bool_, finfo, iinfo
 
 if TYPE_CHECKING:
     from ._tensor import Tensor
@@ -22,29 +23,38 @@ def widened(input: Tensor) -> Tensor:
     return input.float() if input.element_size() == 2 and input.is_floating_point() else input
 
 
-def as_factor(number: float, *operands: Tensor) -> float:
+def _common_dtype(*operands: Tensor) -> DType:
+    # A tensor of no dimensions has a say only where no other one is of its kind, or of a higher one.
+    floats = [each for each in operands if each.is_floating_point()]
+    highest = floats or [each for each in operands if each.dtype is not bool_] or operands
+    deciding = [each for each in highest if each.ndim] or highest
+    return functools.reduce(promote_types, {each.dtype for each in deciding})
+
+
+def as_factor(number: float, dtype: DType) -> float:
     """Among integers, PyTorch drops a factor's fraction, where a product with it would give floats."""
-    if any(each.is_floating_point() for each in operands):
+    if dtype.is_floating_point:
         return number
-
-    dtype = functools.reduce(promote_types, {each.dtype for each in operands})
     if dtype is bool_:
-        return int(number)
+        raise NotImplementedError("bool has no scaled sums; convert an operand to a number")
 
-    # A negative int wraps around in an unsigned dtype, so that it subtracts.
+    # A negative integer wraps around in an unsigned dtype, so that it subtracts.
     limits = iinfo(dtype)
-    least = min(limits.min, -limits.max) if isinstance(number, int) else limits.min
+    least = min(limits.min, -limits.max) if isinstance(number, numbers.Integral) else limits.min
     if not least <= number <= limits.max:
         raise RuntimeError(f"the factor {number} does not fit {dtype}")
     return int(number)
 
 
 def _rounded_once(formula: Callable[..., Tensor], *operands: Tensor) -> Tensor:
-    # A tensor of no dimensions has a say only where no other one is of floats.
-    deciding = [each for each in operands if each.ndim and each.is_floating_point()] or operands
-    common = functools.reduce(promote_types, {each.dtype for each in deciding})
-    result = formula(*map(widened, operands))
-    return result.to(common) if common.is_floating_point and common.itemsize == 2 else result
+    common = _common_dtype(*operands)
+    is_half = common.is_floating_point and common.itemsize == 2
+    result = formula(*(each.float() if is_half else each.to(common) for each in operands))
+    return result.to(common) if is_half else result
+
+
+def _scaled(input: Tensor, factor: float) -> Tensor:
+    return input if isinstance(factor, numbers.Real) and factor == 1 else factor * input
 
 
 def _logarithm(input: Tensor, base: int) -> Tensor:
@@ -89,15 +99,15 @@ def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
 
 @shared_keywords
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
-    factor = as_factor(value, input, tensor1, tensor2)
-    return _rounded_once(lambda x, a, b: x + (a if factor == 1 else factor * a) * b, input, tensor1, tensor2)
+    factor = as_factor(value, _common_dtype(input, tensor1, tensor2))
+    return _rounded_once(lambda x, a, b: x + _scaled(a, factor) * b, input, tensor1, tensor2)
 
 
 @shared_keywords
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
     if not (tensor1.is_floating_point() or tensor2.is_floating_point()):
         raise RuntimeError(f"addcdiv does not divide {tensor1.dtype} by {tensor2.dtype}; make one of them a float")
-    return _rounded_once(lambda x, a, b: x + (a if value == 1 else value * a) / b, input, tensor1, tensor2)
+    return _rounded_once(lambda x, a, b: x + _scaled(a, value) / b, input, tensor1, tensor2)
 
 
 @shared_keywords

@@ -180,7 +180,7 @@ def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: 
     if input.dtype is not product.dtype:
         raise RuntimeError(f"addmm: cannot add {input.dtype} to a product of {product.dtype}")
 
-    alpha, beta = as_factor(alpha, product), as_factor(beta, product)
+    alpha, beta = as_factor(alpha, product.dtype), as_factor(beta, product.dtype)
     product = product if alpha == 1 else product * alpha
     return product.add(input.expand(product.shape), alpha=beta) if beta else product
 
