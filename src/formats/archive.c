@@ -90,7 +90,9 @@ static zip_int64_t answer_for_file(void *context, void *data, zip_uint64_t bytes
     }
     if (command != ZIP_SOURCE_READ) return 0;
 
-    const ssize_t count = pread(archive->file->descriptor, data, bytes, archive->place);
+    ssize_t count;
+    do count = pread(archive->file->descriptor, data, bytes, archive->place);
+    while (count < 0 && errno == EINTR);
     if (count < 0) archive->read_error = errno;
     if (count > 0) archive->place += count;
     return count;

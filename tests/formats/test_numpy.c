@@ -143,11 +143,30 @@ static void damage_to_an_archive_never_gives_other_values(void **state) {
     assert_true(refused >= 128 + sizeof values);
 }
 
+static void a_damaged_name_loses_no_array(void **state) {
+    (void)state;
+    const wk_scope scope = wk_scope_begin();
+    wk_tensor *x = wk_zeros(wk_device_open("cpu"), WK_F32, WK_SHAPE(1));
+    assert_int_equal(wk_save("a.npz", (const char *[]){"first", "second"}, (wk_tensor *[]){x, x}, 2, NULL), WK_OK);
+    wk_scope_end(scope);
+
+    // The list of contents ends with the last name, and 22 bytes follow it.
+    FILE *file = fopen("a.npz", "r+be");
+    assert_non_null(file);
+    assert_int_equal(fseek(file, -23, SEEK_END), 0);
+    assert_int_equal(fputc('x', file), 'x');
+    assert_int_equal(fclose(file), 0);
+
+    assert_null(wk_weights_open("a.npz"));
+    assert_error(WK_CORRUPT, "an entry has another name in its list of contents");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         SCRATCH_TEST(headers_as_other_writers_spell_them),
         SCRATCH_TEST(bad_headers_are_refused),
         SCRATCH_TEST(every_cut_is_refused),
+        SCRATCH_TEST(a_damaged_name_loses_no_array),
         SCRATCH_TEST(damage_to_an_archive_never_gives_other_values),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

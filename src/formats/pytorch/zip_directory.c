@@ -8,6 +8,9 @@
 enum { END_BYTES = 22, LOCATOR_BYTES = 20, END64_BYTES = 56, LISTING_BYTES = 46, HEADER_BYTES = 30, EXTRA_BYTES = 4 };
 enum { LONGEST_COMMENT = 0xFFFF, LARGEST_DIRECTORY = 100 * 1000 * 1000, ZIP64_EXTRA = 1, ENCRYPTED = 1 };
 
+// What a listing says of its entry's sizes and place.
+enum { BYTES, PACKED_BYTES, HEADER, FIELDS };
+
 typedef struct stretch {
     uint64_t offset;
     uint64_t bytes;
@@ -63,12 +66,12 @@ static wk_status find_directory(const wk_weights_file *file, stretch *directory)
 }
 
 // Each field of 32 bits that is all ones has its true value among the entry's extras, in turn.
-static void widen(uint64_t fields[3], const char *extras, size_t bytes) {
+static void widen(uint64_t fields[FIELDS], const char *extras, size_t bytes) {
     for (size_t at = 0; at + EXTRA_BYTES <= bytes;) {
         const bool is_zip64 = wk_little_endian(extras + at, 2) == ZIP64_EXTRA;
         const size_t end = at + EXTRA_BYTES + wk_little_endian(extras + at + 2, 2);
         at += EXTRA_BYTES;
-        for (int i = 0; is_zip64 && i < 3 && at + 8 <= end && end <= bytes; i++) {
+        for (int i = 0; is_zip64 && i < FIELDS && at + 8 <= end && end <= bytes; i++) {
             if (fields[i] != UINT32_MAX) continue;
             fields[i] = wk_little_endian(extras + at, 8);
             at += 8;
@@ -77,17 +80,21 @@ static void widen(uint64_t fields[3], const char *extras, size_t bytes) {
     }
 }
 
+static void read_fields(const char *listing, uint64_t fields[FIELDS]) {
+    fields[BYTES] = wk_little_endian(listing + 24, 4);
+    fields[PACKED_BYTES] = wk_little_endian(listing + 20, 4);
+    fields[HEADER] = wk_little_endian(listing + 42, 4);
+    widen(fields, listing + LISTING_BYTES + wk_little_endian(listing + 28, 2), wk_little_endian(listing + 30, 2));
+}
+
 static wk_status add_listing(wk_records *records, const char *listing, int64_t entry) {
     const char *name = listing + LISTING_BYTES;
     const size_t length = wk_little_endian(listing + 28, 2);
     const char *slash = memchr(name, '/', length);
     if (!slash || name[length - 1] == '/') return WK_OK;
 
-    enum { BYTES, PACKED_BYTES, HEADER };
-    uint64_t fields[] = {[BYTES] = wk_little_endian(listing + 24, 4),
-                         [PACKED_BYTES] = wk_little_endian(listing + 20, 4),
-                         [HEADER] = wk_little_endian(listing + 42, 4)};
-    widen(fields, name + length, wk_little_endian(listing + 30, 2));
+    uint64_t fields[FIELDS];
+    read_fields(listing, fields);
 
     const bool is_packed = (listing[8] & ENCRYPTED) || wk_little_endian(listing + 10, 2) != ZIP_CM_STORE;
     if (!is_packed && fields[BYTES] != fields[PACKED_BYTES]) return damaged(records->file, "an entry has two sizes");
@@ -129,9 +136,28 @@ static wk_status read_directory(const wk_weights_file *file, char **listings, si
     return status;
 }
 
+// No checksum covers a name, but the entry's own header repeats it.
+static wk_status check_name(const wk_weights_file *file, const char *listing) {
+    const size_t length = wk_little_endian(listing + 28, 2);
+    char *header = calloc(HEADER_BYTES + length, 1);
+    if (!header) return wk_fail_host_memory();
+
+    uint64_t fields[FIELDS];
+    read_fields(listing, fields);
+    wk_status status = read_structure(file, fields[HEADER], "PK\3\4", header, HEADER_BYTES + length);
+    if (status == WK_OK && (wk_little_endian(header + 26, 2) != length ||
+                            memcmp(header + HEADER_BYTES, listing + LISTING_BYTES, length) != 0))
+        status = damaged(file, "an entry has another name in its list of contents");
+    free(header);
+    return status;
+}
+
 wk_status wk_check_zip_directory(const wk_weights_file *file) {
     char *listings = NULL;
-    const wk_status status = read_directory(file, &listings, &(size_t){0});
+    size_t bytes = 0;
+    wk_status status = read_directory(file, &listings, &bytes);
+    for (size_t at = 0; status == WK_OK && at < bytes; at += listing_bytes(listings + at, bytes - at))
+        status = check_name(file, listings + at);
     free(listings);
     return status;
 }
