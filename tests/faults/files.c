@@ -112,18 +112,6 @@ int close(int descriptor) {
     return failed ? -1 : result;
 }
 
-int fclose(FILE *stream) {
-    static void *_Atomic real;
-    const int descriptor = fileno(stream);
-    if (is_file(descriptor) && (fcntl(descriptor, F_GETFL) & O_ACCMODE) != O_RDONLY && fflush(stream) == 0)
-        unsynced[descriptor] = 1;
-
-    const bool failed = loses_data(descriptor);
-    const int result = REAL(fclose)(stream);
-    if (failed) errno = ENOSPC;
-    return failed ? EOF : result;
-}
-
 int rename(const char *from, const char *to) {
     static void *_Atomic real;
     return refuses(WRITE) ? -1 : REAL(rename)(from, to);

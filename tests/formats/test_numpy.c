@@ -100,12 +100,7 @@ static size_t save_and_read(const char *path, const int16_t *values, char *file)
     wk_tensor *tensor = wk_from_data(wk_device_open("cpu"), WK_I16, WK_SHAPE(3), values);
     assert_int_equal(wk_save(path, (const char *[]){"arr_0"}, &tensor, 1, NULL), WK_OK);
     wk_release(tensor);
-
-    FILE *stream = fopen(path, "rb");
-    assert_non_null(stream);
-    const size_t bytes = fread(file, 1, ROOM, stream);
-    fclose(stream);
-    return bytes;
+    return read_bytes(path, file, ROOM);
 }
 
 static void every_cut_is_refused(void **state) {
@@ -151,11 +146,10 @@ static void a_damaged_name_loses_no_array(void **state) {
     wk_scope_end(scope);
 
     // The list of contents ends with the last name, and 22 bytes follow it.
-    FILE *file = fopen("a.npz", "r+be");
-    assert_non_null(file);
-    assert_int_equal(fseek(file, -23, SEEK_END), 0);
-    assert_int_equal(fputc('x', file), 'x');
-    assert_int_equal(fclose(file), 0);
+    char file[ROOM];
+    const size_t bytes = read_bytes("a.npz", file, sizeof file);
+    file[bytes - 23] = 'x';
+    write_bytes("a.npz", file, bytes);
 
     assert_null(wk_weights_open("a.npz"));
     assert_error(WK_CORRUPT, "an entry has another name in its list of contents");
